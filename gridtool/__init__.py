@@ -1,0 +1,52 @@
+"""gridtool makes large datasets fast to read, and proves it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from gridtool.errors import DamageError, GridtoolError
+
+if TYPE_CHECKING:
+    from gridtool.benchmark.run import bench
+    from gridtool.benchmark.sample import sample
+    from gridtool.conversion.run import convert
+    from gridtool.grid.reader import open_grid
+    from gridtool.manage.info import info
+    from gridtool.text.indexing import index
+    from gridtool.text.reader import open_text
+    from gridtool.text.rows import rows
+
+__version__ = "0.1.0"
+__all__ = [
+    "DamageError",
+    "GridtoolError",
+    "bench",
+    "convert",
+    "index",
+    "info",
+    "open_grid",
+    "open_text",
+    "rows",
+    "sample",
+]
+
+# Each function loads on first use, so that `gridtool --help` waits for no NumPy or HDF5.
+_HOMES = {
+    "bench": "benchmark.run",
+    "convert": "conversion.run",
+    "index": "text.indexing",
+    "info": "manage.info",
+    "open_grid": "grid.reader",
+    "open_text": "text.reader",
+    "rows": "text.rows",
+    "sample": "benchmark.sample",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gridtool' has no attribute {name!r}")
+    return getattr(import_module(f"gridtool.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Timed comparisons of ways to read, and synthetic data to run them on."""

@@ -1,0 +1,60 @@
+"""The command line: one module a command, each a thin wrapper over the library function of its name."""
+
+import os
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from gridtool import __version__
+from gridtool.cli.output import note
+from gridtool.errors import GridtoolError
+
+COMMANDS = ("convert", "index", "bench", "info", "rows", "sample")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"gridtool.cli.{cmd_name}").command if cmd_name in COMMANDS else None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="gridtool")
+def cli() -> None:
+    """Make large datasets fast to read, and prove it.
+
+    \b
+      gridtool convert era5.nc era5.zarr
+      gridtool index corpus.jsonl
+      gridtool bench era5.nc
+    """
+
+
+def main() -> NoReturn:
+    # gridtool multiplies no matrices, and idle BLAS threads spin on the cores it needs.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        status = cli.main(prog_name="gridtool", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        status = 2
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "gridtool"
+        status = _fail(f"{error.format_message()} See '{command} --help'.")
+    except GridtoolError as error:
+        status = _fail(str(error))
+    except OSError as error:
+        status = _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except (click.Abort, KeyboardInterrupt):
+        note("interrupted", label="gridtool")
+        status = 130
+    sys.exit(status)
+
+
+def _fail(message: str) -> int:
+    note(message, label="error")
+    return 2

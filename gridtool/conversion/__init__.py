@@ -1,0 +1,1 @@
+"""Choose a layout, plan the passes, and write it."""

@@ -1,0 +1,1 @@
+"""NetCDF, Zarr and raw: each is a source of datasets and a sink for them."""

@@ -1,0 +1,1 @@
+"""Open gridded data and read it: views, cache and indexing."""

@@ -1,0 +1,1 @@
+"""What spans every kind of dataset."""

@@ -1,0 +1,1 @@
+"""Datasets, variables, boxes and CF rules. Nothing here touches a file."""

@@ -1,0 +1,1 @@
+"""Files, manifests, publishing, caching and threads."""

@@ -1,0 +1,71 @@
+"""The one thread map that every layer uses."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import TypeVar
+
+from gridtool.storage.machine import usable_cores
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# Called with the work done so far and the total, in bytes unless the caller says otherwise.
+Progress = Callable[[int, int], None]
+
+_pools: dict[int, ThreadPoolExecutor] = {}
+_this_thread = threading.local()
+
+# Threads do not survive a fork, so a child starts pools of its own.
+os.register_at_fork(after_in_child=_pools.clear)
+
+
+def thread_map(
+    function: Callable[[T], R], items: Iterable[T], workers: int | None = None, ahead: int | None = None
+) -> Generator[R, None, None]:
+    """Yield `function(item)` in order, computed on `workers` threads.
+
+    At most `ahead` results exist before the consumer takes them, which bounds memory. Once the generator
+    fails or is closed, no call is still running.
+    """
+    workers = workers or usable_cores()
+    # A pool thread that waited for its own pool could wait for ever.
+    if workers == 1 or getattr(_this_thread, "in_pool", False):
+        yield from map(function, items)
+        return
+    pool = _pool(workers)
+    pending: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) >= (ahead or 4 * workers):
+                yield _take_first(pending)
+        while pending:
+            yield _take_first(pending)
+    finally:
+        wait([future for future in pending if not future.cancel()])
+
+
+def _take_first(pending: deque[Future[R]]) -> R:
+    # The future stays listed while we wait, so that Ctrl-C waits for it too.
+    result = pending[0].result()
+    pending.popleft()
+    return result
+
+
+def _pool(workers: int) -> ThreadPoolExecutor:
+    if workers not in _pools:
+        mark = (_this_thread, "in_pool", True)
+        _pools[workers] = ThreadPoolExecutor(workers, "gridtool", initializer=setattr, initargs=mark)
+    return _pools[workers]
+
+
+def fork_safe_lock() -> threading.RLock:
+    """A lock for the life of the process. A fork waits for it, so no child inherits half-changed state."""
+    lock = threading.RLock()
+    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock._at_fork_reinit)  # type: ignore[attr-defined]
+    return lock

@@ -1,0 +1,1 @@
+"""Line-offset indexes for text datasets, and reading records by number."""
