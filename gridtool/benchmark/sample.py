@@ -1,0 +1,115 @@
+"""Seeded synthetic data: a grid, a table and a corpus."""
+
+import filecmp
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import count, product
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from gridtool.benchmark.weather import grid_shape, write_grid
+from gridtool.errors import GridtoolError
+from gridtool.sizes import parse_size
+from gridtool.storage.atomic import flush
+from gridtool.storage.paths import PathLike
+from gridtool.storage.threads import Progress
+
+_BLOCK_RECORDS = 2000
+
+
+@dataclass(frozen=True)
+class SampleFile:
+    path: Path
+    bytes: int
+    written: bool  # False when the same file was already there
+
+
+def sample(
+    dir: PathLike, *, size: int | str = "100MB", seed: int = 0, progress: Progress | None = None
+) -> list[SampleFile]:
+    """Write `grid.nc`, `table.csv` and `corpus.jsonl`, about `size` bytes in all, into the folder `dir`.
+
+    The grid holds `size` bytes of values, which compress to half (less when the grid is coarse).
+    Each text file takes a quarter. No existing file is replaced.
+    """
+    nbytes = parse_size(size)
+    if seed < 0:
+        raise GridtoolError(f"--seed must not be negative, but is {seed}")
+    report = progress or (lambda done, total: None)
+
+    def share(first: int, quarters: int) -> Progress:
+        return lambda done, total: report(first * total + quarters * done, 4 * total)
+
+    writers: dict[str, Callable[[Path], None]] = {
+        "grid.nc": lambda path: write_grid(path, grid_shape(nbytes), seed, share(0, 2)),
+        "table.csv": lambda path: _write_lines(path, _table(seed), nbytes // 4, share(2, 1)),
+        "corpus.jsonl": lambda path: _write_lines(path, _corpus(seed), nbytes // 4, share(3, 1)),
+    }
+    folder = Path(dir).expanduser()
+    folder.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".gridtool-sample-", dir=folder) as staging:
+        for name, write in writers.items():
+            write(Path(staging, name))
+            _refuse_to_replace(folder / name, Path(staging, name))
+        return [_publish(Path(staging, name), folder / name) for name in writers]
+
+
+def _refuse_to_replace(path: Path, staged: Path) -> None:
+    if os.path.lexists(path) and not (path.is_file() and filecmp.cmp(path, staged, shallow=False)):
+        raise GridtoolError(f"{path}: exists and is not this sample; remove it or choose another folder")
+
+
+def _publish(staged: Path, path: Path) -> SampleFile:
+    if written := not os.path.lexists(path):
+        flush(staged)
+        staged.rename(path)
+    return SampleFile(path, path.stat().st_size, written)
+
+
+def _write_lines(path: Path, blocks: Iterator[bytes], nbytes: int, progress: Progress) -> None:
+    """Write whole lines until there are `nbytes`, and in any case a header and a record."""
+    nbytes = max(nbytes, 100)
+    with path.open("wb") as file:
+        while (missing := nbytes - file.tell()) > 0:
+            block = next(blocks)
+            file.write(block[: block.find(b"\n", missing - 1) + 1 or None])
+            progress(min(file.tell(), nbytes), nbytes)
+
+
+def _table(seed: int) -> Iterator[bytes]:
+    """Observations from scattered places. Every column is a number, so the first one's name is the label."""
+    random = np.random.default_rng([seed, *b"table"])
+    yield b"synthetic_id,latitude,longitude,t2m,msl,u10,v10,rain\n"
+    for first in count(0, _BLOCK_RECORDS):
+        height, around = random.uniform(-1, 1, (2, _BLOCK_RECORDS))
+        noise = random.standard_normal((5, _BLOCK_RECORDS))
+        columns = (
+            np.arange(first, first + _BLOCK_RECORDS),
+            np.degrees(np.arcsin(height)),
+            180 + 180 * around,
+            300 - 50 * height**2 + 5 * noise[0],
+            101000 + 1000 * noise[1],
+            5 * noise[2],
+            4.5 * noise[3],
+            np.maximum(0, 4 * noise[4] - 3),
+        )
+        values = np.column_stack(columns).ravel().tolist()
+        yield b"%d,%.3f,%.3f,%.2f,%.0f,%.2f,%.2f,%.1f\n" * _BLOCK_RECORDS % tuple(values)
+
+
+def _corpus(seed: int) -> Iterator[bytes]:
+    """Documents of made-up words, with Zipf's frequencies and a long tail of lengths."""
+    random = np.random.default_rng([seed, *b"corpus"])
+    syllables = [consonant + vowel for consonant, vowel in product("tnsrlk", "aeioé")]
+    words = ["".join(parts).encode() for n in (1, 2, 3) for parts in product(syllables, repeat=n)]
+    vocabulary = np.array(words, dtype=object)
+    for first in count(0, _BLOCK_RECORDS):
+        ends = np.cumsum(1 + random.lognormal(4, 0.8, _BLOCK_RECORDS).astype(int))
+        ranks = (len(words) ** random.random(ends[-1])).astype(int) - 1
+        yield b"".join(
+            b'{"id": %d, "source": "synthetic", "text": "%b."}\n' % (number, b" ".join(text.tolist()))
+            for number, text in enumerate(np.split(vocabulary[ranks], ends[:-1]), first)
+        )

@@ -1,0 +1,29 @@
+import click
+
+import gridtool
+from gridtool.cli.options import json_option
+from gridtool.cli.output import print_json, progress_bar, say
+from gridtool.sizes import format_size
+
+
+@click.command("sample")
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False))
+@click.option("--size", default="100MB", show_default=True, metavar="SIZE", help="Rough total to write.")
+@click.option("--seed", default=0, show_default=True, metavar="N", help="The same seed gives the same data.")
+@json_option
+def command(folder: str, size: str, seed: int, as_json: bool) -> None:
+    """Write synthetic grid.nc, table.csv and corpus.jsonl.
+
+    The grid is ERA5-like, and has 721 x 1440 points from --size 400MB up. No existing file is replaced.
+
+    \b
+      gridtool sample data
+      gridtool sample data --size 1.6GB
+    """
+    with progress_bar("Writing") as progress:
+        files = gridtool.sample(folder, size=size, seed=seed, progress=progress)
+    if as_json:
+        print_json({"files": [vars(file) | {"path": str(file.path)} for file in files]})
+        return
+    for file in files:
+        say(f"{file.path}: {format_size(file.bytes)}{'' if file.written else ', already there'}")
