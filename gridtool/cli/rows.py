@@ -1,0 +1,56 @@
+"""gridtool rows"""
+
+import os
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import click
+
+import gridtool
+from gridtool.cli.index import encoding_option, format_option
+from gridtool.cli.output import printable, progress_bar, say
+
+_BUFFER_BYTES = 1 << 16
+
+
+# Unknown options pass as arguments, so that -1 and -5: need no `--` before them.
+@click.command("rows", context_settings={"ignore_unknown_options": True})
+@click.argument("file")
+@click.argument("selection", metavar="[N|A:B]...", nargs=-1)
+@click.option(
+    "--sample", type=click.IntRange(min=0), metavar="N", help="Print N records, none twice, at random."
+)
+@click.option(
+    "--seed", type=click.IntRange(min=0), default=0, metavar="S", help="Picks the sample.  [default: 0]"
+)
+@click.option("--count", is_flag=True, help="Print the number of records.")
+@format_option
+@encoding_option
+def command(file: str, selection: tuple[str, ...], **options: Any) -> None:
+    """Print records by number, or a random sample.
+
+    Numbers start at 0, negative ones count from the end, and A:B stops before B. With none, every record is
+    printed. FILE may be a quoted glob, and is indexed if need be.
+
+    \b
+      gridtool rows corpus.jsonl 7 100:110 -1
+      gridtool rows corpus.jsonl --sample 5 --seed 1
+    """
+    with progress_bar("Indexing") as progress:
+        result = gridtool.rows(file, *selection, progress=progress, **options)
+    if isinstance(result, int):
+        say(str(result))
+    elif sys.stdout.isatty():
+        for record in result:
+            click.echo("\t".join(map(printable, record.split("\t"))))
+    else:
+        _pipe(result)
+
+
+def _pipe(records: Iterable[str]) -> None:
+    try:
+        with open(os.dup(sys.stdout.fileno()), "wb", _BUFFER_BYTES) as out:
+            out.writelines(f"{record}\n".encode() for record in records)
+    except BrokenPipeError:
+        pass  # the reader, such as `head`, has all that it wants

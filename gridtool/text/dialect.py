@@ -1,0 +1,119 @@
+"""How a file's bytes divide into records: what the user set, and what the file says of itself."""
+
+import codecs
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gridtool.errors import GridtoolError
+from gridtool.sizes import KiB
+from gridtool.text.file import TextFile
+
+# What the user set, by keyword. An option that was not set is absent.
+Options = dict[str, Any]
+
+FORMATS = ("lines", "jsonl")
+_FORMAT_BY_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".tsv": "csv"}
+
+# UTF-32 comes first because its little-endian mark begins with UTF-16's.
+_ENCODING_BY_BOM = {
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+    codecs.BOM_UTF8: "utf-8",
+}
+_WIDE_UNITS = {"utf-16-le": "<u2", "utf-16-be": ">u2", "utf-32-le": "<u4", "utf-32-be": ">u4"}
+
+_NOT_TEXT = {
+    rb"\x1f\x8b": "is compressed with gzip; unpack it first with `gzip -dk`",
+    rb"\x28\xb5\x2f\xfd": "is compressed with zstd; unpack it first with `zstd -d`",
+    rb"BZh[1-9]1AY&SY": "is compressed with bzip2; unpack it first with `bzip2 -dk`",
+    rb"\xfd7zXZ\x00": "is compressed with xz; unpack it first with `xz -dk`",
+    rb"\x04\x22\x4d\x18": "is compressed with lz4; unpack it first with `lz4 -d`",
+    rb"PK\x03\x04": "is a zip archive or a workbook; unpack it, or save it as text, first",
+    rb"PAR1\x15": "is Parquet, not text",
+    rb"\x89HDF|CDF[\x01\x02\x05]": "is NetCDF or HDF5, not text; `gridtool convert` reads it",
+}
+_ALTERNATING_NULS = rb"[^\0]\0[^\0]\0|\0[^\0]\0[^\0]"
+_SEARCH_BYTES = 64 * KiB
+
+
+@dataclass(frozen=True)
+class Dialect:
+    format: str
+    encoding: str
+    newline: str  # "\n", which a "\r" may precede, or "\r"
+    start: int  # the bytes that hold records: after the byte order mark...
+    stop: int  # ...and before the lone "\n" that an editor adds to a file of "\r" lines
+
+    @property
+    def unit(self) -> np.dtype[Any]:
+        return code_unit(self.encoding)
+
+
+def code_unit(encoding: str) -> np.dtype[Any]:
+    return np.dtype(_WIDE_UNITS.get(encoding, "u1"))
+
+
+def given(**options: Any) -> Options:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def find_dialect(file: TextFile, options: Options) -> Dialect:
+    head = file.read(0, 16)
+    for signature, cause in _NOT_TEXT.items():
+        if re.match(signature, head):
+            raise GridtoolError(f"{file.path}: {cause}")
+    format = _format(file, options.get("format"))
+    encoding, start = _encoding(file, head, options.get("encoding"))
+    newline, stop = _newline(file, encoding)
+    return Dialect(format, encoding, newline, start, stop)
+
+
+def _format(file: TextFile, chosen: str | None) -> str:
+    format = chosen or _FORMAT_BY_SUFFIX.get(file.path.suffix.lower(), "lines")
+    if format == "csv":
+        raise GridtoolError(
+            f"{file.path}: CSV and TSV are not supported, as a quoted field may hold a line break; "
+            "pass --format lines to take every line, the header too, as a record"
+        )
+    if format not in FORMATS:
+        raise GridtoolError(f"{file.path}: {format!r} is not a format; --format takes {' or '.join(FORMATS)}")
+    return format
+
+
+def _encoding(file: TextFile, head: bytes, chosen: str | None) -> tuple[str, int]:
+    """The encoding and the length of the byte order mark. A mark outranks the user's choice."""
+    try:
+        name = codecs.lookup(chosen or "utf-8").name.removesuffix("-sig")
+        spaces = "\r\n\t ".encode(name)
+    except (LookupError, ValueError):
+        raise GridtoolError(f"{file.path}: --encoding {chosen} is not a text encoding; try cp1252") from None
+    for bom, marked in _ENCODING_BY_BOM.items():
+        if head.startswith(bom):
+            return marked, len(bom)
+    if name in ("utf-16", "utf-32") or (not chosen and re.match(_ALTERNATING_NULS, head)):
+        wide = name if chosen else "utf-16"
+        raise GridtoolError(
+            f"{file.path}: is not UTF-8 and has no byte order mark; pass --encoding {wide}-le or {wide}-be"
+        )
+    if name not in _WIDE_UNITS and spaces != b"\r\n\t ":
+        raise GridtoolError(f"{file.path}: --encoding {chosen} is not supported; convert it to UTF-8 first")
+    return name, 0
+
+
+def _newline(file: TextFile, encoding: str) -> tuple[str, int]:
+    """The character that ends lines, and where they stop. It is CR only if no LF comes before the end."""
+    unit = code_unit(encoding)
+    has_return = False
+    for offset in range(0, file.size, _SEARCH_BYTES):
+        data = file.read(offset, offset + _SEARCH_BYTES)
+        units = np.frombuffer(data, unit, len(data) // unit.itemsize)
+        has_return = has_return or bool((units == ord("\r")).any())
+        if (feeds := np.flatnonzero(units == ord("\n"))).size:
+            first = offset + int(feeds[0]) * unit.itemsize
+            return ("\r", first) if has_return and first + unit.itemsize == file.size else ("\n", file.size)
+    return "\r" if has_return else "\n", file.size

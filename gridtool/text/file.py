@@ -1,0 +1,127 @@
+"""An open text file, and what ties an index to it: its size, its times and hashes of its bytes."""
+
+import os
+import stat
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from xxhash import xxh3_64_digest, xxh3_128
+
+from gridtool.errors import GridtoolError
+from gridtool.sizes import KiB
+from gridtool.storage.machine import usable_cores
+from gridtool.storage.threads import Progress, thread_map
+
+R = TypeVar("R")
+
+# The sample is part of the index format.
+SAMPLES = 16
+SAMPLE_BYTES = 4 * KiB
+
+# Every thread holds a block and its offsets, so the default stops here to keep memory flat on large machines.
+MAX_DEFAULT_WORKERS = 8
+
+
+class Stamp(NamedTuple):
+    """What the file system says of a file. Unlike `modified_ns`, `changed_ns` cannot be set back."""
+
+    size: int
+    modified_ns: int
+    changed_ns: int
+
+
+class TextFile:
+    """Stays open until the last reference goes, so no thread can have it closed under a read."""
+
+    def __init__(self, path: Path) -> None:
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise GridtoolError(f"{path}: a folder, pipe or device has no records; name a text file")
+        self.path = path
+        self.absolute_path = path.absolute()
+        self.descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self.descriptor)
+        self.stamp = self.stamp_now()
+        self.size = self.stamp.size
+
+    def stamp_now(self) -> Stamp:
+        status = os.fstat(self.descriptor)
+        return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+    def is_at_its_path(self) -> bool:
+        try:
+            return os.path.samestat(os.fstat(self.descriptor), self.absolute_path.stat())
+        except FileNotFoundError:
+            return False
+
+    def changed(self) -> GridtoolError:
+        return GridtoolError(
+            f"{self.path}: changed while it was open; open it again once nothing writes to it"
+        )
+
+    def read(self, start: int, stop: int) -> bytes:
+        """The bytes from `start` to `stop`, or to the end of the file if that comes first."""
+        wanted = max(0, min(stop, self.size) - start)
+        data = os.pread(self.descriptor, wanted, start)
+        if len(data) == wanted:
+            return data
+        if not data:
+            raise self.changed()
+        return data + self.read(start + len(data), stop)  # one call moves at most 2 GiB
+
+    def sample_hash(self) -> str:
+        span = max(0, self.size - SAMPLE_BYTES)
+        starts = (span * number // (SAMPLES - 1) for number in range(SAMPLES))
+        return xxh3_128(b"".join(self.read(start, start + SAMPLE_BYTES) for start in starts)).hexdigest()
+
+
+class BlockPass:
+    """One pass over a file, on threads, that hashes every block on the way."""
+
+    def __init__(
+        self, file: TextFile, block_bytes: int, workers: int | None = None, progress: Progress | None = None
+    ) -> None:
+        self._file = file
+        self._block_bytes = block_bytes
+        self._workers = workers or min(usable_cores(), MAX_DEFAULT_WORKERS)
+        self._progress = progress
+        self._thread = threading.local()
+        self._hash = xxh3_128()
+
+    def map(self, function: Callable[[int, memoryview], R]) -> Iterator[R]:
+        """Yield `function(offset, block)` in order. The block's memory is reused after the call."""
+
+        def visit(offset: int) -> tuple[int, bytes, R]:
+            block = self._read(offset)
+            return offset + len(block), xxh3_64_digest(block), function(offset, block)
+
+        offsets = range(0, self._file.size, self._block_bytes)
+        for done, digest, result in thread_map(visit, offsets, self._workers if len(offsets) > 1 else 1):
+            self._hash.update(digest)
+            if self._progress:
+                self._progress(done, self._file.size)
+            yield result
+
+    def full_hash(self) -> str:
+        """The hash of the blocks that `map` has yielded."""
+        return self._hash.hexdigest()
+
+    def _read(self, offset: int) -> memoryview:
+        if not hasattr(self._thread, "buffer"):
+            self._thread.buffer = memoryview(bytearray(min(self._block_bytes, self._file.size)))
+        block: memoryview = self._thread.buffer[: self._file.size - offset]
+        count = os.preadv(self._file.descriptor, [block], offset)
+        if count < len(block):
+            block[count:] = self._file.read(offset + count, offset + len(block))
+        return block
+
+
+def full_hash(
+    file: TextFile, block_bytes: int, workers: int | None = None, progress: Progress | None = None
+) -> str:
+    blocks = BlockPass(file, block_bytes, workers, progress)
+    for _ in blocks.map(lambda offset, block: None):
+        pass
+    return blocks.full_hash()

@@ -1,0 +1,183 @@
+"""The .gidx file: a header, the low 32 bits of each record's offset, and a checksum for each page of them.
+
+docs/text.md specifies the format.
+"""
+
+import json
+import mmap
+import os
+import struct
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from gridtool.errors import DamageError, GridtoolError
+from gridtool.text.dialect import Dialect, Options
+from gridtool.text.file import Stamp
+
+SUFFIX = ".gidx"
+MAGIC = b"\x89GIDX\r\n\x1a"
+VERSION = 1
+PAGE_RECORDS = 4096
+
+_PREFIX = struct.Struct("<8sIIQ")  # magic, version, header length, header checksum
+_PAIR = struct.Struct("<II")
+_PAGE_BYTES = 4 * PAGE_RECORDS
+
+
+@dataclass(frozen=True)
+class Header:
+    options: Options
+    dialect: Dialect
+    stamp: Stamp
+    sample_hash: str
+    block_bytes: int
+    full_hash: str = ""
+    records: int = 0
+    skipped: int = 0
+    wraps: list[int] = field(default_factory=list)  # for each 4 GiB, how many offsets lie below it
+
+    def to_json(self) -> bytes:
+        return json.dumps(asdict(self) | {"stamp": self.stamp._asdict()}, separators=(",", ":")).encode()
+
+    @classmethod
+    def from_json(cls, text: bytes) -> "Header":
+        fields = json.loads(text)
+        return cls(**fields | {"dialect": Dialect(**fields["dialect"]), "stamp": Stamp(**fields["stamp"])})
+
+
+class IndexWriter:
+    """Streams offsets to a file. The header goes in last, in room kept for it."""
+
+    def __init__(self, file: BinaryIO, header: Header) -> None:
+        self._file = file
+        self._header = header
+        self._count = 0
+        self._wraps = [0] * (header.dialect.stop >> 32)
+        self._checksums: list[int] = []
+        self._unchecked = b""
+        most = header.stamp.size + 1
+        largest = replace(
+            header, full_hash="0" * 32, records=most, skipped=most, wraps=[most] * len(self._wraps)
+        )
+        self._room = -(-len(largest.to_json()) // 8) * 8
+        file.seek(_PREFIX.size + self._room)
+
+    def add(self, offsets: NDArray[np.int64]) -> None:
+        if not offsets.size:
+            return
+        for wrap in range(int(offsets[0]) >> 32, len(self._wraps)):
+            below = offsets.size if wrap > offsets[-1] >> 32 else int(offsets.searchsorted((wrap + 1) << 32))
+            self._wraps[wrap] = self._count + below
+        self._count += offsets.size
+        low_bits = offsets.astype("<u4").tobytes()
+        self._file.write(low_bits)
+        pending = memoryview(self._unchecked + low_bits)
+        while len(pending) > _PAGE_BYTES:
+            self._checksums.append(_page_checksum(pending, len(self._checksums)))
+            pending = pending[_PAGE_BYTES:]
+        self._unchecked = bytes(pending)
+
+    def finish(self, full_hash: str, skipped: int) -> None:
+        records = self._count
+        self.add(np.array([self._header.dialect.stop], np.int64))
+        self._checksums.append(_page_checksum(memoryview(self._unchecked), len(self._checksums)))
+        self._file.write(np.array(self._checksums, "<u8").tobytes())
+        header = replace(
+            self._header, full_hash=full_hash, records=records, skipped=skipped, wraps=self._wraps
+        )
+        text = header.to_json().ljust(self._room)
+        self._file.seek(0)
+        self._file.write(_PREFIX.pack(MAGIC, VERSION, len(text), xxh3_64_intdigest(text)) + text)
+
+
+class Index:
+    """A mapped index. A page is checked when it is first used, so opening takes the same time at any size.
+
+    A file cut short still opens, since its header holds the user's options; see `whole`.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with path.open("rb") as file:
+            self.nbytes = os.fstat(file.fileno()).st_size
+            self.header = self._read_header(file)
+            self._start = file.tell()
+            self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self._wraps = self.header.wraps
+        pages = self.header.records // PAGE_RECORDS + 1
+        self._stop = self._start + 4 * (self.header.records + 1)
+        self.whole = self.nbytes == self._stop + 8 * pages
+        self._low_bits = np.frombuffer(
+            memoryview(self._map)[self._start : self._stop if self.whole else 0], "<u4"
+        )
+        self._checked = bytearray(pages)
+
+    def span(self, number: int) -> tuple[int, int]:
+        """Where a record starts, and where the next does."""
+        if not self._checked[number // PAGE_RECORDS]:
+            self._check(number // PAGE_RECORDS)
+        start, stop = _PAIR.unpack_from(self._map, self._start + 4 * number)
+        if wraps := self._wraps:
+            start += bisect_right(wraps, number) << 32
+            stop += bisect_right(wraps, number + 1) << 32
+        return start, stop
+
+    def spans(self, numbers: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        pages = numbers // PAGE_RECORDS
+        for page in set(pages[~np.frombuffer(self._checked, np.bool_)[pages]].tolist()):
+            self._check(page)
+        return self._offsets(numbers), self._offsets(numbers + 1)
+
+    def batches(self) -> Iterator[NDArray[np.int64]]:
+        """Every record's start, a page at a time."""
+        for first in range(0, self.header.records, PAGE_RECORDS):
+            yield self.spans(np.arange(first, min(first + PAGE_RECORDS, self.header.records)))[0]
+
+    def is_sound(self) -> bool:
+        """Whether every page passes its checksum."""
+        return self.whole and all(map(self._passes, range(len(self._checked))))
+
+    def _offsets(self, numbers: NDArray[np.int64]) -> NDArray[np.int64]:
+        offsets: NDArray[np.int64] = self._low_bits[numbers].astype(np.int64)
+        if self._wraps:
+            offsets += np.searchsorted(self._wraps, numbers, "right") << 32
+        return offsets
+
+    def _check(self, page: int) -> None:
+        if not self._passes(page):
+            raise self._damaged()
+        self._checked[page] = True
+
+    def _passes(self, page: int) -> bool:
+        (stored,) = struct.unpack_from("<Q", self._map, self._stop + 8 * page)
+        rest = memoryview(self._map)[self._start + page * _PAGE_BYTES : self._stop]
+        return bool(_page_checksum(rest, page) == stored)
+
+    def _read_header(self, file: BinaryIO) -> Header:
+        magic, version, length, checksum = _PREFIX.unpack(file.read(_PREFIX.size).ljust(_PREFIX.size, b"\0"))
+        if magic == MAGIC and version > VERSION:
+            raise GridtoolError(
+                f"{self.path}: is index format {version}, and this gridtool reads up to {VERSION}; "
+                "upgrade gridtool, or delete the index"
+            )
+        if (magic, version) != (MAGIC, VERSION) or length > self.nbytes:
+            raise self._damaged()
+        text = file.read(length)
+        if xxh3_64_intdigest(text) != checksum:
+            raise self._damaged()
+        return Header.from_json(text)
+
+    def _damaged(self) -> DamageError:
+        return DamageError(f"{self.path}: is damaged; `gridtool index` rebuilds it")
+
+
+def _page_checksum(offsets_from_page: memoryview, page: int) -> int:
+    # It takes in the next page's first offset, which is where this page's last record stops.
+    return xxh3_64_intdigest(offsets_from_page[: _PAGE_BYTES + 4], seed=page)

@@ -1,0 +1,207 @@
+"""Finding a file's index, judging whether it still holds, and building it when it does not."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from xxhash import xxh3_128_hexdigest
+
+from gridtool.errors import DamageError, GridtoolError
+from gridtool.sizes import MiB
+from gridtool.storage.atomic import locked, replacing
+from gridtool.storage.machine import cache_folder
+from gridtool.storage.paths import PathLike, Paths, expand
+from gridtool.storage.threads import Progress
+from gridtool.text.dialect import Options, find_dialect, given
+from gridtool.text.file import BlockPass, TextFile, full_hash
+from gridtool.text.gidx import SUFFIX, Header, Index, IndexWriter
+from gridtool.text.scanner import scan_lines
+
+BLOCK_BYTES = 2 * MiB
+
+# File systems allow 255 bytes, and the index's temporary name adds 14.
+_LONGEST_NAME = 241
+
+
+def index(
+    files: Paths,
+    *,
+    format: str | None = None,
+    encoding: str | None = None,
+    check: bool = False,
+    workers: int | None = None,
+    progress: Progress | None = None,
+) -> dict[str, Any]:
+    """Index each file that needs it, and return `{"files": [...]}`, each entry as `describe_text` gives.
+
+    An entry's `status` is `built`, `rebuilt` or `current`. With `check` nothing is written, and it is
+    `current`, `missing`, `stale` or `damaged`.
+    """
+    if workers is not None and workers < 1:
+        raise GridtoolError(f"--workers must be at least 1, not {workers}")
+    paths = text_paths(files)
+    options = given(format=format, encoding=encoding)
+    sizes = [path.stat().st_size for path in paths]
+    entries, before, total = [], 0, sum(sizes)
+    for path, size in zip(paths, sizes, strict=True):
+        advance = partial(_advance, progress, before, total) if progress else None
+        indexer = Indexer(TextFile(path), options, thorough=True, workers=workers, progress=advance)
+        entries.append(_describe(indexer.file, indexer.inspect() if check else indexer.ensure()))
+        before += size
+    return {"files": entries}
+
+
+def describe_text(path: PathLike) -> dict[str, Any]:
+    """A text file and its index as JSON values. Writes nothing; without a current index, counts are None."""
+    file = TextFile(Path(path))
+    return _describe(file, Indexer(file, {}).inspect())
+
+
+def has_index(path: PathLike) -> bool:
+    """Whether the file has an index, current or not."""
+    return os.path.isfile(path) and any(map(os.path.exists, _places(Path(path).absolute())))
+
+
+def text_paths(files: Paths) -> list[Path]:
+    """The files meant, without the indexes that a glob such as `data/*` also matches."""
+    found = expand(files)
+    if paths := [path for path in found if path.suffix != SUFFIX]:
+        return paths
+    raise GridtoolError(f"{found[0]}: is an index; name the text file that it belongs to")
+
+
+@dataclass(frozen=True)
+class Finding:
+    status: str
+    wanted: Header  # what an index of the file as it is now would begin with
+    index: Index | None = None  # one that holds the right offsets
+
+
+@dataclass(frozen=True)
+class Indexer:
+    file: TextFile
+    options: Options
+    thorough: bool = False  # check every page of the index now, instead of at its first use
+    workers: int | None = None
+    progress: Progress | None = None
+
+    def inspect(self) -> Finding:
+        """Judge the file's index, changing nothing."""
+        status, stored = "missing", []
+        for place in _places(self.file.absolute_path):
+            try:
+                stored.append(Index(place))
+            except DamageError:
+                status = "damaged"
+            except (FileNotFoundError, PermissionError):
+                pass
+        options = (stored[0].header.options if stored else {}) | self.options
+        dialect = find_dialect(self.file, options)
+        wanted = Header(options, dialect, self.file.stamp, self.file.sample_hash(), BLOCK_BYTES)
+        for candidate in stored:
+            if not (candidate.is_sound() if self.thorough else candidate.whole):
+                status = "damaged"
+            elif self._fits(candidate.header, wanted):
+                return Finding("current", wanted, candidate)
+            else:
+                status = "stale"
+        return Finding(status, wanted)
+
+    def ensure(self) -> Finding:
+        """The file's index, built if need be. Of many processes, one builds it and the others wait."""
+        home = next(_places(self.file.absolute_path))
+        before = _inode(home)
+        found = self.inspect()
+        if _needs_no_writing(found):
+            return found
+        home.parent.mkdir(parents=True, exist_ok=True)
+        lock = home.with_name(f".{home.name}.lock")
+        with locked(lock):
+            try:
+                if _inode(home) != before and _needs_no_writing(found := self.inspect()):
+                    return found
+                return self._write(home, found)
+            finally:
+                lock.unlink()
+
+    def _fits(self, stored: Header, wanted: Header) -> bool:
+        if (stored.dialect, stored.stamp.size, stored.sample_hash) != (
+            wanted.dialect,
+            wanted.stamp.size,
+            wanted.sample_hash,
+        ):
+            return False
+        return stored.stamp == wanted.stamp or stored.full_hash == full_hash(
+            self.file, stored.block_bytes, self.workers, self.progress
+        )
+
+    def _write(self, home: Path, found: Finding) -> Finding:
+        old = found.index if found.index and found.index.is_sound() else None
+        with replacing(home) as out:
+            if old:  # only the file's times or the options' spelling differ, and the next open needs no hash
+                writer = IndexWriter(out, replace(found.wanted, block_bytes=old.header.block_bytes))
+                for offsets in old.batches():
+                    writer.add(offsets)
+                writer.finish(old.header.full_hash, old.header.skipped)
+            else:
+                self._scan(found.wanted, IndexWriter(out, found.wanted))
+            if self.file.stamp_now() != found.wanted.stamp:
+                raise self.file.changed()
+        status = "current" if old else "built" if found.status == "missing" else "rebuilt"
+        return Finding(status, found.wanted, Index(home))
+
+    def _scan(self, header: Header, writer: IndexWriter) -> None:
+        blocks = BlockPass(self.file, header.block_bytes, self.workers, self.progress)
+        skipped = 0
+        for starts in blocks.map(partial(scan_lines, self.file, header.dialect)):
+            writer.add(starts.offsets)
+            skipped += starts.skipped
+        writer.finish(blocks.full_hash(), skipped)
+
+
+def _needs_no_writing(found: Finding) -> bool:
+    stored = found.index.header if found.index else None
+    return stored is not None and (stored.stamp, stored.options) == (found.wanted.stamp, found.wanted.options)
+
+
+def _places(path: Path) -> Iterator[Path]:
+    """Where the index of the file at this absolute path may be. The first place is the one to write to."""
+    beside = path.with_name(path.name + SUFFIX)
+    name_fits = len(os.fsencode(path.name)) <= _LONGEST_NAME
+    writable = os.access(path.parent, os.W_OK) and (os.access(beside, os.W_OK) or not os.path.exists(beside))
+    if not (name_fits and writable):
+        key = xxh3_128_hexdigest(os.fsencode(path.parent.resolve() / path.name))
+        yield cache_folder() / "indexes" / f"{key}{SUFFIX}"
+    if name_fits:
+        yield beside
+
+
+def _inode(path: Path) -> tuple[int, int] | None:
+    with suppress(FileNotFoundError):
+        status = path.stat()
+        return status.st_ino, status.st_ctime_ns
+    return None
+
+
+def _advance(progress: Progress, before: int, total: int, done: int, _: int) -> None:
+    progress(before + done, total)
+
+
+def _describe(file: TextFile, found: Finding) -> dict[str, Any]:
+    dialect, current = found.wanted.dialect, found.index
+    return {
+        "path": str(file.path),
+        "status": found.status,
+        "records": current and current.header.records,
+        "skipped": current and current.header.skipped,
+        "bytes": file.size,
+        "format": dialect.format,
+        "encoding": dialect.encoding,
+        "newline": dialect.newline,
+        "index": current and str(current.path),
+        "index_bytes": current and current.nbytes,
+    }
