@@ -22,7 +22,7 @@ SAMPLES = 16
 SAMPLE_BYTES = 4 * KiB
 
 # Every thread holds a block and its offsets, so the default stops here to keep memory flat on large machines.
-MAX_DEFAULT_WORKERS = 8
+MAX_DEFAULT_WORKERS = 4
 
 
 class Stamp(NamedTuple):
@@ -71,10 +71,10 @@ class TextFile:
             raise self.changed()
         return data + self.read(start + len(data), stop)  # one call moves at most 2 GiB
 
-    def sample_hash(self) -> str:
+    def sample(self) -> bytes:
         span = max(0, self.size - SAMPLE_BYTES)
         starts = (span * number // (SAMPLES - 1) for number in range(SAMPLES))
-        return xxh3_128(b"".join(self.read(start, start + SAMPLE_BYTES) for start in starts)).hexdigest()
+        return b"".join(self.read(start, start + SAMPLE_BYTES) for start in starts)
 
 
 class BlockPass:
@@ -98,7 +98,8 @@ class BlockPass:
             return offset + len(block), xxh3_64_digest(block), function(offset, block)
 
         offsets = range(0, self._file.size, self._block_bytes)
-        for done, digest, result in thread_map(visit, offsets, self._workers if len(offsets) > 1 else 1):
+        workers = self._workers if len(offsets) > 1 else 1
+        for done, digest, result in thread_map(visit, offsets, workers, ahead=3 * workers):
             self._hash.update(digest)
             if self._progress:
                 self._progress(done, self._file.size)

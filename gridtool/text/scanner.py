@@ -10,6 +10,7 @@ from gridtool.text.dialect import Dialect
 from gridtool.text.file import TextFile
 
 _LOOKAHEAD_BYTES = 4 * KiB
+_MOST_BITS_A_WORD = 6  # with shorter lines than that, NumPy's own search is faster
 
 
 class Starts(NamedTuple):
@@ -21,7 +22,7 @@ def scan_lines(file: TextFile, dialect: Dialect, offset: int, block: memoryview)
     """The records that follow this block's line endings, and in the first block the first record too."""
     width = dialect.unit.itemsize
     units = _units(block, dialect)
-    lines = np.flatnonzero(units == ord(dialect.newline))
+    lines = _true_positions(units == ord(dialect.newline))
     lines += 1
     if offset == 0:
         lines = np.insert(lines, 0, dialect.start // width)
@@ -36,11 +37,31 @@ def scan_lines(file: TextFile, dialect: Dialect, offset: int, block: memoryview)
     return Starts(lines, count - lines.size)
 
 
+def _true_positions(mask: NDArray[np.bool_]) -> NDArray[np.int64]:
+    """`np.flatnonzero`, but faster for a sparse mask, which it searches 64 places at a time."""
+    if mask.size % 64:
+        return np.flatnonzero(mask)
+    words = np.packbits(mask, bitorder="little").view("<u8")
+    bases = np.flatnonzero(words != 0)
+    words = words[bases]
+    if not words.size or np.bitwise_count(words).max() > _MOST_BITS_A_WORD:
+        return np.flatnonzero(mask) if words.size else bases
+    bases *= 64
+    found = []
+    while words.size:  # each round takes the lowest set bit of every word
+        below = words - 1
+        found.append(bases + np.bitwise_count(below & ~words))
+        words &= below
+        left = np.flatnonzero(words != 0)
+        words, bases = words[left], bases[left]
+    return np.sort(np.concatenate(found), kind="stable")
+
+
 def _without_blanks(
     file: TextFile, dialect: Dialect, offset: int, units: NDArray[Any], lines: NDArray[np.int64]
 ) -> NDArray[np.int64]:
     # Nearly every line shows by its first character that it is not blank.
-    if units.take(lines, mode="clip").min() > ord(" "):
+    if lines[-1] < units.size and units[lines].min() > ord(" "):
         return lines
     kept = np.logical_or.reduceat(np.append(_visible(units), False), lines)
     if not kept[-1]:  # the last line goes on in the next block

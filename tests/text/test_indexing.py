@@ -45,7 +45,7 @@ def test_the_file_follows_its_specification(path):
         "dialect": {"format": "jsonl", "encoding": "utf-8", "newline": "\n", "start": 0, "stop": len(text)},
         "stamp": {"size": len(text), "modified_ns": stat.st_mtime_ns, "changed_ns": stat.st_ctime_ns},
         "sample_hash": xxhash.xxh3_128_hexdigest(b"".join(text[at : at + 4096] for at in samples)),
-        "block_bytes": 2 << 20,
+        "block_bytes": 4 << 20,
         "full_hash": xxhash.xxh3_128_hexdigest(xxhash.xxh3_64_digest(text)),
         "records": 20_000,
         "skipped": 1,

@@ -64,6 +64,14 @@ def test_odd_files(tmp_path, data, expected):
     assert list(text) == text.take(range(len(text))) == expected
 
 
+@pytest.mark.parametrize("longest", [2, 30, 200, 20_000])
+def test_lines_of_any_length(tmp_path, monkeypatch, longest):
+    monkeypatch.setattr(indexing, "BLOCK_BYTES", 4096)
+    lines = ["x" * length for length in np.random.default_rng(0).integers(0, longest, 200_000 // longest)]
+    (tmp_path / "a.txt").write_text("\n".join(lines) + "\n")
+    assert list(gridtool.open_text(tmp_path / "a.txt")) == lines
+
+
 @pytest.fixture
 def shards(tmp_path):
     records = []
