@@ -1,0 +1,1 @@
+"""`make peers`: gridtool timed beside other tools, against its targets."""

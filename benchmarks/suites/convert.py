@@ -1,0 +1,46 @@
+"""NetCDF to Zarr, as whole processes. gridtool's time includes flushing to disk; the peers' does not."""
+
+from benchmarks.harness import GRIDTOOL, Target, script
+from benchmarks.inputs import era5_like
+
+
+def run(harness):
+    harness.install("dask")
+    pipelines = ["tuned", *(["zarrs"] if harness.install("zarrs", optional=True) else [])]
+    engines = ["netcdf4", *(["hidefix"] if harness.install("hidefix", optional=True) else [])]
+    source, store = era5_like(harness), harness.folder / "converted.zarr"
+    for access in ("maps", "series"):
+        xarray = [*script("xarray_convert.py"), source, store, access]
+        timings = harness.race(
+            f"Convert to {access}",
+            {
+                "gridtool": [GRIDTOOL, "convert", source, store, "--access", access],
+                "xarray usual": [*xarray, "usual", "netcdf4"],
+                **{
+                    f"xarray {way}, {engine}": [*xarray, way, engine]
+                    for engine in engines
+                    for way in pipelines
+                },
+            },
+            inputs=[source],
+            output=store,
+            check=[*script("check_store.py"), source, store],
+        )
+        ours, usual = timings["gridtool"], timings["xarray usual"]
+        best = {
+            engine: min(timings[f"xarray {way}, {engine}"].seconds for way in pipelines) for engine in engines
+        }
+        for peer, seconds in {"the usual recipe": usual.seconds, **best}.items():
+            print(f"  gridtool is {seconds / ours.seconds:.2f}x as fast as xarray with {peer}")
+
+        yield Target(
+            f"To {access}: speed over tuned xarray", best["netcdf4"] / ours.seconds, "x", at_least=2.5
+        )
+        yield Target(
+            f"To {access}: size over the usual recipe's",
+            ours.output_bytes / usual.output_bytes,
+            "x",
+            at_most=1,
+        )
+        if access == "maps":
+            yield Target("To maps: peak memory", ours.peak_rss_bytes / 1e6, " MB", at_most=250)
