@@ -29,6 +29,7 @@ PAGE_RECORDS = 4096
 _PREFIX = struct.Struct("<8sIIQ")  # magic, version, header length, header checksum
 _PAIR = struct.Struct("<II")
 _PAGE_BYTES = 4 * PAGE_RECORDS
+_RESIDENT_PAGES = 1024
 
 
 @dataclass(frozen=True)
@@ -137,12 +138,19 @@ class Index:
 
     def batches(self) -> Iterator[NDArray[np.int64]]:
         """Every record's start, a page at a time."""
-        for first in range(0, self.header.records, PAGE_RECORDS):
+        for page in self._every_page():
+            first = page * PAGE_RECORDS
             yield self.spans(np.arange(first, min(first + PAGE_RECORDS, self.header.records)))[0]
 
     def is_sound(self) -> bool:
         """Whether every page passes its checksum."""
-        return self.whole and all(map(self._passes, range(len(self._checked))))
+        return self.whole and all(map(self._passes, self._every_page()))
+
+    def _every_page(self) -> Iterator[int]:
+        for page in range(len(self._checked)):
+            if page % _RESIDENT_PAGES == 0:  # or the whole index would count as this process's memory
+                self._map.madvise(mmap.MADV_DONTNEED)
+            yield page
 
     def _offsets(self, numbers: NDArray[np.int64]) -> NDArray[np.int64]:
         offsets: NDArray[np.int64] = self._low_bits[numbers].astype(np.int64)

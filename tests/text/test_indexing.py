@@ -78,7 +78,9 @@ def test_offsets_past_4_gib(tmp_path, batch):
 def test_record_counts_at_page_edges(tmp_path, count):
     (tmp_path / "a.txt").write_text("\n".join(RECORDS[:count]))
     assert list(gridtool.open_text(tmp_path / "a.txt")) == RECORDS[:count]
-    assert status(tmp_path / "a.txt", check=True) == "current"
+    os.utime(tmp_path / "a.txt", (0, 0))
+    assert status(tmp_path / "a.txt") == "current"
+    assert list(gridtool.open_text(tmp_path / "a.txt")) == RECORDS[:count]
 
 
 def test_a_current_index_is_left_alone(path):
