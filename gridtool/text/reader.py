@@ -45,6 +45,8 @@ class Text:
     def __getitem__(self, key: slice) -> list[str]: ...
     def __getitem__(self, key: SupportsIndex | slice) -> str | list[str]:
         firsts = self._firsts
+        if type(key) is int and 0 <= key < firsts[1] and (file := self._open.get(0)):
+            return file.record(key)  # the usual case, spared the work below
         if isinstance(key, slice):
             start, stop, step = key.indices(firsts[-1])
             return list(self.between(start, stop)) if step == 1 else self.take(np.arange(start, stop, step))
@@ -54,7 +56,7 @@ class Text:
                 raise self._out_of_range(number)
             number += firsts[-1]
         part = bisect_right(firsts, number) - 1
-        return (self._open.get(part) or self._part(part)).record(number - firsts[part])
+        return self._part(part).record(number - firsts[part])
 
     def take(self, indices: Iterable[SupportsIndex]) -> list[str]:
         """The records at `indices`, in that order. Much faster than asking for each."""

@@ -39,10 +39,14 @@ class RecordFile:
             start, stop = self._index.span(number)
         except DamageError:
             start, stop = self._rebuild().span(number)
-        data = os.pread(self._file.descriptor, stop - start, start)
+        # The usual case of `read` and `_require_unchanged` is spelled out, to save two calls a record.
+        file = self._file
+        data = os.pread(file.descriptor, stop - start, start)
         if len(data) < stop - start:
-            data = self._file.read(start, stop)
-        self._require_unchanged()
+            data = file.read(start, stop)
+        status = os.fstat(file.descriptor)
+        if (status.st_size, status.st_mtime_ns, status.st_ctime_ns) != file.stamp:
+            self._require_unchanged()
         return self._decode(data, number)
 
     def take(self, numbers: Numbers) -> list[str]:
@@ -110,11 +114,10 @@ class RecordFile:
 
     def _require_unchanged(self) -> None:
         file = self._file
-        status = os.fstat(file.descriptor)
-        if (status.st_size, status.st_mtime_ns, status.st_ctime_ns) == file.stamp:
+        stamp = file.stamp_now()
+        if stamp == file.stamp:
             return
         # `touch`, `chmod` and `ln` change the times alone.
-        stamp = file.stamp_now()
         if not (
             stamp.size == file.size
             and file.is_at_its_path()
