@@ -1,0 +1,104 @@
+import json
+from itertools import product
+from statistics import median
+
+import netCDF4
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import gridtool
+from gridtool.benchmark.methods import METHODS, Method
+from gridtool.benchmark.weather import write_grid
+from gridtool.cli.bench import command
+from tests.benchmark import methods
+
+
+@pytest.fixture
+def source(tmp_path):
+    write_grid(tmp_path / "grid.nc", (5, 19, 36))
+    return tmp_path / "grid.nc"
+
+
+def test_json_has_every_row_and_sample_and_nothing_is_left_behind(cli, source):
+    report = json.loads(cli("bench", source, "--steps", 3, "--repeat", 2, "--json").stdout)
+    rows = {(row["workload"], row["method"], row["state"]): row for row in report["results"]}
+    assert report["schema"] == 1
+    assert report["machine"]["cores"] >= 1
+    assert set(rows) == set(product(["window", "series"], METHODS, ["cold", "warm"]))
+    for (workload, _, state), row in rows.items():
+        assert len(row["seconds"]) == 2
+        assert row["median_s"] == median(row["seconds"])
+        assert row["speedup"] == rows[workload, "traditional", state]["median_s"] / row["median_s"]
+        assert row["bytes"] == {"window": 4 * 3 * 19 * 36 * 4, "series": 4 * 5 * 4}[workload]
+        assert row["peak_rss_bytes"] > 10_000_000
+        assert (row["evicted"] is None) == (state == "warm")
+    assert list(source.parent.iterdir()) == [source]
+
+
+def test_methods_agree_on_packed_masked_and_time_last_variables(tmp_path):
+    random = np.random.default_rng(0)
+    with netCDF4.Dataset(tmp_path / "odd.nc", "w") as file:
+        group = file.createGroup("forecast")
+        for name, length in {"level": 2, "x": 7, "valid": 3}.items():
+            group.createDimension(name, length)
+        group.createVariable("valid", "i4", ["valid"]).units = "days since 2000-01-01"
+        group["valid"][:] = range(3)
+        for name, (dtype, special, attrs) in {
+            "packed": ("i2", -32767, {"scale_factor": 0.0017, "add_offset": 270.1}),
+            "unsigned": ("i1", -1, {"_Unsigned": "true", "missing_value": np.int8(5)}),
+            "unwritten": ("f4", netCDF4.default_fillvals["f4"], {"valid_range": [0.0, 1.0]}),
+            "wide": ("i8", 2**62 + 1, {"missing_value": 7}),
+        }.items():
+            variable = group.createVariable(name, dtype, ["level", "x", "valid"])
+            variable[:] = random.integers(-100, 100, variable.shape)
+            variable[0, 0, :] = special
+            variable.setncatts(attrs)
+    report = gridtool.bench(tmp_path / "odd.nc", workload="window", method="netcdf,mmap", repeat=1)
+    assert report.workloads == {"window": "3 steps of 4 variables"}
+    assert [row.mismatch for row in report.results] == [None] * 6
+
+
+def test_wrong_values_fail_the_run(source, monkeypatch):
+    monkeypatch.setitem(METHODS, "wrong", Method(methods.one_wrong_value, "netcdf"))
+    monkeypatch.setitem(METHODS, "idle", Method(methods.idle_when_warm, "netcdf"))
+    arguments = [str(source), "--workload=window", "--method=wrong,idle", "--repeat=1"]
+    done = CliRunner().invoke(command, arguments, standalone_mode=False)
+    assert done.return_value == 1
+    assert [line for line in done.stderr.splitlines() if line.startswith("error")] == [
+        "error: window:wrong:cold: 1 of 3420 values of t2m differ from traditional's",
+        "error: window:wrong:warm: 1 of 3420 values of t2m differ from traditional's",
+        "error: window:idle:warm: 3420 of 3420 values of t2m differ from traditional's",
+    ]
+    assert done.stdout.count("WRONG") == 3
+    assert max(len(line) for line in done.stdout.splitlines()[1:]) <= 80
+
+
+def test_a_method_that_dies_is_named_and_leaves_nothing(source, monkeypatch):
+    monkeypatch.setitem(METHODS, "crashing", Method(methods.crashing, "raw"))
+    with pytest.raises(gridtool.GridtoolError, match="crashing failed: its process died"):
+        gridtool.bench(source, method="crashing")
+    assert list(source.parent.iterdir()) == [source]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"method": "fast"}, "--method 'fast' is unknown"),
+        ({"workload": ["window", "all"]}, "--workload 'all' is unknown"),
+        ({"repeat": 0}, "--repeat must be at least 1"),
+        ({"seed": -1}, "--seed must be at least 0"),
+    ],
+)
+def test_bad_options_are_refused(source, options, message):
+    with pytest.raises(gridtool.GridtoolError, match=message):
+        gridtool.bench(source, **options)
+
+
+def test_a_window_larger_than_memory_is_refused(tmp_path):
+    with netCDF4.Dataset(tmp_path / "vast.nc", "w") as file:
+        for name in "xy":
+            file.createDimension(name, 2_000_000)
+        file.createVariable("height", "f4", ["y", "x"], chunksizes=[10_000, 10_000])
+    with pytest.raises(gridtool.GridtoolError, match="a read of 16 TB"):
+        gridtool.bench(tmp_path / "vast.nc")
