@@ -67,5 +67,6 @@ def _pool(workers: int) -> ThreadPoolExecutor:
 def fork_safe_lock() -> threading.RLock:
     """A lock for the life of the process. A fork waits for it, so no child inherits half-changed state."""
     lock = threading.RLock()
-    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock._at_fork_reinit)  # type: ignore[attr-defined]
+    renew = lock._at_fork_reinit  # type: ignore[attr-defined]
+    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=renew)
     return lock

@@ -1,0 +1,77 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import gridtool
+from gridtool.cli.options import json_option, workers_option
+from gridtool.cli.output import note, print_json, print_table, progress_bar, say, shape_text
+from gridtool.sizes import format_size
+
+if TYPE_CHECKING:
+    from gridtool.conversion.report import Conversion
+
+
+@click.command("convert")
+@click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
+@click.argument("dest")
+@click.option("--to", type=click.Choice(["zarr", "raw"]), help="The layout.  [default: by DEST's suffix]")
+@click.option(
+    "--access",
+    type=click.Choice(["maps", "series", "balanced"]),
+    default="maps",
+    help="Be fast for whole fields at a few times (default), long histories of a few points, or both.",
+)
+@click.option("--chunks", metavar="DIM=N,...", multiple=True, help="Explicit chunk lengths; -1 is all of it.")
+@click.option("--codec", metavar="NAME[:LEVEL]", help="lz4, zstd, zlib or none.  [default: lz4]")
+@click.option("--vars", metavar="A,B", multiple=True, help="Keep these variables and their coordinates.")
+@workers_option
+@click.option("--overwrite", is_flag=True, help="Replace a DEST that gridtool wrote.")
+@click.option("--dry-run", is_flag=True, help="Print the plan and write nothing.")
+@json_option
+def command(as_json: bool, **options: Any) -> None:
+    """Rechunk NetCDF into tuned Zarr or raw arrays.
+
+    \b
+      gridtool convert era5.nc era5.zarr
+      gridtool convert era5.nc era5.raw --access series --vars t2m,msl
+    """
+    with progress_bar("converting") as progress:
+        result = gridtool.convert(**options, progress=progress)
+    for message in result.notes:
+        note(message)
+    if as_json:
+        print_json(result)
+    elif result.status == "up to date":
+        say(f"{result.dest} is up to date")
+    else:
+        _print_summary(result)
+
+
+def _print_summary(result: Conversion) -> None:
+    passes = {"none": "1", "memory": "2, in memory", "spill": "2, by spill"}
+    print_table(
+        ["variable", "type", "shape", "order" if result.to == "raw" else "chunks", "passes"],
+        [
+            (
+                it.name,
+                it.dtype,
+                shape_text(it.shape),
+                it.order if it.chunks is None else shape_text(it.chunks),
+                passes[it.stage],
+            )
+            for it in result.variables
+        ],
+    )
+    values, stored = format_size(result.value_bytes), format_size(result.stored_bytes)
+    kind = result.to if result.to == "raw" else f"{result.to}, {result.codec}"
+    say()
+    say(f"source  {format_size(result.source_bytes)} on disk, {values} of values")
+    if result.status == "planned":
+        spill = f", and {format_size(result.spill_bytes)} for a spill" if result.spill_bytes else ""
+        say(f"disk    about {stored} for {result.dest} ({kind}){spill}")
+        say(f"memory  at most {format_size(result.peak_bytes)}")
+    else:
+        say(f"wrote   {result.dest} ({kind}), {stored}")
+        say(f"took    {result.seconds:.2f} s, {format_size(result.value_bytes / result.seconds)}/s")

@@ -1,0 +1,65 @@
+from typing import Any
+
+import click
+
+import gridtool
+from gridtool.cli.options import json_option
+from gridtool.cli.output import note, print_json, print_table, say, shape_text
+from gridtool.sizes import format_size
+
+_ADVICE = {
+    "maps": "maps; for point histories, convert with --access series",
+    "series": "series; for whole fields, convert with --access maps",
+    "balanced": "maps and series about equally",
+    "neither": "neither maps nor series; convert with --access",
+}
+
+
+@click.command("info")
+@click.argument("path", nargs=-1, required=True)
+@json_option
+def command(path: tuple[str, ...], as_json: bool) -> None:
+    """Show what a dataset holds, and which reads its layout favours.
+
+    \b
+      gridtool info era5.nc
+      gridtool info era5.zarr --json
+    """
+    found = gridtool.info(path)
+    for message in found.get("notes", ()):
+        note(message)
+    if as_json:
+        print_json(found)
+    elif "variables" in found:
+        _print_grid(found)
+    else:
+        for key, value in found.items():
+            if value is not None:
+                say(f"{key.replace('_', ' '):<12} {format_size(value) if key.endswith('bytes') else value}")
+
+
+def _print_grid(found: dict[str, Any]) -> None:
+    stored, values = format_size(found["stored_bytes"]), format_size(found["value_bytes"])
+    say(f"{found['path']}: {found['kind']}, {stored} on disk, {values} of values")
+    lengths = (f"{dim}={length}" for dim, length in found["dims"].items())
+    say(f"dimensions: {', '.join(lengths) or 'none'}")
+    say()
+    rows = [
+        (
+            name,
+            it["dtype"],
+            ", ".join(it["dims"]),
+            shape_text(it["chunks"]) if it["chunks"] else "-",
+            it["attrs"].get("units", ""),
+        )
+        for name, it in found["variables"].items()
+    ]
+    rows += [(name, kind, "(not readable)", "", "") for name, kind in found["unreadable"].items()]
+    print_table(["variable", "type", "dimensions", "chunks", "units"], rows)
+    if found["favours"]:
+        name = max(found["fields"], key=lambda name: found["variables"][name]["bytes"])
+        say()
+        say(f"favours {_ADVICE[found['favours']]}")
+        for label, key in (("one step", "map_read"), ("one point's history", "series_read")):
+            wanted, touched = map(format_size, found["variables"][name][key].values())
+            say(f"  {label} of {name} is {wanted}, and touches {touched}")

@@ -1,0 +1,149 @@
+"""Plan how values get from the source's tiles to the target's parts within a memory budget.
+
+Pure arithmetic. Where parts line up with the source's tiles, each task reads its part slab by slab. Where
+they cut across, as series do across maps, that would decode every tile many times. Then a region of whole
+parts is staged first, in memory or in a spill file, and its parts are written from there.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from gridtool.model.arrays import TEXT, Array, cell_bytes
+from gridtool.model.boxes import Box, Shape, Tiling, ceil_div, grow, whole
+from gridtool.model.layout import Layout
+from gridtool.sizes import MiB
+
+Stage = Literal["none", "memory", "spill"]
+
+# Large enough to hide Python's overhead, small enough to stay in the processor's cache.
+_SLAB_BYTES = 4 * MiB
+# A spill is cut by both slabs and blocks, so larger ones mean fewer, longer transfers.
+_SPILL_SLAB_BYTES = 16 * MiB
+# How often, on average, a source tile may be decoded along one axis.
+_TOLERATED_DECODES = 1.2
+
+
+@dataclass(frozen=True)
+class Route:
+    """How one variable travels."""
+
+    source: Array
+    layout: Layout
+    stage: Stage
+    region: Shape  # whole parts that are staged together
+    slab: Shape  # whole chunks of a part that are read together
+    block_tiles: int  # source tiles that are read together to fill the stage
+    workers: int
+
+    def regions(self) -> Tiling:
+        return Tiling.regular(whole(self.source.shape), self.region)
+
+    def parts(self, region: Box) -> Tiling:
+        return Tiling.regular(region, self.layout.part)
+
+    def slabs(self, region: Box) -> Tiling:
+        starts = [
+            [at for start in starts for at in range(start, min(start + part, span.stop), slab)]
+            for starts, span, part, slab in zip(
+                self.parts(region).starts, region, self.layout.part, self.slab, strict=True
+            )
+        ]
+        return Tiling(tuple(starts), tuple(span.stop for span in region))
+
+    def blocks(self, region: Box) -> Tiling:
+        return self.source.tiling.cropped(region).grouped(self.block_tiles)
+
+    def nbytes(self, shape: Shape) -> int:
+        """The bytes in a box of `shape`, as far as the variable reaches."""
+        return math.prod(map(min, shape, self.source.shape)) * cell_bytes(self.source.dtype)
+
+    @property
+    def spill_bytes(self) -> int:
+        return self.nbytes(self.region) if self.stage == "spill" else 0
+
+    @property
+    def peak_bytes(self) -> int:
+        cell = cell_bytes(self.source.dtype)
+        slab = self.nbytes(self.slab)
+        block = min(self.block_tiles * self.nbytes(self.source.tiling.largest), self.nbytes(self.region))
+        # A chunk as cells, as it is being compressed, and compressed.
+        writing = 3 * math.prod(self.layout.chunks) * cell
+        if self.stage == "none":
+            return self.workers * (slab + self.source.working_bytes(slab // cell) + writing)
+        # What one phase frees, the allocator may keep through the other.
+        each = self.source.working_bytes(block // cell) + writing
+        if self.stage == "memory":
+            return self.nbytes(self.region) + self.workers * each
+        return self.workers * (max(block, slab) + min(block, slab) + each)
+
+
+def plan_route(source: Array, layout: Layout, workers: int, budget_bytes: int) -> Route:
+    """The fastest route within the budget or, if there is none, the one that needs least."""
+    if not all(source.shape):
+        return Route(source, layout, "none", layout.part, layout.chunks, 1, workers)
+    routes = _routes(source, layout, workers)
+    for count in range(workers, 0, -1):
+        for route in routes:
+            if (route := replace(route, workers=count)).peak_bytes <= budget_bytes:
+                return route
+    return min((replace(route, workers=1) for route in routes), key=lambda route: route.peak_bytes)
+
+
+def _routes(source: Array, layout: Layout, workers: int) -> list[Route]:
+    """Ways to move a variable that decode each tile about once, fastest first."""
+    cell, tiling = cell_bytes(source.dtype), source.tiling
+    tile_bytes = math.prod(tiling.largest) * cell
+    region = tuple(_aligned_length(tiling, axis, part) for axis, part in enumerate(layout.part))
+
+    def route(stage: Stage, region: Shape, slab_bytes: int) -> Route:
+        slab = grow(layout.chunks, layout.part, slab_bytes // cell, layout.order)
+        return Route(source, layout, stage, region, slab, max(1, slab_bytes // tile_bytes), workers)
+
+    routes = []
+    if region == layout.part:
+        sizes = [_SLAB_BYTES, 2 * _SLAB_BYTES, 4 * _SLAB_BYTES, math.prod(region) * cell, _SLAB_BYTES // 4]
+        routes = _direct_routes([route("none", region, size) for size in sizes])
+    # Threads wait for each other at the end of a region, so it should hold several tasks for each.
+    task_bytes = max(tile_bytes, math.prod(layout.part) * cell)
+    roomy = grow(region, source.shape, 4 * workers * task_bytes // cell)
+    routes += [route("memory", roomy, _SLAB_BYTES), route("memory", region, _SLAB_BYTES)]
+    if source.dtype != TEXT:
+        routes += [route("spill", region, _SPILL_SLAB_BYTES >> n) for n in range(5)]
+    return routes
+
+
+def _direct_routes(candidates: list[Route]) -> list[Route]:
+    """Those whose slabs cut few more tiles than the parts do."""
+    source = candidates[0].source
+    least = decodes_per_tile(source.tiling, candidates[0].regions())
+    distinct = {route.slab: route for route in candidates}.values()
+    return [
+        route
+        for route in distinct
+        if route.slab == route.layout.part
+        or decodes_per_tile(source.tiling, route.slabs(whole(source.shape))) <= least * _TOLERATED_DECODES
+    ]
+
+
+def _aligned_length(tiling: Tiling, axis: int, part: int) -> int:
+    """The shortest run of parts along an axis whose ends cut few source tiles."""
+    total, count = tiling.stops[axis], 1
+    edges = np.array(tiling.edges(axis))
+    while _decodes_along(edges, np.arange(0, total, part * count)) > _TOLERATED_DECODES:
+        count = min(count + 1 + count // 16, ceil_div(total, part))
+    return part * count
+
+
+def decodes_per_tile(tiling: Tiling, reads: Tiling) -> float:
+    """How many times each cell is decoded, on average, when every tile of `reads` is read by itself."""
+    axes = enumerate(reads.starts)
+    return math.prod(_decodes_along(np.array(tiling.edges(axis)), np.array(cuts)) for axis, cuts in axes)
+
+
+def _decodes_along(edges: np.ndarray, cuts: np.ndarray) -> float:
+    tiles = np.searchsorted(edges, cuts, side="right") - 1
+    cut_tiles = tiles[edges[tiles] != cuts]
+    return float(1 + (edges[cut_tiles + 1] - edges[cut_tiles]).sum() / edges[-1])

@@ -1,0 +1,77 @@
+"""An array stored as a table of chunks and a codec chain, as both HDF5 and Zarr store one."""
+
+import math
+from abc import abstractmethod
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from gridtool.errors import DamageError
+from gridtool.formats.codecs import Chain, decode
+from gridtool.model.arrays import Array, DType, Values, cell_bytes
+from gridtool.model.boxes import Box, Shape, Tiling, whole
+from gridtool.storage.files import Buffer
+
+
+class ChunkedArray(Array):
+    is_chunked = True
+
+    def __init__(self, label: str, shape: Shape, chunks: Shape, stored_dtype: DType, fill: Any) -> None:
+        self.label, self.shape, self.chunks, self.fill = label, shape, chunks, fill
+        self.stored_dtype, self.dtype = stored_dtype, stored_dtype.newbyteorder("=")
+
+    @abstractmethod
+    def fetch(self, index: Shape) -> tuple[Buffer, Chain] | None:
+        """The stored bytes of the chunk at `index` and their codecs, or None if it was never written."""
+
+    @cached_property
+    def tiling(self) -> Tiling:
+        return Tiling.regular(whole(self.shape), self.chunks)
+
+    def working_bytes(self, cells: int) -> int:
+        # A chunk as stored, as inflated, and as cells.
+        return 3 * math.prod(self.chunks) * cell_bytes(self.dtype)
+
+    def read_into(self, box: Box, out: Values) -> None:
+        if not box:
+            self._read_chunk((), out)
+            return
+        scratch = None
+        for spans in product(*map(_overlaps, box, self.chunks)):
+            index, in_chunk, in_out = zip(*spans, strict=True)
+            target = out[in_out]
+            if target.shape == self.chunks and target.flags.c_contiguous:
+                self._read_chunk(index, target)
+            else:
+                if scratch is None:
+                    scratch = np.empty(self.chunks, self.dtype)
+                self._read_chunk(index, scratch)
+                target[...] = scratch[in_chunk]
+
+    def _read_chunk(self, index: Shape, out: Values) -> None:
+        stored = self.fetch(index)
+        if stored is None:
+            out[...] = self.fill
+            return
+        try:
+            decode(stored[1], stored[0], out)
+        except DamageError as error:
+            raise self.damage(index, str(error)) from None
+        if not self.stored_dtype.isnative:
+            out.byteswap(inplace=True)
+
+    def damage(self, index: Shape, cause: str) -> DamageError:
+        spans = zip(index, self.chunks, self.shape, strict=True)
+        region = ", ".join(f"{i * chunk}:{min((i + 1) * chunk, length)}" for i, chunk, length in spans)
+        return DamageError(f"{self.label}[{region}] is damaged: {cause}")
+
+
+def _overlaps(span: slice, chunk: int) -> list[tuple[int, slice, slice]]:
+    """For each chunk along one axis of a box: its number, and where the overlap lies in it and in the box."""
+    start, stop, found = span.start, span.stop, []
+    for origin in range(start - start % chunk, stop, chunk):
+        low, high = start if start > origin else origin, stop if stop < origin + chunk else origin + chunk
+        found.append((origin // chunk, slice(low - origin, high - origin), slice(low - start, high - start)))
+    return found

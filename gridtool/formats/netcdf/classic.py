@@ -1,0 +1,94 @@
+"""Where a NetCDF-3 file keeps its values, which the C library neither tells nor checks."""
+
+import math
+from operator import mul
+
+import numpy as np
+
+from gridtool.errors import DamageError
+from gridtool.formats.strided import StridedArray, Strides, c_steps
+from gridtool.model.arrays import DType
+from gridtool.sizes import KiB
+from gridtool.storage.files import OpenFile, SourceFile
+
+_TYPE_CODES = ("i1", "S1", ">i2", ">i4", ">f4", ">f8", "u1", ">u2", ">u4", ">i8", ">u8")
+_TYPES = dict(enumerate(map(np.dtype, _TYPE_CODES), start=1))
+
+
+class _Header:
+    """A cursor over the header. Counts and offsets are 4 or 8 bytes wide, by format version."""
+
+    def __init__(self, file: OpenFile) -> None:
+        self._file, self._data, self._position = file, b"", 3
+        version = self.number(1)
+        self.count_bytes, self.offset_bytes = (8 if version == 5 else 4), (4 if version == 1 else 8)
+
+    def number(self, nbytes: int) -> int:
+        start, self._position = self._position, self._position + nbytes
+        if self._position > len(self._data):
+            ahead = min(2 * self._position + 16 * KiB, self._file.size)
+            self._data = self._file.read(0, max(self._position, ahead))
+        return int.from_bytes(self._data[start : self._position])
+
+    def count(self) -> int:
+        return self.number(self.count_bytes)
+
+    def entries(self) -> range:
+        self.number(4)  # which list this is; they come in a fixed order
+        return range(self.count())
+
+    def dtype(self) -> DType:
+        return _TYPES[self.number(4)]
+
+    def skip(self, itemsize: int = 1) -> None:
+        """Pass over a name or an attribute's values."""
+        nbytes = self.count() * itemsize
+        self._position += _padded(nbytes)
+
+    def dimension(self) -> int:
+        self.skip()
+        return self.count()
+
+    def skip_attributes(self) -> None:
+        for _ in self.entries():
+            self.skip()
+            self.skip(self.dtype().itemsize)
+
+    def variable(self, lengths: list[int]) -> tuple[tuple[int, ...], DType, int]:
+        self.skip()
+        shape = tuple(lengths[self.count()] for _ in range(self.count()))
+        self.skip_attributes()
+        dtype = self.dtype()
+        self.count()  # the size, which is wrong past 4 GiB
+        return shape, dtype, self.number(self.offset_bytes)
+
+
+def classic_arrays(source: SourceFile) -> list[StridedArray]:
+    """Every variable's values, in the header's order. A truncated file is refused: netCDF4 would pad it."""
+    file = source.open()
+    try:
+        header = _Header(file)
+        records = header.count()
+        lengths = [header.dimension() for _ in header.entries()]
+        header.skip_attributes()
+        variables = [header.variable(lengths) for _ in header.entries()]
+    except LookupError:
+        raise DamageError(f"{source.name} is damaged: its NetCDF-3 header is garbled") from None
+
+    # The record dimension has length 0 here. Record variables interleave, padded unless there is just one.
+    slices = [math.prod(shape[1:]) * dtype.itemsize for shape, dtype, _ in variables if shape[:1] == (0,)]
+    record_bytes = slices[0] if len(slices) == 1 else sum(map(_padded, slices))
+    arrays, needed = [], 0
+    for shape, dtype, offset in variables:
+        steps = c_steps(shape, dtype.itemsize)
+        if shape[:1] == (0,):
+            shape, steps = (records, *shape[1:]), (record_bytes, *steps[1:])
+        if all(shape):
+            needed = max(needed, offset + sum(map(mul, shape, steps)) - sum(steps) + dtype.itemsize)
+        arrays.append(StridedArray(source, shape, Strides(offset, steps, dtype)))
+    file.read(needed, 0)
+    return arrays
+
+
+def _padded(nbytes: int) -> int:
+    return nbytes + -nbytes % 4

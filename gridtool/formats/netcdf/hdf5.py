@@ -1,0 +1,148 @@
+"""NetCDF-4 variables read by byte range, so that threads inflate chunks outside HDF5's lock."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gridtool.errors import DamageError
+from gridtool.formats.chunked import ChunkedArray
+from gridtool.formats.codecs import Blosc, Chain, Codec, Fletcher32, Shuffle, Zlib, Zstd
+from gridtool.formats.netcdf.library import LibraryArray, NetcdfFile
+from gridtool.formats.strided import StridedArray, Strides, c_steps
+from gridtool.model.arrays import TEXT, Array, DType, Values, cell_bytes
+from gridtool.model.boxes import Box, Shape, Tiling, ceil_div, whole
+from gridtool.model.dataset import base_name, group_of, path_in
+from gridtool.sizes import KiB, MiB
+from gridtool.storage.files import Buffer
+
+# Below this, the C library's loop over chunks beats Python's, even on one thread.
+_SMALLEST_CHUNK_BYTES = 2 * KiB
+
+
+class Hdf5Array(Array):
+    """A NetCDF-4 variable. Where its values lie is looked up when it is first read."""
+
+    def __init__(self, file: NetcdfFile, name: str, shape: Shape, dtype: DType, chunks: Shape | None) -> None:
+        self.file, self.name, self.shape, self.dtype, self.chunks = file, name, shape, dtype, chunks
+        self.is_chunked = chunks is not None
+        self._reader: Array | None = None
+
+    @cached_property
+    def tiling(self) -> Tiling:
+        return Tiling.regular(whole(self.shape), self.chunks) if self.chunks else super().tiling
+
+    def working_bytes(self, cells: int) -> int:
+        tile_bytes = math.prod(self.chunks or ()) * cell_bytes(self.dtype)
+        return max(3 * tile_bytes, 2 * MiB)
+
+    def read_into(self, box: Box, out: Values) -> None:
+        self.reader.read_into(box, out)
+
+    @property
+    def reader(self) -> Array:
+        if self._reader is None:
+            with self.file.through("h5py") as root:
+                self._reader = self._reader or self._locate(root)
+        return self._reader
+
+    def _locate(self, root: Any) -> Array:
+        from h5py import h5d, h5t
+
+        stored = open_object(root, self.name)
+        fallback = LibraryArray(self.file, self.name, self.shape, self.dtype)
+        # A short record variable is padded by netCDF's rules, not HDF5's.
+        if self.dtype == TEXT or stored.shape != self.shape or not _has_plain_addresses(root, stored):
+            return fallback
+        kind, dtype, properties = stored.get_type(), stored.dtype, stored.get_create_plist()
+        number = kind.get_super() if kind.get_class() == h5t.ENUM else kind
+        dtype = np.dtype(dtype.str)
+        if dtype.newbyteorder("=") != self.dtype or (dtype.kind != "S" and number != h5t.py_create(dtype)):
+            return fallback
+        if properties.get_layout() == h5d.CONTIGUOUS and (offset := stored.get_offset()):
+            strides = Strides(offset, c_steps(self.shape, dtype.itemsize), dtype)
+            return StridedArray(self.file, self.shape, strides)
+        if properties.get_layout() != h5d.CHUNKED:
+            return fallback
+        chunks = properties.get_chunk()
+        filters = [_codec(*properties.get_filter(n)[::2]) for n in range(properties.get_nfilters())]
+        chain = tuple(filter(None, filters))
+        if len(chain) < len(filters) or _misreports_chunks(stored) or _has_tiny_chunks(stored, chunks):
+            return fallback
+        return Hdf5Chunks(self, stored, chunks, dtype, chain)
+
+
+class Hdf5Chunks(ChunkedArray):
+    def __init__(self, variable: Hdf5Array, stored: Any, chunks: Shape, dtype: DType, chain: Chain) -> None:
+        self.file, self.chain = variable.file, chain
+        counts = tuple(map(ceil_div, variable.shape, chunks))
+        # Byte offset, length and skipped filters of each chunk. An unwritten one has length 0.
+        self._table = np.zeros((*counts, 3), np.int64)
+        written = 0
+
+        def enter(chunk: Any) -> None:
+            nonlocal written
+            written += 1
+            index = tuple(
+                [origin // length for origin, length in zip(chunk.chunk_offset, chunks, strict=True)]
+            )
+            self._table[index] = chunk.byte_offset, chunk.size, chunk.filter_mask
+
+        label = f"{self.file.name}: {variable.name}"
+        try:
+            stored.chunk_iter(enter)
+        except IndexError:
+            raise DamageError(f"{label} is damaged: it lists a chunk outside its shape") from None
+        fill = _fill_value(stored) if written < math.prod(counts) else None
+        super().__init__(label, variable.shape, chunks, dtype, fill)
+
+    def fetch(self, index: Shape) -> tuple[Buffer, Chain] | None:
+        offset, length, skipped = self._table[index].tolist()
+        if not length:
+            return None
+        chain = self.chain
+        if skipped:
+            chain = tuple(codec for stage, codec in enumerate(chain) if not skipped >> stage & 1)
+        return self.file.open().read(offset, length), chain
+
+
+def open_object(root: Any, name: str) -> Any:
+    """The HDF5 dataset behind a NetCDF variable."""
+    from h5py import h5o
+
+    # A variable that shares its name with a dimension, but is not its coordinate, is stored renamed.
+    renamed = path_in(group_of(name), f"_nc4_non_coord_{base_name(name)}").encode()
+    return h5o.open(root.id, renamed if root.id.links.exists(renamed) else name.encode())
+
+
+def _codec(number: int, settings: tuple[int, ...]) -> Codec | None:
+    if number == 1:
+        return Zlib(*settings[:1])
+    if number == 2:
+        return Shuffle(settings[0])
+    return {3: Fletcher32(), 32001: Blosc(), 32015: Zstd()}.get(number)
+
+
+def _has_plain_addresses(root: Any, stored: Any) -> bool:
+    """Whether offsets count from this file's first byte: no user block, and no link to another file."""
+    return not root.userblock_size and stored.fileno == root.id.fileno
+
+
+def _misreports_chunks(stored: Any) -> bool:
+    """HDF5's newest chunk index gives wrong coordinates when the one unlimited axis is not the first."""
+    from h5py import h5s
+
+    limits = stored.get_space().get_simple_extent_dims(True)
+    return bool(limits.count(h5s.UNLIMITED) == 1 and limits[0] != h5s.UNLIMITED)
+
+
+def _has_tiny_chunks(stored: Any, chunks: Shape) -> bool:
+    cells = math.prod(chunks)
+    return cells * stored.dtype.itemsize < _SMALLEST_CHUNK_BYTES and math.prod(stored.shape) > 256 * cells
+
+
+def _fill_value(stored: Any) -> Any:
+    import h5py
+
+    return h5py.Dataset(stored).fillvalue

@@ -1,0 +1,87 @@
+"""Access to a file through the netCDF and HDF5 C libraries, which only one thread may be in at a time."""
+
+import os
+import warnings
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import netCDF4
+
+from gridtool.errors import DamageError
+from gridtool.model.arrays import Array, DType, Values
+from gridtool.model.boxes import Box, Shape
+from gridtool.storage.files import Handles, SourceFile
+from gridtool.storage.threads import fork_safe_lock
+
+LIBRARY_LOCK = fork_safe_lock()
+
+
+class _LibraryHandle:
+    def __init__(self, file: Any) -> None:
+        self.file = file
+
+    def __del__(self, lock: Any = LIBRARY_LOCK) -> None:
+        with lock:
+            self.file.close()
+
+
+class _LibraryHandles(Handles[_LibraryHandle]):
+    limit = 4  # each holds megabytes of caches
+    opened = deque()  # noqa: RUF012
+
+
+class NetcdfFile(SourceFile):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._libraries = _LibraryHandles()
+
+    @contextmanager
+    def through(self, library: str) -> Iterator[Any]:
+        """The file as "netCDF4" or "h5py" opens it, under the lock, with their errors made ours."""
+        key = f"{library} {os.getpid()}"
+        with LIBRARY_LOCK:
+            self.check()
+            try:
+                handle = self._libraries.get(key)
+                yield (handle or self._libraries.keep(key, _LibraryHandle(self._open(library)))).file
+            except (OSError, RuntimeError, UnicodeDecodeError) as error:
+                cause = getattr(error, "strerror", None) or error
+                raise DamageError(f"{self.name} is truncated or damaged ({cause})") from None
+
+    def _open(self, library: str) -> Any:
+        if library == "h5py":
+            import h5py
+
+            return h5py.File(self.path, "r")
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            dataset = netCDF4.Dataset(self.path)
+        self.warnings = [str(warning.message) for warning in caught]
+        return dataset
+
+    def close_libraries(self) -> None:
+        self._libraries.clear()
+
+    def close(self) -> None:
+        super().close()
+        self.close_libraries()
+
+
+def stored_values(variable: Any, box: Box) -> Any:
+    variable.set_auto_maskandscale(False)
+    variable.set_auto_chartostring(False)
+    return variable[box or ...]
+
+
+class LibraryArray(Array):
+    """A variable read by netCDF4: the reference, for whatever is too exotic to fetch by byte range."""
+
+    def __init__(self, file: NetcdfFile, name: str, shape: Shape, dtype: DType) -> None:
+        self.file, self.name, self.shape, self.dtype = file, name, shape, dtype
+
+    def read_into(self, box: Box, out: Values) -> None:
+        with self.file.through("netCDF4") as dataset:
+            out[...] = stored_values(dataset[self.name], box)

@@ -1,0 +1,145 @@
+"""One NetCDF file as a dataset."""
+
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import netCDF4
+import numpy as np
+
+from gridtool.formats.detect import CLASSIC_SIGNATURES
+from gridtool.formats.netcdf.classic import classic_arrays
+from gridtool.formats.netcdf.hdf5 import Hdf5Array, open_object
+from gridtool.formats.netcdf.library import NetcdfFile, stored_values
+from gridtool.model.arrays import TEXT, Array, InMemory
+from gridtool.model.boxes import Shape
+from gridtool.model.dataset import Attrs, Dataset, EnumType, StringAttr, Variable, look_up, path_in
+
+# Coordinates this small are read with the header, which saves opening each file of a series again.
+_EAGER_CELLS = 8192
+_SKIPPED = re.compile(r"variable '(.+)' has unsupported (compound|VLEN|Enum|)")
+_KINDS = {"compound": "compound", "VLEN": "ragged", "Enum": "enum", "": "opaque"}
+
+
+def open_netcdf(path: Path, attr_types: bool = True) -> Dataset:
+    """Read the header. Without `attr_types`, `string` attributes pass for `char`, which is faster."""
+    file = NetcdfFile(path)
+    try:
+        classic = classic_arrays(file) if file.open().read(0, 4) in CLASSIC_SIGNATURES else None
+        with file.through("netCDF4") as root:
+            dataset = _Header(file, root, classic).dataset()
+        if attr_types and classic is None:
+            with file.through("h5py") as root:
+                _mark_string_attrs(dataset, root)
+    finally:
+        file.close()
+    return dataset
+
+
+class _Header:
+    def __init__(self, file: NetcdfFile, root: Any, classic: Any) -> None:
+        self.file = file
+        self.groups = dict(_groups(root))
+        self.classic = dict(zip(root.variables, classic, strict=True)) if classic else {}
+        self.dims = self._members("dimensions")
+        self.lengths = {path: len(dim) for path, dim in self.dims.items()}
+        self.enums = self._members("enumtypes")
+        self.notes: list[str] = []
+
+    def _members(self, kind: str) -> dict[str, Any]:
+        groups = self.groups.items()
+        return {
+            path_in(path, name): item for path, group in groups for name, item in getattr(group, kind).items()
+        }
+
+    def dataset(self) -> Dataset:
+        # netCDF4 leaves out variables of the types that it cannot read, with only a warning.
+        skipped = filter(None, map(_SKIPPED.search, self.file.warnings))
+        unreadable = {match[1]: _KINDS[match[2]] for match in skipped}
+        variables = {}
+        for path, variable in self._members("variables").items():
+            if isinstance(variable.datatype, netCDF4.CompoundType):
+                unreadable[path] = "compound"
+            elif isinstance(variable.datatype, netCDF4.VLType) and variable.dtype is not str:
+                unreadable[path] = "ragged"
+            else:
+                variables[path] = self._variable(path, variable)
+        return Dataset(
+            name=self.file.name,
+            dims=self.lengths,
+            variables=variables,
+            groups={path: self._attrs(path, group) for path, group in self.groups.items()},
+            unlimited=frozenset(path for path, dim in self.dims.items() if dim.isunlimited()),
+            unreadable=unreadable,
+            notes=tuple(self.notes),
+            files=(self.file,),
+        )
+
+    def _variable(self, path: str, variable: Any) -> Variable:
+        group = path.rpartition("/")[0]
+        dims = tuple(str(look_up(name, group, self.dims)) for name in variable.dimensions)
+        attrs = self._attrs(path, variable)
+        if path in self.classic:
+            return Variable(dims, self.classic[path], attrs)
+        enum = None
+        if isinstance(kind := variable.datatype, netCDF4.EnumType):
+            labels = {label: int(number) for label, number in kind.enum_dict.items()}
+            enum = EnumType(look_up(kind.name, group, self.enums) or kind.name, labels)
+        data = self._data(path, variable, tuple(self.lengths[dim] for dim in dims))
+        return Variable(dims, data, attrs, enum, big_endian=variable.endian() == "big")
+
+    def _data(self, path: str, variable: Any, shape: Shape) -> Array:
+        dtype = TEXT if variable.dtype is str else np.dtype(variable.dtype.str).newbyteorder("=")
+        is_bounds = len(shape) == 2 and shape[1] == 2
+        if (len(shape) < 2 or is_bounds) and math.prod(shape) <= _EAGER_CELLS:
+            values = np.empty(shape, dtype)
+            if values.size:
+                values[...] = stored_values(variable, ())
+            return InMemory(values)
+        chunks = variable.chunking()
+        return Hdf5Array(self.file, path, shape, dtype, tuple(chunks) if isinstance(chunks, list) else None)
+
+    def _attrs(self, path: str, owner: Any) -> Attrs:
+        attrs = {}
+        for name in owner.ncattrs():
+            try:
+                # Latin-1 hands over the bytes unchanged; netCDF4's UTF-8 would replace those it cannot read.
+                attrs[name] = _attr_value(owner.getncattr(name, encoding="latin-1"))
+            except (KeyError, TypeError):
+                self.notes.append(
+                    f"left out the attribute {path}:{name}, which has a compound or ragged type"
+                )
+        return attrs
+
+
+def _groups(group: Any) -> Iterator[tuple[str, Any]]:
+    yield group.path[1:], group
+    for child in group.groups.values():
+        yield from _groups(child)
+
+
+def _attr_value(value: Any) -> Any:
+    if isinstance(value, list):
+        return [text.encode("latin-1").decode(errors="replace") for text in value]
+    if isinstance(value, str):
+        try:
+            return value.encode("latin-1").decode()
+        except UnicodeDecodeError:
+            return value.encode("latin-1")
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "V":
+        raise TypeError("compound attribute")
+    return value
+
+
+def _mark_string_attrs(dataset: Dataset, root: Any) -> None:
+    """netCDF4 gives `char` and `string` attributes alike; HDF5 tells them apart."""
+    from h5py import h5a, h5o
+
+    owners = [(h5o.open(root.id, f"/{path}".encode()), attrs) for path, attrs in dataset.groups.items()]
+    owners += [(open_object(root, path), variable.attrs) for path, variable in dataset.variables.items()]
+    for owner, attrs in owners:
+        for name, value in attrs.items():
+            if isinstance(value, str) and h5a.open(owner, name.encode()).get_type().is_variable_str():
+                attrs[name] = StringAttr(value)

@@ -1,0 +1,129 @@
+"""A dataset's description as JSON that loses nothing: the `content` of a store's manifest."""
+
+import math
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from gridtool.errors import DamageError
+from gridtool.model.arrays import TEXT, Array, DType
+from gridtool.model.boxes import Shape
+from gridtool.model.dataset import Attrs, Dataset, EnumType, StringAttr, Variable
+from gridtool.model.layout import Compression, Layout
+from gridtool.storage.checksums import is_inside
+from gridtool.storage.manifest import MANIFEST, Manifest
+
+Json = dict[str, Any]
+
+
+def describe(dataset: Dataset) -> Json:
+    return {
+        "dims": dataset.dims,
+        "unlimited": sorted(dataset.unlimited),
+        "groups": {path: encode_attrs(attrs) for path, attrs in dataset.groups.items()},
+        "variables": {name: _describe_variable(variable) for name, variable in dataset.variables.items()},
+    }
+
+
+def _describe_variable(variable: Variable) -> Json:
+    entry = {"dims": list(variable.dims), "dtype": dtype_name(variable.dtype)}
+    extras = {"enum": variable.enum and asdict(variable.enum), "big_endian": variable.big_endian}
+    return {**entry, "attrs": encode_attrs(variable.attrs), **{k: v for k, v in extras.items() if v}}
+
+
+def describe_layouts(layouts: dict[str, Layout]) -> Json:
+    return {
+        name: {
+            "chunks": list(it.chunks),
+            "part": list(it.part),
+            "codec": str(it.compression),
+            "order": it.order,
+        }
+        for name, it in layouts.items()
+    }
+
+
+def stored_layouts(manifest: Manifest) -> dict[str, Layout]:
+    return {
+        name: Layout(tuple(it["chunks"]), tuple(it["part"]), Compression.parse(it["codec"]), it["order"])
+        for name, it in manifest.content["layouts"].items()
+    }
+
+
+def stored_dataset(manifest: Manifest, open_array: Callable[[str, Shape, DType, Layout], Array]) -> Dataset:
+    """The dataset that a manifest describes."""
+    folder = manifest.folder
+    try:
+        schema, layouts, variables = manifest.content["dataset"], stored_layouts(manifest), {}
+        for name, entry in schema["variables"].items():
+            shape = tuple(schema["dims"][dim] for dim in entry["dims"])
+            if not is_inside(name):
+                raise ValueError(f"{name!r} lies outside the store")
+            variables[name] = Variable(
+                tuple(entry["dims"]),
+                open_array(name, shape, _dtype(entry["dtype"]), layouts[name]),
+                decode_attrs(entry["attrs"]),
+                EnumType(**entry["enum"]) if "enum" in entry else None,
+                entry.get("big_endian", False),
+                physical=manifest.kind == "raw",
+            )
+        groups = {path: decode_attrs(attrs) for path, attrs in schema["groups"].items()}
+        unlimited = frozenset(schema["unlimited"])
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise DamageError(f"{folder.name}/{MANIFEST} does not describe a dataset ({error})") from None
+    return Dataset(folder.name, schema["dims"], variables, groups, unlimited, files=(folder,))
+
+
+def dtype_name(dtype: DType) -> str:
+    return "string" if dtype == TEXT else dtype.str[1:] if dtype.kind == "S" else dtype.name
+
+
+def _dtype(name: str) -> DType:
+    return TEXT if name == "string" else np.dtype(name)
+
+
+def encode_attrs(attrs: Attrs) -> Json:
+    return {name: _encode(value) for name, value in attrs.items()}
+
+
+def decode_attrs(attrs: Json) -> Attrs:
+    return {name: _decode(value) for name, value in attrs.items()}
+
+
+def _encode(value: Any) -> Any:
+    """Plain text stays as it is; any other value becomes `{type: value}`."""
+    if isinstance(value, str):
+        return {"string": str(value)} if isinstance(value, StringAttr) else value
+    if isinstance(value, bytes):
+        return {"bytes": value.hex()}
+    if isinstance(value, np.ndarray | np.generic):
+        return {value.dtype.name: plain_json(value)}
+    return {"json": plain_json(value)}
+
+
+def _decode(entry: Any) -> Any:
+    if isinstance(entry, str):
+        return entry
+    ((kind, value),) = entry.items()
+    if kind == "string":
+        return StringAttr(value)
+    if kind == "bytes":
+        return bytes.fromhex(value)
+    return value if kind == "json" else np.array(value, kind)[()]
+
+
+def plain_json(value: Any) -> Any:
+    """A value as strict JSON, which has no NaN or infinity: those become text."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: plain_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain_json(item) for item in value]
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if isinstance(value, float) and not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    return value

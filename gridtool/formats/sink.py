@@ -1,0 +1,78 @@
+"""What a format must do to be written."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from gridtool.errors import GridtoolError
+from gridtool.formats.schema import Json, describe, describe_layouts
+from gridtool.model.arrays import Values
+from gridtool.model.boxes import Box, Shape, whole
+from gridtool.model.dataset import Dataset
+from gridtool.model.layout import Layout
+from gridtool.storage.checksums import Extent, is_inside
+from gridtool.storage.files import Folder
+from gridtool.storage.manifest import MANIFEST, SUMS, Manifest, write_manifest
+
+# A part's chunks in storage order. Each array is good until the next one is asked for.
+Chunks = Iterable[tuple[Box, Values]]
+
+_RESERVED = {MANIFEST, SUMS, "zarr.json", ".zarray", ".zattrs", ".zgroup", ".zmetadata"}
+
+
+class Sink(ABC):
+    """Writes parts under a root folder, on any threads and in any order, then finishes them."""
+
+    kind: ClassVar[str]
+    # What to publish, relative to the root. Where that is one file, the parts are only scaffolding.
+    product: ClassVar[str] = "."
+
+    def __init__(self, dataset: Dataset, layouts: dict[str, Layout]) -> None:
+        self.dataset, self.layouts = dataset, layouts
+
+    @abstractmethod
+    def write(self, root: Path, name: str, part: Box, chunks: Chunks) -> list[Extent]: ...
+
+    @abstractmethod
+    def finish(self, root: Path, extents: list[Extent]) -> None:
+        """Make the parts a dataset that opens."""
+
+    @abstractmethod
+    def describes(self, dest: Path) -> bool:
+        """Whether `dest` has just the variables, attributes and layout that this sink would write."""
+
+    def content(self) -> Json:
+        """Everything that decides the output, apart from the values."""
+        return {"dataset": describe(self.dataset), "layouts": describe_layouts(self.layouts)}
+
+
+class StoreSink(Sink):
+    """A folder of objects with a manifest."""
+
+    def __init__(self, dataset: Dataset, layouts: dict[str, Layout]) -> None:
+        super().__init__(dataset, layouts)
+        for name in filter(None, [*dataset.variables, *dataset.groups]):
+            if not is_inside(name) or _RESERVED & set(name.split("/")):
+                raise GridtoolError(f"{dataset.name}: a store cannot hold the name {name!r}; pass --rename")
+
+    @abstractmethod
+    def write_metadata(self, root: Path) -> list[Extent]: ...
+
+    def finish(self, root: Path, extents: list[Extent]) -> None:
+        write_manifest(root, self.kind, self.content(), extents + self.write_metadata(root))
+
+    def describes(self, dest: Path) -> bool:
+        manifest = Manifest.read(Folder(dest)) if dest.is_dir() else None
+        return manifest is not None and (manifest.kind, manifest.content) == (self.kind, self.content())
+
+
+def padded(values: Values, chunk: Shape, fill: Any) -> Values:
+    """`values` as a C-contiguous chunk of full size, which is how chunks on an edge are stored too."""
+    if values.shape == chunk:
+        return np.asarray(values, order="C")
+    full = np.full(chunk, fill, values.dtype)
+    full[whole(values.shape)] = values
+    return full

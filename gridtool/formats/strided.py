@@ -1,0 +1,73 @@
+"""Uncompressed cells at fixed strides in a file: NetCDF-3, contiguous HDF5 and `.npy`.
+
+Reads are positional rather than mapped. That is faster, keeps the file out of the process's resident
+memory, and turns a file that shrinks into an error instead of a SIGBUS.
+"""
+
+import math
+from dataclasses import dataclass
+from operator import mul
+
+import numpy as np
+
+from gridtool.formats.codecs import bytes_of
+from gridtool.model.arrays import Array, DType, Values
+from gridtool.model.boxes import Box, Shape
+from gridtool.sizes import KiB, MiB
+from gridtool.storage.files import OpenFile, SourceFile
+
+# One more system call costs as much as copying this many unwanted bytes.
+_CALL_BYTES = 16 * KiB
+SCRATCH_BYTES = MiB
+
+
+@dataclass(frozen=True)
+class Strides:
+    """Where the cells lie: byte `offset + sum(index * steps)`, with `steps` descending."""
+
+    offset: int
+    steps: Shape
+    dtype: DType
+
+    def read_into(self, file: OpenFile, box: Box, out: Values) -> None:
+        first = self.offset + sum([span.start * step for span, step in zip(box, self.steps, strict=True)])
+        self._read(file, first, self.steps, out)
+
+    def _read(self, file: OpenFile, first: int, steps: Shape, out: Values) -> None:
+        span = self._span(out.shape, steps)
+        if span == out.size * self.dtype.itemsize and out.flags.c_contiguous and out.dtype == self.dtype:
+            file.read_into(first, bytes_of(out))
+        elif out.ndim and self._row_by_row(out.shape, steps):
+            for row in range(len(out)):
+                self._read(file, first + row * steps[0], steps[1:], out[row, ...])
+        elif span > SCRATCH_BYTES and out.size > 1:
+            rows = min(max(1, SCRATCH_BYTES // steps[0]), len(out) - 1)
+            for row in range(0, len(out), rows):
+                self._read(file, first + row * steps[0], steps, out[row : row + rows])
+        else:
+            out[...] = np.ndarray(out.shape, self.dtype, file.read(first, span), strides=steps)
+
+    def _row_by_row(self, shape: Shape, steps: Shape) -> bool:
+        """Whether the gaps between rows cost more to read than they save in calls."""
+        row = self._span(shape[1:], steps[1:])
+        gap = steps[0] - row
+        return shape[0] == 1 or gap > _CALL_BYTES or row > SCRATCH_BYTES
+
+    def _span(self, shape: Shape, steps: Shape) -> int:
+        return sum(map(mul, shape, steps)) - sum(steps) + self.dtype.itemsize
+
+
+def c_steps(shape: Shape, itemsize: int) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) * itemsize for axis in range(len(shape)))
+
+
+class StridedArray(Array):
+    def __init__(self, file: SourceFile, shape: Shape, strides: Strides) -> None:
+        self.file, self.strides = file, strides
+        self.shape, self.dtype = shape, strides.dtype.newbyteorder("=")
+
+    def working_bytes(self, cells: int) -> int:
+        return 2 * SCRATCH_BYTES
+
+    def read_into(self, box: Box, out: Values) -> None:
+        self.strides.read_into(self.file.open(), box, out)

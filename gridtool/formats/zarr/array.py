@@ -1,0 +1,105 @@
+"""Find a Zarr array's chunks, in objects of their own or inside shards."""
+
+import math
+import struct
+from dataclasses import dataclass
+from typing import Any
+
+from gridtool.errors import DamageError
+from gridtool.formats.chunked import ChunkedArray
+from gridtool.formats.codecs import Blosc, Chain, Crc32c
+from gridtool.model.arrays import TEXT, DType
+from gridtool.model.boxes import Shape
+from gridtool.model.layout import Layout
+from gridtool.storage.files import Buffer, Folder, OpenFile
+from gridtool.storage.manifest import Manifest
+
+# A shard's index has one of these a chunk: its offset and its length.
+INDEX_ENTRY = struct.Struct("<QQ")
+ABSENT = 2**64 - 1
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How an array's chunks are stored and named."""
+
+    chunks: Shape
+    chain: Chain
+    shard: Shape | None
+    prefix: str  # of a key, before the numbers
+    separator: str
+    scalar_key: str
+
+    @classmethod
+    def of_ours(cls, zarr_format: int, dtype: DType, layout: Layout) -> "Encoding":
+        chain: Chain = () if layout.compression.name == "none" else (Blosc(),)
+        if zarr_format == 2:
+            return cls(layout.chunks, chain, None, "", ".", "0")
+        shard = layout.part if layout.chunks and dtype != TEXT else None
+        return cls(layout.chunks, (*chain, Crc32c()), shard, "c/", "/", "c")
+
+    @property
+    def chunks_per_shard(self) -> Shape:
+        return tuple(
+            shard // chunk for shard, chunk in zip(self.shard or self.chunks, self.chunks, strict=True)
+        )
+
+    def key(self, array: str, index: Any) -> str:
+        name = self.prefix + self.separator.join(map(str, index)) if index else self.scalar_key
+        return f"{array}/{name}" if array else name
+
+
+class ZarrArray(ChunkedArray):
+    """With a `manifest`, the store is ours: every chunk was written, so an absent one is lost, not empty."""
+
+    def __init__(
+        self,
+        folder: Folder,
+        path: str,
+        shape: Shape,
+        dtype: DType,
+        encoding: Encoding,
+        fill: Any = None,
+        manifest: Manifest | None = None,
+    ) -> None:
+        super().__init__(f"{folder.name}: {path}", shape, encoding.chunks, dtype, fill)
+        self.folder, self.path, self.encoding, self.manifest = folder, path, encoding, manifest
+        self._per_shard = encoding.chunks_per_shard
+
+    def fetch(self, index: Shape) -> tuple[Buffer, Chain] | None:
+        outer, position = [], 0
+        for number, count in zip(index, self._per_shard, strict=True):
+            outer.append(number // count)
+            position = position * count + number % count
+        key = self.encoding.key(self.path, outer)
+        try:
+            data = self._from_shard(key, position) if self.encoding.shard else self._from_object(key)
+        except DamageError as error:
+            raise self.damage(index, str(error)) from None
+        if data is None and self.manifest:
+            raise self.damage(index, f"{key} is missing")
+        return None if data is None else (data, self.encoding.chain)
+
+    def _from_object(self, key: str) -> Buffer:
+        data = self.folder.read(key)
+        # Format 2 has no checksum of its own.
+        unchecked = data is not None and Crc32c() not in self.encoding.chain
+        if unchecked and self.manifest and not self.manifest.vouches_for(key, data):
+            raise DamageError(f"{key} fails its checksum")
+        return data
+
+    def _from_shard(self, key: str, position: int) -> Buffer:
+        file = self.folder.open(key)
+        if file is None:
+            return None
+        if file.header is None:
+            file.header = self._read_index(file, key)
+        offset, length = INDEX_ENTRY.unpack_from(file.header, position * INDEX_ENTRY.size)
+        return None if offset == length == ABSENT else file.read(offset, length)
+
+    def _read_index(self, file: OpenFile, key: str) -> Buffer:
+        nbytes = math.prod(self._per_shard) * INDEX_ENTRY.size + 4
+        try:
+            return Crc32c().decode(file.read(file.size - nbytes, nbytes), nbytes, None)
+        except DamageError:
+            raise DamageError(f"the index of the shard {key} is cut short or fails its CRC32C") from None

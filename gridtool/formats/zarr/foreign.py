@@ -1,0 +1,169 @@
+"""Zarr that another tool wrote or changed, read by xarray's conventions."""
+
+import base64
+import json
+import math
+import warnings
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import zarr
+
+from gridtool.errors import DamageError, GridtoolError
+from gridtool.formats.codecs import Blosc, Codec, Crc32c, Gzip, Zlib, Zstd
+from gridtool.formats.schema import Json
+from gridtool.formats.zarr.array import Encoding, ZarrArray
+from gridtool.model.arrays import TEXT, Array, DType, Values, cell_bytes
+from gridtool.model.boxes import Box, Tiling, whole
+from gridtool.model.dataset import Attrs, Dataset, Variable, base_name, group_of, look_up, path_in
+from gridtool.storage.files import Folder
+
+_CODECS: dict[str, Codec] = {
+    "blosc": Blosc(),
+    "zstd": Zstd(),
+    "gzip": Gzip(),
+    "zlib": Zlib(),
+    "crc32c": Crc32c(),
+}
+_USUAL_INDEX = [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}]
+
+
+def open_foreign(folder: Folder) -> Dataset:
+    dims: dict[str, int] = {}
+    variables, groups, unreadable = {}, {"": Attrs()}, {}
+    for path, node in _nodes(folder):
+        attrs = {name: _typed(value) for name, value in node.attrs.items()}
+        if isinstance(node, zarr.Group):
+            groups[path] = attrs
+        elif node.dtype.kind not in "biufcSUT":
+            unreadable[path] = "compound" if node.dtype.kind == "V" else node.dtype.name
+        else:
+            name = path or "data"
+            names = attrs.pop("_ARRAY_DIMENSIONS", None) or getattr(node.metadata, "dimension_names", None)
+            own = _dims(folder, name, names or [None] * node.ndim, node.shape, dims)
+            variables[name] = Variable(own, _array(folder, path, node), _with_fill(node, attrs))
+    return Dataset(folder.name, dims, variables, groups, unreadable=unreadable, files=(folder,))
+
+
+def _nodes(folder: Folder) -> list[tuple[str, Any]]:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about files in the store that are not Zarr's
+            # Consolidated metadata is a copy, and tools that add or resize an array leave it stale.
+            root = zarr.open(folder.path, mode="r")
+            if isinstance(root, zarr.Array):
+                return [("", root)]
+            root = zarr.open_group(folder.path, mode="r", use_consolidated=False)
+            return [
+                ("", root),
+                *sorted(root.members(max_depth=None), key=lambda it: (it[0].count("/"), it[0])),
+            ]
+    except (ValueError, TypeError, KeyError, FileNotFoundError) as error:
+        raise GridtoolError(f"{folder.name} has Zarr metadata that cannot be read ({error})") from None
+
+
+def _dims(folder: Folder, name: str, names: Any, shape: Any, known: dict[str, int]) -> tuple[str, ...]:
+    """The paths of an array's dimensions. Those that a group above has with the same length are shared."""
+    paths = []
+    for axis, (dim, length) in enumerate(zip(names, shape, strict=True)):
+        dim = base_name(dim or f"{name}_dim_{axis}")
+        path = look_up(dim, group_of(name), known)
+        if path is None or known[path] != length or dim == base_name(name):
+            path = path_in(group_of(name), dim)
+        if known.setdefault(path, length) != length:
+            raise GridtoolError(
+                f"{folder.name}: {dim} has length {length} in {name} and {known[path]} elsewhere"
+            )
+        paths.append(path)
+    return tuple(paths)
+
+
+def _typed(value: Any) -> Any:
+    """JSON numbers as NumPy's, like NetCDF's attributes."""
+    items = value if isinstance(value, list) else [value]
+    if items and all(type(item) in (int, float) for item in items) and np.array(value).dtype != object:
+        return np.array(value)[()]
+    return value
+
+
+def _with_fill(node: Any, attrs: Attrs) -> Attrs:
+    """Format 2 masks by the array's fill value; format 3 by an attribute, in base64 for floats."""
+    if node.dtype.kind not in "iuf":
+        return attrs
+    fill = attrs.pop("_FillValue", None)
+    if node.metadata.zarr_format == 2 and node.fill_value is not None:
+        fill = node.fill_value
+    elif isinstance(fill, str):
+        fill = float(fill) if len(fill) != 12 else np.frombuffer(base64.b64decode(fill), "<f8")[0]
+    return attrs if fill is None else {"_FillValue": np.array(fill).astype(node.dtype.type)[()], **attrs}
+
+
+def _array(folder: Folder, path: str, node: Any) -> Array:
+    if node.dtype.kind in "UT":
+        return _LibraryArray(folder, path, node, TEXT)
+    is_v2 = node.metadata.zarr_format == 2
+    document = json.loads(folder.read(path_in(path, ".zarray" if is_v2 else "zarr.json")) or "")
+    try:
+        dtype, encoding = (_encoding_v2 if is_v2 else _encoding_v3)(document, node.dtype)
+    except KeyError:
+        return _LibraryArray(folder, path, node, node.dtype.newbyteorder("="))
+    fill = np.zeros((), dtype) if node.fill_value is None else node.fill_value
+    return ZarrArray(folder, path, node.shape, dtype, encoding, fill)
+
+
+def _encoding_v2(document: Json, dtype: DType) -> tuple[DType, Encoding]:
+    """Raises KeyError for anything that only zarr-python reads."""
+    if document["order"] != "C" or document.get("filters"):
+        raise KeyError("filters")
+    chain = (_CODECS[document["compressor"]["id"]],) if document["compressor"] else ()
+    separator = document.get("dimension_separator") or "."
+    return np.dtype(document["dtype"]), Encoding(tuple(document["chunks"]), chain, None, "", separator, "0")
+
+
+def _encoding_v3(document: Json, dtype: DType) -> tuple[DType, Encoding]:
+    """Raises KeyError for anything that only zarr-python reads."""
+    chunks, shard = tuple(document["chunk_grid"]["configuration"]["chunk_shape"]), None
+    first, *rest = _named(document["codecs"])
+    if first["name"] == "sharding_indexed" and not rest:
+        sharding = first["configuration"]
+        if sharding.get("index_location", "end") != "end" or sharding["index_codecs"] != _USUAL_INDEX:
+            raise KeyError("index")
+        chunks, shard = tuple(sharding["chunk_shape"]), chunks
+        first, *rest = _named(sharding["codecs"])
+    if first["name"] != "bytes" or document.get("storage_transformers"):
+        raise KeyError("codecs")
+    (keys,) = _named([document["chunk_key_encoding"]])
+    usual, scalar_key = {"default": ("/", "c"), "v2": (".", "0")}[keys["name"]]
+    separator = keys.get("configuration", {}).get("separator", usual)
+    prefix = f"c{separator}" if keys["name"] == "default" else ""
+    chain = tuple(_CODECS[codec["name"]] for codec in rest)
+    big = first.get("configuration", {}).get("endian") == "big"
+    return dtype.newbyteorder(">" if big else "<"), Encoding(
+        chunks, chain, shard, prefix, separator, scalar_key
+    )
+
+
+def _named(entries: list[Any]) -> list[Json]:
+    return [{"name": entry} if isinstance(entry, str) else entry for entry in entries]
+
+
+class _LibraryArray(Array):
+    is_chunked = True
+
+    def __init__(self, folder: Folder, path: str, node: Any, dtype: DType) -> None:
+        self.label, self.node, self.shape, self.dtype = f"{folder.name}: {path}", node, node.shape, dtype
+
+    @cached_property
+    def tiling(self) -> Tiling:
+        is_regular = self.node.metadata.to_dict().get("chunk_grid", {"name": "regular"})["name"] == "regular"
+        return Tiling.regular(whole(self.shape), self.node.chunks) if is_regular else super().tiling
+
+    def working_bytes(self, cells: int) -> int:
+        return 3 * (cells + math.prod(self.tiling.largest)) * cell_bytes(self.dtype)
+
+    def read_into(self, box: Box, out: Values) -> None:
+        try:
+            out[...] = self.node[box]
+        except (ValueError, RuntimeError) as error:
+            raise DamageError(f"{self.label} is damaged: {error}") from None

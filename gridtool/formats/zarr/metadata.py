@@ -1,0 +1,113 @@
+"""The JSON documents that make a folder of chunks a Zarr store."""
+
+import base64
+import struct
+from typing import Any
+
+from gridtool.formats.schema import Json, dtype_name, plain_json
+from gridtool.formats.zarr.array import Encoding
+from gridtool.formats.zarr.attrs import array_attrs, fill_value, portable_attrs
+from gridtool.model.arrays import TEXT, DType
+from gridtool.model.dataset import Dataset, Variable, base_name, path_in
+from gridtool.model.layout import Layout
+
+_BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
+_CRC32C = {"name": "crc32c"}
+
+
+def documents_v3(dataset: Dataset, layouts: dict[str, Layout]) -> dict[str, Json]:
+    """The documents by key. The root's comes last, and holds a copy of the others."""
+    nodes: dict[str, Json] = {
+        path: {"zarr_format": 3, "node_type": "group", "attributes": portable_attrs(attrs)}
+        for path, attrs in dataset.groups.items()
+    }
+    for name, variable in dataset.variables.items():
+        nodes[name] = _array_v3(variable, layouts[name], array_attrs(dataset, name))
+
+    def with_members(group: str) -> Json:
+        # xarray warns about any group that it opens without consolidated metadata.
+        prefix = path_in(group, "")
+        below = {
+            path.removeprefix(prefix): node
+            for path, node in nodes.items()
+            if path and path.startswith(prefix)
+        }
+        consolidated = {"kind": "inline", "must_understand": False, "metadata": below}
+        return {**nodes[group], "consolidated_metadata": consolidated}
+
+    documents = {path: nodes[path] for path in dataset.variables}
+    documents |= {group: with_members(group) for group in reversed(dataset.groups)}
+    return {path_in(path, "zarr.json"): document for path, document in documents.items()}
+
+
+def _array_v3(variable: Variable, layout: Layout, attrs: Json) -> Json:
+    dtype, fill = variable.dtype, fill_value(variable)
+    shard = Encoding.of_ours(3, dtype, layout).shard
+    codecs: list[Json] = [{"name": "vlen-utf8", "configuration": {}} if dtype == TEXT else _BYTES]
+    if layout.compression.name != "none":
+        itemsize = 1 if dtype == TEXT else dtype.itemsize
+        blosc = {**_blosc(layout), "shuffle": "shuffle", "typesize": itemsize}
+        codecs.append({"name": "blosc", "configuration": blosc})
+    codecs.append(_CRC32C)
+    if shard:
+        sharding = {"chunk_shape": layout.chunks, "codecs": codecs, "index_codecs": [_BYTES, _CRC32C]}
+        codecs = [{"name": "sharding_indexed", "configuration": {**sharding, "index_location": "end"}}]
+    if fill is not None:
+        # xarray masks by this attribute, and wants a float as base64.
+        as_text = base64.b64encode(struct.pack("<d", fill)).decode()
+        attrs = {**attrs, "_FillValue": as_text if dtype.kind == "f" else int(fill)}
+    return {
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": variable.shape,
+        "data_type": _data_type(dtype),
+        "dimension_names": [base_name(dim) for dim in variable.dims],
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": shard or layout.chunks}},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+        "fill_value": [0, 0] if dtype.kind == "c" else plain_json(padding(variable)),
+        "codecs": codecs,
+        "attributes": attrs,
+    }
+
+
+def _data_type(dtype: DType) -> Any:
+    if dtype.kind == "S":
+        return {"name": "null_terminated_bytes", "configuration": {"length_bytes": dtype.itemsize}}
+    return dtype_name(dtype)
+
+
+def documents_v2(dataset: Dataset, layouts: dict[str, Layout]) -> dict[str, Json]:
+    """The documents by key. The last holds a copy of the others."""
+    documents: dict[str, Json] = {}
+    for name, variable in dataset.variables.items():
+        layout, dims = layouts[name], [base_name(dim) for dim in variable.dims]
+        blosc = {"id": "blosc", **_blosc(layout), "shuffle": 1}
+        documents[f"{name}/.zattrs"] = {**array_attrs(dataset, name), "_ARRAY_DIMENSIONS": dims}
+        documents[f"{name}/.zarray"] = {
+            "zarr_format": 2,
+            "shape": variable.shape,
+            "chunks": layout.chunks,
+            "dtype": variable.dtype.str,
+            # xarray masks by this, so it is null unless the source has one.
+            "fill_value": plain_json(fill_value(variable)),
+            "order": "C",
+            "filters": [{"id": "vlen-utf8"}] if variable.dtype == TEXT else None,
+            "compressor": None if layout.compression.name == "none" else blosc,
+            "dimension_separator": ".",
+        }
+    for path, attrs in reversed(dataset.groups.items()):
+        documents[path_in(path, ".zattrs")] = portable_attrs(attrs)
+        documents[path_in(path, ".zgroup")] = {"zarr_format": 2}
+    return {**documents, ".zmetadata": {"zarr_consolidated_format": 1, "metadata": documents}}
+
+
+def _blosc(layout: Layout) -> Json:
+    return {"cname": layout.compression.name, "clevel": layout.compression.level, "blocksize": 0}
+
+
+def padding(variable: Variable) -> Any:
+    """What stands in the cells of an edge chunk that lie outside the array."""
+    fill = fill_value(variable)
+    if fill is not None:
+        return fill
+    return "" if variable.dtype.kind in "OS" else variable.dtype.type(0)

@@ -1,0 +1,117 @@
+"""A view of some positions along each axis of an array, in any order."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import pairwise, product
+from typing import NamedTuple
+
+import numpy as np
+
+from gridtool.model.arrays import Array, Values, View, cell_bytes
+from gridtool.model.boxes import Box, Tiling
+
+# Positions along one axis, none of them negative.
+Positions = range | Values
+
+
+class _Run(NamedTuple):
+    """Positions along one axis that are read together."""
+
+    span: slice  # what to read from the base
+    take: slice | Values  # which of those are wanted
+    put: slice | Values  # where they go
+
+
+_EVERYTHING = slice(None)
+
+
+class Selected(View):
+    def __init__(self, base: Array, positions: Sequence[Positions]) -> None:
+        super().__init__(base)
+        self.positions, self.shape = positions, tuple(map(len, positions))
+
+    @cached_property
+    def tiling(self) -> Tiling:
+        starts = []
+        for axis, positions in enumerate(self.positions):
+            if isinstance(positions, range) and positions.step == 1:
+                span = slice(positions.start, max(positions.start, positions.stop))
+                own = Tiling((self.base.tiling.starts[axis],), (0,)).cropped((span,)).starts[0]
+                starts.append([start - positions.start for start in own])
+            else:
+                starts.append(np.flatnonzero(np.diff(self._tiles(axis, positions), prepend=-1)).tolist())
+        return Tiling(tuple(starts), self.shape)
+
+    def working_bytes(self, cells: int) -> int:
+        tile = math.prod(self.base.tiling.largest)
+        if all(isinstance(it, range) and it.step == 1 for it in self.positions):
+            return self.base.working_bytes(cells)
+        # Unwanted cells between the wanted ones are read too.
+        spread = [(np.ptp(np.asarray(it)) + 1) / len(it) for it in self.positions if len(it)]
+        read = max(cells, min(tile, int(cells * math.prod(spread))))
+        return self.base.working_bytes(read) + (read + cells) * cell_bytes(self.dtype)
+
+    def read_into(self, box: Box, out: Values) -> None:
+        axes = [self._runs(axis, self.positions[axis][span]) for axis, span in enumerate(box)]
+        for runs in product(*axes):
+            spans, put = tuple(run.span for run in runs), tuple(run.put for run in runs)
+            scattered = any(isinstance(it, np.ndarray) for it in put)
+            if not scattered and all(run.take is _EVERYTHING for run in runs):
+                self.base.read_into(spans, out[(*put, ...)])
+                continue
+            values = self.base.read(spans)
+            for axis, run in enumerate(runs):
+                values = values[(*(_EVERYTHING,) * axis, run.take)]
+            if scattered:
+                out[np.ix_(*(np.arange(n)[it] for n, it in zip(out.shape, put, strict=True)))] = values
+            else:
+                out[put] = values
+
+    def _runs(self, axis: int, positions: Positions) -> list[_Run]:
+        """Group positions so that no tile is decoded twice, and none that is not needed."""
+        if isinstance(positions, range) and abs(positions.step) == 1:
+            low = min(positions[0], positions[-1])
+            return [_Run(slice(low, low + len(positions)), _EVERYTHING, slice(None, None, positions.step))]
+        order = np.argsort(positions, kind="stable")
+        ascending = np.asarray(positions)[order]
+        apart = (np.diff(self._tiles(axis, ascending)) > 0) & (np.diff(ascending) > 1)
+        runs = []
+        for start, stop in pairwise([0, *(np.flatnonzero(apart) + 1).tolist(), len(order)]):
+            low, high = int(ascending[start]), int(ascending[stop - 1]) + 1
+            take = _as_slice(ascending[start:stop] - low)
+            is_dense = isinstance(take, slice) and take.step == 1
+            runs.append(
+                _Run(slice(low, high), _EVERYTHING if is_dense else take, _as_slice(order[start:stop]))
+            )
+        return runs
+
+    def _tiles(self, axis: int, positions: Positions) -> Values:
+        return tile_numbers(self.base.tiling, axis, np.asarray(positions, np.int64))
+
+
+def tile_numbers(tiling: Tiling, axis: int, positions: Values) -> Values:
+    """Which tile along an axis each position lies in."""
+    starts = tiling.starts[axis]
+    if isinstance(starts, range):
+        return positions // starts.step
+    return np.searchsorted(starts, positions, side="right") - 1
+
+
+def _as_slice(positions: Values) -> slice | Values:
+    """Evenly spaced positions as a slice, which NumPy handles without a copy."""
+    first, last = int(positions[0]), int(positions[-1])
+    step = int(positions[1]) - first if len(positions) > 1 else 1
+    if not step or (np.diff(positions) != step).any():
+        return positions
+    return slice(first, last + step if last + step >= 0 else None, step)
+
+
+def selected(base: Array, positions: Sequence[Positions]) -> Array:
+    """`Selected`, or the array itself where everything is wanted in order."""
+    pairs = zip(positions, base.shape, strict=True)
+    return (
+        base
+        if all(isinstance(it, range) and it == range(n) for it, n in pairs)
+        else Selected(base, positions)
+    )

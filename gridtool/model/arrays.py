@@ -1,0 +1,84 @@
+"""The one interface to values: an array fills a box into a buffer, and knows how it is tiled."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gridtool.model.boxes import Box, Order, Shape, Tiling, grow, shape_of, whole
+from gridtool.sizes import KiB
+
+Values = NDArray[Any]
+DType = np.dtype[Any]
+
+# Text of any length is held as Python strings.
+TEXT: DType = np.dtype(object)
+
+
+def cell_bytes(dtype: DType) -> int:
+    """The memory that one cell takes. For text it is a guess: a pointer and a short string."""
+    return 128 if dtype == TEXT else dtype.itemsize
+
+
+def cheap_tiling(shape: Shape, dtype: DType, order: Order = "C") -> Tiling:
+    """Tiles for values that can be read cell by cell, where a request costs as much as copying 32 KiB."""
+    return Tiling.regular(whole(shape), grow((1,) * len(shape), shape, 32 * KiB // cell_bytes(dtype), order))
+
+
+class Array(ABC):
+    """Values in a file, or a view of other arrays. Safe to read from many threads."""
+
+    shape: Shape
+    dtype: DType  # always in native byte order
+    is_chunked = False  # whether a tile must be decoded whole, and so is worth caching
+
+    @abstractmethod
+    def read_into(self, box: Box, out: Values) -> None:
+        """Fill `out`, which has the box's shape and this dtype but any strides, on the calling thread."""
+
+    @property
+    def tiling(self) -> Tiling:
+        """The pieces in which values are stored: reading any cell costs as much as reading its tile."""
+        return cheap_tiling(self.shape, self.dtype)
+
+    def working_bytes(self, cells: int) -> int:
+        """The most memory that reading a box of `cells` takes, besides the result."""
+        return 0
+
+    def read(self, box: Box | None = None) -> Values:
+        box = whole(self.shape) if box is None else box
+        out = np.empty(shape_of(box), self.dtype)
+        if out.size:
+            self.read_into(box, out)
+        return out
+
+
+class InMemory(Array):
+    def __init__(self, values: Values) -> None:
+        self.values = values
+        self.shape, self.dtype = values.shape, values.dtype
+
+    def read_into(self, box: Box, out: Values) -> None:
+        out[...] = self.values[box]
+
+
+class View(Array):
+    """An array computed from another, and unless it says otherwise, of the same shape and tiling."""
+
+    def __init__(self, base: Array, dtype: DType | None = None) -> None:
+        self.base, self.shape, self.is_chunked = base, base.shape, base.is_chunked
+        self.dtype = base.dtype if dtype is None else dtype
+
+    @property
+    def tiling(self) -> Tiling:
+        return self.base.tiling
+
+    def working_bytes(self, cells: int) -> int:
+        # The base's values for the box, and one array of intermediate results.
+        return self.base.working_bytes(cells) + 2 * cells * cell_bytes(self.base.dtype)
+
+
+def same_values(a: Values, b: Values) -> NDArray[np.bool_]:
+    """Cell by cell equality, in which NaN equals NaN."""
+    return np.asarray((a == b) | ((a != a) & (b != b)))

@@ -1,0 +1,110 @@
+"""What a gridded dataset holds, whatever it is stored in.
+
+Variables, dimensions and groups are named by their paths: `t2m` in the root group, `forecast/t2m` below it.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from gridtool.model.arrays import Array, DType, cell_bytes
+from gridtool.model.boxes import Shape
+
+# Values are text, lists of text, NumPy scalars and arrays, or bytes where the text is not UTF-8.
+Attrs = dict[str, Any]
+
+
+class StringAttr(str):
+    """Text that NetCDF stores as type `string` rather than `char`."""
+
+
+@dataclass(frozen=True)
+class EnumType:
+    path: str
+    labels: dict[str, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Variable:
+    dims: tuple[str, ...]
+    data: Array
+    attrs: Attrs
+    enum: EnumType | None = None
+    big_endian: bool = False  # how NetCDF-4 stored it
+    physical: bool = False  # known to need no masking or scaling
+
+    @property
+    def shape(self) -> Shape:
+        return self.data.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.data.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * cell_bytes(self.dtype)
+
+    def text(self, attr: str) -> str:
+        """An attribute that should be text, or "" where it is absent or something else."""
+        value = self.attrs.get(attr)
+        return value.strip() if isinstance(value, str) else ""
+
+
+class Closeable(Protocol):
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str  # what messages call it
+    dims: dict[str, int]
+    variables: dict[str, Variable]
+    groups: dict[str, Attrs]  # the root group is ""
+    unlimited: frozenset[str] = frozenset()
+    unreadable: dict[str, str] = field(default_factory=dict)  # the kind of type, by variable
+    notes: tuple[str, ...] = ()
+    files: tuple[Closeable, ...] = ()
+
+    @property
+    def nbytes(self) -> int:
+        return sum(variable.nbytes for variable in self.variables.values())
+
+    def close(self) -> None:
+        """Release the open files. A later read opens them again."""
+        for file in self.files:
+            file.close()
+
+
+def base_name(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def group_of(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def path_in(group: str, name: str) -> str:
+    return f"{group}/{name}" if group else name
+
+
+def look_up(name: str, group: str, paths: Mapping[str, Any]) -> str | None:
+    """The path that `name` means inside `group`: its own, or that of the nearest group above."""
+    while (path := path_in(group, name).lstrip("/")) not in paths:
+        if not group:
+            return None
+        group = group_of(group)
+    return path
+
+
+def matching(name: str, paths: Mapping[str, Any]) -> list[str]:
+    """The paths that a user means by `name`: that very path, and that name in every group."""
+    return [path for path in paths if name.lstrip("/") in (path, base_name(path))]
+
+
+def listing(names: Any, most: int = 12) -> str:
+    """Names for a message, cut short where there are many."""
+    names = list(names)
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(str, names[:most])) + more if names else "none"

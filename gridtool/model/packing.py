@@ -1,0 +1,181 @@
+"""From stored numbers to physical values: CF masking and scaling, as xarray applies them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gridtool.errors import GridtoolError
+from gridtool.model.arrays import DType, Values
+from gridtool.model.boxes import Tiling, grow, whole
+from gridtool.model.dataset import Attrs, Variable
+
+PACKING_ATTRS = ("scale_factor", "add_offset", "_Unsigned", "_FillValue", "missing_value")
+RANGE_ATTRS = ("valid_range", "valid_min", "valid_max")
+
+# What netCDF puts in cells that were never written. Bytes have none that readers may assume.
+DEFAULT_FILLS = {
+    "i2": -32767,
+    "u2": 65535,
+    "i4": -2147483647,
+    "u4": 4294967295,
+    "f4": 9.969209968386869e36,
+    "f8": 9.969209968386869e36,
+}
+
+_FLOAT32, _FLOAT64 = np.dtype("f4"), np.dtype("f8")
+# Each step of the arithmetic finds its input still in the processor's cache.
+_BLOCK_CELLS = 1 << 17
+
+
+@dataclass(frozen=True)
+class Packing:
+    """How one variable's stored numbers become physical values."""
+
+    stored: DType  # after `_Unsigned`
+    physical: DType
+    missing: tuple[Any, ...] = ()  # stored numbers that become NaN
+    scale: float | None = None
+    offset: float | None = None
+    arithmetic: DType = _FLOAT64
+
+    @property
+    def is_scaled(self) -> bool:
+        return self.scale is not None or self.offset is not None
+
+    def unpack(self, stored: Values, out: Values) -> None:
+        """Write the physical values of `stored` to `out`, which may be the same array."""
+        if stored.size <= _BLOCK_CELLS:
+            self._unpack(stored, out, in_place=stored is out)
+            return
+        block = grow((1,) * stored.ndim, stored.shape, _BLOCK_CELLS)
+        for box in Tiling.regular(whole(stored.shape), block).tiles():
+            self._unpack(stored[box], out[box], in_place=stored is out)
+
+    def _unpack(self, stored: Values, out: Values, in_place: bool) -> None:
+        if stored.dtype != self.stored:
+            stored = stored.view(self.stored)
+        masks = [stored == value for value in self.missing]
+        if self.is_scaled:
+            with np.errstate(over="ignore", invalid="ignore"):  # fill values may overflow; they are masked
+                out[...] = self.scaled(stored)
+        elif not in_place:
+            out[...] = stored
+        for mask in masks:
+            if np.count_nonzero(mask):
+                np.copyto(out, np.nan, where=mask)
+
+    def scaled(self, stored: Values) -> Values:
+        values = stored.astype(self.arithmetic)
+        if self.scale is not None:
+            values *= self.scale
+        if self.offset is not None:
+            values += self.offset
+        return values
+
+
+def packing_of(name: str, variable: Variable) -> Packing:
+    dtype, attrs = variable.dtype, variable.attrs
+    if variable.physical or variable.enum or dtype.kind not in "iuf":
+        return Packing(dtype, dtype)
+    sign = {"true": "u", "false": "i"}.get(variable.text("_Unsigned").lower(), dtype.kind)
+    stored = dtype if dtype.kind == "f" else np.dtype(f"{sign}{dtype.itemsize}")
+    scale, offset = (_factor(name, attrs, attr) for attr in ("scale_factor", "add_offset"))
+    scaled = scale is not None or offset is not None
+
+    missing = missing_values(variable, stored)
+    default = DEFAULT_FILLS.get(dtype.str[1:])
+    # An integer default is a valid number wherever the file names another fill or changes the sign.
+    if default and (dtype.kind == "f" or (scaled and "_FillValue" not in attrs and stored == dtype)):
+        missing.add(dtype.type(default))
+    masked = tuple(sorted(missing))
+
+    if scaled:
+        return _scaled_packing(stored, masked, scale, offset)
+    if dtype.kind == "f":
+        return Packing(stored, dtype, masked)
+    if not masked or dtype.itemsize == 8:
+        return Packing(stored, stored)
+    return Packing(stored, _FLOAT32 if dtype.itemsize <= 2 else _FLOAT64, masked)
+
+
+def missing_values(variable: Variable, stored: DType) -> set[Any]:
+    """The numbers of type `stored` that `_FillValue` and `missing_value` name."""
+    found = set()
+    for attr in ("_FillValue", "missing_value"):
+        values = np.ravel(variable.attrs.get(attr, ()))
+        if values.dtype.kind in "iuf":
+            # Under `_Unsigned`, a fill may be written with either sign.
+            for dtype in {variable.dtype, stored}:
+                with np.errstate(over="ignore", invalid="ignore"):
+                    cast = values.astype(dtype)
+                found.update(cast[cast == values].view(stored))
+    return found
+
+
+def _factor(name: str, attrs: Attrs, attr: str) -> Any:
+    if attr not in attrs:
+        return None
+    try:
+        (value,) = np.ravel(attrs[attr])
+        return value if value.dtype.kind == "f" else np.float64(value)
+    except ValueError:
+        raise GridtoolError(
+            f"{name} cannot be unpacked: its {attr} is {attrs[attr]!r}, not a number"
+        ) from None
+
+
+def _scaled_packing(stored: DType, missing: tuple[Any, ...], scale: Any, offset: Any) -> Packing:
+    factors = [None if factor is None else float(factor) for factor in (scale, offset)]
+
+    def packing(physical: DType, arithmetic: DType) -> Packing:
+        return Packing(stored, physical, missing, factors[0], factors[1], arithmetic)
+
+    # xarray computes in the precision of the factors.
+    single = scale is not None and all(f.dtype == _FLOAT32 for f in (scale, offset) if f is not None)
+    if stored.kind == "f" or stored.itemsize > 2:
+        dtype = _FLOAT32 if single and stored == _FLOAT32 else _FLOAT64
+        return packing(dtype, dtype)
+    narrow = packing(_FLOAT32, _FLOAT32 if single else _FLOAT64)
+    return narrow if _keeps_steps(narrow) else packing(_FLOAT64, _FLOAT64)
+
+
+def _keeps_steps(packing: Packing) -> bool:
+    limits = np.iinfo(packing.stored)
+    step = 1.0 if packing.scale is None else abs(packing.scale)
+    largest = step * 2**limits.bits + abs(packing.offset or 0)
+    if step == 0 or (step > largest / 2**20 and step > 1e-30 and largest < 1e30):
+        return True  # far from float32's limits, so there is no need to try every code
+    with np.errstate(all="ignore"):
+        values = packing.scaled(np.arange(limits.min, limits.max + 1)).astype(packing.physical)
+        return bool(np.isfinite(values).all() and np.diff(values).all())
+
+
+def physical_attrs(variable: Variable, packing: Packing) -> Attrs:
+    """The attributes that are true of the physical values."""
+    if packing.physical.kind != "f":
+        attrs = {key: value for key, value in variable.attrs.items() if key != "_Unsigned"}
+        if packing.stored != variable.dtype:
+            for attr in {"_FillValue", "missing_value", *RANGE_ATTRS} & attrs.keys():
+                attrs[attr] = _as_stored(attrs[attr], variable, packing)[()]
+        return attrs
+    attrs = {key: value for key, value in variable.attrs.items() if key not in PACKING_ATTRS}
+    if variable.dtype.kind != "f" or {"_FillValue", "missing_value"} & variable.attrs.keys():
+        attrs["_FillValue"] = packing.physical.type("nan")
+    # By CF, a range of the stored type is in stored units.
+    ranges = {attr: attrs.pop(attr) for attr in RANGE_ATTRS if _has_type(attrs.get(attr), variable.dtype)}
+    for attr, value in ranges.items():
+        limits = packing.scaled(_as_stored(value, variable, packing)).astype(packing.physical)
+        if (packing.scale or 1) < 0:
+            attr = {"valid_min": "valid_max", "valid_max": "valid_min"}.get(attr, attr)
+            limits = np.flip(limits)
+        attrs[attr] = limits[()]
+    return attrs
+
+
+def _has_type(value: Any, dtype: DType) -> bool:
+    return isinstance(value, np.ndarray | np.generic) and value.dtype == dtype
+
+
+def _as_stored(value: Any, variable: Variable, packing: Packing) -> Values:
+    return np.asarray(value).view(packing.stored) if _has_type(value, variable.dtype) else np.asarray(value)

@@ -1,0 +1,75 @@
+"""What CF conventions say a variable or dimension is for."""
+
+import re
+
+from gridtool.model.dataset import Dataset, Variable, base_name, group_of, look_up
+
+# Attributes whose words name other variables, without which this one cannot be interpreted.
+_REFERENCES = ("coordinates", "bounds", "climatology", "grid_mapping", "formula_terms")
+_TIME_NAME = re.compile(r"(.*_)?(time|date)s?(_.*|\d+)?", re.IGNORECASE)
+
+
+def has_dates(variable: Variable) -> bool:
+    """Whether its numbers count from a date, as in `hours since 1900-01-01`."""
+    return variable.dtype.kind in "iuf" and " since " in variable.text("units").lower()
+
+
+def is_marked_as_time(variable: Variable) -> bool:
+    return (
+        variable.text("axis").upper() == "T"
+        or variable.text("standard_name") == "time"
+        or variable.text("_CoordinateAxisType") == "Time"
+    )
+
+
+def time_dims(dataset: Dataset) -> list[str]:
+    """The dimensions that run along time, surest first. A name counts only where nothing else speaks."""
+    along: dict[str, list[Variable]] = {dim: [] for dim in dataset.dims}
+    for variable in dataset.variables.values():
+        if len(variable.dims) == 1:
+            along[variable.dims[0]].append(variable)
+
+    def evidence(dim: str) -> tuple[bool, ...]:
+        own = dataset.variables.get(dim)
+        own = own if own and own.dims == (dim,) else None
+        named = bool(_TIME_NAME.fullmatch(base_name(dim)))
+        if own and (has_dates(own) or is_marked_as_time(own)):
+            return (True, has_dates(own), dataset.dims[dim] > 1, is_marked_as_time(own), named)
+        # Dates along a dimension with another coordinate, such as a station's first day, are not its axis.
+        dated = (named or not own) and any(map(has_dates, along[dim]))
+        return (False, dated, named, not own and dim in dataset.unlimited)
+
+    scores = {dim: evidence(dim) for dim in dataset.dims}
+    return sorted((dim for dim in scores if any(scores[dim])), key=scores.__getitem__, reverse=True)
+
+
+def time_axis(variable: Variable, times: list[str]) -> int | None:
+    """Which of a variable's axes is time, given its dataset's `time_dims`."""
+    return next((variable.dims.index(dim) for dim in times if dim in variable.dims), None)
+
+
+def referenced_by(dataset: Dataset, name: str, attrs: tuple[str, ...] = _REFERENCES) -> list[str]:
+    """The variables that `name`'s attributes point to."""
+    words = [word.rstrip(":") for attr in attrs for word in dataset.variables[name].text(attr).split()]
+    return [path for word in words if (path := look_up(word, group_of(name), dataset.variables))]
+
+
+def coordinates(dataset: Dataset) -> set[str]:
+    """The variables that describe the grid rather than hold data: coordinates, bounds and projections."""
+    found = {name for name in dataset.variables if name in dataset.dims}
+    for name in dataset.variables:
+        found.update(referenced_by(dataset, name, _REFERENCES[:-1]))
+    for group, attrs in dataset.groups.items():
+        words = str(attrs.get("coordinates", "")).split()
+        found.update(path for word in words if (path := look_up(word, group, dataset.variables)))
+    return found
+
+
+def fields(dataset: Dataset) -> list[str]:
+    """The numeric data variables."""
+    skipped = coordinates(dataset)
+    return [
+        name
+        for name, variable in dataset.variables.items()
+        if name not in skipped and variable.dims and variable.dtype.kind in "iuf" and not has_dates(variable)
+    ]

@@ -1,0 +1,39 @@
+"""Option values, which the library takes either as Python objects or as the command line's text."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+from gridtool.errors import GridtoolError
+
+T = TypeVar("T")
+
+# "a,b" or ["a", "b"]
+Names = str | Iterable[str] | None
+# "a=1,b=2", ["a=1", "b=2"] or {"a": 1, "b": 2}
+Pairs = str | Iterable[str] | Mapping[str, Any] | None
+
+
+def names(value: Names) -> list[str]:
+    texts = [value] if isinstance(value, str) else value or ()
+    return [name.strip() for text in texts for name in text.split(",") if name.strip()]
+
+
+def pairs(option: str, value: Pairs, parse: Callable[[Any], T], example: str) -> dict[str, T]:
+    """Text with no `=` continues the value before it, so `level=500,850,time=0` has two pairs."""
+    found: dict[str, Any] = dict(value) if isinstance(value, Mapping) else {}
+    for item in [] if isinstance(value, Mapping) else names(value):
+        key, equals, text = map(str.strip, item.partition("="))
+        if equals and key in found:
+            raise GridtoolError(f"{option} names {key} twice")
+        if equals:
+            found[key] = text
+        elif found:
+            found[next(reversed(found))] += f",{item}"
+        else:
+            raise GridtoolError(f"{option} {item}: write it like {example}")
+    for key, item in found.items():
+        try:
+            found[key] = parse(item)
+        except (ValueError, TypeError):
+            raise GridtoolError(f"{option} {key}={item}: write it like {example}") from None
+    return found

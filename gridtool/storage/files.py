@@ -1,0 +1,174 @@
+"""Byte ranges of local files, through a bounded number of descriptors."""
+
+import os
+import resource
+import weakref
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+from gridtool.errors import DamageError, GridtoolError
+from gridtool.sizes import GiB
+
+T = TypeVar("T")
+# Anything with the buffer protocol, which Python 3.11 has no type for.
+Buffer = Any
+
+
+class Handles(dict[str, T]):
+    """One source's open files. Across all sources, the oldest is let go when too many are open.
+
+    A handle closes with its last reference, so letting go never disturbs a thread that is reading.
+    """
+
+    limit: ClassVar[int] = max(8, min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4, 1024))
+    opened: ClassVar[deque[tuple[weakref.ref[Any], str]]] = deque()
+
+    def keep(self, key: str, handle: T) -> T:
+        self[key] = handle
+        self.opened.append((weakref.ref(self), key))
+        if len(self.opened) > self.limit:
+            reference, oldest = self.opened.popleft()
+            if (owner := reference()) is not None:
+                owner.pop(oldest, None)
+        return handle
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ()
+
+
+def read_fully(descriptor: int, offset: int, buffer: Buffer) -> bool:
+    """Fill a buffer of bytes from `offset`, and say whether the file was long enough."""
+    rest = memoryview(buffer)
+    while rest and (count := os.preadv(descriptor, [rest[:GiB]], offset)):
+        rest, offset = rest[count:], offset + count
+    return not rest
+
+
+class Descriptor:
+    def __init__(self, path: str | Path, dir_fd: int | None = None) -> None:
+        # Without O_NONBLOCK, opening a named pipe would hang.
+        self.fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK, dir_fd=dir_fd)
+        weakref.finalize(self, os.close, self.fd)
+
+
+class OpenFile(Descriptor):
+    """Reads by position, so threads and forked children can share it, and a cut file is an error."""
+
+    def __init__(self, path: str | Path, name: str, dir_fd: int | None = None) -> None:
+        super().__init__(path, dir_fd)
+        self.name = name
+        self.size = os.fstat(self.fd).st_size
+        self.header: Any = None  # for the reader to keep what it parsed from this very file
+
+    def read(self, offset: int, length: int) -> Buffer:
+        if offset < 0 or offset + length > self.size:
+            raise self._cut(offset + length)
+        if length > GiB:  # past what one system call returns
+            self.read_into(offset, buffer := bytearray(length))
+            return buffer
+        data = os.pread(self.fd, length, offset)
+        if len(data) != length:
+            raise self._cut(offset + length)
+        return data
+
+    def read_into(self, offset: int, buffer: Buffer) -> None:
+        if not read_fully(self.fd, offset, buffer):
+            raise self._cut(offset + len(buffer))
+
+    def _cut(self, needed: int) -> DamageError:
+        size = os.fstat(self.fd).st_size
+        return DamageError(f"{self.name} is truncated: it has {size:,} bytes and needs at least {needed:,}")
+
+
+class SourceFile:
+    """A file that must stay as it was when first seen."""
+
+    def __init__(self, path: Path) -> None:
+        self.name = str(path)
+        self.path = os.path.abspath(path)
+        self._seen = self._version(os.stat(path))
+        self._handles: Handles[OpenFile] = Handles()
+
+    def open(self) -> OpenFile:
+        file = self._handles.get("") or self._handles.keep("", OpenFile(self.path, self.name))
+        self.check(file.fd)
+        return file
+
+    def check(self, descriptor: int | None = None) -> None:
+        if self._version(os.stat(self.path if descriptor is None else descriptor)) != self._seen:
+            raise GridtoolError(f"{self.name} changed while it was being read; open it again")
+
+    def close(self) -> None:
+        self._handles.clear()
+
+    @staticmethod
+    def _version(status: os.stat_result) -> tuple[int, int]:
+        return status.st_size, status.st_mtime_ns
+
+
+class Folder:
+    """The objects of a store. It keeps to the folder that it first opened, even if that is replaced."""
+
+    def __init__(self, path: Path) -> None:
+        self.name = str(path)
+        self.path = path.absolute()
+        self._handles: Handles[OpenFile] = Handles()
+        self._root: Descriptor | None = Descriptor(path)
+        self._inode = os.fstat(self._root.fd).st_ino
+
+    def open(self, key: str) -> OpenFile | None:
+        """The object, or None where there is none."""
+        if file := self._handles.get(key):
+            return file
+        root = self._root = self._root or Descriptor(self.path)
+        try:
+            file = OpenFile(key, f"{self.name}/{key}", root.fd)
+        except (FileNotFoundError, NotADirectoryError):
+            self._check(self.path)
+            return None
+        self._check(root.fd)
+        return self._handles.keep(key, file)
+
+    def read(self, key: str) -> bytes | None:
+        file = self.open(key)
+        self._handles.pop(key, None)
+        return file.read(0, file.size) if file else None
+
+    def close(self) -> None:
+        self._handles.clear()
+        self._root = None
+
+    def _check(self, folder: Path | int) -> None:
+        if not os.path.exists(folder) or os.stat(folder).st_ino != self._inode:
+            raise GridtoolError(f"{self.name} was replaced or removed while it was being read; open it again")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_root": None}
+
+
+def walk(path: Path) -> Iterator[Path]:
+    """Every file in a folder, or the file itself, in a fixed order."""
+    if not path.is_dir():
+        yield path
+    for folder, subfolders, names in os.walk(path):
+        subfolders.sort()
+        links = [name for name in subfolders if os.path.islink(os.path.join(folder, name))]
+        yield from (Path(folder, name) for name in sorted(names + links))
+
+
+def stamp(*paths: Path) -> str:
+    """Changes whenever any of the files, or any file in the folders, is written, replaced or moved."""
+    import xxhash
+
+    digest = xxhash.xxh3_128()
+    for path in paths:
+        for file in walk(path.resolve()):
+            status = file.stat() if file.exists() else file.lstat()
+            digest.update(ascii((str(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
+    return digest.hexdigest()
+
+
+def size_on_disk(*paths: Path) -> int:
+    return sum(file.stat().st_size for path in paths for file in walk(path) if file.exists())

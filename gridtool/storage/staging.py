@@ -1,0 +1,187 @@
+"""Build a dataset beside its destination, resumably, and move it into place once it is whole."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from gridtool.errors import DamageError, GridtoolError
+from gridtool.storage.atomic import flush, locked
+from gridtool.storage.checksums import Extent, pack_extents, unpack_extents
+from gridtool.storage.files import Folder, walk
+from gridtool.storage.manifest import MANIFEST, SUMS, Manifest
+from gridtool.storage.threads import thread_map
+
+_FINDER_FILE = ".DS_Store"
+
+
+class Staging:
+    """The hidden folder in which one run at a time builds `dest`. `staging_for` makes one."""
+
+    def __init__(self, dest: Path, home: Path) -> None:
+        self.dest, self.home = dest, home
+        self.root = home / "new"
+        self.done: dict[str, list[Extent]] = {}
+        self._journal = home / "journal"
+        # Flushing while later objects are computed hides the disk's time behind the processor's.
+        self._flusher = ThreadPoolExecutor(4, "gridtool-flush")
+        self._flushes: dict[str, Future[None]] = {}
+
+    def begin(self, job: str) -> None:
+        """Keep what an interrupted run of the same `job` finished, and discard anything else."""
+        lines = self._journal.read_bytes().splitlines() if self._journal.exists() else []
+        if lines[:1] == [job.encode()] and self.root.is_dir():
+            folder = Folder(self.root)
+            tasks = thread_map(lambda line: _intact_task(folder, line), lines[1:])
+            self.done = dict(filter(None, tasks))
+            folder.close()
+            with self._journal.open("a") as journal:
+                journal.write("\n")  # a kill may have cut the last line short
+        else:
+            self._journal.unlink(missing_ok=True)
+            _remove(self.root)
+            self.root.mkdir()
+            self._journal.write_text(job + "\n")
+
+    def record(self, task: str, extents: list[Extent], durable: bool = True) -> None:
+        """Note a finished task. Resuming checks its checksums, so the note need not wait for the disk."""
+        self.done[task] = extents
+        with self._journal.open("a") as journal:
+            print(json.dumps([task, pack_extents(extents).hex()]), file=journal)
+        for extent in extents if durable else ():
+            self._flush_later(extent.key)
+
+    def _flush_later(self, key: str) -> None:
+        earlier = self._flushes.get(key)
+
+        def flush_again() -> None:
+            if earlier and not earlier.cancel():
+                earlier.result()  # a write error is reported once only, so it must not be lost
+            flush(self.root / key)
+
+        self._flushes[key] = self._flusher.submit(flush_again)
+
+    def flush(self) -> None:
+        """Wait until everything that was built is on disk."""
+        keys = [str(file.relative_to(self.root)) for file in walk(self.root)]
+        folders = {str(folder) for key in keys for folder in Path(key).parents}
+        for key in {*keys, *folders} - self._flushes.keys():
+            self._flush_later(key)
+        for future in self._flushes.values():
+            future.result()
+
+    def publish(self, key: str = ".") -> None:
+        """Make what was built, or the one file `key` in it, the destination."""
+        self.flush()
+        old = self.home / "old"
+        if self.dest.is_dir() and key == ".":
+            self.dest.rename(old)
+        elif os.path.lexists(self.dest):
+            raise GridtoolError(f"{self.dest} appeared while it was being written; it is left as it is")
+        (self.root / key).rename(self.dest)
+        flush(self.dest.parent)
+
+    def recover(self) -> None:
+        """Deal with a replaced dataset: put it back if the new one did not arrive, else remove it."""
+        old, trash = self.home / "old", self.home / "trash"
+        _remove(trash)
+        if old.exists():
+            # The rename keeps a half-removed dataset from ever being put back.
+            old.rename(trash if self.dest.exists() else self.dest)
+            _remove(trash)
+
+    def close(self) -> None:
+        self._flusher.shutdown(cancel_futures=True)
+        self.recover()
+
+
+@contextmanager
+def staging_for(dest: Path) -> Iterator[Staging]:
+    """Lock `dest` against other runs. Finished work outlives an interruption, but not bad input."""
+    dest = dest.resolve()
+    home = staging_folder(dest)
+    with ExitStack() as stack:
+        while True:
+            home.mkdir(parents=True, exist_ok=True)
+            try:
+                stack.enter_context(locked(home / "lock", wait=False))
+                break
+            except FileNotFoundError:
+                continue  # another run has just finished, and removed the folder
+            except BlockingIOError:
+                raise GridtoolError(f"{dest} is being written by another gridtool run") from None
+        staging = Staging(dest, home)
+        staging.recover()
+        resumable = True
+        try:
+            yield staging
+            resumable = False
+        except GridtoolError:
+            resumable = False
+            raise
+        finally:
+            staging.close()
+            if not resumable:
+                _remove(staging.root)
+                (home / "journal").unlink(missing_ok=True)
+                (home / "lock").unlink()
+                with suppress(OSError):  # the next run may have moved in already
+                    home.rmdir()
+
+
+def staging_folder(dest: Path) -> Path:
+    return dest.with_name(f".{dest.name}.partial")
+
+
+def check_separate(dest: Path, sources: Sequence[Path]) -> None:
+    """Refuse a destination that is a source, holds one, or lies inside one."""
+    target = dest.resolve()
+    for source in sources:
+        origin = source.resolve()
+        if origin == target:
+            raise GridtoolError(f"{dest} is also a source, and sources are never changed; give another DEST")
+        if origin.is_relative_to(target) or target.is_relative_to(origin):
+            raise GridtoolError(f"{dest} and the source {source} lie one inside the other; give another DEST")
+
+
+def check_replaceable(dest: Path, overwrite: bool) -> None:
+    """Refuse to replace anything but a folder that holds only what gridtool wrote, with permission."""
+    if not dest.is_dir():
+        raise GridtoolError(
+            f"{dest} exists, and gridtool never replaces a file; give another DEST or remove it"
+        )
+    if not (dest / MANIFEST).exists():
+        raise GridtoolError(f"{dest} exists and gridtool did not write it; give another DEST or remove it")
+    if not overwrite:
+        raise GridtoolError(f"{dest} exists and holds something else; pass --overwrite to replace it")
+    try:
+        manifest = Manifest.read(Folder(dest))
+        ours = {MANIFEST, SUMS, *(manifest.objects if manifest else ())}
+    except DamageError as error:
+        raise GridtoolError(f"{error}, so what gridtool wrote there is unknown; remove the folder") from None
+    for file in walk(dest):
+        if str(file.relative_to(dest)) not in ours and file.name != _FINDER_FILE:
+            raise GridtoolError(
+                f"{dest} holds {file}, which gridtool did not write; move it or give another DEST"
+            )
+
+
+def _intact_task(folder: Folder, line: bytes) -> tuple[str, list[Extent]] | None:
+    try:
+        task, packed = json.loads(line)
+        extents = unpack_extents(bytes.fromhex(packed))
+    except (ValueError, TypeError, DamageError):
+        return None
+    for extent in extents:
+        file = folder.open(extent.key)
+        if not file or any(extent.damaged_blocks(file)):
+            return None
+    return task, extents
+
+
+def _remove(folder: Path) -> None:
+    if folder.exists():
+        shutil.rmtree(folder)
