@@ -143,20 +143,19 @@ def _scratch(source: Path | None) -> Iterator[Path]:
 
 
 def _inspect(source: Path) -> Subject:
-    """The fields that vary in time, or else all. xarray opens one group, so the largest field's is used."""
+    """The fields in the largest one's group, as xarray opens one. If it has time, only those that do."""
     with open_grid(source, cache=0) as grid:
         time_dim = grid.time_dim
         fields = [Field(name, grid[name].dims, grid[name].shape, grid[name].dtype) for name in grid.fields]
     fields = [field for field in fields if field.shape and all(field.shape)]
     if not fields:
         raise GridtoolError(f"{source}: has no numeric data variable to read")
-    timed = [field for field in fields if field.dims.count(time_dim) == 1] if time_dim else []
-    largest = max(timed or fields, key=lambda field: math.prod(field.shape))
-    group = posixpath.dirname(largest.name)
-    chosen = tuple(field for field in timed or fields if posixpath.dirname(field.name) == group)
-    if time_dim and timed:
-        return Subject(chosen, time_dim, largest.shape[largest.dims.index(time_dim)])
-    return Subject(chosen, None, 1)
+    largest = max(fields, key=lambda field: math.prod(field.shape))
+    fields = [field for field in fields if posixpath.dirname(field.name) == posixpath.dirname(largest.name)]
+    if time_dim is None or largest.dims.count(time_dim) != 1:
+        return Subject(tuple(fields), None, 1)
+    timed = tuple(field for field in fields if field.dims.count(time_dim) == 1)
+    return Subject(timed, time_dim, largest.shape[largest.dims.index(time_dim)])
 
 
 def _refuse_if_too_large(source: Path, nbytes: int) -> None:
