@@ -30,8 +30,9 @@ def run(harness):
         best = {
             engine: min(timings[f"xarray {way}, {engine}"].seconds for way in pipelines) for engine in engines
         }
-        for peer, seconds in {"the usual recipe": usual.seconds, **best}.items():
-            print(f"  gridtool is {seconds / ours.seconds:.2f}x as fast as xarray with {peer}")
+        print(f"  gridtool's speed over the usual recipe: {usual.seconds / ours.seconds:.2f}x")
+        for engine, seconds in best.items():
+            print(f"  gridtool's speed over tuned xarray with {engine}: {seconds / ours.seconds:.2f}x")
 
         yield Target(
             f"To {access}: speed over tuned xarray", best["netcdf4"] / ours.seconds, "x", at_least=2.5
