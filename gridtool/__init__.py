@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from gridtool.conversion.run import convert
     from gridtool.grid.reader import open_grid
     from gridtool.manage.info import info
+    from gridtool.manage.verify import verify
     from gridtool.text.indexing import index
     from gridtool.text.reader import open_text
     from gridtool.text.rows import rows
@@ -27,6 +28,7 @@ __all__ = [
     "open_text",
     "rows",
     "sample",
+    "verify",
 ]
 
 # Each function loads on first use, so that `gridtool --help` waits for no NumPy or HDF5.
@@ -39,6 +41,7 @@ _HOMES = {
     "open_text": "text.reader",
     "rows": "text.rows",
     "sample": "benchmark.sample",
+    "verify": "manage.verify",
 }
 
 

@@ -11,7 +11,7 @@ from gridtool import __version__
 from gridtool.cli.output import note
 from gridtool.errors import GridtoolError
 
-COMMANDS = ("convert", "index", "bench", "info", "rows", "sample")
+COMMANDS = ("convert", "index", "bench", "info", "rows", "verify", "sample")
 
 
 class _Commands(click.Group):
@@ -49,10 +49,17 @@ def main() -> NoReturn:
         status = _fail(str(error))
     except OSError as error:
         status = _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-    except (click.Abort, KeyboardInterrupt):
+        _advise(error)
+    except (click.Abort, KeyboardInterrupt) as error:
         note("interrupted", label="gridtool")
+        _advise(error.__cause__ or error)
         status = 130
     sys.exit(status)
+
+
+def _advise(error: BaseException) -> None:
+    for advice in getattr(error, "__notes__", ()):
+        note(advice)
 
 
 def _fail(message: str) -> int:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import gridtool
-from gridtool.cli.options import json_option, workers_option
+from gridtool.cli.options import json_option, max_memory_option, recipe_options, workers_option
 from gridtool.cli.output import note, print_json, print_table, progress_bar, say, shape_text
 from gridtool.sizes import format_size
 
@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 @click.command("convert")
 @click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
 @click.argument("dest")
-@click.option("--to", type=click.Choice(["zarr", "raw"]), help="The layout.  [default: by DEST's suffix]")
+@click.option(
+    "--to", type=click.Choice(["zarr", "raw", "netcdf"]), help="The layout.  [default: by DEST's suffix]"
+)
 @click.option(
     "--access",
     type=click.Choice(["maps", "series", "balanced"]),
@@ -24,18 +26,26 @@ if TYPE_CHECKING:
     help="Be fast for whole fields at a few times (default), long histories of a few points, or both.",
 )
 @click.option("--chunks", metavar="DIM=N,...", multiple=True, help="Explicit chunk lengths; -1 is all of it.")
-@click.option("--codec", metavar="NAME[:LEVEL]", help="lz4, zstd, zlib or none.  [default: lz4]")
-@click.option("--vars", metavar="A,B", multiple=True, help="Keep these variables and their coordinates.")
+@click.option(
+    "--codec", metavar="NAME[:LEVEL]", help="lz4, zstd, zlib or none.  [default: lz4; zlib for NetCDF]"
+)
+@click.option(
+    "--zarr-format", type=click.Choice([3, 2]), default=3, help="3 (default) has shards and checksums."
+)
+@recipe_options
+@max_memory_option
 @workers_option
+@click.option("--append", is_flag=True, help="Extend DEST along time, or create it.")
 @click.option("--overwrite", is_flag=True, help="Replace a DEST that gridtool wrote.")
 @click.option("--dry-run", is_flag=True, help="Print the plan and write nothing.")
 @json_option
 def command(as_json: bool, **options: Any) -> None:
-    """Rechunk NetCDF into tuned Zarr or raw arrays.
+    """Rechunk NetCDF, Zarr or raw into tuned Zarr, raw arrays or NetCDF.
 
     \b
       gridtool convert era5.nc era5.zarr
-      gridtool convert era5.nc era5.raw --access series --vars t2m,msl
+      gridtool convert 'era5/*.nc' era5.raw --access series --vars t2m,msl
+      gridtool convert today.nc era5.zarr --append
     """
     with progress_bar("converting") as progress:
         result = gridtool.convert(**options, progress=progress)
@@ -67,11 +77,12 @@ def _print_summary(result: Conversion) -> None:
     values, stored = format_size(result.value_bytes), format_size(result.stored_bytes)
     kind = result.to if result.to == "raw" else f"{result.to}, {result.codec}"
     say()
-    say(f"source  {format_size(result.source_bytes)} on disk, {values} of values")
+    files = f"{result.sources:,} files, " if result.sources > 1 else ""
+    say(f"source  {files}{format_size(result.source_bytes)} on disk, {values} of values")
     if result.status == "planned":
         spill = f", and {format_size(result.spill_bytes)} for a spill" if result.spill_bytes else ""
         say(f"disk    about {stored} for {result.dest} ({kind}){spill}")
         say(f"memory  at most {format_size(result.peak_bytes)}")
     else:
-        say(f"wrote   {result.dest} ({kind}), {stored}")
+        say(f"{'wrote  ' if result.status == 'converted' else 'grew   '} {result.dest} ({kind}), {stored}")
         say(f"took    {result.seconds:.2f} s, {format_size(result.value_bytes / result.seconds)}/s")

@@ -1,8 +1,45 @@
 """Options that several commands share, declared once."""
 
+from collections.abc import Callable
+from typing import Any, TypeVar
+
 import click
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 workers_option = click.option(
     "--workers", type=click.IntRange(min=1), metavar="N", help="Threads to use.  [default: one a core]"
 )
+max_memory_option = click.option(
+    "--max-memory",
+    metavar="SIZE",
+    help="Cap on the whole process, such as 512MB.  [default: by what is free]",
+)
+
+
+def _many(name: str, metavar: str, help: str) -> Callable[[F], F]:
+    return click.option(name, metavar=metavar, multiple=True, help=help)
+
+
+def recipe_options(command: F) -> F:
+    """The options that decide which values a conversion stores."""
+    options = [
+        _many("--vars", "A,B", "Keep these variables and their coordinates."),
+        _many("--drop", "A,B", "Leave these variables out."),
+        _many("--rename", "OLD=NEW", "Rename variables and dimensions, in each file before joining."),
+        _many("--sel", "DIM=A..B|A,B", "Subset by label or date; both ends count."),
+        _many("--isel", "DIM=A:B:STEP", "Subset by position."),
+        click.option("--concat-dim", metavar="DIM", help="Join files along this.  [default: time]"),
+        click.option(
+            "--overlap",
+            type=click.Choice(["error", "first", "last", "keep"]),
+            default="error",
+            help="For repeated times: stop (default), keep the earlier or later file's, or keep every step.",
+        ),
+        click.option("--unpack", is_flag=True, help="Store physical values rather than packed ones."),
+        click.option("--keepbits", type=int, metavar="N", help="Round floats to N mantissa bits."),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command

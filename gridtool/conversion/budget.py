@@ -32,8 +32,8 @@ def make_plan(
     held = resident_bytes() + _RESERVE_BYTES
     budget = min(available_bytes() // 2, _MOST_BY_DEFAULT_BYTES) if cap_bytes is None else cap_bytes - held
     routes = {
-        name: plan_route(variable.data, layouts[name], workers or usable_cores(), budget)
-        for name, variable in dataset.variables.items()
+        name: plan_route(dataset.variables[name].data, layout, workers or usable_cores(), budget)
+        for name, layout in layouts.items()
     }
     needs = {name: route.peak_bytes for name, route in routes.items()}
     peak = held + max(needs.values(), default=0)

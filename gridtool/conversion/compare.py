@@ -1,6 +1,7 @@
-"""Compare every value of two datasets, by the route that would convert one into the other."""
+"""Compare every value of two datasets, by the route that would convert one into the other's tiles."""
 
-from collections.abc import Generator
+import os
+from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,13 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from gridtool.conversion.budget import Plan
+from gridtool.conversion.budget import make_plan
 from gridtool.conversion.engine import Engine
 from gridtool.formats.sink import Chunks
-from gridtool.model.arrays import same_values
-from gridtool.model.boxes import Box, Shape
+from gridtool.model.arrays import Array, Values, cell_bytes, same_values
+from gridtool.model.boxes import Box, Order, Shape, grow
 from gridtool.model.dataset import Dataset
+from gridtool.model.layout import Compression, Layout
+from gridtool.sizes import MiB
 from gridtool.storage.threads import Progress
+
+# The name of a variable in which two datasets differ, if there is one.
+Compare = Callable[[Dataset, Dataset], str | None]
 
 
 @dataclass(frozen=True)
@@ -27,24 +33,42 @@ class Difference:
 
 
 def differences(
-    plan: Plan, stored: Dataset, spill_folder: Path | None = None, progress: Progress | None = None
+    expected: Dataset,
+    found: Dataset,
+    workers: int | None,
+    cap_bytes: int | None,
+    spill_folder: Path,
+    progress: Progress | None,
 ) -> Generator[Difference, None, None]:
-    """One difference for each part in which `stored` is not the plan's source."""
+    """One difference for each part of a variable of `expected` in which `found` is not the same."""
 
     def compare(name: str, part: Box, chunks: Chunks) -> Difference | None:
         cells, first = 0, None
-        for box, expected in chunks:
-            found = stored.variables[name].data.read(box)
-            if np.array_equal(expected, found) or (same := same_values(expected, found)).all():
+        for box, values in chunks:
+            stored = found.variables[name].data.read(box)
+            if (same := _same(values, stored)).all():
                 continue
             cells += same.size - int(np.count_nonzero(same))
             at = np.unravel_index(same.argmin(), same.shape)
-            first = first or (
-                tuple(int(i + span.start) for i, span in zip(at, box, strict=True)),
-                expected[at],
-                found[at],
-            )
-        return first and Difference(name, cells, *first)
+            index = tuple(int(i + span.start) for i, span in zip(at, box, strict=True))
+            first = first or (index, values[at], stored[at])
+        return Difference(name, cells, *first) if first else None
 
-    with closing(Engine(plan.routes, compare, spill_folder=spill_folder, progress=progress).run()) as results:
+    layouts = {name: _reading_layout(found.variables[name].data) for name in expected.variables}
+    plan = make_plan(expected, layouts, workers, cap_bytes)
+    folder = spill_folder if os.access(spill_folder, os.W_OK) else None
+    with closing(Engine(plan.routes, compare, spill_folder=folder, progress=progress).run()) as results:
         yield from (difference for _, difference in results if difference)
+
+
+def _same(a: Values, b: Values) -> Values:
+    equal = np.asarray(a == b)
+    return equal if equal.all() else same_values(a, b)
+
+
+def _reading_layout(array: Array) -> Layout:
+    """Pieces of whole tiles, in the order in which the array stores them."""
+    tile, cell = array.tiling.largest, cell_bytes(array.dtype)
+    order: Order = "F" if not array.is_chunked and len(tile) > 1 and tile[0] > 1 == tile[-1] else "C"
+    piece = grow(tile, array.shape, 2 * MiB // cell, order)
+    return Layout(piece, grow(piece, array.shape, 32 * MiB // cell, order), Compression("none", 0), order)

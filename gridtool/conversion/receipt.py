@@ -8,8 +8,7 @@ last matched. Without one, as after a fresh checkout, the values are compared.
 from contextlib import closing, suppress
 from pathlib import Path
 
-from gridtool.conversion.budget import Plan
-from gridtool.conversion.compare import differences
+from gridtool.conversion.compare import Compare
 from gridtool.errors import DamageError
 from gridtool.formats.detect import open_path
 from gridtool.formats.sink import Sink
@@ -18,7 +17,6 @@ from gridtool.storage.files import Folder, stamp
 from gridtool.storage.integrity import faults
 from gridtool.storage.machine import cache_folder
 from gridtool.storage.manifest import Manifest
-from gridtool.storage.threads import Progress
 
 
 def write_receipt(dest: Path, job: str) -> None:
@@ -27,9 +25,7 @@ def write_receipt(dest: Path, job: str) -> None:
         _receipt(dest).write_text(job + stamp(dest))
 
 
-def is_up_to_date(
-    dest: Path, job: str, sink: Sink, plan: Plan, thorough: bool, progress: Progress | None
-) -> bool:
+def is_up_to_date(dest: Path, job: str, sink: Sink, differ: Compare, thorough: bool) -> bool:
     """With `thorough`, damage that left the files' times alone counts too."""
     has_receipt = False
     with suppress(OSError):
@@ -44,11 +40,8 @@ def is_up_to_date(
             return False
         if has_receipt:
             return True
-        with (
-            closing(open_path(dest)) as stored,
-            closing(differences(plan, stored, dest.parent, progress)) as found,
-        ):
-            return not any(found)
+        with closing(open_path(dest)) as stored:
+            return not differ(sink.dataset, stored)
     except DamageError:
         return False
 

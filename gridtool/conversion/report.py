@@ -50,8 +50,9 @@ def variable_reports(sink: Sink, plan: Plan) -> list[VariableReport]:
             dtype=dtype_name(variable.dtype),
             chunks=None if sink.kind == "raw" else sink.layouts[name].chunks,
             order=sink.layouts[name].order,
-            passes=1 if plan.routes[name].stage == "none" else 2,
-            stage=plan.routes[name].stage,
+            passes=1 if route.stage == "none" else 2,
+            stage=route.stage,
         )
         for name, variable in sink.dataset.variables.items()
+        if (route := plan.routes.get(name))
     ]

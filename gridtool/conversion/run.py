@@ -1,26 +1,22 @@
-"""`convert`: open, plan, write, publish."""
+"""`convert`: from options to a report."""
 
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 from time import perf_counter
 
 from gridtool import options
-from gridtool.conversion.budget import Plan, make_plan
-from gridtool.conversion.disk import check_disk, estimated_bytes
-from gridtool.conversion.engine import Engine
-from gridtool.conversion.receipt import is_up_to_date, write_receipt
-from gridtool.conversion.report import Conversion, Status, variable_reports
+from gridtool.conversion.disk import estimated_bytes
+from gridtool.conversion.report import Conversion, variable_reports
 from gridtool.conversion.target import Target, kind_of
+from gridtool.conversion.writing import Run
 from gridtool.errors import GridtoolError
-from gridtool.formats.sink import Sink
+from gridtool.grid.recipe import Recipe
 from gridtool.grid.sources import open_sources
 from gridtool.options import Names, Pairs
-from gridtool.storage.checksums import digest
+from gridtool.sizes import parse_size
 from gridtool.storage.files import size_on_disk, stamp
-from gridtool.storage.manifest import to_json
 from gridtool.storage.paths import PathLike, Paths, expand
-from gridtool.storage.staging import Staging, check_replaceable, check_separate, staging_for
+from gridtool.storage.staging import check_separate
 from gridtool.storage.threads import Progress
 
 
@@ -32,57 +28,63 @@ def convert(
     access: str = "maps",
     chunks: Pairs = None,
     codec: str | None = None,
+    zarr_format: int = 3,
     vars: Names = None,
+    drop: Names = None,
+    rename: Pairs = None,
+    sel: Pairs = None,
+    isel: Pairs = None,
+    concat_dim: str | None = None,
+    overlap: str = "error",
+    unpack: bool = False,
+    keepbits: int | None = None,
+    max_memory: int | str | None = None,
     workers: int | None = None,
+    append: bool = False,
     overwrite: bool = False,
     dry_run: bool = False,
     progress: Progress | None = None,
 ) -> Conversion:
     """Rechunk `sources` into `dest`. The options are those of `gridtool convert`."""
     started, dest, paths = perf_counter(), Path(dest).expanduser(), expand(sources)
-    target = Target(kind_of(dest, to), access, options.pairs("--chunks", chunks, int, "time=24"), codec, 3)
+    if append and overwrite:
+        raise GridtoolError("--append extends DEST and --overwrite replaces it; choose one")
+    lengths = options.pairs("--chunks", chunks, int, "time=24")
+    target = Target(kind_of(dest, to), access, lengths, codec, int(zarr_format), will_grow=append)
+    recipe = Recipe.parse(
+        vars=vars,
+        drop=drop,
+        rename=rename,
+        sel=sel,
+        isel=isel,
+        concat_dim=concat_dim,
+        overlap=overlap,
+        unpack=unpack,
+        keepbits=keepbits,
+    )
+    recipe = target.complete(recipe)
     check_separate(dest, paths)
-    before = stamp(*paths)
-    with closing(open_sources(paths, options.names(vars))) as dataset:
-        sink = target.sink(dataset)
-        plan = make_plan(sink.dataset, sink.layouts, workers)
-        job = digest(to_json([sink.kind, sink.content(), before]))
-        status: Status = "planned" if dry_run else "converted"
-        if dest.exists() and is_up_to_date(dest, job, sink, plan, overwrite, progress):
-            status = "up to date"
-        elif dest.exists():
-            check_replaceable(dest, overwrite)
-        if status == "converted":
-            with staging_for(dest) as staging:
-                staging.begin(job)
-                check_disk(dest, sink, plan)
-                _write(sink, plan, staging, progress)
-                if stamp(*paths) != before:
-                    raise GridtoolError(f"{dataset.name} changed while it was being converted; run again")
-                staging.publish(sink.product)
-        if not dry_run:
-            write_receipt(dest, job)
+    cap_bytes = None if max_memory is None else parse_size(max_memory)
+    run = Run(paths, stamp(*paths), dest, workers, cap_bytes, dry_run, progress)
+    with closing(open_sources(paths, recipe, as_series=append)) as dataset:
+        target.check_types(dataset)
+        if append and dest.exists():
+            outcome = run.append(dataset, target, recipe.given())
+        else:
+            outcome = run.create(target.sink(dataset, recipe.given()), overwrite)
+        sink = outcome.sink
         return Conversion(
             dest=str(dest),
             to=sink.kind,
-            status=status,
-            codec=str(target.compression),
-            variables=variable_reports(sink, plan),
+            status=outcome.status,
+            codec=str(next((it.compression for it in sink.layouts.values()), target.compression)),
+            variables=variable_reports(sink, outcome.plan),
             sources=len(paths),
             source_bytes=size_on_disk(*paths),
-            value_bytes=sink.dataset.nbytes,
-            stored_bytes=estimated_bytes(sink) if status == "planned" else size_on_disk(dest),
-            peak_bytes=plan.peak_bytes,
-            spill_bytes=plan.spill_bytes,
+            value_bytes=dataset.nbytes,
+            stored_bytes=estimated_bytes(sink) if outcome.status == "planned" else size_on_disk(dest),
+            peak_bytes=outcome.plan.peak_bytes,
+            spill_bytes=outcome.plan.spill_bytes,
             seconds=perf_counter() - started,
-            notes=sink.dataset.notes,
+            notes=(*sink.dataset.notes, *outcome.notes),
         )
-
-
-def _write(sink: Sink, plan: Plan, staging: Staging, progress: Progress | None) -> None:
-    write = partial(sink.write, staging.root)
-    engine = Engine(plan.routes, write, lambda task: str(task) not in staging.done, staging.home, progress)
-    with closing(engine.run()) as results:
-        for task, extents in results:
-            staging.record(str(task), extents, durable=sink.product == ".")
-    sink.finish(staging.root, [extent for extents in staging.done.values() for extent in extents])

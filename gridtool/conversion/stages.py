@@ -40,7 +40,7 @@ class MemoryStage:
         return self._values[within(box, self._region)]
 
     def close(self) -> None:
-        del self._values, self._memory
+        self._values = self._memory = np.empty(0)
 
 
 class SpillStage:

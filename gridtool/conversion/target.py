@@ -2,31 +2,34 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gridtool.conversion.chunking import ACCESS_PATTERNS, chunked_layout, raw_layout
 from gridtool.errors import GridtoolError
 from gridtool.formats.codecs import MAX_CHUNK_BYTES
 from gridtool.formats.raw import RawSink
+from gridtool.formats.schema import Json
 from gridtool.formats.sink import Sink
 from gridtool.formats.zarr.sink import ZarrSink
-from gridtool.grid.choose import refuse_unreadable
-from gridtool.grid.physical import unpacked
+from gridtool.grid.choose import dims_named, refuse_unreadable
+from gridtool.grid.recipe import Recipe
 from gridtool.model.arrays import cell_bytes
-from gridtool.model.dataset import Dataset, listing, matching
+from gridtool.model.dataset import Dataset, Variable, listing
 from gridtool.model.layout import Compression, Layout
 from gridtool.model.roles import coordinates, time_axis, time_dims
 from gridtool.sizes import format_size
 
-_KINDS = {".zarr": "zarr", ".raw": "raw"}
-_DEFAULT_CODECS = {"zarr": "lz4", "raw": "none"}
+_KINDS = {".zarr": "zarr", ".raw": "raw", ".nc": "netcdf", ".nc4": "netcdf"}
+_DEFAULT_CODECS = {"zarr": "lz4", "raw": "none", "netcdf": "zlib"}
+# A store that is going to be appended to keeps this many times in a chunk, however few it starts with.
+_ROOM_FOR_TIMES = 4096
 
 
 def kind_of(dest: Path, to: str | None) -> str:
     kind = to or _KINDS.get(dest.suffix.lower())
     if kind not in _DEFAULT_CODECS:
-        raise GridtoolError(f"{dest}: end DEST in .zarr or .raw, or pass --to zarr|raw")
+        raise GridtoolError(f"{dest}: end DEST in .zarr, .raw or .nc, or pass --to zarr|raw|netcdf")
     return kind
 
 
@@ -37,51 +40,73 @@ class Target:
     chunks: Mapping[str, int]
     codec: str | None
     zarr_format: int
+    will_grow: bool = False
 
     def __post_init__(self) -> None:
         if self.access not in ACCESS_PATTERNS:
             raise GridtoolError(f"--access {self.access}: choose {listing(ACCESS_PATTERNS)}")
+        if self.zarr_format not in ((2, 3) if self.kind == "zarr" else (3,)):
+            raise GridtoolError(f"--zarr-format {self.zarr_format}: it takes 3 or 2, and a Zarr DEST")
         if self.kind == "raw" and (self.chunks or self.compression.name != "none"):
             raise GridtoolError("the raw layout has no chunks and no codec; leave out --chunks and --codec")
+        if self.kind == "netcdf" and self.compression.name == "lz4":
+            raise GridtoolError("--codec lz4: NetCDF readers lack it; choose zlib, zstd or none")
+        if self.kind == "netcdf" and self.will_grow:
+            raise GridtoolError("--append extends Zarr and raw; gridtool never changes a NetCDF file")
         for dim, length in self.chunks.items():
             if length < 1 and length != -1:
-                raise GridtoolError(
-                    f"--chunks {dim}={length}: give a length of 1 or more, or -1 for all of it"
-                )
+                raise GridtoolError(f"--chunks {dim}={length}: give a length of 1 or more, or -1 for all")
 
     @property
     def compression(self) -> Compression:
         return Compression.parse(self.codec or _DEFAULT_CODECS[self.kind])
 
-    def sink(self, dataset: Dataset) -> Sink:
-        refuse_unreadable(dataset, dataset.unreadable)
-        if self.kind == "raw":
-            dataset = unpacked(dataset)
-            return RawSink(dataset, self.layouts(dataset))
-        return ZarrSink(dataset, self.layouts(dataset), self.zarr_format)
+    def complete(self, recipe: Recipe) -> Recipe:
+        """`np.load` applies no attributes, so the raw layout holds physical values."""
+        return replace(recipe, unpack=True) if self.kind == "raw" else recipe
 
-    def layouts(self, dataset: Dataset) -> dict[str, Layout]:
-        fixed: dict[str, int] = {}
-        for dim, length in self.chunks.items():
-            if not (paths := matching(dim, dataset.dims)):
-                raise GridtoolError(
-                    f"--chunks: {dataset.name} has no dimension {dim!r}; it has {listing(dataset.dims)}"
-                )
-            fixed |= dict.fromkeys(paths, length)
-        times, described, layouts = time_dims(dataset), coordinates(dataset), {}
-        for name, variable in dataset.variables.items():
-            shape, itemsize, axis = variable.shape, cell_bytes(variable.dtype), time_axis(variable, times)
-            if self.kind == "raw":
-                layouts[name] = raw_layout(shape, itemsize, axis, self.access)
-                continue
-            # Readers load a coordinate whole as they open a dataset, so it is not cut up like the data.
-            if name in described and len([length for length in shape if length > 2]) < 2:
-                layouts[name] = chunked_layout(shape, itemsize, None, "maps", {}, self.compression)
-                continue
-            lengths = {axis: fixed[dim] for axis, dim in enumerate(variable.dims) if dim in fixed}
-            layouts[name] = chunked_layout(shape, itemsize, axis, self.access, lengths, self.compression)
-            if (nbytes := math.prod(layouts[name].chunks) * itemsize) > MAX_CHUNK_BYTES:
-                raise GridtoolError(
-                    f"--chunks: a chunk of {name} would hold {format_size(nbytes)}; the limit is 2.1 GB"
-                )
-        return layouts
+    def check_types(self, dataset: Dataset) -> None:
+        unfit = dict(dataset.unreadable)
+        if self.kind == "netcdf":
+            from gridtool.formats.netcdf.sink import can_hold
+
+            unfit |= {name: it.dtype.name for name, it in dataset.variables.items() if not can_hold(it.dtype)}
+        refuse_unreadable(dataset, unfit)
+
+    def sink(self, dataset: Dataset, recipe: Json, kept: Mapping[str, Layout] | None = None) -> Sink:
+        """The layouts in `kept` stand in for new ones."""
+        layouts = self._layouts(dataset, kept or {})
+        if self.kind == "netcdf":
+            from gridtool.formats.netcdf.sink import NetcdfSink
+
+            return NetcdfSink(dataset, layouts, recipe)
+        if self.kind == "raw":
+            return RawSink(dataset, layouts, recipe)
+        return ZarrSink(dataset, layouts, recipe, self.zarr_format)
+
+    def _layouts(self, dataset: Dataset, kept: Mapping[str, Layout]) -> dict[str, Layout]:
+        fixed = {dim: n for name, n in self.chunks.items() for dim in dims_named("--chunks", name, dataset)}
+        times, described = time_dims(dataset), coordinates(dataset)
+        return {
+            name: kept.get(name)
+            or self._layout(name, variable, time_axis(variable, times), name in described, fixed)
+            for name, variable in dataset.variables.items()
+        }
+
+    def _layout(
+        self, name: str, variable: Variable, time: int | None, is_coordinate: bool, fixed: dict[str, int]
+    ) -> Layout:
+        shape, itemsize, access = list(variable.shape), cell_bytes(variable.dtype), self.access
+        if self.kind == "raw":
+            return raw_layout(variable.shape, itemsize, time, access)
+        lengths = {axis: fixed[dim] for axis, dim in enumerate(variable.dims) if dim in fixed}
+        # Readers load a coordinate whole as they open a dataset, so it is not cut up like the data.
+        is_read_whole = is_coordinate and (len(shape) < 2 or shape[1:] == [2])
+        if self.will_grow and time is not None:
+            shape[time] = max(shape[time], _ROOM_FOR_TIMES if is_read_whole else lengths.get(time, 0))
+        if is_read_whole:
+            time, access, lengths = None, "maps", {}
+        layout = chunked_layout(tuple(shape), itemsize, time, access, lengths, self.compression)
+        if (nbytes := math.prod(layout.chunks) * itemsize) > MAX_CHUNK_BYTES:
+            raise GridtoolError(f"--chunks: a chunk of {name} would hold {format_size(nbytes)}, over 2.1 GB")
+        return layout

@@ -3,7 +3,9 @@
 from pathlib import Path
 
 from gridtool.errors import GridtoolError
+from gridtool.formats.schema import stored_dataset
 from gridtool.model.dataset import Dataset
+from gridtool.storage.checksums import digest, is_inside
 from gridtool.storage.files import Folder, OpenFile
 from gridtool.storage.manifest import MANIFEST, Manifest
 
@@ -49,17 +51,38 @@ def _check_netcdf(file: OpenFile) -> None:
 
 def open_path(path: Path, attr_types: bool = True) -> Dataset:
     """The stored values of one file or store. Each format's libraries load only when it is met."""
-    layout = layout_of(path)
-    if layout == "netcdf":
+    if layout_of(path) == "netcdf":
         from gridtool.formats.netcdf.source import open_netcdf
 
         return open_netcdf(path, attr_types)
-    if layout == "zarr":
-        from gridtool.formats.zarr.source import open_zarr
+    folder = Folder(path)
+    manifest = Manifest.read(folder)
+    while manifest:
+        if not edited_metadata(manifest):
+            return open_own(manifest)
+        # If the manifest has moved on too, it was an append of ours that changed the metadata just now.
+        manifest = now if (now := manifest.current()) != manifest else None
+    from gridtool.formats.zarr.foreign import open_foreign
 
-        return open_zarr(path)
-    if layout == "raw":
-        from gridtool.formats.raw import open_raw
+    return open_foreign(folder)
 
-        return open_raw(path)
-    raise GridtoolError(f"{path} holds a {layout}, not a grid")
+
+def open_own(manifest: Manifest) -> Dataset:
+    """A store as its manifest describes it, whatever has become of its other metadata."""
+    from gridtool.formats.raw import RawArray
+    from gridtool.formats.zarr.array import ZarrArray
+
+    if manifest.kind not in ("zarr", "raw"):
+        raise GridtoolError(f"{manifest.folder.name} holds a {manifest.kind}, not a grid")
+    return stored_dataset(manifest, RawArray if manifest.kind == "raw" else ZarrArray.of_ours)
+
+
+def edited_metadata(manifest: Manifest) -> list[str]:
+    """The metadata objects that have changed since gridtool wrote them, so the manifest may be outdated."""
+    unsettled = manifest.unsettled
+    return [
+        key
+        for key, written in manifest.content.get("metadata", {}).items()
+        if is_inside(key) and key not in unsettled
+        if (text := manifest.folder.read(key)) is not None and digest(text) != written
+    ]

@@ -11,38 +11,23 @@ import numpy as np
 from numpy.lib import format as npy
 
 from gridtool.errors import DamageError
-from gridtool.formats.schema import stored_dataset
 from gridtool.formats.sink import Chunks, StoreSink
 from gridtool.formats.strided import SCRATCH_BYTES, Strides, c_steps
 from gridtool.model.arrays import TEXT, Array, DType, Values, cheap_tiling
 from gridtool.model.boxes import Box, Order, Shape, Tiling, whole
-from gridtool.model.dataset import Dataset
 from gridtool.model.layout import Layout
 from gridtool.storage.checksums import Extent, ExtentWriter, write_extent
-from gridtool.storage.files import Folder, OpenFile
+from gridtool.storage.files import OpenFile
 from gridtool.storage.manifest import MANIFEST, Manifest
 
 # Values start on a page boundary, which suits mapping and direct I/O.
 HEADER_BYTES = 4096
 
 
-def open_raw(path: Path) -> Dataset:
-    folder = Folder(path)
-    manifest = Manifest.read(folder)
-    if manifest is None:
-        raise DamageError(f"{path}/{MANIFEST} is missing")
-    return stored_dataset(manifest, lambda *description: RawArray(folder, *description))
-
-
 class RawArray(Array):
-    def __init__(self, folder: Folder, name: str, shape: Shape, dtype: DType, layout: Layout) -> None:
-        self.folder, self.key, self.shape, self.dtype, self.order = (
-            folder,
-            _key(name),
-            shape,
-            dtype,
-            layout.order,
-        )
+    def __init__(self, manifest: Manifest, name: str, shape: Shape, dtype: DType, layout: Layout) -> None:
+        self.folder, self.key = manifest.folder, key_of(name)
+        self.shape, self.dtype, self.order = shape, dtype, layout.order
 
     @cached_property
     def tiling(self) -> Tiling:
@@ -86,7 +71,7 @@ class RawSink(StoreSink):
         order, dtype = self.layouts[name].order, self.dtypes[name]
         steps = c_steps(_in_order(self.dataset.variables[name].shape, order), dtype.itemsize)
         first = _in_order(tuple(span.start for span in part), order)
-        with ExtentWriter(root, _key(name), HEADER_BYTES + sum(map(mul, first, steps))) as writer:
+        with ExtentWriter(root, key_of(name), HEADER_BYTES + sum(map(mul, first, steps))) as writer:
             for _, values in chunks:
                 # Gathering first keeps the transposition inside the processor's cache.
                 cells = np.ascontiguousarray(values, dtype).ravel(order)
@@ -94,7 +79,7 @@ class RawSink(StoreSink):
         return [writer.extent]
 
     def write_metadata(self, root: Path) -> list[Extent]:
-        return [write_extent(root, _key(name), self._header(name), offset=0) for name in self.layouts]
+        return [write_extent(root, key_of(name), self._header(name), offset=0) for name in self.layouts]
 
     def _header(self, name: str) -> bytes:
         fields = {
@@ -106,7 +91,7 @@ class RawSink(StoreSink):
         return (start + repr(fields).encode()).ljust(HEADER_BYTES - 1) + b"\n"
 
 
-def _key(name: str) -> str:
+def key_of(name: str) -> str:
     return f"{name}.npy"
 
 

@@ -52,7 +52,9 @@ def stored_layouts(manifest: Manifest) -> dict[str, Layout]:
     }
 
 
-def stored_dataset(manifest: Manifest, open_array: Callable[[str, Shape, DType, Layout], Array]) -> Dataset:
+def stored_dataset(
+    manifest: Manifest, open_array: Callable[[Manifest, str, Shape, DType, Layout], Array]
+) -> Dataset:
     """The dataset that a manifest describes."""
     folder = manifest.folder
     try:
@@ -63,7 +65,7 @@ def stored_dataset(manifest: Manifest, open_array: Callable[[str, Shape, DType, 
                 raise ValueError(f"{name!r} lies outside the store")
             variables[name] = Variable(
                 tuple(entry["dims"]),
-                open_array(name, shape, _dtype(entry["dtype"]), layouts[name]),
+                open_array(manifest, name, shape, _dtype(entry["dtype"]), layouts[name]),
                 decode_attrs(entry["attrs"]),
                 EnumType(**entry["enum"]) if "enum" in entry else None,
                 entry.get("big_endian", False),

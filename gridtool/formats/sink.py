@@ -1,8 +1,8 @@
 """What a format must do to be written."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Container, Iterable
+from pathlib import Path, PurePosixPath
 from typing import Any, ClassVar
 
 import numpy as np
@@ -30,8 +30,8 @@ class Sink(ABC):
     # What to publish, relative to the root. Where that is one file, the parts are only scaffolding.
     product: ClassVar[str] = "."
 
-    def __init__(self, dataset: Dataset, layouts: dict[str, Layout]) -> None:
-        self.dataset, self.layouts = dataset, layouts
+    def __init__(self, dataset: Dataset, layouts: dict[str, Layout], recipe: Json) -> None:
+        self.dataset, self.layouts, self.recipe = dataset, layouts, recipe
 
     @abstractmethod
     def write(self, root: Path, name: str, part: Box, chunks: Chunks) -> list[Extent]: ...
@@ -46,14 +46,18 @@ class Sink(ABC):
 
     def content(self) -> Json:
         """Everything that decides the output, apart from the values."""
-        return {"dataset": describe(self.dataset), "layouts": describe_layouts(self.layouts)}
+        return {
+            "dataset": describe(self.dataset),
+            "layouts": describe_layouts(self.layouts),
+            "recipe": self.recipe,
+        }
 
 
 class StoreSink(Sink):
     """A folder of objects with a manifest."""
 
-    def __init__(self, dataset: Dataset, layouts: dict[str, Layout]) -> None:
-        super().__init__(dataset, layouts)
+    def __init__(self, dataset: Dataset, layouts: dict[str, Layout], recipe: Json) -> None:
+        super().__init__(dataset, layouts, recipe)
         for name in filter(None, [*dataset.variables, *dataset.groups]):
             if not is_inside(name) or _RESERVED & set(name.split("/")):
                 raise GridtoolError(f"{dataset.name}: a store cannot hold the name {name!r}; pass --rename")
@@ -67,6 +71,12 @@ class StoreSink(Sink):
     def describes(self, dest: Path) -> bool:
         manifest = Manifest.read(Folder(dest)) if dest.is_dir() else None
         return manifest is not None and (manifest.kind, manifest.content) == (self.kind, self.content())
+
+
+def variable_of(key: str, names: Container[str]) -> str | None:
+    """The variable that an object of a Zarr or raw store belongs to."""
+    candidates = [key.removesuffix(".npy"), *map(str, PurePosixPath(key).parents)]
+    return next((name for name in candidates if name in names), None)
 
 
 def padded(values: Values, chunk: Shape, fill: Any) -> Values:

@@ -1,12 +1,28 @@
-"""Choose a dataset's variables by name."""
+"""Choose, drop and rename a dataset's variables."""
 
-from collections.abc import Collection, Iterable, Sequence
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from typing import TypeVar
 
 from gridtool.errors import GridtoolError
-from gridtool.model.dataset import Dataset, base_name, listing
-from gridtool.model.roles import coordinates, referenced_by
+from gridtool.model.dataset import (
+    Attrs,
+    Dataset,
+    Variable,
+    base_name,
+    group_of,
+    listing,
+    look_up,
+    matching,
+    path_in,
+)
+from gridtool.model.roles import REFERENCES, coordinates, referenced_by
+
+T = TypeVar("T")
+
+_MENTIONS = (*REFERENCES, "ancillary_variables", "cell_measures", "cell_methods")
 
 
 def names_matching(pattern: str, names: Collection[str]) -> list[str]:
@@ -26,6 +42,14 @@ def check_known(option: str, patterns: Iterable[str], names: Collection[str], so
             raise GridtoolError(
                 f"{option}: {source} has no variable {pattern!r}; it has {listing(names, 30)}"
             )
+
+
+def dims_named(option: str, name: str, dataset: Dataset) -> list[str]:
+    if not (dims := matching(name, dataset.dims)):
+        raise GridtoolError(
+            f"{option}: {dataset.name} has no dimension {name!r}; it has {listing(dataset.dims)}"
+        )
+    return dims
 
 
 def all_names(dataset: Dataset) -> list[str]:
@@ -77,3 +101,68 @@ def refuse_unreadable(dataset: Dataset, unfit: dict[str, str]) -> None:
         advice = f"pass --drop {','.join(unfit)}, or list the others in --vars"
     kinds = listing(f"{name} ({kind})" for name, kind in unfit.items())
     raise GridtoolError(f"{dataset.name}: the target cannot hold the type of {kinds}; {advice}")
+
+
+def without_coordinates(variable: Variable, gone: Sequence[str]) -> Variable:
+    """The variable, with its `coordinates` attribute no longer naming those that are `gone`."""
+    words = variable.text("coordinates").split()
+    left = [word for word in words if word not in map(base_name, gone)]
+    if left == words:
+        return variable
+    attrs = {**variable.attrs, "coordinates": " ".join(left)}
+    return replace(
+        variable, attrs={key: value for key, value in attrs.items() if left or key != "coordinates"}
+    )
+
+
+def drop(dataset: Dataset, patterns: Sequence[str]) -> Dataset:
+    gone = [name for pattern in patterns for name in names_matching(pattern, all_names(dataset))]
+    if not gone:
+        return dataset
+    rest = only(dataset, set(all_names(dataset)) - set(gone))
+    return replace(
+        rest, variables={name: without_coordinates(it, gone) for name, it in rest.variables.items()}
+    )
+
+
+def rename(dataset: Dataset, names: Mapping[str, str]) -> Dataset:
+    """Rename variables and dimensions, in whichever group, and the attributes' references to them."""
+
+    def new(path: str) -> str:
+        return path_in(group_of(path), names.get(path) or names.get(base_name(path)) or base_name(path))
+
+    def renamed(items: Mapping[str, T]) -> dict[str, T]:
+        taken: dict[str, str] = {}
+        for path in items:
+            if taken.setdefault(new(path), path) != path:
+                raise GridtoolError(
+                    f"--rename: {taken[new(path)]} and {path} in {dataset.name} would both be "
+                    f"{new(path)}; --drop one"
+                )
+        return {new: items[old] for new, old in taken.items()}
+
+    def retold(attrs: Attrs, group: str) -> Attrs:
+        def word(match: re.Match[str]) -> str:
+            path = look_up(match[0], group, dataset.variables | dataset.dims)
+            return base_name(new(path)) if path and new(path) != path else match[0]
+
+        # In these two, only the words before a colon are names, and only those after it.
+        patterns = {"cell_methods": r"[^\s:(]+(?=:)", "formula_terms": r"(?<!\S)[^\s:]+(?!\S)"}
+        mentions = {key: value for key, value in attrs.items() if key in _MENTIONS and isinstance(value, str)}
+        return attrs | {
+            key: type(text)(re.sub(patterns.get(key, r"[^\s:]+"), word, text))
+            for key, text in mentions.items()
+        }
+
+    variables = {
+        name: replace(it, dims=tuple(map(new, it.dims)), attrs=retold(it.attrs, group_of(name)))
+        for name, it in dataset.variables.items()
+    }
+    return replace(
+        dataset,
+        dims=renamed(dataset.dims),
+        variables=renamed(variables),
+        groups={path: retold(attrs, path) for path, attrs in dataset.groups.items()},
+        unlimited=frozenset(map(new, dataset.unlimited)),
+        unreadable=renamed(dataset.unreadable),
+    )

@@ -1,7 +1,7 @@
 """Fill buffers from arrays on threads, cutting the work along the arrays' own tiles."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from gridtool.model.arrays import Array, Values, cell_bytes
 from gridtool.model.boxes import Box, within
@@ -15,16 +15,17 @@ _PIECE_BYTES = 4 * MiB
 
 
 def fill(jobs: Iterable[Job], workers: int | None) -> None:
-    pieces = [piece for job in jobs if job[2].size for piece in _pieces(*job)]
+    pieces = [
+        (array, piece, out[within(piece, box)]) for array, box, out in jobs for piece in pieces_of(array, box)
+    ]
     for _ in thread_map(_read, pieces, workers if len(pieces) > 1 else 1):
         pass
 
 
-def _pieces(array: Array, box: Box, out: Values) -> list[Job]:
-    tiles = array.tiling.cropped(box)
+def pieces_of(array: Array, box: Box) -> Iterator[Box]:
+    """`box` cut along the array's tiles into pieces that are worth a task each."""
     tile_bytes = math.prod(array.tiling.largest) * cell_bytes(array.dtype)
-    grouped = tiles.grouped(max(1, _PIECE_BYTES // tile_bytes))
-    return [(array, piece, out[within(piece, box)]) for piece in grouped.tiles()]
+    return array.tiling.cropped(box).grouped(max(1, _PIECE_BYTES // tile_bytes)).tiles()
 
 
 def _read(job: Job) -> None:

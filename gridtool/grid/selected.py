@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridtool.model.arrays import Array, Values, View, cell_bytes
+from gridtool.model.arrays import Array, InMemory, Values, View, cell_bytes
 from gridtool.model.boxes import Box, Tiling
 
 # Positions along one axis, none of them negative.
@@ -115,3 +115,10 @@ def selected(base: Array, positions: Sequence[Positions]) -> Array:
         if all(isinstance(it, range) and it == range(n) for it, n in pairs)
         else Selected(base, positions)
     )
+
+
+def take_along(base: Array, axis: int, positions: Positions) -> Array:
+    if len(positions) and isinstance(span := _as_slice(np.asarray(positions)), slice):
+        positions = range(base.shape[axis])[span]
+    view = selected(base, [positions if n == axis else range(length) for n, length in enumerate(base.shape)])
+    return InMemory(view.read()) if isinstance(base, InMemory) and view is not base else view

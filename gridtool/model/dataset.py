@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+import numpy as np
+
 from gridtool.model.arrays import Array, DType, cell_bytes
 from gridtool.model.boxes import Shape
 
@@ -75,6 +77,16 @@ class Dataset:
         """Release the open files. A later read opens them again."""
         for file in self.files:
             file.close()
+
+
+def same_attr(a: Any, b: Any) -> bool:
+    if isinstance(a, np.ndarray | np.generic) and isinstance(b, np.ndarray | np.generic):
+        return (a.dtype, a.shape, a.tobytes()) == (b.dtype, b.shape, b.tobytes())
+    return not isinstance(a, np.ndarray) and not isinstance(b, np.ndarray) and bool(a == b)
+
+
+def same_attrs(a: Attrs, b: Attrs) -> bool:
+    return a.keys() == b.keys() and all(same_attr(value, b[key]) for key, value in a.items())
 
 
 def base_name(path: str) -> str:

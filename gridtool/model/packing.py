@@ -1,6 +1,7 @@
 """From stored numbers to physical values: CF masking and scaling, as xarray applies them."""
 
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -99,18 +100,34 @@ def packing_of(name: str, variable: Variable) -> Packing:
     return Packing(stored, _FLOAT32 if dtype.itemsize <= 2 else _FLOAT64, masked)
 
 
+def stored_form(name: str, variable: Variable) -> Hashable:
+    """Equal for variables in which the same stored numbers mean the same values."""
+    packing = packing_of(name, replace(variable, physical=False))
+    return variable.dtype, packing, frozenset(missing_values(variable, packing.stored))
+
+
 def missing_values(variable: Variable, stored: DType) -> set[Any]:
     """The numbers of type `stored` that `_FillValue` and `missing_value` name."""
     found = set()
-    for attr in ("_FillValue", "missing_value"):
-        values = np.ravel(variable.attrs.get(attr, ()))
-        if values.dtype.kind in "iuf":
+    for attr in variable.attrs.keys() & {"_FillValue", "missing_value"}:
+        values = np.ravel(variable.attrs[attr])
+        if values.dtype.kind in "iuf" and stored.kind in "iuf":
             # Under `_Unsigned`, a fill may be written with either sign.
             for dtype in {variable.dtype, stored}:
                 with np.errstate(over="ignore", invalid="ignore"):
                     cast = values.astype(dtype)
                 found.update(cast[cast == values].view(stored))
     return found
+
+
+def fill_value(variable: Variable) -> Any:
+    """`_FillValue`, where it is a number that the variable can hold."""
+    values = np.ravel(variable.attrs.get("_FillValue", ()))
+    if variable.dtype.kind not in "iuf" or values.dtype.kind not in "iuf" or values.size != 1:
+        return None
+    with np.errstate(over="ignore", invalid="ignore"):
+        fill = values.astype(variable.dtype)[0]
+    return fill if fill == values[0] or np.isnan(fill) else None
 
 
 def _factor(name: str, attrs: Attrs, attr: str) -> Any:

@@ -5,7 +5,7 @@ import re
 from gridtool.model.dataset import Dataset, Variable, base_name, group_of, look_up
 
 # Attributes whose words name other variables, without which this one cannot be interpreted.
-_REFERENCES = ("coordinates", "bounds", "climatology", "grid_mapping", "formula_terms")
+REFERENCES = ("coordinates", "bounds", "climatology", "grid_mapping", "formula_terms")
 _TIME_NAME = re.compile(r"(.*_)?(time|date)s?(_.*|\d+)?", re.IGNORECASE)
 
 
@@ -48,17 +48,21 @@ def time_axis(variable: Variable, times: list[str]) -> int | None:
     return next((variable.dims.index(dim) for dim in times if dim in variable.dims), None)
 
 
-def referenced_by(dataset: Dataset, name: str, attrs: tuple[str, ...] = _REFERENCES) -> list[str]:
+def referenced_by(dataset: Dataset, name: str, attrs: tuple[str, ...] = REFERENCES) -> list[str]:
     """The variables that `name`'s attributes point to."""
     words = [word.rstrip(":") for attr in attrs for word in dataset.variables[name].text(attr).split()]
     return [path for word in words if (path := look_up(word, group_of(name), dataset.variables))]
+
+
+def bounds_of(dataset: Dataset, name: str) -> list[str]:
+    return referenced_by(dataset, name, ("bounds", "climatology"))
 
 
 def coordinates(dataset: Dataset) -> set[str]:
     """The variables that describe the grid rather than hold data: coordinates, bounds and projections."""
     found = {name for name in dataset.variables if name in dataset.dims}
     for name in dataset.variables:
-        found.update(referenced_by(dataset, name, _REFERENCES[:-1]))
+        found.update(referenced_by(dataset, name, REFERENCES[:-1]))
     for group, attrs in dataset.groups.items():
         words = str(attrs.get("coordinates", "")).split()
         found.update(path for word in words if (path := look_up(word, group, dataset.variables)))
@@ -73,3 +77,10 @@ def fields(dataset: Dataset) -> list[str]:
         for name, variable in dataset.variables.items()
         if name not in skipped and variable.dims and variable.dtype.kind in "iuf" and not has_dates(variable)
     ]
+
+
+def is_longitude(name: str, variable: Variable) -> bool:
+    units = variable.text("units").lower()
+    if re.fullmatch(r"degrees?[_ ]?e(ast)?", units) or variable.text("standard_name") == "longitude":
+        return True
+    return base_name(name).lower() in ("lon", "longitude") and units in ("", "degree", "degrees")

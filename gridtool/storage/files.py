@@ -116,20 +116,19 @@ class Folder:
         self.path = path.absolute()
         self._handles: Handles[OpenFile] = Handles()
         self._root: Descriptor | None = Descriptor(path)
-        self._inode = os.fstat(self._root.fd).st_ino
+        self._seen = os.fstat(self._root.fd)
 
     def open(self, key: str) -> OpenFile | None:
         """The object, or None where there is none."""
         if file := self._handles.get(key):
             return file
-        root = self._root = self._root or Descriptor(self.path)
+        root = self._root = self._root or self._reopen()
         try:
-            file = OpenFile(key, f"{self.name}/{key}", root.fd)
+            return self._handles.keep(key, OpenFile(key, f"{self.name}/{key}", root.fd))
         except (FileNotFoundError, NotADirectoryError):
-            self._check(self.path)
-            return None
-        self._check(root.fd)
-        return self._handles.keep(key, file)
+            if self.path.exists() and os.path.samestat(self.path.stat(), self._seen):
+                return None
+            raise self._replaced() from None
 
     def read(self, key: str) -> bytes | None:
         file = self.open(key)
@@ -140,9 +139,16 @@ class Folder:
         self._handles.clear()
         self._root = None
 
-    def _check(self, folder: Path | int) -> None:
-        if not os.path.exists(folder) or os.stat(folder).st_ino != self._inode:
-            raise GridtoolError(f"{self.name} was replaced or removed while it was being read; open it again")
+    def _reopen(self) -> Descriptor:
+        root = Descriptor(self.path)
+        status = os.fstat(root.fd)
+        # While it was closed, another folder may have been given its inode.
+        if (status.st_ino, status.st_mtime_ns) != (self._seen.st_ino, self._seen.st_mtime_ns):
+            raise self._replaced()
+        return root
+
+    def _replaced(self) -> GridtoolError:
+        return GridtoolError(f"{self.name} was replaced or removed while it was being read; open it again")
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_root": None}

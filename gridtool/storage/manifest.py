@@ -1,7 +1,8 @@
 """`gridtool.json` and `gridtool.sums`: what a folder that gridtool wrote holds, and its checksums."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any, Self
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.storage.atomic import replacing
-from gridtool.storage.checksums import Extent, block_sums, digest, pack_extents, unpack_extents
+from gridtool.storage.checksums import Extent, block_sums, digest, is_inside, pack_extents, unpack_extents
 from gridtool.storage.files import Buffer, Folder
 
 MANIFEST = "gridtool.json"
@@ -26,6 +27,10 @@ class Manifest:
     def read(cls, folder: Folder) -> Self | None:
         """The folder's manifest, or None where it has none."""
         text = folder.read(MANIFEST)
+        if text is None and folder.open(SUMS):
+            raise DamageError(
+                f"{folder.name}/{MANIFEST} is missing, though {SUMS} shows that gridtool wrote one"
+            )
         if text is None:
             return None
         damaged = DamageError(f"{folder.name}/{MANIFEST} is damaged: it does not match its own checksum")
@@ -53,11 +58,27 @@ class Manifest:
         content: dict[str, Any] = self.document["content"]
         return content
 
+    @property
+    def unsettled(self) -> Collection[str]:
+        """The objects that an append in progress may already have changed."""
+        appending = self.document.get("appending")
+        keys = {*appending["replaced"], *appending["extended"], *appending["removed"]} if appending else ()
+        if not all(map(is_inside, keys)):
+            raise DamageError(f"{self.folder.name}/{MANIFEST} names an object outside the store")
+        return keys
+
+    def current(self) -> "Manifest":
+        """The manifest as it is now, which an append may have moved on."""
+        return self.read(self.folder) or self
+
     @cached_property
     def objects(self) -> dict[str, list[Extent]]:
         """Each object's extents, in order."""
         data = self.folder.read(SUMS)
-        if data is None or digest(data) != self.document["sums"]:
+        if data is None or digest(data) not in (
+            self.document["sums"],
+            self.document.get("appending", {}).get("sums"),
+        ):
             raise DamageError(f"{self.folder.name}/{SUMS} is {'missing' if data is None else 'damaged'}")
         objects: dict[str, list[Extent]] = {}
         for extent in unpack_extents(data):
@@ -66,11 +87,17 @@ class Manifest:
 
     def vouches_for(self, key: str, data: Buffer) -> bool:
         """Whether `data` is the whole object `key` as it was written."""
-        return self.objects.get(key) == [Extent(key, 0, len(data), block_sums(data))]
+        extents = [Extent(key, 0, len(data), block_sums(data))]
+        with suppress(DamageError):
+            if self.objects.get(key) == extents:
+                return True
+        current = self.current()
+        return key in current.unsettled or current.objects.get(key) == extents
 
 
 def write_manifest(root: Path, kind: str, content: dict[str, Any], extents: Iterable[Extent]) -> None:
-    sums = pack_extents(sorted(extents))
+    """Of extents that start at one place, the last one counts."""
+    sums = pack_extents(sorted({(extent.key, extent.offset): extent for extent in extents}.values()))
     with replacing(root / SUMS) as file:
         file.write(sums)
     write_document(root, {"version": VERSION, "kind": kind, "content": content, "sums": digest(sums)})

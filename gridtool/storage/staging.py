@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -26,6 +26,7 @@ class Staging:
         self.root = home / "new"
         self.done: dict[str, list[Extent]] = {}
         self._journal = home / "journal"
+        self.holds_earlier_work = self._journal.exists()
         # Flushing while later objects are computed hides the disk's time behind the processor's.
         self._flusher = ThreadPoolExecutor(4, "gridtool-flush")
         self._flushes: dict[str, Future[None]] = {}
@@ -41,10 +42,21 @@ class Staging:
             with self._journal.open("a") as journal:
                 journal.write("\n")  # a kill may have cut the last line short
         else:
-            self._journal.unlink(missing_ok=True)
-            _remove(self.root)
+            self.discard()
             self.root.mkdir()
             self._journal.write_text(job + "\n")
+
+    def discard(self) -> None:
+        self.holds_earlier_work = False
+        self._journal.unlink(missing_ok=True)
+        _remove(self.root)
+
+    def check_distinct(self, names: Iterable[str]) -> None:
+        """Refuse names that would be one file here, as `T` and `t` are on macOS."""
+        seen: dict[str, str] = {}
+        for name in names if (self.home / "LOCK").exists() else ():
+            if (other := seen.setdefault(name.casefold(), name)) != name:
+                raise GridtoolError(f"{other} and {name} are one name where {self.dest} lies; pass --rename")
 
     def record(self, task: str, extents: list[Extent], durable: bool = True) -> None:
         """Note a finished task. Resuming checks its checksums, so the note need not wait for the disk."""
@@ -120,13 +132,18 @@ def staging_for(dest: Path) -> Iterator[Staging]:
             yield staging
             resumable = False
         except GridtoolError:
-            resumable = False
+            resumable = staging.holds_earlier_work
+            raise
+        except (OSError, KeyboardInterrupt) as error:
+            if isinstance(error, OSError) and error.strerror and not error.filename:
+                error.filename = str(dest)
+            if resumable := bool(staging.done) or staging.holds_earlier_work:
+                error.add_note(f"run the same command again to resume, or remove {home}")
             raise
         finally:
             staging.close()
             if not resumable:
-                _remove(staging.root)
-                (home / "journal").unlink(missing_ok=True)
+                staging.discard()
                 (home / "lock").unlink()
                 with suppress(OSError):  # the next run may have moved in already
                     home.rmdir()
@@ -147,12 +164,14 @@ def check_separate(dest: Path, sources: Sequence[Path]) -> None:
             raise GridtoolError(f"{dest} and the source {source} lie one inside the other; give another DEST")
 
 
-def check_replaceable(dest: Path, overwrite: bool) -> None:
+def check_replaceable(dest: Path, overwrite: bool, as_file: bool = False) -> None:
     """Refuse to replace anything but a folder that holds only what gridtool wrote, with permission."""
     if not dest.is_dir():
         raise GridtoolError(
             f"{dest} exists, and gridtool never replaces a file; give another DEST or remove it"
         )
+    if as_file:
+        raise GridtoolError(f"{dest} is a folder, and only a store can replace one; give another DEST")
     if not (dest / MANIFEST).exists():
         raise GridtoolError(f"{dest} exists and gridtool did not write it; give another DEST or remove it")
     if not overwrite:

@@ -1,5 +1,6 @@
 """Access to a file through the netCDF and HDF5 C libraries, which only one thread may be in at a time."""
 
+import mmap
 import os
 import warnings
 from collections import deque
@@ -11,6 +12,7 @@ from typing import Any
 import netCDF4
 
 from gridtool.errors import DamageError
+from gridtool.formats.detect import CLASSIC_SIGNATURES
 from gridtool.model.arrays import Array, DType, Values
 from gridtool.model.boxes import Box, Shape
 from gridtool.storage.files import Handles, SourceFile
@@ -20,8 +22,8 @@ LIBRARY_LOCK = fork_safe_lock()
 
 
 class _LibraryHandle:
-    def __init__(self, file: Any) -> None:
-        self.file = file
+    def __init__(self, file: Any, image: mmap.mmap | None = None) -> None:
+        self.file, self.image = file, image
 
     def __del__(self, lock: Any = LIBRARY_LOCK) -> None:
         with lock:
@@ -45,29 +47,35 @@ class NetcdfFile(SourceFile):
         with LIBRARY_LOCK:
             self.check()
             try:
-                handle = self._libraries.get(key)
-                yield (handle or self._libraries.keep(key, _LibraryHandle(self._open(library)))).file
+                handle = self._libraries.get(key) or self._libraries.keep(key, self._open(library))
+                yield handle.file
+                if handle.image:
+                    handle.image.madvise(mmap.MADV_DONTNEED)  # or the file would count as our memory
             except (OSError, RuntimeError, UnicodeDecodeError) as error:
                 cause = getattr(error, "strerror", None) or error
                 raise DamageError(f"{self.name} is truncated or damaged ({cause})") from None
 
-    def _open(self, library: str) -> Any:
+    @property
+    def is_classic(self) -> bool:
+        return self.open().read(0, 4) in CLASSIC_SIGNATURES
+
+    def _open(self, library: str) -> _LibraryHandle:
         if library == "h5py":
             import h5py
 
-            return h5py.File(self.path, "r")
+            return _LibraryHandle(h5py.File(self.path, "r"))
+        # Opened by name, the file would share state with any handle that the caller has, such as xarray's,
+        # and closing ours would make HDF5 crash on that one's string variables.
+        image = None if self.is_classic else mmap.mmap(self.open().fd, 0, access=mmap.ACCESS_READ)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            dataset = netCDF4.Dataset(self.path)
+            dataset = netCDF4.Dataset("image", memory=image) if image else netCDF4.Dataset(self.path)
         self.warnings = [str(warning.message) for warning in caught]
-        return dataset
-
-    def close_libraries(self) -> None:
-        self._libraries.clear()
+        return _LibraryHandle(dataset, image)
 
     def close(self) -> None:
         super().close()
-        self.close_libraries()
+        self._libraries.clear()
 
 
 def stored_values(variable: Any, box: Box) -> Any:

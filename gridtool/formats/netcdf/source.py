@@ -9,7 +9,6 @@ from typing import Any
 import netCDF4
 import numpy as np
 
-from gridtool.formats.detect import CLASSIC_SIGNATURES
 from gridtool.formats.netcdf.classic import classic_arrays
 from gridtool.formats.netcdf.hdf5 import Hdf5Array, open_object
 from gridtool.formats.netcdf.library import NetcdfFile, stored_values
@@ -27,7 +26,7 @@ def open_netcdf(path: Path, attr_types: bool = True) -> Dataset:
     """Read the header. Without `attr_types`, `string` attributes pass for `char`, which is faster."""
     file = NetcdfFile(path)
     try:
-        classic = classic_arrays(file) if file.open().read(0, 4) in CLASSIC_SIGNATURES else None
+        classic = classic_arrays(file) if file.is_classic else None
         with file.through("netCDF4") as root:
             dataset = _Header(file, root, classic).dataset()
         if attr_types and classic is None:

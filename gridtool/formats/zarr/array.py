@@ -66,6 +66,13 @@ class ZarrArray(ChunkedArray):
         self.folder, self.path, self.encoding, self.manifest = folder, path, encoding, manifest
         self._per_shard = encoding.chunks_per_shard
 
+    @classmethod
+    def of_ours(
+        cls, manifest: Manifest, name: str, shape: Shape, dtype: DType, layout: Layout
+    ) -> "ZarrArray":
+        encoding = Encoding.of_ours(manifest.content["zarr_format"], dtype, layout)
+        return cls(manifest.folder, name, shape, dtype, encoding, manifest=manifest)
+
     def fetch(self, index: Shape) -> tuple[Buffer, Chain] | None:
         outer, position = [], 0
         for number, count in zip(index, self._per_shard, strict=True):

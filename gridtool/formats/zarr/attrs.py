@@ -11,7 +11,7 @@ import numpy as np
 from gridtool.formats.schema import Json, plain_json
 from gridtool.model.arrays import Values
 from gridtool.model.dataset import Attrs, Dataset, Variable, base_name
-from gridtool.model.packing import missing_values
+from gridtool.model.packing import fill_value, missing_values
 from gridtool.model.roles import referenced_by
 
 _TEXT_ATTRS = ("units", "calendar", "coordinates", "bounds", "_Unsigned")
@@ -29,16 +29,6 @@ def portable_attrs(attrs: Attrs) -> Json:
 def _is_finite(value: Any) -> bool:
     is_float = isinstance(value, np.ndarray | np.floating) and value.dtype.kind == "f"
     return not is_float or bool(np.isfinite(value).all())
-
-
-def fill_value(variable: Variable) -> Any:
-    """`_FillValue`, where it is a number that the variable can hold."""
-    values = np.ravel(variable.attrs.get("_FillValue", ()))
-    if variable.dtype.kind not in "iuf" or values.dtype.kind not in "iuf" or values.size != 1:
-        return None
-    with np.errstate(over="ignore", invalid="ignore"):
-        fill = values.astype(variable.dtype)[0]
-    return fill if fill == values[0] or np.isnan(fill) else None
 
 
 def array_attrs(dataset: Dataset, name: str) -> Json:

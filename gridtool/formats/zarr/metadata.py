@@ -6,10 +6,11 @@ from typing import Any
 
 from gridtool.formats.schema import Json, dtype_name, plain_json
 from gridtool.formats.zarr.array import Encoding
-from gridtool.formats.zarr.attrs import array_attrs, fill_value, portable_attrs
+from gridtool.formats.zarr.attrs import array_attrs, portable_attrs
 from gridtool.model.arrays import TEXT, DType
 from gridtool.model.dataset import Dataset, Variable, base_name, path_in
 from gridtool.model.layout import Layout
+from gridtool.model.packing import fill_value
 
 _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 _CRC32C = {"name": "crc32c"}
@@ -61,13 +62,21 @@ def _array_v3(variable: Variable, layout: Layout, attrs: Json) -> Json:
         "node_type": "array",
         "shape": variable.shape,
         "data_type": _data_type(dtype),
-        "dimension_names": [base_name(dim) for dim in variable.dims],
+        "dimension_names": _distinct_names(variable),
         "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": shard or layout.chunks}},
         "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
         "fill_value": [0, 0] if dtype.kind == "c" else plain_json(padding(variable)),
         "codecs": codecs,
         "attributes": attrs,
     }
+
+
+def _distinct_names(variable: Variable) -> list[str]:
+    """tensorstore refuses an array that repeats a dimension, so the second `x` shows as `x:2`."""
+    names = [base_name(dim) for dim in variable.dims]
+    return [
+        f"{name}:{n}" if (n := names[: axis + 1].count(name)) > 1 else name for axis, name in enumerate(names)
+    ]
 
 
 def _data_type(dtype: DType) -> Any:

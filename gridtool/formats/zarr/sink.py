@@ -30,8 +30,8 @@ _SAMPLE_BYTES, _BYTES_BETWEEN_SAMPLES = 128 * KiB, 16 * MiB
 class ZarrSink(StoreSink):
     kind = "zarr"
 
-    def __init__(self, dataset: Dataset, layouts: dict[str, Layout], zarr_format: int) -> None:
-        super().__init__(dataset, layouts)
+    def __init__(self, dataset: Dataset, layouts: dict[str, Layout], recipe: Json, zarr_format: int) -> None:
+        super().__init__(dataset, layouts, recipe)
         self.zarr_format = zarr_format
 
     def write(self, root: Path, name: str, part: Box, chunks: Chunks) -> list[Extent]:

@@ -1,0 +1,257 @@
+"""Write NetCDF-4.
+
+HDF5 takes one writer, its bytes depend on the order of writing, and a killed file cannot be reopened. So
+threads compress parts into files of their own, which survive an interruption, and `finish` moves those into
+the NetCDF file in a fixed order.
+"""
+
+import errno
+import json
+import math
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import deflate
+import netCDF4
+import numcodecs
+import numpy as np
+
+from gridtool.errors import GridtoolError
+from gridtool.formats.codecs import Chain, Shuffle, Zlib, Zstd, bytes_of
+from gridtool.formats.detect import open_path
+from gridtool.formats.netcdf.hdf5 import Hdf5Array, Hdf5Chunks, open_object
+from gridtool.formats.netcdf.library import LIBRARY_LOCK, NetcdfFile
+from gridtool.formats.schema import Json, describe, plain_json
+from gridtool.formats.sink import Chunks, Sink, padded
+from gridtool.model.arrays import TEXT, DType, Values
+from gridtool.model.boxes import Box, Tiling, tile_index, whole
+from gridtool.model.dataset import Attrs, Dataset, StringAttr, Variable, base_name, group_of
+from gridtool.model.layout import Layout
+from gridtool.model.packing import DEFAULT_FILLS, fill_value
+from gridtool.storage.checksums import Extent, ExtentWriter
+from gridtool.storage.files import Buffer
+
+# Attributes that NetCDF-4 keeps for itself, and that NetCDF-3 files and Zarr stores may have all the same.
+_RESERVED = {"CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST", "_NCProperties", "_ARRAY_DIMENSIONS"}
+_RESERVED |= {"_Netcdf4Dimid", "_Netcdf4Coordinates", "_nc3_strict", "_Format", "_IsNetcdf4", "_Codecs"}
+
+
+def can_hold(dtype: DType) -> bool:
+    return dtype == TEXT or dtype.kind in "iu" or dtype.str[1:] in ("f4", "f8", "S1")
+
+
+class NetcdfSink(Sink):
+    kind = "netcdf"
+    product = "whole.nc"
+
+    def __init__(self, dataset: Dataset, layouts: dict[str, Layout], recipe: Json) -> None:
+        variables = {name: replace(it, attrs=_variable_attrs(it)) for name, it in dataset.variables.items()}
+        groups = {path: _netcdf_attrs(attrs) for path, attrs in dataset.groups.items()}
+        super().__init__(replace(dataset, variables=variables, groups=groups), layouts, recipe)
+        self._numbers = {name: number for number, name in enumerate(variables)}
+        # Names that NetCDF refuses should stop the conversion now, not at its end.
+        try:
+            with LIBRARY_LOCK, netCDF4.Dataset("header.nc", "w", memory=1) as root:
+                self._define(root)
+        except (RuntimeError, AttributeError) as error:
+            raise GridtoolError(
+                f"{dataset.name} cannot be NetCDF ({error}); --rename or --drop may help"
+            ) from None
+
+    def write(self, root: Path, name: str, part: Box, chunks: Chunks) -> list[Extent]:
+        if not _is_chunked(self.dataset.variables[name]):
+            return []
+        with ExtentWriter(root, self._key(name, part)) as writer:
+            for data in self._passed_through(name, part) or (
+                self._encode(name, values) for _, values in chunks
+            ):
+                writer.write(len(data).to_bytes(8))
+                writer.write(data)
+        return [writer.extent]
+
+    def _key(self, name: str, part: Box) -> str:
+        return "-".join(map(str, (self._numbers[name], *tile_index(part, self.layouts[name].part))))
+
+    def _chain(self, name: str) -> Chain:
+        codec, itemsize = self.layouts[name].compression, self.dataset.variables[name].dtype.itemsize
+        chains: dict[str, Chain] = {
+            "zlib": (Shuffle(itemsize), Zlib(codec.level)),
+            "zstd": (Zstd(),),
+            "none": (),
+        }
+        return chains[codec.name]
+
+    def _encode(self, name: str, values: Values) -> Buffer:
+        variable, layout = self.dataset.variables[name], self.layouts[name]
+        # A record that is added later finds this in the rest of the last chunk.
+        fill = variable.attrs.get(
+            "_FillValue", DEFAULT_FILLS.get(variable.dtype.str[1:], np.zeros((), variable.dtype))
+        )
+        data = bytes_of(padded(values, layout.chunks, fill).astype(_stored_dtype(variable), copy=False))
+        if layout.compression.name == "zlib":
+            return deflate.zlib_compress(data.reshape(-1, values.itemsize).T.copy(), layout.compression.level)
+        return (
+            numcodecs.Zstd(layout.compression.level).encode(data)
+            if layout.compression.name == "zstd"
+            else data
+        )
+
+    def _passed_through(self, name: str, part: Box) -> Iterator[Buffer] | None:
+        """The source's own bytes, where its chunks and codec are already the wanted ones."""
+        variable, chunks, chain = self.dataset.variables[name], self.layouts[name].chunks, self._chain(name)
+        source = variable.data.reader if isinstance(variable.data, Hdf5Array) else None
+        if not isinstance(source, Hdf5Chunks) or Zstd() in chain:
+            return None
+        if (source.chunks, source.chain, source.stored_dtype) != (chunks, chain, _stored_dtype(variable)):
+            return None
+
+        def stored(box: Box) -> Buffer:
+            data, own = source.fetch(tile_index(box, chunks)) or (b"", None)
+            # Inflating proves the bytes sound. For a chunk that fails, reading it says what is wrong.
+            with suppress(deflate.DeflateError):
+                if own == chain and len(chain[-1].decode(data, nbytes, None) if chain else data) == nbytes:
+                    return data
+            return self._encode(name, source.read(box))
+
+        nbytes = math.prod(chunks) * variable.dtype.itemsize
+        return map(stored, Tiling.regular(part, chunks).tiles())
+
+    def finish(self, root: Path, extents: list[Extent]) -> None:
+        import h5py
+
+        path = root / self.product
+        try:
+            with LIBRARY_LOCK:
+                with netCDF4.Dataset(path, "w") as file:
+                    for name, target in self._define(file).items():
+                        self._write_unchunked(name, target)
+                with h5py.File(path, "r+") as file:
+                    for name, variable in self.dataset.variables.items():
+                        if _is_chunked(variable):
+                            self._move_parts(root, name, open_object(file, name))
+        except RuntimeError as error:
+            raise OSError(errno.EIO, f"writing failed, perhaps on a full disk ({error})") from None
+
+    def _define(self, root: Any) -> dict[str, Any]:
+        dataset = self.dataset
+        groups = {path: root.createGroup(path) if path else root for path in dataset.groups}
+        for path, attrs in dataset.groups.items():
+            _set_attrs(groups[path], attrs)
+        for dim, length in dataset.dims.items():
+            groups[group_of(dim)].createDimension(
+                base_name(dim), None if dim in dataset.unlimited else length
+            )
+        enums, targets = {}, {}
+        for name, variable in dataset.variables.items():
+            kind = str if variable.dtype == TEXT else _stored_dtype(variable)
+            if (enum := variable.enum) and enum.path not in enums:
+                owner = groups.get(group_of(enum.path), root)
+                enums[enum.path] = owner.createEnumType(variable.dtype, base_name(enum.path), enum.labels)
+            targets[name] = groups[group_of(name)].createVariable(
+                base_name(name),
+                enums[enum.path] if enum else kind,
+                [groups[group_of(dim)].dimensions[base_name(dim)] for dim in variable.dims],
+                endian="big" if variable.big_endian else "native",
+                **self._storage(name),
+            )
+            _set_attrs(targets[name], variable.attrs)
+        return targets
+
+    def _storage(self, name: str) -> dict[str, Any]:
+        if not _is_chunked(self.dataset.variables[name]):
+            return {}
+        layout = self.layouts[name]
+        codec = None if layout.compression.name == "none" else layout.compression.name
+        return {"chunksizes": layout.chunks, "compression": codec, "complevel": layout.compression.level}
+
+    def _write_unchunked(self, name: str, target: Any) -> None:
+        variable = self.dataset.variables[name]
+        if not _is_chunked(variable):
+            target.set_auto_maskandscale(False)
+            target.set_auto_chartostring(False)
+            for box in Tiling.regular(whole(variable.shape), self.layouts[name].part).tiles():
+                target[box or ...] = variable.data.read(box)
+
+    def _move_parts(self, root: Path, name: str, target: Any) -> None:
+        shape, layout = self.dataset.variables[name].shape, self.layouts[name]
+        if target.shape != shape:
+            target.set_extent(shape)
+        for part in Tiling.regular(whole(shape), layout.part).tiles():
+            with (path := root / self._key(name, part)).open("rb") as file:
+                for box in Tiling.regular(part, layout.chunks).tiles():
+                    data = file.read(int.from_bytes(file.read(8)))
+                    target.write_direct_chunk(tuple(span.start for span in box), data)
+            path.unlink()
+
+    def describes(self, dest: Path) -> bool:
+        if not dest.is_file():
+            return False
+        try:
+            found = open_path(dest)
+        except GridtoolError:
+            return False
+        with closing(found), closing(NetcdfFile(dest)) as file, file.through("netCDF4") as root:
+            wanted = {name: storage for name in self.layouts if (storage := self._storage(name))}
+            return describe(found) == describe(self.dataset) and all(
+                _storage_of(root[name]) == storage for name, storage in wanted.items()
+            )
+
+
+def _storage_of(variable: Any) -> dict[str, Any]:
+    filters = variable.filters() or {}
+    codec = next((name for name in ("zlib", "zstd") if filters.get(name)), None)
+    return {
+        "chunksizes": tuple(variable.chunking() or ()),
+        "compression": codec,
+        "complevel": filters.get("complevel"),
+    }
+
+
+def _is_chunked(variable: Variable) -> bool:
+    return bool(variable.dims) and variable.dtype != TEXT
+
+
+def _stored_dtype(variable: Variable) -> DType:
+    return variable.dtype.newbyteorder(">") if variable.big_endian else variable.dtype
+
+
+def _variable_attrs(variable: Variable) -> Attrs:
+    """NetCDF-4 insists that `_FillValue` has the variable's own type."""
+    attrs = _netcdf_attrs(variable.attrs)
+    if "_FillValue" not in attrs:
+        return attrs
+    fill = fill_value(variable)
+    if variable.dtype == TEXT and isinstance(attrs["_FillValue"], str):
+        fill = StringAttr(attrs["_FillValue"])
+    elif variable.dtype.kind == "S" and isinstance(attrs["_FillValue"], bytes):
+        fill = attrs["_FillValue"][:1]
+    if fill is None:
+        return {"original__FillValue" if key == "_FillValue" else key: value for key, value in attrs.items()}
+    return attrs | {"_FillValue": fill}
+
+
+def _netcdf_attrs(attrs: Attrs) -> Attrs:
+    return {
+        f"original_{key}" if key in _RESERVED else key: _netcdf_value(value) for key, value in attrs.items()
+    }
+
+
+def _netcdf_value(value: Any) -> Any:
+    """Zarr's attributes are JSON, which has more kinds of value than NetCDF. Those become JSON text."""
+    if isinstance(value, list) and value and all(isinstance(item, str) for item in value):
+        return value if len(value) > 1 else StringAttr(value[0])
+    if isinstance(value, np.ndarray | np.generic) and value.ndim < 2 and can_hold(value.dtype):
+        return value.reshape(())[()] if value.size == 1 else value
+    return value if isinstance(value, str | bytes) else json.dumps(plain_json(value))
+
+
+def _set_attrs(owner: Any, attrs: Attrs) -> None:
+    for name, value in attrs.items():
+        if isinstance(value, StringAttr | list):
+            owner.setncattr_string(name, value if isinstance(value, list) else str(value))
+        else:
+            # Given anything but bytes, netCDF4 would make text beyond ASCII a `string`.
+            owner.setncatts({name: value.encode() if isinstance(value, str) else value})

@@ -1,0 +1,1 @@
+"""Join files that split a dataset by time, by variable or both."""

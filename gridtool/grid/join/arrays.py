@@ -1,0 +1,79 @@
+"""Views that put arrays end to end, or repeat one along a new axis."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import accumulate
+
+import numpy as np
+
+from gridtool.model.arrays import Array, InMemory, Values, View, cell_bytes
+from gridtool.model.boxes import Box, Tiling, with_span
+
+
+class Joined(Array):
+    """Pieces end to end along `axis`, in a type that holds them all."""
+
+    def __init__(self, pieces: Sequence[Array], axis: int) -> None:
+        self.pieces, self.axis = pieces, axis
+        self.edges = [0, *accumulate(piece.shape[axis] for piece in pieces)]
+        self.shape = (*pieces[0].shape[:axis], self.edges[-1], *pieces[0].shape[axis + 1 :])
+        self.dtype = np.result_type(*{piece.dtype for piece in pieces})
+        self.is_chunked = any(piece.is_chunked for piece in pieces)
+
+    @cached_property
+    def tiling(self) -> Tiling:
+        # Where the pieces are tiled differently, cutting like the coarsest keeps the decoding down.
+        starts, coarsest = [], list(self.pieces[0].tiling.starts)
+        for origin, piece in zip(self.edges, self.pieces, strict=False):
+            own = piece.tiling.starts
+            starts += [origin + start for start in own[self.axis]]
+            coarsest = [min(pair, key=len) for pair in zip(coarsest, own, strict=True)]
+        return Tiling(tuple(coarsest), self.shape).with_axis(self.axis, starts, self.edges[-1])
+
+    def working_bytes(self, cells: int) -> int:
+        cast = any(piece.dtype != self.dtype for piece in self.pieces)
+        return max(piece.working_bytes(cells) for piece in self.pieces) + cast * cells * cell_bytes(
+            self.dtype
+        )
+
+    def read_into(self, box: Box, out: Values) -> None:
+        span = box[self.axis]
+        for number in range(bisect_right(self.edges, span.start) - 1, bisect_left(self.edges, span.stop)):
+            piece, origin = self.pieces[number], self.edges[number]
+            start, stop = max(span.start, origin), min(span.stop, self.edges[number + 1])
+            own = with_span(box, self.axis, start - origin, stop - origin)
+            target = out[(*(slice(None),) * self.axis, slice(start - span.start, stop - span.start))]
+            if piece.dtype == self.dtype and start < stop:
+                piece.read_into(own, target)
+            else:
+                target[...] = piece.read(own)
+
+
+def joined(pieces: Sequence[Array], axis: int) -> Array:
+    if len(pieces) == 1:
+        return pieces[0]
+    array = Joined(pieces, axis)
+    return InMemory(array.read()) if all(isinstance(piece, InMemory) for piece in pieces) else array
+
+
+class Repeated(View):
+    """`base` repeated `length` times along a new axis."""
+
+    def __init__(self, base: Array, axis: int, length: int) -> None:
+        super().__init__(base)
+        self.axis, self.shape = axis, (*base.shape[:axis], length, *base.shape[axis:])
+
+    @cached_property
+    def tiling(self) -> Tiling:
+        starts = list(self.base.tiling.starts)
+        starts.insert(self.axis, range(0, self.shape[self.axis], 1 if self.base.shape else 4096))
+        return Tiling(tuple(starts), self.shape)
+
+    def working_bytes(self, cells: int) -> int:
+        return self.base.working_bytes(cells)
+
+    def read_into(self, box: Box, out: Values) -> None:
+        copies = np.moveaxis(out, self.axis, 0)
+        self.base.read_into((*box[: self.axis], *box[self.axis + 1 :]), copies[0, ...])
+        copies[1:] = copies[0, ...]

@@ -1,0 +1,98 @@
+"""Bring time variables with differing epochs or units onto the first file's, exactly."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gridtool.errors import GridtoolError
+from gridtool.grid.timeline import check_calendars, read_instants
+from gridtool.model.arrays import DType, InMemory, Values
+from gridtool.model.dataset import Dataset, Variable
+from gridtool.model.packing import PACKING_ATTRS, RANGE_ATTRS, stored_form
+from gridtool.model.roles import bounds_of
+from gridtool.model.times import Clock, clock_of
+
+_INT64, _FLOAT64 = np.dtype("i8"), np.dtype("f8")
+
+
+def rebase_times(datasets: Sequence[Dataset]) -> tuple[list[Dataset], list[str]]:
+    """Returns notes too."""
+    datasets, notes = [replace(dataset, variables=dict(dataset.variables)) for dataset in datasets], []
+    names = dict.fromkeys(
+        name for it in datasets for name, variable in it.variables.items() if clock_of(variable)
+    )
+    done: set[str] = set()
+    for name in sorted(
+        names, key=lambda name: not any(bounds_of(it, name) for it in datasets if name in it.variables)
+    ):
+        holders = [dataset for dataset in datasets if name in dataset.variables]
+        if name not in done and all(clock_of(dataset.variables[name]) for dataset in holders):
+            family = [name, *dict.fromkeys(path for dataset in holders for path in bounds_of(dataset, name))]
+            done.update(family)
+            if units := _rebase(family, holders):
+                notes.append(f"{name} counts differently from file to file; stored it exactly, as {units}")
+    return datasets, notes
+
+
+def _rebase(family: list[str], holders: list[Dataset]) -> str | None:
+    """Rewrite a time variable and its bounds in every file, if they differ. Returns the new units."""
+    parent = family[0]
+    members = [(name, dataset) for dataset in holders for name in family if name in dataset.variables]
+    # Bounds without units of their own count as their parent does.
+    clocks = [clock_of(it.variables[name]) or clock_of(it.variables[parent]) for name, it in members]
+    forms = {(name, stored_form(name, it.variables[name])) for name, it in members}
+    if len(set(clocks)) == 1 and len(forms) == len(family):
+        return None
+    known_clocks = list(filter(None, clocks))
+    read = [
+        read_instants(name, it.variables[name], clock)
+        for (name, it), clock in zip(members, known_clocks, strict=True)
+    ]
+    check_calendars(
+        parent, [it for _, it in members], known_clocks, [instants[known] for instants, known in read]
+    )
+
+    model = holders[0].variables[parent]
+    models = {name: dataset.variables[name] for name, dataset in reversed(members)}
+    for units, clock, wider in _candidates(model, known_clocks[0]):
+        dtypes = [wider or models[name].dtype for name, _ in members]
+        numbers = [_numbers(clock, *pair, dtype, model) for pair, dtype in zip(read, dtypes, strict=True)]
+        if all(it is not None for it in numbers):
+            for (name, dataset), values in zip(members, numbers, strict=True):
+                dataset.variables[name] = _recounted(dataset.variables[name], models[name], values, units)
+            return units if len({(it.unit, it.epoch) for it in known_clocks}) > 1 else None
+    raise GridtoolError(f"no one unit holds every {parent} of {holders[0].name} and the other files exactly")
+
+
+def _recounted(variable: Variable, model: Variable, numbers: Any, units: str) -> Variable:
+    outdated = (*RANGE_ATTRS, "actual_range", *PACKING_ATTRS)
+    attrs = {key: value for key, value in model.attrs.items() if key not in outdated}
+    if "units" in attrs:
+        attrs["units"] = units
+    if numbers.dtype.kind == "f" and "_FillValue" in model.attrs:
+        attrs["_FillValue"] = numbers.dtype.type("nan")
+    return Variable(variable.dims, InMemory(numbers), attrs)
+
+
+def _candidates(model: Variable, clock: Clock) -> Iterator[tuple[str, Clock, DType | None]]:
+    """Ways to store the times, from the least change to the most. None keeps each variable's type."""
+    units = model.text("units")
+    yield units, clock, None
+    if model.dtype.kind != "f":
+        yield units, clock, _INT64
+    yield units, clock, _FLOAT64
+    for name, finer in clock.finer():
+        yield f"{name} {units.split(maxsplit=1)[1]}", finer, _INT64
+        yield f"{name} {units.split(maxsplit=1)[1]}", finer, _FLOAT64  # which can hold missing times
+
+
+def _numbers(clock: Clock, instants: Values, known: Values, dtype: DType, model: Variable) -> Values | None:
+    numbers = clock.numbers(np.where(known, instants, clock.epoch), dtype)
+    if numbers is None or dtype.kind != "f":
+        return numbers if known.all() else None
+    # Rounding is no part of times that were whole numbers, so they may become halves, but not thirds.
+    if (model.dtype.kind != "f" or dtype.itemsize < 8) and (numbers.astype(np.float64) * 1024 % 1).any():
+        return None
+    return np.where(known, numbers, np.nan).astype(dtype)

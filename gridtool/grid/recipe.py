@@ -1,0 +1,70 @@
+"""The options that decide which values a conversion stores. A store keeps them for `verify --against`."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+from gridtool import options
+from gridtool.options import Names, Pairs
+
+
+@dataclass(frozen=True)
+class Recipe:
+    vars: list[str] = field(default_factory=list)
+    drop: list[str] = field(default_factory=list)
+    rename: dict[str, str] = field(default_factory=dict)
+    concat_dim: str | None = None
+    overlap: str = "error"
+    sel: dict[str, str] = field(default_factory=dict)
+    isel: dict[str, str] = field(default_factory=dict)
+    unpack: bool = False
+    keepbits: int | None = None
+
+    @classmethod
+    def parse(
+        cls,
+        vars: Names = None,
+        drop: Names = None,
+        rename: Pairs = None,
+        sel: Pairs = None,
+        isel: Pairs = None,
+        **plain: Any,
+    ) -> Self:
+        return cls(
+            vars=options.names(vars),
+            drop=options.names(drop),
+            rename=options.pairs("--rename", rename, _new_name, "valid_time=time"),
+            sel=options.pairs("--sel", sel, _labels_text, "level=500,850 or time=2020-01..2020-06"),
+            isel=options.pairs("--isel", isel, _positions_text, "time=0:96:6"),
+            **plain,
+        )
+
+    def given(self) -> dict[str, Any]:
+        """The options that differ from their defaults, as JSON."""
+        defaults = asdict(Recipe())
+        return {key: value for key, value in asdict(self).items() if value != defaults[key]}
+
+
+def _new_name(name: str) -> str:
+    if not name or "/" in name or "," in name:
+        raise ValueError(name)
+    return name
+
+
+def _labels_text(value: Any) -> str:
+    """A slice, a list or one label, as the command line spells it."""
+    if isinstance(value, slice):
+        if value.step is not None:
+            raise ValueError(value)
+        return "..".join("" if end is None else str(end) for end in (value.start, value.stop))
+    return (
+        ",".join(map(str, value))
+        if isinstance(value, Iterable) and not isinstance(value, str)
+        else str(value)
+    )
+
+
+def _positions_text(value: Any) -> str:
+    if isinstance(value, slice):
+        return ":".join("" if part is None else str(part) for part in (value.start, value.stop, value.step))
+    return _labels_text(value)

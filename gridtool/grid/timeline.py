@@ -1,0 +1,76 @@
+"""Read the real times along a dimension."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gridtool.errors import GridtoolError
+from gridtool.grid.physical import physical
+from gridtool.model.arrays import Values
+from gridtool.model.dataset import Dataset, Variable
+from gridtool.model.packing import missing_values
+from gridtool.model.roles import is_marked_as_time
+from gridtool.model.times import GREGORIAN_START, Clock, clock_of
+
+
+@dataclass(frozen=True)
+class Timeline:
+    name: str  # of the variable that holds the times
+    clock: Clock  # of the first dataset
+    instants: list[Values]  # one array a dataset
+
+
+def read_instants(name: str, variable: Variable, clock: Clock) -> tuple[Values, Values]:
+    """A time variable's instants, and where it has one. Elsewhere stands the epoch."""
+    variable = physical(name, variable)
+    numbers = variable.data.read()
+    # Beyond 100,000 years a number is some undeclared fill, and would overflow.
+    known = np.asarray(abs(numbers.astype(np.float64)) * float(clock.unit) < 3e18)
+    for fill in missing_values(variable, variable.dtype):
+        known &= numbers != fill
+    return clock.instants(np.where(known, numbers, 0)), known
+
+
+def find_timeline(datasets: Sequence[Dataset], dim: str) -> Timeline | None:
+    """The times along `dim`: its coordinate's, unless that never moves and another variable's do."""
+    variables = datasets[0].variables
+    names = [name for name, variable in variables.items() if variable.dims == (dim,)]
+    names.sort(key=lambda name: (name != dim, not is_marked_as_time(variables[name])))
+    found = None
+    for timeline in filter(None, (_timeline(datasets, name, dim) for name in names)):
+        if len(np.unique(np.concatenate(timeline.instants))) > 1:
+            return timeline
+        found = found or timeline
+    return found
+
+
+def _timeline(datasets: Sequence[Dataset], name: str, dim: str) -> Timeline | None:
+    clocks, instants = [], []
+    for dataset in datasets:
+        variable = dataset.variables.get(name)
+        if variable is None or variable.dims != (dim,) or (clock := clock_of(variable)) is None:
+            return None
+        own, known = read_instants(name, variable, clock)
+        if not known.all():
+            return None
+        clocks.append(clock)
+        instants.append(own)
+    check_calendars(name, datasets, clocks, instants)
+    return Timeline(name, clocks[0], instants)
+
+
+def check_calendars(
+    name: str, datasets: Sequence[Dataset], clocks: Sequence[Clock], instants: Sequence[Values]
+) -> None:
+    calendars = {clock.calendar for clock in clocks}
+    if calendars == {"standard", "proleptic_gregorian"} and all(
+        (it >= GREGORIAN_START).all() for it in instants
+    ):
+        return
+    for dataset, clock in zip(datasets, clocks, strict=True):
+        if clock.calendar != clocks[0].calendar:
+            raise GridtoolError(
+                f"{name} is in the {clocks[0].calendar} calendar in {datasets[0].name} "
+                f"and the {clock.calendar} calendar in {dataset.name}, so they cannot be joined"
+            )

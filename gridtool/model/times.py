@@ -1,0 +1,163 @@
+"""CF times as instants: whole microseconds in their calendar, which compare exactly across epochs."""
+
+import re
+import warnings
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import lru_cache
+from typing import Any
+
+import cftime
+import numpy as np
+
+from gridtool.model.arrays import DType, Values
+from gridtool.model.dataset import Variable
+
+SECOND = 1_000_000
+DAY = 86_400 * SECOND
+# The first day on which the standard and the proleptic Gregorian calendar agree.
+GREGORIAN_START = 2_299_161 * DAY
+
+_UNITS: dict[str, tuple[str, int | Fraction]] = {
+    "days": (r"d(ays?)?", DAY),
+    "hours": (r"h((ou)?rs?)?", 3600 * SECOND),
+    "minutes": (r"min(ute)?s?", 60 * SECOND),
+    "seconds": (r"s(ec(ond)?s?)?", SECOND),
+    "milliseconds": (r"ms|m(illi)?sec(ond)?s?", 1000),
+    "microseconds": (r"us|microsec(ond)?s?", 1),
+    "nanoseconds": (r"ns|nanosec(ond)?s?", Fraction(1, 1000)),
+    "weeks": (r"weeks?", 7 * DAY),
+    # These have a length only in the 360-day calendar, so whatever the file says, they are counted in that.
+    "months": (r"mon(th)?s?", 30 * DAY),
+    "years": (r"y(ea)?rs?", 360 * DAY),
+}
+_CALENDARS = {"": "standard", "gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
+_DATE = re.compile(
+    r"(-?\d{1,6})(?:[-/](\d\d?)(?:[-/](\d\d?)(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d)(?:\.0*)?)?)?Z?)?)?)?"
+)
+
+
+@dataclass(frozen=True)
+class Clock:
+    """What a time variable's numbers mean."""
+
+    unit: Fraction  # in microseconds
+    epoch: int  # as an instant
+    calendar: str
+
+    def instants(self, numbers: Values) -> Values:
+        """The instant of each finite number."""
+        if numbers.dtype.kind != "f":
+            return np.asarray(
+                numbers.astype(np.int64) * self.unit.numerator // self.unit.denominator + self.epoch
+            )
+        wholes = np.floor(numbers.astype(np.float64))
+        fractions = np.rint((numbers - wholes) * float(self.unit)).astype(np.int64)
+        exact = self.instants(wholes.astype(np.int64)) + fractions
+        # A float that is as near to a whole second as its precision allows means that second.
+        rounded = (exact + SECOND // 2) // SECOND * SECOND
+        is_noise = abs(rounded - exact) <= np.spacing(abs(numbers)).astype(np.float64) * float(self.unit)
+        return np.asarray(np.where(is_noise, rounded, exact))
+
+    def numbers(self, instants: Values, dtype: DType) -> Values | None:
+        """The numbers of type `dtype` for `instants`, or None if it cannot hold them exactly."""
+        wholes, rest = np.divmod((instants - self.epoch) * self.unit.denominator, self.unit.numerator)
+        exact = wholes + rest / self.unit.numerator if dtype.kind == "f" else wholes
+        numbers = np.asarray(exact).astype(dtype)
+        is_exact = (self.instants(numbers.astype(exact.dtype)) == instants).all()
+        return numbers if is_exact else None
+
+    def finer(self) -> list[tuple[str, "Clock"]]:
+        """The same clock in each shorter unit, longest first."""
+        lengths = {name: Fraction(length) for name, (_, length) in _UNITS.items()}
+        return [
+            (name, replace(self, unit=unit))
+            for name, unit in lengths.items()
+            if 1 <= unit < DAY and unit < self.unit
+        ]
+
+    def dates(self, instants: Values) -> Any:
+        """As `datetime64` in the usual calendars, else as cftime objects."""
+        if self.calendar in ("standard", "proleptic_gregorian") and (instants >= GREGORIAN_START).all():
+            return (instants - _instant(1970, calendar="standard")).astype("datetime64[us]")
+        since_2000 = instants - _instant(2000, calendar=self.calendar)
+        return cftime.num2date(since_2000, "microseconds since 2000-01-01", self.calendar)
+
+    def text(self, instant: int) -> str:
+        return (
+            str(self.dates(np.array([instant]))[0])
+            .replace("T", " ")
+            .removesuffix(".000000")
+            .removesuffix(":00")
+        )
+
+    def period(self, text: str) -> tuple[int, int]:
+        """The first instant of a date such as `2020-02` or `2020-02-30T06`, and the first one after it."""
+        match = _DATE.fullmatch(re.sub(r"^(\d{4})(\d\d)(\d\d)(?=$|[T ])", r"\1-\2-\3", text.strip().upper()))
+        if not match:
+            raise ValueError("write dates like 2020, 2020-01-31 or 2020-01-31T06:00")
+        fields = [int(field) for field in match.groups() if field]
+        start = _instant(*fields, calendar=self.calendar)
+        if len(fields) > 2:
+            return start, start + (DAY, 3600 * SECOND, 60 * SECOND, SECOND)[len(fields) - 3]
+        years, month = divmod(fields[1] if len(fields) == 2 else 12, 12)
+        return start, _instant(fields[0] + years, month + 1, calendar=self.calendar)
+
+
+def clock_of(variable: Variable) -> Clock | None:
+    """None for anything but numbers that count from a date in a known calendar."""
+    return _parse(variable.text("units"), variable.text("calendar")) if variable.dtype.kind in "iuf" else None
+
+
+@lru_cache(maxsize=256)
+def _parse(units: str, calendar: str) -> Clock | None:
+    match = re.fullmatch(r"(\w+)\s+since\s+(.+)", units, re.IGNORECASE)
+    name = match and next(
+        (name for name, (it, _) in _UNITS.items() if re.fullmatch(it, match[1].lower())), None
+    )
+    if not match or not name:
+        return None
+    calendar = (
+        "360_day" if name in ("months", "years") else _CALENDARS.get(calendar.lower(), calendar.lower())
+    )
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about years before 1
+            epoch = cftime.num2date(0, f"days since {_spelled_out(match[2])}", calendar)
+            return Clock(Fraction(_UNITS[name][1]), _instant_of(epoch), calendar)
+    except (ValueError, TypeError, OverflowError):
+        return None
+
+
+def _spelled_out(date: str) -> str:
+    """cftime wants a month and a day, and silently ignores a zone that is not written like `+06:00`."""
+    if re.fullmatch(r"\d{1,4}(-\d\d?)?", date):
+        return date + "-01" * (2 - date.count("-"))
+    zone = re.fullmatch(r"(.+[ T]\d+:[\d:.]+)(?: *([+-])| +)(\d\d?):?(\d\d)?", date)
+    return f"{zone[1]} {zone[2] or '+'}{int(zone[3]):02}:{zone[4] or '00'}" if zone else date
+
+
+def _instant(*fields: Any, calendar: str) -> int:
+    """From a year, then perhaps a month, a day, an hour and so on."""
+    year, month, day, hour, minute, second = list(fields) + [1, 1, 1, 0, 0, 0][len(fields) :]
+    try:
+        return _instant_of(cftime.datetime(year, month, day, hour, minute, second, calendar=calendar))
+    except ValueError:
+        raise ValueError(f"the {calendar} calendar has no such date") from None
+
+
+def _instant_of(date: Any) -> int:
+    seconds = (date.hour * 60 + date.minute) * 60 + date.second
+    return int(date.toordinal() * DAY + seconds * SECOND + date.microsecond)
+
+
+def usual_step(instants: Values) -> int:
+    """The lower median of the forward steps between times, or 0 where there is none."""
+    steps = np.diff(instants)
+    steps = np.sort(steps[steps > 0])
+    return int(steps[(len(steps) - 1) // 2]) if len(steps) else 0
+
+
+def gaps(instants: Values) -> Values:
+    """For each step from one time to the next, whether it skips any. Uneven months and years skip none."""
+    return np.diff(instants) > 1.5 * usual_step(instants)

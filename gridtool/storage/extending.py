@@ -1,0 +1,76 @@
+"""Move the result of an append from staging into a store, whose old cells stay readable throughout.
+
+The manifest first lists the objects that are about to change, and still describes the old dataset. Then data
+arrives, then metadata, then the new manifest. Every step can be repeated, so a rerun finishes the job.
+"""
+
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from gridtool.storage.atomic import flush
+from gridtool.storage.files import Folder
+from gridtool.storage.manifest import MANIFEST, SUMS, Manifest, write_document
+from gridtool.storage.staging import Staging
+
+
+def extend(staging: Staging, old: Manifest, in_place: Mapping[str, int], metadata: Sequence[str]) -> None:
+    """The staged objects in `in_place` hold only a new header, and a tail that starts at the given offset."""
+    new = Manifest.read(Folder(staging.root))
+    assert new
+    unsettled = old.unsettled
+    staged = (key for key in new.objects if (staging.root / key).is_file())
+    changed = [key for key in staged if key in unsettled or new.objects[key] != old.objects.get(key)]
+    last = {key: place for place, key in enumerate(metadata)}
+    appending = {
+        "removed": [
+            key for key in dict.fromkeys([*old.objects, *sorted(unsettled)]) if key not in new.objects
+        ],
+        "replaced": sorted(
+            (key for key in changed if key not in in_place), key=lambda key: last.get(key, -1)
+        ),
+        "extended": {key: [new.objects[key][0].stop, in_place[key]] for key in changed if key in in_place},
+        "sums": new.document["sums"],
+    }
+    staging.flush()
+    staging.holds_earlier_work = True
+    write_document(staging.dest, old.document | {"appending": appending})
+    finish_extending(staging)
+
+
+def finish_extending(staging: Staging) -> bool:
+    """Carry out the append that the store's manifest announces, if what it needs is staged."""
+    dest, root = staging.dest, staging.root
+    old = Manifest.read(Folder(dest))
+    new = Manifest.read(Folder(root)) if (root / MANIFEST).exists() else None
+    appending = old.document["appending"] if old and old.unsettled else None
+    if not (appending and new and new.document["sums"] == appending["sums"]):
+        return False
+    for key in appending["removed"]:
+        if (dest / key).is_file():
+            (dest / key).unlink()
+    for key, (header_bytes, tail_offset) in appending["extended"].items():
+        _graft(root / key, dest / key, header_bytes, tail_offset)
+    for key in [*appending["replaced"], SUMS]:
+        if (root / key).exists():
+            (dest / key).parent.mkdir(parents=True, exist_ok=True)
+            (root / key).replace(dest / key)
+    for folder in {folder for key in appending["replaced"] for folder in Path(key).parents}:
+        flush(dest / folder)
+    (root / MANIFEST).replace(dest / MANIFEST)
+    flush(dest)
+    return True
+
+
+def _graft(staged: Path, stored: Path, header_bytes: int, tail_offset: int) -> None:
+    if stored.stat().st_nlink > 1:
+        # A hard-linked snapshot of the store must not grow with it.
+        Path(shutil.copy2(stored, staged.with_suffix(".copy"))).replace(stored)
+    with staged.open("rb") as source, stored.open("r+b") as target:
+        target.seek(source.seek(tail_offset))
+        shutil.copyfileobj(source, target, 1 << 22)
+        target.truncate()
+        os.fsync(target.fileno())
+        os.pwrite(target.fileno(), os.pread(source.fileno(), header_bytes, 0), 0)
+        os.fsync(target.fileno())
