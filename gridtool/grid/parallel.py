@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from gridtool.model.arrays import Array, Values, cell_bytes
 from gridtool.model.boxes import Box, within
 from gridtool.sizes import MiB
-from gridtool.storage.threads import thread_map
+from gridtool.storage.threads import for_each
 
 Job = tuple[Array, Box, Values]
 
@@ -18,8 +18,7 @@ def fill(jobs: Iterable[Job], workers: int | None) -> None:
     pieces = [
         (array, piece, out[within(piece, box)]) for array, box, out in jobs for piece in pieces_of(array, box)
     ]
-    for _ in thread_map(_read, pieces, workers if len(pieces) > 1 else 1):
-        pass
+    for_each(_read, pieces, workers)
 
 
 def pieces_of(array: Array, box: Box) -> Iterator[Box]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from gridtool.errors import DamageError, GridtoolError
-from gridtool.sizes import GiB
+from gridtool.sizes import GiB, MiB
 
 T = TypeVar("T")
 # Anything with the buffer protocol, which Python 3.11 has no type for.
@@ -60,6 +60,9 @@ class OpenFile(Descriptor):
         super().__init__(path, dir_fd)
         self.name = name
         self.size = os.fstat(self.fd).st_size
+        if self.size > MiB and hasattr(os, "posix_fadvise"):
+            # Doubles the read-ahead, which scattered reads do not set off anyway.
+            os.posix_fadvise(self.fd, 0, 0, os.POSIX_FADV_SEQUENTIAL)
         self.header: Any = None  # for the reader to keep what it parsed from this very file
 
     def read(self, offset: int, length: int) -> Buffer:

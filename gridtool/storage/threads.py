@@ -1,11 +1,11 @@
-"""The one thread map that every layer uses."""
+"""The threads that every layer shares."""
 
 from __future__ import annotations
 
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
@@ -48,6 +48,41 @@ def thread_map(
             yield _take_first(pending)
     finally:
         wait([future for future in pending if not future.cancel()])
+
+
+def for_each(function: Callable[[T], object], items: Sequence[T], workers: int | None = None) -> None:
+    """Call `function` on every item, in no fixed order, with the calling thread as one of the workers.
+
+    Each thread walks its own run of neighbouring items, which keeps the kernel's read-ahead working, and
+    then helps with the far end of the longest run left.
+    """
+    workers = workers or usable_cores()
+    count = 1 if getattr(_this_thread, "in_pool", False) else max(1, min(workers, len(items)))
+    runs = [deque(items[len(items) * n // count : len(items) * (n + 1) // count]) for n in range(count)]
+
+    def walk(own: deque[T]) -> None:
+        try:
+            while True:
+                try:
+                    item = own.popleft() if own else max(runs, key=len).pop()
+                except IndexError:
+                    if any(runs):
+                        continue
+                    return
+                function(item)
+        except BaseException:
+            for run in runs:
+                run.clear()
+            raise
+
+    helpers = [_pool(workers).submit(walk, run) for run in runs[1:]]
+    try:
+        walk(runs[0])
+    finally:
+        started = [future for future in helpers if not future.cancel()]
+        wait(started)
+    for future in started:
+        future.result()
 
 
 def _take_first(pending: deque[Future[R]]) -> R:
