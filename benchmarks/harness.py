@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import time
+import venv
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -21,9 +22,9 @@ from gridtool.storage.machine import usable_cores
 GRIDTOOL = Path(sys.executable).with_name("gridtool")
 
 
-def script(name):
+def script(name, python=sys.executable):
     """The command that runs a file in `benchmarks/scripts`."""
-    return [sys.executable, Path(__file__).with_name("scripts") / name]
+    return [python, Path(__file__).with_name("scripts") / name]
 
 
 @dataclass(frozen=True)
@@ -57,27 +58,41 @@ class Harness:
         self.folder = folder
         self.repeat = repeat
         self._packages = {"gridtool", "xarray", "zarr"}
+        self._environments = {}
 
     def describe(self):
         versions = ", ".join(f"{name} {metadata.version(name)}" for name in sorted(self._packages))
-        return f"{usable_cores()} cores, {platform.machine()}, Python {platform.python_version()}\n{versions}"
+        machine = f"{usable_cores()} cores, {platform.machine()}, Python {platform.python_version()}"
+        return "\n".join([machine, versions, *self._environments.values()])
 
     def install(self, *packages, optional=False):
         """Add packages to this environment. Returns False if they are `optional` and did not install."""
-        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
         wheels_only = ["--only-binary", ":all:"] if optional else []
-        if subprocess.run([*pip, *wheels_only, *packages], check=not optional).returncode:
+        if _pip_install(sys.executable, *wheels_only, *packages, check=not optional).returncode:
             print(f"Left out, since it does not install here: {', '.join(packages)}")
             return False
         self._packages.update(packages)
         return True
 
+    def environment(self, peer, *requirements):
+        """The Python of an environment that holds only `peer` and `requirements`, whatever their age."""
+        folder = self.folder / f"venv-{peer}"
+        python = folder / "bin" / "python"
+        if not (folder / "bin" / "pip").exists():
+            venv.create(folder, clear=True, symlinks=True, with_pip=True)
+        _pip_install(python, peer, *requirements)
+        found = metadata.distributions(path=[str(path) for path in folder.glob("lib/*/site-packages")])
+        versions = {package.name: package.version for package in found}
+        self._environments[peer] = ", ".join(f"{name} {versions[name]}" for name in (peer, "xarray", "zarr"))
+        return python
+
     def input(self, name, make):
-        """The input file `name`. `make(path)` writes it the first time; later runs reuse it."""
+        """The input file or folder `name`. `make(path)` writes it the first time; later runs reuse it."""
         path = self.folder / name
         if not path.exists():
             print(f"Writing {path}")
             partial = path.with_name(f"partial-{name}")
+            _remove(partial)
             make(partial)
             partial.rename(path)
         return path
@@ -100,6 +115,11 @@ class Harness:
         _remove(output)
         print(f"\n{title:<32}{'median':>10}{'range':>18}{'memory':>10}{'output' if output else '':>10}")
         return {name: _summarise(name, timings) for name, timings in runs.items()}
+
+
+def _pip_install(python, *arguments, check=True):
+    pip = [python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+    return subprocess.run([*pip, *arguments], check=check)
 
 
 def _run(command):

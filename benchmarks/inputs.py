@@ -1,12 +1,32 @@
-"""Inputs that several suites read."""
+"""Inputs for the suites, all from the generator behind `gridtool sample`."""
 
 import subprocess
 
 from benchmarks.harness import script
 
+STEPS = 96
+TENFOLD = "grid-x10.nc"
+
 
 def era5_like(harness):
     """Four float32 variables of 96 x 721 x 1440: 1.6 GB of values, in compressed NetCDF-4."""
-    return harness.input(
-        "grid.nc", lambda path: subprocess.run([*script("write_grid.py"), path, "96"], check=True)
-    )
+    return harness.input("grid.nc", lambda path: _write("write_grid.py", path, STEPS))
+
+
+def tenfold(harness):
+    """`era5_like` with ten times the steps."""
+    return harness.input(TENFOLD, lambda path: _write("write_grid.py", path, 10 * STEPS))
+
+
+def packed(harness):
+    """`era5_like` as int16 in NetCDF-3: 797 MB."""
+    return harness.input("grid-int16.nc", lambda path: _write("write_packed.py", era5_like(harness), path))
+
+
+def small_files(harness):
+    """A folder of 1,000 compressed NetCDF-4 files, each one step of four variables of 181 x 360."""
+    return harness.input("small-files", lambda path: _write("write_small_files.py", path, 1000))
+
+
+def _write(name, *arguments):
+    subprocess.run([*script(name), *map(str, arguments)], check=True)
