@@ -14,7 +14,7 @@ dataset = xr.open_dataset(source, chunks={"time": 12}, decode_cf=False).drop_enc
 # rechunker needs zarr 2, which xarray no longer writes through.
 store = zarr.open_group(dest)
 for name, axis in dataset.coords.items():
-    store.array(name, axis.values, fill_value=None)
+    store.array(name, axis.values)
 # Arrays go one by one, so that the spill can stay uncompressed and Dask's chunks are the ones read.
 for name, variable in dataset.data_vars.items():
     with TemporaryDirectory(dir=Path(dest).parent) as spill:
@@ -24,14 +24,11 @@ for name, variable in dataset.data_vars.items():
             max_mem="64MB",
             target_store=store,
             array_name=name,
-            target_options={
-                "compressor": numcodecs.Blosc("lz4", 5, numcodecs.Blosc.SHUFFLE),
-                "fill_value": float(variable.attrs["_FillValue"]),
-            },
+            target_options={"compressor": numcodecs.Blosc("lz4", 5, numcodecs.Blosc.SHUFFLE)},
             temp_store=zarr.open_group(spill),
             temp_options={"compressor": None},
         ).execute()
 for name, variable in dataset.variables.items():
-    attributes = {key: value for key, value in variable.attrs.items() if key != "_FillValue"}
-    store[name].attrs.update(attributes, _ARRAY_DIMENSIONS=variable.dims)
+    store[name].fill_value = variable.attrs.pop("_FillValue", None)
+    store[name].attrs.update(variable.attrs, _ARRAY_DIMENSIONS=variable.dims)
 zarr.consolidate_metadata(dest)
