@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from gridtool.errors import DamageError, GridtoolError
+from gridtool.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from gridtool.benchmark.run import bench
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
     from gridtool.text.reader import open_text
     from gridtool.text.rows import rows
 
-__version__ = "0.1.0"
 __all__ = [
     "DamageError",
     "GridtoolError",

@@ -95,7 +95,7 @@ def _unpack(stored: NDArray[Any], attrs: dict[str, Any], out: NDArray[Any]) -> N
 def _gridtool(path: Path, workers: int | None, cache: int | str = 0) -> Iterator[Reader]:
     def read(reads: Reads, buffers: Buffers) -> None:
         for request, out in zip(reads.requests, buffers, strict=True):
-            grid.read(list(out), out=out, **request.selection)
+            grid.read(list(out), request.selection, out=out)
 
     with open_grid(path, cache=cache, workers=workers) as grid:
         yield read

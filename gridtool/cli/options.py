@@ -30,6 +30,9 @@ def recipe_options(command: F) -> F:
         _many("--rename", "OLD=NEW", "Rename variables and dimensions, in each file before joining."),
         _many("--sel", "DIM=A..B|A,B", "Subset by label or date; both ends count."),
         _many("--isel", "DIM=A:B:STEP", "Subset by position."),
+        _many("--accumulate", "VAR=STEPS", "Replace a variable by its trailing sum, before subsetting."),
+        _many("--scale", "VAR=FACTOR", "Multiply a variable."),
+        _many("--stack", "A,B", "Gather variables and their levels into one float32 array, data."),
         click.option("--concat-dim", metavar="DIM", help="Join files along this.  [default: time]"),
         click.option(
             "--overlap",

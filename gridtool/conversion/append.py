@@ -15,13 +15,23 @@ from gridtool.formats.schema import Json, stored_layouts
 from gridtool.formats.sink import Sink, variable_of
 from gridtool.grid.join.axis import joining_dim, with_dim
 from gridtool.grid.join.join import join
+from gridtool.grid.reading.parallel import pieces_of
+from gridtool.grid.selected import take_along
+from gridtool.grid.statistics import (
+    STATISTICS,
+    continued_tally,
+    has_statistics,
+    with_statistics,
+    without_statistics,
+)
 from gridtool.grid.subset import take
 from gridtool.grid.timeline import Timeline, find_timeline
 from gridtool.model import roles
-from gridtool.model.arrays import TEXT, Values
-from gridtool.model.dataset import Dataset, Variable, base_name, listing
+from gridtool.model.arrays import TEXT, Values, same_values
+from gridtool.model.boxes import whole, with_span
+from gridtool.model.dataset import STACK, Dataset, Variable, base_name, listing
 from gridtool.model.layout import Layout
-from gridtool.model.packing import RANGE_ATTRS, stored_form
+from gridtool.model.packing import RANGE_ATTRS, missing_values, stored_form
 from gridtool.storage.checksums import Extent
 from gridtool.storage.files import Folder
 from gridtool.storage.manifest import Manifest
@@ -34,6 +44,7 @@ class Extension:
     sink: Sink  # for the longer dataset
     dim: str
     rewritten: frozenset[str]  # variables that cannot simply grow
+    redefined: list[str]  # those among them whose numbers now mean something else
 
     @property
     def new_steps(self) -> int:
@@ -41,11 +52,15 @@ class Extension:
 
     @property
     def changing(self) -> list[str]:
-        return [name for name, it in self.sink.dataset.variables.items() if self.dim in it.dims]
+        return [
+            name
+            for name, it in self.sink.dataset.variables.items()
+            if self.dim in it.dims or name in self.rewritten
+        ]
 
     def needs(self, task: Task) -> bool:
-        axis = self.sink.dataset.variables[task.name].dims.index(self.dim)
-        return task.name in self.rewritten or task.part[axis].stop > self.old.dims[self.dim]
+        dims = self.sink.dataset.variables[task.name].dims
+        return task.name in self.rewritten or task.part[dims.index(self.dim)].stop > self.old.dims[self.dim]
 
     @property
     def kept_extents(self) -> list[Extent]:
@@ -63,7 +78,8 @@ def plan_extension(dest: Path, new: Dataset, target: Target, recipe: Json, compa
     manifest = Manifest.read(Folder(dest)) if dest.is_dir() else None
     if manifest is None or manifest.kind != target.kind or edited_metadata(manifest):
         raise GridtoolError(f"--append: {dest} is not a {target.kind} store as gridtool wrote it")
-    old = open_path(dest)
+    stored = open_path(dest)
+    old, new = without_statistics(stored), without_statistics(new)
     dim = joining_dim([old], recipe.get("concat_dim"))
     if dim not in old.dims or dim is None:
         raise GridtoolError(
@@ -87,6 +103,16 @@ def plan_extension(dest: Path, new: Dataset, target: Target, recipe: Json, compa
         for name, it in variables.items()
         if not _can_grow(old.variables[name], it, dim, layouts[name], target)
     }
+    # Bounds are counted as their times are.
+    redefined = [name for name, it in variables.items() if _is_redefined(old.variables[name], it)]
+    redefined += [path for name in redefined for path in roles.bounds_of(old, name)]
+    rewritten.update(redefined)
+    if has_statistics(stored):
+        if variables[STACK].dims[0] != dim:
+            raise GridtoolError(f"--append: the stack in {dest} does not run along {dim}")
+        # An interrupted append may have replaced the stored statistics already.
+        longer = with_statistics(longer, continued_tally(variables[STACK], stored, not manifest.unsettled))
+        rewritten.update(STATISTICS)
     kept = {name: layout for name, layout in layouts.items() if name not in rewritten}
     stored_target = replace(
         target,
@@ -95,8 +121,8 @@ def plan_extension(dest: Path, new: Dataset, target: Target, recipe: Json, compa
         codec=next((str(layout.compression) for layout in layouts.values()), None),
         zarr_format=manifest.content.get("zarr_format", 3),
     )
-    sink = stored_target.sink(longer, _for_all_times(recipe, dim), kept)
-    return Extension(manifest, old, sink, dim, frozenset(rewritten))
+    sink = stored_target.sink(longer, _merged_recipe(manifest.content["recipe"], recipe, dim, dest), kept)
+    return Extension(manifest, old, sink, dim, frozenset(rewritten), redefined)
 
 
 def _check_variables(old: Dataset, new: Dataset, dim: str) -> None:
@@ -118,7 +144,11 @@ def _check_variables(old: Dataset, new: Dataset, dim: str) -> None:
         stored, given = old.variables[name], new.variables[name]
         if roles.has_dates(stored) or stored_form(name, stored) == stored_form(name, given):
             continue
-        is_unpacked = stored.dtype.kind == "f" and "scale_factor" not in stored.attrs
+        is_unpacked = (
+            stored.dtype.kind == "f"
+            and "scale_factor" not in stored.attrs
+            and not missing_values(stored, stored.dtype)
+        )
         if not (given.physical and is_unpacked and np.can_cast(given.dtype, stored.dtype)):
             advice = (
                 "pass --unpack"
@@ -154,9 +184,12 @@ def _fresh_steps(
 
     timeline = find_timeline([old, new], dim)
     if timeline is None or overlap == "keep":
-        # Without times to go by, steps are known by their values: the store's last ones, or all of them.
-        count = min(held, len(offered))
-        return offered if differing(np.arange(held - count, held), offered[:count]) else offered[count:]
+        # Without times to go by, steps are known by their values.
+        for start in _places_of_step(both, dim, held)[::-1] if len(offered) else ():
+            count = min(held - start, len(offered))
+            if not differing(start + offered[:count], offered[:count]):
+                return offered[count:]
+        return offered
     stored_times, new_times = timeline.instants
     is_held = np.isin(new_times, stored_times)
     _check_later(old, new, timeline, new_times[~is_held])
@@ -170,6 +203,22 @@ def _fresh_steps(
     return offered[~is_held]
 
 
+def _places_of_step(dataset: Dataset, dim: str, step: int) -> Values:
+    """The steps before `step` that equal it. The smallest variables rule most of them out cheaply."""
+    places = np.arange(step)
+    for variable in sorted(
+        (it for it in dataset.variables.values() if dim in it.dims), key=lambda it: it.nbytes
+    ):
+        axis = variable.dims.index(dim)
+        steps, is_same = take_along(variable.data, axis, places), np.ones(len(places), bool)
+        wanted = take_along(variable.data, axis, range(step, step + 1))
+        for box in pieces_of(steps, whole(steps.shape)):
+            same = same_values(steps.read(box), wanted.read(with_span(box, axis, 0, 1)))
+            is_same[box[axis]] &= np.moveaxis(same, axis, 0).reshape(same.shape[axis], -1).all(axis=1)
+        places = places[is_same]
+    return places
+
+
 def _check_later(old: Dataset, new: Dataset, timeline: Timeline, times: Values) -> None:
     ends = np.concatenate([np.sort(timeline.instants[0])[-1:], times])
     if len(at := np.flatnonzero(np.diff(ends) <= 0)):
@@ -181,13 +230,7 @@ def _check_later(old: Dataset, new: Dataset, timeline: Timeline, times: Values) 
 
 def _as_stored(name: str, stored: Variable, joined: Variable, dest: Path) -> Variable:
     """The joined values under the store's description, unless a time had to widen or a scalar to spread."""
-    is_recounted = stored.text("units") != joined.text("units")
-    if is_recounted or (joined.dtype != stored.dtype and joined.dtype.itemsize <= stored.dtype.itemsize):
-        # A reader that has the store open would take the new numbers for the old kind.
-        raise GridtoolError(
-            f"--append: {name} in {dest} cannot hold the new values exactly; convert everything anew"
-        )
-    if joined.dtype != stored.dtype:
+    if (joined.dtype, joined.text("units")) != (stored.dtype, stored.text("units")):
         return joined
     # Times are joined by their meaning, and raw values have no other form.
     if not (stored.physical or roles.has_dates(stored)) and stored_form(name, stored) != stored_form(
@@ -204,8 +247,16 @@ def _as_stored(name: str, stored: Variable, joined: Variable, dest: Path) -> Var
     return replace(joined, attrs=attrs, physical=stored.physical)
 
 
+def _is_redefined(stored: Variable, longer: Variable) -> bool:
+    return (stored.dims, stored.dtype, stored.text("units")) != (
+        longer.dims,
+        longer.dtype,
+        longer.text("units"),
+    )
+
+
 def _can_grow(stored: Variable, longer: Variable, dim: str, layout: Layout, target: Target) -> bool:
-    if (stored.dims, stored.dtype) != (longer.dims, longer.dtype):
+    if _is_redefined(stored, longer):
         return False
     # A raw file grows only at its end, and its text may have to widen.
     is_at_end = longer.dims[:1] == (dim,) and layout.order == "C" and longer.dtype != TEXT
@@ -221,8 +272,14 @@ def _notes(old: Dataset, new: Dataset, longer: Dataset, dim: str, fresh: int) ->
     return notes
 
 
-def _for_all_times(recipe: Json, dim: str) -> Json:
-    """A selection of times describes one append, not the store."""
+def _merged_recipe(stored: Json, given: Json, dim: str, dest: Path) -> Json:
+    """The options that would give the longer store from all its sources."""
+    for option in ("accumulate", "keepbits"):
+        if stored.get(option) != given.get(option):
+            had = f"--{option} {stored[option]}" if option in stored else f"no --{option}"
+            raise GridtoolError(f"--append: {dest} was converted with {had}, and new steps need the same")
+    recipe = given | stored | {"rename": stored.get("rename", {}) | given.get("rename", {})}
+    # A selection of times describes one append, not the store.
     timeless = {
         key: {name: it for name, it in recipe.get(key, {}).items() if name not in (dim, base_name(dim))}
         for key in ("sel", "isel")

@@ -12,7 +12,7 @@ import numpy as np
 from gridtool.conversion.plan import Route
 from gridtool.conversion.stages import MemoryStage, SpillStage, Stage
 from gridtool.formats.sink import Chunks
-from gridtool.model.arrays import TEXT, Values, cell_bytes
+from gridtool.model.arrays import TEXT, Values
 from gridtool.model.boxes import Box, Tiling, cells_in, shape_of, whole, within
 from gridtool.storage.threads import Progress, thread_map
 
@@ -99,7 +99,7 @@ class Engine(Generic[R]):
         if route.stage == "spill":
             return SpillStage(route, self._spill_folder)
         return MemoryStage(
-            route, self._memory.view(dtype) if needed else np.empty(nbytes // cell_bytes(TEXT), TEXT)
+            route, self._memory.view(dtype) if needed else np.empty(nbytes // route.source.cell_bytes, TEXT)
         )
 
     @staticmethod

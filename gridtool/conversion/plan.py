@@ -11,7 +11,7 @@ from typing import Literal
 
 import numpy as np
 
-from gridtool.model.arrays import TEXT, Array, cell_bytes
+from gridtool.model.arrays import TEXT, Array
 from gridtool.model.boxes import Box, Shape, Tiling, ceil_div, grow, whole
 from gridtool.model.layout import Layout
 from gridtool.sizes import MiB
@@ -58,7 +58,7 @@ class Route:
 
     def nbytes(self, shape: Shape) -> int:
         """The bytes in a box of `shape`, as far as the variable reaches."""
-        return math.prod(map(min, shape, self.source.shape)) * cell_bytes(self.source.dtype)
+        return math.prod(map(min, shape, self.source.shape)) * self.source.cell_bytes
 
     @property
     def spill_bytes(self) -> int:
@@ -66,7 +66,7 @@ class Route:
 
     @property
     def peak_bytes(self) -> int:
-        cell = cell_bytes(self.source.dtype)
+        cell = self.source.cell_bytes
         slab = self.nbytes(self.slab)
         block = min(self.block_tiles * self.nbytes(self.source.tiling.largest), self.nbytes(self.region))
         # A chunk as cells, as it is being compressed, and compressed.
@@ -94,8 +94,7 @@ def plan_route(source: Array, layout: Layout, workers: int, budget_bytes: int) -
 
 def _routes(source: Array, layout: Layout, workers: int) -> list[Route]:
     """Ways to move a variable that decode each tile about once, fastest first."""
-    cell, tiling = cell_bytes(source.dtype), source.tiling
-    tile_bytes = math.prod(tiling.largest) * cell
+    cell, tiling, tile_bytes = source.cell_bytes, source.tiling, source.tile_bytes
     region = tuple(_aligned_length(tiling, axis, part) for axis, part in enumerate(layout.part))
 
     def route(stage: Stage, region: Shape, slab_bytes: int) -> Route:

@@ -34,6 +34,9 @@ def convert(
     rename: Pairs = None,
     sel: Pairs = None,
     isel: Pairs = None,
+    accumulate: Pairs = None,
+    scale: Pairs = None,
+    stack: Names = None,
     concat_dim: str | None = None,
     overlap: str = "error",
     unpack: bool = False,
@@ -46,6 +49,8 @@ def convert(
     progress: Progress | None = None,
 ) -> Conversion:
     """Rechunk `sources` into `dest`. The options are those of `gridtool convert`."""
+    if "://" in str(dest):
+        raise GridtoolError(f"{dest}: DEST must be a local path")
     started, dest, paths = perf_counter(), Path(dest).expanduser(), expand(sources)
     if append and overwrite:
         raise GridtoolError("--append extends DEST and --overwrite replaces it; choose one")
@@ -57,6 +62,9 @@ def convert(
         rename=rename,
         sel=sel,
         isel=isel,
+        accumulate=accumulate,
+        scale=scale,
+        stack=stack,
         concat_dim=concat_dim,
         overlap=overlap,
         unpack=unpack,
@@ -66,7 +74,7 @@ def convert(
     check_separate(dest, paths)
     cap_bytes = None if max_memory is None else parse_size(max_memory)
     run = Run(paths, stamp(*paths), dest, workers, cap_bytes, dry_run, progress)
-    with closing(open_sources(paths, recipe, as_series=append)) as dataset:
+    with closing(open_sources(paths, recipe, as_series=append, checked=True)) as dataset:
         target.check_types(dataset)
         if append and dest.exists():
             outcome = run.append(dataset, target, recipe.given())

@@ -14,7 +14,6 @@ from gridtool.formats.sink import Sink
 from gridtool.formats.zarr.sink import ZarrSink
 from gridtool.grid.choose import dims_named, refuse_unreadable
 from gridtool.grid.recipe import Recipe
-from gridtool.model.arrays import cell_bytes
 from gridtool.model.dataset import Dataset, Variable, listing
 from gridtool.model.layout import Compression, Layout
 from gridtool.model.roles import coordinates, time_axis, time_dims
@@ -22,8 +21,9 @@ from gridtool.sizes import format_size
 
 _KINDS = {".zarr": "zarr", ".raw": "raw", ".nc": "netcdf", ".nc4": "netcdf"}
 _DEFAULT_CODECS = {"zarr": "lz4", "raw": "none", "netcdf": "zlib"}
-# A store that is going to be appended to keeps this many times in a chunk, however few it starts with.
-_ROOM_FOR_TIMES = 4096
+# A store that is going to be appended to is laid out for this many steps, however few it starts with.
+# Every append rewrites the last chunks, so those of the data stay modest.
+_ROOM_FOR_TIMES, _ROOM_FOR_SERIES = 4096, 256
 
 
 def kind_of(dest: Path, to: str | None) -> str:
@@ -96,14 +96,17 @@ class Target:
     def _layout(
         self, name: str, variable: Variable, time: int | None, is_coordinate: bool, fixed: dict[str, int]
     ) -> Layout:
-        shape, itemsize, access = list(variable.shape), cell_bytes(variable.dtype), self.access
+        shape, itemsize, access = list(variable.shape), variable.data.cell_bytes, self.access
         if self.kind == "raw":
             return raw_layout(variable.shape, itemsize, time, access)
         lengths = {axis: fixed[dim] for axis, dim in enumerate(variable.dims) if dim in fixed}
         # Readers load a coordinate whole as they open a dataset, so it is not cut up like the data.
         is_read_whole = is_coordinate and (len(shape) < 2 or shape[1:] == [2])
         if self.will_grow and time is not None:
-            shape[time] = max(shape[time], _ROOM_FOR_TIMES if is_read_whole else lengths.get(time, 0))
+            room = (
+                _ROOM_FOR_TIMES if is_read_whole else lengths.get(time, _ROOM_FOR_SERIES * (access != "maps"))
+            )
+            shape[time] = max(shape[time], room)
         if is_read_whole:
             time, access, lengths = None, "maps", {}
         layout = chunked_layout(tuple(shape), itemsize, time, access, lengths, self.compression)

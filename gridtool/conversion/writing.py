@@ -3,19 +3,21 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 from gridtool.conversion.budget import Plan, make_plan
 from gridtool.conversion.compare import differences
 from gridtool.conversion.disk import check_disk
-from gridtool.conversion.engine import Engine, Task
+from gridtool.conversion.engine import Task
+from gridtool.conversion.parts import write_parts
 from gridtool.conversion.receipt import is_up_to_date, write_receipt
 from gridtool.conversion.report import Status
 from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError
 from gridtool.formats.schema import Json
 from gridtool.formats.sink import Sink
+from gridtool.grid.statistics import without_statistics
 from gridtool.model.dataset import Dataset
 from gridtool.sizes import format_size
 from gridtool.storage.checksums import Extent, digest
@@ -86,9 +88,8 @@ class Run:
                     return Outcome("planned", sink, plan)
                 job = self._job(sink) + extension.manifest.document["sums"]
                 notes = self._write(sink, plan, staging, job, extension.needs, extension.kept_extents)
-                extend(
-                    staging, extension.manifest, extension.in_place, list(sink.content().get("metadata", ()))
-                )
+                metadata = list(sink.content().get("metadata", ()))
+                extend(staging, extension.manifest, extension.in_place, metadata, extension.redefined)
         return Outcome("appended", sink, plan, notes)
 
     def _plan(self, sink: Sink, names: Iterable[str] | None = None) -> Plan:
@@ -100,6 +101,8 @@ class Run:
         return digest(to_json([sink.kind, sink.content(), self.sources_stamp]))
 
     def _first_difference(self, expected: Dataset, found: Dataset) -> str | None:
+        # Statistics follow from the values, and their last bits depend on the order of summing.
+        expected = without_statistics(expected)
         with closing(
             differences(expected, found, self.workers, self.cap_bytes, self.dest.parent, self.progress)
         ) as each:
@@ -117,17 +120,10 @@ class Run:
         """Stage the whole result, of which the store has `kept` already. Returns notes."""
         staging.check_distinct([*sink.dataset.variables, *sink.dataset.groups] if sink.product == "." else ())
         staging.begin(job)
-        resumed_bytes = sum(extent.length for extents in staging.done.values() for extent in extents)
-        check_disk(self.dest, sink, plan, resumed_bytes + sum(extent.length for extent in kept))
-
-        def wanted(task: Task) -> bool:
-            return needs(task) and str(task) not in staging.done
-
-        engine = Engine(plan.routes, partial(sink.write, staging.root), wanted, staging.home, self.progress)
-        with closing(engine.run()) as results:
-            for task, extents in results:
-                staging.record(str(task), extents, durable=sink.product == ".")
-        sink.finish(staging.root, [*kept, *(extent for own in staging.done.values() for extent in own)])
+        resumed_bytes = sum(extent.length for extent in staging.extents)
+        check_disk(self.dest, sink, plan, needs, resumed_bytes)
+        write_parts(sink, plan, staging, needs, self.progress)
+        sink.finish(staging.root, [*kept, *staging.extents])
         if stamp(*self.sources) != self.sources_stamp:
             raise GridtoolError(f"{sink.dataset.name} changed while it was being converted; run again")
         return (f"resumed, with {format_size(resumed_bytes)} written already",) if resumed_bytes else ()

@@ -10,7 +10,7 @@ import numpy as np
 
 from gridtool.errors import DamageError
 from gridtool.formats.codecs import Chain, decode
-from gridtool.model.arrays import Array, DType, Values, cell_bytes
+from gridtool.model.arrays import Array, DType, Values
 from gridtool.model.boxes import Box, Shape, Tiling, whole
 from gridtool.storage.files import Buffer
 
@@ -32,7 +32,7 @@ class ChunkedArray(Array):
 
     def working_bytes(self, cells: int) -> int:
         # A chunk as stored, as inflated, and as cells.
-        return 3 * math.prod(self.chunks) * cell_bytes(self.dtype)
+        return 3 * math.prod(self.chunks) * self.cell_bytes
 
     def read_into(self, box: Box, out: Values) -> None:
         if not box:

@@ -1,10 +1,12 @@
 """Tell which format a path holds, and open it."""
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from gridtool.errors import GridtoolError
 from gridtool.formats.schema import stored_dataset
-from gridtool.model.dataset import Dataset
+from gridtool.model.dataset import Dataset, listing
 from gridtool.storage.checksums import digest, is_inside
 from gridtool.storage.files import Folder, OpenFile
 from gridtool.storage.manifest import MANIFEST, Manifest
@@ -49,32 +51,38 @@ def _check_netcdf(file: OpenFile) -> None:
     raise GridtoolError(f"{file.name} is not a NetCDF file{guess}")
 
 
-def open_path(path: Path, attr_types: bool = True) -> Dataset:
-    """The stored values of one file or store. Each format's libraries load only when it is met."""
+def open_path(path: Path, attr_types: bool = True, checked: bool = False) -> Dataset:
+    """The stored values of one file or store. Each format's libraries load only when it is met.
+
+    With `checked`, raw files are held to their checksums as they are read, as Zarr always is.
+    """
     if layout_of(path) == "netcdf":
         from gridtool.formats.netcdf.source import open_netcdf
 
         return open_netcdf(path, attr_types)
     folder = Folder(path)
-    manifest = Manifest.read(folder)
+    manifest, edited = Manifest.read(folder), []
     while manifest:
-        if not edited_metadata(manifest):
-            return open_own(manifest)
+        if not (edited := edited_metadata(manifest)):
+            return open_own(manifest, checked)
         # If the manifest has moved on too, it was an append of ours that changed the metadata just now.
         manifest = now if (now := manifest.current()) != manifest else None
     from gridtool.formats.zarr.foreign import open_foreign
 
-    return open_foreign(folder)
+    note = f"{listing(edited, 3)} in {path} changed since gridtool wrote it, so it is read as anyone's Zarr"
+    return replace(open_foreign(folder), notes=(note,) if edited else ())
 
 
-def open_own(manifest: Manifest) -> Dataset:
+def open_own(manifest: Manifest, checked: bool = False) -> Dataset:
     """A store as its manifest describes it, whatever has become of its other metadata."""
     from gridtool.formats.raw import RawArray
     from gridtool.formats.zarr.array import ZarrArray
 
     if manifest.kind not in ("zarr", "raw"):
         raise GridtoolError(f"{manifest.folder.name} holds a {manifest.kind}, not a grid")
-    return stored_dataset(manifest, RawArray if manifest.kind == "raw" else ZarrArray.of_ours)
+    return stored_dataset(
+        manifest, partial(RawArray, checked=checked) if manifest.kind == "raw" else ZarrArray.of_ours
+    )
 
 
 def edited_metadata(manifest: Manifest) -> list[str]:

@@ -25,8 +25,13 @@ HEADER_BYTES = 4096
 
 
 class RawArray(Array):
-    def __init__(self, manifest: Manifest, name: str, shape: Shape, dtype: DType, layout: Layout) -> None:
+    def __init__(
+        self, manifest: Manifest, name: str, shape: Shape, dtype: DType, layout: Layout, checked: bool
+    ) -> None:
         self.folder, self.key = manifest.folder, key_of(name)
+        self._unchecked = (
+            set(manifest.objects[self.key]) if checked and self.key not in manifest.unsettled else set()
+        )
         self.shape, self.dtype, self.order = shape, dtype, layout.order
 
     @cached_property
@@ -41,7 +46,18 @@ class RawArray(Array):
         if file is None:
             raise DamageError(f"{self.folder.name}/{self.key} is missing")
         strides = file.header = file.header or self._read_header(file)
-        strides.read_into(file, *((box, out) if self.order == "C" else (box[::-1], out.T)))
+        box, out = (box, out) if self.order == "C" else (box[::-1], out.T)
+        if self._unchecked:
+            self._check(file, strides.byte_range(box))
+        strides.read_into(file, box, out)
+
+    def _check(self, file: OpenFile, span: range) -> None:
+        for extent in [it for it in list(self._unchecked) if it.offset < span.stop and span.start < it.stop]:
+            if any(extent.damaged_blocks(file)):
+                raise DamageError(
+                    f"{file.name} is damaged: it fails its checksum; gridtool verify says where"
+                )
+            self._unchecked.discard(extent)
 
     def _read_header(self, file: OpenFile) -> Strides:
         """The file's own shape sets the strides: an append may have made it longer than the manifest says."""

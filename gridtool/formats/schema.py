@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
-from gridtool.errors import DamageError
-from gridtool.model.arrays import TEXT, Array, DType
-from gridtool.model.boxes import Shape
+from gridtool.errors import DamageError, GridtoolError
+from gridtool.model.arrays import TEXT, Array, DType, Values, View
+from gridtool.model.boxes import Box, Shape
 from gridtool.model.dataset import Attrs, Dataset, EnumType, StringAttr, Variable
 from gridtool.model.layout import Compression, Layout
+from gridtool.model.roles import bounds_of, has_dates, is_duration
 from gridtool.storage.checksums import is_inside
 from gridtool.storage.manifest import MANIFEST, Manifest
 
@@ -75,7 +76,44 @@ def stored_dataset(
         unlimited = frozenset(schema["unlimited"])
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise DamageError(f"{folder.name}/{MANIFEST} does not describe a dataset ({error})") from None
-    return Dataset(folder.name, schema["dims"], variables, groups, unlimited, files=(folder,))
+    dataset = Dataset(folder.name, schema["dims"], variables, groups, unlimited, files=(folder,))
+    for name in [name for name, it in variables.items() if len(it.dims) < 2]:
+        for path in (
+            [name, *bounds_of(dataset, name)]
+            if has_dates(variables[name]) or is_duration(variables[name])
+            else ()
+        ):
+            variables[path] = replace(
+                variables[path], data=_Recountable(variables[path].data, manifest, name)
+            )
+    return dataset
+
+
+class _Recountable(View):
+    """Times in a store. An append may count them anew in a finer unit, which a reader must not miss."""
+
+    def __init__(self, base: Array, manifest: Manifest, name: str) -> None:
+        super().__init__(base)
+        self.manifest, self.name = manifest, name
+
+    def read_into(self, box: Box, out: Values) -> None:
+        try:
+            self.base.read_into(box, out)
+        finally:
+            self._check()
+
+    def _check(self) -> None:
+        now = self.manifest.current()
+        before, after = (it.content["dataset"]["variables"][self.name] for it in (self.manifest, now))
+        is_changing = self.name in now.document.get("appending", {}).get("redefined", ())
+        if is_changing or (before["dtype"], before["attrs"]["units"]) != (
+            after["dtype"],
+            after["attrs"]["units"],
+        ):
+            raise GridtoolError(
+                f"an append is changing or has changed the units of {self.name} in {now.folder.name}; "
+                "let it finish, and open the store again"
+            )
 
 
 def dtype_name(dtype: DType) -> str:

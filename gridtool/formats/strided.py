@@ -12,7 +12,7 @@ import numpy as np
 
 from gridtool.formats.codecs import bytes_of
 from gridtool.model.arrays import Array, DType, Values
-from gridtool.model.boxes import Box, Shape
+from gridtool.model.boxes import Box, Shape, shape_of
 from gridtool.sizes import KiB, MiB
 from gridtool.storage.files import OpenFile, SourceFile
 
@@ -29,9 +29,13 @@ class Strides:
     steps: Shape
     dtype: DType
 
-    def read_into(self, file: OpenFile, box: Box, out: Values) -> None:
+    def byte_range(self, box: Box) -> range:
+        """From a box's first byte to its last."""
         first = self.offset + sum([span.start * step for span, step in zip(box, self.steps, strict=True)])
-        self._read(file, first, self.steps, out)
+        return range(first, first + self._span(shape_of(box), self.steps))
+
+    def read_into(self, file: OpenFile, box: Box, out: Values) -> None:
+        self._read(file, self.byte_range(box).start, self.steps, out)
 
     def _read(self, file: OpenFile, first: int, steps: Shape, out: Values) -> None:
         span = self._span(out.shape, steps)

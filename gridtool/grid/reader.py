@@ -1,103 +1,234 @@
-"""`open_grid`: physical values from NetCDF, Zarr or raw, read on threads."""
+"""`open_grid`: values from NetCDF, Zarr or raw, read on threads, cached and prefetched."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from time import perf_counter
-from typing import Any, Self
+from copy import deepcopy
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from gridtool.errors import GridtoolError
-from gridtool.grid.cached import Cached
-from gridtool.grid.indexing import basic_positions
-from gridtool.grid.parallel import Job, fill
-from gridtool.grid.physical import physical
-from gridtool.grid.selected import Selected
-from gridtool.grid.sources import open_sources
+from gridtool.grid.reading.fetcher import Key
+from gridtool.grid.reading.indexing import Selection, outer_selection
+from gridtool.grid.reading.session import Session, Settings, Stats
+from gridtool.grid.recipe import Recipe
+from gridtool.grid.variable import GridVariable
 from gridtool.model import roles
 from gridtool.model.arrays import Values
-from gridtool.model.boxes import whole
-from gridtool.model.dataset import Dataset, base_name, listing
+from gridtool.model.dataset import Attrs, base_name, group_of, listing, look_up, path_in
 from gridtool.sizes import parse_size
-from gridtool.storage.cache import Cache
-from gridtool.storage.paths import Paths, expand
+from gridtool.storage.paths import PathLike, Paths, expand
+
+if TYPE_CHECKING:
+    import xarray
+
+    from gridtool.grid.windows import Windows
 
 
-@dataclass(frozen=True)
-class Stats:
-    hits: int
-    misses: int
-    prefetched: int
-    wait_s: float
+def open_grid(
+    path: Paths,
+    *,
+    group: str = "",
+    decode: bool = True,
+    cache: int | str = "512MB",
+    cache_dir: PathLike | None = None,
+    cache_dir_size: int | str = "10GB",
+    prefetch: bool = True,
+    workers: int | None = None,
+    **recipe: Any,
+) -> "Grid":
+    """Open NetCDF (one file, a list or a glob), Zarr or raw.
 
-
-def open_grid(path: Paths, *, cache: int | str = "256MB", workers: int | None = None) -> "Grid":
-    """Open a NetCDF file, a Zarr store or a raw folder. `cache` bounds the decoded chunks kept in memory."""
-    return Grid(open_sources(expand(path)), Cache(parse_size(cache)), workers)
-
-
-class GridVariable:
-    def __init__(self, grid: "Grid", name: str) -> None:
-        variable = physical(name, grid._dataset.variables[name])
-        self.name, self.shape, self.dtype, self.attrs = name, variable.shape, variable.dtype, variable.attrs
-        self.dims = tuple(map(base_name, variable.dims))
-        self._grid, self._data = grid, variable.data
-        if self._data.is_chunked and grid._cache.capacity_bytes:
-            self._data = Cached(self._data, grid._cache, name)
-
-    def __getitem__(self, key: Any) -> Any:
-        result, job = self._job(key, None)
-        self._grid._fill([job])
-        return result[()] if not result.ndim else result
-
-    def _job(self, key: Any, out: Values | None) -> tuple[Values, Job]:
-        positions, shape = basic_positions(key, self.shape)
-        if out is None:
-            out = np.empty(shape, self.dtype)
-        elif (out.shape, out.dtype) != (shape, self.dtype):
-            raise GridtoolError(f"out[{self.name!r}] must be {self.dtype} of shape {shape}")
-        view = Selected(self._data, positions)
-        return out, (view, whole(view.shape), out.reshape(view.shape, copy=False))
+    `cache` bounds the memory for decoded chunks and for reads made ahead; 0 turns both off. `decode=False`
+    gives stored values. `recipe` takes `convert`'s options for choosing values, such as `overlap` or `sel`.
+    """
+    settings = Settings(
+        paths=tuple(it.absolute() for it in expand(path)),
+        recipe=Recipe.parse(**recipe),
+        cache_bytes=parse_size(cache or 0),
+        cache_dir=None if cache_dir is None else Path(cache_dir).expanduser().absolute(),
+        cache_dir_bytes=parse_size(cache_dir_size),
+        prefetch=prefetch,
+        workers=workers,
+    )
+    return Grid(Session(settings), group.strip("/"), decode)
 
 
 class Grid:
-    def __init__(self, dataset: Dataset, cache: Cache, workers: int | None) -> None:
-        self._dataset, self._cache, self._workers, self._wait_s = dataset, cache, workers, 0.0
-        self.variables = {name: GridVariable(self, name) for name in dataset.variables}
-        self.fields = roles.fields(dataset)
-        self.time_dim = next(map(base_name, roles.time_dims(dataset)), None)
+    """A dataset, or a group in one. Variables in the groups below it are named by their paths."""
+
+    def __init__(self, session: Session, group: str, decode: bool) -> None:
+        self._session, self._dataset, self._group, self._decode = session, session.dataset, group, decode
+        self._opened: dict[str, GridVariable] = {}
+        if group not in self._dataset.groups:
+            raise GridtoolError(
+                f"{self._dataset.name} has no group {group!r}; it has {listing(self._dataset.groups)}"
+            )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Grid, (self._session, self._group, self._decode)
 
     def __getitem__(self, name: str) -> GridVariable:
-        if name not in self.variables:
-            raise KeyError(f"{self._dataset.name} has no variable {name!r}; it has {listing(self.variables)}")
-        return self.variables[name]
+        if name not in self._opened:
+            self._opened[name] = GridVariable(self._session, self._key(name, None))
+        return self._opened[name]
 
-    def read(
-        self, names: Iterable[str], *, out: Mapping[str, Values] | None = None, **indexers: Any
-    ) -> dict[str, Values]:
-        results, jobs = {}, []
-        for name in names:
-            key = tuple(indexers.get(dim, slice(None)) for dim in self[name].dims)
-            results[name], job = self[name]._job(key, (out or {}).get(name))
-            jobs.append(job)
-        self._fill(jobs)
-        return results
+    def __contains__(self, name: str) -> bool:
+        return look_up(name, self._group, self._dataset.variables) is not None
 
-    def _fill(self, jobs: list[Job]) -> None:
-        start = perf_counter()
-        fill(jobs, self._workers)
-        self._wait_s += perf_counter() - start
+    def __iter__(self) -> Any:
+        return iter(self._below(self._dataset.variables))
+
+    @property
+    def variables(self) -> dict[str, GridVariable]:
+        return {name: self[name] for name in self}
+
+    @property
+    def fields(self) -> list[str]:
+        """The names of the numeric data variables."""
+        return self._below(roles.fields(self._dataset))
+
+    @cached_property
+    def coords(self) -> dict[str, Values]:
+        """The values of the variables that label the dimensions, or are named as coordinates."""
+        labelled = {name for name in self._dataset.variables if name in self._dataset.dims}
+        for name in self._dataset.variables:
+            labelled.update(roles.referenced_by(self._dataset, name, ("coordinates",)))
+        return {
+            base_name(path): np.asarray(self[base_name(path)])
+            for path in self._visible(self._dataset.variables)
+            if path in labelled
+        }
+
+    @property
+    def dims(self) -> dict[str, int]:
+        return {base_name(path): self._dataset.dims[path] for path in self._visible(self._dataset.dims)}
+
+    @property
+    def attrs(self) -> Attrs:
+        return deepcopy(self._dataset.groups[self._group])
+
+    @property
+    def groups(self) -> dict[str, "Grid"]:
+        paths = [path for path in self._dataset.groups if path and group_of(path) == self._group]
+        return {base_name(path): Grid(self._session, path, self._decode) for path in paths}
+
+    @cached_property
+    def time_dim(self) -> str | None:
+        return next(map(base_name, roles.time_dims(self._dataset)), None)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What joining the files involved, such as a gap in time."""
+        return self._dataset.notes
 
     @property
     def stats(self) -> Stats:
-        return Stats(self._cache.hits, self._cache.misses, 0, self._wait_s)
+        return self._session.stats
+
+    def read(
+        self,
+        names: str | Iterable[str] | None = None,
+        indexers: Mapping[str, Any] | None = None,
+        *,
+        out: Mapping[str, Values] | None = None,
+        decode: bool | None = None,
+        **more: Any,
+    ) -> dict[str, Values]:
+        """Read variables together; by default, all the fields.
+
+        Each dimension takes an integer, a slice or a list, by keyword or in `indexers`. Arrays in `out` are
+        filled instead of new ones.
+        """
+        keys, selections = self._request(names, {**(indexers or {}), **more}, decode)
+        out = out or {}
+        if unread := out.keys() - keys.keys():
+            raise GridtoolError(f"out has {listing(unread)}, which this read does not fill")
+        buffers = [
+            self._checked(name, out.get(name), key, it)
+            for (name, key), it in zip(keys.items(), selections, strict=True)
+        ]
+        return dict(zip(keys, self._session.read(list(keys.values()), selections, buffers), strict=True))
+
+    def preheat(
+        self, names: str | Iterable[str] | None = None, indexers: Mapping[str, Any] | None = None, **more: Any
+    ) -> None:
+        """Load a selection into the cache (uncompressed data, into the page cache) before it is needed."""
+        keys, selections = self._request(names, {**(indexers or {}), **more}, None)
+        self._session.preheat(list(keys.values()), selections)
+
+    def windows(self, names: str | Iterable[str], length: int = 1, step: int = 1) -> "Windows":
+        """A dataset whose items are `length` times, `step` positions apart."""
+        from gridtool.grid.windows import Windows
+
+        keys = {name: self._key(name, None) for name in ([names] if isinstance(names, str) else names)}
+        used = {dim for key in keys.values() for dim in self._dataset.variables[key.name].dims}
+        dim = next((dim for dim in roles.time_dims(self._dataset) if dim in used), None)
+        if dim is None:
+            raise GridtoolError(
+                f"{self._dataset.name}: {listing(keys)} has no time dimension to take windows of"
+            )
+        return Windows(self._session, keys[names] if isinstance(names, str) else keys, dim, length, step)
+
+    def to_xarray(self, **options: Any) -> "xarray.Dataset":
+        """This group as a lazy dataset. `options` are `xarray.open_dataset`'s, such as `chunks`."""
+        import xarray
+
+        from gridtool.grid.xarray_backend import GridtoolBackend
+
+        options = {"mask_and_scale": self._decode, **options}
+        return xarray.open_dataset(self, engine=GridtoolBackend, **options)
 
     def close(self) -> None:
-        self._cache.clear()
-        self._dataset.close()
+        """Stop prefetching, and release the cache and the files."""
+        self._session.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+    def __repr__(self) -> str:
+        return f"<Grid {self._dataset.name!r} {self.dims}: {listing(self.fields)}>"
+
+    def _key(self, name: str, decode: bool | None) -> Key:
+        path = look_up(name, self._group, self._dataset.variables)
+        if path is not None:
+            return Key(path, self._decode if decode is None else decode)
+        if kind := self._dataset.unreadable.get(path_in(self._group, name)):
+            raise GridtoolError(f"{self._dataset.name}: {name} has a {kind} type, which gridtool cannot read")
+        raise KeyError(f"{self._dataset.name} has no variable {name!r}; it has {listing(self)}")
+
+    def _request(
+        self, names: str | Iterable[str] | None, indexers: dict[str, Any], decode: bool | None
+    ) -> tuple[dict[str, Key], list[Selection]]:
+        names = self.fields if names is None else [names] if isinstance(names, str) else names
+        keys = {name: self._key(name, decode) for name in names}
+        variables = [self._dataset.variables[key.name] for key in keys.values()]
+        dims = [tuple(map(base_name, variable.dims)) for variable in variables]
+        if unknown := indexers.keys() - {dim for own in dims for dim in own} - self.dims.keys():
+            raise GridtoolError(
+                f"{self._dataset.name} has no dimension {listing(unknown)}; it has {listing(self.dims)}"
+            )
+        items = [tuple(indexers.get(dim, slice(None)) for dim in own) for own in dims]
+        return keys, [outer_selection(own, it.shape) for own, it in zip(items, variables, strict=True)]
+
+    def _checked(self, name: str, out: Values | None, key: Key, selection: Selection) -> Values | None:
+        dtype = self._session.fetcher.variable(key).dtype
+        if out is not None and not (isinstance(out, np.ndarray) and out.flags.writeable):
+            raise GridtoolError(f"out[{name!r}] must be a writable NumPy array")
+        if out is not None and (out.shape, out.dtype) != (selection.shape, dtype):
+            raise GridtoolError(
+                f"out[{name!r}] is {out.dtype} {out.shape}, and must be {dtype} {selection.shape}"
+            )
+        return out
+
+    def _below(self, paths: Iterable[str]) -> list[str]:
+        prefix = path_in(self._group, "")
+        return [path.removeprefix(prefix) for path in paths if path.startswith(prefix)]
+
+    def _visible(self, paths: Mapping[str, Any]) -> list[str]:
+        """Those that a bare name means here: this group's, and those that it inherits."""
+        return [path for path in paths if look_up(base_name(path), self._group, paths) == path]

@@ -15,8 +15,11 @@ class Recipe:
     rename: dict[str, str] = field(default_factory=dict)
     concat_dim: str | None = None
     overlap: str = "error"
+    accumulate: dict[str, int] = field(default_factory=dict)
+    scale: dict[str, float] = field(default_factory=dict)
     sel: dict[str, str] = field(default_factory=dict)
     isel: dict[str, str] = field(default_factory=dict)
+    stack: list[str] = field(default_factory=list)
     unpack: bool = False
     keepbits: int | None = None
 
@@ -28,6 +31,9 @@ class Recipe:
         rename: Pairs = None,
         sel: Pairs = None,
         isel: Pairs = None,
+        accumulate: Pairs = None,
+        scale: Pairs = None,
+        stack: Names = None,
         **plain: Any,
     ) -> Self:
         return cls(
@@ -36,6 +42,9 @@ class Recipe:
             rename=options.pairs("--rename", rename, _new_name, "valid_time=time"),
             sel=options.pairs("--sel", sel, _labels_text, "level=500,850 or time=2020-01..2020-06"),
             isel=options.pairs("--isel", isel, _positions_text, "time=0:96:6"),
+            accumulate=options.pairs("--accumulate", accumulate, _steps, "tp=6"),
+            scale=options.pairs("--scale", scale, _factor, "tp=1000"),
+            stack=options.names(stack),
             **plain,
         )
 
@@ -49,6 +58,18 @@ def _new_name(name: str) -> str:
     if not name or "/" in name or "," in name:
         raise ValueError(name)
     return name
+
+
+def _steps(value: Any) -> int:
+    if (steps := int(str(value))) < 1:
+        raise ValueError(value)
+    return steps
+
+
+def _factor(value: Any) -> float:
+    if not 0 < abs(factor := float(value)) < float("inf"):
+        raise ValueError(value)
+    return factor
 
 
 def _labels_text(value: Any) -> str:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridtool.model.arrays import Array, InMemory, Values, View, cell_bytes
+from gridtool.model.arrays import Array, InMemory, Values, View
 from gridtool.model.boxes import Box, Tiling
 
 # Positions along one axis, none of them negative.
@@ -50,7 +50,7 @@ class Selected(View):
         # Unwanted cells between the wanted ones are read too.
         spread = [(np.ptp(np.asarray(it)) + 1) / len(it) for it in self.positions if len(it)]
         read = max(cells, min(tile, int(cells * math.prod(spread))))
-        return self.base.working_bytes(read) + (read + cells) * cell_bytes(self.dtype)
+        return self.base.working_bytes(read) + (read + cells) * self.cell_bytes
 
     def read_into(self, box: Box, out: Values) -> None:
         axes = [self._runs(axis, self.positions[axis][span]) for axis, span in enumerate(box)]

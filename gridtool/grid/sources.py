@@ -9,6 +9,7 @@ from gridtool.formats.detect import open_path
 from gridtool.grid import choose
 from gridtool.grid.physical import unpacked
 from gridtool.grid.recipe import Recipe
+from gridtool.grid.statistics import has_statistics, with_statistics, without_statistics
 from gridtool.model import roles
 from gridtool.model.arrays import InMemory, same_values
 from gridtool.model.dataset import Dataset, Variable, same_attrs
@@ -16,37 +17,51 @@ from gridtool.model.dataset import Dataset, Variable, same_attrs
 _AS_THEY_ARE = Recipe()
 
 
-def open_sources(paths: Sequence[Path], recipe: Recipe = _AS_THEY_ARE, as_series: bool = False) -> Dataset:
-    """Choose and rename in each file, then join, subset, unpack and round. Each step loads when needed.
+def open_sources(
+    paths: Sequence[Path], recipe: Recipe = _AS_THEY_ARE, as_series: bool = False, checked: bool = False
+) -> Dataset:
+    """Apply the recipe's steps in their order, each loading only if it is needed.
 
-    With `as_series`, even one file is held to the rules for joining.
+    With `as_series`, even one file is held to the rules for joining. `checked` is `open_path`'s.
     """
-    datasets = _open_each(paths, recipe)
-    dataset = datasets[0]
-    if len(datasets) > 1 or as_series or recipe.concat_dim or recipe.overlap != "error":
+    if len(paths) == 1 and recipe == _AS_THEY_ARE and not as_series:
+        return open_path(paths[0], checked=checked)
+    datasets = _open_each(paths, recipe, checked)
+    # A stack's statistics would not be true of a subset, or of a longer series.
+    needs_statistics = bool(recipe.stack) or any(map(has_statistics, datasets))
+    dataset, *others = datasets = [without_statistics(it) for it in datasets]
+    if others or as_series or recipe.concat_dim or recipe.overlap != "error":
         from gridtool.grid.join.join import join
 
         dataset = join(datasets, recipe.concat_dim, recipe.overlap)
+    if recipe.accumulate or recipe.scale:
+        from gridtool.grid.derived import derive
+
+        dataset = derive(dataset, recipe.accumulate, recipe.scale)
     if recipe.sel or recipe.isel:
         from gridtool.grid.subset import subset
 
         dataset = subset(dataset, recipe.sel, recipe.isel)
+    if recipe.stack:
+        from gridtool.grid.stack import stack
+
+        dataset = stack(dataset, recipe.stack, [dim for dim, text in recipe.sel.items() if ".." not in text])
     if recipe.unpack:
         dataset = unpacked(dataset)
     if recipe.keepbits is not None:
         from gridtool.grid.rounding import rounded
 
         dataset = rounded(dataset, recipe.keepbits)
-    return dataset
+    return with_statistics(dataset) if needs_statistics else dataset
 
 
-def _open_each(paths: Sequence[Path], recipe: Recipe) -> list[Dataset]:
+def _open_each(paths: Sequence[Path], recipe: Recipe, checked: bool) -> list[Dataset]:
     names: dict[str, None] = {}
     dims: dict[str, None] = {}
     seen: dict[str, Variable] = {}
     opened, wanted_fields = [], set()
     for number, path in enumerate(paths):
-        dataset = open_path(path, attr_types=number == 0)
+        dataset = open_path(path, attr_types=number == 0, checked=checked)
         if len(paths) > 1:
             dataset.close()
         names |= dict.fromkeys(choose.all_names(dataset))
@@ -65,8 +80,8 @@ def _open_each(paths: Sequence[Path], recipe: Recipe) -> list[Dataset]:
         choose.check_known(option, patterns, [*names, *recipe.rename.values()], source)
     # A file without the wanted variables still counts if it is of their series, which it leaves a hole in.
     datasets = [it for it, others in opened if others is None or wanted_fields.intersection(others)]
-    if not datasets:
-        raise GridtoolError(f"{source}: --drop leaves none of the variables in --vars")
+    if recipe.drop and not any(map(choose.all_names, datasets)):
+        raise GridtoolError(f"{source}: --drop leaves no variable")
     return datasets
 
 

@@ -130,7 +130,12 @@ def _eastward(
     dataset: Dataset, dim: str, numbers: Values, slack: Values, west: float, east: float, extent: str
 ) -> Dataset:
     """Longitudes from `west` to `east`, across the grid's seam if need be, labelled as asked for."""
-    if west > east:
+    # Ends in falling order cross the seam, unless they can only mean the stretch between them.
+    is_global = np.ptp(numbers) + 1.5 * np.abs(np.diff(numbers)).max(initial=0) >= 360
+    is_between = numbers[0] > numbers[-1] or not (is_global or west > numbers.max() or east < numbers.min())
+    if west > east and is_between:
+        west, east = east, west
+    elif west > east:
         west, east = (west - 360, east) if west > 180 else (west, east + 360)
     inside = (numbers >= west - slack) & (numbers <= east + slack)
     shifts = np.where(inside, 0, -360 * np.floor((numbers + slack - west) / 360))

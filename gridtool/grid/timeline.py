@@ -7,11 +7,13 @@ import numpy as np
 
 from gridtool.errors import GridtoolError
 from gridtool.grid.physical import physical
+from gridtool.grid.reading.parallel import pieces_of
 from gridtool.model.arrays import Values
+from gridtool.model.boxes import whole
 from gridtool.model.dataset import Dataset, Variable
 from gridtool.model.packing import missing_values
-from gridtool.model.roles import is_marked_as_time
-from gridtool.model.times import GREGORIAN_START, Clock, clock_of
+from gridtool.model.roles import has_dates, is_marked_as_time
+from gridtool.model.times import BARE_NUMBERS, GREGORIAN_START, Clock, clock_of
 
 
 @dataclass(frozen=True)
@@ -24,12 +26,16 @@ class Timeline:
 def read_instants(name: str, variable: Variable, clock: Clock) -> tuple[Values, Values]:
     """A time variable's instants, and where it has one. Elsewhere stands the epoch."""
     variable = physical(name, variable)
-    numbers = variable.data.read()
-    # Beyond 100,000 years a number is some undeclared fill, and would overflow.
-    known = np.asarray(abs(numbers.astype(np.float64)) * float(clock.unit) < 3e18)
-    for fill in missing_values(variable, variable.dtype):
-        known &= numbers != fill
-    return clock.instants(np.where(known, numbers, 0)), known
+    instants, known = np.empty(variable.shape, np.int64), np.empty(variable.shape, bool)
+    # In pieces, since a station's record can have tens of millions of times.
+    for box in pieces_of(variable.data, whole(variable.shape)):
+        numbers = variable.data.read(box)
+        # Beyond 100,000 years a number is some undeclared fill, and would overflow.
+        known[box] = abs(numbers.astype(np.float64)) * float(clock.unit) < 3e18
+        for fill in missing_values(variable, variable.dtype):
+            known[box] &= numbers != fill
+        instants[box] = clock.instants(np.where(known[box], numbers, 0))
+    return instants, known
 
 
 def find_timeline(datasets: Sequence[Dataset], dim: str) -> Timeline | None:
@@ -39,10 +45,35 @@ def find_timeline(datasets: Sequence[Dataset], dim: str) -> Timeline | None:
     names.sort(key=lambda name: (name != dim, not is_marked_as_time(variables[name])))
     found = None
     for timeline in filter(None, (_timeline(datasets, name, dim) for name in names)):
-        if len(np.unique(np.concatenate(timeline.instants))) > 1:
+        ends = {int(end(own)) for own in timeline.instants if len(own) for end in (np.min, np.max)}
+        if len(ends) > 1:
             return timeline
         found = found or timeline
     return found
+
+
+def undecoded_timeline(datasets: Sequence[Dataset], dim: str) -> Timeline | None:
+    """For a coordinate that holds dates, but not ones that `find_timeline` can use.
+
+    Numbers in a calendar or a spelling that we cannot decode still tell which file comes first.
+    """
+    instants = []
+    for dataset in datasets:
+        variable = dataset.variables.get(dim)
+        if (
+            not variable
+            or variable.dims != (dim,)
+            or not (has_dates(variable) or " as %" in variable.text("units"))
+        ):
+            return None
+        own, known = read_instants(dim, variable, BARE_NUMBERS)
+        if not known.all():
+            raise GridtoolError(
+                f"{dataset.name} has no {dim} for step {known.argmin()}, so the steps cannot be ordered; "
+                "--overlap keep takes them as they come"
+            )
+        instants.append(own)
+    return Timeline(dim, BARE_NUMBERS, instants)
 
 
 def _timeline(datasets: Sequence[Dataset], name: str, dim: str) -> Timeline | None:

@@ -10,6 +10,7 @@ from gridtool.formats.raw import HEADER_BYTES
 from gridtool.formats.schema import stored_layouts
 from gridtool.formats.sink import variable_of
 from gridtool.formats.zarr.array import ZarrArray
+from gridtool.model.arrays import View
 from gridtool.model.boxes import Box, Order, Shape, whole
 from gridtool.model.dataset import Dataset
 from gridtool.storage.integrity import Fault
@@ -22,6 +23,7 @@ def locate(fault: Fault, manifest: Manifest, dataset: Dataset) -> tuple[str | No
     if name is None or fault.key in manifest.content.get("metadata", ()):
         return name, None
     array = dataset.variables[name].data
+    array = array.base if isinstance(array, View) else array
     if isinstance(array, ZarrArray):
         return name, _unreadable_chunks(array, fault.key)
     size, cells = manifest.objects[fault.key][-1].stop - HEADER_BYTES, math.prod(array.shape)

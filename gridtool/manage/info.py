@@ -8,7 +8,7 @@ from gridtool.formats.detect import layout_of
 from gridtool.formats.schema import dtype_name, plain_json
 from gridtool.grid.sources import open_sources
 from gridtool.model import roles
-from gridtool.model.arrays import Array, cell_bytes
+from gridtool.model.arrays import Array
 from gridtool.model.boxes import Box, cells_in, whole, with_span
 from gridtool.model.dataset import Dataset, base_name
 from gridtool.sizes import MiB
@@ -64,7 +64,7 @@ def _describe(dataset: Dataset, name: str, times: list[str]) -> dict[str, Any]:
 
 
 def _read_cost(array: Array, box: Box) -> dict[str, int]:
-    tiles, itemsize = array.tiling.touching(box), cell_bytes(array.dtype)
+    tiles, itemsize = array.tiling.touching(box), array.cell_bytes
     touched = math.prod(stop - starts[0] for starts, stop in zip(tiles.starts, tiles.stops, strict=True))
     return {"wanted_bytes": cells_in(box) * itemsize, "touched_bytes": touched * itemsize}
 

@@ -7,13 +7,16 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gridtool.conversion.compare import differences
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.detect import open_own, open_path
-from gridtool.grid.parallel import pieces_of
 from gridtool.grid.physical import physical
+from gridtool.grid.reading.parallel import pieces_of
 from gridtool.grid.recipe import Recipe
 from gridtool.grid.sources import open_sources
+from gridtool.grid.statistics import Statistic
 from gridtool.manage.damage import bounding_box, locate
 from gridtool.model.boxes import Box, whole
 from gridtool.model.dataset import Dataset, Variable, base_name, listing
@@ -158,6 +161,14 @@ def _compare(
             problems.append(
                 Problem(f"{name} has {what} {here}, and {there} in {expected.name}", variable=name)
             )
+        elif isinstance(source.data, Statistic):
+            # The last bits of a statistic depend on the order of summing.
+            wanted = source.data.read()
+            slack = 1e-9 * (abs(wanted) + np.nan_to_num(source.data.tally.values("channel_std")))
+            if not np.isclose(
+                stored.data.read(), wanted, rtol=0, atol=np.nan_to_num(slack), equal_nan=True
+            ).all():
+                problems.append(Problem(f"{name} is not that of {expected.name}", variable=name))
         elif stored_form(name, stored) == stored_form(name, source):
             ours[name], theirs[name] = stored, source
         else:

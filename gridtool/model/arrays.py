@@ -1,6 +1,8 @@
 """The one interface to values: an array fills a box into a buffer, and knows how it is tiled."""
 
+import math
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,14 +18,10 @@ DType = np.dtype[Any]
 TEXT: DType = np.dtype(object)
 
 
-def cell_bytes(dtype: DType) -> int:
-    """The memory that one cell takes. For text it is a guess: a pointer and a short string."""
-    return 128 if dtype == TEXT else dtype.itemsize
-
-
 def cheap_tiling(shape: Shape, dtype: DType, order: Order = "C") -> Tiling:
     """Tiles for values that can be read cell by cell, where a request costs as much as copying 32 KiB."""
-    return Tiling.regular(whole(shape), grow((1,) * len(shape), shape, 32 * KiB // cell_bytes(dtype), order))
+    cells = 256 if dtype == TEXT else 32 * KiB // dtype.itemsize
+    return Tiling.regular(whole(shape), grow((1,) * len(shape), shape, cells, order))
 
 
 class Array(ABC):
@@ -37,10 +35,30 @@ class Array(ABC):
     def read_into(self, box: Box, out: Values) -> None:
         """Fill `out`, which has the box's shape and this dtype but any strides, on the calling thread."""
 
-    @property
+    @cached_property
     def tiling(self) -> Tiling:
         """The pieces in which values are stored: reading any cell costs as much as reading its tile."""
         return cheap_tiling(self.shape, self.dtype)
+
+    @cached_property
+    def cell_bytes(self) -> int:
+        """The memory that one cell takes. Text is judged by a few cells at the ends and the middle."""
+        if self.dtype != TEXT or not all(self.shape):
+            return self.dtype.itemsize
+        starts = ([(length - 1) * half // 2 for length in self.shape] for half in range(3))
+        boxes = (tuple(slice(max(0, at - 3), at + 1) for at in start) for start in starts)
+        return 96 + max(len(text.encode()) for box in boxes for text in self.read(box).flat)
+
+    @cached_property
+    def tile_bytes(self) -> int:
+        return math.prod(self.tiling.largest) * self.cell_bytes
+
+    def touched_bytes(self, box: Box) -> int:
+        """About how much the tiles that `box` touches hold; exactly, where they are all of one size."""
+        total = self.tile_bytes
+        for span, length in zip(box, self.tiling.largest, strict=True):
+            total *= (span.stop - 1) // length - span.start // length + 1
+        return total
 
     def working_bytes(self, cells: int) -> int:
         """The most memory that reading a box of `cells` takes, besides the result."""
@@ -70,13 +88,13 @@ class View(Array):
         self.base, self.shape, self.is_chunked = base, base.shape, base.is_chunked
         self.dtype = base.dtype if dtype is None else dtype
 
-    @property
+    @cached_property
     def tiling(self) -> Tiling:
         return self.base.tiling
 
     def working_bytes(self, cells: int) -> int:
         # The base's values for the box, and one array of intermediate results.
-        return self.base.working_bytes(cells) + 2 * cells * cell_bytes(self.base.dtype)
+        return self.base.working_bytes(cells) + 2 * cells * self.base.cell_bytes
 
 
 def same_values(a: Values, b: Values) -> NDArray[np.bool_]:

@@ -10,11 +10,15 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from gridtool.model.arrays import Array, DType, cell_bytes
+from gridtool.model.arrays import Array, DType
 from gridtool.model.boxes import Shape
 
 # Values are text, lists of text, NumPy scalars and arrays, or bytes where the text is not UTF-8.
 Attrs = dict[str, Any]
+
+
+# The variable and the dimension that `--stack` makes.
+STACK, CHANNEL = "data", "channel"
 
 
 class StringAttr(str):
@@ -46,7 +50,7 @@ class Variable:
 
     @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * cell_bytes(self.dtype)
+        return math.prod(self.shape) * self.data.cell_bytes
 
     def text(self, attr: str) -> str:
         """An attribute that should be text, or "" where it is absent or something else."""
@@ -54,7 +58,12 @@ class Variable:
         return value.strip() if isinstance(value, str) else ""
 
 
-class Closeable(Protocol):
+class Origin(Protocol):
+    """A file or a store that values come from."""
+
+    def check(self) -> None:
+        """Raise if it is no longer what was opened."""
+
     def close(self) -> None: ...
 
 
@@ -67,7 +76,7 @@ class Dataset:
     unlimited: frozenset[str] = frozenset()
     unreadable: dict[str, str] = field(default_factory=dict)  # the kind of type, by variable
     notes: tuple[str, ...] = ()
-    files: tuple[Closeable, ...] = ()
+    files: tuple[Origin, ...] = ()
 
     @property
     def nbytes(self) -> int:

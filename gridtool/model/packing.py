@@ -116,7 +116,9 @@ def missing_values(variable: Variable, stored: DType) -> set[Any]:
             for dtype in {variable.dtype, stored}:
                 with np.errstate(over="ignore", invalid="ignore"):
                     cast = values.astype(dtype)
-                found.update(cast[cast == values].view(stored))
+                # A float32 variable's 1e20 is often declared as a double.
+                fits = (cast == values) | (np.isfinite(cast) & (dtype.kind == "f"))
+                found.update(cast[fits].view(stored))
     return found
 
 
@@ -127,7 +129,7 @@ def fill_value(variable: Variable) -> Any:
         return None
     with np.errstate(over="ignore", invalid="ignore"):
         fill = values.astype(variable.dtype)[0]
-    return fill if fill == values[0] or np.isnan(fill) else None
+    return fill if fill == values[0] or (variable.dtype.kind == "f" and not np.isinf(fill)) else None
 
 
 def _factor(name: str, attrs: Attrs, attr: str) -> Any:

@@ -3,6 +3,7 @@
 import re
 
 from gridtool.model.dataset import Dataset, Variable, base_name, group_of, look_up
+from gridtool.model.units import canonical
 
 # Attributes whose words name other variables, without which this one cannot be interpreted.
 REFERENCES = ("coordinates", "bounds", "climatology", "grid_mapping", "formula_terms")
@@ -12,6 +13,14 @@ _TIME_NAME = re.compile(r"(.*_)?(time|date)s?(_.*|\d+)?", re.IGNORECASE)
 def has_dates(variable: Variable) -> bool:
     """Whether its numbers count from a date, as in `hours since 1900-01-01`."""
     return variable.dtype.kind in "iuf" and " since " in variable.text("units").lower()
+
+
+def is_duration(variable: Variable) -> bool:
+    """A span of time, such as a forecast's step, whose unit xarray picks anew for each file."""
+    is_marked = (
+        variable.text("dtype").startswith("timedelta") or variable.text("standard_name") == "forecast_period"
+    )
+    return is_marked and variable.dtype.kind in "iuf" and bool(variable.text("units"))
 
 
 def is_marked_as_time(variable: Variable) -> bool:
@@ -84,3 +93,16 @@ def is_longitude(name: str, variable: Variable) -> bool:
     if re.fullmatch(r"degrees?[_ ]?e(ast)?", units) or variable.text("standard_name") == "longitude":
         return True
     return base_name(name).lower() in ("lon", "longitude") and units in ("", "degree", "degrees")
+
+
+def is_vertical(dataset: Dataset, dim: str) -> bool:
+    if re.fullmatch(
+        r"(.*_)?(p?lev(el)?s?|height|depth|altitude|pressure)\d*|isobaric.*", base_name(dim).lower()
+    ):
+        return True
+    own = dataset.variables.get(dim)
+    return own is not None and (
+        own.text("axis").upper() == "Z"
+        or "positive" in own.attrs
+        or canonical(own.text("units")) in (canonical("hPa"), canonical("Pa"))
+    )

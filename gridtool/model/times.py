@@ -12,6 +12,7 @@ import numpy as np
 
 from gridtool.model.arrays import DType, Values
 from gridtool.model.dataset import Variable
+from gridtool.model.roles import is_duration
 
 SECOND = 1_000_000
 DAY = 86_400 * SECOND
@@ -84,6 +85,8 @@ class Clock:
         return cftime.num2date(since_2000, "microseconds since 2000-01-01", self.calendar)
 
     def text(self, instant: int) -> str:
+        if self is BARE_NUMBERS:
+            return f"time {instant / SECOND:.15g}"
         return (
             str(self.dates(np.array([instant]))[0])
             .replace("T", " ")
@@ -102,6 +105,14 @@ class Clock:
             return start, start + (DAY, 3600 * SECOND, 60 * SECOND, SECOND)[len(fields) - 3]
         years, month = divmod(fields[1] if len(fields) == 2 else 12, 12)
         return start, _instant(fields[0] + years, month + 1, calendar=self.calendar)
+
+
+# For times that can be compared, but not decoded.
+BARE_NUMBERS = Clock(Fraction(SECOND), 0, "")
+
+
+def duration_clock(variable: Variable) -> Clock | None:
+    return _parse(f"{variable.text('units')} since 2000-01-01", "") if is_duration(variable) else None
 
 
 def clock_of(variable: Variable) -> Clock | None:
@@ -127,6 +138,12 @@ def _parse(units: str, calendar: str) -> Clock | None:
             return Clock(Fraction(_UNITS[name][1]), _instant_of(epoch), calendar)
     except (ValueError, TypeError, OverflowError):
         return None
+
+
+def unambiguous_units(units: str) -> str:
+    """Time units that xarray reads as gridtool does. It takes a zone without a sign for the time of day."""
+    unit, since, date = units.partition(" since ")
+    return unit + since + _spelled_out(date.strip())
 
 
 def _spelled_out(date: str) -> str:
@@ -161,3 +178,10 @@ def usual_step(instants: Values) -> int:
 def gaps(instants: Values) -> Values:
     """For each step from one time to the next, whether it skips any. Uneven months and years skip none."""
     return np.diff(instants) > 1.5 * usual_step(instants)
+
+
+def unbroken(instants: Values, span: int) -> Values:
+    """For each time that has `span` more after it, whether those all follow at the usual step."""
+    is_break = gaps(instants) | (1.5 * np.diff(instants) < max(usual_step(instants), 1))
+    breaks = np.concatenate([[0], np.cumsum(is_break)])[: len(instants)]
+    return np.asarray(breaks[span:] == breaks[: max(0, len(breaks) - span)])

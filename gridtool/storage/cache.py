@@ -1,71 +1,112 @@
-"""The one cache: bounded in bytes, safe under threads and fork."""
+"""The one cache: a memory tier and an optional disk tier, bounded in bytes, safe under threads and fork."""
 
 import os
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
 
+from gridtool.storage.disk_tier import DiskTier
+from gridtool.storage.files import Buffer
 from gridtool.storage.threads import fork_safe_lock
 
 T = TypeVar("T")
 
-# Held only for a few dictionary operations, so one serves every cache.
+# Held only for a few dictionary operations, never while loading, so one serves every cache.
 _lock = fork_safe_lock()
 _caches: "weakref.WeakSet[Cache]" = weakref.WeakSet()
 
 
-class Cache:
-    """Keeps the most recently used values. Callers must not change a value that it holds."""
+class Entry(Protocol[T]):
+    """How to get a value that is not in memory, and what it weighs."""
 
-    def __init__(self, capacity_bytes: int) -> None:
-        self.capacity_bytes, self.used_bytes = capacity_bytes, 0
-        self.hits = self.misses = 0
-        self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+    def load(self) -> T: ...
+
+    def nbytes(self, value: T) -> int: ...
+
+    def to_bytes(self, value: T) -> Buffer: ...
+
+    def from_bytes(self, data: Buffer) -> T: ...
+
+
+@dataclass(slots=True)
+class Counts:
+    hits: int = 0
+    misses: int = 0
+
+    def add(self, hits: int = 0, misses: int = 0) -> None:
+        with _lock:
+            self.hits += hits
+            self.misses += misses
+
+
+class Cache:
+    """Keeps the most recently used values of one source. Callers must not change a value that it holds."""
+
+    def __init__(self, capacity_bytes: int, disk: DiskTier | None = None) -> None:
+        self.capacity_bytes, self.disk, self.used_bytes = capacity_bytes, disk, 0
+        self._values: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
         self._loading: dict[Hashable, Future[Any]] = {}
         _caches.add(self)
 
-    def get(self, key: Hashable, load: Callable[[], T], nbytes: int) -> T:
-        """The value under `key`, from `load()` if need be. Threads that miss together share one load."""
+    def get(self, key: Hashable, entry: Entry[T], counts: Counts) -> T:
+        """The value under `key`. Threads that miss together share one load."""
+        value: T
         with _lock:
-            if entry := self._entries.get(key):
-                self._entries.move_to_end(key)
-                self.hits += 1
-                return entry[0]  # type: ignore[no-any-return]
-            other = self._loading.get(key)
-            if other is None:
-                self.misses += 1
-                own = self._loading[key] = Future()
-        if other is not None:
-            with _lock:
-                self.hits += 1
-            return other.result()  # type: ignore[no-any-return]
+            if held := self._values.get(key):
+                self._values.move_to_end(key)
+                counts.hits += 1
+                value = held[0]
+                return value
+            own: Future[T] = Future()
+            loading = self._loading.setdefault(key, own)
+        if loading is not own:
+            # After a failure each thread tries for itself, so that one's Ctrl-C is not another's error.
+            if loading.exception():
+                return self.get(key, entry, counts)
+            counts.add(hits=1)
+            value = loading.result()
+            return value
         try:
-            value = load()
-            own.set_result(value)
-            self._store(key, value, nbytes)
+            value = self._load(key, entry, counts)
+            self._store(key, value, entry.nbytes(value))
         except BaseException as error:
-            if not own.done():
-                own.set_exception(error)
-            raise
-        finally:
             self._loading.pop(key, None)
+            own.set_exception(error)
+            raise
+        self._loading.pop(key, None)
+        own.set_result(value)
+        return value
+
+    def _load(self, key: Hashable, entry: Entry[T], counts: Counts) -> T:
+        if self.disk and (data := self.disk.read(key)) is not None:
+            counts.add(hits=1)
+            return entry.from_bytes(data)
+        value = entry.load()
+        counts.add(misses=1)
+        if self.disk:
+            self.disk.write(key, entry.to_bytes(value))
         return value
 
     def _store(self, key: Hashable, value: Any, nbytes: int) -> None:
-        if nbytes > self.capacity_bytes:
-            return
+        if nbytes <= self.capacity_bytes:
+            with _lock:
+                self._values[key] = value, nbytes
+                self.reserve(nbytes)
+
+    def reserve(self, nbytes: int) -> None:
+        """Count memory against the capacity, evicting to make room. A negative amount gives it back."""
         with _lock:
-            self._entries[key] = value, nbytes
             self.used_bytes += nbytes
-            while self.used_bytes > self.capacity_bytes:
-                self.used_bytes -= self._entries.popitem(last=False)[1][1]
+            while self.used_bytes > self.capacity_bytes and self._values:
+                self.used_bytes -= self._values.popitem(last=False)[1][1]
 
     def clear(self) -> None:
         with _lock:
-            self._entries.clear()
-            self.used_bytes = 0
+            self.used_bytes -= sum(nbytes for _, nbytes in self._values.values())
+            self._values.clear()
 
 
 def _forget_loads() -> None:

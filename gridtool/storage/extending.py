@@ -15,7 +15,13 @@ from gridtool.storage.manifest import MANIFEST, SUMS, Manifest, write_document
 from gridtool.storage.staging import Staging
 
 
-def extend(staging: Staging, old: Manifest, in_place: Mapping[str, int], metadata: Sequence[str]) -> None:
+def extend(
+    staging: Staging,
+    old: Manifest,
+    in_place: Mapping[str, int],
+    metadata: Sequence[str],
+    redefined: list[str],
+) -> None:
     """The staged objects in `in_place` hold only a new header, and a tail that starts at the given offset."""
     new = Manifest.read(Folder(staging.root))
     assert new
@@ -31,6 +37,7 @@ def extend(staging: Staging, old: Manifest, in_place: Mapping[str, int], metadat
             (key for key in changed if key not in in_place), key=lambda key: last.get(key, -1)
         ),
         "extended": {key: [new.objects[key][0].stop, in_place[key]] for key in changed if key in in_place},
+        "redefined": redefined,
         "sums": new.document["sums"],
     }
     staging.flush()

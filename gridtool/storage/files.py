@@ -5,6 +5,7 @@ import resource
 import weakref
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -100,8 +101,10 @@ class SourceFile:
         return file
 
     def check(self, descriptor: int | None = None) -> None:
-        if self._version(os.stat(self.path if descriptor is None else descriptor)) != self._seen:
-            raise GridtoolError(f"{self.name} changed while it was being read; open it again")
+        with suppress(FileNotFoundError):
+            if self._version(os.stat(self.path if descriptor is None else descriptor)) == self._seen:
+                return
+        raise GridtoolError(f"{self.name} changed while it was being read; open it again")
 
     def close(self) -> None:
         self._handles.clear()
@@ -129,9 +132,14 @@ class Folder:
         try:
             return self._handles.keep(key, OpenFile(key, f"{self.name}/{key}", root.fd))
         except (FileNotFoundError, NotADirectoryError):
-            if self.path.exists() and os.path.samestat(self.path.stat(), self._seen):
-                return None
-            raise self._replaced() from None
+            self.check()
+            return None
+
+    def check(self) -> None:
+        with suppress(FileNotFoundError):
+            if os.path.samestat(os.stat(self.path), self._seen):
+                return
+        raise self._replaced()
 
     def read(self, key: str) -> bytes | None:
         file = self.open(key)

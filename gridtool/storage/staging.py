@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.storage.atomic import flush, locked
@@ -18,13 +19,20 @@ from gridtool.storage.threads import thread_map
 _FINDER_FILE = ".DS_Store"
 
 
+class Finished(NamedTuple):
+    """What a task wrote, and anything else that it found out, as JSON."""
+
+    extents: list[Extent]
+    findings: Any = None
+
+
 class Staging:
     """The hidden folder in which one run at a time builds `dest`. `staging_for` makes one."""
 
     def __init__(self, dest: Path, home: Path) -> None:
         self.dest, self.home = dest, home
         self.root = home / "new"
-        self.done: dict[str, list[Extent]] = {}
+        self.done: dict[str, Finished] = {}
         self._journal = home / "journal"
         self.holds_earlier_work = self._journal.exists()
         # Flushing while later objects are computed hides the disk's time behind the processor's.
@@ -58,12 +66,16 @@ class Staging:
             if (other := seen.setdefault(name.casefold(), name)) != name:
                 raise GridtoolError(f"{other} and {name} are one name where {self.dest} lies; pass --rename")
 
-    def record(self, task: str, extents: list[Extent], durable: bool = True) -> None:
+    @property
+    def extents(self) -> list[Extent]:
+        return [extent for finished in self.done.values() for extent in finished.extents]
+
+    def record(self, task: str, finished: Finished, durable: bool = True) -> None:
         """Note a finished task. Resuming checks its checksums, so the note need not wait for the disk."""
-        self.done[task] = extents
+        self.done[task] = finished
         with self._journal.open("a") as journal:
-            print(json.dumps([task, pack_extents(extents).hex()]), file=journal)
-        for extent in extents if durable else ():
+            print(json.dumps([task, pack_extents(finished.extents).hex(), finished.findings]), file=journal)
+        for extent in finished.extents if durable else ():
             self._flush_later(extent.key)
 
     def _flush_later(self, key: str) -> None:
@@ -188,9 +200,9 @@ def check_replaceable(dest: Path, overwrite: bool, as_file: bool = False) -> Non
             )
 
 
-def _intact_task(folder: Folder, line: bytes) -> tuple[str, list[Extent]] | None:
+def _intact_task(folder: Folder, line: bytes) -> tuple[str, Finished] | None:
     try:
-        task, packed = json.loads(line)
+        task, packed, findings = json.loads(line)
         extents = unpack_extents(bytes.fromhex(packed))
     except (ValueError, TypeError, DamageError):
         return None
@@ -198,7 +210,7 @@ def _intact_task(folder: Folder, line: bytes) -> tuple[str, list[Extent]] | None
         file = folder.open(extent.key)
         if not file or any(extent.damaged_blocks(file)):
             return None
-    return task, extents
+    return task, Finished(extents, findings)
 
 
 def _remove(folder: Path) -> None:

@@ -128,7 +128,7 @@ def test_times_widen_and_scalars_spread(tmp_path, name):
 
 
 def test_files_without_times_are_not_appended_twice(tmp_path):
-    for number in (0, 1, 1, 2):
+    for number in (0, 1, 1, 2, 1, 0):
         source = write_netcdf(tmp_path / "in.nc", {"v": ("Time x", [[number]])})
         gridtool.convert(source, tmp_path / "a.zarr", append=True)
     assert values_in(tmp_path / "a.zarr")["v"].ravel().tolist() == [0, 1, 2]
@@ -140,6 +140,7 @@ def test_files_without_times_are_not_appended_twice(tmp_path):
         ({"start": 7, "seed": 9}, {}, "other values of t2m"),
         ({"start": 0}, {}, "does not come after"),
         ({"start": 10, "lats": 8}, {}, "grids differ"),
+        ({"start": 10}, {"keepbits": 5}, "converted with no --keepbits"),
         ({"start": 10}, {"vars": "t2m"}, "has msl, which .* lacks"),
     ],
 )
@@ -149,3 +150,18 @@ def test_a_refused_append_changes_nothing(days, tmp_path, arguments, options, ca
     with pytest.raises(GridtoolError, match=cause):
         gridtool.convert(source, tmp_path / "a.zarr", append=True, **options)
     assert files_in(tmp_path) == before
+
+
+@pytest.mark.parametrize("name", ["a.zarr", "a.raw"])
+def test_times_move_to_a_finer_unit_without_fooling_an_open_reader(tmp_path, name):
+    def file(day, hour):
+        time = ("time", np.int64([0]), {"units": f"days since 2000-01-0{day} {hour}:00"})
+        return write_netcdf(tmp_path / f"{day}{hour}.nc", {"time": time, "v": ("time", [hour])})
+
+    gridtool.convert([file(1, 0), file(2, 0)], tmp_path / name)
+    reader = gridtool.open_grid(tmp_path / name)
+    gridtool.convert(file(2, 1), tmp_path / name, append=True)
+    time = gridtool.open_grid(tmp_path / name)["time"]
+    assert time[:].tolist() == [0, 24, 25] and time.attrs["units"].startswith("hours since 2000-01-01")
+    with pytest.raises(GridtoolError, match="changed the units of time"):
+        reader["time"][:]

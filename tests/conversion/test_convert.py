@@ -194,3 +194,10 @@ def test_command_line(cli, source, tmp_path):
     assert cli("convert", "in.nc", "out", "--to", "zarr").stdout == "out is up to date\n"
     failure = cli("convert", "in.nc", "out", status=2)
     assert (failure.stdout, failure.stderr.count("\n")) == ("", 1) and "--to" in failure.stderr
+
+
+def test_a_damaged_raw_source_does_not_become_a_sound_store(source, tmp_path):
+    gridtool.convert(source, tmp_path / "a.raw")
+    flip_bit(tmp_path / "a.raw/t2m.npy", 5000)
+    with pytest.raises(GridtoolError, match=r"t2m\.npy is damaged"):
+        gridtool.convert(tmp_path / "a.raw", tmp_path / "b.zarr")

@@ -88,3 +88,10 @@ def test_a_file_rewritten_while_open_is_an_error(tmp_path):
     write_netcdf(path, {"v": ("t x", field(9, 10))}, format="NETCDF3_CLASSIC")
     with pytest.raises(GridtoolError, match="changed while"):
         array.read()
+
+
+def test_hdf5_types_that_crash_netcdf4(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as root:
+        root["half"], root["fixed"] = np.float16([1.5, 2]), np.array([b"ab", b"c"], "S2")
+    found = stored_by_gridtool(tmp_path / "a.h5")
+    assert (found["half"].tolist(), found["fixed"].tolist()) == ([1.5, 2], ["ab", "c"])

@@ -90,3 +90,8 @@ def test_a_store_replaced_while_open_is_not_mixed_with_the_new_one(tmp_path):
     gridtool.convert(write_weather(tmp_path / "a.nc", seed=3), tmp_path / "a.zarr")
     with pytest.raises(GridtoolError, match="was replaced"):
         grid["t2m"][0]
+
+
+def test_zeros_in_a_plain_format_2_array_are_not_missing(tmp_path):
+    zarr.create_array(tmp_path / "a.zarr", data=np.arange(3), zarr_format=2)
+    assert gridtool.open_grid(tmp_path / "a.zarr")["data"][:].tolist() == [0, 1, 2]

@@ -38,6 +38,10 @@ def period(*hours, name="v", shift=0, time=HOURS, attrs=None, **more):
     }
 
 
+def projection(meridian):
+    return "", 0, {"grid_mapping_name": "transverse_mercator", "longitude_of_central_meridian": meridian}
+
+
 def hours(times):
     return ((times.values - np.datetime64("2000-01-01")) / np.timedelta64(1, "h")).tolist()
 
@@ -159,6 +163,18 @@ def test_old_and_new_era5_downloads(join):
         (period(0, z=("x", [1, 2])), period(1, z=("x", [1, 3])), "z does not vary in time, yet differs"),
         (period(0) | period(0, name="w"), period(1), "w is in .* but not in"),
         (period(0, h=("", 2)), period(0, name="w", h=("", 10)), "h differs between"),
+        (
+            period(0, crs=projection(3)),
+            period(1, crs=projection(9)),
+            "crs has longitude_of_central_meridian 3",
+        ),
+        (
+            period(0, attrs={"flag_meanings": "a b"}),
+            period(1, attrs={"flag_meanings": "b a"}),
+            "flag_meanings",
+        ),
+        ({"u": ("Time x", [[1]]), "v": ("Time x", [[1]])}, {"u": ("Time x", [[2]])}, "v is in .* but not in"),
+        ({"u": ("Time", [1]), "v": ("Time", [1])}, {"u": ("Time", [2]), "w": ("Time", [2])}, "u differs"),
         (period(0, 1), period(1, 2), "01:00 is in both .*--overlap first drops the later"),
     ],
 )
@@ -207,3 +223,37 @@ def test_more_files_than_descriptors(cli, tmp_path):
     )
     with netCDF4.Dataset(tmp_path / "all") as root:
         np.testing.assert_array_equal(root["v"][:], values)
+
+
+@pytest.mark.parametrize("units", ["days since 0000-01-01", "day as %Y%m%d.%f"])
+def test_times_that_do_not_decode_still_order_the_files(join, units):
+    later, earlier = period(2, 3, time={"units": units}), period(0, 1, time={"units": units})
+    assert join(later, earlier)[0]["v"][:, 0].values.tolist() == [0, 1, 2, 3]
+    with pytest.raises(GridtoolError, match="time 0 is in both"):
+        join(earlier, earlier)
+
+
+def test_a_missing_time_is_named(join):
+    with pytest.raises(GridtoolError, match=r"b\.nc has no time for step 1"):
+        join(period(0), period(1, -9, time=HOURS | {"_FillValue": np.int32(-9)}))
+
+
+def test_durations_in_the_units_that_xarray_picked(join):
+    files = [
+        period(n, step=("time", [1], {"units": units, "dtype": "timedelta64[ns]"}))
+        for n, units in enumerate(["days", "hours"])
+    ]
+    assert (join(*files)[0]["step"].values / np.timedelta64(1, "h")).tolist() == [24, 1]
+
+
+def test_groups_with_times_of_their_own(tmp_path):
+    for day in (1, 0):
+        with netCDF4.Dataset(tmp_path / f"{1 - day}.nc", "w") as root:
+            for name, steps in (("fast", 2), ("slow", 1)):
+                group = root.createGroup(name)
+                group.createDimension("time", steps)
+                group.createVariable("time", "i4", ("time",))[:] = 24 * day + 12 * np.arange(steps)
+                group["time"].setncatts(HOURS)
+                group.createVariable("v", "f4", ("time",))[:] = group["time"][:]
+    grid = gridtool.open_grid(tmp_path / "*.nc")
+    assert (grid["fast/v"][:].tolist(), grid["slow/v"][:].tolist()) == ([0, 12, 24, 36], [0, 24])

@@ -102,3 +102,9 @@ def test_keepbits_spares_missing_values_coordinates_and_times(tmp_path):
     np.testing.assert_array_equal(kept["v"], np.float32([1.25, *values[1:4], -10240, values[5]]))
     assert kept["x"].tolist() == kept["seen"].tolist() == fine.tolist()
     assert (kept["packed"][0], unpacked["packed"][0]) == (12345, 1.25)
+
+
+@pytest.mark.parametrize("lon", [[-20, -10, 0, 30, 40], [40, 30, 0, -10, -20]])
+def test_a_falling_range_on_a_regional_grid_does_not_wrap(tmp_path, lon):
+    source = write_netcdf(tmp_path / "in.nc", {"lon": ("lon", lon, {"units": "degrees_east"})})
+    assert converted(source, tmp_path, sel="lon=30..-10")["lon"].values.tolist() == lon[1:4]

@@ -26,6 +26,7 @@ def physical(tmp_path, values, attrs):
         (i2([1, 2, 3]), {"_FillValue": i2(1), "missing_value": i2([2, 9])}, f4),
         (np.int32([1, 2**30 + 1]), {"_FillValue": np.int32(1)}, f8),
         (f4([1, 1e20]), {"missing_value": f4(1e20), "valid_range": f4([5, 6])}, f4),
+        (f4([1, 1e20]), {"missing_value": f8(1e20)}, f4),
         (f4([1, -999]), {"missing_value": "N/A"}, f4),
         (f4([1, 2]), {"scale_factor": f4(3)}, f4),
     ],

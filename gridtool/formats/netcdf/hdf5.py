@@ -9,9 +9,9 @@ import numpy as np
 from gridtool.errors import DamageError
 from gridtool.formats.chunked import ChunkedArray
 from gridtool.formats.codecs import Blosc, Chain, Codec, Fletcher32, Shuffle, Zlib, Zstd
-from gridtool.formats.netcdf.library import LibraryArray, NetcdfFile
+from gridtool.formats.netcdf.library import LibraryArray, NetcdfFile, PlainHdf5Array
 from gridtool.formats.strided import StridedArray, Strides, c_steps
-from gridtool.model.arrays import TEXT, Array, DType, Values, cell_bytes
+from gridtool.model.arrays import TEXT, Array, DType, Values
 from gridtool.model.boxes import Box, Shape, Tiling, ceil_div, whole
 from gridtool.model.dataset import base_name, group_of, path_in
 from gridtool.sizes import KiB, MiB
@@ -34,8 +34,8 @@ class Hdf5Array(Array):
         return Tiling.regular(whole(self.shape), self.chunks) if self.chunks else super().tiling
 
     def working_bytes(self, cells: int) -> int:
-        tile_bytes = math.prod(self.chunks or ()) * cell_bytes(self.dtype)
-        return max(3 * tile_bytes, 2 * MiB)
+        copies = 2 * cells * self.cell_bytes if self.dtype == TEXT else 0
+        return max(3 * self.tile_bytes, 4 * MiB) + copies
 
     def read_into(self, box: Box, out: Values) -> None:
         self.reader.read_into(box, out)
@@ -43,7 +43,7 @@ class Hdf5Array(Array):
     @property
     def reader(self) -> Array:
         if self._reader is None:
-            with self.file.through("h5py") as root:
+            with self.file.through_h5py() as root:
                 self._reader = self._reader or self._locate(root)
         return self._reader
 
@@ -51,14 +51,16 @@ class Hdf5Array(Array):
         from h5py import h5d, h5t
 
         stored = open_object(root, self.name)
-        fallback = LibraryArray(self.file, self.name, self.shape, self.dtype)
+        description = (self.file, self.name, self.shape, self.dtype, self.chunks)
+        fallback = LibraryArray(*description)
+        kind, dtype, properties = stored.get_type(), np.dtype(stored.dtype.str), stored.get_create_plist()
+        if dtype.newbyteorder("=") != self.dtype:
+            return PlainHdf5Array(*description)
         # A short record variable is padded by netCDF's rules, not HDF5's.
         if self.dtype == TEXT or stored.shape != self.shape or not _has_plain_addresses(root, stored):
             return fallback
-        kind, dtype, properties = stored.get_type(), stored.dtype, stored.get_create_plist()
         number = kind.get_super() if kind.get_class() == h5t.ENUM else kind
-        dtype = np.dtype(dtype.str)
-        if dtype.newbyteorder("=") != self.dtype or (dtype.kind != "S" and number != h5t.py_create(dtype)):
+        if dtype.kind != "S" and number != h5t.py_create(dtype):
             return fallback
         if properties.get_layout() == h5d.CONTIGUOUS and (offset := stored.get_offset()):
             strides = Strides(offset, c_steps(self.shape, dtype.itemsize), dtype)

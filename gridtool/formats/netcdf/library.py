@@ -11,14 +11,17 @@ from typing import Any
 
 import netCDF4
 
-from gridtool.errors import DamageError
+from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.detect import CLASSIC_SIGNATURES
-from gridtool.model.arrays import Array, DType, Values
-from gridtool.model.boxes import Box, Shape
+from gridtool.model.arrays import TEXT, Array, DType, Values
+from gridtool.model.boxes import Box, Shape, Tiling, whole, within
+from gridtool.sizes import MiB
 from gridtool.storage.files import Handles, SourceFile
 from gridtool.storage.threads import fork_safe_lock
 
 LIBRARY_LOCK = fork_safe_lock()
+# HDF5 takes about 7 kB for each chunk that one read touches.
+_CHUNKS_AT_ONCE = 256
 
 
 class _LibraryHandle:
@@ -41,29 +44,39 @@ class NetcdfFile(SourceFile):
         self._libraries = _LibraryHandles()
 
     @contextmanager
-    def through(self, library: str) -> Iterator[Any]:
-        """The file as "netCDF4" or "h5py" opens it, under the lock, with their errors made ours."""
-        key = f"{library} {os.getpid()}"
+    def through_netcdf4(self) -> Iterator[Any]:
+        key = str(os.getpid())  # a forked child opens the file anew
+        with self._in_library():
+            handle = self._libraries.get(key) or self._libraries.keep(key, self._open())
+            yield handle.file
+            if handle.image:
+                handle.image.madvise(mmap.MADV_DONTNEED)  # or the file would count as our memory
+
+    @contextmanager
+    def through_h5py(self) -> Iterator[Any]:
+        """Never kept open: HDF5 would lock out writers, and serve a rewritten file from its caches."""
+        import h5py
+
+        with self._in_library(), h5py.File(self.path, "r") as root:
+            yield root
+
+    @contextmanager
+    def _in_library(self) -> Iterator[None]:
         with LIBRARY_LOCK:
             self.check()
             try:
-                handle = self._libraries.get(key) or self._libraries.keep(key, self._open(library))
-                yield handle.file
-                if handle.image:
-                    handle.image.madvise(mmap.MADV_DONTNEED)  # or the file would count as our memory
-            except (OSError, RuntimeError, UnicodeDecodeError) as error:
+                yield
+            except (OSError, RuntimeError, KeyError, UnicodeDecodeError) as error:
                 cause = getattr(error, "strerror", None) or error
+                if isinstance(error, BlockingIOError):
+                    raise GridtoolError(f"{self.name} is open for writing in another program") from None
                 raise DamageError(f"{self.name} is truncated or damaged ({cause})") from None
 
     @property
     def is_classic(self) -> bool:
         return self.open().read(0, 4) in CLASSIC_SIGNATURES
 
-    def _open(self, library: str) -> _LibraryHandle:
-        if library == "h5py":
-            import h5py
-
-            return _LibraryHandle(h5py.File(self.path, "r"))
+    def _open(self) -> _LibraryHandle:
         # Opened by name, the file would share state with any handle that the caller has, such as xarray's,
         # and closing ours would make HDF5 crash on that one's string variables.
         image = None if self.is_classic else mmap.mmap(self.open().fd, 0, access=mmap.ACCESS_READ)
@@ -87,9 +100,25 @@ def stored_values(variable: Any, box: Box) -> Any:
 class LibraryArray(Array):
     """A variable read by netCDF4: the reference, for whatever is too exotic to fetch by byte range."""
 
-    def __init__(self, file: NetcdfFile, name: str, shape: Shape, dtype: DType) -> None:
-        self.file, self.name, self.shape, self.dtype = file, name, shape, dtype
+    def __init__(self, file: NetcdfFile, name: str, shape: Shape, dtype: DType, chunks: Shape | None) -> None:
+        self.file, self.name, self.shape, self.dtype, self.chunks = file, name, shape, dtype, chunks
 
     def read_into(self, box: Box, out: Values) -> None:
-        with self.file.through("netCDF4") as dataset:
-            out[...] = stored_values(dataset[self.name], box)
+        tiles = Tiling.regular(whole(self.shape), self.chunks or self.shape).cropped(box)
+        for piece in tiles.grouped(_CHUNKS_AT_ONCE).tiles():
+            out[within(piece, box)] = self._read(piece)
+
+    def _read(self, box: Box) -> Any:
+        with self.file.through_netcdf4() as dataset:
+            variable = dataset[self.name]
+            if self.chunks and variable.get_var_chunk_cache()[0] > MiB:
+                variable.set_var_chunk_cache(size=MiB)  # by default, up to 64 MiB for each variable
+            return stored_values(variable, box)
+
+
+class PlainHdf5Array(LibraryArray):
+    """A dataset of a type that NetCDF lacks and netCDF4 crashes on, such as float16 or fixed-width text."""
+
+    def _read(self, box: Box) -> Any:
+        with self.file.through_h5py() as root:
+            return (root[self.name].asstr() if self.dtype == TEXT else root[self.name])[box]

@@ -172,7 +172,7 @@ class NetcdfSink(Sink):
         if not _is_chunked(variable):
             target.set_auto_maskandscale(False)
             target.set_auto_chartostring(False)
-            for box in Tiling.regular(whole(variable.shape), self.layouts[name].part).tiles():
+            for box in Tiling.regular(whole(variable.shape), self.layouts[name].chunks).tiles():
                 target[box or ...] = variable.data.read(box)
 
     def _move_parts(self, root: Path, name: str, target: Any) -> None:
@@ -193,7 +193,7 @@ class NetcdfSink(Sink):
             found = open_path(dest)
         except GridtoolError:
             return False
-        with closing(found), closing(NetcdfFile(dest)) as file, file.through("netCDF4") as root:
+        with closing(found), closing(NetcdfFile(dest)) as file, file.through_netcdf4() as root:
             wanted = {name: storage for name in self.layouts if (storage := self._storage(name))}
             return describe(found) == describe(self.dataset) and all(
                 _storage_of(root[name]) == storage for name, storage in wanted.items()

@@ -27,10 +27,10 @@ def open_netcdf(path: Path, attr_types: bool = True) -> Dataset:
     file = NetcdfFile(path)
     try:
         classic = classic_arrays(file) if file.is_classic else None
-        with file.through("netCDF4") as root:
+        with file.through_netcdf4() as root:
             dataset = _Header(file, root, classic).dataset()
         if attr_types and classic is None:
-            with file.through("h5py") as root:
+            with file.through_h5py() as root:
                 _mark_string_attrs(dataset, root)
     finally:
         file.close()
@@ -44,6 +44,8 @@ class _Header:
         self.classic = dict(zip(root.variables, classic, strict=True)) if classic else {}
         self.dims = self._members("dimensions")
         self.lengths = {path: len(dim) for path, dim in self.dims.items()}
+        # Such a file may have types that crash netCDF4, so h5py must look at each variable first.
+        self.is_plain_hdf5 = not self.dims or any("phony_dim_" in path for path in self.dims)
         self.enums = self._members("enumtypes")
         self.notes: list[str] = []
 
@@ -91,8 +93,14 @@ class _Header:
 
     def _data(self, path: str, variable: Any, shape: Shape) -> Array:
         dtype = TEXT if variable.dtype is str else np.dtype(variable.dtype.str).newbyteorder("=")
+        if dtype == TEXT and self.is_plain_hdf5:
+            # netCDF takes types that it does not know, such as float16, for strings.
+            with self.file.through_h5py() as root:
+                own = open_object(root, path).dtype
+            dtype = own.newbyteorder("=") if own.kind in "iuf" else dtype
         is_bounds = len(shape) == 2 and shape[1] == 2
-        if (len(shape) < 2 or is_bounds) and math.prod(shape) <= _EAGER_CELLS:
+
+        if (len(shape) < 2 or is_bounds) and math.prod(shape) <= _EAGER_CELLS and not self.is_plain_hdf5:
             values = np.empty(shape, dtype)
             if values.size:
                 values[...] = stored_values(variable, ())

@@ -31,14 +31,28 @@ def _is_finite(value: Any) -> bool:
     return not is_float or bool(np.isfinite(value).all())
 
 
+def _visible_attrs(variable: Variable) -> Json:
+    attrs = {key: value for key, value in variable.attrs.items() if key != "_FillValue"}
+    missing = attrs.get("missing_value")
+    if variable.dtype.kind == "f" and isinstance(missing, np.ndarray | np.floating):
+        # From JSON, a number masks only if it is exactly the stored one.
+        with np.errstate(over="ignore"):
+            attrs["missing_value"] = missing.astype(variable.dtype)
+    return portable_attrs(attrs)
+
+
 def array_attrs(dataset: Dataset, name: str) -> Json:
     """A variable's attributes but `_FillValue`. One that would stop xarray is renamed `original_...`."""
-    attrs = portable_attrs(dataset.variables[name].attrs)
-    attrs.pop("_FillValue", None)
+    attrs, blocking = _visible_attrs(dataset.variables[name]), blocking_attrs(dataset, name)
+    return {f"original_{key}" if key in blocking else key: value for key, value in attrs.items()}
+
+
+def blocking_attrs(dataset: Dataset, name: str) -> set[str]:
+    """The fewest attributes without which xarray can decode a variable."""
+    attrs = _visible_attrs(dataset.variables[name])
     suspects = _suspects(dataset, name, attrs)
     choices = (some for size in range(len(suspects)) for some in itertools.combinations(suspects, size))
-    blocking = next((some for some in choices if _xarray_opens(dataset, name, attrs, some)), suspects)
-    return {f"original_{key}" if key in blocking else key: value for key, value in attrs.items()}
+    return set(next((some for some in choices if _xarray_opens(dataset, name, attrs, some)), suspects))
 
 
 def _suspects(dataset: Dataset, name: str, attrs: Json) -> list[str]:

@@ -14,7 +14,7 @@ from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.codecs import Blosc, Codec, Crc32c, Gzip, Zlib, Zstd
 from gridtool.formats.schema import Json
 from gridtool.formats.zarr.array import Encoding, ZarrArray
-from gridtool.model.arrays import TEXT, Array, DType, Values, cell_bytes
+from gridtool.model.arrays import TEXT, Array, DType, Values
 from gridtool.model.boxes import Box, Tiling, whole
 from gridtool.model.dataset import Attrs, Dataset, Variable, base_name, group_of, look_up, path_in
 from gridtool.storage.files import Folder
@@ -92,7 +92,8 @@ def _with_fill(node: Any, attrs: Attrs) -> Attrs:
     if node.dtype.kind not in "iuf":
         return attrs
     fill = attrs.pop("_FillValue", None)
-    if node.metadata.zarr_format == 2 and node.fill_value is not None:
+    # Only in a store made for xarray; elsewhere the fill value is an ordinary 0.
+    if "_ARRAY_DIMENSIONS" in node.attrs and node.metadata.zarr_format == 2 and node.fill_value is not None:
         fill = node.fill_value
     elif isinstance(fill, str):
         fill = float(fill) if len(fill) != 12 else np.frombuffer(base64.b64decode(fill), "<f8")[0]
@@ -160,7 +161,7 @@ class _LibraryArray(Array):
         return Tiling.regular(whole(self.shape), self.node.chunks) if is_regular else super().tiling
 
     def working_bytes(self, cells: int) -> int:
-        return 3 * (cells + math.prod(self.tiling.largest)) * cell_bytes(self.dtype)
+        return 3 * (cells + math.prod(self.tiling.largest)) * self.cell_bytes
 
     def read_into(self, box: Box, out: Values) -> None:
         try:

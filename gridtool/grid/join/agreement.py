@@ -1,6 +1,7 @@
 """Check that files agree where they must, and say which two do not."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from gridtool.model.arrays import Array, Values, same_values
 from gridtool.model.boxes import whole
 from gridtool.model.dataset import Dataset, Variable, base_name, listing, same_attr
 from gridtool.model.packing import stored_form
+from gridtool.model.roles import has_dates
 from gridtool.model.times import clock_of
 from gridtool.model.units import canonical
 from gridtool.sizes import MiB
@@ -79,13 +81,29 @@ def _difference(a: Variable, b: Variable) -> tuple[str, str, str] | None:
         return "type", str(a.dtype), str(b.dtype)
     if (a.enum and a.enum.labels) != (b.enum and b.enum.labels):
         return "enum labels", *(listing(it.enum.labels if it.enum else ()) for it in (a, b))  # type: ignore[return-value]
+    if a.attrs is not b.attrs:
+        for key in _defining_attrs(a, b):
+            if not _same_definition(a.attrs.get(key), b.attrs.get(key)):
+                return key, str(a.attrs.get(key)), str(b.attrs.get(key))
     here, there = a.text("units"), b.text("units")
     if here == there or (clock_of(a) and clock_of(b)):
         return None
-    is_comparable = (here and there) or clock_of(a) or clock_of(b)
-    return (
-        ("units", repr(here), repr(there)) if is_comparable and canonical(here) != canonical(there) else None
-    )
+    is_different = has_dates(a) or has_dates(b) or (here and there and canonical(here) != canonical(there))
+    return ("units", repr(here), repr(there)) if is_different else None
+
+
+def _defining_attrs(a: Variable, b: Variable) -> list[str]:
+    """Those that both have, and that decide what the numbers mean: of a projection, and of flags."""
+    shared = [key for key in a.attrs if key in b.attrs]
+    if "grid_mapping_name" in shared:
+        return [key for key in shared if key == "grid_mapping_name" or not isinstance(a.attrs[key], str)]
+    return [key for key in shared if key in ("flag_meanings", "flag_values", "flag_masks")]
+
+
+def _same_definition(a: Any, b: Any) -> bool:
+    if isinstance(a, str) and isinstance(b, str):
+        return a.split() == b.split()
+    return np.size(a) == np.size(b) and _same_labels(np.ravel(a), np.ravel(b))
 
 
 def same_variable(name: str, a: Variable, b: Variable, is_label: bool) -> bool:

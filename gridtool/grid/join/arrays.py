@@ -7,7 +7,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from gridtool.model.arrays import Array, InMemory, Values, View, cell_bytes
+from gridtool.model.arrays import Array, InMemory, Values, View
 from gridtool.model.boxes import Box, Tiling, with_span
 
 
@@ -33,9 +33,7 @@ class Joined(Array):
 
     def working_bytes(self, cells: int) -> int:
         cast = any(piece.dtype != self.dtype for piece in self.pieces)
-        return max(piece.working_bytes(cells) for piece in self.pieces) + cast * cells * cell_bytes(
-            self.dtype
-        )
+        return max(piece.working_bytes(cells) for piece in self.pieces) + cast * cells * self.cell_bytes
 
     def read_into(self, box: Box, out: Values) -> None:
         span = box[self.axis]

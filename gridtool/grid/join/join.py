@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from gridtool.errors import GridtoolError
-from gridtool.grid.choose import without_coordinates
+from gridtool.grid.choose import only, without_coordinates
 from gridtool.grid.join.agreement import align_labels, check_alike, merged_groups, same_arrays, same_variable
 from gridtool.grid.join.arrays import joined
 from gridtool.grid.join.axis import joining_dim, spread, with_dim
@@ -15,10 +15,10 @@ from gridtool.grid.join.rebase import rebase_times
 from gridtool.grid.join.steps import OVERLAPS, Holders, Steps
 from gridtool.grid.physical import physical
 from gridtool.grid.selected import take_along
-from gridtool.grid.timeline import find_timeline
+from gridtool.grid.timeline import find_timeline, undecoded_timeline
 from gridtool.model import roles
 from gridtool.model.arrays import Array
-from gridtool.model.dataset import Dataset, Variable, listing, same_attr
+from gridtool.model.dataset import Dataset, Variable, base_name, listing, matching, same_attr
 from gridtool.model.packing import RANGE_ATTRS, missing_values, stored_form
 
 
@@ -27,9 +27,37 @@ def join(datasets: Sequence[Dataset], concat_dim: str | None = None, overlap: st
     if overlap not in OVERLAPS:
         raise GridtoolError(f"--overlap {overlap}: choose {listing(OVERLAPS)}")
     dim = joining_dim(datasets, concat_dim)
-    datasets = with_dim(datasets, dim) if dim else datasets
+    known = {name: None for dataset in datasets for name in dataset.dims}
+    namesakes = matching(base_name(dim), known) if dim else []
+    if len(namesakes) < 2:
+        is_new = dim and dim not in known and not any(dim in dataset.variables for dataset in datasets)
+        whole = _join_along(with_dim(datasets, dim) if dim else datasets, dim, overlap)
+        return replace(whole, notes=(*whole.notes, f"{dim} is a new dimension")) if is_new else whole
+    # Groups that each have a time of their own are joined one by one.
+    parts = [
+        _join_along([_without(it, set(namesakes) - {own}) for it in datasets], own, overlap)
+        for own in namesakes
+    ]
+    variables = {name: variable for part in parts for name, variable in part.variables.items()}
+    return replace(
+        parts[0],
+        dims={name: length for part in parts for name, length in part.dims.items()},
+        variables={name: variables[name] for it in datasets for name in it.variables if name in variables},
+        unlimited=frozenset().union(*(part.unlimited for part in parts)),
+        notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
+    )
+
+
+def _without(dataset: Dataset, dims: set[str]) -> Dataset:
+    names = [name for name, variable in dataset.variables.items() if not dims & set(variable.dims)]
+    return only(dataset, [*names, *dataset.unreadable])
+
+
+def _join_along(datasets: Sequence[Dataset], dim: str | None, overlap: str) -> Dataset:
     timed = [dataset for dataset in datasets if dim in dataset.dims]
     timeline = find_timeline(timed, dim) if dim and timed else None
+    if dim and timed and not timeline and overlap != "keep":
+        timeline = undecoded_timeline(timed, dim)
     if timeline and overlap != "keep":
         starts = [instants.min(initial=np.iinfo(np.int64).max) for instants in timeline.instants]
         order = np.argsort(starts, kind="stable")
@@ -110,7 +138,10 @@ class _Joiner:
             return False
         if name in self.described and self.dim not in variable.dims:
             return True
-        raise GridtoolError(
+        raise self._lacking_error(name, first, lacking)
+
+    def _lacking_error(self, name: str, first: Dataset, lacking: Dataset) -> GridtoolError:
+        return GridtoolError(
             f"{name} is in {first.name} but not in {lacking.name}, which covers other times; "
             f"pass --drop {name}, or --rename if it has another name there"
         )
@@ -156,6 +187,7 @@ class _Joiner:
             (it for it in self.families if len(it) < len(holders) and files.keys() >= set(it)), None
         )
         if family and not self.steps.by_time:
+            self._check_copies(name, files, family)
             holders = family
         pieces = [files[number].variables[name] for number in holders]
         if len({stored_form(name, piece) for piece in _distinct(pieces)}) > 1:
@@ -184,6 +216,22 @@ class _Joiner:
         return replace(
             pieces[0], data=take_along(whole, axis, arrangement.chosen), attrs=attrs, physical=is_physical
         )
+
+    def _check_copies(self, name: str, files: dict[int, Dataset], kept: Holders) -> None:
+        """Steps are not matched by time, so each set of files must hold a whole copy of the variable."""
+        copies = [it for it in self.families if len(it) < len(files) and files.keys() >= set(it)]
+        if strays := sorted(files.keys() - {number for it in copies for number in it}):
+            lacking = next(other for other, holders in self.holders.items() if holders == kept)
+            raise self._lacking_error(lacking, files[kept[0]], files[strays[0]])
+        axis = files[kept[0]].variables[name].dims.index(self.dim)
+        first, *others = (
+            joined([physical(name, files[n].variables[name]).data for n in it], axis) for it in copies
+        )
+        for holders, other in zip(copies[1:], others, strict=True):
+            if first.shape != other.shape or not same_arrays(first, other):
+                raise GridtoolError(
+                    f"{name} differs between {files[kept[0]].name} and {files[holders[0]].name}"
+                )
 
     def _check_same_steps(self, name: str, holders: Holders) -> None:
         model = self.families[0] if self.families else holders

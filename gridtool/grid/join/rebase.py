@@ -12,23 +12,27 @@ from gridtool.model.arrays import DType, InMemory, Values
 from gridtool.model.dataset import Dataset, Variable
 from gridtool.model.packing import PACKING_ATTRS, RANGE_ATTRS, stored_form
 from gridtool.model.roles import bounds_of
-from gridtool.model.times import Clock, clock_of
+from gridtool.model.times import Clock, clock_of, duration_clock
 
 _INT64, _FLOAT64 = np.dtype("i8"), np.dtype("f8")
+
+
+def _clock(variable: Variable) -> Clock | None:
+    return clock_of(variable) or duration_clock(variable)
 
 
 def rebase_times(datasets: Sequence[Dataset]) -> tuple[list[Dataset], list[str]]:
     """Returns notes too."""
     datasets, notes = [replace(dataset, variables=dict(dataset.variables)) for dataset in datasets], []
     names = dict.fromkeys(
-        name for it in datasets for name, variable in it.variables.items() if clock_of(variable)
+        name for it in datasets for name, variable in it.variables.items() if _clock(variable)
     )
     done: set[str] = set()
     for name in sorted(
         names, key=lambda name: not any(bounds_of(it, name) for it in datasets if name in it.variables)
     ):
         holders = [dataset for dataset in datasets if name in dataset.variables]
-        if name not in done and all(clock_of(dataset.variables[name]) for dataset in holders):
+        if name not in done and all(_clock(dataset.variables[name]) for dataset in holders):
             family = [name, *dict.fromkeys(path for dataset in holders for path in bounds_of(dataset, name))]
             done.update(family)
             if units := _rebase(family, holders):
@@ -41,7 +45,7 @@ def _rebase(family: list[str], holders: list[Dataset]) -> str | None:
     parent = family[0]
     members = [(name, dataset) for dataset in holders for name in family if name in dataset.variables]
     # Bounds without units of their own count as their parent does.
-    clocks = [clock_of(it.variables[name]) or clock_of(it.variables[parent]) for name, it in members]
+    clocks = [_clock(it.variables[name]) or _clock(it.variables[parent]) for name, it in members]
     forms = {(name, stored_form(name, it.variables[name])) for name, it in members}
     if len(set(clocks)) == 1 and len(forms) == len(family):
         return None
@@ -84,8 +88,8 @@ def _candidates(model: Variable, clock: Clock) -> Iterator[tuple[str, Clock, DTy
         yield units, clock, _INT64
     yield units, clock, _FLOAT64
     for name, finer in clock.finer():
-        yield f"{name} {units.split(maxsplit=1)[1]}", finer, _INT64
-        yield f"{name} {units.split(maxsplit=1)[1]}", finer, _FLOAT64  # which can hold missing times
+        yield " ".join([name, *units.split()[1:]]), finer, _INT64
+        yield " ".join([name, *units.split()[1:]]), finer, _FLOAT64  # which can hold missing times
 
 
 def _numbers(clock: Clock, instants: Values, known: Values, dtype: DType, model: Variable) -> Values | None:

@@ -10,7 +10,7 @@ from gridtool.errors import GridtoolError
 from gridtool.grid.timeline import Timeline
 from gridtool.model.arrays import Values
 from gridtool.model.dataset import Dataset
-from gridtool.model.times import gaps
+from gridtool.model.times import BARE_NUMBERS, gaps
 
 OVERLAPS = ("error", "first", "last", "keep")
 
@@ -56,20 +56,12 @@ class Steps:
 
     def lacking(self, holders: Holders) -> Dataset | None:
         """A file of some period that none of `holders` covers."""
-        if len(holders) == len(self.datasets):
+        if len(holders) == len(self.datasets) or self.timeline is None:
             return None
         others = sorted(set(range(len(self.datasets))) - set(holders))
-        if self.timeline is None:
-            # Without times, files of one period are known only by holding different variables.
-            timed = self._timed(holders[0])
-            return next((self.datasets[number] for number in others if self._timed(number) & timed), None)
         missing = np.setdiff1d(self.all_times, self.instants(holders))
         found = (number for number in others if len(missing) and missing[0] in self.timeline.instants[number])
         return next((self.datasets[number] for number in found), None)
-
-    def _timed(self, number: int) -> set[str]:
-        variables = self.datasets[number].variables.items()
-        return {name for name, it in variables if self.dim in it.dims and len(it.dims) > 2}
 
     def file_at(self, holders: Holders, position: int) -> str:
         ends = np.cumsum([self.datasets[number].dims[self.dim] for number in holders])
@@ -96,9 +88,7 @@ class Steps:
 
     def notes(self, holders: Holders, arrangement: Arrangement) -> list[str]:
         if self.timeline is None:
-            return [
-                f"no variable along {self.dim} holds real times, so the files are joined in the order given"
-            ]
+            return [f"found no usable times along {self.dim}, so the files are joined in the order given"]
         notes = (
             []
             if self.timeline.name == self.dim or not self.by_time
@@ -109,7 +99,7 @@ class Steps:
             notes.append(
                 f"dropped {len(arrangement.dropped):,} repeated step(s) from {time}; kept the {self.overlap}"
             )
-        if len(at := np.flatnonzero(gaps(self.all_times))):
+        if self.timeline.clock is not BARE_NUMBERS and len(at := np.flatnonzero(gaps(self.all_times))):
             before, after = map(self.timeline.clock.text, self.all_times[at[0] : at[0] + 2])
             more = f", and {len(at) - 1:,} more" if len(at) > 1 else ""
             notes.append(f"there is a gap in time from {before} to {after}{more}")

@@ -1,0 +1,1 @@
+"""The machinery behind `open_grid`: indexing, threads, cache and prefetch."""

@@ -1,0 +1,51 @@
+"""A view that keeps decoded tiles in the cache."""
+
+from collections.abc import Hashable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from gridtool.formats.codecs import bytes_of
+from gridtool.model.arrays import Array, Values, View
+from gridtool.model.boxes import Box, Tiling, intersection, shape_of, within
+from gridtool.sizes import KiB
+from gridtool.storage.cache import Cache, Counts
+from gridtool.storage.files import Buffer
+
+# Smaller entries would cost more to look up than to decode.
+_SMALLEST_ENTRY_BYTES = 32 * KiB
+
+
+class _Tile(NamedTuple):
+    array: Array
+    box: Box
+
+    def load(self) -> Values:
+        return self.array.read(self.box)
+
+    def nbytes(self, value: Values) -> int:
+        return value.nbytes
+
+    def to_bytes(self, value: Values) -> Buffer:
+        return bytes_of(value)
+
+    def from_bytes(self, data: Buffer) -> Values:
+        return np.frombuffer(data, self.array.dtype).reshape(shape_of(self.box))
+
+
+class Cached(View):
+    def __init__(self, base: Array, cache: Cache, key: Hashable, counts: Counts) -> None:
+        super().__init__(base)
+        self.cache, self.key, self.counts = cache, key, counts
+
+    @cached_property
+    def tiling(self) -> Tiling:
+        return self.base.tiling.grouped(max(1, _SMALLEST_ENTRY_BYTES // self.base.tile_bytes))
+
+    def read_into(self, box: Box, out: Values) -> None:
+        for tile in self.tiling.touching(box).tiles():
+            key = (self.key, *[(span.start, span.stop) for span in tile])
+            values = self.cache.get(key, _Tile(self.base, tile), self.counts)
+            shared = intersection(tile, box)
+            out[within(shared, box)] = values[within(shared, tile)]

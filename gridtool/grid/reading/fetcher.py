@@ -1,0 +1,130 @@
+"""Fetch selections of one dataset's variables, through the cache and on threads."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from threading import Event
+from typing import NamedTuple
+
+import numpy as np
+
+from gridtool.grid.physical import physical
+from gridtool.grid.reading.cached import Cached
+from gridtool.grid.reading.parallel import Job, perform, split
+from gridtool.grid.reading.predictor import Read
+from gridtool.grid.selected import Positions, Selected
+from gridtool.model.arrays import TEXT, Array, Values
+from gridtool.model.boxes import Box, whole
+from gridtool.model.dataset import Dataset, Variable
+from gridtool.storage.cache import Cache, Counts
+from gridtool.storage.threads import for_each
+
+
+class Key(NamedTuple):
+    name: str
+    decode: bool
+
+
+@dataclass(frozen=True)
+class _Views:
+    variable: Variable
+    asked: Array  # cached, counting towards hits and misses
+    ahead: Array  # cached, counting towards what was prefetched
+
+
+class Fetcher:
+    def __init__(self, dataset: Dataset, cache: Cache, workers: int) -> None:
+        self.dataset, self.cache, self.workers = dataset, cache, workers
+        self.asked, self.ahead = Counts(), Counts()
+        self._views: dict[Key, _Views] = {}
+
+    def variable(self, key: Key) -> Variable:
+        return (self._views.get(key) or self._open(key)).variable
+
+    def _open(self, key: Key) -> _Views:
+        stored = self.dataset.variables[key.name]
+        variable = physical(key.name, stored) if key.decode else stored
+        arrays = [variable.data] * 2
+        # The page cache already holds uncompressed values as well as we could.
+        if (
+            variable.data.is_chunked
+            and variable.dtype != TEXT
+            and (self.cache.capacity_bytes or self.cache.disk)
+        ):
+            arrays = [
+                Cached(variable.data, self.cache, tuple(key), counts) for counts in (self.asked, self.ahead)
+            ]
+        return self._views.setdefault(key, _Views(variable, *arrays))
+
+    def array(self, key: Key, ahead: bool = False) -> Array:
+        views = self._views.get(key) or self._open(key)
+        return views.ahead if ahead else views.asked
+
+    def job(self, key: Key, positions: Sequence[Positions], out: Values, ahead: bool = False) -> Job:
+        """`out` has an axis for each of the variable's."""
+        views = self._views.get(key) or self._open(key)
+        array, box = views.ahead if ahead else views.asked, _box(positions)
+        # A read that would push its own first tiles out of the cache passes it by.
+        if array is not views.variable.data and not self.cache.disk:
+            touched = array.touched_bytes(box) if box is not None else out.nbytes
+            array = array if touched <= self.cache.capacity_bytes else views.variable.data
+        if array is views.variable.data:
+            (self.ahead if ahead else self.asked).add(misses=1)
+        return (array, box, out) if box is not None else (Selected(array, positions), whole(out.shape), out)
+
+    def run(self, jobs: Sequence[Job]) -> None:
+        pieces = split(jobs)
+        if len(pieces) == 1:
+            perform(pieces[0])
+        else:
+            for_each(perform, pieces, self.workers)
+
+    def as_read(self, keys: Sequence[Key], selections: Sequence[Sequence[Positions]]) -> Read | None:
+        """The predictor's description of a request, or None for one with index lists."""
+        positions: dict[object, range] = {}
+        for key, selection in zip(keys, selections, strict=True):
+            for dim, own in zip(self.variable(key).dims, selection, strict=True):
+                if not isinstance(own, range) or positions.setdefault(dim, own) != own:
+                    return None
+        return Read(tuple(keys), tuple(positions.items()))
+
+    def clip(self, read: Read) -> tuple[Read, int] | None:
+        """Cut a predicted read short at the far end of each dimension, as a slice would be."""
+        positions = []
+        for dim, own in read.positions:
+            length = self.dataset.dims[str(dim)]
+            if not own or not 0 <= own.start < length:
+                return None
+            positions.append((dim, range(own.start, max(-1, min(own.stop, length)), own.step)))
+        read = read._replace(positions=tuple(positions))
+        sizes = (
+            math.prod(map(len, own)) * self.variable(key).data.cell_bytes for key, own in self._parts(read)
+        )
+        return read, sum(sizes)
+
+    def load_ahead(self, read: Read, unwanted: Event) -> list[Values]:
+        parts = self._parts(read)
+        results = [np.empty(tuple(map(len, own)), self.variable(key).dtype) for key, own in parts]
+        jobs = [self.job(key, own, out, ahead=True) for (key, own), out in zip(parts, results, strict=True)]
+        for_each(lambda piece: None if unwanted.is_set() else perform(piece), split(jobs), self.workers)
+        return results
+
+    def count_as_hits(self, read: Read) -> None:
+        for key, positions in self._parts(read):
+            array = self.array(key)
+            is_cached = array is not self.variable(key).data
+            self.asked.add(hits=math.prod(Selected(array, positions).tiling.counts) if is_cached else 1)
+
+    def _parts(self, read: Read) -> list[tuple[Key, list[range]]]:
+        positions = dict(read.positions)
+        keys: tuple[Key, ...] = read.what  # type: ignore[assignment]
+        return [(key, [positions[dim] for dim in self.variable(key).dims]) for key in keys]
+
+
+def _box(positions: Sequence[Positions]) -> Box | None:
+    box = []
+    for own in positions:
+        if type(own) is not range or own.step != 1:
+            return None
+        box.append(slice(own.start, own.stop))
+    return tuple(box)

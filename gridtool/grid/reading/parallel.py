@@ -1,0 +1,37 @@
+"""Fill buffers from arrays on threads, cutting the work along the arrays' own tiles."""
+
+from collections.abc import Iterable, Iterator
+
+from gridtool.model.arrays import Array, Values
+from gridtool.model.boxes import Box, within
+from gridtool.sizes import MiB
+
+Job = tuple[Array, Box, Values]
+
+# Long enough that cutting a piece and handing it to a thread cost a few percent of reading it.
+_PIECE_BYTES = 4 * MiB
+# Decoding is slower than copying, so it is worth sharing sooner.
+_DECODED_PIECE_BYTES = MiB
+
+
+def pieces_of(array: Array, box: Box) -> Iterator[Box]:
+    """`box` cut along the array's tiles into pieces that are worth a task each."""
+    piece_bytes = _DECODED_PIECE_BYTES if array.is_chunked else _PIECE_BYTES
+    return array.tiling.cropped(box).grouped(max(1, piece_bytes // array.tile_bytes)).tiles()
+
+
+def split(jobs: Iterable[Job]) -> list[Job]:
+    pieces: list[Job] = []
+    for array, box, out in jobs:
+        if not out.size:
+            continue
+        if array.touched_bytes(box) <= _DECODED_PIECE_BYTES:
+            pieces.append((array, box, out))
+        else:
+            pieces += [(array, piece, out[within(piece, box)]) for piece in pieces_of(array, box)]
+    return pieces
+
+
+def perform(job: Job) -> None:
+    array, box, out = job
+    array.read_into(box, out)

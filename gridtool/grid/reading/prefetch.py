@@ -1,0 +1,131 @@
+"""Carry out predicted reads in the background, and hand each result over when it is asked for.
+
+Whole results are read ahead, rather than tiles, so that the caller waits for neither decoding nor copying.
+"""
+
+import os
+from collections.abc import Callable, Container
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from itertools import islice
+from threading import Event
+from time import perf_counter
+
+from gridtool.grid.reading.predictor import Predictor, Read
+from gridtool.model.arrays import Values
+from gridtool.storage.cache import Cache
+from gridtool.storage.threads import fork_safe_lock
+
+_DEEPEST = 32
+# Reading ahead pays only if the caller does something between reads, and a read outlasts the hand-over.
+_LEAST_IDLE_SHARE, _SHORTEST_READ_S = 0.1, 1e-4
+_READS_TO_JUDGE_BY = 16
+
+_lock = fork_safe_lock()
+
+
+@dataclass
+class _Ahead:
+    nbytes: int
+    unwanted: Event
+    future: Future[list[Values]]
+
+
+@dataclass
+class _Pace:
+    """Moving averages of how long reads take, and of the pauses between them."""
+
+    reads: int = 0
+    read_s: float = 0.0
+    idle_s: float = 0.0
+    idle_since: float = field(default_factory=perf_counter)
+
+    @property
+    def leaves_time(self) -> bool:
+        is_worthwhile = self.read_s > _SHORTEST_READ_S and self.idle_s > _LEAST_IDLE_SHARE * self.read_s
+        return is_worthwhile or self.reads < _READS_TO_JUDGE_BY
+
+
+class Prefetcher:
+    """`clip` fits a read to the variables and gives its bytes, or None if it lies outside them."""
+
+    def __init__(
+        self,
+        cache: Cache,
+        clip: Callable[[Read], tuple[Read, int] | None],
+        load: Callable[[Read, Event], list[Values]],
+    ) -> None:
+        self._cache, self._clip, self._load = cache, clip, load
+        self._predictor, self._pace = Predictor(), _Pace()
+        self._ahead: dict[Read, _Ahead] = {}
+        self._thread: tuple[int, ThreadPoolExecutor] | None = None  # and the process that it lives in
+        self._depth, self._doubt = 1, 0
+
+    def take(self, read: Read) -> list[Values] | None:
+        """The result, if it was read ahead. After a failure, the caller is left to try for itself."""
+        with _lock:
+            self._pace.idle_s += (perf_counter() - self._pace.idle_since - self._pace.idle_s) / 4
+            if self._thread and self._thread[0] != os.getpid():
+                self._forget_thread()
+            ahead = self._ahead.pop(read, None)
+            if ahead is None:
+                if self._ahead:
+                    self._depth, self._doubt = 1, min(self._doubt + 2, 8)
+                    self._keep_only([])
+                return None
+            self._cache.reserve(-ahead.nbytes)
+            self._doubt = max(self._doubt - 1, min(self._doubt, 1))
+            if not ahead.future.done():
+                self._depth = min(2 * self._depth, _DEEPEST)
+        return None if ahead.future.exception() else ahead.future.result()
+
+    def after(self, read: Read, read_s: float | None) -> None:
+        """Note a read, and how long it took if it was not read ahead. Then start on the ones to come."""
+        with _lock:
+            self._pace.reads += 1
+            if read_s is not None:
+                self._pace.read_s += (read_s - self._pace.read_s) / 4
+            self._predictor.observe(read)
+            if self._pace.leaves_time:
+                self._keep_only(wanted := self._upcoming())
+                for upcoming, nbytes in wanted.items():
+                    self._ahead[upcoming] = self._ahead.get(upcoming) or self._start(upcoming, nbytes)
+            self._pace.idle_since = perf_counter()
+
+    def _upcoming(self) -> dict[Read, int]:
+        """As many as the depth asks for and half of the cache holds. Wrong guesses call for more evidence."""
+        wanted: dict[Read, int] = {}
+        room = self._cache.capacity_bytes // 2
+        for guess in islice(self._predictor.upcoming(streak=1 + (self._doubt + 3) // 4), self._depth):
+            clipped = self._clip(guess)
+            if clipped is None or (room := room - clipped[1]) < 0:
+                break
+            wanted.setdefault(*clipped)
+        return wanted
+
+    def _start(self, read: Read, nbytes: int) -> _Ahead:
+        self._thread = self._thread or (os.getpid(), ThreadPoolExecutor(1, "gridtool-prefetch"))
+        self._cache.reserve(nbytes)
+        unwanted = Event()
+        return _Ahead(nbytes, unwanted, self._thread[1].submit(self._load, read, unwanted))
+
+    def _keep_only(self, wanted: Container[Read]) -> None:
+        for read in [read for read in self._ahead if read not in wanted]:
+            ahead = self._ahead.pop(read)
+            ahead.unwanted.set()
+            ahead.future.cancel()
+            self._cache.reserve(-ahead.nbytes)
+
+    def _forget_thread(self) -> None:
+        """After a fork, the thread is gone and its locks may be held for ever."""
+        self._cache.reserve(-sum(ahead.nbytes for ahead in self._ahead.values()))
+        self._ahead, self._thread = {}, None
+
+    def close(self) -> None:
+        with _lock:
+            if self._thread and self._thread[0] != os.getpid():
+                self._forget_thread()
+            self._keep_only([])
+            thread, self._thread = self._thread, None
+        if thread:
+            thread[1].shutdown()

@@ -1,0 +1,131 @@
+"""One opening of a dataset, shared by a grid, its variables and its windows."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from gridtool.grid.reading.fetcher import Fetcher, Key
+from gridtool.grid.reading.indexing import Selection
+from gridtool.grid.reading.parallel import Job, pieces_of
+from gridtool.grid.reading.prefetch import Prefetcher
+from gridtool.grid.recipe import Recipe
+from gridtool.grid.selected import Selected
+from gridtool.grid.sources import open_sources
+from gridtool.model.arrays import InMemory, Values
+from gridtool.model.boxes import whole
+from gridtool.storage.cache import Cache
+from gridtool.storage.disk_tier import DiskTier
+from gridtool.storage.files import stamp
+from gridtool.storage.machine import usable_cores
+from gridtool.storage.threads import for_each
+from gridtool.version import __version__
+
+
+@dataclass(frozen=True)
+class Settings:
+    paths: tuple[Path, ...]
+    recipe: Recipe
+    cache_bytes: int
+    cache_dir: Path | None
+    cache_dir_bytes: int
+    prefetch: bool
+    workers: int | None
+
+    def identity(self) -> str:
+        """Changes whenever the values might."""
+
+        return json.dumps([stamp(*self.paths), self.recipe.given(), __version__])
+
+
+@dataclass(frozen=True)
+class Stats:
+    """Counted in chunks or, for what is not cached, in reads of one variable."""
+
+    hits: int  # wanted, and found in the cache or read ahead
+    misses: int  # wanted, and read from the source
+    prefetched: int  # read from the source before it was wanted
+    wait_s: float  # spent inside reads
+
+
+class Session:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        folder = settings.cache_dir
+        disk = DiskTier(folder, settings.identity(), settings.cache_dir_bytes) if folder else None
+        self.dataset = open_sources(settings.paths, settings.recipe)
+        cache = Cache(settings.cache_bytes, disk)
+        self.fetcher = fetcher = Fetcher(self.dataset, cache, settings.workers or usable_cores())
+        looks_ahead = settings.prefetch and settings.cache_bytes
+        self._prefetcher = Prefetcher(cache, fetcher.clip, fetcher.load_ahead) if looks_ahead else None
+        self._wait_s = self._check_at = 0.0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Session, (self.settings,)
+
+    def read(
+        self, keys: Sequence[Key], selections: Sequence[Selection], outs: Sequence[Values | None]
+    ) -> list[Values]:
+        started, fetcher, prefetcher = self._begin(), self.fetcher, self._prefetcher
+        read = prefetcher and fetcher.as_read(keys, [selection.positions for selection in selections])
+        ready = prefetcher.take(read) if prefetcher and read else None
+        results, jobs = [], []
+        for number, (key, (positions, shape), out) in enumerate(zip(keys, selections, outs, strict=True)):
+            if ready and out is None:
+                results.append(ready[number].reshape(shape))
+                continue
+            out = np.empty(shape, fetcher.variable(key).dtype) if out is None else out
+            full = out.reshape(tuple(map(len, positions)))  # adding axes of length 1 never copies
+            jobs.append(
+                (InMemory(ready[number]), whole(full.shape), full)
+                if ready
+                else fetcher.job(key, positions, full)
+            )
+            results.append(out)
+        if jobs:
+            fetcher.run(jobs)
+        if prefetcher and read:
+            if ready:
+                fetcher.count_as_hits(read)
+            prefetcher.after(read, None if ready else perf_counter() - started)
+        self._wait_s += perf_counter() - started
+        return results
+
+    def run(self, jobs: Sequence[Job]) -> None:
+        """Fill buffers, for reads that have no pattern to learn from."""
+        started = self._begin()
+        self.fetcher.run(jobs)
+        self._wait_s += perf_counter() - started
+
+    def preheat(self, keys: Sequence[Key], selections: Sequence[Selection]) -> None:
+        self._begin()
+        views = [
+            Selected(self.fetcher.array(key, ahead=True), it.positions)
+            for key, it in zip(keys, selections, strict=True)
+        ]
+        pieces = [(view, box) for view in views for box in pieces_of(view, whole(view.shape))]
+        for_each(lambda piece: piece[0].read(piece[1]), pieces, self.fetcher.workers)
+
+    def _begin(self) -> float:
+        """Make sure that the source is still what the cache remembers, in at most 1% of the time."""
+        now = perf_counter()
+        if now >= self._check_at:
+            for file in self.dataset.files:
+                file.check()
+            self._check_at = now + 100 * (perf_counter() - now)
+        return now
+
+    @property
+    def stats(self) -> Stats:
+        asked = self.fetcher.asked
+        return Stats(asked.hits, asked.misses, self.fetcher.ahead.misses, self._wait_s)
+
+    def close(self) -> None:
+        if self._prefetcher:
+            self._prefetcher.close()
+        self.fetcher.cache.clear()
+        self.dataset.close()

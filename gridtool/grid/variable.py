@@ -1,0 +1,50 @@
+"""One variable of an open grid, indexed like a NumPy array."""
+
+import math
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+
+from gridtool.grid.reading.fetcher import Key
+from gridtool.grid.reading.indexing import advanced_view, basic_items, outer_selection
+from gridtool.grid.reading.session import Session
+from gridtool.model.arrays import Values
+from gridtool.model.boxes import whole
+from gridtool.model.dataset import base_name
+
+
+class GridVariable:
+    def __init__(self, session: Session, key: Key) -> None:
+        self._session, self._key = session, key
+        variable = session.fetcher.variable(key)
+        self.name, self.shape, self.dtype = key.name, variable.shape, variable.dtype
+        self.ndim, self.size = len(self.shape), math.prod(self.shape)
+        self.dims, self.attrs = tuple(map(base_name, variable.dims)), deepcopy(variable.attrs)
+        self.chunks = variable.data.tiling.largest if variable.data.is_chunked else None
+
+    def __getitem__(self, key: Any) -> Any:
+        """The values, in an array that is the caller's own."""
+        if (items := basic_items(key, self.ndim)) is not None:
+            (values,) = self._session.read((self._key,), (outer_selection(items, self.shape),), (None,))
+            return values if values.ndim else values[()]
+        view, rest = advanced_view(self._session.fetcher.array(self._key), key)
+        values = np.empty(view.shape, self.dtype)
+        self._session.run([(view, whole(view.shape), values)])
+        return values[rest]
+
+    def take(self, indices: Any) -> Values:
+        """Many positions along the first axis, in one read."""
+        return np.asarray(self[np.asarray(indices)])
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError(f"{self.name} is a scalar, and has no length")
+        return self.shape[0]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Values:
+        return np.asarray(self[...], self.dtype if dtype is None else dtype)
+
+    def __repr__(self) -> str:
+        lengths = ", ".join(f"{dim}={length}" for dim, length in zip(self.dims, self.shape, strict=True))
+        return f"<{self.name!r} {self.dtype} ({lengths})>"

@@ -1,0 +1,89 @@
+"""Sliding windows over time, as a dataset for a loader."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gridtool.errors import GridtoolError
+from gridtool.grid.reading.fetcher import Key
+from gridtool.grid.reading.indexing import Selection
+from gridtool.grid.reading.session import Session
+from gridtool.grid.timeline import find_timeline
+from gridtool.model.arrays import Values
+from gridtool.model.times import unbroken
+
+
+class Windows:
+    """Item `i` is `length` steps, `step` apart, from `starts[i]`. No window spans a break in time.
+
+    An item is an array or, for several variables, a dict of arrays. `times` has a row of dates for each.
+    """
+
+    def __init__(
+        self, session: Session, keys: dict[str, Key] | Key, dim: str, length: int, step: int
+    ) -> None:
+        if length < 1 or step < 1:
+            raise GridtoolError(f"windows need a length and a step of 1 or more, not {length} and {step}")
+        self._session, self._keys, self._dim, self.length, self.step = session, keys, dim, length, step
+        self._timeline = find_timeline([session.dataset], dim)
+        self._span = (length - 1) * step
+        if self._timeline:
+            self.starts = np.flatnonzero(unbroken(self._timeline.instants[0], self._span))
+        else:
+            self.starts = np.arange(max(0, session.dataset.dims[dim] - self._span))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Windows, (self._session, self._keys, self._dim, self.length, self.step)
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    @property
+    def times(self) -> Values:
+        """`datetime64` or cftime dates; where the dataset has no real times, the steps' positions."""
+        steps = np.add.outer(self.starts, np.arange(self.length) * self.step)
+        return (
+            np.asarray(self._timeline.clock.dates(self._timeline.instants[0]))[steps]
+            if self._timeline
+            else steps
+        )
+
+    def __getitem__(self, index: int) -> Any:
+        start, keys = self.starts[operator.index(index)], self._key_list
+        return self._item(
+            self._session.read(keys, [self._selection(key, start) for key in keys], [None] * len(keys))
+        )
+
+    def take(self, indices: Sequence[int] | Values) -> Any:
+        """Many windows in one read, stacked along a new first axis."""
+        starts, fetcher, jobs, batches = (
+            self.starts[np.asarray(indices, np.int64)],
+            self._session.fetcher,
+            [],
+            [],
+        )
+        for key in self._key_list:
+            batches.append(
+                np.empty((len(starts), *self._selection(key, 0).shape), fetcher.variable(key).dtype)
+            )
+            rows = zip(starts, batches[-1], strict=True)
+            jobs += [fetcher.job(key, self._selection(key, start).positions, row) for start, row in rows]
+        self._session.run(jobs)
+        return self._item(batches)
+
+    @property
+    def _key_list(self) -> list[Key]:
+        return list(self._keys.values()) if isinstance(self._keys, dict) else [self._keys]
+
+    def _item(self, arrays: list[Values]) -> Any:
+        return dict(zip(self._keys, arrays, strict=True)) if isinstance(self._keys, dict) else arrays[0]
+
+    def _selection(self, key: Key, start: Any) -> Selection:
+        variable, steps = self._session.fetcher.variable(key), range(start, start + self._span + 1, self.step)
+        positions = tuple(
+            steps if dim == self._dim else range(n)
+            for dim, n in zip(variable.dims, variable.shape, strict=True)
+        )
+        return Selection(positions, tuple(map(len, positions)))

@@ -1,0 +1,118 @@
+"""`xarray.open_dataset(path, engine="gridtool")`.
+
+xarray imports this whenever it looks for engines, so the rest of gridtool loads only once it is chosen.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import xarray
+from xarray.backends import BackendArray, BackendEntrypoint
+from xarray.core import indexing
+
+if TYPE_CHECKING:
+    from gridtool.grid.reading.fetcher import Key
+    from gridtool.grid.reading.session import Session
+
+# Dask's cost is by the task, so it is offered small chunks in groups of this many bytes.
+_SMALLEST_TASK_BYTES = 4 << 20
+
+
+class _LazyArray(BackendArray):
+    def __init__(self, session: Session, key: Key) -> None:
+        self._session, self._key = session, key
+        variable = session.fetcher.variable(key)
+        self.shape, self.dtype = variable.shape, variable.dtype
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
+        return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._read)
+
+    def _read(self, items: tuple[Any, ...]) -> Any:
+        from gridtool.grid.reading.indexing import outer_selection
+
+        return self._session.read([self._key], [outer_selection(items, self.shape)], [None])[0]
+
+
+class GridtoolBackend(BackendEntrypoint):
+    description = "Open NetCDF (one file or a glob), Zarr or gridtool's raw layout, decoding on threads"
+
+    def guess_can_open(self, filename_or_obj: Any) -> bool:
+        return False  # only when asked for by name
+
+    def open_dataset(
+        self,
+        filename_or_obj: Any,
+        *,
+        drop_variables: str | Iterable[str] | None = None,
+        mask_and_scale: Any = True,
+        decode_times: Any = True,
+        concat_characters: Any = True,
+        decode_coords: Any = True,
+        use_cftime: Any = None,
+        decode_timedelta: Any = None,
+        group: str | None = None,
+        grid_options: dict[str, Any] | None = None,
+    ) -> xarray.Dataset:
+        """`grid_options` go to `open_grid`. There is no cache unless they ask for one."""
+        from gridtool.grid.reader import Grid, open_grid
+        from gridtool.grid.reading.fetcher import Key
+        from gridtool.model.dataset import base_name, group_of
+
+        grid = filename_or_obj
+        if not isinstance(grid, Grid):
+            grid = open_grid(filename_or_obj, group=group or "", **{"cache": 0, **(grid_options or {})})
+        session = grid._session
+        # Physical values are gridtool's own; a choice made variable by variable is left to xarray.
+        keys = [
+            Key(path, mask_and_scale is True)
+            for path in session.dataset.variables
+            if group_of(path) == grid._group
+        ]
+        variables: Any = {base_name(key.name): _variable(session, key, bool(decode_times)) for key in keys}
+        variables, attrs, coordinates = xarray.conventions.decode_cf_variables(
+            variables,
+            grid.attrs,
+            drop_variables=drop_variables,
+            mask_and_scale=mask_and_scale,
+            decode_times=decode_times,
+            concat_characters=concat_characters,
+            decode_coords=decode_coords,
+            use_cftime=use_cftime,
+            decode_timedelta=decode_timedelta,
+        )
+        coords = {
+            name: variables.pop(name)
+            for name in list(variables)
+            if name in coordinates or variables[name].dims == (name,)
+        }
+        # xarray builds the indexes itself, unless it was told not to.
+        dataset = xarray.Dataset(variables, xarray.Coordinates(coords, indexes={}), attrs)
+        dataset.encoding["unlimited_dims"] = set(map(base_name, session.dataset.unlimited)) & set(
+            dataset.dims
+        )
+        dataset.set_close(None if grid is filename_or_obj else grid.close)
+        return dataset
+
+
+def _variable(session: Session, key: Key, decodes_times: bool) -> Any:
+    from gridtool.formats.zarr.attrs import blocking_attrs
+    from gridtool.model.boxes import grow
+    from gridtool.model.dataset import base_name
+    from gridtool.model.times import unambiguous_units
+
+    variable = session.fetcher.variable(key)
+    dims, array = tuple(map(base_name, variable.dims)), variable.data
+    attrs, encoding = dict(variable.attrs), dict[str, Any]()
+    if decodes_times:
+        if " since " in variable.text("units"):
+            attrs["units"] = unambiguous_units(attrs["units"])
+        for name in blocking_attrs(session.dataset, key.name) & attrs.keys():
+            attrs[f"original_{name}"] = attrs.pop(name)
+    if key.decode and variable.dtype.kind == "f" and "_FillValue" in attrs:
+        encoding["_FillValue"] = attrs.pop("_FillValue")  # NaN, so there is nothing left to mask
+    if array.is_chunked:
+        chunks = grow(array.tiling.largest, array.shape, _SMALLEST_TASK_BYTES // array.dtype.itemsize)
+        encoding["preferred_chunks"] = dict(zip(dims, chunks, strict=True))
+    return xarray.Variable(dims, indexing.LazilyIndexedArray(_LazyArray(session, key)), attrs, encoding)
