@@ -1,5 +1,6 @@
 """The command line: one module a command, each a thin wrapper over the library function of its name."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -37,6 +38,8 @@ def cli() -> None:
 def main() -> NoReturn:
     # gridtool multiplies no matrices, and idle BLAS threads spin on the cores it needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports make many objects and no garbage. Searching them, at the start and at exit, takes 30 ms.
+    gc.set_threshold(200_000)
     try:
         status = cli.main(prog_name="gridtool", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
@@ -54,6 +57,7 @@ def main() -> NoReturn:
         note("interrupted", label="gridtool")
         _advise(error.__cause__ or error)
         status = 130
+    gc.freeze()
     sys.exit(status)
 
 

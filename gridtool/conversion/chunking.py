@@ -19,9 +19,9 @@ from gridtool.sizes import KiB, MiB
 
 # What fetching a chunk costs, as the bytes that could be decoded meanwhile: for gridtool, and for
 # zarr-python under xarray, which people also point at the store.
-_OVERHEAD_BYTES, _XARRAY_OVERHEAD_BYTES = 80 * KiB, 400 * KiB
+_OVERHEAD_BYTES, _XARRAY_OVERHEAD_BYTES = 48 * KiB, 400 * KiB
 # Starting to copy another row of cells costs as much as copying this many bytes.
-_ROW_BYTES = 16
+_ROW_BYTES = 4
 # Larger chunks fall out of the processor's cache and leave cores idle. A 0.25 degree float64 map just fits.
 _LARGEST_CHUNK_BYTES = 8 * MiB
 # Few files, yet a comfortable Dask task: xarray makes one of each shard.
@@ -48,7 +48,7 @@ _SCAN = _Read(steps=_ALL, levels=_ALL, across=_ALL, overhead_bytes=_XARRAY_OVERH
 
 ACCESS_PATTERNS = {
     "maps": {_FIELD: 1, _WINDOW: 1, _SCAN: 0.5, _REGION: 0.01},
-    "series": {_POINT: 1, _SCAN: 1, _PATCH: 0.1},
+    "series": {_POINT: 1, _SCAN: 1, _PATCH: 0.3},
     "balanced": {_FIELD: 1, _POINT: 1, _SCAN: 0.5, _REGION: 0.2},
 }
 

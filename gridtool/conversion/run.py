@@ -74,7 +74,7 @@ def convert(
     check_separate(dest, paths)
     cap_bytes = None if max_memory is None else parse_size(max_memory)
     run = Run(paths, stamp(*paths), dest, workers, cap_bytes, dry_run, progress)
-    with closing(open_sources(paths, recipe, as_series=append, checked=True)) as dataset:
+    with closing(open_sources(paths, recipe, as_series=append, in_full=True, workers=workers)) as dataset:
         target.check_types(dataset)
         if append and dest.exists():
             outcome = run.append(dataset, target, recipe.given())

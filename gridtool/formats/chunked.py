@@ -11,7 +11,7 @@ import numpy as np
 from gridtool.errors import DamageError
 from gridtool.formats.codecs import Chain, decode
 from gridtool.model.arrays import Array, DType, Values
-from gridtool.model.boxes import Box, Shape, Tiling, whole
+from gridtool.model.boxes import Box, Shape, Tiling, shared_tiling
 from gridtool.storage.files import Buffer
 
 
@@ -28,7 +28,7 @@ class ChunkedArray(Array):
 
     @cached_property
     def tiling(self) -> Tiling:
-        return Tiling.regular(whole(self.shape), self.chunks)
+        return shared_tiling(self.shape, self.chunks)
 
     def working_bytes(self, cells: int) -> int:
         # A chunk as stored, as inflated, and as cells.

@@ -51,20 +51,20 @@ def _check_netcdf(file: OpenFile) -> None:
     raise GridtoolError(f"{file.name} is not a NetCDF file{guess}")
 
 
-def open_path(path: Path, attr_types: bool = True, checked: bool = False) -> Dataset:
+def open_path(path: Path, attr_types: bool = True, in_full: bool = False) -> Dataset:
     """The stored values of one file or store. Each format's libraries load only when it is met.
 
-    With `checked`, raw files are held to their checksums as they are read, as Zarr always is.
+    `in_full` says that it will all be read. Then raw files are held to their checksums, as Zarr always is.
     """
     if layout_of(path) == "netcdf":
         from gridtool.formats.netcdf.source import open_netcdf
 
-        return open_netcdf(path, attr_types)
+        return open_netcdf(path, attr_types, locate=in_full)
     folder = Folder(path)
     manifest, edited = Manifest.read(folder), []
     while manifest:
         if not (edited := edited_metadata(manifest)):
-            return open_own(manifest, checked)
+            return open_own(manifest, checked=in_full)
         # If the manifest has moved on too, it was an append of ours that changed the metadata just now.
         manifest = now if (now := manifest.current()) != manifest else None
     from gridtool.formats.zarr.foreign import open_foreign

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gridtool.model.boxes import Box, Order, Shape, Tiling, grow, shape_of, whole
+from gridtool.model.boxes import Box, Order, Shape, Tiling, grow, shape_of, shared_tiling, whole
 from gridtool.sizes import KiB
 
 Values = NDArray[Any]
@@ -21,7 +21,7 @@ TEXT: DType = np.dtype(object)
 def cheap_tiling(shape: Shape, dtype: DType, order: Order = "C") -> Tiling:
     """Tiles for values that can be read cell by cell, where a request costs as much as copying 32 KiB."""
     cells = 256 if dtype == TEXT else 32 * KiB // dtype.itemsize
-    return Tiling.regular(whole(shape), grow((1,) * len(shape), shape, cells, order))
+    return shared_tiling(shape, grow((1,) * len(shape), shape, cells, order))
 
 
 class Array(ABC):

@@ -4,7 +4,7 @@ import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise, product
 from types import EllipsisType
 from typing import Literal, Self
@@ -137,3 +137,9 @@ class Tiling:
             (*self.starts[:axis], starts, *self.starts[axis + 1 :]),
             (*self.stops[:axis], stop, *self.stops[axis + 1 :]),
         )
+
+
+@lru_cache(maxsize=256)
+def shared_tiling(shape: Shape, tile: Shape) -> Tiling:
+    """A whole array's regular tiling, of which the files of a series need only one between them."""
+    return Tiling.regular(whole(shape), tile)

@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import BinaryIO
 
 
-def flush(path: Path) -> None:
-    """Wait until a file's contents, or a folder's entries, are on disk."""
+def flush(path: Path, evict: bool = False) -> None:
+    """Wait until a file's contents, or a folder's entries, are on disk. `evict` then frees its page cache."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+        if evict and hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
     finally:
         os.close(descriptor)
 

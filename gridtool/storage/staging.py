@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gridtool.errors import DamageError, GridtoolError
+from gridtool.sizes import MiB
 from gridtool.storage.atomic import flush, locked
 from gridtool.storage.checksums import Extent, pack_extents, unpack_extents
 from gridtool.storage.files import Folder, walk
@@ -17,6 +18,9 @@ from gridtool.storage.manifest import MANIFEST, SUMS, Manifest
 from gridtool.storage.threads import thread_map
 
 _FINDER_FILE = ".DS_Store"
+# Beyond this, output leaves the page cache once it is on disk. Reusing those pages is faster than getting
+# new ones, and does not push the sources out.
+_KEPT_IN_CACHE_BYTES = 128 * MiB
 
 
 class Finished(NamedTuple):
@@ -38,6 +42,7 @@ class Staging:
         # Flushing while later objects are computed hides the disk's time behind the processor's.
         self._flusher = ThreadPoolExecutor(4, "gridtool-flush")
         self._flushes: dict[str, Future[None]] = {}
+        self._recorded_bytes = 0
 
     def begin(self, job: str) -> None:
         """Keep what an interrupted run of the same `job` finished, and discard anything else."""
@@ -76,6 +81,7 @@ class Staging:
         with self._journal.open("a") as journal:
             print(json.dumps([task, pack_extents(finished.extents).hex(), finished.findings]), file=journal)
         for extent in finished.extents if durable else ():
+            self._recorded_bytes += extent.length
             self._flush_later(extent.key)
 
     def _flush_later(self, key: str) -> None:
@@ -84,7 +90,7 @@ class Staging:
         def flush_again() -> None:
             if earlier and not earlier.cancel():
                 earlier.result()  # a write error is reported once only, so it must not be lost
-            flush(self.root / key)
+            flush(self.root / key, evict=self._recorded_bytes > _KEPT_IN_CACHE_BYTES)
 
         self._flushes[key] = self._flusher.submit(flush_again)
 

@@ -12,7 +12,7 @@ from gridtool.formats.codecs import Blosc, Chain, Codec, Fletcher32, Shuffle, Zl
 from gridtool.formats.netcdf.library import LibraryArray, NetcdfFile, PlainHdf5Array
 from gridtool.formats.strided import StridedArray, Strides, c_steps
 from gridtool.model.arrays import TEXT, Array, DType, Values
-from gridtool.model.boxes import Box, Shape, Tiling, ceil_div, whole
+from gridtool.model.boxes import Box, Shape, Tiling, ceil_div, shared_tiling
 from gridtool.model.dataset import base_name, group_of, path_in
 from gridtool.sizes import KiB, MiB
 from gridtool.storage.files import Buffer
@@ -31,7 +31,7 @@ class Hdf5Array(Array):
 
     @cached_property
     def tiling(self) -> Tiling:
-        return Tiling.regular(whole(self.shape), self.chunks) if self.chunks else super().tiling
+        return shared_tiling(self.shape, self.chunks) if self.chunks else super().tiling
 
     def working_bytes(self, cells: int) -> int:
         copies = 2 * cells * self.cell_bytes if self.dtype == TEXT else 0
@@ -42,12 +42,16 @@ class Hdf5Array(Array):
 
     @property
     def reader(self) -> Array:
-        if self._reader is None:
-            with self.file.through_h5py() as root:
-                self._reader = self._reader or self._locate(root)
+        if self._reader is not None:
+            return self._reader
+        with self.file.through_h5py() as root:
+            return self.locate(root)
+
+    def locate(self, root: Any) -> Array:
+        self._reader = self._reader or self._choose_reader(root)
         return self._reader
 
-    def _locate(self, root: Any) -> Array:
+    def _choose_reader(self, root: Any) -> Array:
         from h5py import h5d, h5t
 
         stored = open_object(root, self.name)
@@ -128,7 +132,7 @@ def _codec(number: int, settings: tuple[int, ...]) -> Codec | None:
 
 def _has_plain_addresses(root: Any, stored: Any) -> bool:
     """Whether offsets count from this file's first byte: no user block, and no link to another file."""
-    return not root.userblock_size and stored.fileno == root.id.fileno
+    return not root.id.get_create_plist().get_userblock() and stored.fileno == root.id.fileno
 
 
 def _misreports_chunks(stored: Any) -> bool:

@@ -18,20 +18,31 @@ from gridtool.model.dataset import Attrs, Dataset, EnumType, StringAttr, Variabl
 
 # Coordinates this small are read with the header, which saves opening each file of a series again.
 _EAGER_CELLS = 8192
+_FEW_CHUNKS = 64
 _SKIPPED = re.compile(r"variable '(.+)' has unsupported (compound|VLEN|Enum|)")
 _KINDS = {"compound": "compound", "VLEN": "ragged", "Enum": "enum", "": "opaque"}
 
 
-def open_netcdf(path: Path, attr_types: bool = True) -> Dataset:
-    """Read the header. Without `attr_types`, `string` attributes pass for `char`, which is faster."""
+def open_netcdf(path: Path, attr_types: bool = True, locate: bool = False) -> Dataset:
+    """Read the header. Without `attr_types`, `string` attributes pass for `char`, which is faster.
+
+    With `locate`, a file of a few chunks has them looked up now, which saves opening it for each variable.
+    """
     file = NetcdfFile(path)
     try:
         classic = classic_arrays(file) if file.is_classic else None
         with file.through_netcdf4() as root:
             dataset = _Header(file, root, classic).dataset()
-        if attr_types and classic is None:
+        arrays = [it.data for it in dataset.variables.values() if locate and isinstance(it.data, Hdf5Array)]
+        is_small = (
+            sum(math.prod(array.tiling.counts) if array.chunks else 1 for array in arrays) <= _FEW_CHUNKS
+        )
+        if classic is None and (attr_types or (arrays and is_small)):
             with file.through_h5py() as root:
-                _mark_string_attrs(dataset, root)
+                if attr_types:
+                    _mark_string_attrs(dataset, root)
+                for array in arrays if is_small else ():
+                    array.locate(root)
     finally:
         file.close()
     return dataset

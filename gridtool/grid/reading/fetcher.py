@@ -69,7 +69,7 @@ class Fetcher:
             touched = array.touched_bytes(box) if box is not None else out.nbytes
             array = array if touched <= self.cache.capacity_bytes else views.variable.data
         if array is views.variable.data:
-            (self.ahead if ahead else self.asked).add(misses=1)
+            (self.ahead if ahead else self.asked).misses += 1
         return (array, box, out) if box is not None else (Selected(array, positions), whole(out.shape), out)
 
     def run(self, jobs: Sequence[Job]) -> None:

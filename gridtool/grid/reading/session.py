@@ -57,7 +57,7 @@ class Session:
         self.settings = settings
         folder = settings.cache_dir
         disk = DiskTier(folder, settings.identity(), settings.cache_dir_bytes) if folder else None
-        self.dataset = open_sources(settings.paths, settings.recipe)
+        self.dataset = open_sources(settings.paths, settings.recipe, workers=settings.workers)
         cache = Cache(settings.cache_bytes, disk)
         self.fetcher = fetcher = Fetcher(self.dataset, cache, settings.workers or usable_cores())
         looks_ahead = settings.prefetch and settings.cache_bytes

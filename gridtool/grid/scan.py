@@ -1,0 +1,110 @@
+"""Read the headers of many files, choosing and renaming in each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+from pathlib import Path
+
+from gridtool.errors import GridtoolError
+from gridtool.formats.detect import open_path
+from gridtool.grid import choose
+from gridtool.grid.recipe import Recipe
+from gridtool.model import roles
+from gridtool.model.arrays import InMemory, same_values
+from gridtool.model.dataset import Dataset, Variable, same_attrs
+from gridtool.storage.processes import process_map
+
+# A batch takes a process about 50 ms, which is several times the cost of starting one.
+_BATCH_FILES = 32
+
+
+@dataclass(frozen=True)
+class _Batch:
+    datasets: list[Dataset]
+    names: dict[str, None]  # of the variables before choosing and renaming
+    dims: dict[str, None]
+    fields: list[list[str] | None]  # of each file that has none of `vars`
+    series_fields: set[str]  # of the files that have some
+
+
+def scan(paths: Sequence[Path], recipe: Recipe, in_full: bool, workers: int | None) -> list[Dataset]:
+    # The first file goes alone, since it loads the libraries that the other processes should inherit.
+    first = _scan_batch(recipe, in_full, paths[:1], is_first=True)
+    rest = [paths[start : start + _BATCH_FILES] for start in range(1, len(paths), _BATCH_FILES)]
+    seen: dict[str, Variable] = {}
+    batches = [
+        replace(batch, datasets=[_sharing(dataset, seen) for dataset in batch.datasets])
+        for batch in chain([first], process_map(partial(_scan_batch, recipe, in_full), rest, workers))
+    ]
+    if rest:
+        first.datasets[0].close()
+
+    source = f"{paths[0]} and the other files" if rest else str(paths[0])
+    names = {name: None for batch in batches for name in batch.names}
+    choose.check_known(
+        "--rename", recipe.rename, names | {dim: None for it in batches for dim in it.dims}, source
+    )
+    for option, patterns in (("--vars", recipe.vars), ("--drop", recipe.drop)):
+        choose.check_known(option, patterns, [*names, *recipe.rename.values()], source)
+    # A file without the wanted variables still counts if it is of their series, which it leaves a hole in.
+    series = set[str]().union(*(batch.series_fields for batch in batches))
+    files = (pair for batch in batches for pair in zip(batch.datasets, batch.fields, strict=True))
+    datasets = [dataset for dataset, fields in files if fields is None or series.intersection(fields)]
+    if recipe.drop and not any(map(choose.all_names, datasets)):
+        raise GridtoolError(f"{source}: --drop leaves no variable")
+    return datasets
+
+
+def _scan_batch(recipe: Recipe, in_full: bool, paths: Sequence[Path], is_first: bool = False) -> _Batch:
+    batch = _Batch([], {}, {}, [], set())
+    seen: dict[str, Variable] = {}
+    for path in paths:
+        dataset = open_path(path, attr_types=is_first, in_full=in_full)
+        if not is_first:
+            dataset.close()
+        batch.names.update(dict.fromkeys(choose.all_names(dataset)))
+        batch.dims.update(dict.fromkeys(dataset.dims))
+        chosen, fields = _chosen(dataset, recipe), None
+        if recipe.vars and choose.all_names(chosen):
+            batch.series_fields.update(roles.fields(dataset))
+        elif recipe.vars:
+            chosen, fields = _only_times(dataset), roles.fields(dataset)
+        batch.datasets.append(
+            _sharing(choose.rename(chosen, recipe.rename) if recipe.rename else chosen, seen)
+        )
+        batch.fields.append(fields)
+    return batch
+
+
+def _chosen(dataset: Dataset, recipe: Recipe) -> Dataset:
+    """Variables may be chosen by their old names or their new ones."""
+
+    def in_this_file(patterns: list[str]) -> list[str]:
+        absent = [it for it in patterns if it not in dataset.variables]
+        return patterns + [old for old, new in recipe.rename.items() if new in absent]
+
+    kept = choose.keep(dataset, in_this_file(recipe.vars)) if recipe.vars else dataset
+    return choose.drop(kept, in_this_file(recipe.drop))
+
+
+def _only_times(dataset: Dataset) -> Dataset:
+    variables = dataset.variables.items()
+    return choose.keep(dataset, [name for name, it in variables if len(it.dims) < 2 and roles.has_dates(it)])
+
+
+def _sharing(dataset: Dataset, seen: dict[str, Variable]) -> Dataset:
+    """Reuse the attributes and coordinates of the file before, so that 10,000 files take little memory."""
+    variables = {}
+    for name, variable in dataset.variables.items():
+        if (earlier := seen.get(name)) and same_attrs(earlier.attrs, variable.attrs):
+            ours, theirs = variable.data, earlier.data
+            is_same = (
+                isinstance(ours, InMemory)
+                and isinstance(theirs, InMemory)
+                and (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+                and same_values(ours.values, theirs.values).all()
+            )
+            variable = replace(variable, attrs=earlier.attrs, data=theirs if is_same else ours)
+        variables[name] = seen[name] = variable
+    return replace(dataset, variables=variables)
