@@ -10,9 +10,8 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from gridtool.conversion.plan import Route
-from gridtool.conversion.stages import MemoryStage, SpillStage, Stage
+from gridtool.conversion.stages import Stage, Stages
 from gridtool.formats.sink import Chunks
-from gridtool.model.arrays import TEXT, Values
 from gridtool.model.boxes import Box, Tiling, cells_in, shape_of, whole, within
 from gridtool.storage.threads import Progress, thread_map
 
@@ -41,7 +40,6 @@ class Engine(Generic[R]):
     ) -> None:
         self._routes, self._consume, self._wanted = routes, consume, wanted
         self._spill_folder, self._progress = spill_folder, progress
-        self._memory: Values = np.empty(0, np.uint8)
         self._done = 0
         self._total = sum(self._work(route, whole(route.source.shape)) for route in routes.values())
 
@@ -52,11 +50,10 @@ class Engine(Generic[R]):
         for workers, names in groupby(direct, key=lambda name: direct[name].workers):
             tasks = (task for name in names for task in self._tasks(name, whole(direct[name].source.shape)))
             yield from self._write(tasks, None, workers)
-        for name, route in self._routes.items():
-            if name not in direct:
-                with closing(self._stage(route)) as stage:
-                    for region in route.regions().tiles():
-                        yield from self._write_region(name, region, stage)
+        with closing(Stages(self._spill_folder)) as stages:
+            for name, route in self._routes.items():
+                for region in route.regions().tiles() if name not in direct else ():
+                    yield from self._write_region(name, region, stages.lend(route))
 
     def _write_region(self, name: str, region: Box, stage: Stage) -> Iterator[tuple[Task, R]]:
         route, tasks = self._routes[name], list(self._tasks(name, region))
@@ -88,19 +85,6 @@ class Engine(Generic[R]):
                 yield task
             else:
                 self._advance(self._work(route, part))
-
-    def _stage(self, route: Route) -> Stage:
-        dtype, nbytes = route.source.dtype, route.nbytes(route.region)
-        # Fresh pages are slow, so variables of one size take turns in the same memory.
-        needed = nbytes if route.stage == "memory" and dtype != TEXT else 0
-        if len(self._memory) != needed:
-            del self._memory
-            self._memory = np.empty(needed, np.uint8)
-        if route.stage == "spill":
-            return SpillStage(route, self._spill_folder)
-        return MemoryStage(
-            route, self._memory.view(dtype) if needed else np.empty(nbytes // route.source.cell_bytes, TEXT)
-        )
 
     @staticmethod
     def _work(route: Route, box: Box) -> int:

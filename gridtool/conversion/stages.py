@@ -4,13 +4,13 @@ import math
 import os
 import tempfile
 from pathlib import Path
-from typing import Protocol
+from typing import BinaryIO, Protocol
 
 import numpy as np
 
 from gridtool.conversion.plan import Route
 from gridtool.formats.codecs import bytes_of
-from gridtool.model.arrays import Values
+from gridtool.model.arrays import TEXT, Values
 from gridtool.model.boxes import Box, cells_in, shape_of, within
 from gridtool.storage.files import read_fully
 
@@ -21,8 +21,6 @@ class Stage(Protocol):
     def fill(self, block: Box) -> None: ...
 
     def slab(self, box: Box) -> Values: ...
-
-    def close(self) -> None: ...
 
 
 class MemoryStage:
@@ -39,19 +37,12 @@ class MemoryStage:
     def slab(self, box: Box) -> Values:
         return self._values[within(box, self._region)]
 
-    def close(self) -> None:
-        self._values = self._memory = np.empty(0)
-
 
 class SpillStage:
-    """An uncompressed file, cut wherever a block or a slab ends, so each piece is written and read whole.
+    """An uncompressed file, cut wherever a block or a slab ends, so each piece is written and read whole."""
 
-    It has no name, so it vanishes however the process ends.
-    """
-
-    def __init__(self, route: Route, folder: Path | None) -> None:
-        self._route = route
-        self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
+    def __init__(self, route: Route, file: BinaryIO) -> None:
+        self._route, self._file = route, file
 
     def begin(self, region: Box) -> None:
         self._region = region
@@ -84,5 +75,28 @@ class SpillStage:
         )
         return int(cells) * self._route.source.dtype.itemsize
 
+
+class Stages:
+    """Lends the same memory, or the same file, to one variable after another: fresh pages are slow."""
+
+    def __init__(self, spill_folder: Path | None) -> None:
+        self._folder, self._memory = spill_folder, np.empty(0, np.uint8)
+        self._file: BinaryIO | None = None
+
+    def lend(self, route: Route) -> Stage:
+        """The stage that was lent before must be out of use."""
+        dtype, nbytes = route.source.dtype, route.nbytes(route.region)
+        needed = nbytes if route.stage == "memory" and dtype != TEXT else 0
+        if len(self._memory) != needed:
+            del self._memory
+            self._memory = np.empty(needed, np.uint8)
+        if route.stage == "spill":
+            # It has no name, so it vanishes however the process ends.
+            self._file = self._file or tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
+            return SpillStage(route, self._file)
+        cells = self._memory.view(dtype) if needed else np.empty(nbytes // route.source.cell_bytes, TEXT)
+        return MemoryStage(route, cells)
+
     def close(self) -> None:
-        self._file.close()
+        if self._file:
+            self._file.close()
