@@ -2,7 +2,6 @@
 
 import math
 from abc import abstractmethod
-from functools import cached_property
 from itertools import product
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from gridtool.errors import DamageError
 from gridtool.formats.codecs import Chain, decode
+from gridtool.lazy import cached_property
 from gridtool.model.arrays import Array, DType, Values
 from gridtool.model.boxes import Box, Shape, Tiling, shared_tiling
 from gridtool.storage.files import Buffer

@@ -2,7 +2,6 @@
 
 import io
 import math
-from functools import cached_property
 from operator import mul
 from pathlib import Path
 from tokenize import TokenError
@@ -13,6 +12,7 @@ from numpy.lib import format as npy
 from gridtool.errors import DamageError
 from gridtool.formats.sink import Chunks, StoreSink
 from gridtool.formats.strided import SCRATCH_BYTES, Strides, c_steps
+from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, Array, DType, Values, cheap_tiling
 from gridtool.model.boxes import Box, Order, Shape, Tiling, whole
 from gridtool.model.layout import Layout

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from gridtool.errors import GridtoolError
 from gridtool.grid.choose import check_known, names_matching
 from gridtool.grid.physical import physical
 from gridtool.grid.timeline import find_timeline
+from gridtool.lazy import cached_property
 from gridtool.model import roles
 from gridtool.model.arrays import Array, DType, Values, View
 from gridtool.model.boxes import Box, Tiling, with_span

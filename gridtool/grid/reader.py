@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -14,6 +13,7 @@ from gridtool.grid.reading.indexing import Selection, outer_selection
 from gridtool.grid.reading.session import Session, Settings, Stats
 from gridtool.grid.recipe import Recipe
 from gridtool.grid.variable import GridVariable
+from gridtool.lazy import cached_property
 from gridtool.model import roles
 from gridtool.model.arrays import Values
 from gridtool.model.dataset import Attrs, base_name, group_of, listing, look_up, path_in

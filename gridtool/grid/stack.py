@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from gridtool.grid.derived import as_float, numeric_names
 from gridtool.grid.join.arrays import Joined, Repeated
 from gridtool.grid.selected import take_along
 from gridtool.grid.subset import labels_of
+from gridtool.lazy import cached_property
 from gridtool.model import roles
 from gridtool.model.arrays import TEXT, Array, InMemory, Values, View
 from gridtool.model.boxes import Box, Tiling

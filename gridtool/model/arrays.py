@@ -2,12 +2,12 @@
 
 import math
 from abc import ABC, abstractmethod
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gridtool.lazy import cached_property
 from gridtool.model.boxes import Box, Order, Shape, Tiling, grow, shape_of, shared_tiling, whole
 from gridtool.sizes import KiB
 

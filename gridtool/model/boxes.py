@@ -4,10 +4,12 @@ import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import pairwise, product
 from types import EllipsisType
 from typing import Literal, Self
+
+from gridtool.lazy import cached_property
 
 Shape = tuple[int, ...]
 # One slice an axis, each with a start and a stop and no step.

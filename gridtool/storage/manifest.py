@@ -4,11 +4,11 @@ import json
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 from gridtool.errors import DamageError, GridtoolError
+from gridtool.lazy import cached_property
 from gridtool.storage.atomic import replacing
 from gridtool.storage.checksums import Extent, block_sums, digest, is_inside, pack_extents, unpack_extents
 from gridtool.storage.files import Buffer, Folder

@@ -1,7 +1,6 @@
 """NetCDF-4 variables read by byte range, so that threads inflate chunks outside HDF5's lock."""
 
 import math
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from gridtool.formats.chunked import ChunkedArray
 from gridtool.formats.codecs import Blosc, Chain, Codec, Fletcher32, Shuffle, Zlib, Zstd
 from gridtool.formats.netcdf.library import LibraryArray, NetcdfFile, PlainHdf5Array
 from gridtool.formats.strided import StridedArray, Strides, c_steps
+from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, Array, DType, Values
 from gridtool.model.boxes import Box, Shape, Tiling, ceil_div, shared_tiling
 from gridtool.model.dataset import base_name, group_of, path_in

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
 from pathlib import Path
 
 import numcodecs
@@ -14,6 +13,7 @@ from gridtool.formats.schema import Json
 from gridtool.formats.sink import Chunks, StoreSink, padded
 from gridtool.formats.zarr.array import ABSENT, Encoding
 from gridtool.formats.zarr.metadata import documents_v2, documents_v3, padding
+from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, Values
 from gridtool.model.boxes import Box, tile_index
 from gridtool.model.dataset import Dataset

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from gridtool.errors import GridtoolError
 from gridtool.grid.timeline import Timeline
+from gridtool.lazy import cached_property
 from gridtool.model.arrays import Values
 from gridtool.model.dataset import Dataset
 from gridtool.model.times import BARE_NUMBERS, gaps

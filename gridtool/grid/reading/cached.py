@@ -1,12 +1,12 @@
 """A view that keeps decoded tiles in the cache."""
 
 from collections.abc import Hashable
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from gridtool.formats.codecs import bytes_of
+from gridtool.lazy import cached_property
 from gridtool.model.arrays import Array, Values, View
 from gridtool.model.boxes import Box, Tiling, intersection, shape_of, within
 from gridtool.sizes import KiB

@@ -1,13 +1,13 @@
 """From a NumPy index to the positions it wants along each axis."""
 
 import operator
-from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gridtool.grid.selected import Positions, Selected, tile_numbers
+from gridtool.lazy import cached_property
 from gridtool.model.arrays import Array, Values, View
 from gridtool.model.boxes import Box, Shape, Tiling
 
