@@ -3,7 +3,7 @@
 import codecs
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -14,7 +14,22 @@ from gridtool.text.file import TextFile
 # What the user set, by keyword. An option that was not set is absent.
 Options = dict[str, Any]
 
-FORMATS = ("lines", "jsonl")
+
+class DialectOptions(TypedDict, total=False):
+    """None leaves an option to the index, which remembers it, or else to inference."""
+
+    format: str | None
+    encoding: str | None
+    delimiter: str | None
+    header: bool | None
+    skip_rows: int | None
+    skip_footer: int | None
+    keep_empty_rows: bool | None
+    quotes: bool | None
+
+
+TABLE_OPTIONS = ("delimiter", "header", "skip_rows", "skip_footer", "keep_empty_rows", "quotes")
+FORMATS = ("lines", "jsonl", "csv")
 _FORMAT_BY_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".tsv": "csv"}
 
 # UTF-32 comes first because its little-endian mark begins with UTF-16's.
@@ -42,12 +57,25 @@ _SEARCH_BYTES = 64 * KiB
 
 
 @dataclass(frozen=True)
+class Table:
+    delimiter: str
+    quoted: bool
+    strict: bool  # whether `quoted` rests on every quote being well placed
+    keeps_empty: bool
+    columns: int
+    title_rows: int
+    header_start: int | None  # the header runs from here to the dialect's `start`
+    footer_rows: int = 0
+
+
+@dataclass(frozen=True)
 class Dialect:
     format: str
     encoding: str
-    newline: str  # "\n", which a "\r" may precede, or "\r"
-    start: int  # the bytes that hold records: after the byte order mark...
-    stop: int  # ...and before the lone "\n" that an editor adds to a file of "\r" lines
+    newline: str  # "\n", which a "\r" may precede, or "\r"; in a table each of the three ends a row
+    start: int  # the bytes that hold records: after the byte order mark, or a table's header...
+    stop: int  # ...and before its footer, or the lone "\n" that an editor adds to a file of "\r" lines
+    table: Table | None = None
 
     @property
     def unit(self) -> np.dtype[Any]:
@@ -59,6 +87,8 @@ def code_unit(encoding: str) -> np.dtype[Any]:
 
 
 def given(**options: Any) -> Options:
+    if unknown := options.keys() - DialectOptions.__annotations__.keys():
+        raise TypeError(f"{min(unknown)!r} is not an option for text files")
     return {name: value for name, value in options.items() if value is not None}
 
 
@@ -67,21 +97,17 @@ def find_dialect(file: TextFile, options: Options) -> Dialect:
     for signature, cause in _NOT_TEXT.items():
         if re.match(signature, head):
             raise GridtoolError(f"{file.path}: {cause}")
-    format = _format(file, options.get("format"))
+    format = find_format(file, options)
     encoding, start = _encoding(file, head, options.get("encoding"))
     newline, stop = _newline(file, encoding)
-    return Dialect(format, encoding, newline, start, stop)
+    return Dialect(format, encoding, newline, start, file.size if format == "csv" else stop)
 
 
-def _format(file: TextFile, chosen: str | None) -> str:
-    format = chosen or _FORMAT_BY_SUFFIX.get(file.path.suffix.lower(), "lines")
-    if format == "csv":
-        raise GridtoolError(
-            f"{file.path}: CSV and TSV are not supported, as a quoted field may hold a line break; "
-            "pass --format lines to take every line, the header too, as a record"
-        )
+def find_format(file: TextFile, options: Options) -> str:
+    usual = "csv" if "delimiter" in options else "lines"
+    format: str = options.get("format") or _FORMAT_BY_SUFFIX.get(file.path.suffix.lower(), usual)
     if format not in FORMATS:
-        raise GridtoolError(f"{file.path}: {format!r} is not a format; --format takes {' or '.join(FORMATS)}")
+        raise GridtoolError(f"{file.path}: {format!r} is not a format; --format takes lines, jsonl or csv")
     return format
 
 

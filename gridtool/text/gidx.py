@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from gridtool.errors import DamageError, GridtoolError
-from gridtool.text.dialect import Dialect, Options
+from gridtool.text.dialect import Dialect, Options, Table
 from gridtool.text.file import Stamp
 
 SUFFIX = ".gidx"
@@ -50,7 +50,9 @@ class Header:
     @classmethod
     def from_json(cls, text: bytes) -> "Header":
         fields = json.loads(text)
-        return cls(**fields | {"dialect": Dialect(**fields["dialect"]), "stamp": Stamp(**fields["stamp"])})
+        table = fields["dialect"]["table"]
+        dialect = Dialect(**fields["dialect"] | {"table": table and Table(**table)})
+        return cls(**fields | {"dialect": dialect, "stamp": Stamp(**fields["stamp"])})
 
 
 class IndexWriter:

@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from xxhash import xxh3_128_hexdigest
 
@@ -16,10 +16,20 @@ from gridtool.storage.atomic import locked, replacing
 from gridtool.storage.machine import cache_folder
 from gridtool.storage.paths import PathLike, Paths, expand
 from gridtool.storage.threads import Progress
-from gridtool.text.dialect import Options, find_dialect, given
+from gridtool.text.dialect import (
+    TABLE_OPTIONS,
+    Dialect,
+    DialectOptions,
+    Options,
+    find_dialect,
+    find_format,
+    given,
+)
 from gridtool.text.file import BlockPass, TextFile, full_hash
 from gridtool.text.gidx import SUFFIX, Header, Index, IndexWriter
+from gridtool.text.layout import find_table
 from gridtool.text.scanner import scan_lines
+from gridtool.text.table_scanner import LooseQuotesError, scan_table
 
 # Threads queue for the interpreter between NumPy calls, so 4 MiB blocks scan a third faster than 2 MiB ones.
 BLOCK_BYTES = 4 * MiB
@@ -29,16 +39,16 @@ _SHORT_LINE_BLOCK_BYTES = 1 * MiB
 
 # File systems allow 255 bytes, and the index's temporary name adds 14.
 _LONGEST_NAME = 241
+_PRIVATE = ".private"
 
 
 def index(
     files: Paths,
     *,
-    format: str | None = None,
-    encoding: str | None = None,
     check: bool = False,
     workers: int | None = None,
     progress: Progress | None = None,
+    **dialect: Unpack[DialectOptions],
 ) -> dict[str, Any]:
     """Index each file that needs it, and return `{"files": [...]}`, each entry as `describe_text` gives.
 
@@ -48,7 +58,7 @@ def index(
     if workers is not None and workers < 1:
         raise GridtoolError(f"--workers must be at least 1, not {workers}")
     paths = text_paths(files)
-    options = given(format=format, encoding=encoding)
+    options = given(**dialect)
     sizes = [path.stat().st_size for path in paths]
     entries, before, total = [], 0, sum(sizes)
     for path, size in zip(paths, sizes, strict=True):
@@ -63,6 +73,30 @@ def describe_text(path: PathLike) -> dict[str, Any]:
     """A text file and its index as JSON values. Writes nothing; without a current index, counts are None."""
     file = TextFile(Path(path))
     return _describe(file, Indexer(file, {}).inspect())
+
+
+def notes_on(header: Header) -> list[str]:
+    """What was left out of the records, and what was inferred that a user might not expect."""
+    table, notes = header.dialect.table, []
+    if table and table.title_rows:
+        notes.append(
+            f"skipped {_counted(table.title_rows, 'row')} above the table; --skip-rows sets how many"
+        )
+    if table and table.header_start is None and header.records and "header" not in header.options:
+        notes.append("the first row looks like data; pass --header if it names the columns")
+    if table and not table.quoted and "quotes" not in header.options:
+        notes.append(
+            "its quotes do not all enclose fields, so they are read as text; --quotes overrules that"
+        )
+    if table and header.skipped:
+        notes.append(f"skipped {_counted(header.skipped, 'empty row')}; --keep-empty-rows keeps them")
+    elif header.skipped:
+        notes.append(f"skipped {_counted(header.skipped, 'blank line')}")
+    return notes
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def has_index(path: PathLike) -> bool:
@@ -92,57 +126,84 @@ class Indexer:
     thorough: bool = False  # check every page of the index now, instead of at its first use
     workers: int | None = None
     progress: Progress | None = None
+    private: bool = False  # write only to the cache folder, to an index that remembers no options
 
     def inspect(self) -> Finding:
         """Judge the file's index, changing nothing."""
         status, stored = "missing", []
-        for place in _places(self.file.absolute_path):
+        for place in self._places():
             try:
                 stored.append(Index(place))
             except DamageError:
                 status = "damaged"
             except (FileNotFoundError, PermissionError):
                 pass
-        options = (stored[0].header.options if stored else {}) | self.options
-        dialect = find_dialect(self.file, options)
+        remembered = [each.header.options for each in stored if each.path != self._private_place()]
+        options = (remembered[0] if remembered else {}) | self.options
+        format = find_format(self.file, options)
+        if format != "csv" and (misplaced := [name for name in TABLE_OPTIONS if name in self.options]):
+            option = misplaced[0].replace("_", "-")
+            raise GridtoolError(f"{self.file.path}: is read as {format}, and --{option} needs --format csv")
         sample = self.file.sample()
-        has_short_lines = sample.count(ord(dialect.newline)) * _SHORT_LINE_BYTES > len(sample)
+        has_short_lines = max(map(sample.count, b"\n\r")) * _SHORT_LINE_BYTES > len(sample)
         block_bytes = min(BLOCK_BYTES, _SHORT_LINE_BLOCK_BYTES) if has_short_lines else BLOCK_BYTES
-        wanted = Header(options, dialect, self.file.stamp, xxh3_128_hexdigest(sample), block_bytes)
+        sample_hash, inferred = xxh3_128_hexdigest(sample), cache(lambda: self._dialect(options))
         for candidate in stored:
+            header = candidate.header
             if not (candidate.is_sound() if self.thorough else candidate.whole):
                 status = "damaged"
-            elif self._fits(candidate.header, wanted):
+            elif self._is_same_text(header, sample_hash) and (
+                # The same bytes and options need no second inference.
+                (header.options | {"format": header.dialect.format}) == (options | {"format": format})
+                or header.dialect == inferred()
+            ):
+                wanted = Header(options, header.dialect, self.file.stamp, sample_hash, block_bytes)
                 return Finding("current", wanted, candidate)
             else:
                 status = "stale"
-        return Finding(status, wanted)
+        return Finding(status, Header(options, inferred(), self.file.stamp, sample_hash, block_bytes))
 
     def ensure(self) -> Finding:
         """The file's index, built if need be. Of many processes, one builds it and the others wait."""
-        home = next(_places(self.file.absolute_path))
+        home = self._places()[0]
         before = _inode(home)
         found = self.inspect()
-        if _needs_no_writing(found):
+        if self._needs_no_writing(found):
             return found
         home.parent.mkdir(parents=True, exist_ok=True)
         lock = home.with_name(f".{home.name}.lock")
         with locked(lock):
             try:
-                if _inode(home) != before and _needs_no_writing(found := self.inspect()):
+                if _inode(home) != before and self._needs_no_writing(found := self.inspect()):
                     return found
                 return self._write(home, found)
+            except LooseQuotesError:
+                unquoted = self._dialect(found.wanted.options | {"quotes": False})
+                return self._write(home, replace(found, wanted=replace(found.wanted, dialect=unquoted)))
             finally:
                 lock.unlink()
 
-    def _fits(self, stored: Header, wanted: Header) -> bool:
-        if (stored.dialect, stored.stamp.size, stored.sample_hash) != (
-            wanted.dialect,
-            wanted.stamp.size,
-            wanted.sample_hash,
-        ):
+    def _places(self) -> list[Path]:
+        return [*filter(None, [self._private_place()]), *_places(self.file.absolute_path)]
+
+    def _private_place(self) -> Path | None:
+        return _in_cache(self.file.absolute_path).with_suffix(_PRIVATE + SUFFIX) if self.private else None
+
+    def _dialect(self, options: Options) -> Dialect:
+        dialect = find_dialect(self.file, options)
+        return find_table(self.file, dialect, options) if dialect.format == "csv" else dialect
+
+    def _needs_no_writing(self, found: Finding) -> bool:
+        if not found.index:
             return False
-        return stored.stamp == wanted.stamp or stored.full_hash == full_hash(
+        stored, wanted = found.index.header, found.wanted
+        is_borrowed = self.private and stored.options | {"format": "csv"} == wanted.options
+        return stored.stamp == wanted.stamp and (is_borrowed or stored.options == wanted.options)
+
+    def _is_same_text(self, stored: Header, sample_hash: str) -> bool:
+        if (stored.stamp.size, stored.sample_hash) != (self.file.size, sample_hash):
+            return False
+        return stored.stamp == self.file.stamp or stored.full_hash == full_hash(
             self.file, stored.block_bytes, self.workers, self.progress
         )
 
@@ -164,15 +225,15 @@ class Indexer:
     def _scan(self, header: Header, writer: IndexWriter) -> None:
         blocks = BlockPass(self.file, header.block_bytes, self.workers, self.progress)
         skipped = 0
-        for starts in blocks.map(partial(scan_lines, self.file, header.dialect)):
+        file, dialect = self.file, header.dialect
+        for starts in (
+            scan_table(file, dialect, blocks)
+            if dialect.table
+            else blocks.map(partial(scan_lines, file, dialect))
+        ):
             writer.add(starts.offsets)
             skipped += starts.skipped
         writer.finish(blocks.full_hash(), skipped)
-
-
-def _needs_no_writing(found: Finding) -> bool:
-    stored = found.index.header if found.index else None
-    return stored is not None and (stored.stamp, stored.options) == (found.wanted.stamp, found.wanted.options)
 
 
 def _places(path: Path) -> Iterator[Path]:
@@ -181,10 +242,14 @@ def _places(path: Path) -> Iterator[Path]:
     name_fits = len(os.fsencode(path.name)) <= _LONGEST_NAME
     writable = os.access(path.parent, os.W_OK) and (os.access(beside, os.W_OK) or not os.path.exists(beside))
     if not (name_fits and writable):
-        key = xxh3_128_hexdigest(os.fsencode(path.parent.resolve() / path.name))
-        yield cache_folder() / "indexes" / f"{key}{SUFFIX}"
+        yield _in_cache(path)
     if name_fits:
         yield beside
+
+
+def _in_cache(path: Path) -> Path:
+    key = xxh3_128_hexdigest(os.fsencode(path.parent.resolve() / path.name))
+    return cache_folder() / "indexes" / f"{key}{SUFFIX}"
 
 
 def _inode(path: Path) -> tuple[int, int] | None:
@@ -200,6 +265,7 @@ def _advance(progress: Progress, before: int, total: int, done: int, _: int) -> 
 
 def _describe(file: TextFile, found: Finding) -> dict[str, Any]:
     dialect, current = found.wanted.dialect, found.index
+    table = dialect.table
     return {
         "path": str(file.path),
         "status": found.status,
@@ -209,6 +275,13 @@ def _describe(file: TextFile, found: Finding) -> dict[str, Any]:
         "format": dialect.format,
         "encoding": dialect.encoding,
         "newline": dialect.newline,
+        "delimiter": table and table.delimiter,
+        "quotes": table and table.quoted,
+        "header": table and table.header_start is not None,
+        "columns": table and table.columns,
+        "title_rows": table and table.title_rows,
+        "footer_rows": table and table.footer_rows,
         "index": current and str(current.path),
         "index_bytes": current and current.nbytes,
+        "notes": [f"{file.path}: {note}" for note in notes_on(current.header)] if current else [],
     }

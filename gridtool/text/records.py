@@ -1,9 +1,8 @@
 """Reading one file's records by number."""
 
-import mmap
-import os
 from collections.abc import Iterator
-from functools import cached_property
+from contextlib import suppress
+from os import fstat, pread
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +12,12 @@ from gridtool.errors import DamageError, GridtoolError
 from gridtool.sizes import MiB
 from gridtool.storage.threads import Progress
 from gridtool.text.dialect import Options
+from gridtool.text.fields import split_fields, without_ending
 from gridtool.text.file import TextFile, full_hash
+from gridtool.text.gather import Gatherer
 from gridtool.text.gidx import PAGE_RECORDS, Header, Index
 from gridtool.text.indexing import Indexer
+from gridtool.text.table_scanner import line_at
 
 Numbers = NDArray[np.int64]
 
@@ -25,12 +27,18 @@ _RUN_BYTES = 1 * MiB
 class RecordFile:
     """An indexed file. Callers keep record numbers in range. Every read checks that it is unchanged."""
 
-    def __init__(self, path: Path, options: Options, progress: Progress | None = None) -> None:
+    def __init__(
+        self, path: Path, options: Options, progress: Progress | None = None, private: bool = False
+    ) -> None:
+        self.path = path
         self._file = TextFile(path)
-        self._index = self._ensure(Indexer(self._file, options, progress=progress))
+        self._private = private
+        self._index = self._ensure(Indexer(self._file, options, progress=progress, private=private))
+        self._gatherer = Gatherer(self._file)
         self.header = self._index.header
         self._encoding = self.header.dialect.encoding
         self._newline = self.header.dialect.newline
+        self._table = self.header.dialect.table
         # Then a record ends one or two bytes before the next starts, which NumPy can work out for a batch.
         self._gapless_bytes = not self.header.skipped and self.header.dialect.unit.itemsize == 1
 
@@ -39,23 +47,59 @@ class RecordFile:
             start, stop = self._index.span(number)
         except DamageError:
             start, stop = self._rebuild().span(number)
-        # The usual case of `read` and `_require_unchanged` is spelled out, to save two calls a record.
+        # The usual case of `read`, `_require_unchanged` and `_decode` is spelled out, to save three calls.
         file = self._file
-        data = os.pread(file.descriptor, stop - start, start)
-        if len(data) < stop - start:
-            data = file.read(start, stop)
-        status = os.fstat(file.descriptor)
+        data = pread(file.descriptor, stop - start, start)
+        status = fstat(file.descriptor)
         if (status.st_size, status.st_mtime_ns, status.st_ctime_ns) != file.stamp:
             self._require_unchanged()
+        if len(data) < stop - start:
+            return self.take(np.array([number]))[0]
+        if self._gapless_bytes and data[-1] == 10 and 13 not in data:
+            try:
+                return data.decode(self._encoding)[:-1]
+            except UnicodeError:
+                pass
         return self._decode(data, number)
 
     def take(self, numbers: Numbers) -> list[str]:
         starts, stops = self._spans(numbers)
-        self._require_unchanged()  # touching the map of a file that has shrunk kills the process
-        try:
-            return self._cut(self._map, starts, stops, numbers)
-        finally:
+        data = self._gatherer.read(starts, stops)
+        self._require_unchanged()
+        ends = np.cumsum(stops - starts)
+        return self._cut(data, ends - (stops - starts), ends, numbers)
+
+    def header_row(self) -> str | None:
+        if not self._table or self._table.header_start is None:
+            return None
+        data = self._file.read(self._table.header_start, self.header.dialect.start)
+        self._require_unchanged()
+        return self._decode(data, None)
+
+    def names(self) -> list[str] | None:
+        row, table = self.header_row(), self._table
+        return split_fields(row, table.delimiter, table.quoted) if table and row is not None else None
+
+    def offset(self, number: int) -> int:
+        """Where a record starts. The number after the last gives where the records stop."""
+        if number == self.header.records:
+            return self.header.dialect.stop
+        return int(self._spans(np.array([number]))[0][0])
+
+    def line_number(self, number: int) -> int:
+        return line_at(self._file, self.header.dialect, self.offset(number))
+
+    def block(self, first: int, last: int) -> bytes:
+        """A table's records from `first` up to `last` in UTF-8, each ended by LF."""
+        if self._gapless_bytes and self._encoding == "utf-8":
+            data = self._file.read(self.offset(first), self.offset(last))
             self._require_unchanged()
+            if b"\r" in data and b'"' not in data:
+                data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            with suppress(UnicodeError):  # the way below names the record
+                if b"\r" not in data and (data.isascii() or data.decode()):
+                    return data if data.endswith(b"\n") else data + b"\n"
+        return b"".join("\n".join([*records, ""]).encode() for records in self.run(first, last))
 
     def run(self, first: int, last: int) -> Iterator[list[str]]:
         """The records from `first` up to `last`, in batches of bounded size."""
@@ -74,41 +118,44 @@ class RecordFile:
         if (self.header.full_hash, self.header.dialect) != (header.full_hash, header.dialect):
             raise self._file.changed()
 
-    @cached_property
-    def _map(self) -> mmap.mmap:
-        return mmap.mmap(self._file.descriptor, self._file.size, access=mmap.ACCESS_READ)
-
     def _spans(self, numbers: Numbers) -> tuple[Numbers, Numbers]:
         try:
             return self._index.spans(numbers)
         except DamageError:
             return self._rebuild().spans(numbers)
 
-    def _cut(self, data: bytes | mmap.mmap, starts: Numbers, stops: Numbers, numbers: Numbers) -> list[str]:
-        encoding, newline = self._encoding, self._newline
-        try:
+    def _cut(self, data: bytes, starts: Numbers, stops: Numbers, numbers: Numbers) -> list[str]:
+        """The records in `data`, which they fill."""
+        encoding = self._encoding
+        with suppress(UnicodeError):  # the way below names the record
             if self._gapless_bytes:
                 units = np.frombuffer(data, np.uint8)
-                ends = stops - (units[stops - 1] == ord(newline))
-                ends -= (units[ends - 1] == ord("\r")) & (ends > starts)
-                return [
-                    data[a:b].decode(encoding) for a, b in zip(starts.tolist(), ends.tolist(), strict=True)
-                ]
+                ends = stops - (units[stops - 1] == ord("\n" if self._table else self._newline))
+                if b"\r" in data:
+                    ends -= (units[ends - 1] == ord("\r")) & (ends > starts)
+                spans = zip(starts.tolist(), ends.tolist(), strict=True)
+                if encoding == "utf-8" and data.isascii():
+                    text = data.decode()
+                    return [text[a:b] for a, b in spans]
+                return [data[a:b].decode(encoding) for a, b in spans]
             return [
-                data[a:b].decode(encoding).partition(newline)[0].removesuffix("\r")
+                self._trim(data[a:b].decode(encoding))
                 for a, b in zip(starts.tolist(), stops.tolist(), strict=True)
             ]
-        except UnicodeError:  # again one by one, to name the record
-            return [
-                self._decode(data[a:b], number) for a, b, number in zip(starts, stops, numbers, strict=True)
-            ]
+        return [self._decode(data[a:b], n) for a, b, n in zip(starts, stops, numbers, strict=True)]
 
-    def _decode(self, data: bytes, number: int) -> str:
+    def _trim(self, text: str) -> str:
+        if self._table:
+            return without_ending(text, self._table.delimiter)
+        return text.partition(self._newline)[0].removesuffix("\r")
+
+    def _decode(self, data: bytes, number: int | None) -> str:
         try:
-            return data.decode(self._encoding).partition(self._newline)[0].removesuffix("\r")
+            return self._trim(data.decode(self._encoding))
         except UnicodeError:
+            what = "the header" if number is None else f"record {number}"
             raise GridtoolError(
-                f"{self._file.path}: record {number} is not valid {self._encoding}; "
+                f"{self.path}: {what} is not valid {self._encoding}; "
                 "name the file's encoding with --encoding, such as cp1252"
             ) from None
 
@@ -128,7 +175,7 @@ class RecordFile:
 
     def _rebuild(self) -> Index:
         self._require_unchanged()
-        index = self._ensure(Indexer(self._file, self.header.options, thorough=True))
+        index = self._ensure(Indexer(self._file, self.header.options, thorough=True, private=self._private))
         self.require_same(index.header)
         self._index = index
         return index

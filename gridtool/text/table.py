@@ -1,0 +1,67 @@
+"""A CSV or TSV file as blocks of clean records, for a parser to turn into columns."""
+
+from pathlib import Path
+from typing import Any, Unpack
+
+from gridtool.errors import GridtoolError
+from gridtool.storage.paths import PathLike
+from gridtool.storage.threads import Progress
+from gridtool.text.dialect import DialectOptions, given
+from gridtool.text.indexing import notes_on
+from gridtool.text.records import RecordFile
+
+
+def open_table(
+    path: PathLike, *, progress: Progress | None = None, **options: Unpack[DialectOptions]
+) -> "TableFile":
+    """Uses the file's index if that is current, and else one in the cache folder, which remembers nothing."""
+    return TableFile(RecordFile(Path(path), given(**options) | {"format": "csv"}, progress, private=True))
+
+
+class TableFile:
+    """Records are numbered from 0, below the header. Safe across threads, forks and pickling."""
+
+    def __init__(self, file: RecordFile) -> None:
+        table = file.header.dialect.table
+        assert table
+        self._open: RecordFile | None = file
+        self._header = file.header
+        self.path = file.path.absolute()
+        self.delimiter = table.delimiter
+        self.quoted = table.quoted  # False when quotes are only text
+        self.encoding = file.header.dialect.encoding
+        self.names = file.names()  # None without a header
+        self.columns = table.columns
+        self.records = file.header.records
+        self.notes = [f"{file.path}: {note}" for note in notes_on(file.header)]
+
+    def __len__(self) -> int:
+        return self.records
+
+    def block(self, start: int, stop: int) -> bytes:
+        """The records from `start` up to `stop` in UTF-8, each ended by LF, without skipped rows."""
+        stop = min(stop, self.records)
+        return self._file.block(start, stop) if start < stop else b""
+
+    def nbytes(self, start: int, stop: int) -> int:
+        """How many bytes of the file those records take."""
+        return max(
+            0, self._file.offset(min(stop, self.records)) - self._file.offset(min(start, self.records))
+        )
+
+    def line_number(self, record: int) -> int:
+        """The line, from 1, that a record starts on. This reads the file up to there."""
+        if not 0 <= record < self.records:
+            raise GridtoolError(f"{self.path}: no record {record}; there are {self.records:,}")
+        return self._file.line_number(record)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_open": None}
+
+    @property
+    def _file(self) -> RecordFile:
+        if self._open is None:
+            file = RecordFile(self.path, self._header.options, private=True)
+            file.require_same(self._header)
+            self._open = file
+        return self._open
