@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import gridtool
+from gridtool.cli.dialect import dialect_options
 from gridtool.cli.options import json_option, max_memory_option, recipe_options, workers_option
 from gridtool.cli.output import note, print_json, print_table, progress_bar, say, shape_text
 from gridtool.sizes import format_size
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     "--zarr-format", type=click.Choice([3, 2]), default=3, help="3 (default) has shards and checksums."
 )
 @recipe_options
+@dialect_options
 @max_memory_option
 @workers_option
 @click.option("--append", is_flag=True, help="Extend DEST along time, or create it.")
@@ -40,12 +42,13 @@ if TYPE_CHECKING:
 @click.option("--dry-run", is_flag=True, help="Print the plan and write nothing.")
 @json_option
 def command(as_json: bool, **options: Any) -> None:
-    """Rechunk NetCDF, Zarr or raw into tuned Zarr, raw arrays or NetCDF.
+    """Rechunk NetCDF, Zarr, raw or CSV into tuned Zarr, raw arrays or NetCDF.
 
     \b
       gridtool convert era5.nc era5.zarr
       gridtool convert 'era5/*.nc' era5.raw --access series --vars t2m,msl
       gridtool convert today.nc era5.zarr --append
+      gridtool convert table.csv table.raw --stack 'c*'
     """
     with progress_bar("converting") as progress:
         result = gridtool.convert(**options, progress=progress)

@@ -42,6 +42,14 @@ def recipe_options(command: F) -> F:
         ),
         click.option("--unpack", is_flag=True, help="Store physical values rather than packed ones."),
         click.option("--keepbits", type=int, metavar="N", help="Round floats to N mantissa bits."),
+        _many("--missing", "TOKEN", "In a table, cells that read so are missing."),
+        _many("--text", "A,B", "Keep these columns of a table as text."),
+        click.option(
+            "--fill-missing", is_flag=True, help="Put in a column's median, or its commonest label."
+        ),
+        click.option(
+            "--decimal", type=click.Choice([".", ","]), help="A table's decimal mark.  [default: inferred]"
+        ),
     ]
     for option in reversed(options):
         command = option(command)

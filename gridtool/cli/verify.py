@@ -3,6 +3,7 @@ from typing import Any
 import click
 
 import gridtool
+from gridtool.cli.dialect import dialect_options
 from gridtool.cli.options import json_option, max_memory_option, recipe_options, workers_option
 from gridtool.cli.output import note, print_json, progress_bar, say
 from gridtool.sizes import format_size
@@ -12,6 +13,7 @@ from gridtool.sizes import format_size
 @click.argument("path")
 @click.option("--against", metavar="SOURCE", multiple=True, help="Also compare every value with these files.")
 @recipe_options
+@dialect_options
 @max_memory_option
 @workers_option
 @json_option

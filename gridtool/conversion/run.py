@@ -10,6 +10,7 @@ from gridtool.conversion.report import Conversion, variable_reports
 from gridtool.conversion.target import Target, kind_of
 from gridtool.conversion.writing import Run
 from gridtool.errors import GridtoolError
+from gridtool.formats.table.options import Room
 from gridtool.grid.recipe import Recipe
 from gridtool.grid.sources import open_sources
 from gridtool.options import Names, Pairs
@@ -41,6 +42,17 @@ def convert(
     overlap: str = "error",
     unpack: bool = False,
     keepbits: int | None = None,
+    missing: Names = None,
+    text: Names = None,
+    fill_missing: bool = False,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    header: bool | None = None,
+    skip_rows: int | None = None,
+    skip_footer: int | None = None,
+    keep_empty_rows: bool | None = None,
+    quotes: bool | None = None,
     max_memory: int | str | None = None,
     workers: int | None = None,
     append: bool = False,
@@ -69,12 +81,26 @@ def convert(
         overlap=overlap,
         unpack=unpack,
         keepbits=keepbits,
+        missing=missing,
+        text=text,
+        fill_missing=fill_missing,
+        decimal=decimal,
+        encoding=encoding,
+        delimiter=delimiter,
+        header=header,
+        skip_rows=skip_rows,
+        skip_footer=skip_footer,
+        keep_empty_rows=keep_empty_rows,
+        quotes=quotes,
     )
     recipe = target.complete(recipe)
     check_separate(dest, paths)
     cap_bytes = None if max_memory is None else parse_size(max_memory)
     run = Run(paths, stamp(*paths), dest, workers, cap_bytes, dry_run, progress)
-    with closing(open_sources(paths, recipe, as_series=append, in_full=True, workers=workers)) as dataset:
+    room = Room(dest.parent, cap_bytes)
+    with closing(
+        open_sources(paths, recipe, as_series=append, in_full=True, workers=workers, room=room)
+    ) as dataset:
         target.check_types(dataset)
         if append and dest.exists():
             outcome = run.append(dataset, target, recipe.given())

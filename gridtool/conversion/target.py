@@ -11,10 +11,11 @@ from gridtool.formats.codecs import MAX_CHUNK_BYTES
 from gridtool.formats.raw import RawSink
 from gridtool.formats.schema import Json
 from gridtool.formats.sink import Sink
+from gridtool.formats.table.options import ROW
 from gridtool.formats.zarr.sink import ZarrSink
 from gridtool.grid.choose import dims_named, refuse_unreadable
 from gridtool.grid.recipe import Recipe
-from gridtool.model.dataset import Dataset, Variable, listing
+from gridtool.model.dataset import CHANNEL, Dataset, Variable, listing
 from gridtool.model.layout import Compression, Layout
 from gridtool.model.roles import coordinates, time_axis, time_dims
 from gridtool.sizes import format_size
@@ -100,6 +101,8 @@ class Target:
         if self.kind == "raw":
             return raw_layout(variable.shape, itemsize, time, access)
         lengths = {axis: fixed[dim] for axis, dim in enumerate(variable.dims) if dim in fixed}
+        if variable.dims == (ROW, CHANNEL) and access == "maps":  # a table is read by whole rows
+            time, lengths = 0, {1: -1} | lengths
         # Readers load a coordinate whole as they open a dataset, so it is not cut up like the data.
         is_read_whole = is_coordinate and (len(shape) < 2 or shape[1:] == [2])
         if self.will_grow and time is not None:

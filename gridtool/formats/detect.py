@@ -14,6 +14,7 @@ from gridtool.storage.manifest import MANIFEST, Manifest
 CLASSIC_SIGNATURES = (b"CDF\x01", b"CDF\x02", b"CDF\x05")
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
+_TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".psv", ".txt")
 # What downloads that are named .nc turn out to be.
 _IMPOSTORS = {
     b"PK\x03\x04": "a zip archive; unzip it first",
@@ -23,6 +24,14 @@ _IMPOSTORS = {
     b"<": "a web page, perhaps from a failed download",
     b"version https://git-lfs": "a Git LFS pointer; run git lfs pull",
 }
+
+
+def is_table(path: Path, any_name: bool = False) -> bool:
+    """Text has no signature, so this goes by the name, unless the file turns out to be NetCDF."""
+    if not path.is_file() or not (any_name or path.suffix.lower() in _TABLE_SUFFIXES):
+        return False
+    with path.open("rb") as file:
+        return not file.read(8).startswith((*CLASSIC_SIGNATURES, _HDF5_SIGNATURE))
 
 
 def layout_of(path: Path) -> str:

@@ -5,7 +5,10 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from gridtool import options
+from gridtool.errors import GridtoolError
 from gridtool.options import Names, Pairs
+
+_DIALECT = ("encoding", "delimiter", "header", "skip_rows", "skip_footer", "keep_empty_rows", "quotes")
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,12 @@ class Recipe:
     stack: list[str] = field(default_factory=list)
     unpack: bool = False
     keepbits: int | None = None
+    # For tables.
+    missing: list[str] = field(default_factory=list)
+    text: list[str] = field(default_factory=list)
+    fill_missing: bool = False
+    decimal: str | None = None
+    dialect: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def parse(
@@ -34,8 +43,13 @@ class Recipe:
         accumulate: Pairs = None,
         scale: Pairs = None,
         stack: Names = None,
+        missing: Names = None,
+        text: Names = None,
         **plain: Any,
     ) -> Self:
+        dialect = {name: value for name in _DIALECT if (value := plain.pop(name, None)) is not None}
+        if plain.get("decimal") not in (None, ".", ","):
+            raise GridtoolError(f"--decimal {plain['decimal']}: give a point or a comma")
         return cls(
             vars=options.names(vars),
             drop=options.names(drop),
@@ -45,8 +59,18 @@ class Recipe:
             accumulate=options.pairs("--accumulate", accumulate, _steps, "tp=6"),
             scale=options.pairs("--scale", scale, _factor, "tp=1000"),
             stack=options.names(stack),
+            # A token may hold a comma, so these are not split.
+            missing=[
+                str(it) for it in ([missing] if isinstance(missing, str | int | float) else missing or ())
+            ],
+            text=options.names(text),
+            dialect=dialect,
             **plain,
         )
+
+    @property
+    def reads_tables(self) -> bool:
+        return any((self.missing, self.text, self.fill_missing, self.decimal, self.dialect))
 
     def given(self) -> dict[str, Any]:
         """The options that differ from their defaults, as JSON."""

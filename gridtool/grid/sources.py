@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gridtool.formats.detect import open_path
+from gridtool.formats.table.options import Room
 from gridtool.grid.physical import unpacked
 from gridtool.grid.recipe import Recipe
 from gridtool.grid.scan import scan
 from gridtool.grid.statistics import has_statistics, with_statistics, without_statistics
+from gridtool.grid.tables import are_tables, read_tables
 from gridtool.model.dataset import Dataset
 
-_AS_THEY_ARE = Recipe()
+_AS_THEY_ARE, _ANY_ROOM = Recipe(), Room()
 
 
 def open_sources(
@@ -19,18 +21,22 @@ def open_sources(
     as_series: bool = False,
     in_full: bool = False,
     workers: int | None = None,
+    room: Room = _ANY_ROOM,
 ) -> Dataset:
     """Apply the recipe's steps in their order, each loading only if it is needed.
 
     With `as_series`, even one file is held to the rules for joining. `in_full` is `open_path`'s.
     """
-    if len(paths) == 1 and recipe == _AS_THEY_ARE and not as_series:
+    if tables := are_tables(paths, recipe):
+        datasets = [read_tables(paths, recipe, as_series, room, workers)]
+    elif len(paths) == 1 and recipe == _AS_THEY_ARE and not as_series:
         return open_path(paths[0], in_full=in_full)
-    datasets = scan(paths, recipe, in_full, workers)
+    else:
+        datasets = scan(paths, recipe, in_full, workers)
     # A stack's statistics would not be true of a subset, or of a longer series.
     needs_statistics = bool(recipe.stack) or any(map(has_statistics, datasets))
     dataset, *others = datasets = [without_statistics(it) for it in datasets]
-    if others or as_series or recipe.concat_dim or recipe.overlap != "error":
+    if not tables and (others or as_series or recipe.concat_dim or recipe.overlap != "error"):
         from gridtool.grid.join.join import join
 
         dataset = join(datasets, recipe.concat_dim, recipe.overlap)

@@ -12,6 +12,7 @@ import numpy as np
 from gridtool.conversion.compare import differences
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.detect import open_own, open_path
+from gridtool.formats.table.options import Room
 from gridtool.grid.physical import physical
 from gridtool.grid.reading.parallel import pieces_of
 from gridtool.grid.recipe import Recipe
@@ -80,7 +81,7 @@ def verify(
         cap_bytes = None if max_memory is None else parse_size(max_memory)
         with (
             closing(open_path(path)) as found,
-            closing(open_sources(sources, Recipe(**options | given))) as expected,
+            closing(open_sources(sources, Recipe(**options | given), room=Room(path.parent, cap_bytes))) as expected,
         ):
             problems, compared = (
                 _compare(expected, found, workers, cap_bytes, path.parent, progress),

@@ -6,7 +6,7 @@ from gridtool.model.dataset import Dataset, Variable, base_name, group_of, look_
 from gridtool.model.units import canonical
 
 # Attributes whose words name other variables, without which this one cannot be interpreted.
-REFERENCES = ("coordinates", "bounds", "climatology", "grid_mapping", "formula_terms")
+REFERENCES = ("coordinates", "bounds", "climatology", "grid_mapping", "labels", "formula_terms")
 _TIME_NAME = re.compile(r"(.*_)?(time|date)s?(_.*|\d+)?", re.IGNORECASE)
 
 

@@ -1,0 +1,1 @@
+"""CSV and TSV as a grid source: dimension `row`, and one variable a column."""

@@ -1,0 +1,135 @@
+"""Split a block of records into columns, exactly as Python's `csv` would, but with polars where it agrees."""
+
+import csv
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from gridtool.errors import GridtoolError
+from gridtool.text.table import TableFile
+
+_QUOTE, _NEWLINE, _ZERO = b'"\n0'
+
+
+@dataclass(frozen=True)
+class Hint:
+    """How a column's numbers have been written so far."""
+
+    kind: str  # "integer", or the decimal mark: "point" or "comma"
+    missing: str | None = None
+
+
+@dataclass(frozen=True)
+class Block:
+    table: TableFile
+    names: Sequence[str]  # of the variables, in this file's order
+    start: int
+    stop: int
+
+    @property
+    def rows(self) -> int:
+        return self.stop - self.start
+
+    def place(self, row: int) -> str:
+        return f"{self.table.path}, line {self.table.line_number(self.start + row):,}"
+
+    def split(self, hints: Mapping[str, Hint]) -> pl.DataFrame:
+        """Columns of text, or of numbers where they were hinted at and no spelling could be lost."""
+        data, table = self.table.block(self.start, self.stop), self.table
+        if b"\0" in data:
+            row = next(n for n, cells in enumerate(self._records(data)) if "\0" in "".join(cells))
+            raise GridtoolError(
+                f"{self.place(row)} holds a NUL character; repair the file, or pass --encoding"
+            )
+        units = np.frombuffer(data, np.uint8)
+        quotes = np.flatnonzero(units == _QUOTE) if table.quoted and b'"' in data else np.empty(0, int)
+        if table.delimiter.isascii() and _are_regular(quotes, units, ord(table.delimiter)):
+            hints = _safe(hints, data)
+            for attempt in (hints, {}) if hints else ({},):
+                frame = self._read(data, attempt, has_quotes=bool(quotes.size))
+                if frame is not None and self._is_whole(frame, units, quotes):
+                    return frame
+        return self._read_slowly(data)
+
+    def _read(self, data: bytes, hints: Mapping[str, Hint], has_quotes: bool) -> pl.DataFrame | None:
+        types = {name: pl.Int64 if hint.kind == "integer" else pl.Float64 for name, hint in hints.items()}
+        try:
+            return pl.read_csv(
+                data,
+                has_header=False,
+                separator=self.table.delimiter,
+                quote_char='"' if has_quotes else None,
+                schema={name: types.get(name, pl.String) for name in self.names},
+                null_values={name: hint.missing for name, hint in hints.items() if hint.missing} or None,
+                decimal_comma=any(hint.kind == "comma" for hint in hints.values()),
+            )
+        except (pl.exceptions.PolarsError, OSError):
+            return None
+
+    def _is_whole(self, frame: pl.DataFrame, units: np.ndarray, quotes: np.ndarray) -> bool:
+        """polars refuses a long row, but pads a short one with nulls."""
+        if frame.height != self.rows:
+            return False
+        if not frame.to_series(frame.width - 1).null_count():
+            return True
+        is_delimiter = units == ord(self.table.delimiter)
+        quoted = (np.searchsorted(quotes, np.flatnonzero(is_delimiter)) & 1).sum() if quotes.size else 0
+        return bool(np.count_nonzero(is_delimiter) - quoted == self.rows * (frame.width - 1))
+
+    def _read_slowly(self, data: bytes) -> pl.DataFrame:
+        width = len(self.names)
+        columns: list[list[str]] = [[] for _ in range(width)]
+        for row, cells in enumerate(self._records(data)):
+            if len(cells) != width and any(cells):
+                raise GridtoolError(
+                    f"{self.place(row)} has {len(cells)} field{'s' * (len(cells) != 1)}, not {width}; "
+                    "repair it, or see --delimiter, --no-quotes, --skip-rows and --skip-footer"
+                )
+            for column, cell in zip(columns, cells if len(cells) == width else [""] * width, strict=True):
+                column.append(cell)
+        return pl.DataFrame([pl.Series(*it, pl.String) for it in zip(self.names, columns, strict=True)])
+
+    def _records(self, data: bytes) -> Iterator[list[str]]:
+        table = self.table
+        csv.field_size_limit(max(csv.field_size_limit(), len(data)))
+        quoting = csv.QUOTE_MINIMAL if table.quoted else csv.QUOTE_NONE
+        return csv.reader(io.StringIO(data.decode(), ""), delimiter=table.delimiter, quoting=quoting)
+
+
+def _are_regular(quotes: np.ndarray, units: np.ndarray, delimiter: int) -> bool:
+    """Whether quotes only open fields, close them or escape each other. polars misreads `12" pipe`."""
+    if quotes.size % 2:
+        return False
+    # The block ends in a newline, which thus also stands before its first byte.
+    outside = np.concatenate([units[quotes[::2] - 1], units[quotes[1::2] + 1]])
+    return bool(np.isin(outside, (delimiter, _NEWLINE, _QUOTE)).all())
+
+
+def _safe(hints: Mapping[str, Hint], data: bytes) -> Mapping[str, Hint]:
+    """polars would read 007 as 7, and with decimal commas it takes points too."""
+    kinds = {hint.kind for hint in hints.values()}
+    unsafe = set()
+    if "integer" in kinds and _has_leading_zero(data):
+        unsafe.add("integer")
+    if "comma" in kinds:
+        unsafe.add("comma" if b"." in data else "point")
+    return {name: hint for name, hint in hints.items() if hint.kind not in unsafe}
+
+
+def _has_leading_zero(data: bytes) -> bool:
+    """Whether a 0 that follows no digit, decimal mark or part of a date has a digit after it."""
+    units = np.frombuffer(data, np.uint8)
+    step = 1 << 17  # so that the masks stay in the processor's cache
+    for start in range(0, len(units), step):
+        window = units[start : start + step + 2]
+        is_digit = window - _ZERO < 10
+        found = (window[1:-1] == _ZERO) & is_digit[2:] & ~is_digit[:-2] & (window[:-2] != ord("."))
+        at = np.flatnonzero(found) + start
+        before, earlier = units[at], units[at - 1]
+        is_inner = np.isin(before, tuple(b"-:/+T")) & ((earlier - _ZERO < 10) | (earlier | 32 == ord("e")))
+        if not is_inner.all():
+            return True
+    return data[:1] == b"0" and data[1:2].isdigit()

@@ -1,0 +1,215 @@
+"""Judge a whole column by what its pieces saw, and make its variable."""
+
+import re
+import shlex
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gridtool.errors import GridtoolError
+from gridtool.formats.table.arrays import Codes, Numbers, Strings, middle_values, places_in, texts_in
+from gridtool.formats.table.blocks import Block, Hint
+from gridtool.formats.table.options import ROW
+from gridtool.formats.table.pieces import MISSING, MOST_LABELS, TIME_UNITS, Piece
+from gridtool.model.arrays import DType
+from gridtool.model.dataset import Attrs, Variable
+
+_FLOAT32, _FLOAT64 = np.dtype("f4"), np.dtype("f8")
+_EXACT_IN_FLOAT = 2**53
+
+
+@dataclass(frozen=True)
+class Cell:
+    block: Block
+    row: int
+    text: str
+
+    def __str__(self) -> str:
+        return repr(self.text if len(self.text) <= 40 else f"{self.text[:40]}...")
+
+    @property
+    def place(self) -> str:
+        return self.block.place(self.row)
+
+
+@dataclass
+class Column:
+    name: str
+    is_forced_text: bool
+    is_single: bool
+    pieces: list[Piece] = field(default_factory=list)
+    kinds: set[str] = field(default_factory=set)
+    counts: Counter[str] = field(default_factory=Counter)
+    first: dict[str, Cell] = field(default_factory=dict)
+    token: str | None = None
+
+    def add(self, block: Block, piece: Piece) -> None:
+        self.pieces.append(piece)
+        self.kinds.add(piece.kind)
+        self.token = piece.token or self.token
+        for trait, count in piece.counts.items():
+            self.counts[trait] += count
+        for trait, (row, text) in piece.first.items():
+            if self.first.setdefault(trait, Cell(block, row, text)).text != text and trait == "stray":
+                self.counts["other stray"] += 1
+        piece.counts.clear()
+        piece.first.clear()
+
+    @property
+    def hint(self) -> Hint | None:
+        if self.kinds & {"text", "date"} or self.counts["comma"] > 0 == self.counts["clear comma"]:
+            return None
+        if self.counts["fraction"]:
+            return Hint("comma" if "comma" in self.kinds else "point", self.token)
+        return Hint("integer", self.token) if self.counts["number"] and not self._is_identifier else None
+
+    @property
+    def is_text(self) -> bool:
+        if "date" in self.kinds:
+            # Times with and without a zone cannot be put on one axis.
+            return bool(self.kinds - {"date", "empty"}) or 0 < self.counts["zoned"] < self.counts["date"]
+        return self.is_forced_text or "text" in self.kinds or self._is_identifier
+
+    @property
+    def _as_argument(self) -> str:
+        """A comma would part two names, so a wildcard stands in for it."""
+        return shlex.quote(self.name.replace(",", "?"))
+
+    @property
+    def _span(self) -> tuple[int, int]:
+        ends = [end for piece in self.pieces for end in piece.span]
+        return min(ends, default=0), max(ends, default=0)
+
+    @property
+    def _is_identifier(self) -> bool:
+        """Whole numbers with leading zeros, or too long for 64 bits."""
+        if self.counts["fraction"]:
+            return False
+        low, high = self._span
+        return bool(self.counts["padded"] or self.counts["huge"] or (low < 0 and high >= 2**63))
+
+    def check(self, commas: Sequence["Column"]) -> None:
+        """Refuse what could be read in two ways. `commas` are the table's columns with decimal commas."""
+        counts, name = self.counts, self._as_argument
+        # Among many different words, a few numbers are words too.
+        is_prose = counts["stray"] >= counts["number"] and counts["word"] and counts["other stray"]
+        if counts["number"] and counts["stray"] and not is_prose and not self._is_identifier:
+            cell = self.first["stray"]
+            token = shlex.quote(cell.text) if cell.text.isprintable() and len(cell.text) <= 40 else "TOKEN"
+            grouped = " --decimal . or --decimal , if digits are grouped," * _is_grouped(cell.text)
+            raise GridtoolError(
+                f"{cell.place}: column {self.name} holds numbers, but this cell is {cell}; "
+                f"pass{grouped} --missing {token} if it means missing, or --text {name}"
+            )
+        if self.is_text:
+            return
+        is_unclear = {
+            "comma": counts["point"]
+            or not any(it.counts["clear comma"] or it.has_semicolons for it in commas),
+            "point": commas and not counts["clear point"],
+        }
+        if unclear := [self.first[mark] for mark in is_unclear if counts[mark] and is_unclear[mark]]:
+            cell = unclear[0]
+            other = f", beside {self.first['point']}" if counts["comma"] and counts["point"] else ""
+            raise GridtoolError(
+                f"{cell.place}: the decimal mark of {cell} in column {self.name} is unclear{other}; "
+                f"pass --decimal . or --decimal , or --text {name}"
+            )
+
+    @property
+    def has_semicolons(self) -> bool:
+        return self.first["comma"].block.table.delimiter == ";"
+
+    @property
+    def note(self) -> str | None:
+        """Why a column is not what it may have been meant to be."""
+        cell, counts = self.first.get("stray"), self.counts
+        if not self.is_text:
+            is_rounded = counts["fraction"] and max(map(abs, self._span)) > _EXACT_IN_FLOAT
+            return f"{self.name} has fractions, so its integers past 2^53 are rounded" if is_rounded else None
+        if counts["date"]:
+            return f"{self.name} stays text: only some of its cells are ISO dates, or have a time zone"
+        if cell and _is_grouped(cell.text):
+            return f"{self.name} stays text; if {cell} is a number, pass --decimal . or --decimal ,"
+        if cell and (counts["number"] or re.fullmatch(r"\W*\d[\d\W]*(\s*[AP]M)?", cell.text)):
+            return f"{self.name} stays text: {cell} is neither a plain number nor an ISO date"
+        return None
+
+    def numbers(self, fill_missing: bool) -> Variable:
+        attrs: Attrs = {}
+        step, (low, high) = 1, self._span
+        if is_date := "date" in self.kinds:
+            step = min(piece.step for piece in self.pieces)
+            unit = next(name for name, length in TIME_UNITS.items() if length == step)
+            attrs = {"units": f"{unit} since 1970-01-01", "calendar": "proleptic_gregorian"}
+        is_whole = not self.counts["fraction"] and bool(self.counts["number"] or is_date)
+        dtype: DType = np.dtype("u8" if high >= 2**63 else "i8") if is_whole else _FLOAT64
+        fits_float = max(-low, high) // step <= _EXACT_IN_FLOAT
+        has_gaps = any(piece.values is None or piece.absent is not None for piece in self.pieces)
+        data = Numbers(self.pieces, dtype, np.nan, step)
+        if is_whole and not has_gaps:
+            return Variable((ROW,), data, attrs)
+        if fill_missing and self._has_missing(data) and (middle := middle_values(data.present)):
+            data.fill = middle[0]
+            if middle[0] != middle[1] and fits_float and not is_date:
+                data.fill = middle[0] / 2 + middle[1] / 2
+                data.dtype = dtype if is_whole and data.fill.is_integer() else _FLOAT64
+            return Variable((ROW,), data, attrs | {"missing_filled_with": data.dtype.type(data.fill)})
+        if is_whole and not fits_float:
+            data.fill = self._spare_integer(dtype)
+        else:
+            data.dtype = _FLOAT32 if self.is_single else _FLOAT64
+        attrs["_FillValue"] = data.dtype.type(data.fill)
+        return Variable((ROW,), data, attrs, physical=data.dtype.kind == "f")
+
+    @staticmethod
+    def _has_missing(data: Numbers) -> bool:
+        return sum(map(len, data.present())) < data.shape[0]
+
+    def _spare_integer(self, dtype: DType) -> int:
+        limits, (low, high) = np.iinfo(dtype), self._span
+        if limits.min < low or high < limits.max:
+            return limits.min if limits.min < low else limits.max
+        raise GridtoolError(
+            f"column {self.name} has missing cells, and no 64-bit integer to spare for them; "
+            f"pass --fill-missing or --text {self._as_argument}"
+        )
+
+    def text(self, tokens: Collection[str], fill_missing: bool) -> tuple[Variable, list[str]]:
+        """Codes and their labels, or else the cells as they were written."""
+        has_words = self.counts["word"] and not self.counts["date"] and not self.is_forced_text
+        tally = self._tally() if has_words else Counter()
+        uses: Counter[str] = Counter()
+        for text, count in tally.items():
+            uses[text.strip()] += count
+        missing = {*MISSING, *tokens}
+        if all(re.fullmatch("[A-Z]{2}", label) for label in uses.keys() - missing) and "NA" not in tokens:
+            missing.remove("NA")  # Namibia, or North America
+        labels = sorted(uses.keys() - missing)
+        commonest = max(labels, key=uses.__getitem__, default=None)
+        if commonest is None or uses[commonest] == 1 or len(labels) > MOST_LABELS:
+            return Variable((ROW,), Strings(self.pieces), {}), []
+        codes = {label: code for code, label in enumerate(labels)}
+        fill = codes[commonest] if fill_missing else -1
+        attrs: dict[str, Any] = {}
+        if uses.keys() & missing:
+            attrs = {"missing_filled_with": commonest} if fill_missing else {"_FillValue": np.int16(fill)}
+        data = Codes(self.pieces, {text: codes.get(text.strip(), fill) for text in tally})
+        return Variable((ROW,), data, attrs), labels
+
+    def _tally(self) -> Counter[str]:
+        """How often each text occurs, or nothing if there are far too many for labels."""
+        tally: Counter[str] = Counter()
+        for piece in self.pieces:
+            assert piece.texts
+            if max(piece.texts.count, len(tally)) > 2 * MOST_LABELS or piece.texts.longest > 256:
+                return Counter()
+            tally.update(dict(zip(texts_in(piece), np.bincount(places_in(piece)).tolist(), strict=True)))
+        return tally
+
+
+def _is_grouped(text: str) -> bool:
+    return bool(re.fullmatch(r"[+-]?(\d+,\d+|\d{1,3}([.,'\u2019\s]\d{3})+([.,]\d+)?)", text))

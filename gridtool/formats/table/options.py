@@ -1,0 +1,35 @@
+"""What a caller says about reading tables. Nothing heavy loads here."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+ROW = "row"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The options that decide the values."""
+
+    dialect: Mapping[str, Any] = field(default_factory=dict)
+    missing: Sequence[str] = ()
+    decimal: str | None = None
+    fill_missing: bool = False
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Columns, by their variables' names."""
+
+    wanted: Sequence[str]  # the others are not typed, so their cells cannot stop a conversion
+    text: Sequence[str] = ()
+    single: Sequence[str] = ()  # wanted only as float32, which halves what has to wait
+
+
+@dataclass(frozen=True)
+class Room:
+    """What parsing may use. It has no effect on the values."""
+
+    folder: Path | None = None  # for what does not fit in memory; by default the user's cache folder
+    cap_bytes: int | None = None

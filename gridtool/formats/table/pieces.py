@@ -1,0 +1,182 @@
+"""Type one block of one column, and note what was seen, so that the whole column can be judged later."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from gridtool.formats.table.options import Reading
+from gridtool.formats.table.shelf import Shelf, Shelved
+from gridtool.model.arrays import Values
+
+# Spellings that are missing in any column, and those that are so only among numbers and dates.
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", "null", r"\N")
+_NO_NUMBER = (*MISSING, "na", "N.A.", "n.a.", "Null", "None", "none", "NaT", "-", "--", "?", ".")
+MOST_LABELS = 1000
+# Dates are parsed as microseconds. Each of these is a whole number of the next.
+TIME_UNITS = {"days": 86_400_000_000, "seconds": 1_000_000, "milliseconds": 1000, "microseconds": 1}
+
+_CLOCK = r"[T ][0-9]{2}:[0-9]{2}(:[0-5][0-9](\.[0-9]{1,6}0{0,3})?)?"
+_DATE = rf"^[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}({_CLOCK}(Z|[+-][0-9]{{2}}(:?[0-9]{{2}})?)?)?$"
+_ZONE = r"(:[0-9.]+)(Z|[+-][0-9:]+)$"
+# As in 1,234 or 1.234, where the mark may also be one that groups thousands.
+_UNCLEAR = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
+
+
+@dataclass(slots=True)
+class Piece:
+    rows: int
+    kind: str = "empty"  # or "integer", "point", "comma", "date" or "text"
+    # How many cells have each trait, and the row and text of the first, where it was read as text.
+    counts: Counter[str] = field(default_factory=Counter)
+    first: dict[str, tuple[int, str]] = field(default_factory=dict)
+    values: Shelved | None = None  # numbers; for text, each row's place among the distinct texts
+    absent: Shelved | None = None  # which integers or dates are missing
+    span: tuple[int, int] = (0, 0)  # of integers and dates
+    step: int = TIME_UNITS["days"]  # the largest unit that counts all its dates
+    token: str | None = None  # a spelling of missing that it uses
+    texts: "Texts | None" = None
+
+    def see(self, trait: str, cells: pl.Series, where: pl.Series) -> int:
+        if count := int(where.sum()):
+            self.counts[trait] = count
+            self.first[trait] = (row := where.fill_null(False).arg_max() or 0), cells[row]
+        return count
+
+
+@dataclass(frozen=True)
+class Texts:
+    """The distinct texts of a piece in the order of their first rows, as UTF-8 end to end."""
+
+    count: int
+    edges: Shelved
+    data: Shelved
+    longest: int
+
+
+class Typist:
+    def __init__(self, reading: Reading, shelf: Shelf) -> None:
+        self.shelf, self.decimal = shelf, reading.decimal
+        self.tokens = [token.strip() for token in reading.missing]
+        spelled = pl.Series(self.tokens, dtype=pl.String).str.replace(",", ".", literal=True)
+        # -999 stands for -999.0 as well.
+        self.sentinels = spelled.cast(pl.Float64, strict=False).drop_nulls().to_list()
+
+    def floats(self, frame: pl.DataFrame, single: bool) -> list[Piece]:
+        """Columns that polars has read as floats, all at once, since tables can be wide."""
+        matrix = frame.to_numpy(order="fortran").T
+        if self.sentinels:
+            matrix = np.where(np.isin(matrix, self.sentinels), np.nan, matrix)
+        with np.errstate(over="ignore"):
+            runs = self.shelf.put_rows(matrix.astype(np.float32 if single else np.float64))
+        return [
+            Piece(frame.height, "point", Counter(number=frame.height - nulls), values=run)
+            for run, nulls in zip(runs, frame.null_count().row(0), strict=True)
+        ]
+
+    def integers(self, numbers: pl.Series, piece: Piece | None = None) -> Piece:
+        piece = piece or Piece(len(numbers), counts=Counter(number=numbers.count()))
+        piece.kind = "integer"
+        exact = [int(it) for it in self.sentinels if abs(it) < 2**53 and it == int(it)]
+        self._keep_exactly(piece, numbers, exact)
+        return piece
+
+    def text(self, cells: pl.Series, piece: Piece | None = None) -> Piece:
+        piece = piece or Piece(len(cells))
+        cells = cells.fill_null("")
+        distinct = cells.unique(maintain_order=True)
+        places = np.arange(len(distinct), dtype=np.min_scalar_type(len(distinct)))
+        if len(distinct) < len(cells):
+            places = places[cells.cast(pl.Enum(distinct)).to_physical().to_numpy()]
+        lengths = distinct.str.len_bytes().to_numpy()
+        edges = np.concatenate([[0], lengths.cumsum(dtype=np.int64)])
+        data = np.frombuffer(distinct.str.join().cast(pl.Binary).item(), np.uint8)
+        piece.kind, piece.values = "text", self.shelf.put(places)
+        piece.texts = Texts(len(distinct), self.shelf.put(edges), self.shelf.put(data), int(lengths.max()))
+        return piece
+
+    def any(self, written: pl.Series, delimiter: str) -> Piece:
+        piece, cells = Piece(len(written)), written.str.strip_chars()
+        is_token = cells.is_in([*_NO_NUMBER, *self.tokens])
+        if (tokens := cells.filter(is_token & (cells != ""))).len():
+            piece.token = tokens[0]
+            piece.counts["token"] = len(tokens)
+        cells = cells.set(is_token.fill_null(False), None)
+        if not cells.count():
+            return piece
+        plain = self._plain(cells, delimiter)
+        numbers = plain.cast(pl.Float64, strict=False)
+        piece.see("number", cells, numbers.is_not_nan())
+        is_stray = numbers.is_null() & cells.is_not_null()
+        if piece.counts["number"]:
+            self._see_spelling(piece, cells.set(~numbers.is_not_nan().fill_null(False), None), plain)
+        if not piece.see("stray", cells, is_stray):
+            return self._numbers(piece, plain.set(numbers.is_nan().fill_null(False), None), numbers)
+        strays = cells.filter(is_stray)
+        piece.counts["word"] = int(strays.str.contains(r"\p{L}").sum())
+        piece.counts["other stray"] = int((strays != strays[0]).sum())
+        if piece.see("date", cells, cells.str.contains(_DATE)) == cells.count() and self._dates(piece, cells):
+            return piece
+        return self.text(written, piece)
+
+    def _plain(self, cells: pl.Series, delimiter: str) -> pl.Series:
+        """Numbers as Python spells them. Digits are taken as grouped only if the user has named the mark."""
+        cells = cells.str.replace("^\u2212", "-")
+        if self.decimal:
+            groups = f"[{'.' if self.decimal == ',' else ','}' \u00a0\u202f\u2019]"
+            is_grouped = cells.str.contains(rf"^[+-]?[1-9]\d{{0,2}}({groups}\d{{3}})+([{self.decimal}]\d*)?$")
+            cells = cells.str.replace_all(groups, "").zip_with(is_grouped.fill_null(False), cells)
+        if self.decimal == ",":
+            cells = cells.str.replace(".", "!", literal=True)
+        if self.decimal == "," or (not self.decimal and delimiter != ","):
+            cells = cells.str.replace(",", ".", literal=True)
+        return cells
+
+    def _see_spelling(self, piece: Piece, numbers: pl.Series, plain: pl.Series) -> None:
+        is_fraction = ~plain.str.contains(r"^[+-]?[0-9]+$") & numbers.is_not_null()
+        piece.see("padded", numbers, numbers.str.contains(r"^[+-]?0[0-9]+$"))
+        if piece.see("fraction", numbers, is_fraction) and not self.decimal:
+            is_clear = ~numbers.str.contains(_UNCLEAR)
+            for trait, mark in (("point", "."), ("comma", ",")):
+                if piece.see(trait, numbers, has_mark := numbers.str.contains(mark, literal=True)):
+                    piece.see(f"clear {trait}", numbers, has_mark & is_clear)
+
+    def _numbers(self, piece: Piece, plain: pl.Series, numbers: pl.Series) -> Piece:
+        if not piece.counts["fraction"]:
+            for dtype in (pl.Int64, pl.UInt64):
+                if (exact := plain.cast(dtype, strict=False)).count() == plain.count():
+                    return self.integers(exact, piece)
+            piece.counts["huge"] = 1
+        values = numbers.to_numpy()
+        piece.kind = "comma" if piece.counts["comma"] or self.decimal == "," else "point"
+        piece.values = self.shelf.put(np.where(np.isin(values, self.sentinels), np.nan, values))
+        return piece
+
+    def _dates(self, piece: Piece, cells: pl.Series) -> bool:
+        """Whether they all are real dates, which are then kept, in UTC."""
+        local = cells.str.replace(_ZONE, "${1}").str.replace(" ", "T", literal=True)
+        for length, rest in ((10, "T00:00"), (16, ":00")):
+            local = (local + rest).zip_with((local.str.len_bytes() == length).fill_null(False), local)
+        times = local.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f", time_unit="us", strict=False).to_physical()
+        if times.count() < cells.count():
+            return False
+        zones = cells.str.extract(_ZONE, 2)
+        if piece.see("zoned", cells, zones.is_not_null()):
+            digits = zones.str.replace("Z", "+00").str.replace(":", "").str.pad_end(5, "0").cast(pl.Int64)
+            minutes = digits.sign() * (digits.abs() // 100 * 60 + digits.abs() % 100)
+            times -= minutes.fill_null(0) * 60_000_000
+        values = self._keep_exactly(piece, times, [])
+        piece.kind, piece.step = "date", next(it for it in TIME_UNITS.values() if not (values % it).any())
+        return True
+
+    def _keep_exactly(self, piece: Piece, numbers: pl.Series, sentinels: list[int]) -> Values:
+        has_nulls = numbers.null_count()
+        values = (numbers.fill_null(0) if has_nulls else numbers).to_numpy().copy()
+        if has_nulls or sentinels:
+            absent = numbers.is_null().to_numpy() | np.isin(values, sentinels)
+            if absent.any():
+                values[absent] = 0
+                piece.absent = self.shelf.put(absent)
+        piece.values, piece.span = self.shelf.put(values), (int(values.min()), int(values.max()))
+        return values

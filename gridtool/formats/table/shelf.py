@@ -1,0 +1,80 @@
+"""Where parsed values wait: in memory while there is room, and then in a temporary file."""
+
+import os
+import tempfile
+import threading
+import weakref
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from gridtool.errors import GridtoolError
+from gridtool.model.arrays import DType, Values
+from gridtool.storage.files import read_fully
+from gridtool.storage.machine import cache_folder
+
+
+class Filed(NamedTuple):
+    """A run of values in the file, which slices like an array."""
+
+    shelf: "Shelf"
+    offset: int
+    length: int
+    dtype: DType
+
+
+Shelved = Values | Filed
+
+
+def take(run: Shelved, start: int = 0, stop: int | None = None) -> Values:
+    """Part of a run. It may be the stored values themselves, so it must not be changed."""
+    if not isinstance(run, Filed):
+        return run[start:stop]
+    values = np.empty((run.length if stop is None else stop) - start, run.dtype)
+    read_fully(run.shelf.descriptor, run.offset + start * run.dtype.itemsize, values.view(np.uint8).data)
+    return values
+
+
+class Shelf:
+    def __init__(self, folder: Path | None, memory_bytes: int) -> None:
+        self.descriptor = -1
+        self._folder, self._room, self._end = folder, memory_bytes, 0
+        self._lock = threading.Lock()
+
+    def put(self, values: Values) -> Shelved:
+        return self.put_rows(values[None])[0]
+
+    def put_rows(self, rows: Values) -> list[Shelved]:
+        """Keep each row of a matrix as a run."""
+        rows = np.ascontiguousarray(rows)
+        try:
+            with self._lock:
+                if rows.nbytes <= self._room:
+                    self._room -= rows.nbytes
+                    return list(rows)
+                if self.descriptor < 0:
+                    self._open()
+                offset, self._end = self._end, self._end + rows.nbytes
+            data, done = rows.reshape(-1).view(np.uint8), 0
+            while done < len(data):
+                done += os.pwrite(self.descriptor, data[done:].data, offset + done)
+        except OSError as error:
+            raise GridtoolError(
+                f"{self._folder}: parsed columns cannot wait here: {error.strerror}"
+            ) from None
+        length = rows.shape[1]
+        return [
+            Filed(self, offset + n * length * rows.itemsize, length, rows.dtype) for n in range(len(rows))
+        ]
+
+    def _open(self) -> None:
+        """The file has no name, so it goes with the process, however that ends."""
+        places = (self._folder, *self._folder.absolute().parents) if self._folder else ()
+        self._folder = next((it for it in places if it.is_dir()), None)
+        if not self._folder or not os.access(self._folder, os.W_OK):
+            self._folder = cache_folder()
+            self._folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=self._folder) as file:
+            self.descriptor = os.dup(file.fileno())
+        weakref.finalize(self, os.close, self.descriptor)

@@ -1,0 +1,169 @@
+"""Parse tables once, in blocks, into a dataset."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from gridtool.errors import GridtoolError
+from gridtool.formats.table.blocks import Block, Hint
+from gridtool.formats.table.columns import Column
+from gridtool.formats.table.names import label_names, variable_names
+from gridtool.formats.table.options import ROW, Choice, Reading, Room
+from gridtool.formats.table.pieces import Piece, Typist
+from gridtool.formats.table.shelf import Shelf
+from gridtool.model.arrays import TEXT, InMemory
+from gridtool.model.dataset import Dataset, Variable, listing
+from gridtool.sizes import GiB, KiB, MiB
+from gridtool.storage.files import SourceFile
+from gridtool.storage.machine import available_bytes, resident_bytes, usable_cores
+from gridtool.storage.threads import thread_map
+from gridtool.text.table import TableFile, open_table
+
+# The first block is read as text, which is slow, to learn how to read the others.
+_FIRST_BLOCK_BYTES, _BLOCK_BYTES = 64 * KiB, 8 * MiB
+_MOST_ROWS = 1 << 17
+# Hints change only between waves of blocks, so what is read does not depend on the workers.
+_WAVE_BLOCKS = 32
+# What a block takes while it is split as text, the costliest way, and what writing needs afterwards.
+_WORKER_BYTES, _WRITING_BYTES = 56 * MiB, 72 * MiB
+
+
+def open_tables(
+    paths: Sequence[Path],
+    reading: Reading,
+    choose: Callable[[list[str]], Choice],
+    room: Room,
+    workers: int | None = None,
+) -> Dataset:
+    """The files end to end, typed as one table. `choose` is given the names of its variables."""
+    name = str(paths[0]) if len(paths) == 1 else f"{paths[0]} and the other files"
+    files = tuple(map(SourceFile, paths))
+    tables = [open_table(path, **reading.dialect) for path in paths]
+    names = variable_names(_header(tables[0]))
+    if not names:
+        raise GridtoolError(f"{paths[0]} is empty")
+    blocks = [block for table in tables for block in _blocks(table, _same_names(table, tables[0], names))]
+    choice = choose(names)
+    text, single = set(choice.text), set(() if reading.fill_missing else choice.single)
+    columns = {it: Column(it, it in text, it in single) for it in choice.wanted}
+    workers, memory_bytes = _share_memory(name, room.cap_bytes, workers or usable_cores())
+    typist = Typist(reading, Shelf(room.folder, memory_bytes))
+
+    _parse(blocks, columns, typist, workers)
+    commas = [it for it in columns.values() if it.counts["comma"] and not it.is_text]
+    for column in columns.values():
+        column.check(commas)
+    _reread_as_text(blocks, [it for it in columns.values() if it.is_text], typist, workers)
+    for file in files:
+        file.check()
+
+    titles = dict(zip(names, _header(tables[0]), strict=True))
+    variables = _variables(columns, titles, typist.tokens, reading.fill_missing)
+    dims = {ROW: sum(block.rows for block in blocks)}
+    dims |= {it.dims[0]: it.shape[0] for it in variables.values()}
+    renamed = [f"{titles[it]!r} is {it}" for it in columns if titles[it].strip() not in (it, "")]
+    notes = [
+        *(note for table in tables for note in table.notes),
+        *([f"among the columns, {listing(renamed, 6)}"] if renamed else []),
+        *filter(None, (column.note for column in columns.values())),
+    ]
+    return Dataset(name, dims, variables, {"": {}}, notes=tuple(notes), files=files)
+
+
+def _header(table: TableFile) -> list[str]:
+    return list(table.names or [""] * table.columns)
+
+
+def _same_names(table: TableFile, first: TableFile, names: list[str]) -> list[str]:
+    own = names if table is first else variable_names(_header(table))
+    if odd := sorted(set(own) ^ set(names)):
+        raise GridtoolError(
+            f"{first.path} and {table.path} cannot be joined: only one of them has column {listing(odd, 5)}"
+        )
+    return own
+
+
+def _blocks(table: TableFile, names: list[str]) -> Iterator[Block]:
+    start, nbytes = 0, _FIRST_BLOCK_BYTES
+    while start < len(table):
+        # Short cells are bounded by their count, since each takes 16 bytes as text.
+        rows = max(1, min(_MOST_ROWS, nbytes // 8 // len(names), len(table) - start))
+        while rows > 1 and (size := table.nbytes(start, start + rows)) > nbytes:
+            rows = max(1, min(rows - 1, rows * nbytes // size))
+        yield Block(table, names, start, start + rows)
+        start, nbytes = start + rows, _BLOCK_BYTES
+
+
+def _share_memory(name: str, cap_bytes: int | None, workers: int) -> tuple[int, int]:
+    """How many threads may parse, and how much of what they parse may stay in memory."""
+    if cap_bytes is None:
+        spare = min(available_bytes() // 4, GiB)
+    elif (spare := cap_bytes - resident_bytes() - _WRITING_BYTES) < _WORKER_BYTES:
+        megabytes = (cap_bytes - spare + _WORKER_BYTES) // 10_000_000 * 10 + 20
+        raise GridtoolError(f"--max-memory is too small: parsing {name} needs {megabytes}MB or more")
+    workers = max(1, min(workers, spare // _WORKER_BYTES))
+    return workers, max(0, spare - workers * _WORKER_BYTES)
+
+
+def _parse(blocks: list[Block], columns: dict[str, Column], typist: Typist, workers: int) -> None:
+    def pieces_of(hints: dict[str, Hint], block: Block) -> dict[str, Piece]:
+        frame = block.split(hints)
+        pieces, floats = {}, {False: list[pl.Series](), True: list[pl.Series]()}
+        for cells in frame.get_columns():
+            if not (column := columns.get(cells.name)):
+                continue
+            if (dtype := cells.dtype) == pl.Float64:
+                floats[column.is_single].append(cells)
+            elif dtype == pl.Int64:
+                pieces[column.name] = typist.integers(cells)
+            elif column.is_forced_text:
+                pieces[column.name] = typist.text(cells)
+            else:
+                pieces[column.name] = typist.any(cells, block.table.delimiter)
+        for single, group in floats.items():
+            if group:
+                typed = typist.floats(pl.DataFrame(group), single)
+                pieces.update(zip((cells.name for cells in group), typed, strict=True))
+        return pieces
+
+    done, length = 0, 1
+    while wave := blocks[done : done + length]:
+        hints = {name: hint for name, column in columns.items() if (hint := column.hint)}
+        with closing(thread_map(partial(pieces_of, hints), wave, workers)) as parsed:
+            for block, pieces in zip(wave, parsed, strict=True):
+                for name, piece in pieces.items():
+                    columns[name].add(block, piece)
+        done, length = done + length, min(4 * length, _WAVE_BLOCKS)
+
+
+def _reread_as_text(blocks: list[Block], columns: list[Column], typist: Typist, workers: int) -> None:
+    """Only the blocks in which a text column looked like something else are parsed again."""
+
+    def reread(number: int) -> None:
+        if mistaken := [it for it in columns if it.pieces[number].kind != "text"]:
+            frame = blocks[number].split({})
+            for column in mistaken:
+                column.pieces[number] = typist.text(frame[column.name])
+
+    list(thread_map(reread, range(len(blocks)), workers))
+
+
+def _variables(
+    columns: dict[str, Column], titles: dict[str, str], tokens: list[str], fill_missing: bool
+) -> dict[str, Variable]:
+    variables, label_name = {}, label_names(titles, titles)
+    for name, column in columns.items():
+        variable, labels = (
+            column.text(tokens, fill_missing) if column.is_text else (column.numbers(fill_missing), [])
+        )
+        attrs = {"long_name": titles[name]} if titles[name].strip() not in (name, "") else {}
+        attrs |= {"labels": label_name[name]} if labels else {}
+        variables[name] = replace(variable, attrs=attrs | variable.attrs)
+        if labels:
+            variables[label_name[name]] = Variable((label_name[name],), InMemory(np.array(labels, TEXT)), {})
+    return variables
