@@ -13,7 +13,7 @@ from gridtool.conversion.budget import make_plan
 from gridtool.conversion.engine import Engine
 from gridtool.formats.sink import Chunks
 from gridtool.model.arrays import Array, Values, same_values
-from gridtool.model.boxes import Box, Order, Shape, grow
+from gridtool.model.boxes import Box, Shape, grow
 from gridtool.model.dataset import Dataset
 from gridtool.model.layout import Compression, Layout
 from gridtool.sizes import MiB
@@ -69,6 +69,6 @@ def _same(a: Values, b: Values) -> Values:
 def _reading_layout(array: Array) -> Layout:
     """Pieces of whole tiles, in the order in which the array stores them."""
     tile, cell = array.tiling.largest, array.cell_bytes
-    order: Order = "F" if not array.is_chunked and len(tile) > 1 and tile[0] > 1 == tile[-1] else "C"
+    order = array.order
     piece = grow(tile, array.shape, 2 * MiB // cell, order)
     return Layout(piece, grow(piece, array.shape, 32 * MiB // cell, order), Compression("none", 0), order)

@@ -13,7 +13,7 @@ from gridtool.errors import DamageError
 from gridtool.formats.sink import Chunks, StoreSink
 from gridtool.formats.strided import SCRATCH_BYTES, Strides, c_steps
 from gridtool.lazy import cached_property
-from gridtool.model.arrays import TEXT, Array, DType, Values, cheap_tiling
+from gridtool.model.arrays import TEXT, Array, DType, InMemory, Values, cheap_tiling
 from gridtool.model.boxes import Box, Order, Shape, Tiling, whole
 from gridtool.model.layout import Layout
 from gridtool.storage.checksums import Extent, ExtentWriter, write_extent
@@ -33,6 +33,7 @@ class RawArray(Array):
             set(manifest.objects[self.key]) if checked and self.key not in manifest.unsettled else set()
         )
         self.shape, self.dtype, self.order = shape, dtype, layout.order
+        self.is_mappable = dtype != TEXT and all(shape)
 
     @cached_property
     def tiling(self) -> Tiling:
@@ -42,14 +43,25 @@ class RawArray(Array):
         return 2 * SCRATCH_BYTES
 
     def read_into(self, box: Box, out: Values) -> None:
-        file = self.folder.open(self.key)
-        if file is None:
-            raise DamageError(f"{self.folder.name}/{self.key} is missing")
-        strides = file.header = file.header or self._read_header(file)
+        file, strides = self._open()
         box, out = (box, out) if self.order == "C" else (box[::-1], out.T)
         if self._unchecked:
             self._check(file, strides.byte_range(box))
         strides.read_into(file, box, out)
+
+    def mapped(self) -> InMemory:
+        file, strides = self._open()
+        # Touching a mapping past the end of a file that has been cut would kill the process.
+        file.read(file.size - 1, 1)
+        steps = _in_order(strides.steps, self.order)
+        return InMemory(np.ndarray(self.shape, self.dtype, file.mapping, strides.offset, steps))
+
+    def _open(self) -> tuple[OpenFile, Strides]:
+        file = self.folder.open(self.key)
+        if file is None:
+            raise DamageError(f"{self.folder.name}/{self.key} is missing")
+        file.header = file.header or self._read_header(file)
+        return file, file.header
 
     def _check(self, file: OpenFile, span: range) -> None:
         for extent in [it for it in list(self._unchecked) if it.offset < span.stop and span.start < it.stop]:

@@ -9,14 +9,13 @@ import numpy as np
 from gridtool.errors import GridtoolError
 from gridtool.grid.choose import check_known, names_matching
 from gridtool.grid.physical import physical
-from gridtool.grid.timeline import find_timeline
+from gridtool.grid.timeline import unbroken_starts
 from gridtool.lazy import cached_property
 from gridtool.model import roles
-from gridtool.model.arrays import Array, DType, Values, View
+from gridtool.model.arrays import Array, DType, InMemory, Values, View
 from gridtool.model.boxes import Box, Tiling, with_span
-from gridtool.model.dataset import Attrs, Dataset, Variable, base_name
+from gridtool.model.dataset import STACK, Attrs, Dataset, Variable, base_name
 from gridtool.model.packing import PACKING_ATTRS, RANGE_ATTRS, missing_values
-from gridtool.model.times import unbroken
 
 
 class AsFloat(View):
@@ -80,6 +79,9 @@ def derive(dataset: Dataset, accumulate: Mapping[str, int], scale: Mapping[str, 
             if units := variable.text("units"):
                 attrs["units"] = f"{1 / factor:.12g} {units}"
             variables[name] = replace(variable, attrs=attrs)
+            if name == STACK and (own := variables.get("channel_units")):
+                texts = [units and f"{1 / factor:.12g} {units}" for units in own.data.read()]
+                variables["channel_units"] = replace(own, data=InMemory(np.array(texts, own.dtype)))
     return replace(dataset, variables=variables)
 
 
@@ -108,8 +110,7 @@ def _accumulated(dataset: Dataset, name: str, variable: Variable, steps: int) ->
     if axis is None:
         raise GridtoolError(f"--accumulate: {name} in {dataset.name} has no time dimension")
     dim, is_whole = variable.dims[axis], np.zeros(variable.shape[axis], bool)
-    timeline = find_timeline([dataset], dim)
-    is_whole[steps - 1 :] = unbroken(timeline.instants[0], steps - 1) if timeline else True
+    is_whole[unbroken_starts(dataset, dim, steps - 1) + steps - 1] = True
     methods = f"{variable.text('cell_methods')} {base_name(dim)}: sum (over the last {steps} steps)".strip()
     data = Accumulated(variable.data, axis, steps, is_whole)
     return replace(variable, data=data, attrs=variable.attrs | {"cell_methods": methods})

@@ -12,7 +12,7 @@ from gridtool.grid.reading.fetcher import Key
 from gridtool.grid.reading.indexing import Selection, outer_selection
 from gridtool.grid.reading.session import Session, Settings, Stats
 from gridtool.grid.recipe import Recipe
-from gridtool.grid.variable import GridVariable
+from gridtool.grid.variable import GridVariable, ValuesOf
 from gridtool.lazy import cached_property
 from gridtool.model import roles
 from gridtool.model.arrays import Values
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 def open_grid(
     path: Paths,
     *,
-    group: str = "",
+    group: str | None = None,
     decode: bool = True,
     cache: int | str = "512MB",
     cache_dir: PathLike | None = None,
@@ -52,7 +52,7 @@ def open_grid(
         prefetch=prefetch,
         workers=workers,
     )
-    return Grid(Session(settings), group.strip("/"), decode)
+    return Grid(Session(settings), (group or "").strip("/"), decode)
 
 
 class Grid:
@@ -89,17 +89,14 @@ class Grid:
         """The names of the numeric data variables."""
         return self._below(roles.fields(self._dataset))
 
-    @cached_property
-    def coords(self) -> dict[str, Values]:
+    @property
+    def coords(self) -> Mapping[str, Values]:
         """The values of the variables that label the dimensions, or are named as coordinates."""
         labelled = {name for name in self._dataset.variables if name in self._dataset.dims}
         for name in self._dataset.variables:
             labelled.update(roles.referenced_by(self._dataset, name, ("coordinates",)))
-        return {
-            base_name(path): np.asarray(self[base_name(path)])
-            for path in self._visible(self._dataset.variables)
-            if path in labelled
-        }
+        names = [base_name(path) for path in self._visible(self._dataset.variables) if path in labelled]
+        return ValuesOf({name: self[name] for name in names})
 
     @property
     def dims(self) -> dict[str, int]:
@@ -142,7 +139,8 @@ class Grid:
         filled instead of new ones.
         """
         keys, selections = self._request(names, {**(indexers or {}), **more}, decode)
-        out = out or {}
+        if not isinstance(out := {} if out is None else out, Mapping):
+            raise GridtoolError("out takes a dict of arrays by name, such as out={'t2m': buffer}")
         if unread := out.keys() - keys.keys():
             raise GridtoolError(f"out has {listing(unread)}, which this read does not fill")
         buffers = [
@@ -213,7 +211,12 @@ class Grid:
                 f"{self._dataset.name} has no dimension {listing(unknown)}; it has {listing(self.dims)}"
             )
         items = [tuple(indexers.get(dim, slice(None)) for dim in own) for own in dims]
-        return keys, [outer_selection(own, it.shape) for own, it in zip(items, variables, strict=True)]
+        try:
+            return keys, [outer_selection(own, it.shape) for own, it in zip(items, variables, strict=True)]
+        except TypeError:
+            raise GridtoolError(
+                "dimensions take positions; for labels or dates, pass sel= to open_grid"
+            ) from None
 
     def _checked(self, name: str, out: Values | None, key: Key, selection: Selection) -> Values | None:
         dtype = self._session.fetcher.variable(key).dtype

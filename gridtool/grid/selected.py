@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise, product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -53,6 +53,17 @@ class Selected(View):
         return self.base.working_bytes(read) + (read + cells) * self.cell_bytes
 
     def read_into(self, box: Box, out: Values) -> None:
+        if isinstance(self.base, InMemory):
+            values, wanted = (
+                self.base.values,
+                [own[span] for own, span in zip(self.positions, box, strict=True)],
+            )
+            # Ranges first, since they copy nothing.
+            for axis in sorted(range(len(box)), key=lambda axis: not isinstance(wanted[axis], range)):
+                own = wanted[axis]
+                values = _along(values, axis, _range_slice(own) if isinstance(own, range) else own)
+            out[...] = values
+            return
         axes = [self._runs(axis, self.positions[axis][span]) for axis, span in enumerate(box)]
         for runs in product(*axes):
             spans, put = tuple(run.span for run in runs), tuple(run.put for run in runs)
@@ -62,7 +73,7 @@ class Selected(View):
                 continue
             values = self.base.read(spans)
             for axis, run in enumerate(runs):
-                values = values[(*(_EVERYTHING,) * axis, run.take)]
+                values = _along(values, axis, run.take)
             if scattered:
                 out[np.ix_(*(np.arange(n)[it] for n, it in zip(out.shape, put, strict=True)))] = values
             else:
@@ -104,7 +115,16 @@ def _as_slice(positions: Values) -> slice | Values:
     step = int(positions[1]) - first if len(positions) > 1 else 1
     if not step or (np.diff(positions) != step).any():
         return positions
-    return slice(first, last + step if last + step >= 0 else None, step)
+    return _range_slice(range(first, last + step, step))
+
+
+def _along(values: Values, axis: int, index: slice | Values) -> Values:
+    key: Any = (*(_EVERYTHING,) * axis, index)
+    return np.asarray(values[key])
+
+
+def _range_slice(positions: range) -> slice:
+    return slice(positions.start, positions.stop if positions.stop >= 0 else None, positions.step)
 
 
 def selected(base: Array, positions: Sequence[Positions]) -> Array:

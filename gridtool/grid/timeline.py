@@ -13,7 +13,7 @@ from gridtool.model.boxes import whole
 from gridtool.model.dataset import Dataset, Variable
 from gridtool.model.packing import missing_values
 from gridtool.model.roles import has_dates, is_marked_as_time
-from gridtool.model.times import BARE_NUMBERS, GREGORIAN_START, Clock, clock_of
+from gridtool.model.times import BARE_NUMBERS, GREGORIAN_START, Clock, clock_of, unbroken
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,19 @@ def find_timeline(datasets: Sequence[Dataset], dim: str) -> Timeline | None:
             return timeline
         found = found or timeline
     return found
+
+
+def unbroken_starts(dataset: Dataset, dim: str, span: int) -> Values:
+    """The positions along `dim` from which `span` more steps follow with no break in time."""
+    timeline = find_timeline([dataset], dim) or undecoded_timeline([dataset], dim)
+    if timeline is None:
+        return np.arange(max(0, dataset.dims[dim] - span))
+    (instants,) = timeline.instants
+    if span and len(instants) > 1 and (np.diff(instants) < 0).all():
+        raise GridtoolError(
+            f"{dim} runs backwards in {dataset.name}; reverse it first with --isel {dim}=::-1"
+        )
+    return np.flatnonzero(unbroken(instants, span))
 
 
 def undecoded_timeline(datasets: Sequence[Dataset], dim: str) -> Timeline | None:

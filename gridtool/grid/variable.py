@@ -1,16 +1,16 @@
 """One variable of an open grid, indexed like a NumPy array."""
 
 import math
+from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from typing import Any
 
 import numpy as np
 
 from gridtool.grid.reading.fetcher import Key
-from gridtool.grid.reading.indexing import advanced_view, basic_items, outer_selection
+from gridtool.grid.reading.indexing import basic_items, outer_selection
 from gridtool.grid.reading.session import Session
 from gridtool.model.arrays import Values
-from gridtool.model.boxes import whole
 from gridtool.model.dataset import base_name
 
 
@@ -28,10 +28,7 @@ class GridVariable:
         if (items := basic_items(key, self.ndim)) is not None:
             (values,) = self._session.read((self._key,), (outer_selection(items, self.shape),), (None,))
             return values if values.ndim else values[()]
-        view, rest = advanced_view(self._session.fetcher.array(self._key), key)
-        values = np.empty(view.shape, self.dtype)
-        self._session.run([(view, whole(view.shape), values)])
-        return values[rest]
+        return self._session.gather(self._key, key)
 
     def take(self, indices: Any) -> Values:
         """Many positions along the first axis, in one read."""
@@ -48,3 +45,19 @@ class GridVariable:
     def __repr__(self) -> str:
         lengths = ", ".join(f"{dim}={length}" for dim, length in zip(self.dims, self.shape, strict=True))
         return f"<{self.name!r} {self.dtype} ({lengths})>"
+
+
+class ValuesOf(Mapping[str, Values]):
+    """Variables' values by name, each read when it is looked up."""
+
+    def __init__(self, variables: dict[str, GridVariable]) -> None:
+        self._variables = variables
+
+    def __getitem__(self, name: str) -> Values:
+        return np.asarray(self._variables[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._variables)
+
+    def __len__(self) -> int:
+        return len(self._variables)

@@ -10,9 +10,9 @@ from gridtool.errors import GridtoolError
 from gridtool.grid.reading.fetcher import Key
 from gridtool.grid.reading.indexing import Selection
 from gridtool.grid.reading.session import Session
-from gridtool.grid.timeline import find_timeline
+from gridtool.grid.timeline import find_timeline, unbroken_starts
+from gridtool.lazy import cached_property
 from gridtool.model.arrays import Values
-from gridtool.model.times import unbroken
 
 
 class Windows:
@@ -27,12 +27,8 @@ class Windows:
         if length < 1 or step < 1:
             raise GridtoolError(f"windows need a length and a step of 1 or more, not {length} and {step}")
         self._session, self._keys, self._dim, self.length, self.step = session, keys, dim, length, step
-        self._timeline = find_timeline([session.dataset], dim)
         self._span = (length - 1) * step
-        if self._timeline:
-            self.starts = np.flatnonzero(unbroken(self._timeline.instants[0], self._span))
-        else:
-            self.starts = np.arange(max(0, session.dataset.dims[dim] - self._span))
+        self.starts = unbroken_starts(session.dataset, dim, self._span)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Windows, (self._session, self._keys, self._dim, self.length, self.step)
@@ -40,17 +36,18 @@ class Windows:
     def __len__(self) -> int:
         return len(self.starts)
 
-    @property
+    @cached_property
     def times(self) -> Values:
         """`datetime64` or cftime dates; where the dataset has no real times, the steps' positions."""
+        timeline = find_timeline([self._session.dataset], self._dim)
         steps = np.add.outer(self.starts, np.arange(self.length) * self.step)
-        return (
-            np.asarray(self._timeline.clock.dates(self._timeline.instants[0]))[steps]
-            if self._timeline
-            else steps
-        )
+        times = np.asarray(timeline.clock.dates(timeline.instants[0]))[steps] if timeline else steps
+        times.flags.writeable = False
+        return times
 
-    def __getitem__(self, index: int) -> Any:
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return self.take(range(len(self))[index])
         start, keys = self.starts[operator.index(index)], self._key_list
         return self._item(
             self._session.read(keys, [self._selection(key, start) for key in keys], [None] * len(keys))
@@ -59,7 +56,7 @@ class Windows:
     def take(self, indices: Sequence[int] | Values) -> Any:
         """Many windows in one read, stacked along a new first axis."""
         starts, fetcher, jobs, batches = (
-            self.starts[np.asarray(indices, np.int64)],
+            self.starts[np.asarray(indices) if len(indices) else []],
             self._session.fetcher,
             [],
             [],

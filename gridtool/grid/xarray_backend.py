@@ -95,6 +95,22 @@ class GridtoolBackend(BackendEntrypoint):
         dataset.set_close(None if grid is filename_or_obj else grid.close)
         return dataset
 
+    def open_groups_as_dict(self, filename_or_obj: Any, **options: Any) -> dict[str, xarray.Dataset]:
+        from gridtool.grid.reader import open_grid
+
+        root = open_grid(
+            filename_or_obj,
+            group=options.pop("group", None),
+            **{"cache": 0, **options.pop("grid_options", {})},
+        )
+        grids = [("/", root)]
+        for path, grid in grids:
+            grids += [(f"{path.rstrip('/')}/{name}", group) for name, group in grid.groups.items()]
+        return {path: self.open_dataset(grid, **options) for path, grid in grids}
+
+    def open_datatree(self, filename_or_obj: Any, **options: Any) -> xarray.DataTree:
+        return xarray.DataTree.from_dict(self.open_groups_as_dict(filename_or_obj, **options))
+
 
 def _variable(session: Session, key: Key, decodes_times: bool) -> Any:
     from gridtool.formats.zarr.attrs import blocking_attrs

@@ -31,6 +31,9 @@ class Array(ABC):
     dtype: DType  # always in native byte order
     is_chunked = False  # whether a tile must be decoded whole, and so is worth caching
 
+    is_mappable = False
+    order: Order = "C"  # of the buffers that it fills fastest
+
     @abstractmethod
     def read_into(self, box: Box, out: Values) -> None:
         """Fill `out`, which has the box's shape and this dtype but any strides, on the calling thread."""
@@ -64,6 +67,10 @@ class Array(ABC):
         """The most memory that reading a box of `cells` takes, besides the result."""
         return 0
 
+    def mapped(self) -> "InMemory":
+        """All the values, to index like NumPy's. Where it `is_mappable`, none is read until then."""
+        return InMemory(self.read())
+
     def read(self, box: Box | None = None) -> Values:
         box = whole(self.shape) if box is None else box
         out = np.empty(shape_of(box), self.dtype)
@@ -79,6 +86,9 @@ class InMemory(Array):
 
     def read_into(self, box: Box, out: Values) -> None:
         out[...] = self.values[box]
+
+    def mapped(self) -> "InMemory":
+        return self
 
 
 class View(Array):

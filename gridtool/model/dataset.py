@@ -61,6 +61,10 @@ class Variable:
 class Origin(Protocol):
     """A file or a store that values come from."""
 
+    @property
+    def version(self) -> tuple[int, ...]:
+        """Differs between two openings if it was rewritten in between."""
+
     def check(self) -> None:
         """Raise if it is no longer what was opened."""
 

@@ -182,6 +182,8 @@ def gaps(instants: Values) -> Values:
 
 def unbroken(instants: Values, span: int) -> Values:
     """For each time that has `span` more after it, whether those all follow at the usual step."""
-    is_break = gaps(instants) | (1.5 * np.diff(instants) < max(usual_step(instants), 1))
+    usual = max(usual_step(instants), 1)
+    # Instruments' clocks jitter, and months are uneven.
+    is_break = abs(np.diff(instants) - usual) > usual * (0.11 if usual >= 28 * DAY else 0.02)
     breaks = np.concatenate([[0], np.cumsum(is_break)])[: len(instants)]
     return np.asarray(breaks[span:] == breaks[: max(0, len(breaks) - span)])

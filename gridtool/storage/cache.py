@@ -1,10 +1,10 @@
 """The one cache: a memory tier and an optional disk tier, bounded in bytes, safe under threads and fork."""
 
 import os
+import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Hashable
-from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -42,42 +42,54 @@ class Counts:
             self.misses += misses
 
 
+class _Load:
+    """Locked while a thread loads a value, which it then leaves here for those that waited."""
+
+    __slots__ = ("lock", "values")
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.values: list[Any] = []
+
+
 class Cache:
     """Keeps the most recently used values of one source. Callers must not change a value that it holds."""
 
     def __init__(self, capacity_bytes: int, disk: DiskTier | None = None) -> None:
         self.capacity_bytes, self.disk, self.used_bytes = capacity_bytes, disk, 0
         self._values: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
-        self._loading: dict[Hashable, Future[Any]] = {}
+        self._loading: dict[Hashable, _Load] = {}
         _caches.add(self)
 
     def get(self, key: Hashable, entry: Entry[T], counts: Counts) -> T:
         """The value under `key`. Threads that miss together share one load."""
         value: T
-        with _lock:
-            if held := self._values.get(key):
-                self._values.move_to_end(key)
-                counts.hits += 1
-                value = held[0]
-                return value
-            own: Future[T] = Future()
-            loading = self._loading.setdefault(key, own)
-        if loading is not own:
-            # After a failure each thread tries for itself, so that one's Ctrl-C is not another's error.
-            if loading.exception():
-                return self.get(key, entry, counts)
-            counts.add(hits=1)
-            value = loading.result()
-            return value
-        try:
-            value = self._load(key, entry, counts)
-            self._store(key, value, entry.nbytes(value))
-        except BaseException as error:
-            self._loading.pop(key, None)
-            own.set_exception(error)
-            raise
-        self._loading.pop(key, None)
-        own.set_result(value)
+        own = _Load()
+        # Plain locks in `with` blocks are released even if Ctrl-C lands between any two lines.
+        with own.lock:
+            with _lock:
+                if held := self._values.get(key):
+                    self._values.move_to_end(key)
+                    counts.hits += 1
+                    value = held[0]
+                    return value
+                other = self._loading.get(key)
+                if other is None or not other.lock.locked():
+                    other = self._loading[key] = own
+            if other is own:
+                try:
+                    own.values.append(value := self._load(key, entry, counts))
+                    self._store(key, value, entry.nbytes(value))
+                    return value
+                finally:
+                    self._loading.pop(key, None)
+        with other.lock:
+            pass
+        # After a failure each thread tries for itself, so that one's Ctrl-C is not another's error.
+        if not other.values:
+            return self.get(key, entry, counts)
+        counts.add(hits=1)
+        value = other.values[0]
         return value
 
     def _load(self, key: Hashable, entry: Entry[T], counts: Counts) -> T:

@@ -1,5 +1,6 @@
 """Byte ranges of local files, through a bounded number of descriptors."""
 
+import mmap
 import os
 import resource
 import weakref
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from gridtool.errors import DamageError, GridtoolError
+from gridtool.lazy import cached_property
 from gridtool.sizes import GiB, MiB
 
 T = TypeVar("T")
@@ -77,6 +79,10 @@ class OpenFile(Descriptor):
             raise self._cut(offset + length)
         return data
 
+    @cached_property
+    def mapping(self) -> mmap.mmap:
+        return mmap.mmap(self.fd, self.size, access=mmap.ACCESS_READ)
+
     def read_into(self, offset: int, buffer: Buffer) -> None:
         if not read_fully(self.fd, offset, buffer):
             raise self._cut(offset + len(buffer))
@@ -108,6 +114,10 @@ class SourceFile:
 
     def close(self) -> None:
         self._handles.clear()
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        return self._seen
 
     @staticmethod
     def _version(status: os.stat_result) -> tuple[int, int]:
@@ -149,6 +159,11 @@ class Folder:
     def close(self) -> None:
         self._handles.clear()
         self._root = None
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        """Replacing a store, or appending to it, changes its folder."""
+        return self._seen.st_ino, self._seen.st_mtime_ns
 
     def _reopen(self) -> Descriptor:
         root = Descriptor(self.path)

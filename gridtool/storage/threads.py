@@ -33,8 +33,8 @@ def thread_map(
     fails or is closed, no call is still running.
     """
     workers = workers or usable_cores()
-    # A pool thread that waited for its own pool could wait for ever.
-    if workers == 1 or getattr(_this_thread, "in_pool", False):
+
+    if workers == 1 or _is_alone():
         yield from map(function, items)
         return
     pool = _pool(workers)
@@ -57,7 +57,7 @@ def for_each(function: Callable[[T], object], items: Sequence[T], workers: int |
     then helps with the far end of the longest run left.
     """
     workers = workers or usable_cores()
-    count = 1 if getattr(_this_thread, "in_pool", False) else max(1, min(workers, len(items)))
+    count = 1 if _is_alone() else max(1, min(workers, len(items)))
     runs = [deque(items[len(items) * n // count : len(items) * (n + 1) // count]) for n in range(count)]
 
     def walk(own: deque[T]) -> None:
@@ -83,6 +83,11 @@ def for_each(function: Callable[[T], object], items: Sequence[T], workers: int |
         wait(started)
     for future in started:
         future.result()
+
+
+def _is_alone() -> bool:
+    """A pool's thread could wait for its own pool for ever, and pools close with the main thread."""
+    return getattr(_this_thread, "in_pool", False) or not threading.main_thread().is_alive()
 
 
 def _take_first(pending: deque[Future[R]]) -> R:

@@ -213,3 +213,40 @@ def test_windows_never_span_a_gap(tmp_path):
     batch = grid.windows(["v", "z"], length=2, step=3).take([2, 0])
     assert batch["v"][..., 0].tolist() == [[10, 13], [0, 3]] and batch["z"].tolist() == [[5], [5]]
     assert len(grid.windows("v", length=30)) == 0
+
+
+@pytest.mark.parametrize(
+    ("hours", "starts"),
+    [([0, 6, 12, 18, 22, 26, 34, 40], [0, 1, 2, 6]), (np.cumsum([0, 31, 28, 31, 30, 61]) * 24, [0, 1, 2, 3])],
+)
+def test_windows_keep_to_the_usual_step(tmp_path, hours, starts):
+    path = write_netcdf(tmp_path / "a.nc", {"time": ("time", hours, HOURS), "v": ("time", range(len(hours)))})
+    windows = gridtool.open_grid(path).windows("v", length=2)
+    assert (
+        windows[:][:, 0].tolist() == starts
+        and windows.take([False, True, False, True])[:, 0].tolist() == starts[1::2]
+    )
+
+
+@pytest.mark.parametrize(
+    ("hours", "cause"), [([0, np.nan, 2], "no time for step 1"), ([2, 1, 0], "runs backwards")]
+)
+def test_windows_refuse_times_that_they_cannot_follow(tmp_path, hours, cause):
+    path = write_netcdf(tmp_path / "a.nc", {"time": ("time", hours, HOURS)})
+    with pytest.raises(GridtoolError, match=cause):
+        gridtool.open_grid(path).windows("time", length=2)
+
+
+@pytest.mark.parametrize("cache", [0, "1MB"])
+def test_a_pickle_does_not_outlive_its_source(tmp_path, cache):
+    pickled = pickle.dumps(gridtool.open_grid(write_weather(tmp_path / "a.nc"), cache=cache)["t2m"])
+    write_weather(tmp_path / "b.nc", seed=1).replace(tmp_path / "a.nc")
+    with pytest.raises(GridtoolError, match="has changed since"):
+        pickle.loads(pickled)
+
+
+def test_results_that_are_kept_are_not_recycled(tmp_path):
+    path = write_weather(tmp_path / "a.nc", lats=512, lons=512)
+    with gridtool.open_grid(path, cache="40MB") as grid:
+        rows = [grid["t2m"][step][step] for step in [*range(12), *range(12)]]
+    np.testing.assert_array_equal(rows, [*physical_by_xarray(path)["t2m"][range(12), range(12)]] * 2)

@@ -50,3 +50,19 @@ def test_times_that_xarray_refuses_or_misreads(tmp_path):
 
 def test_it_takes_no_file_unasked(tmp_path):
     assert not xr.backends.list_engines()["gridtool"].guess_can_open(write_weather(tmp_path / "a.nc"))
+
+
+def test_dask_tells_a_rewritten_file_from_the_old_one(tmp_path):
+    def opened(value):
+        write_netcdf(tmp_path / "new.nc", {"v": ("x", [value])}).replace(tmp_path / "a.nc")
+        return gridtool.open_grid(tmp_path / "a.nc").to_xarray(chunks={})["v"].persist()
+
+    assert (opened(1.0) - opened(3.0)).values.tolist() == [-2]
+
+
+def test_a_tree_of_groups(tmp_path):
+    tree = xr.DataTree.from_dict(
+        {"/": xr.Dataset(coords={"x": [1, 2]}), "/a/b": xr.Dataset({"v": ("x", [3.0, 4])})}
+    )
+    tree.to_netcdf(tmp_path / "a.nc")
+    xr.testing.assert_identical(xr.open_datatree(tmp_path / "a.nc", engine="gridtool"), tree)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gridtool.formats.codecs import bytes_of
+from gridtool.grid.reading.buffers import Buffers
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import Array, Values, View
 from gridtool.model.boxes import Box, Tiling, intersection, shape_of, within
@@ -20,9 +21,12 @@ _SMALLEST_ENTRY_BYTES = 32 * KiB
 class _Tile(NamedTuple):
     array: Array
     box: Box
+    buffers: Buffers
 
     def load(self) -> Values:
-        return self.array.read(self.box)
+        values = self.buffers.empty(shape_of(self.box), self.array.dtype)
+        self.array.read_into(self.box, values)
+        return values
 
     def nbytes(self, value: Values) -> int:
         return value.nbytes
@@ -35,9 +39,9 @@ class _Tile(NamedTuple):
 
 
 class Cached(View):
-    def __init__(self, base: Array, cache: Cache, key: Hashable, counts: Counts) -> None:
+    def __init__(self, base: Array, cache: Cache, key: Hashable, counts: Counts, buffers: Buffers) -> None:
         super().__init__(base)
-        self.cache, self.key, self.counts = cache, key, counts
+        self.cache, self.key, self.counts, self.buffers = cache, key, counts, buffers
 
     @cached_property
     def tiling(self) -> Tiling:
@@ -46,6 +50,6 @@ class Cached(View):
     def read_into(self, box: Box, out: Values) -> None:
         for tile in self.tiling.touching(box).tiles():
             key = (self.key, *[(span.start, span.stop) for span in tile])
-            values = self.cache.get(key, _Tile(self.base, tile), self.counts)
+            values = self.cache.get(key, _Tile(self.base, tile, self.buffers), self.counts)
             shared = intersection(tile, box)
             out[within(shared, box)] = values[within(shared, tile)]

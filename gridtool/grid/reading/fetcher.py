@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from threading import Event
 from typing import NamedTuple
 
-import numpy as np
-
 from gridtool.grid.physical import physical
+from gridtool.grid.reading.buffers import Buffers
 from gridtool.grid.reading.cached import Cached
 from gridtool.grid.reading.parallel import Job, perform, split
 from gridtool.grid.reading.predictor import Read
@@ -16,6 +15,7 @@ from gridtool.grid.selected import Positions, Selected
 from gridtool.model.arrays import TEXT, Array, Values
 from gridtool.model.boxes import Box, whole
 from gridtool.model.dataset import Dataset, Variable
+from gridtool.sizes import MiB
 from gridtool.storage.cache import Cache, Counts
 from gridtool.storage.threads import for_each
 
@@ -36,6 +36,7 @@ class Fetcher:
     def __init__(self, dataset: Dataset, cache: Cache, workers: int) -> None:
         self.dataset, self.cache, self.workers = dataset, cache, workers
         self.asked, self.ahead = Counts(), Counts()
+        self.buffers = Buffers(spare_bytes=cache.capacity_bytes // 8)
         self._views: dict[Key, _Views] = {}
 
     def variable(self, key: Key) -> Variable:
@@ -52,7 +53,8 @@ class Fetcher:
             and (self.cache.capacity_bytes or self.cache.disk)
         ):
             arrays = [
-                Cached(variable.data, self.cache, tuple(key), counts) for counts in (self.asked, self.ahead)
+                Cached(variable.data, self.cache, tuple(key), counts, self.buffers)
+                for counts in (self.asked, self.ahead)
             ]
         return self._views.setdefault(key, _Views(variable, *arrays))
 
@@ -70,6 +72,9 @@ class Fetcher:
             array = array if touched <= self.cache.capacity_bytes else views.variable.data
         if array is views.variable.data:
             (self.ahead if ahead else self.asked).misses += 1
+            # Many short runs are gathered faster from a mapping than by a system call each.
+            if array.is_mappable and (box is None or array.touched_bytes(box) > 4 * max(out.nbytes, MiB)):
+                array = array.mapped()
         return (array, box, out) if box is not None else (Selected(array, positions), whole(out.shape), out)
 
     def run(self, jobs: Sequence[Job]) -> None:
@@ -104,7 +109,8 @@ class Fetcher:
 
     def load_ahead(self, read: Read, unwanted: Event) -> list[Values]:
         parts = self._parts(read)
-        results = [np.empty(tuple(map(len, own)), self.variable(key).dtype) for key, own in parts]
+        arrays = [(self.variable(key).data, tuple(map(len, own))) for key, own in parts]
+        results = [self.buffers.empty(shape, array.dtype, array.order) for array, shape in arrays]
         jobs = [self.job(key, own, out, ahead=True) for (key, own), out in zip(parts, results, strict=True)]
         for_each(lambda piece: None if unwanted.is_set() else perform(piece), split(jobs), self.workers)
         return results

@@ -10,6 +10,7 @@ from gridtool.grid.selected import Positions, Selected, tile_numbers
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import Array, Values, View
 from gridtool.model.boxes import Box, Shape, Tiling
+from gridtool.sizes import MiB
 
 _EVERYTHING = slice(None)
 
@@ -53,7 +54,7 @@ def basic_items(key: Any, ndim: int) -> tuple[Any, ...] | None:
 
 
 def advanced_view(array: Array, key: Any) -> tuple[Array, tuple[Any, ...]]:
-    """For any NumPy index: a view that holds each wanted cell once, and the index that finishes the job."""
+    """For any NumPy index: a view that holds the wanted cells, and the index that finishes the job."""
     items = _spelled_out(key, array.shape)
     places = [place for place, item in enumerate(items) if not _takes_no_axis(item)]
     positions: list[Positions] = []
@@ -140,12 +141,18 @@ class _Points(View):
         super().__init__(base)
         self.positions, self.axis = positions, next(iter(coordinates))
         flat = {axis: own.ravel() for axis, own in coordinates.items()}
-        tiles = [tile_numbers(base.tiling, axis, own) for axis, own in flat.items()]
-        rows, places = np.unique(np.stack([*tiles, *flat.values()]), axis=1, return_inverse=True)
-        self.places = places.reshape(coordinates[self.axis].shape)
-        self.points = dict(zip(flat, rows[len(flat) :], strict=True))
-        self.starts = np.flatnonzero(np.diff(rows[: len(flat)], prepend=-1).any(axis=0)).tolist()
-        lengths = dict.fromkeys(flat, 1) | {self.axis: rows.shape[1]}
+        # Without chunks, a megabyte is read faster than thirty small tiles are planned.
+        grouped = base.tiling.grouped(1 if base.is_chunked else max(1, MiB // base.tile_bytes))
+        tiles = np.ravel_multi_index(
+            [tile_numbers(grouped, axis, own) for axis, own in flat.items()],
+            [max(grouped.counts[axis], 1) for axis in flat],
+        )
+        order = np.argsort(tiles, kind="stable")
+        self.places = np.empty(coordinates[self.axis].shape, np.int64)
+        self.places.flat[order] = np.arange(len(order))
+        self.points = {axis: own[order] for axis, own in flat.items()}
+        self.starts = np.flatnonzero(np.diff(tiles[order], prepend=-1)).tolist()
+        lengths = dict.fromkeys(flat, 1) | {self.axis: len(order)}
         self.shape = tuple(lengths.get(axis, len(own)) for axis, own in enumerate(positions))
 
     @cached_property
@@ -164,8 +171,9 @@ class _Points(View):
             positions = [own[part] for own, part in zip(self.positions, box, strict=True)]
             places = []
             for axis, own in self.points.items():
-                positions[axis], place = np.unique(own[start:stop], return_inverse=True)
-                places.append(place)
+                low, high = int(own[start:stop].min()), int(own[start:stop].max())
+                positions[axis] = range(low, high + 1)
+                places.append(own[start:stop] - low)
             values = np.moveaxis(Selected(self.base, positions).read(), axes, front)[tuple(places)]
             target = np.moveaxis(out, axes, front)[start - span.start : stop - span.start]
             target.squeeze(tuple(front[1:]))[...] = values

@@ -4,6 +4,7 @@ Whole results are read ahead, rather than tiles, so that the caller waits for ne
 """
 
 import os
+import threading
 from collections.abc import Callable, Container
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -20,6 +21,8 @@ _DEEPEST = 32
 # Reading ahead pays only if the caller does something between reads, and a read outlasts the hand-over.
 _LEAST_IDLE_SHARE, _SHORTEST_READ_S = 0.1, 1e-4
 _READS_TO_JUDGE_BY = 16
+# After this many reads that it did not foresee, it rests long enough that watching costs at most 1.5%.
+_PATIENCE, _OBSERVING_S, _MOST_WASTED_SHARE = 16, 25e-6, 0.015
 
 _lock = fork_safe_lock()
 
@@ -60,6 +63,12 @@ class Prefetcher:
         self._ahead: dict[Read, _Ahead] = {}
         self._thread: tuple[int, ThreadPoolExecutor] | None = None  # and the process that it lives in
         self._depth, self._doubt = 1, 0
+        self._fruitless = self._resting = 0
+
+    def is_awake(self) -> bool:
+        """Whether to be told of this read. Under random access it looks only now and then."""
+        self._resting -= 1
+        return self._resting < 0
 
     def take(self, read: Read) -> list[Values] | None:
         """The result, if it was read ahead. After a failure, the caller is left to try for itself."""
@@ -85,8 +94,13 @@ class Prefetcher:
             self._pace.reads += 1
             if read_s is not None:
                 self._pace.read_s += (read_s - self._pace.read_s) / 4
+            self._fruitless = 0 if read_s is None else self._fruitless + 1
+            if self._fruitless > _PATIENCE and not self._ahead:
+                share = _OBSERVING_S / max(self._pace.read_s, _OBSERVING_S)
+                self._fruitless, self._resting = 0, min(int(_PATIENCE * share / _MOST_WASTED_SHARE), 1000)
             self._predictor.observe(read)
-            if self._pace.leaves_time:
+            # Once the main thread has ended, Python starts no more work on pools.
+            if self._pace.leaves_time and threading.main_thread().is_alive():
                 self._keep_only(wanted := self._upcoming())
                 for upcoming, nbytes in wanted.items():
                     self._ahead[upcoming] = self._ahead.get(upcoming) or self._start(upcoming, nbytes)

@@ -1,24 +1,29 @@
 """One opening of a dataset, shared by a grid, its variables and its windows."""
 
 import json
+import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
+from gridtool.errors import GridtoolError
 from gridtool.grid.reading.fetcher import Fetcher, Key
-from gridtool.grid.reading.indexing import Selection
+from gridtool.grid.reading.indexing import Selection, advanced_view
 from gridtool.grid.reading.parallel import Job, pieces_of
 from gridtool.grid.reading.prefetch import Prefetcher
 from gridtool.grid.recipe import Recipe
 from gridtool.grid.selected import Selected
 from gridtool.grid.sources import open_sources
+from gridtool.lazy import cached_property
 from gridtool.model.arrays import InMemory, Values
 from gridtool.model.boxes import whole
 from gridtool.storage.cache import Cache
+from gridtool.storage.checksums import digest
 from gridtool.storage.disk_tier import DiskTier
 from gridtool.storage.files import stamp
 from gridtool.storage.machine import usable_cores
@@ -65,12 +70,17 @@ class Session:
         self._wait_s = self._check_at = 0.0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Session, (self.settings,)
+        return _reopened, (pickle.dumps(self.settings), self.version)
+
+    @cached_property
+    def version(self) -> str:
+        return digest(repr([file.version for file in self.dataset.files]).encode())
 
     def read(
         self, keys: Sequence[Key], selections: Sequence[Selection], outs: Sequence[Values | None]
     ) -> list[Values]:
-        started, fetcher, prefetcher = self._begin(), self.fetcher, self._prefetcher
+        started, fetcher = self._begin(), self.fetcher
+        prefetcher = self._prefetcher if self._prefetcher and self._prefetcher.is_awake() else None
         read = prefetcher and fetcher.as_read(keys, [selection.positions for selection in selections])
         ready = prefetcher.take(read) if prefetcher and read else None
         results, jobs = [], []
@@ -78,7 +88,9 @@ class Session:
             if ready and out is None:
                 results.append(ready[number].reshape(shape))
                 continue
-            out = np.empty(shape, fetcher.variable(key).dtype) if out is None else out
+            if out is None:
+                array = fetcher.variable(key).data
+                out = np.empty(shape, array.dtype, array.order)
             full = out.reshape(tuple(map(len, positions)))  # adding axes of length 1 never copies
             jobs.append(
                 (InMemory(ready[number]), whole(full.shape), full)
@@ -94,6 +106,21 @@ class Session:
             prefetcher.after(read, None if ready else perf_counter() - started)
         self._wait_s += perf_counter() - started
         return results
+
+    def gather(self, key: Key, index: Any) -> Any:
+        """The values at any NumPy index."""
+        started, array = self._begin(), self.fetcher.array(key)
+        if array.is_mappable:
+            mapping = array.mapped().values
+            values = mapping[index]
+            values = values.copy() if np.may_share_memory(values, mapping) else values
+        else:
+            view, rest = advanced_view(array, index)
+            values = np.empty(view.shape, view.dtype)
+            self.fetcher.run([(view, whole(view.shape), values)])
+            values = values[rest]
+        self._wait_s += perf_counter() - started
+        return values
 
     def run(self, jobs: Sequence[Job]) -> None:
         """Fill buffers, for reads that have no pattern to learn from."""
@@ -128,4 +155,20 @@ class Session:
         if self._prefetcher:
             self._prefetcher.close()
         self.fetcher.cache.clear()
+        self.fetcher.buffers.close()
         self.dataset.close()
+
+
+def _reopened(pickled_settings: bytes, version: str) -> Session:
+    """A pickle must mean the values that it was made from, or workers would disagree with their parent."""
+    settings = pickle.loads(pickled_settings)
+    # Dask unpickles for every task. With no cache there is nothing to keep apart, so one opening serves.
+    session = Session(settings) if settings.cache_bytes else _shared_session(pickled_settings, version)
+    if session.version != version:
+        raise GridtoolError(f"{session.dataset.name} has changed since this grid was opened; open it again")
+    return session
+
+
+@lru_cache(maxsize=2)
+def _shared_session(pickled_settings: bytes, version: str) -> Session:
+    return Session(pickle.loads(pickled_settings))
