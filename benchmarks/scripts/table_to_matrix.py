@@ -13,7 +13,7 @@ if way == "polars":
 else:
     import pandas as pd
 
-    matrix = pd.read_csv(source, dtype=np.float32).to_numpy()
+    matrix = pd.read_csv(source, dtype=None if way == "inferred" else np.float32).to_numpy(np.float32)
 if way == "check":
     np.testing.assert_array_equal(np.load(dest / "data.npy"), matrix, strict=True)
 else:

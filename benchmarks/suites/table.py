@@ -17,15 +17,15 @@ def run(harness):
         "CSV to a float32 matrix",
         {
             "gridtool": [*convert, "--stack=c*", "--max-memory=400MB"],
-            "pandas": [*peer, "pandas"],
-            "polars": [*peer, "polars"],
+            "pandas, told the types": [*peer, "told"],
+            "pandas, inferring them": [*peer, "inferred"],
+            "polars, told the types": [*peer, "polars"],
         },
         inputs=[source],
         output=dest.parent,
         check=[*peer, "check"],
     )
     ours = timings["gridtool"]
-    yield Target(
-        "CSV to a matrix: speed over pandas", timings["pandas"].seconds / ours.seconds, "x", at_least=1.6
-    )
+    pandas = min(timing.seconds for name, timing in timings.items() if name.startswith("pandas"))
+    yield Target("CSV to a matrix: speed over pandas", pandas / ours.seconds, "x", at_least=1.6)
     yield Target("CSV to a matrix: peak memory", ours.peak_rss_bytes / 1e6, " MB", at_most=400)

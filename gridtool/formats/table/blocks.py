@@ -4,6 +4,7 @@ import csv
 import io
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -20,6 +21,11 @@ class Hint:
 
     kind: str  # "integer", or the decimal mark: "point" or "comma"
     missing: str | None = None
+    single: bool = False
+
+    @property
+    def dtype(self) -> type[pl.DataType]:
+        return pl.Int64 if self.kind == "integer" else pl.Float32 if self.single else pl.Float64
 
 
 @dataclass(frozen=True)
@@ -55,14 +61,13 @@ class Block:
         return self._read_slowly(data)
 
     def _read(self, data: bytes, hints: Mapping[str, Hint], has_quotes: bool) -> pl.DataFrame | None:
-        types = {name: pl.Int64 if hint.kind == "integer" else pl.Float64 for name, hint in hints.items()}
         try:
             return pl.read_csv(
                 data,
                 has_header=False,
                 separator=self.table.delimiter,
                 quote_char='"' if has_quotes else None,
-                schema={name: types.get(name, pl.String) for name in self.names},
+                schema={name: hints[name].dtype if name in hints else pl.String for name in self.names},
                 null_values={name: hint.missing for name, hint in hints.items() if hint.missing} or None,
                 decimal_comma=any(hint.kind == "comma" for hint in hints.values()),
             )
@@ -83,6 +88,8 @@ class Block:
         width = len(self.names)
         columns: list[list[str]] = [[] for _ in range(width)]
         for row, cells in enumerate(self._records(data)):
+            if len(cells) != width and "".join(cells).isspace():
+                raise GridtoolError(f"{self.place(row)} has nothing but spaces; remove it")
             if len(cells) != width and any(cells):
                 raise GridtoolError(
                     f"{self.place(row)} has {len(cells)} field{'s' * (len(cells) != 1)}, not {width}; "
@@ -95,7 +102,7 @@ class Block:
     def _records(self, data: bytes) -> Iterator[list[str]]:
         table = self.table
         csv.field_size_limit(max(csv.field_size_limit(), len(data)))
-        quoting = csv.QUOTE_MINIMAL if table.quoted else csv.QUOTE_NONE
+        quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if table.quoted else csv.QUOTE_NONE
         return csv.reader(io.StringIO(data.decode(), ""), delimiter=table.delimiter, quoting=quoting)
 
 

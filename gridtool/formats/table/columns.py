@@ -19,6 +19,10 @@ from gridtool.model.dataset import Attrs, Variable
 
 _FLOAT32, _FLOAT64 = np.dtype("f4"), np.dtype("f8")
 _EXACT_IN_FLOAT = 2**53
+# Such as $5, 12 %, 1/8/2024 9:30 AM and 8 Jan 2024.
+_FIGURE = re.compile(
+    r"\W*\d[\d\W]*([AP]M)?|(\d\d?\W+)?(Jan|Feb|Mar|Apr|May|Ju[nl]|Aug|Sep|Oct|Nov|Dec)[a-z]*\W+\d[\d\W]+([AP]M)?"
+)
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,7 @@ class Column:
         if self.kinds & {"text", "date"} or self.counts["comma"] > 0 == self.counts["clear comma"]:
             return None
         if self.counts["fraction"]:
-            return Hint("comma" if "comma" in self.kinds else "point", self.token)
+            return Hint("comma" if "comma" in self.kinds else "point", self.token, self.is_single)
         return Hint("integer", self.token) if self.counts["number"] and not self._is_identifier else None
 
     @property
@@ -77,6 +81,12 @@ class Column:
     def _as_argument(self) -> str:
         """A comma would part two names, so a wildcard stands in for it."""
         return shlex.quote(self.name.replace(",", "?"))
+
+    @property
+    def _has_figures(self) -> bool:
+        """Whether its text is quantities or dates, which labels would not suit."""
+        cell = self.first.get("stray")
+        return bool(self.counts["fraction"] or self.counts["date"] or (cell and _FIGURE.fullmatch(cell.text)))
 
     @property
     def _span(self) -> tuple[int, int]:
@@ -100,9 +110,11 @@ class Column:
             cell = self.first["stray"]
             token = shlex.quote(cell.text) if cell.text.isprintable() and len(cell.text) <= 40 else "TOKEN"
             grouped = " --decimal . or --decimal , if digits are grouped," * _is_grouped(cell.text)
+            is_last = cell.block.start + cell.row + 1 == len(cell.block.table)
+            footer = " --skip-footer 1 if this row is a total," * is_last
             raise GridtoolError(
                 f"{cell.place}: column {self.name} holds numbers, but this cell is {cell}; "
-                f"pass{grouped} --missing {token} if it means missing, or --text {name}"
+                f"pass{grouped}{footer} --missing {token} if it means missing, or --text {name}"
             )
         if self.is_text:
             return
@@ -134,7 +146,7 @@ class Column:
             return f"{self.name} stays text: only some of its cells are ISO dates, or have a time zone"
         if cell and _is_grouped(cell.text):
             return f"{self.name} stays text; if {cell} is a number, pass --decimal . or --decimal ,"
-        if cell and (counts["number"] or re.fullmatch(r"\W*\d[\d\W]*(\s*[AP]M)?", cell.text)):
+        if cell and (counts["number"] or self._has_figures):
             return f"{self.name} stays text: {cell} is neither a plain number nor an ISO date"
         return None
 
@@ -180,7 +192,7 @@ class Column:
 
     def text(self, tokens: Collection[str], fill_missing: bool) -> tuple[Variable, list[str]]:
         """Codes and their labels, or else the cells as they were written."""
-        has_words = self.counts["word"] and not self.counts["date"] and not self.is_forced_text
+        has_words = self.counts["word"] and not self._has_figures and not self.is_forced_text
         tally = self._tally() if has_words else Counter()
         uses: Counter[str] = Counter()
         for text, count in tally.items():

@@ -63,13 +63,12 @@ class Typist:
         # -999 stands for -999.0 as well.
         self.sentinels = spelled.cast(pl.Float64, strict=False).drop_nulls().to_list()
 
-    def floats(self, frame: pl.DataFrame, single: bool) -> list[Piece]:
+    def floats(self, frame: pl.DataFrame) -> list[Piece]:
         """Columns that polars has read as floats, all at once, since tables can be wide."""
         matrix = frame.to_numpy(order="fortran").T
         if self.sentinels:
             matrix = np.where(np.isin(matrix, self.sentinels), np.nan, matrix)
-        with np.errstate(over="ignore"):
-            runs = self.shelf.put_rows(matrix.astype(np.float32 if single else np.float64))
+        runs = self.shelf.put_rows(matrix)
         return [
             Piece(frame.height, "point", Counter(number=frame.height - nulls), values=run)
             for run, nulls in zip(runs, frame.null_count().row(0), strict=True)
@@ -97,11 +96,12 @@ class Typist:
         return piece
 
     def any(self, written: pl.Series, delimiter: str) -> Piece:
-        piece, cells = Piece(len(written)), written.str.strip_chars()
+        piece = Piece(len(written))
+        if delimiter == "," and not self.decimal and self._plain_floats(piece, written):
+            return piece
+        cells = written.str.strip_chars()
         is_token = cells.is_in([*_NO_NUMBER, *self.tokens])
-        if (tokens := cells.filter(is_token & (cells != ""))).len():
-            piece.token = tokens[0]
-            piece.counts["token"] = len(tokens)
+        piece.token = next(iter(cells.filter(is_token & (cells != "")).head(1)), None)
         cells = cells.set(is_token.fill_null(False), None)
         if not cells.count():
             return piece
@@ -110,7 +110,8 @@ class Typist:
         piece.see("number", cells, numbers.is_not_nan())
         is_stray = numbers.is_null() & cells.is_not_null()
         if piece.counts["number"]:
-            self._see_spelling(piece, cells.set(~numbers.is_not_nan().fill_null(False), None), plain)
+            spelled = cells.set(~numbers.is_not_nan().fill_null(False), None)
+            self._see_spelling(piece, spelled, plain, may_have_commas=delimiter != "," and not self.decimal)
         if not piece.see("stray", cells, is_stray):
             return self._numbers(piece, plain.set(numbers.is_nan().fill_null(False), None), numbers)
         strays = cells.filter(is_stray)
@@ -119,6 +120,17 @@ class Typist:
         if piece.see("date", cells, cells.str.contains(_DATE)) == cells.count() and self._dates(piece, cells):
             return piece
         return self.text(written, piece)
+
+    def _plain_floats(self, piece: Piece, cells: pl.Series) -> bool:
+        """The commonest column, in a few calls rather than dozens."""
+        numbers = cells.cast(pl.Float64, strict=False)
+        if numbers.null_count() > cells.null_count():
+            return False
+        values = numbers.to_numpy()
+        if fractions := int(np.count_nonzero(np.modf(values)[0] ** 2 > 0)):
+            piece.counts.update(number=numbers.count(), fraction=fractions)
+            self._numbers(piece, cells, numbers)
+        return bool(fractions)
 
     def _plain(self, cells: pl.Series, delimiter: str) -> pl.Series:
         """Numbers as Python spells them. Digits are taken as grouped only if the user has named the mark."""
@@ -133,10 +145,12 @@ class Typist:
             cells = cells.str.replace(",", ".", literal=True)
         return cells
 
-    def _see_spelling(self, piece: Piece, numbers: pl.Series, plain: pl.Series) -> None:
+    def _see_spelling(
+        self, piece: Piece, numbers: pl.Series, plain: pl.Series, may_have_commas: bool
+    ) -> None:
         is_fraction = ~plain.str.contains(r"^[+-]?[0-9]+$") & numbers.is_not_null()
         piece.see("padded", numbers, numbers.str.contains(r"^[+-]?0[0-9]+$"))
-        if piece.see("fraction", numbers, is_fraction) and not self.decimal:
+        if piece.see("fraction", numbers, is_fraction) and may_have_commas:
             is_clear = ~numbers.str.contains(_UNCLEAR)
             for trait, mark in (("point", "."), ("comma", ",")):
                 if piece.see(trait, numbers, has_mark := numbers.str.contains(mark, literal=True)):

@@ -28,7 +28,7 @@ from gridtool.text.table import TableFile, open_table
 _FIRST_BLOCK_BYTES, _BLOCK_BYTES = 64 * KiB, 8 * MiB
 _MOST_ROWS = 1 << 17
 # Hints change only between waves of blocks, so what is read does not depend on the workers.
-_WAVE_BLOCKS = 32
+_WAVE_BLOCKS = 48
 # What a block takes while it is split as text, the costliest way, and what writing needs afterwards.
 _WORKER_BYTES, _WRITING_BYTES = 56 * MiB, 72 * MiB
 
@@ -49,12 +49,17 @@ def open_tables(
         raise GridtoolError(f"{paths[0]} is empty")
     blocks = [block for table in tables for block in _blocks(table, _same_names(table, tables[0], names))]
     choice = choose(names)
-    text, single = set(choice.text), set(() if reading.fill_missing else choice.single)
+    # Medians and missing numbers are found in full precision.
+    text, single = set(choice.text), set(() if reading.fill_missing or reading.missing else choice.single)
     columns = {it: Column(it, it in text, it in single) for it in choice.wanted}
     workers, memory_bytes = _share_memory(name, room.cap_bytes, workers or usable_cores())
     typist = Typist(reading, Shelf(room.folder, memory_bytes))
 
     _parse(blocks, columns, typist, workers)
+    # A delimiter at the end of every line makes a column with neither a name nor a value.
+    last = columns.get(names[-1])
+    if last and len(columns) > 1 and last.kinds == {"empty"} and (tables[0].names or "?")[-1] == "":
+        del columns[last.name]
     commas = [it for it in columns.values() if it.counts["comma"] and not it.is_text]
     for column in columns.values():
         column.check(commas)
@@ -117,18 +122,17 @@ def _parse(blocks: list[Block], columns: dict[str, Column], typist: Typist, work
         for cells in frame.get_columns():
             if not (column := columns.get(cells.name)):
                 continue
-            if (dtype := cells.dtype) == pl.Float64:
-                floats[column.is_single].append(cells)
+            if (dtype := cells.dtype).is_float():
+                floats[dtype == pl.Float32].append(cells)
             elif dtype == pl.Int64:
                 pieces[column.name] = typist.integers(cells)
             elif column.is_forced_text:
                 pieces[column.name] = typist.text(cells)
             else:
                 pieces[column.name] = typist.any(cells, block.table.delimiter)
-        for single, group in floats.items():
-            if group:
-                typed = typist.floats(pl.DataFrame(group), single)
-                pieces.update(zip((cells.name for cells in group), typed, strict=True))
+        for group in filter(None, floats.values()):
+            typed = typist.floats(pl.DataFrame(group))
+            pieces.update(zip((cells.name for cells in group), typed, strict=True))
         return pieces
 
     done, length = 0, 1
@@ -138,7 +142,7 @@ def _parse(blocks: list[Block], columns: dict[str, Column], typist: Typist, work
             for block, pieces in zip(wave, parsed, strict=True):
                 for name, piece in pieces.items():
                     columns[name].add(block, piece)
-        done, length = done + length, min(4 * length, _WAVE_BLOCKS)
+        done, length = done + length, _WAVE_BLOCKS
 
 
 def _reread_as_text(blocks: list[Block], columns: list[Column], typist: Typist, workers: int) -> None:
