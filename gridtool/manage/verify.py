@@ -81,7 +81,9 @@ def verify(
         cap_bytes = None if max_memory is None else parse_size(max_memory)
         with (
             closing(open_path(path)) as found,
-            closing(open_sources(sources, Recipe(**options | given), room=Room(path.parent, cap_bytes))) as expected,
+            closing(
+                open_sources(sources, Recipe(**options | given), room=Room(path.parent, cap_bytes))
+            ) as expected,
         ):
             problems, compared = (
                 _compare(expected, found, workers, cap_bytes, path.parent, progress),
