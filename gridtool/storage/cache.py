@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 # Held only for a few dictionary operations, never while loading, so one serves every cache.
 _lock = fork_safe_lock()
+_MOST_MET = 1 << 16
 _caches: "weakref.WeakSet[Cache]" = weakref.WeakSet()
 
 
@@ -59,6 +60,7 @@ class Cache:
         self.capacity_bytes, self.disk, self.used_bytes = capacity_bytes, disk, 0
         self._values: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
         self._loading: dict[Hashable, _Load] = {}
+        self._met: set[Hashable] = set()
         _caches.add(self)
 
     def get(self, key: Hashable, entry: Entry[T], counts: Counts) -> T:
@@ -91,6 +93,18 @@ class Cache:
         counts.add(hits=1)
         value = other.values[0]
         return value
+
+    def holds(self, key: Hashable) -> bool:
+        return key in self._values or key in self._loading
+
+    def has_met(self, key: Hashable) -> bool:
+        """Whether this was asked of the key lately. For callers that keep a value only on second use."""
+        with _lock:
+            if len(self._met) > _MOST_MET:
+                self._met.clear()
+            is_known = key in self._met
+            self._met.add(key)
+            return is_known
 
     def _load(self, key: Hashable, entry: Entry[T], counts: Counts) -> T:
         if self.disk and (data := self.disk.read(key)) is not None:

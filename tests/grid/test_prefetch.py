@@ -60,10 +60,10 @@ def test_a_rollout_is_read_ahead(path, layout):
 
 def test_reading_ahead_stays_within_the_budget_and_ends_with_the_grid(path):
     before = set(threading.enumerate())
-    with gridtool.open_grid(path, cache="200kB", workers=1) as grid:
+    with gridtool.open_grid(path, cache="400kB", workers=1) as grid:
         for step in range(16):
             grid["v"][step]
-            assert grid._session.fetcher.cache.used_bytes <= 200_000
+            assert grid._session.fetcher.cache.used_bytes <= 400_000
         assert grid.stats.prefetched
     assert set(threading.enumerate()) <= before
 

@@ -250,3 +250,12 @@ def test_results_that_are_kept_are_not_recycled(tmp_path):
     with gridtool.open_grid(path, cache="40MB") as grid:
         rows = [grid["t2m"][step][step] for step in [*range(12), *range(12)]]
     np.testing.assert_array_equal(rows, [*physical_by_xarray(path)["t2m"][range(12), range(12)]] * 2)
+
+
+@pytest.mark.parametrize(("cache", "hits"), [("8MB", [0, 12, 24]), ("1MB", [0, 0, 12]), ("100kB", [0, 0, 0])])
+def test_a_large_read_earns_its_place_in_the_cache(tmp_path, cache, hits):
+    path = write_weather(tmp_path / "a.nc", lats=100, lons=100)
+    grid = gridtool.open_grid(path, cache=cache, prefetch=False)
+    for expected in hits:
+        assert_close(grid["t2m"][:], physical_by_xarray(path)["t2m"])
+        assert grid.stats.hits == expected

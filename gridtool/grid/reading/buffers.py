@@ -11,7 +11,8 @@ from gridtool.model.arrays import TEXT, DType, Values
 from gridtool.model.boxes import Order, Shape
 from gridtool.sizes import MiB
 
-_HUGE_PAGE_BYTES = 2 * MiB
+# Getting all the pages in one call is faster than one fault each.
+_POPULATE = getattr(mmap, "MAP_POPULATE", 0)
 
 
 class Buffers:
@@ -24,9 +25,7 @@ class Buffers:
         nbytes = cells * dtype.itemsize
         if nbytes < MiB or dtype == TEXT:
             return np.empty(shape, dtype, order)
-        # Whole huge pages fault in six times as fast, which is worth a little waste.
-        rounded = nbytes + -nbytes % _HUGE_PAGE_BYTES
-        memory = self._take(rounded if rounded < 1.1 * nbytes else nbytes)
+        memory = self._take(nbytes)
         # Every view of this array keeps it alive.
         values = np.frombuffer(memory, dtype, cells)
         weakref.finalize(values, self._give_back, memory).atexit = False
@@ -38,10 +37,7 @@ class Buffers:
                 if len(memory) == nbytes:
                     self._spare.remove(memory)
                     return memory
-        memory = mmap.mmap(-1, nbytes, flags=mmap.MAP_PRIVATE)
-        with suppress(AttributeError, OSError):
-            memory.madvise(mmap.MADV_HUGEPAGE)
-        return memory
+        return mmap.mmap(-1, nbytes, flags=mmap.MAP_PRIVATE | _POPULATE)
 
     def _give_back(self, memory: mmap.mmap) -> None:
         self._spare.append(memory)

@@ -1,7 +1,8 @@
 """A view that keeps decoded tiles in the cache."""
 
 from collections.abc import Hashable
-from typing import NamedTuple
+from copy import copy
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -39,6 +40,8 @@ class _Tile(NamedTuple):
 
 
 class Cached(View):
+    keeps: Literal["always", "again", "never"] = "always"  # a tile that the cache lacks
+
     def __init__(self, base: Array, cache: Cache, key: Hashable, counts: Counts, buffers: Buffers) -> None:
         super().__init__(base)
         self.cache, self.key, self.counts, self.buffers = cache, key, counts, buffers
@@ -50,6 +53,23 @@ class Cached(View):
     def read_into(self, box: Box, out: Values) -> None:
         for tile in self.tiling.touching(box).tiles():
             key = (self.key, *[(span.start, span.stop) for span in tile])
-            values = self.cache.get(key, _Tile(self.base, tile, self.buffers), self.counts)
             shared = intersection(tile, box)
-            out[within(shared, box)] = values[within(shared, tile)]
+            if (
+                self.keeps == "always"
+                or self.cache.holds(key)
+                or (self.keeps == "again" and self.cache.has_met(key))
+            ):
+                values = self.cache.get(key, _Tile(self.base, tile, self.buffers), self.counts)
+                out[within(shared, box)] = values[within(shared, tile)]
+            else:
+                self.counts.add(misses=1)
+                self.base.read_into(shared, out[within(shared, box)])
+
+    def for_read_of(self, nbytes: int) -> "Cached":
+        """Filling the cache takes fresh memory, which slows a read by half, so a large one must earn it."""
+        if self.cache.disk or nbytes <= self.cache.capacity_bytes // 8:
+            return self
+        view = copy(self)
+        # A read larger than the cache would push out its own first tiles.
+        view.keeps = "again" if nbytes <= self.cache.capacity_bytes else "never"
+        return view

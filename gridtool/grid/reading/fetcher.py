@@ -66,11 +66,9 @@ class Fetcher:
         """`out` has an axis for each of the variable's."""
         views = self._views.get(key) or self._open(key)
         array, box = views.ahead if ahead else views.asked, _box(positions)
-        # A read that would push its own first tiles out of the cache passes it by.
-        if array is not views.variable.data and not self.cache.disk:
-            touched = array.touched_bytes(box) if box is not None else out.nbytes
-            array = array if touched <= self.cache.capacity_bytes else views.variable.data
-        if array is views.variable.data:
+        if isinstance(array, Cached):
+            array = array.for_read_of(out.nbytes if box is None else array.touched_bytes(box))
+        else:
             (self.ahead if ahead else self.asked).misses += 1
             # Many short runs are gathered faster from a mapping than by a system call each.
             if array.is_mappable and (box is None or array.touched_bytes(box) > 4 * max(out.nbytes, MiB)):
