@@ -101,7 +101,9 @@ class Target:
         if self.kind == "raw":
             return raw_layout(variable.shape, itemsize, time, access)
         lengths = {axis: fixed[dim] for axis, dim in enumerate(variable.dims) if dim in fixed}
-        if variable.dims == (ROW, CHANNEL) and access == "maps":  # a table is read by whole rows
+        if variable.dims == (ROW,):  # a column is read whole, whether or not the table has dates
+            time = None
+        elif variable.dims == (ROW, CHANNEL) and access == "maps":  # a table is read by whole rows
             time, lengths = 0, {1: -1} | lengths
         # Readers load a coordinate whole as they open a dataset, so it is not cut up like the data.
         is_read_whole = is_coordinate and (len(shape) < 2 or shape[1:] == [2])

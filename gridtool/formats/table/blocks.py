@@ -81,7 +81,8 @@ class Block:
         if not frame.to_series(frame.width - 1).null_count():
             return True
         is_delimiter = units == ord(self.table.delimiter)
-        quoted = (np.searchsorted(quotes, np.flatnonzero(is_delimiter)) & 1).sum() if quotes.size else 0
+        before = np.searchsorted(np.flatnonzero(is_delimiter), quotes) if quotes.size else quotes
+        quoted = (before[1::2] - before[::2]).sum()
         return bool(np.count_nonzero(is_delimiter) - quoted == self.rows * (frame.width - 1))
 
     def _read_slowly(self, data: bytes) -> pl.DataFrame:
