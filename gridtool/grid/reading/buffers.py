@@ -1,7 +1,6 @@
 """Memory for chunks and results, reused once nothing refers to it: fresh pages cost as much as decoding."""
 
 import math
-import mmap
 import weakref
 from contextlib import suppress
 
@@ -11,39 +10,34 @@ from gridtool.model.arrays import TEXT, DType, Values
 from gridtool.model.boxes import Order, Shape
 from gridtool.sizes import MiB
 
-# Getting all the pages in one call is faster than one fault each.
-_POPULATE = getattr(mmap, "MAP_POPULATE", 0)
-
 
 class Buffers:
     def __init__(self, spare_bytes: int) -> None:
         self._spare_bytes = spare_bytes
-        self._spare: list[mmap.mmap] = []  # each use of it is one atomic list operation
+        # No lock: a finalizer may run anywhere, so each use of this is one atomic operation.
+        self._spare: dict[int, Values] = {}
 
     def empty(self, shape: Shape, dtype: DType, order: Order = "C") -> Values:
-        cells = math.prod(shape)
-        nbytes = cells * dtype.itemsize
+        nbytes = math.prod(shape) * dtype.itemsize
         if nbytes < MiB or dtype == TEXT:
             return np.empty(shape, dtype, order)
         memory = self._take(nbytes)
-        # Every view of this array keeps it alive.
-        values = np.frombuffer(memory, dtype, cells)
+        # Made from a memoryview, this array is the base of all its views, and so outlives them.
+        values = np.frombuffer(memory.data, dtype)
         weakref.finalize(values, self._give_back, memory).atexit = False
         return values.reshape(shape, order=order)
 
-    def _take(self, nbytes: int) -> mmap.mmap:
-        for memory in self._spare.copy():
-            with suppress(ValueError):  # another thread took it
-                if len(memory) == nbytes:
-                    self._spare.remove(memory)
-                    return memory
-        return mmap.mmap(-1, nbytes, flags=mmap.MAP_PRIVATE | _POPULATE)
+    def _take(self, nbytes: int) -> Values:
+        for key, memory in self._spare.copy().items():
+            if len(memory) == nbytes and self._spare.pop(key, None) is not None:
+                return memory
+        return np.empty(nbytes, np.uint8)
 
-    def _give_back(self, memory: mmap.mmap) -> None:
-        self._spare.append(memory)
-        with suppress(IndexError):
-            while sum(map(len, self._spare.copy())) > self._spare_bytes:
-                del self._spare[0]
+    def _give_back(self, memory: Values) -> None:
+        self._spare[id(memory)] = memory
+        with suppress(KeyError):
+            while sum(map(len, (spare := self._spare.copy()).values())) > self._spare_bytes:
+                del self._spare[next(iter(spare))]
 
     def close(self) -> None:
         self._spare_bytes = 0

@@ -11,6 +11,7 @@ from gridtool.grid.reading.buffers import Buffers
 from gridtool.grid.reading.cached import Cached
 from gridtool.grid.reading.parallel import Job, perform, split
 from gridtool.grid.reading.predictor import Read
+from gridtool.grid.reading.prefetch import Ready
 from gridtool.grid.selected import Positions, Selected
 from gridtool.model.arrays import TEXT, Array, Values
 from gridtool.model.boxes import Box, whole
@@ -105,19 +106,14 @@ class Fetcher:
         )
         return read, sum(sizes)
 
-    def load_ahead(self, read: Read, unwanted: Event) -> list[Values]:
+    def load_ahead(self, read: Read, unwanted: Event) -> Ready:
         parts = self._parts(read)
         arrays = [(self.variable(key).data, tuple(map(len, own))) for key, own in parts]
         results = [self.buffers.empty(shape, array.dtype, array.order) for array, shape in arrays]
         jobs = [self.job(key, own, out, ahead=True) for (key, own), out in zip(parts, results, strict=True)]
         for_each(lambda piece: None if unwanted.is_set() else perform(piece), split(jobs), self.workers)
-        return results
-
-    def count_as_hits(self, read: Read) -> None:
-        for key, positions in self._parts(read):
-            array = self.array(key)
-            is_cached = array is not self.variable(key).data
-            self.asked.add(hits=math.prod(Selected(array, positions).tiling.counts) if is_cached else 1)
+        tiles = (array.tiling.cropped(box).counts if array.is_chunked else () for array, box, _ in jobs)
+        return Ready(results, sum(map(math.prod, tiles)))
 
     def _parts(self, read: Read) -> list[tuple[Key, list[range]]]:
         positions = dict(read.positions)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from threading import Event
 from time import perf_counter
+from typing import NamedTuple
 
 from gridtool.grid.reading.predictor import Predictor, Read
 from gridtool.model.arrays import Values
@@ -27,11 +28,16 @@ _PATIENCE, _OBSERVING_S, _MOST_WASTED_SHARE = 16, 25e-6, 0.015
 _lock = fork_safe_lock()
 
 
+class Ready(NamedTuple):
+    arrays: list[Values]
+    hits: int  # what handing it over counts as
+
+
 @dataclass
 class _Ahead:
     nbytes: int
     unwanted: Event
-    future: Future[list[Values]]
+    future: Future[Ready]
 
 
 @dataclass
@@ -56,13 +62,13 @@ class Prefetcher:
         self,
         cache: Cache,
         clip: Callable[[Read], tuple[Read, int] | None],
-        load: Callable[[Read, Event], list[Values]],
+        load: Callable[[Read, Event], Ready],
     ) -> None:
         self._cache, self._clip, self._load = cache, clip, load
         self._predictor, self._pace = Predictor(), _Pace()
         self._ahead: dict[Read, _Ahead] = {}
         self._thread: tuple[int, ThreadPoolExecutor] | None = None  # and the process that it lives in
-        self._depth, self._doubt = 1, 0
+        self._depth, self._doubt, self._had_slack = 1, 0, False
         self._fruitless = self._resting = 0
 
     def is_awake(self) -> bool:
@@ -70,7 +76,7 @@ class Prefetcher:
         self._resting -= 1
         return self._resting < 0
 
-    def take(self, read: Read) -> list[Values] | None:
+    def take(self, read: Read) -> Ready | None:
         """The result, if it was read ahead. After a failure, the caller is left to try for itself."""
         with _lock:
             self._pace.idle_s += (perf_counter() - self._pace.idle_since - self._pace.idle_s) / 4
@@ -84,8 +90,11 @@ class Prefetcher:
                 return None
             self._cache.reserve(-ahead.nbytes)
             self._doubt = max(self._doubt - 1, min(self._doubt, 1))
-            if not ahead.future.done():
-                self._depth = min(2 * self._depth, _DEEPEST)
+            # Going deeper helps only a thread that has had time to spare, and otherwise just takes memory.
+            if ahead.future.done():
+                self._had_slack |= all(other.future.done() for other in self._ahead.values())
+            elif self._had_slack:
+                self._depth, self._had_slack = min(2 * self._depth, _DEEPEST), False
         return None if ahead.future.exception() else ahead.future.result()
 
     def after(self, read: Read, read_s: float | None) -> None:

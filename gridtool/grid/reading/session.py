@@ -86,14 +86,14 @@ class Session:
         results, jobs = [], []
         for number, (key, (positions, shape), out) in enumerate(zip(keys, selections, outs, strict=True)):
             if ready and out is None:
-                results.append(ready[number].reshape(shape))
+                results.append(ready.arrays[number].reshape(shape))
                 continue
             if out is None:
                 array = fetcher.variable(key).data
                 out = np.empty(shape, array.dtype, array.order)
             full = out.reshape(tuple(map(len, positions)))  # adding axes of length 1 never copies
             jobs.append(
-                (InMemory(ready[number]), whole(full.shape), full)
+                (InMemory(ready.arrays[number]), whole(full.shape), full)
                 if ready
                 else fetcher.job(key, positions, full)
             )
@@ -102,7 +102,7 @@ class Session:
             fetcher.run(jobs)
         if prefetcher and read:
             if ready:
-                fetcher.count_as_hits(read)
+                fetcher.asked.add(hits=ready.hits)
             prefetcher.after(read, None if ready else perf_counter() - started)
         self._wait_s += perf_counter() - started
         return results
