@@ -1,7 +1,7 @@
 """What to read. A workload turns a description of the source into a seeded list of requests."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
 from typing import Any, Literal
@@ -11,6 +11,11 @@ import numpy as np
 _SERIES_POINTS = 4
 # `traditional` reopens the file for every step, which would take hours on a history of decades.
 _SERIES_WINDOWS = 10
+# A region spans this part of each side of a map: about Europe, on a global grid.
+_REGION_PARTS = 6
+# `random` and `rollout` make one read for this many of `--steps`, which keeps slow methods' samples short.
+_STEPS_A_READ = 3
+_ROLLOUT_WINDOW = 2
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,7 @@ class Reads:
     description: str
     time_dim: str | None
     requests: tuple[Request, ...]
+    compute_s: float | None = None  # in a rollout, the model's time after each request
 
     @property
     def nbytes(self) -> int:
@@ -57,7 +63,7 @@ class Reads:
             firsts = {dim: slice(part.start, part.start + 1) for dim, part in request.selection.items()}
             return replace(request, selection=firsts)
 
-        return replace(self, requests=tuple(map(shorten, self.requests)))
+        return replace(self, requests=(shorten(self.requests[0]),))
 
 
 @dataclass(frozen=True)
@@ -90,6 +96,40 @@ def _series(subject: Subject, steps: int, random: np.random.Generator) -> Reads:
     return Reads(f"{_SERIES_POINTS} point histories of {length}", subject.time_dim, tuple(requests))
 
 
+def _region(subject: Subject, steps: int, random: np.random.Generator) -> Reads:
+    times, length = subject.stretch(steps, random)
+    largest = max(subject.fields, key=lambda field: math.prod(field.shape))
+    sides = [side for side in zip(largest.dims, largest.shape, strict=True) if side[0] != subject.time_dim]
+    box = {}
+    for dim, size in sides[-2:]:
+        span = -(-size // _REGION_PARTS)
+        start = int(random.integers(size - span + 1))
+        box[dim] = slice(start, start + span)
+    extent = " x ".join(str(part.stop - part.start) for part in box.values()) or "1"
+    description = f"{length} of {_count(len(subject.fields), 'variable')} in a box of {extent}"
+    return Reads(description, subject.time_dim, (Request(subject.fields, box | times),))
+
+
+def _random(subject: Subject, steps: int, random: np.random.Generator) -> Reads:
+    starts = random.choice(subject.steps, min(-(-steps // _STEPS_A_READ), subject.steps), replace=False)
+    description = f"{_count(len(starts), 'scattered step')} of {_count(len(subject.fields), 'variable')}"
+    return Reads(description, subject.time_dim, _windows(subject, starts.tolist(), 1))
+
+
+def _rollout(subject: Subject, steps: int, random: np.random.Generator) -> Reads:
+    length = min(_ROLLOUT_WINDOW, subject.steps)
+    places = subject.steps - length + 1
+    turns = min(-(-steps // _STEPS_A_READ), places)
+    first = int(random.integers(places - turns + 1))
+    description = f"{_count(turns, 'sliding window')} of {_count(length, 'step')}"
+    return Reads(description, subject.time_dim, _windows(subject, range(first, first + turns), length), 0.0)
+
+
+def _windows(subject: Subject, starts: Iterable[int], length: int) -> tuple[Request, ...]:
+    dim = subject.time_dim
+    return tuple(Request(subject.fields, {dim: slice(at, at + length)} if dim else {}) for at in starts)
+
+
 def _count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
@@ -100,4 +140,10 @@ class Workload:
     access: Literal["maps", "series", "balanced"]  # the `convert --access` that suits it
 
 
-WORKLOADS = {"window": Workload(_window, "maps"), "series": Workload(_series, "series")}
+WORKLOADS = {
+    "window": Workload(_window, "maps"),
+    "series": Workload(_series, "series"),
+    "region": Workload(_region, "balanced"),
+    "random": Workload(_random, "maps"),
+    "rollout": Workload(_rollout, "maps"),
+}
