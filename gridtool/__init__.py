@@ -9,6 +9,7 @@ from gridtool.version import __version__ as __version__
 if TYPE_CHECKING:
     from gridtool.benchmark.run import bench
     from gridtool.benchmark.sample import sample
+    from gridtool.benchmark.tuning.run import tune
     from gridtool.conversion.run import convert
     from gridtool.grid.reader import open_grid
     from gridtool.manage.info import info
@@ -28,6 +29,7 @@ __all__ = [
     "open_text",
     "rows",
     "sample",
+    "tune",
     "verify",
 ]
 
@@ -41,6 +43,7 @@ _HOMES = {
     "open_text": "text.reader",
     "rows": "text.rows",
     "sample": "benchmark.sample",
+    "tune": "benchmark.tuning.run",
     "verify": "manage.verify",
 }
 

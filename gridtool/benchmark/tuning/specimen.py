@@ -1,0 +1,95 @@
+"""The sample: one block of one variable, from which chunks of any shape are cut."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from gridtool.benchmark.workloads import Field, Subject
+from gridtool.errors import GridtoolError
+from gridtool.grid.physical import physical
+from gridtool.grid.reading.parallel import perform, split
+from gridtool.model import roles
+from gridtool.model.arrays import Array, Values
+from gridtool.model.boxes import Box, Shape, Tiling, ceil_div, cells_in, shape_of, whole, with_span
+from gridtool.model.dataset import Dataset, Variable
+from gridtool.sizes import MiB
+from gridtool.storage.threads import for_each
+
+_KEPT_BYTES, _DECODED_BYTES = 64 * MiB, 512 * MiB
+# Each of the source's tiles may be a seek, or a file to open.
+_MOST_TILES = 2048
+_FEWEST_LAYERS = 4
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+@dataclass(frozen=True)
+class Specimen:
+    name: str
+    variable: Variable
+    subject: Subject  # the variables that it stands for: those of its dimensions and type
+    box: Box
+    values: Values
+
+    @property
+    def surface(self) -> list[int]:
+        return _surface(self.variable, self.subject.time_dim)
+
+    def chunk(self, shape: Shape, number: int) -> Values:
+        """Chunks of consecutive numbers come from all over the sample.
+
+        One that is longer than the sample is pieced together from different places, since a repeat
+        would flatter the codecs.
+        """
+        have = self.values.shape
+        piece = tuple(map(min, shape, have))
+        pieces = Tiling.regular(whole(shape), piece)
+        places = tuple(map(ceil_div, have, piece))
+        first = int((number + 0.5) * _GOLDEN % 1 * math.prod(places))
+        out = np.empty(shape, self.values.dtype)
+        for at, box in enumerate(pieces.tiles(), first):
+            place = np.unravel_index(at % math.prod(places), places)
+            starts = [min(int(i) * n, total - n) for i, n, total in zip(place, piece, have, strict=True)]
+            spans = zip(starts, shape_of(box), strict=True)
+            out[box] = self.values[tuple(slice(start, start + n) for start, n in spans)]
+        return out
+
+
+def take_specimen(dataset: Dataset, workers: int) -> Specimen:
+    found = {name: it for name in roles.fields(dataset) if (it := dataset.variables[name]).nbytes}
+    if not found:
+        raise GridtoolError(f"{dataset.name}: has no numeric data variable to tune for")
+    name, variable = max(found.items(), key=lambda item: item[1].nbytes)
+    fields = tuple(
+        Field(other, it.dims, it.shape, physical(other, it).dtype)
+        for other, it in found.items()
+        if (it.dims, it.dtype) == (variable.dims, variable.dtype)
+    )
+    time = roles.time_axis(variable, roles.time_dims(dataset))
+    subject = Subject(fields, *((None, 1) if time is None else (variable.dims[time], variable.shape[time])))
+    box = _affordable_box(variable.data, _surface(variable, subject.time_dim))
+    values = np.empty(shape_of(box), variable.dtype)
+    for_each(perform, split([(variable.data, box, values)]), workers)
+    return Specimen(name, variable, subject, box, values)
+
+
+def _surface(variable: Variable, time_dim: str | None) -> list[int]:
+    return [axis for axis, dim in enumerate(variable.dims) if dim != time_dim][-2:]
+
+
+def _affordable_box(array: Array, surface: list[int]) -> Box:
+    """A block from the middle. Maps stay whole while they can, since land and sea compress differently."""
+    box, tile = whole(array.shape), array.tiling.largest
+    while True:
+        lengths, touched = shape_of(box), array.touched_bytes(box)
+        is_costly = touched > min(_DECODED_BYTES, _MOST_TILES * array.tile_bytes)
+        axes = [axis for axis, n in enumerate(lengths) if is_costly and n > tile[axis]]
+        if not axes and cells_in(box) * array.cell_bytes > _KEPT_BYTES:
+            axes = [axis for axis, n in enumerate(lengths) if n > 1]
+        if not axes:
+            return box
+        layers = [axis for axis in axes if axis not in surface and lengths[axis] >= 2 * _FEWEST_LAYERS]
+        axis = max(layers or axes, key=lengths.__getitem__)
+        length = ceil_div(lengths[axis], 2)
+        start = (array.shape[axis] - length) // 2 // tile[axis] * tile[axis]
+        box = with_span(box, axis, start, start + length)

@@ -1,0 +1,127 @@
+"""A store of the source's full shape that holds only a few chunks, and the timing of reads on it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import cycle
+from pathlib import Path
+from time import perf_counter
+from typing import cast
+
+import numpy as np
+
+from gridtool.benchmark.tuning.specimen import Specimen
+from gridtool.benchmark.workloads import Reads
+from gridtool.formats.chunked import ChunkedArray
+from gridtool.formats.codecs import Chain
+from gridtool.formats.detect import open_path
+from gridtool.formats.zarr.sink import ZarrSink
+from gridtool.grid.reading.fetcher import Fetcher, Key
+from gridtool.model.arrays import InMemory
+from gridtool.model.boxes import Shape, Tiling, whole
+from gridtool.model.dataset import Dataset, Variable
+from gridtool.model.layout import Compression, Layout
+from gridtool.sizes import MiB
+from gridtool.storage.cache import Cache
+from gridtool.storage.files import Buffer
+
+_STORED_BYTES, _STORED_CHUNKS = 8 * MiB, 256
+# A larger request is timed on its first chunks, and scaled by their number.
+_TIMED_BYTES, _TIMED_CHUNKS, _TIMED_FIELDS = 32 * MiB, 256, 4
+_TIMED_SECONDS = 0.01
+_KEY = Key("sample", decode=True)
+
+Positions = list[range]
+
+
+class _Repeated(ChunkedArray):
+    """Whichever chunk is asked for, it fetches the next of `stored`'s."""
+
+    def __init__(self, stored: ChunkedArray, shape: Shape) -> None:
+        super().__init__(stored.label, shape, stored.chunks, stored.stored_dtype, stored.fill)
+        self._stored, self._indices = stored, cycle(list(np.ndindex(stored.tiling.counts)))
+
+    def fetch(self, index: Shape) -> tuple[Buffer, Chain] | None:
+        return self._stored.fetch(next(self._indices))
+
+
+class StandIn:
+    """Written by `convert`'s sink and read by `open_grid`'s fetcher, with no cache."""
+
+    def __init__(
+        self, specimen: Specimen, chunks: Shape, codec: Compression, root: Path, workers: int
+    ) -> None:
+        variable = specimen.variable
+        self._chunks, self._chunk_bytes = chunks, math.prod(chunks) * variable.dtype.itemsize
+        in_source = math.prod(Tiling.regular(whole(variable.shape), chunks).counts)
+        count = min(in_source, _STORED_CHUNKS, max(2, _STORED_BYTES // self._chunk_bytes))
+        self.stored_chunk_bytes = _write(specimen, chunks, codec, count, root) / count
+        self.stored_bytes = round(self.stored_chunk_bytes * in_source * len(specimen.subject.fields))
+        store = open_path(root)
+        data = _Repeated(cast(ChunkedArray, store.variables[_KEY.name].data), variable.shape)
+        dataset = replace(store, variables={_KEY.name: replace(variable, data=data)})
+        self._fetcher = Fetcher(dataset, Cache(0), workers)
+
+    def close(self) -> None:
+        self._fetcher.dataset.close()
+
+    def chunks_touched(self, plans: Sequence[Reads]) -> float:
+        """By one of `plans`, on average."""
+        return sum(count * self._count(box) for box, count in _requests(plans)) / len(plans)
+
+    def seconds_a_chunk(self, plans: Sequence[Reads]) -> float:
+        seconds, chunks = 0.0, 0
+        fetcher, dtype = self._fetcher, self._fetcher.variable(_KEY).dtype
+        for positions, fields in _requests(plans):
+            fields = min(fields, _TIMED_FIELDS)
+            positions = self._cut(positions, min(_TIMED_CHUNKS, _TIMED_BYTES // self._chunk_bytes) // fields)
+            started = perf_counter()
+            outs = [np.empty(tuple(map(len, positions)), dtype) for _ in range(fields)]
+            fetcher.run([fetcher.job(_KEY, positions, out) for out in outs])
+            seconds += perf_counter() - started
+            chunks += fields * self._count(positions)
+            del outs
+            if seconds > _TIMED_SECONDS:
+                break
+        return seconds / chunks
+
+    def _count(self, positions: Positions) -> int:
+        return math.prod(
+            own[-1] // n - own[0] // n + 1 for own, n in zip(positions, self._chunks, strict=True)
+        )
+
+    def _cut(self, positions: Positions, most: int) -> Positions:
+        """The part in the first `most` chunks or so. An even number keeps two threads equally busy."""
+        if self._count(positions) <= most:
+            return positions
+        kept: Positions = []
+        for own, n in zip(positions[::-1], self._chunks[::-1], strict=True):
+            count = min(own[-1] // n - own[0] // n + 1, max(1, most - most % 2))
+            kept.insert(0, range(own.start, min(own.stop, (own.start // n + count) * n)))
+            most //= count
+        return kept
+
+
+def _requests(plans: Sequence[Reads]) -> list[tuple[Positions, int]]:
+    """Each request's positions, and how many fields it reads there. The fields are all of one shape."""
+    return [
+        (
+            [range(n)[part] for n, part in zip(field.shape, request.index(field), strict=True)],
+            len(request.fields),
+        )
+        for reads in plans
+        for request in reads.requests
+        for field in request.fields[:1]
+    ]
+
+
+def _write(specimen: Specimen, chunks: Shape, codec: Compression, count: int, root: Path) -> int:
+    """Store `count` chunks end to end as one shard, and return its size."""
+    values = np.concatenate([specimen.chunk(chunks, number) for number in range(count)])
+    dims = {f"axis{axis}": length for axis, length in enumerate(values.shape)}
+    dataset = Dataset("sample", dims, {_KEY.name: Variable(tuple(dims), InMemory(values), {})}, {"": {}})
+    sink = ZarrSink(dataset, {_KEY.name: Layout(chunks, values.shape, codec)}, {}, 3)
+    boxes = Tiling.regular(whole(values.shape), chunks).tiles()
+    extents = sink.write(root, _KEY.name, whole(values.shape), ((box, values[box]) for box in boxes))
+    sink.finish(root, extents)
+    return sum(extent.length for extent in extents)

@@ -1,0 +1,128 @@
+from __future__ import annotations
+
+import math
+import textwrap
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import gridtool
+from gridtool.cli.options import json_option, recipe_options, workers_option
+from gridtool.cli.output import note, print_json, print_table, progress_bar, say, shape_text
+from gridtool.sizes import format_size
+
+if TYPE_CHECKING:
+    from gridtool.benchmark.tuning.run import Candidate, Tuning
+
+_WIDTH = 80
+_FASTEST_SHOWN, _WORKLOADS_SHOWN = 6, 3
+
+
+@click.command("tune")
+@click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
+@click.option(
+    "--access", type=click.Choice(["maps", "series", "balanced"]), help="As for convert.  [default: maps]"
+)
+@click.option(
+    "--workload",
+    metavar="NAME[=WEIGHT],...",
+    multiple=True,
+    help="Instead, a mix of window, series, region, random, rollout and scan.",
+)
+@click.option("--steps", default=24, metavar="N", show_default=True, help="Time steps in a window.")
+@click.option(
+    "--bandwidth",
+    default="1GB",
+    metavar="SIZE",
+    show_default=True,
+    help="What your storage delivers in a second; 0 for data that stays in the page cache.",
+)
+@click.option("--seed", default=0, metavar="N", show_default=True, help="Decides the reads.")
+@recipe_options
+@workers_option
+@json_option
+def command(as_json: bool, **options: Any) -> None:
+    """Measure chunks and codecs on a sample, and print the convert command.
+
+    \b
+      gridtool tune era5.nc --access series
+      gridtool tune 'era5/*.nc' --workload window=3,series=1 --bandwidth 200MB
+    """
+    with progress_bar("tuning") as progress:
+        result = gridtool.tune(**options, progress=progress)
+    for message in result.notes:
+        note(message)
+    if as_json:
+        print_json(result)
+        return
+    _print_candidates(result)
+    say()
+    for paragraph in _explanation(result):
+        for line in textwrap.wrap(paragraph, _WIDTH):
+            say(line)
+    say()
+    _print_command(result.command)
+
+
+def _print_candidates(result: Tuning) -> None:
+    shown = [
+        it
+        for rank, it in enumerate(result.candidates)
+        if rank < _FASTEST_SHOWN or it.best_trade_off or it.default_for or it is result.chosen
+    ]
+    workloads = sorted(result.mix, key=lambda name: -result.mix[name])[:_WORKLOADS_SHOWN]
+
+    def row(it: Candidate) -> list[str]:
+        marks = (">" if it is result.chosen else " ") + ("*" if it.best_trade_off else " ")
+        chunks = "x".join(map(str, it.chunks)) + (f" ({it.default_for})" if it.default_for else "")
+        times = [_duration(it.seconds[name]) for name in workloads]
+        return [
+            f"{marks} {chunks}",
+            it.codec,
+            format_size(it.stored_bytes),
+            *times,
+            f"{it.relative_time:.2f}x",
+        ]
+
+    numeric = ["size", *workloads, "mix"]
+    print_table(["   chunks", "codec", *numeric], map(row, shown), numeric)
+    say(
+        f"{len(shown)} of {len(result.candidates)} tried.  > chosen  * best trade-off  (name) convert's default"
+    )
+
+
+def _explanation(result: Tuning) -> list[str]:
+    count, share = len(result.variables), math.prod(result.sample_shape) / math.prod(result.shape)
+    sample = "all" if share == 1 else f"the middle {shape_text(result.sample_shape)} ({100 * share:.2g}%)"
+    whom = "it" if count == 1 else f"the {count} variables of its shape and type"
+    storage = f"storage at {format_size(result.bandwidth)}/s" if result.bandwidth else "nothing for storage"
+    mix = ", ".join(f"{name}={weight:g}" for name, weight in result.mix.items())
+    chosen, default = result.chosen, result.default
+    verdict = (
+        f"The default is within {default.relative_time - 1:.0%} of the fastest, so keep it:"
+        if chosen is default
+        else f"This takes {chosen.relative_time / default.relative_time:.0%} of the default's time"
+        f" and {chosen.stored_bytes / default.stored_bytes:.0%} of its space:"
+    )
+    return [
+        f"Sampled {sample} of {result.sampled}, which is {shape_text(result.shape)} ({', '.join(result.dims)})."
+        f" Chunks cut from the sample stand in for every chunk of {whom}, {format_size(result.value_bytes)} of"
+        f" values. Times are for reads at that full size, plus {storage} (--bandwidth). The mix is {mix}.",
+        verdict,
+    ]
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 0.9995:
+        return f"{seconds * 1e3:.3g} ms" if seconds >= 9.995e-4 else f"{seconds * 1e6:.0f} us"
+    return f"{seconds:.3g} s" if seconds < 999.5 else f"{seconds / 3600:.3g} h"
+
+
+def _print_command(words: list[str]) -> None:
+    line = " "
+    for word in words:
+        if line.strip() and len(f"{line} {word} \\") > _WIDTH:
+            say(f"{line} \\")
+            line = "   "
+        line += f" {word}"
+    say(line)
