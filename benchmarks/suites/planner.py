@@ -19,10 +19,9 @@ def run(harness):
             found = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
             default, fastest = found["default"], found["candidates"][0]
             ratio, longest = default["relative_time"], max(longest, found["seconds"])
+            took = f"{found['seconds']:>6.1f} s"
             best = f"{_chunks(fastest)} {fastest['codec']}"
-            print(
-                f"  {kind:<9}{access:<9}{_chunks(default):<18}{best:<26}{ratio:>6.2f}{found['seconds']:>6.1f} s"
-            )
+            print(f"  {kind:<9}{access:<9}{_chunks(default):<18}{best:<26}{ratio:>6.2f}{took}")
             yield Target(f"Default over tune's best: {kind}, {access}", ratio, "x", at_most=1.2)
     yield Target("The longest tune", longest, " s", at_most=60)
 

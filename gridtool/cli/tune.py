@@ -86,9 +86,8 @@ def _print_candidates(result: Tuning) -> None:
 
     numeric = ["size", *workloads, "mix"]
     print_table(["   chunks", "codec", *numeric], map(row, shown), numeric)
-    say(
-        f"{len(shown)} of {len(result.candidates)} tried.  > chosen  * best trade-off  (name) convert's default"
-    )
+    legend = "> chosen  * best trade-off  (name) convert's default"
+    say(f"{len(shown)} of the {len(result.candidates)} tried.  {legend}")
 
 
 def _explanation(result: Tuning) -> list[str]:
@@ -105,9 +104,10 @@ def _explanation(result: Tuning) -> list[str]:
         f" and {chosen.stored_bytes / default.stored_bytes:.0%} of its space:"
     )
     return [
-        f"Sampled {sample} of {result.sampled}, which is {shape_text(result.shape)} ({', '.join(result.dims)})."
-        f" Chunks cut from the sample stand in for every chunk of {whom}, {format_size(result.value_bytes)} of"
-        f" values. Times are for reads at that full size, plus {storage} (--bandwidth). The mix is {mix}.",
+        f"Sampled {sample} of {result.sampled}, which is {shape_text(result.shape)}"
+        f" ({', '.join(result.dims)}). Chunks cut from the sample stand in for every chunk of {whom},"
+        f" {format_size(result.value_bytes)} of values. Times are for reads at that full size,"
+        f" plus {storage} (--bandwidth). The mix is {mix}.",
         verdict,
     ]
 
