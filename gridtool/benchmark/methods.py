@@ -1,78 +1,142 @@
-"""The ways to read. Each opens a path and yields a reader that fills the caller's arrays."""
+"""The ways to read a grid. Each opens a source and yields a reader that fills a delivery."""
 
 import posixpath
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
-from functools import partial
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from functools import cache, partial
 from itertools import groupby
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gridtool.benchmark.workloads import Reads
+from gridtool.benchmark.kind import BASELINE, Delivery, Method, Reader
+from gridtool.benchmark.workloads import Field, Reads, Request
 from gridtool.grid.reader import open_grid
 
-# For each request, an array for each of its fields.
-Buffers = list[dict[str, NDArray[Any]]]
-Reader = Callable[[Reads, Buffers], None]
+Out = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
-class Method:
-    open: Callable[[Path, int | None], AbstractContextManager[Reader]]  # given the path and the workers
-    layout: Literal["netcdf", "zarr", "raw"]
+class Piece:
+    """The steps of one field that one file holds."""
+
+    path: Path
+    steps: range
+    has_time: bool  # a file of one step may lack the dimension
+
+
+@dataclass(frozen=True)
+class Source:
+    """Only gridtool joins files. Other libraries are told, off the clock, which `pieces` each field has."""
+
+    format: str
+    paths: list[Path]
+    pieces: dict[str, list[Piece]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _Copy:
+    """One read of one file, and where its values belong."""
+
+    path: Path
+    name: str
+    index: tuple[slice, ...]
+    out: NDArray[Any]
+
+
+def _copies(source: Source, dim: str | None, request: Request, out: Out, steps: range) -> Iterator[_Copy]:
+    """What to read from each file for some of a request's steps."""
+
+    def replaced(field: Field, index: Any, by: list[slice]) -> tuple[slice, ...]:
+        axis = field.dims.index(dim)
+        return (*index[:axis], *by, *index[axis + 1 :])
+
+    for each in request.fields:
+        for piece in source.pieces[each.name]:
+            start, stop = max(steps.start, piece.steps.start), min(steps.stop, piece.steps.stop)
+            if dim is None:
+                yield _Copy(piece.path, each.name, request.index(each), out[each.name])
+            elif start < stop:
+                first, origin = piece.steps.start, request.selection[dim].start
+                own = [slice(start - first, stop - first)] if piece.has_time else []
+                place = replaced(each, [slice(None)] * len(each.dims), [slice(start - origin, stop - origin)])
+                target = out[each.name][place]
+                target = target if piece.has_time else target.squeeze(each.dims.index(dim))
+                yield _Copy(piece.path, each.name, replaced(each, request.index(each), own), target)
+
+
+def _turns(reads: Reads, delivery: Delivery) -> Iterator[tuple[range, list[tuple[Request, Out]]]]:
+    """Requests for the same steps, together. In a rollout, the model runs after each turn."""
+    pairs = zip(reads.requests, delivery.values, strict=True)
+    for steps, group in groupby(pairs, lambda pair: pair[0].selection.get(reads.time_dim or "")):
+        yield range(steps.start, steps.stop) if steps else range(1), list(group)
+        if reads.compute_s is not None:
+            start = time.perf_counter()
+            time.sleep(reads.compute_s)
+            delivery.compute_s = (delivery.compute_s or 0) + time.perf_counter() - start
 
 
 @contextmanager
-def _reopening_xarray(path: Path, workers: int | None) -> Iterator[Reader]:
+def _reopening(source: Source, workers: int) -> Iterator[Reader]:
     import xarray
 
-    def read(reads: Reads, buffers: Buffers) -> None:
+    def reopen(path: Path, reads: Reads) -> AbstractContextManager[Any]:
+        if source.format == "raw":
+            return nullcontext()
         # Physical values keep times as numbers and 64-bit integers as integers.
         decoded = {posixpath.basename(field.name): field.dtype.kind == "f" for _, field in reads.parts()}
-        reopen = partial(
-            xarray.open_dataset,
+        return xarray.open_dataset(
             path,
-            engine="netcdf4",
-            group=posixpath.dirname(reads.requests[0].fields[0].name),
+            engine="zarr" if source.format == "zarr" else "netcdf4",
+            group=posixpath.dirname(reads.requests[0].fields[0].name) or None,
             mask_and_scale=decoded,
             decode_times=False,
             decode_timedelta=False,
         )
+
+    def values(dataset: Any, copy: _Copy) -> Any:
+        if source.format == "raw":  # which xarray does not read
+            return np.load(copy.path / f"{copy.name}.npy", mmap_mode="r")[copy.index]
+        return dataset.variables[posixpath.basename(copy.name)][copy.index].values
+
+    def read(reads: Reads, delivery: Delivery) -> None:
         # Requests for the same steps share each opening, as one loop over time would.
-        pairs = zip(reads.requests, buffers, strict=True)
-        for steps, group in groupby(pairs, lambda pair: pair[0].selection.get(reads.time_dim or "")):
-            together = list(group)
-            for row, step in enumerate(range(steps.start, steps.stop) if steps else [0]):
-                with reopen() as dataset:
-                    for request, out in together:
-                        for field in request.fields:
-                            index, place = list(request.index(field)), [slice(None)] * len(field.dims)
-                            if reads.time_dim:
-                                axis = field.dims.index(reads.time_dim)
-                                index[axis], place[axis] = slice(step, step + 1), slice(row, row + 1)
-                            variable = dataset.variables[posixpath.basename(field.name)]
-                            out[field.name][*place] = variable[*index].values
+        for steps, together in _turns(reads, delivery):
+            for step in steps:
+                one = range(step, step + 1)
+                copies = [it for pair in together for it in _copies(source, reads.time_dim, *pair, one)]
+                for path in dict.fromkeys(copy.path for copy in copies):
+                    with reopen(path, reads) as dataset:
+                        for copy in copies:
+                            if copy.path == path:
+                                copy.out[...] = values(dataset, copy)
 
     yield read
 
 
 @contextmanager
-def _netcdf4(path: Path, workers: int | None) -> Iterator[Reader]:
+def _netcdf4(source: Source, workers: int) -> Iterator[Reader]:
     import netCDF4
 
-    def read(reads: Reads, buffers: Buffers) -> None:
-        for request, out in zip(reads.requests, buffers, strict=True):
-            for field in request.fields:
-                variable = dataset[field.name]
-                _unpack(variable[request.index(field)], vars(variable), out[field.name])
-
-    with netCDF4.Dataset(path) as dataset:
+    @cache
+    def opened(path: Path) -> Any:
+        dataset = files.enter_context(netCDF4.Dataset(path))
         # netCDF4's own masking is slower, and also hides values outside `valid_range`.
         dataset.set_auto_maskandscale(False)
+        return dataset
+
+    def read(reads: Reads, delivery: Delivery) -> None:
+        for steps, together in _turns(reads, delivery):
+            for request, out in together:
+                for copy in _copies(source, reads.time_dim, request, out, steps):
+                    variable = opened(copy.path)[copy.name]
+                    _unpack(variable[copy.index], vars(variable), copy.out)
+
+    with ExitStack() as files:
         yield read
 
 
@@ -92,21 +156,29 @@ def _unpack(stored: NDArray[Any], attrs: dict[str, Any], out: NDArray[Any]) -> N
 
 
 @contextmanager
-def _gridtool(path: Path, workers: int | None, cache: int | str = 0) -> Iterator[Reader]:
-    def read(reads: Reads, buffers: Buffers) -> None:
-        for request, out in zip(reads.requests, buffers, strict=True):
-            grid.read(list(out), request.selection, out=out)
+def _gridtool(source: Source, workers: int, cache: int | str = 0) -> Iterator[Reader]:
+    def read(reads: Reads, delivery: Delivery) -> None:
+        before = grid.stats
+        for _, together in _turns(reads, delivery):
+            for request, out in together:
+                if cache and reads.compute_s is not None:  # what was read ahead is handed over uncopied
+                    out.update(grid.read(list(out), request.selection))
+                else:
+                    grid.read(list(out), request.selection, out=out)
+        if cache:
+            hits, misses = grid.stats.hits - before.hits, grid.stats.misses - before.misses
+            delivery.hit_rate = hits / max(hits + misses, 1)
 
-    with open_grid(path, cache=cache, workers=workers) as grid:
+    with open_grid(source.paths, cache=cache, workers=workers) as grid:
         yield read
 
 
-BASELINE = "traditional"
 METHODS = {
-    BASELINE: Method(_reopening_xarray, "netcdf"),
+    BASELINE: Method(_reopening, "source"),
     "netcdf": Method(_netcdf4, "netcdf"),
     "direct": Method(_gridtool, "netcdf"),
     "chunked": Method(_gridtool, "zarr"),
     "mmap": Method(_gridtool, "raw"),
-    "cached": Method(partial(_gridtool, cache="2GB"), "zarr"),
+    # The cache keeps a read at first sight if it is at most an eighth as large, as the default limit is.
+    "cached": Method(partial(_gridtool, cache="4GB"), "zarr"),
 }

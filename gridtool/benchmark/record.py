@@ -1,17 +1,31 @@
 """The result of a benchmark. Its fields are the JSON document's, so they may be added to but not changed."""
 
+import json
 import platform
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from gridtool import __version__
+from gridtool.errors import GridtoolError
 from gridtool.storage.machine import usable_cores
 
 SCHEMA = 1
 
-_LIBRARIES = ("numpy", "xarray", "netCDF4", "h5py", "zarr", "numcodecs", "deflate")
+_LIBRARIES = (
+    "numpy",
+    "xarray",
+    "netCDF4",
+    "h5py",
+    "zarr",
+    "numcodecs",
+    "deflate",
+    "pandas",
+    "dask",
+    "pyarrow",
+)
 
 
 @dataclass(frozen=True)
@@ -21,22 +35,50 @@ class Result:
     state: str  # "cold" or "warm"
     seconds: list[float]
     median_s: float
+    spread: float | None  # the samples' standard deviation over their median; None for one sample
     bytes: int
     speedup: float
+    speedup_error: float | None  # one standard deviation, from both rows' spreads
     peak_rss_bytes: int
+    wait_share: float | None
+    hit_rate: float | None
     evicted: bool | None  # whether the page cache was proven empty before every sample; None when warm
     mismatch: str | None  # how the values differ from the baseline's, if they do
+
+    @property
+    def name(self) -> str:
+        return f"{self.workload}:{self.method}:{self.state}"
+
+
+@dataclass(frozen=True)
+class Skipped:
+    workload: str
+    method: str
+    reason: str
 
 
 @dataclass(frozen=True)
 class Layout:
-    """A converted copy of the source."""
+    """A converted copy of the source, or an index."""
 
     format: str
     access: str
     stored_bytes: int
-    convert_s: float
+    convert_s: float | None  # None if a kept copy has lost the note of its time
     filesystem: str
+    reused: bool
+    command: str | None  # what makes it from the whole source; None for generated data
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Whether to convert for a workload, judged on cold reads."""
+
+    workload: str
+    best_in_place: str
+    winner: str  # the same, if converting does not pay
+    payback_reads: int | None
+    command: str | None
 
 
 @dataclass(frozen=True)
@@ -44,19 +86,36 @@ class Report:
     machine: dict[str, Any]
     versions: dict[str, str]
     source: dict[str, Any]
-    settings: dict[str, int]
+    settings: dict[str, Any]
     workloads: dict[str, str]  # what each one read, in words
     layouts: list[Layout]
     results: list[Result]
+    skipped: list[Skipped]
+    verdicts: list[Verdict]
     notes: list[str]
+    warnings: list[str]
+    failures: list[str] = field(default_factory=list)  # wrong values, and gates that were missed
 
     @property
     def ok(self) -> bool:
-        """Whether every method delivered the same values."""
-        return not any(result.mismatch for result in self.results)
+        return not self.failures
 
     def to_json(self) -> dict[str, Any]:
         return {"schema": SCHEMA, **asdict(self)}
+
+
+def check_schema(path: Path) -> dict[str, Any]:
+    """The JSON document at `path`, if this release can read it."""
+    try:
+        document: dict[str, Any] = json.loads(path.read_bytes())
+        is_newer = document["schema"] > SCHEMA
+    except (ValueError, KeyError, TypeError):
+        raise GridtoolError(f"{path}: is not a record that gridtool bench wrote") from None
+    if is_newer:
+        raise GridtoolError(
+            f"{path}: has schema {document['schema']}, but this release reads {SCHEMA}; upgrade gridtool"
+        )
+    return document
 
 
 def describe_machine() -> dict[str, Any]:
@@ -73,7 +132,7 @@ def describe_machine() -> dict[str, Any]:
 
 
 def library_versions() -> dict[str, str]:
-    libraries = {name: metadata.version(name) for name in _LIBRARIES}
+    libraries = {name: metadata.version(name) for name in _LIBRARIES if find_spec(name)}
     return {"gridtool": __version__, "python": platform.python_version(), **libraries}
 
 

@@ -1,42 +1,41 @@
-"""`bench`: plan the reads, make the layouts, time the methods in turn and check them against each other."""
+"""`bench`: plan the reads, make the layouts, race the methods, and judge the results."""
 
 import math
 import os
-import posixpath
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection, Iterable
+from dataclasses import asdict
 from itertools import count, product
 from pathlib import Path
-from statistics import median
-from tempfile import TemporaryDirectory
+from typing import Any
 
-import numpy as np
-
-from gridtool.benchmark.agreement import Referee
-from gridtool.benchmark.methods import BASELINE, METHODS
+from gridtool import options
+from gridtool.benchmark import findings, gates
+from gridtool.benchmark.export import check_export, write_export
+from gridtool.benchmark.grids import Grids
+from gridtool.benchmark.kind import BASELINE, Entry, Kind, Settings, Skip
+from gridtool.benchmark.race import STATES, Effort, race
 from gridtool.benchmark.record import (
-    Layout,
     Report,
     Result,
+    Skipped,
     describe_machine,
     filesystem_of,
     library_versions,
 )
-from gridtool.benchmark.trial import Remote, Sample, Trial, isolated
-from gridtool.benchmark.weather import grid_shape, write_grid
-from gridtool.benchmark.workloads import WORKLOADS, Field, Reads, Subject
-from gridtool.conversion.run import convert
+from gridtool.benchmark.texts import Texts
+from gridtool.benchmark.workshop import open_workshop
 from gridtool.errors import GridtoolError
-from gridtool.formats.detect import layout_of
-from gridtool.grid.reader import open_grid
-from gridtool.sizes import format_size
-from gridtool.storage.machine import available_bytes, cache_folder, usable_cores
-from gridtool.storage.paths import Paths, expand
+from gridtool.options import Names
+from gridtool.sizes import format_size, parse_size
+from gridtool.storage.files import size_on_disk
+from gridtool.storage.machine import available_bytes, usable_cores
+from gridtool.storage.paths import PathLike, Paths, expand
 from gridtool.storage.threads import Progress
 
-_STATES = ("cold", "warm")
-_GENERATED_BYTES = 200_000_000
+# The first that accepts a source takes it.
+KINDS: list[type[Kind]] = [Grids, Texts]
+
+_DEFAULT_EFFORT = Effort(repeat=5, budget_s=1.5)
 # The baseline's values, a method's values, its cache or temporaries, and the copy that is compared.
 _COPIES_IN_MEMORY = 4
 
@@ -44,188 +43,140 @@ _COPIES_IN_MEMORY = 4
 def bench(
     sources: Paths | None = None,
     *,
-    workload: str | Iterable[str] | None = None,
-    method: str | Iterable[str] | None = None,
+    workload: Names = None,
+    method: Names = None,
     steps: int = 24,
-    repeat: int = 3,
+    compute_ms: float = 50,
+    repeat: int | None = None,
+    budget: float | None = None,
+    limit: int | str | None = None,
     seed: int = 0,
     workers: int | None = None,
+    work_dir: PathLike | None = None,
+    export: Paths = (),
+    require: Names = None,
+    baseline: PathLike | None = None,
+    tolerance: float = 25,
     progress: Progress | None = None,
 ) -> Report:
-    """Time the methods on the workloads, by default all of each, reading a NetCDF file or generated data.
+    """Time the methods on the workloads, by default all of each. The options are those of `gridtool bench`.
 
-    `traditional` always runs, since speed-ups and values are measured against it. A method that delivers
-    other values does not raise; it makes the report's `ok` false.
+    `traditional` always runs, since speed-ups and values are measured against it. Wrong values and missed
+    gates do not raise; they go in the report's `failures`, and make its `ok` false.
     """
-    workloads = _choose("--workload", workload, WORKLOADS)
-    methods = list(dict.fromkeys([BASELINE, *_choose("--method", method, METHODS)]))
-    workers = usable_cores() if workers is None else workers
-    settings = {"steps": steps, "repeat": repeat, "seed": seed, "workers": workers}
-    for name, value in settings.items():
-        if value < (least := int(name != "seed")):
-            raise GridtoolError(f"--{name} must be at least {least}, but is {value}")
-    given = None if sources is None else _one_netcdf_file(sources)
+    _check_least(1, steps=steps, repeat=repeat, workers=workers)
+    _check_least(0, seed=seed, compute_ms=compute_ms, budget=budget, tolerance=tolerance)
+    if tolerance >= 100:
+        raise GridtoolError(f"--tolerance is a percentage below 100, but is {tolerance:g}")
+    given = _listed(() if sources is None else sources)
+    paths = [] if sources is None else expand(given)
+    kind_type = _kind_for(paths, options.names(workload), options.names(method))
+    workloads = _choose("--workload", workload, kind_type.workloads)
+    methods = list(dict.fromkeys([BASELINE, *_choose("--method", method, kind_type.methods)]))
+    rows = _row_names(workloads, methods)
+    bounds = list(map(gates.parse_requirement, options.names(require)))
+    gates.require_rows(bounds, rows, "check its names against --workload and --method")
+    exports = [Path(it).expanduser() for it in _listed(export)]
+    old = [] if baseline is None else [Path(baseline).expanduser()]
+    for path in exports:
+        check_export(path, paths + old)
+    limit_bytes = parse_size(kind_type.default_limit if limit is None else limit)
+    _check_least(1, limit=limit_bytes)
+    settings = Settings(steps, compute_ms, seed, workers or usable_cores(), limit_bytes)
+    usual_budget = None if repeat else _DEFAULT_EFFORT.budget_s
+    effort = Effort(repeat or _DEFAULT_EFFORT.repeat, usual_budget if budget is None else budget)
     turns = count(1)
 
     def advance() -> None:
         if progress:
-            progress(next(turns), len(workloads) * len(methods) * repeat)
+            progress(next(turns), len(workloads) * len(methods) * effort.repeat)
 
-    with _scratch(given) as scratch:
-        source = given or scratch / "synthetic.nc"
-        if not given:
-            write_grid(source, grid_shape(_GENERATED_BYTES), seed)
-        subject = _inspect(source)
-        plans = {
-            name: WORKLOADS[name].plan(subject, steps, np.random.default_rng(seed)) for name in workloads
-        }
-        _refuse_if_too_large(source, max(reads.nbytes for reads in plans.values()))
-        layouts = _Layouts(source, subject, scratch, workers)
-        results = []
-        for name, reads in plans.items():
-            paths = {each: layouts.path(METHODS[each].layout, WORKLOADS[name].access) for each in methods}
-            with ExitStack() as stack:
-                trials = {
-                    each: stack.enter_context(
-                        isolated(Trial(METHODS[each], path, reads, workers), f"{source}: {each} failed")
-                    )
-                    for each, path in paths.items()
-                }
-                results += _race(name, reads, trials, Referee(source, reads), repeat, advance)
-        return Report(
-            machine=describe_machine(),
-            versions=library_versions(),
-            source={
-                "paths": [str(given)] if given else [],
-                "format": "netcdf",
-                "stored_bytes": source.stat().st_size,
-                "filesystem": filesystem_of(source),
-                "variables": {
-                    field.name: {"dims": field.dims, "shape": field.shape, "dtype": field.dtype.name}
-                    for field in subject.fields
-                },
+    with open_workshop(work_dir, paths[0] if paths else None) as workshop:
+        kind = kind_type(given, paths, settings, workshop)
+        tasks = {name: kind.task(name) for name in workloads}
+        _refuse_if_too_large(max(task.nbytes for task in tasks.values()))
+        header: dict[str, Any] = {
+            "machine": describe_machine(),
+            "versions": library_versions(),
+            "source": {
+                "kind": kind.name,
+                "paths": given,
+                "stored_bytes": size_on_disk(*paths),
+                "filesystem": filesystem_of(paths[0] if paths else workshop.folder),
+                **kind.describe(),
             },
-            settings=settings,
-            workloads={name: reads.description for name, reads in plans.items()},
-            layouts=layouts.made,
-            results=results,
-            notes=list(_caveats(results)),
-        )
+            "settings": asdict(settings) | asdict(effort),
+            "workloads": {name: task.description for name, task in tasks.items()},
+        }
+        for path in old:
+            bounds += gates.baseline_gates(path, tolerance, header, rows)
+        results: list[Result] = []
+        skipped, verdicts = [], []
+        for name, task in tasks.items():
+            entries: dict[str, Entry] = {}
+            for each in methods:
+                if isinstance(entry := kind.enter(each, name), Skip):
+                    skipped.append(Skipped(name, each, entry.reason))
+                    gates.require_rows(bounds, rows - _row_names([name], [each]), entry.reason)
+                    for _ in range(effort.repeat):
+                        advance()
+                else:
+                    entries[each] = entry
+            results += (timed := race(kind, name, task, entries, effort, advance))
+            verdicts.append(findings.verdict(name, timed, entries))
+    wrong = [f"{row.name}: {row.mismatch} from {BASELINE}'s" for row in results if row.mismatch]
+    report = Report(
+        **header,
+        layouts=list(workshop.layouts.values()),
+        results=results,
+        skipped=skipped,
+        verdicts=list(filter(None, verdicts)),
+        notes=kind.notes,
+        warnings=list(findings.warnings(results)),
+        failures=[*wrong, *gates.failures(bounds, results)],
+    )
+    for path in exports:
+        write_export(report, path)
+    return report
 
 
-def _choose(option: str, chosen: str | Iterable[str] | None, known: Collection[str]) -> list[str]:
-    """The chosen names in their usual order. Each item may hold several, with commas between."""
-    items = [chosen] if isinstance(chosen, str) else chosen or known
-    names = {name.strip() for item in items for name in item.split(",")}
+def _check_least(least: int, **values: float | None) -> None:
+    for name, value in values.items():
+        if value is not None and not least <= value < math.inf:
+            raise GridtoolError(f"--{name.replace('_', '-')} must be at least {least}, but is {value:g}")
+
+
+def _listed(paths: Paths) -> list[str]:
+    return [os.fspath(it) for it in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+
+
+def _kind_for(paths: list[Path], workloads: list[str], methods: list[str]) -> type[Kind]:
+    """With no source, the names that were asked for say which kind of data to generate."""
+    if not paths:
+        fitting = (it for it in KINDS if {*workloads} <= {*it.workloads} and {*methods} <= {*it.methods})
+        return next(fitting, KINDS[0])
+    kind, *others = dict.fromkeys(next(it for it in KINDS if it.accepts(path)) for path in paths)
+    if others:
+        raise GridtoolError(f"bench takes one kind of source, but was given {kind.name} and {others[0].name}")
+    return kind
+
+
+def _choose(option: str, chosen: Names, known: Collection[str]) -> list[str]:
+    """The chosen names in their usual order."""
+    names = set(options.names(chosen) or known)
     if unknown := names - set(known):
         raise GridtoolError(f"{option} {min(unknown)!r} is unknown; choose from {', '.join(known)}")
     return [name for name in known if name in names]
 
 
-def _one_netcdf_file(sources: Paths) -> Path:
-    source, *others = expand(sources)
-    if others:
-        raise GridtoolError(f"bench reads one NetCDF file, but was given {1 + len(others)} sources")
-    if layout_of(source) != "netcdf":
-        raise GridtoolError(f"{source}: bench reads NetCDF; give it the file that this was converted from")
-    return source
+def _row_names(workloads: Iterable[str], methods: Iterable[str]) -> set[str]:
+    return set(map(":".join, product(workloads, methods, STATES)))
 
 
-@contextmanager
-def _scratch(source: Path | None) -> Iterator[Path]:
-    """Beside the source, so that all methods read one disk. The temporary folder is often held in memory."""
-    folder = source.resolve().parent if source else None
-    if not folder or not os.access(folder, os.W_OK):
-        folder = cache_folder()
-        folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".gridtool-bench-", dir=folder) as scratch:
-        yield Path(scratch)
-
-
-def _inspect(source: Path) -> Subject:
-    """The fields in the largest one's group, as xarray opens one. If it has time, only those that do."""
-    with open_grid(source, cache=0) as grid:
-        time_dim = grid.time_dim
-        fields = [Field(name, grid[name].dims, grid[name].shape, grid[name].dtype) for name in grid.fields]
-    fields = [field for field in fields if field.shape and all(field.shape)]
-    if not fields:
-        raise GridtoolError(f"{source}: has no numeric data variable to read")
-    largest = max(fields, key=lambda field: math.prod(field.shape))
-    fields = [field for field in fields if posixpath.dirname(field.name) == posixpath.dirname(largest.name)]
-    if time_dim is None or largest.dims.count(time_dim) != 1:
-        return Subject(tuple(fields), None, 1)
-    timed = tuple(field for field in fields if field.dims.count(time_dim) == 1)
-    return Subject(timed, time_dim, largest.shape[largest.dims.index(time_dim)])
-
-
-def _refuse_if_too_large(source: Path, nbytes: int) -> None:
+def _refuse_if_too_large(nbytes: int) -> None:
     needed, free = _COPIES_IN_MEMORY * nbytes, available_bytes()
     if needed > free:
         raise GridtoolError(
-            f"{source}: timing a read of {format_size(nbytes)} needs {format_size(needed)}"
-            f" of memory, and {format_size(free)} is free; lower --steps"
-        )
-
-
-class _Layouts:
-    """Converted copies of the source, each made when a method first needs it."""
-
-    def __init__(self, source: Path, subject: Subject, scratch: Path, workers: int) -> None:
-        self._source, self._scratch, self._workers = source, scratch, workers
-        self._names = [field.name for field in subject.fields]
-        self.made: list[Layout] = []
-
-    def path(self, layout: str, access: str) -> Path:
-        if layout == "netcdf":
-            return self._source
-        dest = self._scratch / f"{access}.{layout}"
-        if not dest.exists():
-            done = convert([self._source], dest, access=access, vars=self._names, workers=self._workers)
-            self.made.append(Layout(layout, access, done.stored_bytes, done.seconds, filesystem_of(dest)))
-        return dest
-
-
-def _race(
-    workload: str,
-    reads: Reads,
-    trials: dict[str, Remote],
-    referee: Referee,
-    repeat: int,
-    advance: Callable[[], None],
-) -> list[Result]:
-    """Methods take turns, so that a slow spell of the machine falls on all of them."""
-    samples: dict[tuple[str, str], list[Sample]] = defaultdict(list)
-    mismatches: dict[tuple[str, str], str] = {}
-    for trial in trials.values():
-        trial("rehearse")
-    for _, (method, trial) in product(range(repeat), trials.items()):
-        for state in _STATES:
-            samples[method, state].append(sample := trial(state))
-            if mismatch := referee.judge(sample.digest, trial):
-                mismatches[method, state] = mismatch
-        trial("close")
-        advance()
-    medians = {row: median(sample.seconds for sample in taken) for row, taken in samples.items()}
-    return [
-        Result(
-            workload=workload,
-            method=method,
-            state=state,
-            seconds=[sample.seconds for sample in samples[method, state]],
-            median_s=medians[method, state],
-            bytes=reads.nbytes,
-            speedup=medians[BASELINE, state] / medians[method, state],
-            peak_rss_bytes=max(sample.peak_rss_bytes for sample in samples[method, state]),
-            evicted=all(sample.evicted for sample in samples[method, state]) if state == "cold" else None,
-            mismatch=mismatches.get((method, state)),
-        )
-        for state, method in product(_STATES, trials)
-    ]
-
-
-def _caveats(results: list[Result]) -> Iterator[str]:
-    if any(result.evicted is False for result in results):
-        yield (
-            "some cold rows were not proven cold; that takes Linux, and files on a disk (not tmpfs)"
-            " that you own or may write, and that nothing else has mapped"
+            f"timing a read of {format_size(nbytes)} needs {format_size(needed)}"
+            f" of memory, and {format_size(free)} is free; lower --steps or --limit"
         )

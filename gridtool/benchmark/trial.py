@@ -11,23 +11,19 @@ import resource
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from gridtool.benchmark.methods import Buffers, Method, Reader
+from gridtool.benchmark.kind import Delivery, Entry, Method, Reader, Task
 from gridtool.benchmark.pagecache import evict
-from gridtool.benchmark.workloads import Reads
 from gridtool.errors import GridtoolError
-
-# Calls the `Trial` method of the given name.
-Remote = Callable[[str], Any]
 
 
 @dataclass(frozen=True)
@@ -36,62 +32,61 @@ class Sample:
     digest: str  # of the values delivered
     peak_rss_bytes: int
     evicted: bool | None
+    wait_share: float | None
+    hit_rate: float | None
 
 
 class Trial:
-    _buffers: Buffers
+    _delivery: Delivery
     _read: Reader
 
-    def __init__(self, method: Method, path: Path, reads: Reads, workers: int | None) -> None:
-        self._method, self._path, self._reads, self._workers = method, path, reads, workers
+    def __init__(self, method: Method, entry: Entry, task: Task, workers: int) -> None:
+        self._method, self._entry, self._task, self._workers = method, entry, task, workers
         self._open = ExitStack()
 
     def rehearse(self) -> None:
-        """Libraries import much on first use. Reading one step now keeps all of that off the clock."""
-        reads = self._reads.first_step()
-        with self._method.open(self._path, self._workers) as read:
-            read(reads, _allocate(reads))
+        """Libraries import much on first use. Reading a little now keeps all of that off the clock."""
+        # Thousands of files may be open at once.
+        with suppress(ValueError):  # macOS reports a hard limit that it does not grant
+            resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)
+        task = self._task.rehearsal()
+        with self._method.open(self._entry.source, self._workers) as read:
+            read(task, task.blank(None))
+        del read
+        gc.collect()  # a file that is still mapped could not be evicted
+        gc.freeze()
 
     def cold(self) -> Sample:
-        self._buffers = _allocate(self._reads)
-        self._prepare()
-        evicted = evict(self._path)
+        self._delivery = self._task.blank(None)
+        evicted = [evict(path) for path in self._entry.files]
         start = time.perf_counter()
-        self._read = self._open.enter_context(self._method.open(self._path, self._workers))
-        return self._finish(start, evicted)
+        self._read = self._open.enter_context(self._method.open(self._entry.source, self._workers))
+        return self._finish(start, all(evicted))
 
     def warm(self) -> Sample:
-        self._prepare()
+        # Blanking exposes a method that leaves the last sample's values in place.
+        self._delivery = self._task.blank(self._delivery)
+        gc.collect()
         return self._finish(time.perf_counter(), None)
 
     def values(self) -> list[NDArray[Any]]:
-        return [array for out in self._buffers for array in out.values()]
+        return self._task.arrays(self._delivery)
 
     def close(self) -> None:
-        """Give the memory back while other methods take their turn."""
+        """Give the memory and the files back while other methods take their turn."""
         self._open.close()
-        del self._buffers, self._read
-
-    def _prepare(self) -> None:
-        # Overwriting the buffers exposes a method that leaves the last sample's values in place.
-        for array in self.values():
-            array.fill(111)
+        del self._delivery, self._read
         gc.collect()
 
     def _finish(self, start: float, evicted: bool | None) -> Sample:
-        self._read(self._reads, self._buffers)
+        self._read(self._task, self._delivery)
         seconds = time.perf_counter() - start
+        peak_bytes, compute_s = _peak_rss_bytes(), self._delivery.compute_s
         digest = xxhash.xxh3_128()
         for array in self.values():
-            digest.update(array.data)
-        return Sample(seconds, digest.hexdigest(), _peak_rss_bytes(), evicted)
-
-
-def _allocate(reads: Reads) -> Buffers:
-    return [
-        {field.name: np.empty(request.shape(field), field.dtype) for field in request.fields}
-        for request in reads.requests
-    ]
+            digest.update(np.ascontiguousarray(array).data)
+        wait_share = None if compute_s is None else 1 - compute_s / seconds
+        return Sample(seconds, digest.hexdigest(), peak_bytes, evicted, wait_share, self._delivery.hit_rate)
 
 
 def _peak_rss_bytes() -> int:
@@ -100,9 +95,36 @@ def _peak_rss_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
+@dataclass(frozen=True)
+class Remote:
+    """Calls the methods of a `Trial` by name."""
+
+    requests: IO[bytes]
+    replies: IO[bytes]
+    label: str  # starts the message of any error
+
+    def __call__(self, name: str) -> Any:
+        self.send(name)
+        return self.receive()
+
+    def send(self, request: str | Trial) -> None:
+        with suppress(BrokenPipeError):  # `receive` reports it
+            pickle.dump(request, self.requests)
+            self.requests.flush()
+
+    def receive(self) -> Any:
+        try:
+            reply = pickle.load(self.replies)
+        except (EOFError, pickle.UnpicklingError):
+            raise GridtoolError(f"{self.label}: its process died; if memory ran out, lower --limit") from None
+        if isinstance(reply, GridtoolError):
+            raise GridtoolError(f"{self.label}: {reply}")
+        return reply
+
+
 @contextmanager
 def isolated(trial: Trial, label: str) -> Iterator[Remote]:
-    """Move `trial` to a new process. `label` starts the message of any error from it."""
+    """Move `trial` to a new process."""
     # multiprocessing would import the caller's script again, and run it unless it guards its main code.
     process = subprocess.Popen(
         [sys.executable, "-P", "-W", "ignore", "-c", f"from {__name__} import _serve; _serve()"],
@@ -111,23 +133,11 @@ def isolated(trial: Trial, label: str) -> Iterator[Remote]:
         env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
         process_group=0,  # Ctrl-C reaches only the parent, which ends this process
     )
-    requests, replies = process.stdin, process.stdout
-    assert requests and replies
-
-    def call(name: str) -> Any:
-        try:
-            pickle.dump(name, requests)
-            requests.flush()
-            reply = pickle.load(replies)
-        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
-            raise GridtoolError(f"{label}: its process died; if memory ran out, lower --steps") from None
-        if isinstance(reply, GridtoolError):
-            raise GridtoolError(f"{label}: {reply}")
-        return reply
-
+    assert process.stdin and process.stdout
     try:
-        pickle.dump(trial, requests)
-        yield call
+        remote = Remote(process.stdin, process.stdout, label)
+        remote.send(trial)
+        yield remote
     finally:
         process.kill()
         process.communicate()

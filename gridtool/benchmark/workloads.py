@@ -7,6 +7,9 @@ from itertools import cycle, islice
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
+
+from gridtool.benchmark.kind import Delivery
 
 _SERIES_POINTS = 4
 # `traditional` reopens the file for every step, which would take hours on a history of decades.
@@ -58,7 +61,24 @@ class Reads:
     def parts(self) -> Iterator[tuple[Request, Field]]:
         return ((request, field) for request in self.requests for field in request.fields)
 
-    def first_step(self) -> "Reads":
+    def blank(self, last: Delivery | None) -> Delivery:
+        """For each request, an array for each of its fields."""
+        buffers = (
+            last.values
+            if last
+            else [
+                {field.name: np.empty(request.shape(field), field.dtype) for field in request.fields}
+                for request in self.requests
+            ]
+        )
+        for array in self.arrays(delivery := Delivery(buffers)):
+            array.fill(111)
+        return delivery
+
+    def arrays(self, delivery: Delivery) -> list[NDArray[Any]]:
+        return [array for out in delivery.values for array in out.values()]
+
+    def rehearsal(self) -> "Reads":
         def shorten(request: Request) -> Request:
             firsts = {dim: slice(part.start, part.start + 1) for dim, part in request.selection.items()}
             return replace(request, selection=firsts)
@@ -78,12 +98,12 @@ class Subject:
         """A selection of up to `steps` consecutive steps, and its length in words."""
         steps = min(steps, self.steps)
         start = int(random.integers(self.steps - steps + 1))
-        return {self.time_dim: slice(start, start + steps)} if self.time_dim else {}, _count(steps, "step")
+        return {self.time_dim: slice(start, start + steps)} if self.time_dim else {}, counted(steps, "step")
 
 
 def _window(subject: Subject, steps: int, random: np.random.Generator) -> Reads:
     times, length = subject.stretch(steps, random)
-    description = f"{length} of {_count(len(subject.fields), 'variable')}"
+    description = f"{length} of {counted(len(subject.fields), 'variable')}"
     return Reads(description, subject.time_dim, (Request(subject.fields, times),))
 
 
@@ -106,13 +126,13 @@ def _region(subject: Subject, steps: int, random: np.random.Generator) -> Reads:
         start = int(random.integers(size - span + 1))
         box[dim] = slice(start, start + span)
     extent = " x ".join(str(part.stop - part.start) for part in box.values()) or "1"
-    description = f"{length} of {_count(len(subject.fields), 'variable')} in a box of {extent}"
+    description = f"{length} of {counted(len(subject.fields), 'variable')} in a box of {extent}"
     return Reads(description, subject.time_dim, (Request(subject.fields, box | times),))
 
 
 def _random(subject: Subject, steps: int, random: np.random.Generator) -> Reads:
     starts = random.choice(subject.steps, min(-(-steps // _STEPS_A_READ), subject.steps), replace=False)
-    description = f"{_count(len(starts), 'scattered step')} of {_count(len(subject.fields), 'variable')}"
+    description = f"{counted(len(starts), 'scattered step')} of {counted(len(subject.fields), 'variable')}"
     return Reads(description, subject.time_dim, _windows(subject, starts.tolist(), 1))
 
 
@@ -121,7 +141,7 @@ def _rollout(subject: Subject, steps: int, random: np.random.Generator) -> Reads
     places = subject.steps - length + 1
     turns = min(-(-steps // _STEPS_A_READ), places)
     first = int(random.integers(places - turns + 1))
-    description = f"{_count(turns, 'sliding window')} of {_count(length, 'step')}"
+    description = f"{counted(turns, 'sliding window')} of {counted(length, 'step')}"
     return Reads(description, subject.time_dim, _windows(subject, range(first, first + turns), length), 0.0)
 
 
@@ -130,7 +150,7 @@ def _windows(subject: Subject, starts: Iterable[int], length: int) -> tuple[Requ
     return tuple(Request(subject.fields, {dim: slice(at, at + length)} if dim else {}) for at in starts)
 
 
-def _count(number: int, noun: str) -> str:
+def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 

@@ -7,36 +7,61 @@ import click
 import gridtool
 from gridtool.cli.options import json_option, workers_option
 from gridtool.cli.output import note, print_json, print_table, progress_bar, say
-from gridtool.sizes import format_size
 
 if TYPE_CHECKING:
     from gridtool.benchmark.record import Report, Result
 
-_FIGURES = ("median", "spread", "throughput", "speed-up", "memory")
+_WIDTH = 80
+_EIGHTHS = " ▏▎▍▌▋▊▉"
 
 
 @click.command("bench")
-@click.argument("sources", metavar="[SOURCE]", nargs=-1)
-@click.option("--workload", multiple=True, metavar="NAMES", help="window, series.  [default: all]")
+@click.argument("sources", metavar="[SOURCE]...", nargs=-1)
+@click.option(
+    "--workload",
+    multiple=True,
+    metavar="NAMES",
+    help="Grids: window, series, region, random, rollout. Text: random, batched, sequential.  [default: all]",
+)
 @click.option(
     "--method",
     multiple=True,
     metavar="NAMES",
-    help="What to time beside traditional: netcdf, direct, chunked, mmap, cached.  [default: all]",
+    help="What to time beside traditional. Grids: netcdf, direct, chunked, mmap, cached."
+    " Text: pandas, pyarrow, dask, mmap, cached.  [default: all]",
 )
 @click.option("--steps", default=24, show_default=True, metavar="N", help="Time steps in a window.")
-@click.option("--repeat", default=3, show_default=True, metavar="N", help="Samples to take for each row.")
+@click.option(
+    "--compute-ms", default=50.0, show_default=True, metavar="MS", help="Model time a rollout step."
+)
+@click.option("--repeat", type=int, metavar="N", help="Samples for each row.  [default: 2 to 5, by --budget]")
+@click.option(
+    "--budget",
+    type=float,
+    metavar="SECONDS",
+    help="Stop repeating a method on a workload after this long.  [default: 1.5; none with --repeat]",
+)
+@click.option("--limit", metavar="SIZE", help="Time this leading part.  [default: 500MB; for text, 50MB]")
 @click.option("--seed", default=0, show_default=True, metavar="N", help="The same seed gives the same reads.")
 @workers_option
+@click.option("--work-dir", metavar="DIR", help="Keep the converted copies here, and reuse them.")
+@click.option("--export", multiple=True, metavar="FILE", help="Also write .json, .csv, .md, .svg or .png.")
+@click.option("--require", multiple=True, metavar="GATE", help="A least speed-up: 'window:mmap:warm>=10'.")
+@click.option("--baseline", metavar="FILE", help="Fail if speed-ups fall below this earlier JSON record's.")
+@click.option(
+    "--tolerance", default=25.0, show_default=True, metavar="PERCENT", help="How far they may fall."
+)
 @json_option
 def command(sources: tuple[str, ...], as_json: bool, **options: Any) -> int:
     """Time traditional, chunked, mmap and cached reads.
 
-    SOURCE is a NetCDF file; without one, synthetic data is used. Exits 1 if the methods' values differ.
+    SOURCE is NetCDF (one file or many), Zarr, raw or text; without one, synthetic data is used. Exits 1 if
+    the methods' values differ or a gate is missed.
 
     \b
       gridtool bench
-      gridtool bench era5.nc --workload window --method chunked,mmap
+      gridtool bench 'era5/*.nc' --workload window --export chart.png
+      gridtool bench corpus.jsonl --require 'batched:mmap:warm>=10'
     """
     with progress_bar("Timing") as progress:
         report = gridtool.bench(sources or None, progress=progress, **options)
@@ -44,48 +69,48 @@ def command(sources: tuple[str, ...], as_json: bool, **options: Any) -> int:
         print_json(report.to_json())
     else:
         _print_report(report)
-    for message in report.notes:
-        note(message)
-    for row in report.results:
-        if row.mismatch:
-            note(f"{row.workload}:{row.method}:{row.state}: {row.mismatch} from traditional's", label="error")
+    for label, messages in (("note", report.notes), ("warning", report.warnings), ("error", report.failures)):
+        for message in messages:
+            note(message, label)
     return 0 if report.ok else 1
 
 
 def _print_report(report: Report) -> None:
-    name = ", ".join(report.source["paths"]) or "Synthetic data"
-    say(f"{name}: {format_size(report.source['stored_bytes'])} on {report.source['filesystem']}")
-    say("Workers: {workers}. Samples a row: {repeat}.".format_map(report.settings))
-    for workload, description in report.workloads.items():
-        rows = [row for row in report.results if row.workload == workload]
+    from gridtool.benchmark import wording
+
+    for line in wording.preamble(report):
+        say(line)
+    for workload in report.workloads:
         say()
-        say(f"{workload}: {description}, {format_size(rows[0].bytes)}")
-        print_table(("state", "method", *_FIGURES), map(_cells, rows), numeric=_FIGURES)
+        say(wording.heading(report, workload))
+        for line in _table(wording.rows_of(report, workload)) + wording.skipped(report, workload):
+            say(line)
     if report.layouts:
         say()
-        print_table(
-            ("layout", "access", "size", "conversion"),
-            [
-                (it.format, it.access, format_size(it.stored_bytes), _time(it.convert_s))
-                for it in report.layouts
-            ],
-            numeric=("size", "conversion"),
-        )
+        print_table(wording.LAYOUT_COLUMNS, wording.layout_cells(report), numeric=wording.LAYOUT_COLUMNS[2:])
+        say()
+    for verdict in report.verdicts:
+        say(wording.advice(report, verdict))
+        if verdict.command:
+            say(f"  {verdict.command}")
 
 
-def _cells(row: Result) -> tuple[str, ...]:
-    spread = (max(row.seconds) - min(row.seconds)) / 2 / row.median_s
-    speedup = f"{row.speedup:,.0f}x" if row.speedup >= 100 else f"{row.speedup:.1f}x"
-    return (
-        "not cold" if row.evicted is False else row.state,
-        row.method,
-        _time(row.median_s),
-        f"±{spread:.0%}" if len(row.seconds) > 1 else "",
-        f"{format_size(row.bytes / row.median_s)}/s",
-        "WRONG" if row.mismatch else speedup,
-        format_size(row.peak_rss_bytes),
-    )
+def _table(rows: list[Result]) -> list[str]:
+    """Laid out by hand, so that the bars take exactly the room that the figures leave."""
+    from gridtool.benchmark import wording
 
-
-def _time(seconds: float) -> str:
-    return f"{seconds:.2f} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"
+    columns = list(zip(wording.COLUMNS, *map(wording.cells, rows), strict=True))
+    for title, shares in (("wait", [it.wait_share for it in rows]), ("hits", [it.hit_rate for it in rows])):
+        if any(share is not None for share in shares):
+            columns.append((title, *("" if share is None else f"{share:.0%}" for share in shares)))
+    padded = [
+        [(str.ljust if number < 2 else str.rjust)(cell, max(map(len, column))) for cell in column]
+        for number, column in enumerate(columns)
+    ]
+    header, *lines = map(" ".join, zip(*padded, strict=True))
+    room = max(0, _WIDTH - len(header) - 1)
+    for number, row in enumerate(rows):
+        fastest = max(it.speedup for it in rows if it.state == row.state)
+        whole, eighths = divmod(round(8 * room * row.speedup / fastest), 8)
+        lines[number] = f"{lines[number]} {'█' * whole}{_EIGHTHS[eighths]}".rstrip()
+    return [header, *lines]

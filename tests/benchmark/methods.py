@@ -7,21 +7,30 @@ from gridtool.benchmark.methods import METHODS
 
 
 @contextmanager
-def one_wrong_value(path, workers):
-    def read(reads, buffers):
-        honest(reads, buffers)
-        buffers[0]["t2m"].flat[-1] += 0.001
+def one_wrong_value(source, workers):
+    def read(reads, delivery):
+        honest(reads, delivery)
+        delivery.values[0]["t2m"].flat[-1] += 0.001
 
-    with METHODS["netcdf"].open(path, workers) as honest:
+    with METHODS["netcdf"].open(source, workers) as honest:
         yield read
 
 
 @contextmanager
-def idle_when_warm(path, workers):
-    with METHODS["netcdf"].open(path, workers) as honest:
-        turns = iter([honest, lambda reads, buffers: None])
-        yield lambda reads, buffers: next(turns)(reads, buffers)
+def idle_when_warm(source, workers):
+    with METHODS["netcdf"].open(source, workers) as honest:
+        turns = iter([honest, lambda reads, delivery: None])
+        yield lambda reads, delivery: next(turns)(reads, delivery)
 
 
-def crashing(path, workers):
+def crashing(source, workers):
     os._exit(1)
+
+
+@contextmanager
+def one_line_late(path, workers):
+    def read(lines, delivery):
+        records = path.read_text().splitlines()
+        delivery.values += [[records[number - 1] for number in numbers] for numbers in lines.requests]
+
+    yield read

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from itertools import product
 from statistics import median
 
@@ -8,7 +9,8 @@ import pytest
 from click.testing import CliRunner
 
 import gridtool
-from gridtool.benchmark.methods import METHODS, Method
+from gridtool.benchmark.kind import Method
+from gridtool.benchmark.methods import METHODS
 from gridtool.benchmark.weather import write_grid
 from gridtool.cli.bench import command
 from tests.benchmark import methods
@@ -21,19 +23,36 @@ def source(tmp_path):
 
 
 def test_json_has_every_row_and_sample_and_nothing_is_left_behind(cli, source):
-    report = json.loads(cli("bench", source, "--steps", 3, "--repeat", 2, "--json").stdout)
-    rows = {(row["workload"], row["method"], row["state"]): row for row in report["results"]}
+    options = ("--workload=rollout", "--steps=9", "--compute-ms=10", "--repeat=2", "--json")
+    report = json.loads(cli("bench", source, *options).stdout)
+    rows = {(row["method"], row["state"]): row for row in report["results"]}
     assert report["schema"] == 1
     assert report["machine"]["cores"] >= 1
-    assert set(rows) == set(product(["window", "series"], METHODS, ["cold", "warm"]))
-    for (workload, _, state), row in rows.items():
+    assert set(rows) == set(product(METHODS, ["cold", "warm"]))
+    for (method, state), row in rows.items():
         assert len(row["seconds"]) == 2
-        assert row["median_s"] == median(row["seconds"])
-        assert row["speedup"] == rows[workload, "traditional", state]["median_s"] / row["median_s"]
-        assert row["bytes"] == {"window": 4 * 3 * 19 * 36 * 4, "series": 4 * 5 * 4}[workload]
+        assert row["median_s"] == median(row["seconds"]) > 3 * 0.01
+        assert row["spread"] == pytest.approx(np.std(row["seconds"], ddof=1) / row["median_s"])
+        assert row["speedup"] == rows["traditional", state]["median_s"] / row["median_s"]
+        assert row["bytes"] == 3 * 2 * 4 * 19 * 36 * 4
         assert row["peak_rss_bytes"] > 10_000_000
+        assert 0 < row["wait_share"] < 1
+        assert (row["hit_rate"] is None) == (method != "cached")
         assert (row["evicted"] is None) == (state == "warm")
+    assert rows["cached", "cold"]["hit_rate"] < rows["cached", "warm"]["hit_rate"] == 1
     assert list(source.parent.iterdir()) == [source]
+
+
+def test_a_kept_copy_is_reused_and_the_budget_ends_repeats(source, tmp_path):
+    options = {"workload": "window", "method": "mmap", "work_dir": tmp_path / "kept", "limit": 2 * 10944}
+    first = gridtool.bench(source, repeat=9, budget=0, **options)
+    assert {len(row.seconds) for row in first.results} == {2}
+    assert first.source["part"] == "the first 2 steps of 5"
+    (kept,) = (tmp_path / "kept").glob("*.raw")
+    assert np.load(kept / "t2m.npy").shape == (2, 19, 36)
+    second = gridtool.bench(source, repeat=1, require="window:mmap:warm>=1000000", **options)
+    assert second.layouts == [replace(first.layouts[0], reused=True)]
+    assert [failure.split()[0] for failure in second.failures] == ["window:mmap:warm:"]
 
 
 def test_methods_agree_on_packed_masked_and_time_last_variables(tmp_path):
@@ -71,7 +90,8 @@ def test_wrong_values_fail_the_run(source, monkeypatch):
         "error: window:idle:warm: 3420 of 3420 values of t2m differ from traditional's",
     ]
     assert done.stdout.count("WRONG") == 3
-    assert max(len(line) for line in done.stdout.splitlines()[1:]) <= 80
+    assert max(len(line) for line in done.stdout.splitlines()[1:]) == 80
+    assert "\x1b" not in done.stdout
 
 
 def test_a_method_that_dies_is_named_and_leaves_nothing(source, monkeypatch):
@@ -88,6 +108,10 @@ def test_a_method_that_dies_is_named_and_leaves_nothing(source, monkeypatch):
         ({"workload": ["window", "all"]}, "--workload 'all' is unknown"),
         ({"repeat": 0}, "--repeat must be at least 1"),
         ({"seed": -1}, "--seed must be at least 0"),
+        ({"require": "window:mmap>10"}, "write it like"),
+        ({"require": "window:mmap:warm>=2", "method": "direct"}, "no row window:mmap:warm"),
+        ({"export": "result.xlsx"}, "must end in .json"),
+        ({"export": "old.json", "baseline": "old.json"}, "would overwrite what this run reads"),
     ],
 )
 def test_bad_options_are_refused(source, options, message):

@@ -15,7 +15,16 @@ def test_the_seed_decides_the_reads(workload):
     assert plan(workload, 1) == plan(workload, 1) != plan(workload, 2)
 
 
-@pytest.mark.parametrize(("workload", "shapes"), [("window", [(30, 24, 40)]), ("series", [(1, 240, 1)] * 4)])
+@pytest.mark.parametrize(
+    ("workload", "shapes"),
+    [
+        ("window", [(30, 24, 40)]),
+        ("series", [(1, 240, 1)] * 4),
+        ("region", [(5, 24, 7)]),
+        ("random", [(30, 1, 40)] * 8),
+        ("rollout", [(30, 2, 40)] * 8),
+    ],
+)
 def test_reads_lie_inside_the_field(workload, shapes):
     for seed in range(50):
         assert [request.shape(FIELD) for request in plan(workload, seed).requests] == shapes

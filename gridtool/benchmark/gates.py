@@ -1,0 +1,86 @@
+"""Bounds on speed-ups, which hold from one machine to the next better than seconds do.
+
+A gate that cannot be judged raises, and so never passes.
+"""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gridtool.benchmark.kind import BASELINE
+from gridtool.benchmark.record import Result, check_schema
+from gridtool.errors import GridtoolError
+
+_SAME_SETTINGS = ("workers", "seed")
+
+
+@dataclass(frozen=True)
+class Gate:
+    row: str  # workload:method:state
+    least: float
+    origin: str  # what messages call it
+
+
+def parse_requirement(text: str) -> Gate:
+    if not (match := re.fullmatch(r"\s*(\w+:\w+:(?:cold|warm))\s*>=\s*(\d+\.?\d*|\.\d+)x?\s*", text)):
+        raise GridtoolError(f"--require {text!r}: write it like 'window:mmap:warm>=10', in quotes")
+    return Gate(match[1], float(match[2]), f"--require {text.strip()}")
+
+
+def baseline_gates(
+    path: Path, tolerance: float, run: Mapping[str, Any], chosen: Collection[str]
+) -> list[Gate]:
+    """A gate for each of the baseline's rows among the `chosen`. `run` is this run's record, so far."""
+    old = check_schema(path)
+    try:
+        rows = {f"{row['workload']}:{row['method']}:{row['state']}": row for row in old["results"]}
+        shared = {name: row for name, row in rows.items() if name in chosen and row["method"] != BASELINE}
+        if not shared:
+            raise GridtoolError(f"{path}: has none of this run's rows; match its --workload and --method")
+        for key in _SAME_SETTINGS:
+            if (was := old["settings"][key]) != run["settings"][key]:
+                raise GridtoolError(f"{path}: was measured with --{key} {was}; pass that, or record it again")
+        if any(old["source"][key] != run["source"][key] for key in ("format", "contents")):
+            raise GridtoolError(f"{path}: was measured on other data, or with another --limit")
+        for name, row in shared.items():
+            workload = row["workload"]
+            if (was := old["workloads"][workload]) != (now := run["workloads"][workload]):
+                raise GridtoolError(f"{path}: its {workload} read {was}, but this one reads {now}")
+            if row["mismatch"] or False in (row["evicted"], rows[_baseline_of(name)]["evicted"]):
+                flaw = "had wrong values" if row["mismatch"] else "was not proven cold"
+                raise GridtoolError(f"{path}: {name} {flaw}; record the baseline again")
+        return [
+            Gate(
+                name,
+                row["speedup"] * (1 - tolerance / 100),
+                f"{row['speedup']:.3g}x in {path}, less {tolerance:g}%",
+            )
+            for name, row in shared.items()
+        ]
+    except (KeyError, TypeError):
+        raise GridtoolError(f"{path}: is not a record that gridtool bench wrote") from None
+
+
+def require_rows(gates: list[Gate], rows: Collection[str], cause: str) -> None:
+    for gate in gates:
+        if gate.row not in rows:
+            raise GridtoolError(f"{gate.origin}: there is no row {gate.row}; {cause}")
+
+
+def failures(gates: list[Gate], results: list[Result]) -> Iterator[str]:
+    rows = {row.name: row for row in results}
+    for gate in gates:
+        row = rows[gate.row]
+        if False in (row.evicted, rows[_baseline_of(gate.row)].evicted):
+            raise GridtoolError(
+                f"{gate.origin}: {gate.row} was not proven cold; use a disk on Linux, or gate a warm row"
+            )
+        if row.speedup < gate.least:
+            yield f"{gate.row}: {row.speedup:.3g}x is below {gate.least:.3g}x ({gate.origin})"
+
+
+def _baseline_of(row: str) -> str:
+    workload, _, state = row.split(":")
+    return f"{workload}:{BASELINE}:{state}"

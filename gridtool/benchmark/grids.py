@@ -1,0 +1,185 @@
+"""Grids as a kind of dataset: NetCDF in one file or many, Zarr and raw."""
+
+import math
+import posixpath
+import shlex
+from bisect import bisect_left
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import replace
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_hexdigest
+
+from gridtool.benchmark.agreement import count_differences
+from gridtool.benchmark.kind import Entry, Kind, Settings, Skip
+from gridtool.benchmark.methods import METHODS, Piece, Source
+from gridtool.benchmark.weather import grid_shape, write_grid
+from gridtool.benchmark.workloads import WORKLOADS, Field, Reads, Subject, counted
+from gridtool.benchmark.workshop import Workshop
+from gridtool.conversion.run import convert
+from gridtool.errors import GridtoolError
+from gridtool.formats.detect import is_table, layout_of
+from gridtool.grid.reader import Grid, open_grid
+from gridtool.storage.files import size_on_disk
+
+_GENERATED_BYTES = 200_000_000
+_SUFFIXES = (".nc", ".nc4", ".cdf", ".h5", ".hdf", ".grib", ".grb", ".grib2")
+
+
+class Grids(Kind):
+    name = "grid"
+    workloads = WORKLOADS
+    methods = METHODS
+    default_limit = "500MB"
+
+    def __init__(self, given: list[str], paths: list[Path], settings: Settings, workshop: Workshop) -> None:
+        super().__init__(given, paths, settings, workshop)
+        everything = paths or [self._generate()]
+        sizes = accumulate(map(size_on_disk, everything))
+        files = everything[: 1 + bisect_left(list(sizes), settings.limit_bytes)]
+        format, *others = dict.fromkeys(map(layout_of, files))
+        if others:
+            raise GridtoolError(f"bench takes sources of one format, but was given {format} and {others[0]}")
+        whole = inspect(files)
+        step_bytes = sum(math.prod(it.shape) * it.dtype.itemsize for it in whole.fields) // whole.steps
+        self._subject = _leading(whole, max(1, min(whole.steps, settings.limit_bytes // step_bytes)))
+        self._is_cut = self._subject != whole
+        self._part = None
+        if self._is_cut or files != everything:
+            among = f", in {len(files)} of {len(everything)} files" if len(everything) > 1 else ""
+            total = f" of {whole.steps}" if files == everything else ""
+            self._part = f"the first {counted(self._subject.steps, 'step')}{total}{among}"
+        self._encodings: dict[str, tuple[np.dtype[Any], dict[str, Any]]] = {}
+        self._source = Source(format, files, self._locate(files))
+        if format == "raw":
+            self.notes.append(
+                "xarray does not read raw stores, so traditional maps the file anew for each step"
+            )
+
+    @staticmethod
+    def accepts(path: Path) -> bool:
+        return path.suffix.lower() in _SUFFIXES or not is_table(path, any_name=True)
+
+    def describe(self) -> dict[str, Any]:
+        variables = {
+            field.name: {"dims": list(field.dims), "shape": list(field.shape), "dtype": field.dtype.name}
+            for field in self._subject.fields
+        }
+        return {"format": self._source.format, "part": self._part, "contents": variables}
+
+    def task(self, workload: str) -> Reads:
+        random = np.random.default_rng(self.settings.seed)
+        reads = WORKLOADS[workload].plan(self._subject, self.settings.steps, random)
+        if reads.compute_s is None:
+            return reads
+        description = f"{reads.description}, each then {self.settings.compute_ms:g} ms of model time"
+        return replace(reads, description=description, compute_s=self.settings.compute_ms / 1000)
+
+    def enter(self, method: str, workload: str) -> Entry | Skip:
+        format = self.methods[method].layout
+        if format in ("source", self._source.format):
+            return Entry(self._source, self._source.paths)
+        if format == "netcdf":
+            return Skip("the source is not NetCDF")
+        access = WORKLOADS[workload].access
+        if (format, access) == ("raw", "balanced"):  # the same bytes
+            access = "maps"
+        subject, files = self._subject, self._source.paths
+        key = xxh3_64_hexdigest(ascii(([it.resolve() for it in files], subject)).encode())[:8]
+        dest = self.workshop.folder / f"{access}-{key}.{format}"
+
+        def make() -> float | None:
+            done = convert(
+                files,
+                dest,
+                access=access,
+                vars=[field.name for field in subject.fields],
+                isel={subject.time_dim: slice(subject.steps)} if subject.time_dim and self._is_cut else None,
+                workers=self.settings.workers,
+                overwrite=True,
+            )
+            return None if done.status == "up to date" else done.seconds
+
+        command = None
+        if self.paths:
+            name = f"{self.paths[0].stem if len(self.paths) == 1 else 'data'}-{access}.{format}"
+            command = shlex.join(["gridtool", "convert", *self.given, name, "--access", access])
+        layout = self.workshop.layout(dest, format, access, command, make)
+        return Entry(Source(format, [dest]), [dest], layout)
+
+    def compare(self, task: Reads, values: list[NDArray[Any]], expected: list[NDArray[Any]]) -> str | None:
+        for (_, field), delivered, right in zip(task.parts(), values, expected, strict=True):
+            if wrong := count_differences(delivered, right, *self._encodings[field.name]):
+                return f"{wrong} of {right.size} values of {field.name} differ"
+        return None
+
+    def _generate(self) -> Path:
+        shape = grid_shape(min(_GENERATED_BYTES, self.settings.limit_bytes))
+        path = self.workshop.folder / f"synthetic-{'x'.join(map(str, shape))}-{self.settings.seed}.nc"
+        if not path.exists():
+            write_grid(partial := path.with_suffix(".partial"), shape, self.settings.seed)
+            partial.rename(path)
+        return path
+
+    def _locate(self, files: list[Path]) -> dict[str, list[Piece]]:
+        """Which file holds which steps. It orders the files itself, and so checks gridtool's join."""
+        dim = self._subject.time_dim
+        found = []
+        for path in files:
+            with open_grid(path, cache=0, decode=False) as grid:
+                start = _first_date(grid, dim)
+                for name in (field.name for field in self._subject.fields if field.name in grid):
+                    variable = grid[name]
+                    steps = variable.shape[variable.dims.index(dim)] if dim in variable.dims else None
+                    found.append((start, name, path, steps))
+                    if name not in self._encodings or "scale_factor" in variable.attrs:
+                        self._encodings[name] = variable.dtype, variable.attrs
+        if all(start for start, *_ in found):
+            found.sort(key=lambda item: item[0])
+        pieces: dict[str, list[Piece]] = defaultdict(list)
+        for _, name, path, steps in found:
+            first = pieces[name][-1].steps.stop if pieces[name] else 0
+            span = range(first, first + (1 if steps is None else steps))
+            pieces[name].append(Piece(path, span, steps is not None))
+        return dict(pieces)
+
+
+def inspect(files: list[Path]) -> Subject:
+    """The fields in the largest one's group, as xarray opens one. If it has time, only those that do."""
+    with open_grid(files, cache=0) as grid:
+        time_dim = grid.time_dim
+        fields = [Field(name, grid[name].dims, grid[name].shape, grid[name].dtype) for name in grid.fields]
+    fields = [field for field in fields if field.shape and all(field.shape)]
+    if not fields:
+        raise GridtoolError(f"{files[0]}: has no numeric data variable to read")
+    largest = max(fields, key=lambda field: math.prod(field.shape))
+    fields = [field for field in fields if posixpath.dirname(field.name) == posixpath.dirname(largest.name)]
+    if time_dim is None or largest.dims.count(time_dim) != 1:
+        return Subject(tuple(fields), None, 1)
+    timed = tuple(field for field in fields if field.dims.count(time_dim) == 1)
+    return Subject(timed, time_dim, largest.shape[largest.dims.index(time_dim)])
+
+
+def _leading(subject: Subject, steps: int) -> Subject:
+    def cut(field: Field) -> Field:
+        sides = zip(field.dims, field.shape, strict=True)
+        return replace(field, shape=tuple(steps if dim == subject.time_dim else size for dim, size in sides))
+
+    return Subject(tuple(map(cut, subject.fields)), subject.time_dim, steps)
+
+
+def _first_date(grid: Grid, dim: str | None) -> tuple[int, ...]:
+    """Empty if the file has no dates."""
+    import cftime
+
+    with suppress(KeyError, IndexError, ValueError, OverflowError):
+        times = grid[dim or ""]
+        attrs = times.attrs
+        date = cftime.num2date(np.ravel(times[...])[0], attrs["units"], attrs.get("calendar", "standard"))
+        return (*date.timetuple()[:6], date.microsecond)
+    return ()

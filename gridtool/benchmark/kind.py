@@ -1,0 +1,111 @@
+"""What the runner needs from a kind of dataset. A new kind subclasses `Kind` and joins `run.KINDS`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Protocol
+
+from numpy.typing import NDArray
+
+from gridtool.benchmark.record import Layout
+from gridtool.benchmark.workshop import Workshop
+
+BASELINE = "traditional"
+
+
+@dataclass(frozen=True)
+class Settings:
+    steps: int
+    compute_ms: float
+    seed: int
+    workers: int
+    limit_bytes: int
+
+
+@dataclass
+class Delivery:
+    """Where a method leaves what it read, and what it knows of the reading."""
+
+    values: Any
+    compute_s: float | None = None  # time that the workload itself spent between reads
+    hit_rate: float | None = None
+
+
+class Task(Protocol):
+    """The reads of one sample. It is pickled to each method's process, and only `read` is on the clock."""
+
+    @property
+    def description(self) -> str: ...
+
+    @property
+    def nbytes(self) -> int: ...
+
+    def rehearsal(self) -> "Task":
+        """The least work that still uses all of a method's code."""
+
+    def blank(self, last: Delivery | None) -> Delivery:
+        """An empty delivery, which may reuse the memory of the `last` but holds none of its values."""
+
+    def arrays(self, delivery: Delivery) -> list[NDArray[Any]]:
+        """What was delivered, for comparing."""
+
+
+Reader = Callable[[Any, Delivery], None]  # given a task
+
+
+@dataclass(frozen=True)
+class Method:
+    open: Callable[[Any, int], AbstractContextManager[Reader]]  # given an entry's source, and the workers
+    layout: str  # what it reads, in its kind's words
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What one method reads in one workload."""
+
+    source: Any
+    files: list[Path]  # the files and folders to evict
+    layout: Layout | None = None  # None for the user's data as it is
+
+
+@dataclass(frozen=True)
+class Skip:
+    reason: str
+
+
+class Kind(ABC):
+    """One dataset under test. With no paths, it generates its own."""
+
+    name: ClassVar[str]
+    workloads: ClassVar[Collection[str]]
+    methods: ClassVar[Mapping[str, Method]]
+    default_limit: ClassVar[str]
+
+    def __init__(self, given: list[str], paths: list[Path], settings: Settings, workshop: Workshop) -> None:
+        """`given` is how the user spelled `paths`, globs and all, for the commands that are suggested."""
+        self.given, self.paths, self.settings, self.workshop = given, paths, settings, workshop
+        self.notes: list[str] = []
+
+    @staticmethod
+    @abstractmethod
+    def accepts(path: Path) -> bool: ...
+
+    @abstractmethod
+    def describe(self) -> dict[str, Any]:
+        """For the record: `format`, the leading `part` in words or None, and `contents`.
+
+        Two runs did the same work if their `contents` and their tasks' descriptions are equal.
+        """
+
+    @abstractmethod
+    def task(self, workload: str) -> Task: ...
+
+    @abstractmethod
+    def enter(self, method: str, workload: str) -> Entry | Skip:
+        """Make what the method needs, or say why it does not apply."""
+
+    @abstractmethod
+    def compare(self, task: Any, values: list[NDArray[Any]], expected: list[NDArray[Any]]) -> str | None:
+        """How `values` differ from the baseline's, if they do."""

@@ -1,0 +1,113 @@
+"""Time every method on one workload, and check their values against the baseline's."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import product
+from statistics import median, stdev
+from typing import Any
+
+from numpy.typing import NDArray
+
+from gridtool.benchmark.kind import BASELINE, Entry, Kind, Task
+from gridtool.benchmark.record import Result
+from gridtool.benchmark.trial import Remote, Sample, Trial, isolated
+
+STATES = ("cold", "warm")
+# With fewer, a row would have no spread.
+_FEWEST_SAMPLES = 2
+
+
+@dataclass(frozen=True)
+class Effort:
+    repeat: int
+    budget_s: float | None  # for one method on one workload
+
+
+def race(
+    kind: Kind,
+    workload: str,
+    task: Task,
+    entries: dict[str, Entry],
+    effort: Effort,
+    advance: Callable[[], None],
+) -> list[Result]:
+    """Methods take turns, so that a slow spell of the machine falls on all of them."""
+    samples: dict[tuple[str, str], list[Sample]] = defaultdict(list)
+    mismatches: dict[tuple[str, str], str] = {}
+    spent_s: dict[str, float] = defaultdict(float)
+    referee = _Referee(kind, task)
+    with ExitStack() as stack:
+        trials = {}
+        for method, entry in entries.items():
+            trial = Trial(kind.methods[method], entry, task, kind.settings.workers)
+            trials[method] = stack.enter_context(isolated(trial, f"{workload}: {method} failed"))
+            trials[method].send("rehearse")
+        for remote in trials.values():
+            remote.receive()
+        for turn, (method, remote) in product(range(effort.repeat), trials.items()):
+            if turn < _FEWEST_SAMPLES or effort.budget_s is None or spent_s[method] < effort.budget_s:
+                start = time.perf_counter()
+                for state in STATES:
+                    samples[method, state].append(sample := remote(state))
+                    if mismatch := referee.judge(sample.digest, remote):
+                        mismatches[method, state] = mismatch
+                remote("close")
+                spent_s[method] += time.perf_counter() - start
+            advance()
+    results = []
+    for state, method in product(STATES, entries):
+        own, baseline = samples[method, state], samples[BASELINE, state]
+        (median_s, spread), (baseline_s, baseline_spread) = _summary(own), _summary(baseline)
+        speedup, error = baseline_s / median_s, None
+        if spread is not None and baseline_spread is not None:
+            error = 0 if method == BASELINE else speedup * math.hypot(spread, baseline_spread)
+        results.append(
+            Result(
+                workload=workload,
+                method=method,
+                state=state,
+                seconds=[sample.seconds for sample in own],
+                median_s=median_s,
+                spread=spread,
+                bytes=task.nbytes,
+                speedup=speedup,
+                speedup_error=error,
+                peak_rss_bytes=max(sample.peak_rss_bytes for sample in own),
+                wait_share=_typical(sample.wait_share for sample in own),
+                hit_rate=_typical(sample.hit_rate for sample in own),
+                evicted=all(sample.evicted for sample in own) if state == "cold" else None,
+                mismatch=mismatches.get((method, state)),
+            )
+        )
+    return results
+
+
+def _summary(samples: list[Sample]) -> tuple[float, float | None]:
+    seconds = [sample.seconds for sample in samples]
+    return median(seconds), stdev(seconds) / median(seconds) if len(seconds) > 1 else None
+
+
+def _typical(figures: Iterable[float | None]) -> float | None:
+    known = [figure for figure in figures if figure is not None]
+    return median(known) if known else None
+
+
+class _Referee:
+    """Holds the values of the first sample it judges, the baseline's, and compares the rest with them."""
+
+    def __init__(self, kind: Kind, task: Task) -> None:
+        self._kind, self._task = kind, task
+        self._expected: list[NDArray[Any]] = []
+        self._verdicts: dict[str, str | None] = {}
+
+    def judge(self, digest: str, trial: Remote) -> str | None:
+        """What is wrong with the trial's last values, if anything. Only an unseen digest costs a transfer."""
+        if digest not in self._verdicts:
+            values, expected = trial("values"), self._expected
+            self._verdicts[digest] = self._kind.compare(self._task, values, expected) if expected else None
+            self._expected = expected or values
+        return self._verdicts[digest]

@@ -1,0 +1,95 @@
+"""A report in words, the same on a terminal, in Markdown and in a chart."""
+
+from gridtool.benchmark.findings import is_noisy
+from gridtool.benchmark.kind import BASELINE
+from gridtool.benchmark.record import Report, Result, Verdict
+from gridtool.benchmark.workloads import counted
+from gridtool.model.dataset import listing
+from gridtool.sizes import format_size
+
+COLUMNS = ("state", "method", "median", "spread", "throughput", "speed-up", "memory")
+LAYOUT_COLUMNS = ("layout", "access", "size", "conversion")
+
+
+def title(report: Report) -> str:
+    return listing(report.source["paths"], 2) if report.source["paths"] else "Synthetic data"
+
+
+def preamble(report: Report) -> list[str]:
+    source = report.source
+    stored = f"{format_size(source['stored_bytes'])} " if source["paths"] else ""
+    lines = [
+        f"{title(report)}: {stored}on {source['filesystem']}, {counted(report.settings['workers'], 'worker')}"
+    ]
+    return lines + ([f"Timed on {source['part']}; --limit sets how much."] if source["part"] else [])
+
+
+def rows_of(report: Report, workload: str) -> list[Result]:
+    return [row for row in report.results if row.workload == workload]
+
+
+def heading(report: Report, workload: str) -> str:
+    return f"{workload}: {report.workloads[workload]}, {format_size(rows_of(report, workload)[0].bytes)}"
+
+
+def state(row: Result) -> str:
+    return "not cold" if row.evicted is False else row.state
+
+
+def cells(row: Result) -> list[str]:
+    return [
+        state(row),
+        row.method,
+        duration(row.median_s),
+        "" if row.spread is None else f"±{row.spread:.0%}",
+        f"{format_size(row.bytes / row.median_s)}/s",
+        speedup(row),
+        format_size(row.peak_rss_bytes),
+    ]
+
+
+def speedup(row: Result) -> str:
+    if row.mismatch:
+        return "WRONG"
+    digits = 0 if row.speedup >= 20 else 1 if row.speedup >= 0.95 else 2
+    error = "" if row.speedup_error is None or row.method == BASELINE else f"±{row.speedup_error:.{digits}f}"
+    return f"{row.speedup:.{digits}f}{error}x{'?' * is_noisy(row)}"
+
+
+def shares(row: Result) -> str:
+    figures = {"wait": row.wait_share, "hits": row.hit_rate}
+    return " ".join(f"{name} {share:.0%}" for name, share in figures.items() if share is not None)
+
+
+def skipped(report: Report, workload: str) -> list[str]:
+    return [f"{it.method} skipped: {it.reason}" for it in report.skipped if it.workload == workload]
+
+
+def layout_cells(report: Report) -> list[list[str]]:
+    return [
+        [
+            it.format,
+            it.access,
+            format_size(it.stored_bytes),
+            ("unknown" if it.convert_s is None else duration(it.convert_s)) + " (reused)" * it.reused,
+        ]
+        for it in report.layouts
+    ]
+
+
+def advice(report: Report, verdict: Verdict) -> str:
+    making = "indexing" if report.source["kind"] == "text" else "converting"
+    if verdict.winner == verdict.best_in_place:
+        return f"{verdict.workload}: {making} does not pay; nothing clearly beats {verdict.winner}"
+    payback = (
+        f"; {making} pays after {counted(verdict.payback_reads, 'such read')}"
+        if verdict.payback_reads
+        else ""
+    )
+    return f"{verdict.workload}: {verdict.winner} beats {verdict.best_in_place}{payback}"
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 0.9995:
+        return f"{seconds:.2f} s"
+    return f"{seconds * 1e3:.3g} ms" if seconds >= 0.9995e-3 else f"{seconds * 1e6:.3g} µs"

@@ -1,0 +1,53 @@
+"""The folder that holds a benchmark's copies, and what each one cost to make."""
+
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from gridtool.benchmark.record import SCHEMA, Layout, check_schema, filesystem_of
+from gridtool.storage.atomic import replacing
+from gridtool.storage.files import size_on_disk
+from gridtool.storage.machine import cache_folder
+from gridtool.storage.paths import PathLike
+
+
+class Workshop:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.layouts: dict[Path, Layout] = {}
+
+    def layout(
+        self, path: Path, format: str, access: str, command: str | None, make: Callable[[], float | None]
+    ) -> Layout:
+        """`make` writes `path` and returns the seconds it took, or None if it was up to date."""
+        if path not in self.layouts:
+            memo = path.with_name(f"{path.name}.json")
+            seconds = make()
+            reused = seconds is None
+            if not reused:
+                with replacing(memo) as file:
+                    file.write(json.dumps({"schema": SCHEMA, "convert_s": seconds}).encode())
+            elif memo.exists():
+                seconds = check_schema(memo)["convert_s"]
+            self.layouts[path] = Layout(
+                format, access, size_on_disk(path), seconds, filesystem_of(path), reused, command
+            )
+        return self.layouts[path]
+
+
+@contextmanager
+def open_workshop(work_dir: PathLike | None, source: Path | None) -> Iterator[Workshop]:
+    """By default beside the source, so that all methods read one disk. The temporary folder may be memory."""
+    if work_dir is not None:
+        (kept := Path(work_dir).expanduser()).mkdir(parents=True, exist_ok=True)
+        yield Workshop(kept)
+        return
+    folder = source.resolve().parent if source else None
+    if not folder or not os.access(folder, os.W_OK):
+        folder = cache_folder()
+        folder.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".gridtool-bench-", dir=folder) as scratch:
+        yield Workshop(Path(scratch))

@@ -1,0 +1,100 @@
+"""Every method of each kind, run in this process and checked against what the test wrote."""
+
+import numpy as np
+import pytest
+
+import gridtool
+from gridtool.benchmark.grids import Grids
+from gridtool.benchmark.kind import Method, Settings, Skip
+from gridtool.benchmark.texts import Texts
+from gridtool.benchmark.workshop import Workshop
+from tests.benchmark import methods
+from tests.support import field, write_netcdf
+
+VALUES = {"a": field(6, 4, 7), "b": field(6, 4, 7, seed=1)}
+
+
+def prepare(kind, paths, folder, limit=10**9):
+    (folder / "work").mkdir()
+    return kind(list(map(str, paths)), paths, Settings(6, 0, 0, 2, limit), Workshop(folder / "work"))
+
+
+def deliveries(kind):
+    for workload in kind.workloads:
+        task = kind.task(workload)
+        for name, method in kind.methods.items():
+            if not isinstance(entry := kind.enter(name, workload), Skip):
+                with method.open(entry.source, 2) as read:
+                    read(task, delivery := task.blank(None))
+                yield name, task, delivery.values
+
+
+def write(path, steps, names="ab"):
+    """`steps` is a slice, or one step with a scalar time. Each file has its own epoch."""
+    dim = "time" if isinstance(steps, slice) else ""
+    days = np.arange(6)[steps]
+    time = (dim, days - days.min(), {"units": f"days since 2000-01-0{1 + days.min()}"})
+    fields = {name: (f"{dim} y x", VALUES[name][steps], {"coordinates": "time"}) for name in names}
+    return write_netcdf(path, {"time": time, **fields})
+
+
+def converted(folder, suffix):
+    gridtool.convert(write(folder / "all.nc", slice(6)), folder / f"all.{suffix}")
+    return [folder / f"all.{suffix}"]
+
+
+SOURCES = {
+    "out of order": lambda at: [write(at / "1.nc", slice(4, 6)), write(at / "2.nc", slice(4))],
+    "by variable": lambda at: [write(at / f"{name}.nc", slice(6), name) for name in "ab"],
+    "a step a file": lambda at: [write(at / f"{step}.nc", step) for step in range(6)],
+    "zarr": lambda at: converted(at, "zarr"),
+    "raw": lambda at: converted(at, "raw"),
+}
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_grid_methods_deliver_the_values(source, tmp_path):
+    ran = set()
+    for name, reads, buffers in deliveries(prepare(Grids, SOURCES[source](tmp_path), tmp_path)):
+        ran.add(name)
+        for request, out in zip(reads.requests, buffers, strict=True):
+            for each in request.fields:
+                np.testing.assert_array_equal(out[each.name], VALUES[each.name][request.index(each)], name)
+    assert set(Grids.methods) - ran == ({"netcdf", "direct"} if source in ("zarr", "raw") else set())
+
+
+def test_a_lone_step_runs_every_workload(tmp_path):
+    assert len(list(deliveries(prepare(Grids, [write(tmp_path / "one.nc", 0)], tmp_path)))) == 5 * 6
+
+
+def test_files_past_the_limit_are_not_opened(tmp_path):
+    (tmp_path / "2.nc").write_text("still downloading")
+    paths = [write(tmp_path / "1.nc", slice(6)), tmp_path / "2.nc"]
+    assert (
+        prepare(Grids, paths, tmp_path, limit=700).describe()["part"] == "the first 3 steps, in 1 of 2 files"
+    )
+
+
+def test_text_methods_deliver_the_lines(tmp_path, monkeypatch):
+    monkeypatch.setattr("gridtool.benchmark.text_methods._CHUNK_RECORDS", 70)
+    monkeypatch.setattr("gridtool.benchmark.text_methods._PARTITION_BYTES", 2000)
+    lines = [[f' {n},"é\u2028x ', "NA", f"{n:05}", f"#\t{n}\\"][n % 4] for n in range(600)]
+    (tmp_path / "1.txt").write_text("\r\n".join(lines[:200]), "utf-16")
+    (tmp_path / "2.txt").write_text("\n\n".join(lines[200:]))
+    ran = set()
+    for name, task, values in deliveries(prepare(Texts, sorted(tmp_path.iterdir()), tmp_path)):
+        ran.add(name)
+        assert values == [[lines[number] for number in numbers] for numbers in task.requests], name
+    assert ran >= set(Texts.methods) - {"pyarrow"}
+
+
+def test_wrong_lines_fail_and_skips_are_explained(tmp_path, monkeypatch):
+    monkeypatch.setitem(Texts.methods, "late", Method(methods.one_line_late, "text"))
+    (source := tmp_path / "log").write_text("".join(f"{n}\x1f\n" for n in range(100, 999)))
+    report = gridtool.bench(source, workload="random", method="late,pandas,mmap", repeat=1, limit=500)
+    assert [row.name for row in report.results if row.mismatch] == ["random:late:cold", "random:late:warm"]
+    assert [it.method for it in report.skipped] == ["pandas"]
+    assert report.source["part"] == "the first 100 lines"
+    assert list(tmp_path.iterdir()) == [source]
+    with pytest.raises(gridtool.GridtoolError, match="no row random:pandas:warm; it would split"):
+        gridtool.bench(source, require="random:pandas:warm>=1")
