@@ -1,6 +1,7 @@
 """The sample: one block of one variable, from which chunks of any shape are cut."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,7 @@ from gridtool.errors import GridtoolError
 from gridtool.grid.physical import physical
 from gridtool.grid.reading.parallel import perform, split
 from gridtool.model import roles
-from gridtool.model.arrays import Array, Values
+from gridtool.model.arrays import Array, Values, same_values
 from gridtool.model.boxes import Box, Shape, Tiling, ceil_div, cells_in, shape_of, whole, with_span
 from gridtool.model.dataset import Dataset, Variable
 from gridtool.sizes import MiB
@@ -35,24 +36,43 @@ class Specimen:
     def surface(self) -> list[int]:
         return _surface(self.variable, self.subject.time_dim)
 
-    def chunk(self, shape: Shape, number: int) -> Values:
-        """Chunks of consecutive numbers come from all over the sample.
+    def chunks(self, shape: Shape, count: int) -> Iterator[Values]:
+        """About `count` chunks that cover empty and busy parts of the map in their true proportion.
 
         One that is longer than the sample is pieced together from different places, since a repeat
         would flatter the codecs.
         """
         have = self.values.shape
         piece = tuple(map(min, shape, have))
-        pieces = Tiling.regular(whole(shape), piece)
-        places = tuple(map(ceil_div, have, piece))
-        first = int((number + 0.5) * _GOLDEN % 1 * math.prod(places))
-        out = np.empty(shape, self.values.dtype)
-        for at, box in enumerate(pieces.tiles(), first):
-            place = np.unravel_index(at % math.prod(places), places)
-            starts = [min(int(i) * n, total - n) for i, n, total in zip(place, piece, have, strict=True)]
-            spans = zip(starts, shape_of(box), strict=True)
-            out[box] = self.values[tuple(slice(start, start + n) for start, n in spans)]
-        return out
+        starts = [np.minimum(np.arange(0, total, n), total - n) for total, n in zip(have, piece, strict=True)]
+        # The numbers of the places to cut from: a row for each part of the map, emptiest first.
+        counts = tuple(map(len, starts))
+        places = np.moveaxis(
+            np.arange(math.prod(counts)).reshape(counts), self.surface, range(len(self.surface))
+        )
+        order = np.argsort(self._detail(piece), axis=None, kind="stable")
+        places = places.reshape(len(order), -1)[order]
+        if len(order) <= 2 * count:
+            count = ceil_div(count, len(order)) * len(order)
+        # Any run of this sequence is spread evenly, and a timed read may take only a short one.
+        spread = np.arange(count) * _GOLDEN % 1
+        for rank, layer in zip(spread.argsort().argsort(), spread * count * _GOLDEN % 1, strict=True):
+            first = int((rank + 0.5) / count * len(order)) * places.shape[1] + int(layer * places.shape[1])
+            out = np.empty(shape, self.values.dtype)
+            for at, box in enumerate(Tiling.regular(whole(shape), piece).tiles(), first):
+                place = np.unravel_index(places.flat[at % places.size], counts)
+                spans = zip(starts, place, shape_of(box), strict=True)
+                out[box] = self.values[tuple(slice(own[i], own[i] + n) for own, i, n in spans)]
+            yield out
+
+    def _detail(self, piece: Shape) -> Values:
+        """For each part of the map, how many cells differ from their neighbour. Missing ones do not."""
+        middle = (slice(None) if axis in self.surface else n // 2 for axis, n in enumerate(self.values.shape))
+        cells = self.values[(*middle, ...)]
+        detail: Values = ~same_values(cells, np.roll(cells, 1))
+        for at, axis in enumerate(self.surface):
+            detail = np.add.reduceat(detail, np.arange(0, detail.shape[at], piece[axis]), at, np.int64)
+        return detail
 
 
 def take_specimen(dataset: Dataset, workers: int) -> Specimen:

@@ -14,22 +14,22 @@ from gridtool.benchmark.tuning.specimen import Specimen
 from gridtool.benchmark.workloads import Reads
 from gridtool.formats.chunked import ChunkedArray
 from gridtool.formats.codecs import Chain
-from gridtool.formats.detect import open_path
 from gridtool.formats.zarr.sink import ZarrSink
-from gridtool.grid.reading.fetcher import Fetcher, Key
-from gridtool.model.arrays import InMemory
+from gridtool.grid.reader import Grid
+from gridtool.grid.reading.session import Session, Settings
+from gridtool.grid.recipe import Recipe
+from gridtool.model.arrays import InMemory, Values
 from gridtool.model.boxes import Shape, Tiling, whole
 from gridtool.model.dataset import Dataset, Variable
 from gridtool.model.layout import Compression, Layout
 from gridtool.sizes import MiB
-from gridtool.storage.cache import Cache
 from gridtool.storage.files import Buffer
 
 _STORED_BYTES, _STORED_CHUNKS = 8 * MiB, 256
 # A larger request is timed on its first chunks, and scaled by their number.
 _TIMED_BYTES, _TIMED_CHUNKS, _TIMED_FIELDS = 32 * MiB, 256, 4
 _TIMED_SECONDS = 0.01
-_KEY = Key("sample", decode=True)
+_NAME = "sample"
 
 Positions = list[range]
 
@@ -46,7 +46,7 @@ class _Repeated(ChunkedArray):
 
 
 class StandIn:
-    """Written by `convert`'s sink and read by `open_grid`'s fetcher, with no cache."""
+    """Written by `convert`'s sink and read by `open_grid`'s reader, with no cache."""
 
     def __init__(
         self, specimen: Specimen, chunks: Shape, codec: Compression, root: Path, workers: int
@@ -55,15 +55,22 @@ class StandIn:
         self._chunks, self._chunk_bytes = chunks, math.prod(chunks) * variable.dtype.itemsize
         in_source = math.prod(Tiling.regular(whole(variable.shape), chunks).counts)
         count = min(in_source, _STORED_CHUNKS, max(2, _STORED_BYTES // self._chunk_bytes))
-        self.stored_chunk_bytes = _write(specimen, chunks, codec, count, root) / count
+        self.stored_chunk_bytes = _write(list(specimen.chunks(chunks, count)), codec, root)
         self.stored_bytes = round(self.stored_chunk_bytes * in_source * len(specimen.subject.fields))
-        store = open_path(root)
-        data = _Repeated(cast(ChunkedArray, store.variables[_KEY.name].data), variable.shape)
-        dataset = replace(store, variables={_KEY.name: replace(variable, data=data)})
-        self._fetcher = Fetcher(dataset, Cache(0), workers)
+
+        session = Session(Settings((root,), Recipe(), 0, None, 0, False, workers))
+        stored = session.dataset.variables[_NAME]
+        data = _Repeated(cast(ChunkedArray, stored.data), variable.shape)
+        self._dims, self._names = stored.dims, [f"{_NAME}{n}" for n in range(_TIMED_FIELDS)]
+        session.dataset = session.fetcher.dataset = replace(
+            session.dataset,
+            dims=dict(zip(self._dims, variable.shape, strict=True)),
+            variables=dict.fromkeys(self._names, replace(variable, dims=self._dims, data=data)),
+        )
+        self._grid = Grid(session, "", decode=True)
 
     def close(self) -> None:
-        self._fetcher.dataset.close()
+        self._grid.close()
 
     def chunks_touched(self, plans: Sequence[Reads]) -> float:
         """By one of `plans`, on average."""
@@ -71,16 +78,16 @@ class StandIn:
 
     def seconds_a_chunk(self, plans: Sequence[Reads]) -> float:
         seconds, chunks = 0.0, 0
-        fetcher, dtype = self._fetcher, self._fetcher.variable(_KEY).dtype
         for positions, fields in _requests(plans):
             fields = min(fields, _TIMED_FIELDS)
             positions = self._cut(positions, min(_TIMED_CHUNKS, _TIMED_BYTES // self._chunk_bytes) // fields)
+            indexers = {
+                dim: slice(own.start, own.stop) for dim, own in zip(self._dims, positions, strict=True)
+            }
             started = perf_counter()
-            outs = [np.empty(tuple(map(len, positions)), dtype) for _ in range(fields)]
-            fetcher.run([fetcher.job(_KEY, positions, out) for out in outs])
+            self._grid.read(self._names[:fields], indexers)
             seconds += perf_counter() - started
             chunks += fields * self._count(positions)
-            del outs
             if seconds > _TIMED_SECONDS:
                 break
         return seconds / chunks
@@ -115,13 +122,13 @@ def _requests(plans: Sequence[Reads]) -> list[tuple[Positions, int]]:
     ]
 
 
-def _write(specimen: Specimen, chunks: Shape, codec: Compression, count: int, root: Path) -> int:
-    """Store `count` chunks end to end as one shard, and return its size."""
-    values = np.concatenate([specimen.chunk(chunks, number) for number in range(count)])
+def _write(each: list[Values], codec: Compression, root: Path) -> float:
+    """Store chunks end to end as one shard, and return their mean size."""
+    values, chunks = np.concatenate(each), each[0].shape
     dims = {f"axis{axis}": length for axis, length in enumerate(values.shape)}
-    dataset = Dataset("sample", dims, {_KEY.name: Variable(tuple(dims), InMemory(values), {})}, {"": {}})
-    sink = ZarrSink(dataset, {_KEY.name: Layout(chunks, values.shape, codec)}, {}, 3)
+    dataset = Dataset("sample", dims, {_NAME: Variable(tuple(dims), InMemory(values), {})}, {"": {}})
+    sink = ZarrSink(dataset, {_NAME: Layout(chunks, values.shape, codec)}, {}, 3)
     boxes = Tiling.regular(whole(values.shape), chunks).tiles()
-    extents = sink.write(root, _KEY.name, whole(values.shape), ((box, values[box]) for box in boxes))
+    extents = sink.write(root, _NAME, whole(values.shape), ((box, values[box]) for box in boxes))
     sink.finish(root, extents)
-    return sum(extent.length for extent in extents)
+    return sum(extent.length for extent in extents) / len(each)
