@@ -1,7 +1,8 @@
 """Choose chunk shapes with a small cost model. Pure arithmetic: nothing here opens a file.
 
 A read costs `chunks touched x (overhead + bytes in a chunk)`. Each access pattern is a few typical reads
-with weights, and the chosen shape has the lowest weighted geometric mean of their costs.
+with weights, and the chosen shape has the lowest weighted geometric mean of their costs. The `planner`
+benchmark suite holds the result to what `tune` measures.
 """
 
 import math
@@ -20,7 +21,7 @@ from gridtool.sizes import KiB, MiB
 # What fetching a chunk costs, as the bytes that could be decoded meanwhile: for gridtool, and for
 # zarr-python under xarray, which people also point at the store.
 _OVERHEAD_BYTES, _XARRAY_OVERHEAD_BYTES = 48 * KiB, 400 * KiB
-# Starting to copy another row of cells costs as much as copying this many bytes.
+# Starting to copy another row of cells costs as much as copying this many bytes. A point copies next to none.
 _ROW_BYTES = 4
 # Larger chunks fall out of the processor's cache and leave cores idle. A 0.25 degree float64 map just fits.
 _LARGEST_CHUNK_BYTES = 8 * MiB
@@ -35,13 +36,13 @@ _ALL = math.inf
 class _Read:
     steps: float
     levels: float  # along each axis that is neither time nor one of the last two
-    across: float  # along each of the last two
+    across: float  # along each of the last two; below 1, a share of the axis
     overhead_bytes: int = _OVERHEAD_BYTES
 
 
 _FIELD = _Read(steps=1, levels=1, across=_ALL)
 _WINDOW = _Read(steps=24, levels=_ALL, across=_ALL)
-_REGION = _Read(steps=24, levels=1, across=128)
+_REGION = _Read(steps=24, levels=1, across=1 / 6)
 _POINT = _Read(steps=_ALL, levels=1, across=1)
 _PATCH = _Read(steps=_ALL, levels=1, across=16)
 _SCAN = _Read(steps=_ALL, levels=_ALL, across=_ALL, overhead_bytes=_XARRAY_OVERHEAD_BYTES)
@@ -49,7 +50,7 @@ _SCAN = _Read(steps=_ALL, levels=_ALL, across=_ALL, overhead_bytes=_XARRAY_OVERH
 ACCESS_PATTERNS = {
     "maps": {_FIELD: 1, _WINDOW: 1, _SCAN: 0.5, _REGION: 0.01},
     "series": {_POINT: 1, _SCAN: 1, _PATCH: 0.3},
-    "balanced": {_FIELD: 1, _POINT: 1, _SCAN: 0.5, _REGION: 0.2},
+    "balanced": {_FIELD: 1, _POINT: 1, _SCAN: 0.25, _REGION: 0.2},
 }
 
 
@@ -121,6 +122,8 @@ def read_cost(chunks: list[Any], shape: Shape, itemsize: int, time_axis: int | N
         touched: Any = 1.0
         for axis, (chunk, length) in enumerate(zip(chunks, shape, strict=True)):
             extent = read.steps if axis == time_axis else read.across if axis in surface else read.levels
+            extent = math.ceil(extent * length) if extent < 1 else extent
             touched = touched * np.minimum(1 + (extent - 1) / chunk, np.ceil(length / chunk))
-        cost = cost + weight * np.log(touched * (read.overhead_bytes + work_bytes))
+        each = read.overhead_bytes + (chunk_bytes if read is _POINT else work_bytes)
+        cost = cost + weight * np.log(touched * each)
     return cost

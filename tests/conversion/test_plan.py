@@ -106,5 +106,17 @@ def test_layouts_suit_their_access(levels):
     assert 1 < chunked_layout(shape, 4, 0, "balanced", {}, LZ4).chunks[0] < 744
 
 
+def test_calibrated_layouts():
+    def chunks(shape, access):
+        return chunked_layout(shape, 4, 0, access, {}, LZ4).chunks
+
+    # Any smaller, and xarray is slow to read it all; any larger, and a point's history is slow.
+    assert chunks((96, 721, 1440), "series") == (96, 14, 20)
+    assert chunks((96, 721, 1440), "maps") == (1, 721, 1440)
+    # A history that fills a chunk needs no company, and a small map is cut up for balance like a large one.
+    assert chunks((50_000, 64, 128), "series") == (50_000, 1, 1)
+    assert math.prod(chunks((50_000, 64, 128), "balanced")[1:]) <= 64 * 128 / 8
+
+
 def test_raw_series_keep_a_history_contiguous_wherever_time_is():
     assert [raw_layout((9, 9), 4, axis, "series").order for axis in (0, 1)] == ["F", "C"]
