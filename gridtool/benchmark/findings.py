@@ -22,8 +22,7 @@ def verdict(workload: str, rows: list[Result], entries: Mapping[str, Entry]) -> 
     for row in cold:
         if in_place and (layout := entries[row.method].layout):
             saving_s = in_place.median_s - row.median_s
-            noise_s = math.hypot(*(it.median_s * (it.spread or 0) for it in (row, in_place)))
-            if saving_s <= max(noise_s, _LEAST_SAVING * in_place.median_s):
+            if saving_s <= _LEAST_SAVING * in_place.median_s:
                 return Verdict(workload, in_place.method, in_place.method, None, None)
             reads = None if layout.convert_s is None else math.ceil(layout.convert_s / saving_s)
             return Verdict(workload, in_place.method, row.method, reads, layout.command)

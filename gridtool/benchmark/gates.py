@@ -55,7 +55,7 @@ def baseline_gates(
             Gate(
                 name,
                 row["speedup"] * (1 - tolerance / 100),
-                f"{row['speedup']:.3g}x in {path}, less {tolerance:g}%",
+                f"{row['speedup']:.2f}x in {path}, less {tolerance:g}%",
             )
             for name, row in shared.items()
         ]
@@ -78,7 +78,7 @@ def failures(gates: list[Gate], results: list[Result]) -> Iterator[str]:
                 f"{gate.origin}: {gate.row} was not proven cold; use a disk on Linux, or gate a warm row"
             )
         if row.speedup < gate.least:
-            yield f"{gate.row}: {row.speedup:.3g}x is below {gate.least:.3g}x ({gate.origin})"
+            yield f"{gate.row}: {row.speedup:.2f}x is below {gate.least:.2f}x ({gate.origin})"
 
 
 def _baseline_of(row: str) -> str:

@@ -80,7 +80,7 @@ def layout_cells(report: Report) -> list[list[str]]:
 def advice(report: Report, verdict: Verdict) -> str:
     making = "indexing" if report.source["kind"] == "text" else "converting"
     if verdict.winner == verdict.best_in_place:
-        return f"{verdict.workload}: {making} does not pay; nothing clearly beats {verdict.winner}"
+        return f"{verdict.workload}: {making} does not pay; it saves under a tenth of {verdict.winner}'s time"
     payback = (
         f"; {making} pays after {counted(verdict.payback_reads, 'such read')}"
         if verdict.payback_reads

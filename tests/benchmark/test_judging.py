@@ -87,7 +87,7 @@ def test_payback_is_against_the_best_read_in_place():
     assert findings.verdict("window", results(), ENTRIES) == Verdict(
         "window", "direct", "mmap", 7, LAYOUT.command
     )
-    for rows in results(mmap_s=2), results(mmap_s=0.95), results(spread=0.5):
+    for rows in results(mmap_s=2), results(mmap_s=0.95):
         assert findings.verdict("window", rows, ENTRIES) == Verdict("window", "direct", "direct", None, None)
 
 
