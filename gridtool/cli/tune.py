@@ -93,7 +93,7 @@ def _print_candidates(result: Tuning) -> None:
 def _explanation(result: Tuning) -> list[str]:
     count, share = len(result.variables), math.prod(result.sample_shape) / math.prod(result.shape)
     sample = "all" if share == 1 else f"the middle {shape_text(result.sample_shape)} ({100 * share:.2g}%)"
-    whom = "it" if count == 1 else f"the {count} variables of its shape and type"
+    whom = "it" if count == 1 else f"the {count} variables of that shape and type"
     storage = f"storage at {format_size(result.bandwidth)}/s" if result.bandwidth else "nothing for storage"
     mix = ", ".join(f"{name}={weight:g}" for name, weight in result.mix.items())
     chosen, default = result.chosen, result.default
@@ -104,7 +104,7 @@ def _explanation(result: Tuning) -> list[str]:
         f" and {chosen.stored_bytes / default.stored_bytes:.0%} of its space:"
     )
     return [
-        f"Sampled {sample} of {result.sampled}, which is {shape_text(result.shape)}"
+        f"Sampled {sample} of {', '.join(result.sampled)}, of shape {shape_text(result.shape)}"
         f" ({', '.join(result.dims)}). Chunks cut from the sample stand in for every chunk of {whom},"
         f" {format_size(result.value_bytes)} of values. Times are for reads at that full size,"
         f" plus {storage} (--bandwidth). The mix is {mix}.",

@@ -91,7 +91,7 @@ def test_a_tie_goes_to_the_default_and_then_to_the_smallest():
 def test_a_huge_source_is_barely_read_and_its_noise_does_not_seem_to_compress(tile, tmp_path):
     array = Noise((500_000, 721, 1440), tile)
     specimen = specimen_of(array)
-    assert sum(array.decoded) <= 2**29 and specimen.values.nbytes <= 2**26
+    assert sum(array.decoded) <= 2**29 and specimen.blocks["v"].nbytes <= 2**25
     for chunks in ((1, 721, 1440), (500_000, 1, 1)):
         store = StandIn(specimen, chunks, ZSTD, tmp_path / str(chunks[0]), 2)
         assert store.stored_bytes == pytest.approx(math.prod(array.shape), rel=0.02)
@@ -111,6 +111,13 @@ def test_sizes_and_chunk_counts_are_those_of_the_real_store(tmp_path):
     request = Request(specimen.subject.fields, {"lat": slice(2, 4), "lon": slice(0, 9)})
     assert store.chunks_touched([Reads("", "time", (request,))]) == 2 * 3
     store.close()
+
+
+def test_variables_that_compress_differently_all_count(tmp_path):
+    noise = np.random.default_rng(0).random((40, 60, 80), "f4")
+    write_netcdf(tmp_path / "in.nc", {"calm": ("time y x", 0 * noise), "wild": ("time y x", noise)})
+    done = gridtool.convert(tmp_path / "in.nc", tmp_path / "out.zarr")
+    assert gridtool.tune(tmp_path / "in.nc").default.stored_bytes == pytest.approx(done.stored_bytes, rel=0.1)
 
 
 @pytest.mark.parametrize("dims", ["x", "time", "y x"])

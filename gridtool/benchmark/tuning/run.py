@@ -43,7 +43,7 @@ class Tuning:
     dims: tuple[str, ...]
     shape: Shape
     value_bytes: int
-    sampled: str
+    sampled: list[str]
     sample_shape: Shape
     mix: dict[str, float]
     bandwidth: int
@@ -117,8 +117,8 @@ def tune(
         dims=specimen.variable.dims,
         shape=specimen.variable.shape,
         value_bytes=specimen.variable.nbytes * len(specimen.subject.fields),
-        sampled=specimen.name,
-        sample_shape=specimen.values.shape,
+        sampled=list(specimen.blocks),
+        sample_shape=specimen.blocks[specimen.name].shape,
         mix=weights,
         bandwidth=bytes_a_second,
         candidates=list(candidates.values()),

@@ -1,4 +1,4 @@
-"""The sample: one block of one variable, from which chunks of any shape are cut."""
+"""The sample: one block of a few variables, from which chunks of any shape are cut."""
 
 import math
 from collections.abc import Iterator
@@ -17,9 +17,11 @@ from gridtool.model.dataset import Dataset, Variable
 from gridtool.sizes import MiB
 from gridtool.storage.threads import for_each
 
-_KEPT_BYTES, _DECODED_BYTES = 64 * MiB, 512 * MiB
+# For each variable that is sampled.
+_KEPT_BYTES, _DECODED_BYTES = 32 * MiB, 256 * MiB
+_MOST_VARIABLES = 4
 # Each of the source's tiles may be a seek, or a file to open.
-_MOST_TILES = 2048
+_MOST_TILES = 512
 _FEWEST_LAYERS = 4
 _GOLDEN = (5**0.5 - 1) / 2
 
@@ -29,20 +31,24 @@ class Specimen:
     name: str
     variable: Variable
     subject: Subject  # the variables that it stands for: those of its dimensions and type
-    box: Box
-    values: Values
+    blocks: dict[str, Values]  # the same block of a few of those
 
     @property
     def surface(self) -> list[int]:
         return _surface(self.variable, self.subject.time_dim)
 
-    def chunks(self, shape: Shape, count: int) -> Iterator[Values]:
+    def chunks(self, shape: Shape, count: int) -> list[list[Values]]:
+        """About `count` chunks in all, as many from each variable."""
+        each = ceil_div(count, len(self.blocks))
+        return [list(self._cut(block, shape, each)) for block in self.blocks.values()]
+
+    def _cut(self, values: Values, shape: Shape, count: int) -> Iterator[Values]:
         """About `count` chunks that cover empty and busy parts of the map in their true proportion.
 
         One that is longer than the sample is pieced together from different places, since a repeat
         would flatter the codecs.
         """
-        have = self.values.shape
+        have = values.shape
         piece = tuple(map(min, shape, have))
         starts = [np.minimum(np.arange(0, total, n), total - n) for total, n in zip(have, piece, strict=True)]
         # The numbers of the places to cut from: a row for each part of the map, emptiest first.
@@ -50,7 +56,7 @@ class Specimen:
         places = np.moveaxis(
             np.arange(math.prod(counts)).reshape(counts), self.surface, range(len(self.surface))
         )
-        order = np.argsort(self._detail(piece), axis=None, kind="stable")
+        order = np.argsort(self._detail(values, piece), axis=None, kind="stable")
         places = places.reshape(len(order), -1)[order]
         if len(order) <= 2 * count:
             count = ceil_div(count, len(order)) * len(order)
@@ -58,17 +64,17 @@ class Specimen:
         spread = np.arange(count) * _GOLDEN % 1
         for rank, layer in zip(spread.argsort().argsort(), spread * count * _GOLDEN % 1, strict=True):
             first = int((rank + 0.5) / count * len(order)) * places.shape[1] + int(layer * places.shape[1])
-            out = np.empty(shape, self.values.dtype)
+            out = np.empty(shape, values.dtype)
             for at, box in enumerate(Tiling.regular(whole(shape), piece).tiles(), first):
                 place = np.unravel_index(places.flat[at % places.size], counts)
                 spans = zip(starts, place, shape_of(box), strict=True)
-                out[box] = self.values[tuple(slice(own[i], own[i] + n) for own, i, n in spans)]
+                out[box] = values[tuple(slice(own[i], own[i] + n) for own, i, n in spans)]
             yield out
 
-    def _detail(self, piece: Shape) -> Values:
+    def _detail(self, values: Values, piece: Shape) -> Values:
         """For each part of the map, how many cells differ from their neighbour. Missing ones do not."""
-        middle = (slice(None) if axis in self.surface else n // 2 for axis, n in enumerate(self.values.shape))
-        cells = self.values[(*middle, ...)]
+        middle = (slice(None) if axis in self.surface else n // 2 for axis, n in enumerate(values.shape))
+        cells = values[(*middle, ...)]
         detail: Values = ~same_values(cells, np.roll(cells, 1))
         for at, axis in enumerate(self.surface):
             detail = np.add.reduceat(detail, np.arange(0, detail.shape[at], piece[axis]), at, np.int64)
@@ -88,9 +94,10 @@ def take_specimen(dataset: Dataset, workers: int) -> Specimen:
     time = roles.time_axis(variable, roles.time_dims(dataset))
     subject = Subject(fields, *((None, 1) if time is None else (variable.dims[time], variable.shape[time])))
     box = _affordable_box(variable.data, _surface(variable, subject.time_dim))
-    values = np.empty(shape_of(box), variable.dtype)
-    for_each(perform, split([(variable.data, box, values)]), workers)
-    return Specimen(name, variable, subject, box, values)
+    spread = fields[:: ceil_div(len(fields), _MOST_VARIABLES)]
+    blocks = {field.name: np.empty(shape_of(box), variable.dtype) for field in spread}
+    for_each(perform, split([(found[other].data, box, out) for other, out in blocks.items()]), workers)
+    return Specimen(name, variable, subject, blocks)
 
 
 def _surface(variable: Variable, time_dim: str | None) -> list[int]:

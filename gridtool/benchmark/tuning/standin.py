@@ -35,11 +35,13 @@ Positions = list[range]
 
 
 class _Repeated(ChunkedArray):
-    """Whichever chunk is asked for, it fetches the next of `stored`'s."""
+    """Whichever chunk is asked for, it fetches the next of `stored`'s, from each of its shards in turn."""
 
-    def __init__(self, stored: ChunkedArray, shape: Shape) -> None:
+    def __init__(self, stored: ChunkedArray, shards: int, shape: Shape) -> None:
         super().__init__(stored.label, shape, stored.chunks, stored.stored_dtype, stored.fill)
-        self._stored, self._indices = stored, cycle(list(np.ndindex(stored.tiling.counts)))
+        indices = list(np.ndindex(stored.tiling.counts))
+        indices.sort(key=lambda index: index[0] % (stored.tiling.counts[0] // shards))
+        self._stored, self._indices = stored, cycle(indices)
 
     def fetch(self, index: Shape) -> tuple[Buffer, Chain] | None:
         return self._stored.fetch(next(self._indices))
@@ -55,12 +57,12 @@ class StandIn:
         self._chunks, self._chunk_bytes = chunks, math.prod(chunks) * variable.dtype.itemsize
         in_source = math.prod(Tiling.regular(whole(variable.shape), chunks).counts)
         count = min(in_source, _STORED_CHUNKS, max(2, _STORED_BYTES // self._chunk_bytes))
-        self.stored_chunk_bytes = _write(list(specimen.chunks(chunks, count)), codec, root)
+        self.stored_chunk_bytes = _write(specimen.chunks(chunks, count), codec, root)
         self.stored_bytes = round(self.stored_chunk_bytes * in_source * len(specimen.subject.fields))
 
         session = Session(Settings((root,), Recipe(), 0, None, 0, False, workers))
         stored = session.dataset.variables[_NAME]
-        data = _Repeated(cast(ChunkedArray, stored.data), variable.shape)
+        data = _Repeated(cast(ChunkedArray, stored.data), len(specimen.blocks), variable.shape)
         self._dims, self._names = stored.dims, [f"{_NAME}{n}" for n in range(_TIMED_FIELDS)]
         session.dataset = session.fetcher.dataset = replace(
             session.dataset,
@@ -122,13 +124,17 @@ def _requests(plans: Sequence[Reads]) -> list[tuple[Positions, int]]:
     ]
 
 
-def _write(each: list[Values], codec: Compression, root: Path) -> float:
-    """Store chunks end to end as one shard, and return their mean size."""
+def _write(groups: list[list[Values]], codec: Compression, root: Path) -> float:
+    """Store chunks end to end, and return their mean size. A shard for each group has its own shuffle."""
+    each = [chunk for group in groups for chunk in group]
     values, chunks = np.concatenate(each), each[0].shape
+    shard = (len(values) // len(groups), *chunks[1:])
     dims = {f"axis{axis}": length for axis, length in enumerate(values.shape)}
     dataset = Dataset("sample", dims, {_NAME: Variable(tuple(dims), InMemory(values), {})}, {"": {}})
-    sink = ZarrSink(dataset, {_NAME: Layout(chunks, values.shape, codec)}, {}, 3)
-    boxes = Tiling.regular(whole(values.shape), chunks).tiles()
-    extents = sink.write(root, _NAME, whole(values.shape), ((box, values[box]) for box in boxes))
+    sink = ZarrSink(dataset, {_NAME: Layout(chunks, shard, codec)}, {}, 3)
+    extents = []
+    for part in Tiling.regular(whole(values.shape), shard).tiles():
+        boxes = Tiling.regular(part, chunks).tiles()
+        extents += sink.write(root, _NAME, part, ((box, values[box]) for box in boxes))
     sink.finish(root, extents)
     return sum(extent.length for extent in extents) / len(each)
