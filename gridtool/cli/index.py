@@ -5,31 +5,23 @@ from typing import Any
 import click
 
 import gridtool
+from gridtool.cli.dialect import dialect_options, format_option
 from gridtool.cli.options import json_option, workers_option
 from gridtool.cli.output import note, print_json, progress_bar, say
 from gridtool.sizes import format_size
-
-format_option = click.option(
-    "--format",
-    metavar="lines|jsonl",
-    help="Every line, or every line that is not blank.  [default: by suffix]",
-)
-encoding_option = click.option(
-    "--encoding", metavar="NAME", help="For a file without a byte order mark.  [default: utf-8]"
-)
 
 
 @click.command("index")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @format_option
-@encoding_option
+@dialect_options
 @click.option("--check", is_flag=True, help="Write nothing; exit 1 if an index is missing, stale or damaged.")
 @workers_option
 @json_option
 def command(files: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Build line-offset indexes for text datasets.
 
-    Writes FILE.gidx, which remembers --format and --encoding. FILE is never changed.
+    Writes FILE.gidx, which remembers the options that you set. FILE is never changed.
 
     \b
       gridtool index corpus.jsonl
@@ -54,8 +46,15 @@ def _show(entry: dict[str, Any]) -> None:
     status = "up to date" if entry["status"] == "current" else entry["status"]
     say(
         f"{path}: {records:,} record{'s' * (records != 1)} in {format_size(entry['bytes'])} "
-        f"({entry['format']}, {entry['encoding']}); "
+        f"({entry['format']}, {entry['encoding']}{_table(entry)}); "
         f"index {status}: {entry['index']} ({format_size(entry['index_bytes'])})"
     )
-    if skipped := entry["skipped"]:
-        note(f"{path}: skipped {skipped:,} blank line{'s' * (skipped != 1)}")
+    for message in entry["notes"]:
+        note(message)
+
+
+def _table(entry: dict[str, Any]) -> str:
+    if entry["delimiter"] is None:
+        return ""
+    columns, header = entry["columns"], "a header" if entry["header"] else "no header"
+    return f", delimiter {entry['delimiter']!r}, {columns:,} column{'s' * (columns != 1)}, {header}"

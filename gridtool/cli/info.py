@@ -34,7 +34,7 @@ def command(path: tuple[str, ...], as_json: bool) -> None:
         _print_grid(found)
     else:
         for key, value in found.items():
-            if value is not None:
+            if value is not None and key != "notes":
                 say(f"{key.replace('_', ' '):<12} {format_size(value) if key.endswith('bytes') else value}")
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 import gridtool
-from gridtool.cli.index import encoding_option, format_option
-from gridtool.cli.output import printable, progress_bar, say
+from gridtool.cli.dialect import dialect_options, format_option
+from gridtool.cli.output import note, printable, progress_bar, say
 
 _BUFFER_BYTES = 1 << 16
 
@@ -25,8 +25,9 @@ _BUFFER_BYTES = 1 << 16
     "--seed", type=click.IntRange(min=0), default=0, metavar="S", help="Picks the sample.  [default: 0]"
 )
 @click.option("--count", is_flag=True, help="Print the number of records.")
+@click.option("--with-header", is_flag=True, help="Print a table's header first.")
 @format_option
-@encoding_option
+@dialect_options
 def command(file: str, selection: tuple[str, ...], **options: Any) -> None:
     """Print records by number, or a random sample.
 
@@ -38,7 +39,7 @@ def command(file: str, selection: tuple[str, ...], **options: Any) -> None:
       gridtool rows corpus.jsonl --sample 5 --seed 1
     """
     with progress_bar("Indexing") as progress:
-        result = gridtool.rows(file, *selection, progress=progress, **options)
+        result = gridtool.rows(file, *selection, progress=progress, on_note=note, **options)
     if isinstance(result, int):
         say(str(result))
     elif sys.stdout.isatty():

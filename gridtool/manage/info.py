@@ -14,16 +14,14 @@ from gridtool.model.dataset import Dataset, base_name
 from gridtool.sizes import MiB
 from gridtool.storage.files import size_on_disk
 from gridtool.storage.paths import Paths, expand
-from gridtool.text.indexing import describe_text, has_index
-
-_TEXT_SUFFIXES = (".txt", ".jsonl", ".ndjson", ".csv", ".tsv")
+from gridtool.text.indexing import describe_text, is_text
 
 
 def info(path: Paths) -> dict[str, Any]:
     """Describe NetCDF, Zarr, raw or a text file, as a dictionary that is ready for JSON."""
     paths = expand(path)
     first = paths[0]
-    if len(paths) == 1 and first.is_file() and (first.suffix.lower() in _TEXT_SUFFIXES or has_index(first)):
+    if len(paths) == 1 and is_text(first):
         return {"kind": "text", **describe_text(first)}
     with closing(open_sources(paths)) as dataset:
         times, fields = roles.time_dims(dataset), roles.fields(dataset)

@@ -28,6 +28,7 @@ from gridtool.storage.integrity import faults
 from gridtool.storage.manifest import Manifest
 from gridtool.storage.paths import PathLike, Paths, expand
 from gridtool.storage.threads import Progress, thread_map
+from gridtool.text.indexing import find_fault, is_text
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,9 @@ def verify(
     path, *others = expand(path)
     if others:
         raise GridtoolError(f"{others[0]}: verify takes one dataset at a time")
+    if not against and is_text(path):
+        found_faults = [Problem(fault)] if (fault := find_fault(path, workers, progress)) else []
+        return Verification(str(path), not found_faults, size_on_disk(path), 0, found_faults)
     sources, given = expand(against) if against else [], Recipe.parse(**recipe).given()
     notes, compared = [], 0
     try:

@@ -40,6 +40,7 @@ _SHORT_LINE_BLOCK_BYTES = 1 * MiB
 # File systems allow 255 bytes, and the index's temporary name adds 14.
 _LONGEST_NAME = 241
 _PRIVATE = ".private"
+_TEXT_SUFFIXES = (".txt", ".jsonl", ".ndjson", ".csv", ".tsv")
 
 
 def index(
@@ -75,6 +76,21 @@ def describe_text(path: PathLike) -> dict[str, Any]:
     return _describe(file, Indexer(file, {}).inspect())
 
 
+def find_fault(path: Path, workers: int | None = None, progress: Progress | None = None) -> str | None:
+    """What is wrong with an indexed file, after reading all of it and of its index. Writes nothing."""
+    file = TextFile(path)
+    found = Indexer(file, {}, thorough=True, workers=workers, progress=progress).inspect()
+    if not found.index:
+        return f"the index is {found.status}; `gridtool index` builds it"
+    header = found.index.header
+    # With other times, the file was hashed just now.
+    if header.stamp == file.stamp and header.full_hash != full_hash(
+        file, header.block_bytes, workers, progress
+    ):
+        return f"its bytes are not those that were indexed; restore it, or delete {found.index.path}"
+    return None
+
+
 def notes_on(header: Header) -> list[str]:
     """What was left out of the records, and what was inferred that a user might not expect."""
     table, notes = header.dialect.table, []
@@ -97,6 +113,11 @@ def notes_on(header: Header) -> list[str]:
 
 def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def is_text(path: Path) -> bool:
+    """Whether this is a file that is named as text, or has an index."""
+    return path.is_file() and (path.suffix.lower() in _TEXT_SUFFIXES or has_index(path))
 
 
 def has_index(path: PathLike) -> bool:
@@ -144,6 +165,8 @@ class Indexer:
         if format != "csv" and (misplaced := [name for name in TABLE_OPTIONS if name in self.options]):
             option = misplaced[0].replace("_", "-")
             raise GridtoolError(f"{self.file.path}: is read as {format}, and --{option} needs --format csv")
+        if format != "csv":
+            options = {name: value for name, value in options.items() if name not in TABLE_OPTIONS}
         sample = self.file.sample()
         has_short_lines = max(map(sample.count, b"\n\r")) * _SHORT_LINE_BYTES > len(sample)
         block_bytes = min(BLOCK_BYTES, _SHORT_LINE_BLOCK_BYTES) if has_short_lines else BLOCK_BYTES

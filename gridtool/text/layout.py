@@ -49,8 +49,8 @@ def _below_header(file: TextFile, dialect: Dialect, options: Options) -> Dialect
         if size >= _ENOUGH_HEAD_BYTES and len(found) >= skip:
             break
         size *= 4
-    if footer := options.get("skip_footer") if dialect.start + size >= file.size else 0:
-        found = found if len(found) > skip + SAMPLE_ROWS else found[: max(skip + 1, len(found) - footer)]
+    if dialect.start + size >= file.size and len(found) <= skip + SAMPLE_ROWS:  # the footer has no say
+        found = found[: max(skip + 1, len(found) - options.get("skip_footer", 0))]
     rows = [split_fields(row, delimiter, quoted) for row, _ in found]
     is_filled = [bool(row.strip(delimiter)) for row, _ in found]
     keeps_empty = bool(options.get("keep_empty_rows"))
@@ -90,7 +90,8 @@ def _delimiter(file: TextFile, text: str, options: Options) -> str:
         skip = options.get("skip_rows", 0)
         text = "".join(text.splitlines(keepends=True)[skip:]) if skip else text
         return find_delimiter(text, "\t" if file.path.suffix.lower() == ".tsv" else ",")
-    delimiter: str = _DELIMITER_NAMES.get(options["delimiter"], options["delimiter"])
+    chosen: str = options["delimiter"]
+    delimiter = _DELIMITER_NAMES.get(chosen, chosen)
     if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n':
         raise GridtoolError(f"--delimiter takes one ASCII character or the word tab, not {delimiter!r}")
     return delimiter

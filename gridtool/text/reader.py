@@ -4,83 +4,143 @@ import operator
 import resource
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from itertools import accumulate, chain
+from itertools import accumulate, chain, count
 from pathlib import Path
-from typing import Any, Self, SupportsIndex, overload
+from typing import Any, Generic, Literal, Self, SupportsIndex, TypeVar, Unpack, cast, overload
 
 import numpy as np
+from numpy.typing import NDArray
 
+from gridtool.errors import GridtoolError
 from gridtool.storage.paths import Paths
 from gridtool.storage.threads import Progress
-from gridtool.text.dialect import Options, given
+from gridtool.text.dialect import DialectOptions, Options, given
 from gridtool.text.gidx import Header
-from gridtool.text.indexing import text_paths
+from gridtool.text.indexing import notes_on, text_paths
+from gridtool.text.parsing import PARSERS, Floats, Parser
 from gridtool.text.records import Numbers, RecordFile
 
+Record = TypeVar("Record")
+Batch = TypeVar("Batch")
 
+
+@overload
 def open_text(
-    files: Paths, *, format: str | None = None, encoding: str | None = None, progress: Progress | None = None
-) -> "Text":
-    """A file, a list of files or a glob as one sequence of records. Files are indexed when they need it."""
-    return Text(text_paths(files), given(format=format, encoding=encoding), progress)
+    files: Paths, *, parse: None = None, progress: Progress | None = None, **dialect: Unpack[DialectOptions]
+) -> "Text[str, list[str]]": ...
+@overload
+def open_text(
+    files: Paths,
+    *,
+    parse: Literal["numbers"],
+    progress: Progress | None = None,
+    **dialect: Unpack[DialectOptions],
+) -> "Text[NDArray[np.float32], NDArray[np.float32]]": ...
+@overload
+def open_text(
+    files: Paths, *, parse: str, progress: Progress | None = None, **dialect: Unpack[DialectOptions]
+) -> "Text[Any, Any]": ...
+def open_text(
+    files: Paths,
+    *,
+    parse: str | None = None,
+    progress: Progress | None = None,
+    **dialect: Unpack[DialectOptions],
+) -> "Text[Any, Any]":
+    """A file, a list of files or a glob as one sequence of records. Files are indexed when they need it.
+
+    A record is a `str` without its line ending, or what `parse` makes of it: "fields", "json" or "numbers".
+    """
+    if parse not in PARSERS:
+        raise GridtoolError(f'parse takes "fields", "json" or "numbers", not {parse!r}')
+    return Text(text_paths(files), given(**dialect), parse, progress)
 
 
-class Text:
-    """Records by number, each a `str` without its line ending. Safe across threads, forks and pickling."""
+class Text(Generic[Record, Batch]):
+    """Records by number. Safe across threads, forks and pickling."""
 
-    def __init__(self, paths: list[Path], options: Options, progress: Progress | None = None) -> None:
+    def __init__(
+        self, paths: list[Path], options: Options, parse: str | None = None, progress: Progress | None = None
+    ) -> None:
         self.paths = [path.absolute() for path in paths]
+        self.notes: list[str] = []
+        self._parse = parse
         self._open: dict[int, RecordFile] = {}
         self._headers: list[Header] = []
+        self._parsers: list[Parser] = []
         for part, path in enumerate(paths):
-            self._headers.append(self._keep(part, RecordFile(path, options, progress)).header)
+            file = self._keep(part, RecordFile(path, options, progress))
+            self._headers.append(file.header)
+            self._parsers.append(PARSERS[parse](file))
+            if file.header.dialect.table:
+                self.notes += [f"{path}: {note}" for note in notes_on(file.header)]
         self._firsts = [0, *accumulate(header.records for header in self._headers)]
+        self._filled = [part for part, header in enumerate(self._headers) if header.records] or [0]
+        self._plain_records = 0 if parse else self._firsts[1]
+        if parse in ("fields", "numbers") and len(self._filled) > 1:
+            self._require_same_columns()
+
+    @property
+    def names(self) -> list[str] | None:
+        """The columns' names, if there is a header."""
+        self._require_same_columns()
+        return self._part(self._filled[0]).names()
+
+    @property
+    def header(self) -> str | None:
+        """The header as it is written, if there is one."""
+        self._require_same_columns()
+        return self._part(self._filled[0]).header_row()
 
     def __len__(self) -> int:
         return self._firsts[-1]
 
     @overload
-    def __getitem__(self, key: SupportsIndex) -> str: ...
+    def __getitem__(self, key: SupportsIndex) -> Record: ...
     @overload
-    def __getitem__(self, key: slice) -> list[str]: ...
-    def __getitem__(self, key: SupportsIndex | slice) -> str | list[str]:
-        firsts = self._firsts
-        if type(key) is int and 0 <= key < firsts[1] and (file := self._open.get(0)):
+    def __getitem__(self, key: slice) -> Batch: ...
+    def __getitem__(self, key: SupportsIndex | slice) -> Any:
+        if type(key) is int and 0 <= key < self._plain_records and (file := self._open.get(0)):
             return file.record(key)  # the usual case, spared the work below
+        firsts = self._firsts
         if isinstance(key, slice):
             start, stop, step = key.indices(firsts[-1])
-            return list(self.between(start, stop)) if step == 1 else self.take(np.arange(start, stop, step))
+            if step == 1 and not self._parse:
+                return list(self.between(start, stop))
+            return self.take(np.arange(start, stop, step))
         number = operator.index(key)
         if not 0 <= number < firsts[-1]:
             if not -firsts[-1] <= number < 0:
                 raise self._out_of_range(number)
             number += firsts[-1]
         part = bisect_right(firsts, number) - 1
-        return self._part(part).record(number - firsts[part])
+        number -= firsts[part]
+        return self._parsers[part].parse([self._part(part).record(number)], [number])[0]
 
-    def take(self, indices: Iterable[SupportsIndex]) -> list[str]:
+    def take(self, indices: Iterable[SupportsIndex]) -> Batch:
         """The records at `indices`, in that order. Much faster than asking for each."""
         numbers = self._numbers(indices)
-        if not numbers.size:
-            return []
-        if len(self.paths) == 1:
-            return self._part(0).take(numbers)
+        if len(self.paths) == 1 or not numbers.size:
+            return self._take(0 if numbers.size else self._filled[0], numbers)
         parts = np.searchsorted(self._firsts, numbers, "right") - 1
         order = parts.argsort()
-        records = np.empty(numbers.size, object)
+        batches: list[Any] = []
         for places in np.split(order, np.flatnonzero(np.diff(parts[order])) + 1):
             part = int(parts[places[0]])
-            records[places] = self._part(part).take(numbers[places] - self._firsts[part])
-        return list(records)
+            batches.append(self._take(part, numbers[places] - self._firsts[part]))
+        if self._parse == "numbers":
+            return cast(Batch, np.concatenate(batches)[order.argsort()])
+        records = list(chain.from_iterable(batches))
+        return cast(Batch, [records[place] for place in order.argsort().tolist()])
 
     __getitems__ = take  # the name under which PyTorch's DataLoader looks for a batched read
 
-    def between(self, start: int | None = None, stop: int | None = None) -> Iterator[str]:
+    def between(self, start: int | None = None, stop: int | None = None) -> Iterator[Record]:
         """The records of `text[start:stop]`, streamed in flat memory."""
         start, stop, _ = slice(start, stop).indices(len(self))
         return chain.from_iterable(self._batches(start, stop))
 
-    def __iter__(self) -> Iterator[str]:
+    def __iter__(self) -> Iterator[Record]:
         return self.between()
 
     def close(self) -> None:
@@ -103,12 +163,32 @@ class Text:
     def name(self) -> str:
         return str(self.paths[0]) + (f" and {len(self.paths) - 1} more" if len(self.paths) > 1 else "")
 
-    def _batches(self, start: int, stop: int) -> Iterator[list[str]]:
+    def _take(self, part: int, numbers: Numbers) -> Batch:
+        records = self._part(part).take(numbers) if numbers.size else []
+        batch: Batch = self._parsers[part].parse(records, numbers)
+        return batch
+
+    def _require_same_columns(self) -> None:
+        def columns(part: int) -> object:
+            parser = self._parsers[part]
+            return self._part(part).names(), isinstance(parser, Floats) and parser.width
+
+        first, *others = self._filled
+        expected = others and columns(first)
+        for part in others:
+            if columns(part) != expected:
+                raise GridtoolError(
+                    f"{self.paths[part]}: its columns differ from those of {self.paths[first]}; "
+                    "`gridtool convert` joins tables by name"
+                )
+
+    def _batches(self, start: int, stop: int) -> Iterator[Iterable[Record]]:
         while start < stop:
             part = bisect_right(self._firsts, start) - 1
             first, end = self._firsts[part], min(stop, self._firsts[part + 1])
-            yield from self._part(part).run(start - first, end - first)
-            start = end
+            for records in self._part(part).run(start - first, end - first):
+                yield self._parsers[part].parse(records, count(start - first))
+                start += len(records)
 
     def _numbers(self, indices: Iterable[SupportsIndex]) -> Numbers:
         numbers = np.asarray(indices if hasattr(indices, "__array__") else list(indices))

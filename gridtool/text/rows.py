@@ -2,13 +2,14 @@
 
 import random
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
-from typing import Literal, overload
+from typing import Literal, Unpack, overload
 
 from gridtool.errors import GridtoolError
 from gridtool.storage.paths import Paths
 from gridtool.storage.threads import Progress
+from gridtool.text.dialect import DialectOptions
 from gridtool.text.reader import Text, open_text
 
 _SAMPLE_BATCH = 1000
@@ -21,9 +22,10 @@ def rows(
     sample: int | None = None,
     seed: int = 0,
     count: Literal[False] = False,
-    format: str | None = None,
-    encoding: str | None = None,
+    with_header: bool = False,
     progress: Progress | None = None,
+    on_note: Callable[[str], None] | None = None,
+    **dialect: Unpack[DialectOptions],
 ) -> Iterator[str]: ...
 @overload
 def rows(
@@ -32,9 +34,10 @@ def rows(
     sample: int | None = None,
     seed: int = 0,
     count: bool,
-    format: str | None = None,
-    encoding: str | None = None,
+    with_header: bool = False,
     progress: Progress | None = None,
+    on_note: Callable[[str], None] | None = None,
+    **dialect: Unpack[DialectOptions],
 ) -> Iterator[str] | int: ...
 def rows(
     file: Paths,
@@ -42,23 +45,28 @@ def rows(
     sample: int | None = None,
     seed: int = 0,
     count: bool = False,
-    format: str | None = None,
-    encoding: str | None = None,
+    with_header: bool = False,
     progress: Progress | None = None,
+    on_note: Callable[[str], None] | None = None,
+    **dialect: Unpack[DialectOptions],
 ) -> Iterator[str] | int:
     """Stream the records that `selection` names (`7`, `"10:20"`), a `sample` of them, or else all.
 
-    With `count`, return how many records there are.
+    With `count`, return how many records there are. `on_note` is told what was inferred of a table.
     """
     if bool(selection) + (sample is not None) + count > 1:
         raise GridtoolError("give only one of record numbers, --sample and --count")
     choices = [_parse(str(choice)) for choice in selection] or [slice(None)]
-    text = open_text(file, format=format, encoding=encoding, progress=progress)
+    text = open_text(file, progress=progress, **dialect)
+    if on_note:
+        for note in text.notes:
+            on_note(note)
     if count:
         return len(text)
+    top = [header] if with_header and (header := text.header) is not None else []
     if sample is not None:
-        return _sample(text, sample, seed)
-    return chain.from_iterable([_select(text, choice) for choice in choices])
+        return chain(top, _sample(text, sample, seed))
+    return chain(top, *[_select(text, choice) for choice in choices])
 
 
 def _parse(choice: str) -> int | slice:
@@ -69,7 +77,7 @@ def _parse(choice: str) -> int | slice:
     raise GridtoolError(f"{choice!r} is not a record number, a range such as 10:20, or an option of rows")
 
 
-def _select(text: Text, choice: int | slice) -> Iterator[str]:
+def _select(text: Text[str, list[str]], choice: int | slice) -> Iterator[str]:
     if isinstance(choice, slice):
         return text.between(choice.start, choice.stop)
     try:
@@ -78,7 +86,7 @@ def _select(text: Text, choice: int | slice) -> Iterator[str]:
         raise GridtoolError(str(error)) from None
 
 
-def _sample(text: Text, size: int, seed: int) -> Iterator[str]:
+def _sample(text: Text[str, list[str]], size: int, seed: int) -> Iterator[str]:
     if not 0 <= size <= len(text):
         raise GridtoolError(
             f"{text.name}: --sample takes 0 to {len(text)}, the number of records, not {size}"

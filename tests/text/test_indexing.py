@@ -42,7 +42,14 @@ def test_the_file_follows_its_specification(path):
     stat, samples = path.stat(), [(len(text) - 4096) * k // 15 for k in range(16)]
     assert json.loads(data[24 : 24 + length]) == {
         "options": {"format": "jsonl"},
-        "dialect": {"format": "jsonl", "encoding": "utf-8", "newline": "\n", "start": 0, "stop": len(text)},
+        "dialect": {
+            "format": "jsonl",
+            "encoding": "utf-8",
+            "newline": "\n",
+            "start": 0,
+            "table": None,
+            "stop": len(text),
+        },
         "stamp": {"size": len(text), "modified_ns": stat.st_mtime_ns, "changed_ns": stat.st_ctime_ns},
         "sample_hash": xxhash.xxh3_128_hexdigest(b"".join(text[at : at + 4096] for at in samples)),
         "block_bytes": 4 << 20,

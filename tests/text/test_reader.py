@@ -179,13 +179,13 @@ def test_text_that_does_not_decode_names_the_record(tmp_path):
 @pytest.mark.parametrize(
     ("name", "data", "options", "message"),
     [
-        ("a.csv", b'a\n"b\nc"\n', {}, "--format lines"),
-        ("a.TSV", b"a\tb\n", {}, "--format lines"),
+        ("a.csv", b'a\n"b\nc\n', {}, "line 2 .* --no-quotes"),
+        ("a.TSV", b"a\tb\n", {"delimiter": "ab"}, "one ASCII character"),
         ("a.jsonl", gzip.compress(b"{}\n"), {}, "gzip"),
         ("a.txt", "ab\n".encode("utf-16-le"), {}, "--encoding utf-16-le"),
         ("a.txt", b"a\n", {"encoding": "hex"}, "not a text encoding"),
         ("a.txt", b"a\n", {"encoding": "cp037"}, "not supported"),
-        ("a.txt", b"a\n", {"format": "xml"}, "lines or jsonl"),
+        ("a.txt", b"a\n", {"format": "xml"}, "lines, jsonl or csv"),
         ("a.txt.gidx", b"", {}, "is an index"),
     ],
 )

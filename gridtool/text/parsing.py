@@ -1,0 +1,99 @@
+"""Turning records into fields, JSON values or numbers."""
+
+import json
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gridtool.errors import GridtoolError
+from gridtool.text.fields import MISSING, split_fields
+from gridtool.text.inference import SAMPLE_ROWS, commonest
+from gridtool.text.records import RecordFile
+
+# Beside decimal commas a point may group thousands, so it becomes a comma, which no number holds.
+_SWAP_MARKS = str.maketrans(",.", ".,")
+_CANNOT_GROUP_THOUSANDS = re.compile(r"\d,(?!\d{3}\b)\d|\b0,\d|\d{4},\d")
+
+
+class Parser:
+    """Reads the records of one file. This one leaves them as they are."""
+
+    def __init__(self, file: RecordFile) -> None:
+        self._path = file.path
+        self._table = file.header.dialect.table
+
+    def parse(self, records: list[str], numbers: Iterable[int]) -> Any:
+        """`numbers` are the records' own, for errors to name."""
+        return records
+
+    def _fields(self, record: str) -> list[str]:
+        table = self._table
+        return split_fields(record, table.delimiter, table.quoted) if table else record.split()
+
+
+class Fields(Parser):
+    def parse(self, records: list[str], numbers: Iterable[int]) -> list[list[str]]:
+        return list(map(self._fields, records))
+
+
+class Json(Parser):
+    def parse(self, records: list[str], numbers: Iterable[int]) -> list[Any]:
+        return list(map(self._load, records, numbers))
+
+    def _load(self, record: str, number: int) -> Any:
+        try:
+            return json.loads(record)
+        except (ValueError, RecursionError) as error:
+            raise GridtoolError(f"{self._path}: record {number} is not JSON: {error}") from None
+
+
+class Floats(Parser):
+    """The first records settle the width and the decimal mark, so no value depends on its batch."""
+
+    def __init__(self, file: RecordFile) -> None:
+        super().__init__(file)
+        table = self._table
+        first = file.take(np.arange(min(file.header.records, SAMPLE_ROWS)))
+        self.width = table.columns if table else commonest([len(record.split()) for record in first])
+        self._delimiter = table.delimiter if table else None
+        self._quote = '"' if table and table.quoted else None
+        self._decimal_comma = self._delimiter not in (",", None) and any(
+            "," in record if self._delimiter == ";" else _CANNOT_GROUP_THOUSANDS.search(record)
+            for record in first
+        )
+
+    def parse(self, records: list[str], numbers: Iterable[int]) -> NDArray[np.float32]:
+        if records and records[0].strip():  # or NumPy would warn of an empty file
+            with suppress(ValueError):  # the way below reads missing cells, and names any others
+                lines = [it.translate(_SWAP_MARKS) for it in records] if self._decimal_comma else records
+                values = np.loadtxt(
+                    lines, np.float32, None, self._delimiter, quotechar=self._quote, ndmin=2, encoding=None
+                )
+                if values.shape == (len(records), self.width):
+                    return values
+        rows = list(map(self._row, records, numbers))
+        return np.array(rows, np.float32).reshape(len(records), self.width)
+
+    def _row(self, record: str, number: int) -> list[float]:
+        cells = self._fields(record) if record else [""] * self.width
+        if len(cells) != self.width:
+            raise GridtoolError(f"{self._path}: record {number} has {len(cells)} fields, not {self.width}")
+        return [self._value(cell, number) for cell in cells]
+
+    def _value(self, cell: str, number: int) -> float:
+        if cell.strip().lower() in MISSING:
+            return np.nan
+        with suppress(ValueError):
+            if "_" not in cell:  # which only Python takes for a group mark
+                return float(cell.translate(_SWAP_MARKS) if self._decimal_comma else cell)
+        raise GridtoolError(
+            f"{self._path}: record {number} holds {cell[:40]!r}, which is not clearly a number; "
+            "`gridtool convert --stack` takes --drop, --missing and --decimal"
+        )
+
+
+PARSERS: dict[str | None, type[Parser]] = {None: Parser, "fields": Fields, "json": Json, "numbers": Floats}
