@@ -30,3 +30,9 @@ def small_files(harness):
 
 def _write(name, *arguments):
     subprocess.run([*script(name), *map(str, arguments)], check=True)
+
+
+def text_file(harness, name, kind, size):
+    """At least `size` bytes of one of the kinds in `scripts/write_text.py`."""
+    write = script("write_text.py")
+    return harness.input(name, lambda path: subprocess.run([*write, path, kind, str(size)], check=True))
