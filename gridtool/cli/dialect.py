@@ -12,7 +12,7 @@ format_option = click.option(
 
 
 def dialect_options(command: F) -> F:
-    """Each is None unless given: encoding, delimiter, header, skip_rows, skip_footer, keep_empty_rows, quotes."""
+    """Each is None unless given, which leaves it to the index or to inference."""
     count = click.IntRange(min=0)
     options = [
         click.option(

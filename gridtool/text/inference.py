@@ -13,6 +13,7 @@ SAMPLE_ROWS = 200
 _DELIMITERS = ",\t;|"
 _NUMBER = re.compile(r"[-+]?(?:(?:\d+(?:[.,]\d+)*\.?|[.,]\d+)(?:e[-+]?\d+)?|inf(?:inity)?)", re.IGNORECASE)
 _DATE = re.compile(r"\d{1,4}[-/]\d\d?[-/]\d")
+_TOTAL = re.compile(r"(?:(?:grand )?totals?|summe|sum|gesamt|totaal|totale):?", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+(?:,\d+)?")
 
 
@@ -64,6 +65,22 @@ def has_header(first: list[str], below: Rows) -> bool:
         return True
     columns = (_kinds(below, column) for column, kind in enumerate(kinds) if kind == "number")
     return any(column and not column["number"] for column in columns)
+
+
+def is_total(last: list[str], above: Rows) -> bool:
+    """Whether the row has numbers, and is the only one labelled as a sum."""
+    label = next((cell for cell in last if cell.strip()), "")
+    return bool(
+        above
+        and _TOTAL.fullmatch(label.strip())
+        and any(_kind(cell) == "number" for cell in last)
+        and not any(label in row for row in above)
+    )
+
+
+def is_units(first: list[str], below: Rows) -> bool:
+    """Whether the row has no number or date, and text where the rows below have those."""
+    return not {"number", "date"} & set(map(_kind, first)) and _names_typed_columns(first, below)
 
 
 def commonest(values: list[int]) -> int:

@@ -15,6 +15,7 @@ from gridtool.errors import GridtoolError
 from gridtool.storage.paths import Paths
 from gridtool.storage.threads import Progress
 from gridtool.text.dialect import DialectOptions, Options, given
+from gridtool.text.doubts import doubts_on
 from gridtool.text.gidx import Header
 from gridtool.text.indexing import notes_on, text_paths
 from gridtool.text.parsing import PARSERS, Floats, Parser
@@ -63,7 +64,6 @@ class Text(Generic[Record, Batch]):
         self, paths: list[Path], options: Options, parse: str | None = None, progress: Progress | None = None
     ) -> None:
         self.paths = [path.absolute() for path in paths]
-        self.notes: list[str] = []
         self._parse = parse
         self._open: dict[int, RecordFile] = {}
         self._headers: list[Header] = []
@@ -72,13 +72,22 @@ class Text(Generic[Record, Batch]):
             file = self._keep(part, RecordFile(path, options, progress))
             self._headers.append(file.header)
             self._parsers.append(PARSERS[parse](file))
-            if file.header.dialect.table:
-                self.notes += [f"{path}: {note}" for note in notes_on(file.header)]
         self._firsts = [0, *accumulate(header.records for header in self._headers)]
         self._filled = [part for part, header in enumerate(self._headers) if header.records] or [0]
         self._plain_records = 0 if parse else self._firsts[1]
         if parse in ("fields", "numbers") and len(self._filled) > 1:
             self._require_same_columns()
+
+    @property
+    def notes(self) -> list[str]:
+        """Of each table, what was skipped, and which records may not be data."""
+        notes = []
+        for part, header in enumerate(self._headers):
+            if header.dialect.table:
+                file = self._part(part)
+                notes += [f"{file.path}: {note}" for note in notes_on(header)]
+                notes += filter(None, doubts_on(file))
+        return notes
 
     @property
     def names(self) -> list[str] | None:

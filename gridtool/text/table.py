@@ -7,6 +7,7 @@ from gridtool.errors import GridtoolError
 from gridtool.storage.paths import PathLike
 from gridtool.storage.threads import Progress
 from gridtool.text.dialect import DialectOptions, given
+from gridtool.text.doubts import doubts_on
 from gridtool.text.indexing import notes_on
 from gridtool.text.records import RecordFile
 
@@ -34,6 +35,7 @@ class TableFile:
         self.columns = table.columns
         self.records = file.header.records
         self.notes = [f"{file.path}: {note}" for note in notes_on(file.header)]
+        self.doubts = doubts_on(file)
 
     def __len__(self) -> int:
         return self.records

@@ -113,6 +113,21 @@ def test_options_are_reported_and_outlive_a_rebuild(cli, write):
     assert cli("rows", "t.csv", 0, "--no-header").stdout == "a;b\n"
 
 
+def test_a_total_is_not_silently_taken_for_data(write, tmp_path):
+    path = write("city,n\nBern,1\nOslo,2\nTotal,3\n")
+    assert "looks like a total" in gridtool.open_text(path).notes[0]
+    with pytest.raises(GridtoolError, match="--skip-footer 1"):
+        gridtool.convert(path, tmp_path / "a.raw")
+    for footer, expected in ((0, [1, 2, 3]), (1, [1, 2])):
+        gridtool.convert(path, tmp_path / f"{footer}.raw", skip_footer=footer)
+        assert np.load(tmp_path / f"{footer}.raw" / "n.npy").tolist() == expected
+    assert not gridtool.open_text(write("sex,n\nF,1\nTotal,1\nF,2\nTotal,2\n")).notes
+
+
+def test_a_row_of_units_gets_a_note(write):
+    assert "may hold units" in gridtool.open_text(write("city,t\n,K\nBern,1\nOslo,2\n")).notes[0]
+
+
 def test_a_table_can_be_read_as_lines_after_all(write):
     path = write("a,b\n1,2\n")
     gridtool.index(path, header=True)

@@ -63,6 +63,9 @@ def open_tables(
     commas = [it for it in columns.values() if it.counts["comma"] and not it.is_text]
     for column in columns.values():
         column.check(commas)
+    for table in tables:
+        if table.doubts.total:
+            raise GridtoolError(table.doubts.total)
     _reread_as_text(blocks, [it for it in columns.values() if it.is_text], typist, workers)
     for file in files:
         file.check()
@@ -74,6 +77,7 @@ def open_tables(
     renamed = [f"{titles[it]!r} is {it}" for it in columns if titles[it].strip() not in (it, "")]
     notes = [
         *(note for table in tables for note in table.notes),
+        *filter(None, (table.doubts.units for table in tables)),
         *([f"among the columns, {listing(renamed, 6)}"] if renamed else []),
         *filter(None, (column.note for column in columns.values())),
     ]
