@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from gridtool.grid.reader import open_grid
     from gridtool.manage.info import info
     from gridtool.manage.verify import verify
+    from gridtool.packs.build import pack
+    from gridtool.packs.reader import open_pack
     from gridtool.text.indexing import index
     from gridtool.text.reader import open_text
     from gridtool.text.rows import rows
@@ -26,7 +28,9 @@ __all__ = [
     "index",
     "info",
     "open_grid",
+    "open_pack",
     "open_text",
+    "pack",
     "rows",
     "sample",
     "tune",
@@ -40,7 +44,9 @@ _HOMES = {
     "index": "text.indexing",
     "info": "manage.info",
     "open_grid": "grid.reader",
+    "open_pack": "packs.reader",
     "open_text": "text.reader",
+    "pack": "packs.build",
     "rows": "text.rows",
     "sample": "benchmark.sample",
     "tune": "benchmark.tuning.run",

@@ -1,0 +1,38 @@
+from typing import Any
+
+import click
+
+import gridtool
+from gridtool.cli.options import json_option, workers_option
+from gridtool.cli.output import note, print_json, progress_bar, say
+from gridtool.sizes import format_size
+
+
+@click.command("pack")
+@click.argument("folder")
+@click.argument("dest")
+@click.option(
+    "--resize", metavar="WxH", help="Store images as decoded RGB pixels of this size, like 224x224."
+)
+@click.option("--overwrite", is_flag=True, help="Replace a DEST that gridtool wrote.")
+@workers_option
+@json_option
+def command(as_json: bool, **options: Any) -> None:
+    """Gather many small files into a few mappable shards.
+
+    The subfolders of FOLDER become labels. Hidden files and links that lead out of it are skipped.
+
+    \b
+      gridtool pack photos photos.pack
+      gridtool pack photos photos-224.pack --resize 224x224
+    """
+    with progress_bar("Packing") as progress:
+        done = gridtool.pack(**options, progress=progress)
+    for cause, count in done.skipped.items():
+        note(f"skipped {cause}: {count:,}")
+    if as_json:
+        print_json(done)
+    else:
+        files = f"{done.records:,} file{'s' * (done.records != 1)}"
+        classes = f"{done.classes:,} class{'es' * (done.classes != 1)}"
+        say(f"{done.path}: {done.status}, {files} in {classes}, {format_size(done.stored_bytes)}")

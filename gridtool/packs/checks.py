@@ -1,0 +1,74 @@
+"""What `info` and `verify` say of a pack."""
+
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from xxhash import xxh3_64_intdigest as xxh3
+
+from gridtool.errors import DamageError
+from gridtool.packs.index import Index
+from gridtool.packs.layout import INDEX, NO_LABEL, decode_key, shard_name
+from gridtool.packs.reader import open_pack
+from gridtool.packs.shards import Shards
+from gridtool.packs.source import Source
+from gridtool.packs.writing import loaded
+from gridtool.storage.files import size_on_disk
+from gridtool.storage.integrity import Fault
+from gridtool.storage.manifest import Manifest
+
+_NAMED = 3
+
+
+def describe_pack(manifest: Manifest) -> dict[str, Any]:
+    path = Path(manifest.folder.name)
+    with open_pack(path) as pack:
+        return {
+            "path": pack.name,
+            "records": len(pack),
+            "stored_bytes": size_on_disk(path),
+            "value_bytes": manifest.content["bytes"],
+            "shards": manifest.content["shards"],
+            "resize": "x".join(map(str, pack.stored_size)) if pack.stored_size else None,
+            "classes": pack.classes,
+            "unlabelled": int((pack.labels == NO_LABEL).sum()),
+        }
+
+
+def damage_reports(manifest: Manifest, faults: list[Fault]) -> Iterator[tuple[str, str]]:
+    """A message for each damaged object, with its name. While the index is sound, it names the files lost."""
+    kinds = {fault.key: fault.kind for fault in faults}
+    lost: dict[str, list[str]] = {key: [] for key in kinds}
+    if INDEX not in kinds:
+        index, shards = Index(manifest), Shards(manifest)
+        for number in range(manifest.content["records"]):
+            (row,) = index.rows([number])
+            if (name := shard_name(row[2])) in lost:
+                try:
+                    shards.read(row)
+                except DamageError:
+                    lost[name].append(decode_key(row[0]))
+    for key, kind in kinds.items():
+        yield f"{key} is {kind}" + (f", which affects {_some(lost[key])}" if lost[key] else ""), key
+
+
+def differences(path: Path, source: Source, workers: int | None = None) -> Iterator[str]:
+    """How the pack at `path` differs from what `source` would give."""
+    contents = source.contents
+    with open_pack(path) as pack:
+        if pack.classes != contents.classes:
+            yield "the classes are not the folder's subfolders"
+        sums = {row[0]: row[5] for row in pack.rows()}
+    if missing := [decode_key(key) for key in contents.keys if key not in sums]:
+        yield f"the pack lacks {_some(missing)}"
+    if extra := sorted(sums.keys() - set(contents.keys)):
+        yield f"the folder lacks {_some(list(map(decode_key, extra)))}"
+    files = chain.from_iterable(loaded(contents, range(len(contents.keys)), source.load, workers))
+    pairs = zip(contents.keys, map(xxh3, files), strict=True)
+    if changed := [decode_key(key) for key, found in pairs if sums.get(key, found) != found]:
+        yield f"the pack and the folder differ in {_some(changed)}"
+
+
+def _some(keys: list[str]) -> str:
+    return ", ".join(keys[:_NAMED]) + (f" and {len(keys) - _NAMED:,} more" if len(keys) > _NAMED else "")

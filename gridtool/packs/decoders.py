@@ -1,0 +1,83 @@
+"""From a file's bytes to pixels."""
+
+import io
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gridtool.errors import GridtoolError
+from gridtool.extras import require
+from gridtool.packs.layout import Size
+
+# Pillow knows more, but would hand PostScript, for one, to another program.
+_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
+_ORIENTATION = 0x0112
+_SIDEWAYS = (5, 6, 7, 8)
+
+
+def image_library() -> Any:
+    return require("PIL.Image", "images", "decoding images")
+
+
+def dicom_library() -> Any:
+    return require("pydicom", "images", "decoding DICOM")
+
+
+def decode_image(data: bytes, name: str, size: Size | None = None) -> NDArray[np.uint8]:
+    """Upright 8-bit RGB, as a read-only array of height x width x 3, stretched to `size` if given."""
+    pillow = image_library()
+    from PIL import ImageOps
+
+    try:
+        image = pillow.open(io.BytesIO(data), formats=_FORMATS)
+        if size and image.format in ("JPEG", "MPO"):
+            # The decoder can halve a large photo up to three times, for much less work.
+            image.draft(None, size[::-1] if image.getexif().get(_ORIENTATION) in _SIDEWAYS else size)
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode != "RGB":
+            image = _to_rgb(image)
+        return np.asarray(image.resize(size, pillow.Resampling.BILINEAR) if size else image)
+    except pillow.UnidentifiedImageError:
+        raise GridtoolError(f"{name} is not an image in a known format") from None
+    except Exception as error:  # Pillow's readers raise all sorts on a damaged file
+        raise GridtoolError(f"{name} is not a readable image: {_one_line(error)}") from None
+
+
+def _to_rgb(image: Any) -> Any:
+    if image.mode.startswith(("I", "F")):  # Pillow would clip these, and turn most of the picture white
+        values = np.asarray(image)
+        if image.mode == "F" or values.min() < 0 or values.max() > 0xFFFF:
+            raise ValueError("its signed, 32-bit or float values have no 8-bit form")
+        image = image_library().fromarray((values >> 8).astype(np.uint8))
+    return (image.convert("RGBA") if "transparency" in image.info else image).convert("RGB")
+
+
+def decode_dicom(data: bytes, name: str) -> tuple[NDArray[Any], dict[str, Any]]:
+    """The stored pixel values, and the standard elements by keyword as plain Python values."""
+    pydicom = dicom_library()
+    try:
+        dataset = pydicom.dcmread(io.BytesIO(data))
+        return dataset.pixel_array, _plain(dataset)
+    except pydicom.errors.InvalidDicomError:
+        raise GridtoolError(f"{name} is not a DICOM file") from None
+    except Exception as error:  # and so does pydicom
+        raise GridtoolError(f"{name} is not a readable DICOM image: {_one_line(error)}") from None
+
+
+def _plain(value: Any) -> Any:
+    from pydicom import Dataset
+    from pydicom.multival import ConstrainedList
+
+    if isinstance(value, Dataset):
+        return {
+            it.keyword: _plain(it.value) for it in value if it.keyword and not isinstance(it.value, bytes)
+        }
+    if isinstance(value, ConstrainedList | list):
+        return list(map(_plain, value))
+    kind = next((kind for kind in (int, float) if isinstance(value, kind)), str)
+    return None if value is None else kind(value)
+
+
+def _one_line(error: Exception) -> str:
+    return " ".join(str(error).split())[:300] or type(error).__name__

@@ -1,0 +1,133 @@
+"""The index of a pack: a row for each record, and a hash table from keys to rows.
+
+Each row and each bucket has a checksum of its own, so a look-up checks the few bytes that it relies on, and
+opening checks none.
+"""
+
+import json
+import struct
+from collections.abc import Iterable
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest as xxh3
+
+from gridtool.errors import DamageError
+from gridtool.packs.layout import INDEX, Contents
+from gridtool.storage.checksums import Extent, ExtentWriter, digest
+from gridtool.storage.manifest import Manifest, to_json
+
+_FIELDS = struct.Struct("<iIIIQQQ")  # label, shard, length, key's length, offset, key's offset, data's sum
+_ROW = struct.Struct(_FIELDS.format + "Q")  # and the row's own sum
+_BUCKET = struct.Struct("<QQQ")  # first entry, the one past the last, their sum
+_ENTRY = struct.Struct("<QQ")  # key's hash, record number
+_KEYS_A_BUCKET = 8
+
+Place = tuple[int, int, int]  # shard, offset, data's sum
+Row = tuple[bytes, int, int, int, int, int]  # key, label, shard, offset, length, data's sum
+
+
+def write_index(root: Path, contents: Contents, places: Iterable[Place]) -> tuple[Extent, dict[str, Any]]:
+    """Returns the file's extent, and what the manifest must say of it."""
+    keys, labels, classes = contents.keys, contents.labels(), to_json(contents.classes)
+    hashes = np.fromiter(map(xxh3, keys), "<u8", len(keys))
+    buckets = len(keys) // _KEYS_A_BUCKET + 1
+    homes = (hashes % np.uint64(buckets)).astype(np.int64)
+    order = homes.argsort(kind="stable")
+    entries = np.column_stack([hashes[order], order.astype("<u8")]).tobytes()
+    bounds = accumulate(np.bincount(homes, minlength=buckets).tolist(), initial=0)
+    key_at = 0
+    with ExtentWriter(root, INDEX) as file:
+        rows = bytearray()
+        for number, (shard, offset, data_sum) in enumerate(places):
+            key, length = keys[number], contents.lengths[number]
+            fields = _FIELDS.pack(labels[number], shard, length, len(key), offset, key_at, data_sum)
+            rows += fields + xxh3(fields + key, number).to_bytes(8, "little")
+            key_at += len(key)
+        file.write(rows)
+        for bucket, (first, stop) in enumerate(pairwise(bounds)):
+            file.write(
+                _BUCKET.pack(first, stop, xxh3(entries[first * _ENTRY.size : stop * _ENTRY.size], bucket))
+            )
+        for section in (entries, b"".join(keys), classes):
+            file.write(section)
+    return file.extent, {
+        "bytes": file.length,
+        "buckets": buckets,
+        "key_bytes": key_at,
+        "labels": digest(np.array(labels, "<i4").tobytes()),
+        "classes": digest(classes),
+    }
+
+
+class Index:
+    def __init__(self, manifest: Manifest) -> None:
+        self._name = f"{manifest.folder.name}/{INDEX}"
+        self._facts, self._records = manifest.content["index"], manifest.content["records"]
+        self._buckets, self._bytes = self._facts["buckets"], self._facts["bytes"]
+        self._buckets_at = self._records * _ROW.size
+        self._entries_at = self._buckets_at + self._buckets * _BUCKET.size
+        self._keys_at = self._entries_at + self._records * _ENTRY.size
+        file = manifest.folder.open(INDEX)
+        if not file:
+            raise DamageError(f"{self._name} is missing")
+        if file.size != self._bytes:
+            raise self._resized(file.size)
+        self._map = file.mapping
+
+    def rows(self, numbers: Iterable[int]) -> list[Row]:
+        self._check_size()
+        return list(map(self._row, numbers))
+
+    def find(self, key: bytes) -> Row | None:
+        self._check_size()
+        wanted = xxh3(key)
+        bucket = wanted % self._buckets
+        first, stop, expected = _BUCKET.unpack_from(self._map, self._buckets_at + bucket * _BUCKET.size)
+        if stop > self._records:
+            raise self._garbled("a hash bucket")
+        entries = self._map[self._entries_at + first * _ENTRY.size : self._entries_at + stop * _ENTRY.size]
+        if xxh3(entries, bucket) != expected:
+            raise self._garbled("a hash bucket")
+        for found, number in _ENTRY.iter_unpack(entries):
+            if found == wanted and (row := self._row(number))[0] == key:
+                return row
+        return None
+
+    def labels(self) -> NDArray[np.int64]:
+        self._check_size()
+        labels = np.ndarray(self._records, "<i4", self._map, strides=_ROW.size).copy()
+        if digest(labels) != self._facts["labels"]:
+            raise self._garbled("a label")
+        return labels.astype(np.int64)
+
+    def classes(self) -> list[str]:
+        self._check_size()
+        text = self._map[self._keys_at + self._facts["key_bytes"] :]
+        if digest(text) != self._facts["classes"]:
+            raise self._garbled("the list of classes")
+        return list(json.loads(text))
+
+    def _row(self, number: int) -> Row:
+        mapped, at = self._map, number * _ROW.size
+        label, shard, length, key_length, offset, key_at, data_sum, own_sum = _ROW.unpack_from(mapped, at)
+        key_at += self._keys_at
+        key = mapped[key_at : key_at + key_length]
+        if xxh3(mapped[at : at + _FIELDS.size] + key, number) != own_sum:
+            raise self._garbled(f"the row of record {number}")
+        return key, label, shard, offset, length, data_sum
+
+    def _check_size(self) -> None:
+        # Touching a mapped page that has been cut off would kill the process.
+        if (size := self._map.size()) != self._bytes:
+            raise self._resized(size)
+
+    def _resized(self, size: int) -> DamageError:
+        cause = "truncated" if size < self._bytes else "too long"
+        return DamageError(f"{self._name} is {cause}: it has {size:,} bytes and should have {self._bytes:,}")
+
+    def _garbled(self, part: str) -> DamageError:
+        return DamageError(f"{self._name} is damaged: {part} fails its checksum; run gridtool verify")

@@ -1,0 +1,80 @@
+"""What a pack holds, and where each record goes. docs/formats.md has the bytes."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gridtool.errors import GridtoolError
+from gridtool.sizes import GiB, MiB
+from gridtool.storage.files import Folder
+from gridtool.storage.manifest import Manifest
+
+KIND = "pack"
+VERSION = 1
+INDEX = "index.bin"
+# Few descriptors for a large pack, and little work lost when a build is interrupted.
+SHARD_BYTES = 256 * MiB
+LARGEST_RECORD_BYTES = GiB
+NO_LABEL = -1
+
+Size = tuple[int, int]  # width and height
+
+
+@dataclass(frozen=True)
+class Contents:
+    """The records of a pack, in order."""
+
+    keys: list[bytes]
+    lengths: list[int]
+    classes: list[str]
+
+    def labels(self) -> list[int]:
+        numbers = {encode_key(f"{name}/"): number for number, name in enumerate(self.classes)}
+        return [numbers.get(key[: key.find(b"/") + 1], NO_LABEL) for key in self.keys]
+
+
+def encode_key(key: str) -> bytes:
+    return key.encode("utf-8", "surrogateescape")
+
+
+def decode_key(key: bytes) -> str:
+    return key.decode("utf-8", "surrogateescape")
+
+
+def shard_name(shard: int) -> str:
+    return f"shard-{shard:05}.bin"
+
+
+def runs(lengths: Sequence[int], numbers: range, most_bytes: int, most_records: int) -> Iterator[range]:
+    """Cut `numbers` into runs within both limits. A longer record gets a run of its own."""
+    first, total = numbers.start, 0
+    for number in numbers:
+        total += lengths[number]
+        if number > first and (total > most_bytes or number - first == most_records):
+            yield range(first, number)
+            first, total = number, lengths[number]
+    if numbers:
+        yield range(first, numbers.stop)
+
+
+def parse_resize(resize: str | Size | None) -> Size | None:
+    if resize is None:
+        return None
+    text = "x".join(map(str, resize)) if isinstance(resize, tuple | list) else str(resize)
+    match = re.fullmatch(r"([1-9]\d{0,3})x([1-9]\d{0,3})", text.lower())
+    if not match:
+        raise GridtoolError(f"--resize {text}: write it as WIDTHxHEIGHT, like 224x224, each from 1 to 9999")
+    return int(match[1]), int(match[2])
+
+
+def pack_manifest(path: Path) -> Manifest | None:
+    """The manifest of `path`, if that is a pack."""
+    manifest = Manifest.read(Folder(path)) if path.is_dir() else None
+    if not manifest or manifest.kind != KIND:
+        return None
+    if (version := manifest.content["version"]) > VERSION:
+        raise GridtoolError(
+            f"{path} has pack version {version}, and this gridtool reads up to {VERSION}; upgrade gridtool"
+        )
+    return manifest

@@ -1,0 +1,192 @@
+"""A pack as a dataset."""
+
+import operator
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, Literal, Self, SupportsIndex
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gridtool.errors import GridtoolError
+from gridtool.lazy import cached_property
+from gridtool.packs.decoders import decode_dicom, decode_image, dicom_library, image_library
+from gridtool.packs.index import Index, Row
+from gridtool.packs.layout import Size, decode_key, encode_key, pack_manifest, parse_resize
+from gridtool.packs.shards import Shards
+from gridtool.storage.paths import PathLike
+from gridtool.storage.threads import for_each
+
+Sample = dict[str, Any]
+Decode = Literal["image", "dicom"] | None
+
+_RAISE: Any = object()
+_ITERATION_RECORDS = 64
+
+
+def open_pack(
+    path: PathLike, *, decode: Decode = None, resize: str | Size | None = None, workers: int | None = None
+) -> "Pack":
+    """Open what `pack` wrote. `decode` gives arrays for bytes, and `resize` gives images one size."""
+    return Pack(Path(path).expanduser(), decode, parse_resize(resize), workers)
+
+
+class Pack:
+    """Samples `{"key", "label", "data"}` by number or by key. Safe across threads, forks and pickling."""
+
+    def __init__(
+        self, path: Path, decode: Decode, resize: Size | None, workers: int | None, version: str | None = None
+    ) -> None:
+        if decode not in (None, "image", "dicom"):
+            raise GridtoolError(f"decode={decode!r} is unknown; choose from 'image' and 'dicom'")
+        if not (manifest := pack_manifest(path)):
+            cause = "is not a pack; make one with gridtool pack" if path.exists() else "does not exist"
+            raise GridtoolError(f"{path} {cause}")
+        self.name, self.path = str(path), Path(os.path.abspath(path))
+        self.version: str = manifest.document["checksum"]  # changes with any record, key or label
+        if version not in (None, self.version):
+            raise GridtoolError(f"{path} was replaced while it was being read; open it again")
+        self.stored_size = parse_resize(manifest.content["resize"])
+        if self.stored_size and (decode == "dicom" or resize not in (None, self.stored_size)):
+            width, height = self.stored_size
+            raise GridtoolError(f"{path} holds pixels of {width}x{height}; open it without decode and resize")
+        if not self.stored_size:
+            if resize and decode != "image":
+                raise GridtoolError("resize applies to images; pass decode='image' too")
+            if decode:
+                (image_library if decode == "image" else dicom_library)()
+        self._decode, self._size, self._workers = decode, resize or self.stored_size, workers
+        self._manifest, self._records = manifest, int(manifest.content["records"])
+        self._shards = Shards(manifest)
+        self._index  # noqa: B018 (a missing or cut index is reported now)
+
+    def __len__(self) -> int:
+        return self._records
+
+    def __getitem__(self, index: SupportsIndex) -> Sample:
+        rows = self._index.rows([self._number(index)])
+        self._shards.announce(rows)
+        return self._sample(rows[0])
+
+    def get(self, key: str, default: Any = _RAISE) -> Any:
+        """The sample of a key such as `cats/1.jpg`. An absent key gives `default`, or else a KeyError."""
+        if row := self._index.find(encode_key(key)):
+            return self._sample(row)
+        if default is _RAISE:
+            raise KeyError(key)
+        return default
+
+    def __contains__(self, key: object) -> bool:
+        return isinstance(key, str) and self._index.find(encode_key(key)) is not None
+
+    def take(self, indices: Iterable[SupportsIndex]) -> list[Sample] | Sample:
+        """A list of the samples at `indices`; or, where images have one size, a collated batch."""
+        if not self._size:
+            return self.__getitems__(indices)
+        rows = self._rows(indices)
+        return {
+            "key": [decode_key(row[0]) for row in rows],
+            "label": np.array([row[1] for row in rows], np.int64),
+            "data": self._pixels(rows, self._size),
+        }
+
+    def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[Sample]:
+        """The batched read that PyTorch's DataLoader looks for, which is always a list."""
+        rows = self._rows(indices)
+        if not self._size and not self._decode:
+            read = self._shards.read
+            return [{"key": decode_key(row[0]), "label": row[1], "data": read(row)} for row in rows]
+        samples: list[Any] = [None] * len(rows)
+
+        def fill(place: int) -> None:
+            samples[place] = self._sample(rows[place])
+
+        for_each(fill, range(len(rows)), self._workers)
+        return samples
+
+    def __iter__(self) -> Iterator[Sample]:
+        numbers = range(len(self))
+        for first in numbers[::_ITERATION_RECORDS]:
+            yield from self.__getitems__(numbers[first : first + _ITERATION_RECORDS])
+
+    def keys(self) -> Iterator[str]:
+        """Every key, in order, without touching a shard."""
+        return (decode_key(row[0]) for row in self.rows())
+
+    def rows(self) -> Iterator[Row]:
+        """What the index says of each record."""
+        numbers = range(len(self))
+        for first in numbers[::_ITERATION_RECORDS]:
+            yield from self._index.rows(numbers[first : first + _ITERATION_RECORDS])
+
+    @property
+    def labels(self) -> NDArray[np.int64]:
+        """Every record's label, in the caller's own array."""
+        return self._index.labels()
+
+    @cached_property
+    def classes(self) -> list[str]:
+        """The subfolders' names; a label is a position in this list."""
+        return self._index.classes()
+
+    def close(self) -> None:
+        """Let go of the files. A later read opens them again."""
+        vars(self).pop("_index", None)
+        self._manifest.folder.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pack, (self.path, self._decode, self._size, self._workers, self.version)
+
+    def __repr__(self) -> str:
+        return f"<gridtool pack: {len(self):,} records in {self.name}>"
+
+    @cached_property
+    def _index(self) -> Index:
+        return Index(self._manifest)
+
+    def _number(self, index: SupportsIndex) -> int:
+        number = operator.index(index)
+        if not -self._records <= number < self._records:
+            raise IndexError(f"{self.name}: no record {number}; there are {len(self):,}, numbered from 0")
+        return number % self._records
+
+    def _rows(self, indices: Iterable[SupportsIndex]) -> list[Row]:
+        rows = self._index.rows(
+            map(self._number, indices.tolist() if hasattr(indices, "tolist") else indices)
+        )
+        self._shards.announce(rows)
+        return rows
+
+    def _sample(self, row: Row) -> Sample:
+        sample: Sample = {"key": decode_key(row[0]), "label": row[1]}
+        if self._size:
+            sample["data"] = np.empty((*self._size[::-1], 3), np.uint8)
+            self._fill(row, sample["data"])
+        elif self._decode == "image":
+            sample["data"] = decode_image(self._shards.read(row), self._name_of(row)).copy()
+        elif self._decode == "dicom":
+            sample["data"], sample["metadata"] = decode_dicom(self._shards.read(row), self._name_of(row))
+        else:
+            sample["data"] = self._shards.read(row)
+        return sample
+
+    def _pixels(self, rows: list[Row], size: Size) -> NDArray[np.uint8]:
+        batch = np.empty((len(rows), *size[::-1], 3), np.uint8)
+        for_each(lambda place: self._fill(rows[place], batch[place]), range(len(rows)), self._workers)
+        return batch
+
+    def _fill(self, row: Row, pixels: NDArray[np.uint8]) -> None:
+        if self.stored_size:
+            self._shards.read_into(row, pixels.reshape(-1))
+        else:
+            pixels[...] = decode_image(self._shards.read(row), self._name_of(row), self._size)
+
+    def _name_of(self, row: Row) -> str:
+        return f"{decode_key(row[0])} in {self.name}"

@@ -1,0 +1,80 @@
+"""Checked reads of records from a pack's shards."""
+
+import os
+
+from xxhash import xxh3_64_intdigest as xxh3
+
+from gridtool.errors import DamageError
+from gridtool.lazy import cached_property
+from gridtool.packs.index import Row
+from gridtool.packs.layout import decode_key, shard_name
+from gridtool.sizes import MiB
+from gridtool.storage.files import Buffer, OpenFile
+from gridtool.storage.machine import available_bytes
+from gridtool.storage.manifest import Manifest
+
+_REGION_BYTES = MiB
+# A disk reads a region in about the time of this many scattered records.
+_VISITS_THAT_PAY = 3
+
+
+class Shards:
+    """Reads by position, so that a cut shard is an error, and workers share the page cache."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        self._folder, self._bytes = manifest.folder, manifest.content["bytes"]
+        self._names: dict[int, str] = {}
+        self._visits: dict[tuple[int, int], int] = {}
+
+    def read(self, row: Row) -> bytes:
+        _, _, shard, offset, length, data_sum = row
+        data: bytes = self._file(shard).read(offset, length)
+        if xxh3(data) != data_sum:
+            raise self._damaged(row)
+        return data
+
+    def read_into(self, row: Row, buffer: Buffer) -> None:
+        _, _, shard, offset, _, data_sum = row
+        self._file(shard).read_into(offset, buffer)
+        if xxh3(buffer) != data_sum:
+            raise self._damaged(row)
+
+    def announce(self, rows: list[Row]) -> None:
+        """Have the disk fetch all these records at once, rather than each when its turn comes.
+
+        If the pack fits in memory, a region that keeps being visited is fetched whole, so that a shuffled
+        epoch costs about one sequential read.
+        """
+        if not hasattr(os, "posix_fadvise"):
+            return
+        visits = self._visits
+        for _, _, shard, offset, length, _ in rows:
+            region = shard, offset // _REGION_BYTES
+            count = visits.get(region, 0) + 1
+            if count > _VISITS_THAT_PAY:
+                continue
+            if self._fits_in_memory:
+                visits[region] = count
+            if count == _VISITS_THAT_PAY:
+                offset, length = (
+                    region[1] * _REGION_BYTES,
+                    max(_REGION_BYTES, offset % _REGION_BYTES + length),
+                )
+            if length:  # 0 would mean the rest of the file
+                os.posix_fadvise(self._file(shard).fd, offset, length, os.POSIX_FADV_WILLNEED)
+
+    @cached_property
+    def _fits_in_memory(self) -> bool:
+        return bool(self._bytes < available_bytes() // 2)
+
+    def _file(self, shard: int) -> OpenFile:
+        name = self._names.get(shard) or self._names.setdefault(shard, shard_name(shard))
+        if file := self._folder.open(name):
+            return file
+        raise DamageError(f"{self._folder.name}/{name} is missing")
+
+    def _damaged(self, row: Row) -> DamageError:
+        return DamageError(
+            f"{self._folder.name}/{shard_name(row[2])} is damaged: {decode_key(row[0])} fails its checksum; "
+            "run gridtool verify"
+        )

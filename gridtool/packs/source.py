@@ -1,0 +1,92 @@
+"""The files of a folder that go into a pack."""
+
+import os
+import stat
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from gridtool.errors import GridtoolError
+from gridtool.packs.decoders import decode_image, image_library
+from gridtool.packs.layout import LARGEST_RECORD_BYTES, Contents, Size, decode_key
+from gridtool.sizes import format_size
+from gridtool.storage.checksums import digest
+
+# What Windows and macOS leave in folders and archives, and hide by other means than a leading dot.
+_HIDDEN = {b"Thumbs.db", b"desktop.ini", b"__MACOSX"}
+
+_Version = tuple[int, int, int]  # size, and the times of the last write and the last change
+
+
+class Source:
+    """A folder as it was when listed. Files come in the order of their keys' bytes."""
+
+    def __init__(self, folder: Path, resize: Size | None) -> None:
+        if not folder.is_dir():
+            raise GridtoolError(f"{folder} is not a folder; give the folder that holds the files")
+        if resize:
+            image_library()
+        self._folder, self._resize = folder, resize
+        self._root = os.path.join(bytes(folder.resolve()), b"")
+        self._classes: list[bytes] = []
+        self.skipped: Counter[str] = Counter()
+        files = sorted(self._walk(b"", (self._root,)))
+        if not files:
+            cause = f" (skipped: {', '.join(self.skipped)})" if self.skipped else ""
+            raise GridtoolError(f"{folder} holds no file to pack{cause}")
+        keys, self._versions = [key for key, _ in files], [version for _, version in files]
+        lengths = [3 * resize[0] * resize[1] if resize else size for size, _, _ in self._versions]
+        self.contents = Contents(keys, lengths, list(map(decode_key, sorted(self._classes))))
+        # Equal for two runs that would write the same bytes.
+        self.job = digest(ascii((self._root, files, self.contents.classes, resize)).encode())
+
+    def load(self, number: int) -> bytes:
+        key, version = self.contents.keys[number], self._versions[number]
+        descriptor = os.open(os.fsdecode(self._root + key), os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            data = os.read(descriptor, version[0])
+            changed = len(data) != version[0] or _version(os.fstat(descriptor)) != version
+        finally:
+            os.close(descriptor)
+        if changed:
+            raise GridtoolError(f"{self._name(key)} changed while it was being packed; run again")
+        return decode_image(data, self._name(key), self._resize).tobytes() if self._resize else data
+
+    def _walk(self, prefix: bytes, ancestors: tuple[bytes, ...]) -> Iterator[tuple[bytes, _Version]]:
+        """`ancestors` are the real paths of the folders that lead here, this one last."""
+        with os.scandir(ancestors[-1]) as listing:
+            entries = list(listing)
+        for entry in entries:
+            key, real = prefix + entry.name, entry.path
+            if entry.name.startswith(b".") or entry.name in _HIDDEN:
+                self.skipped["hidden"] += 1
+                continue
+            if entry.is_symlink():
+                real = os.path.realpath(real)
+                if not (real + b"/").startswith(self._root):
+                    self.skipped["outside links"] += 1
+                    continue
+                if not os.path.exists(real) or any(it.startswith(real + b"/") for it in ancestors):
+                    self.skipped["broken or circular links"] += 1
+                    continue
+            status = entry.stat()
+            if stat.S_ISDIR(status.st_mode):
+                if not prefix:
+                    self._classes.append(key)
+                yield from self._walk(key + b"/", (*ancestors, real + b"/"))
+            elif not stat.S_ISREG(status.st_mode):
+                self.skipped["special files"] += 1
+            elif status.st_size > LARGEST_RECORD_BYTES:
+                raise GridtoolError(
+                    f"{self._name(key)} has {format_size(status.st_size)}, and a pack takes files of up to "
+                    "1 GiB; move it out of the folder"
+                )
+            else:
+                yield key, _version(status)
+
+    def _name(self, key: bytes) -> str:
+        return os.path.join(self._folder, decode_key(key))
+
+
+def _version(status: os.stat_result) -> _Version:
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,0 +1,71 @@
+"""Write records into shards, then the index and the manifest."""
+
+from collections.abc import Callable, Iterator
+from itertools import accumulate
+
+from xxhash import xxh3_64_intdigest as xxh3
+
+from gridtool.packs import layout
+from gridtool.packs.index import Place, write_index
+from gridtool.packs.layout import Contents, Size, runs, shard_name
+from gridtool.sizes import MiB
+from gridtool.storage.checksums import ExtentWriter
+from gridtool.storage.machine import usable_cores
+from gridtool.storage.manifest import write_manifest
+from gridtool.storage.staging import Finished, Staging
+from gridtool.storage.threads import Progress, thread_map
+
+_TASK_BYTES, _TASK_RECORDS = 2 * MiB, 256
+_IN_FLIGHT_BYTES = 256 * MiB
+
+Load = Callable[[int], bytes]  # given a record's number
+
+
+def loaded(contents: Contents, numbers: range, load: Load, workers: int | None) -> Iterator[list[bytes]]:
+    """The records in order, a few at a time, read on threads within a bound on memory."""
+    largest = max(_TASK_BYTES, *contents.lengths[numbers.start : numbers.stop])
+    ahead = max(1, min(4 * (workers or usable_cores()), _IN_FLIGHT_BYTES // largest))
+    tasks = runs(contents.lengths, numbers, _TASK_BYTES, _TASK_RECORDS)
+    yield from thread_map(lambda task: list(map(load, task)), tasks, workers, ahead)
+
+
+def write_pack(
+    staging: Staging,
+    contents: Contents,
+    load: Load,
+    resize: Size | None,
+    workers: int | None = None,
+    progress: Progress | None = None,
+) -> None:
+    """Shards that `staging` has kept from an interrupted run are not written again."""
+    records = len(contents.keys)
+    shards = list(runs(contents.lengths, range(records), layout.SHARD_BYTES, records))
+    for shard, numbers in enumerate(shards):
+        if (name := shard_name(shard)) in staging.done:
+            continue
+        sums: list[int] = []
+        with ExtentWriter(staging.root, name) as file:
+            for some in loaded(contents, numbers, load, workers):
+                sums += map(xxh3, some)
+                if data := b"".join(some):
+                    file.write(data)
+                if progress:
+                    progress(numbers.start + len(sums), records)
+        staging.record(name, Finished([file.extent], sums))
+
+    def places() -> Iterator[Place]:
+        for shard, numbers in enumerate(shards):
+            offsets = accumulate(contents.lengths[numbers.start : numbers.stop], initial=0)
+            for offset, data_sum in zip(offsets, staging.done[shard_name(shard)].findings, strict=False):
+                yield shard, offset, data_sum
+
+    extent, facts = write_index(staging.root, contents, places())
+    content = {
+        "version": layout.VERSION,
+        "records": records,
+        "bytes": sum(contents.lengths),
+        "shards": len(shards),
+        "resize": resize,
+        "index": facts,
+    }
+    write_manifest(staging.root, layout.KIND, content, [*staging.extents, extent])
