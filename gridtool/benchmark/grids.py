@@ -18,6 +18,7 @@ from xxhash import xxh3_64_hexdigest
 from gridtool.benchmark.agreement import count_differences
 from gridtool.benchmark.kind import Entry, Kind, Settings, Skip
 from gridtool.benchmark.methods import METHODS, Piece, Source
+from gridtool.benchmark.packs import Packs
 from gridtool.benchmark.weather import grid_shape, write_grid
 from gridtool.benchmark.workloads import WORKLOADS, Field, Reads, Subject, counted
 from gridtool.benchmark.workshop import Workshop
@@ -63,6 +64,8 @@ class Grids(Kind):
 
     @staticmethod
     def accepts(path: Path) -> bool:
+        if Packs.accepts(path):
+            return False
         return path.suffix.lower() in _SUFFIXES or not is_table(path, any_name=True)
 
     def describe(self) -> dict[str, Any]:

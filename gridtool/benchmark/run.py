@@ -13,6 +13,7 @@ from gridtool.benchmark import findings, gates
 from gridtool.benchmark.export import check_export, write_export
 from gridtool.benchmark.grids import Grids
 from gridtool.benchmark.kind import BASELINE, Entry, Kind, Settings, Skip
+from gridtool.benchmark.packs import Packs
 from gridtool.benchmark.race import STATES, Effort, race
 from gridtool.benchmark.record import (
     Report,
@@ -33,7 +34,7 @@ from gridtool.storage.paths import PathLike, Paths, expand
 from gridtool.storage.threads import Progress
 
 # The first that accepts a source takes it.
-KINDS: list[type[Kind]] = [Grids, Texts]
+KINDS: list[type[Kind]] = [Grids, Texts, Packs]
 
 _DEFAULT_EFFORT = Effort(repeat=5, budget_s=1.5)
 # The baseline's values, a method's values, its cache or temporaries, and the copy that is compared.

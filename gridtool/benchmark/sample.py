@@ -1,4 +1,4 @@
-"""Seeded synthetic data: a grid, a table and a corpus."""
+"""Seeded synthetic data: a grid, a table, a corpus and a folder of images."""
 
 import filecmp
 import os
@@ -10,14 +10,17 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from gridtool.benchmark.pictures import write_sample_pictures
 from gridtool.benchmark.weather import grid_shape, write_grid
 from gridtool.errors import GridtoolError
 from gridtool.sizes import parse_size
 from gridtool.storage.atomic import flush
+from gridtool.storage.files import size_on_disk, walk
 from gridtool.storage.paths import PathLike
-from gridtool.storage.threads import Progress
+from gridtool.storage.threads import Progress, for_each
 
 _BLOCK_RECORDS = 2000
+_MOST_IMAGE_BYTES = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -30,10 +33,10 @@ class SampleFile:
 def sample(
     dir: PathLike, *, size: int | str = "100MB", seed: int = 0, progress: Progress | None = None
 ) -> list[SampleFile]:
-    """Write `grid.nc`, `table.csv` and `corpus.jsonl`, about `size` bytes in all, into the folder `dir`.
+    """Write `grid.nc`, `table.csv`, `corpus.jsonl` and `images/`, about `size` bytes in all, into `dir`.
 
     The grid holds `size` bytes of values, which compress to half (less when the grid is coarse).
-    Each text file takes a quarter. No existing file is replaced.
+    Each text file takes a quarter, and the images a fortieth, up to 4 MB. No existing file is replaced.
     """
     nbytes = parse_size(size)
     if seed < 0:
@@ -47,6 +50,7 @@ def sample(
         "grid.nc": lambda path: write_grid(path, grid_shape(nbytes), seed, share(0, 2)),
         "table.csv": lambda path: _write_lines(path, _table(seed), nbytes // 4, share(2, 1)),
         "corpus.jsonl": lambda path: _write_lines(path, _corpus(seed), nbytes // 4, share(3, 1)),
+        "images": lambda path: write_sample_pictures(path, min(nbytes // 40, _MOST_IMAGE_BYTES), seed),
     }
     folder = Path(dir).expanduser()
     folder.mkdir(parents=True, exist_ok=True)
@@ -58,15 +62,24 @@ def sample(
 
 
 def _refuse_to_replace(path: Path, staged: Path) -> None:
-    if os.path.lexists(path) and not (path.is_file() and filecmp.cmp(path, staged, shallow=False)):
+    if os.path.lexists(path) and not _same(path, staged):
         raise GridtoolError(f"{path}: exists and is not this sample; remove it or choose another folder")
+
+
+def _same(path: Path, staged: Path) -> bool:
+    theirs, ours = (
+        [it.relative_to(root) for it in walk(root) if it.name != ".DS_Store"] for root in (path, staged)
+    )
+    return theirs == ours and all(
+        (path / it).is_file() and filecmp.cmp(path / it, staged / it, shallow=False) for it in ours
+    )
 
 
 def _publish(staged: Path, path: Path) -> SampleFile:
     if written := not os.path.lexists(path):
-        flush(staged)
+        for_each(flush, list(walk(staged)), workers=8)
         staged.rename(path)
-    return SampleFile(path, path.stat().st_size, written)
+    return SampleFile(path, size_on_disk(path), written)
 
 
 def _write_lines(path: Path, blocks: Iterator[bytes], nbytes: int, progress: Progress) -> None:

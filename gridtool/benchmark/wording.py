@@ -78,7 +78,7 @@ def layout_cells(report: Report) -> list[list[str]]:
 
 
 def advice(report: Report, verdict: Verdict) -> str:
-    making = "indexing" if report.source["kind"] == "text" else "converting"
+    making = {"text": "indexing", "files": "packing"}.get(report.source["kind"], "converting")
     if verdict.winner == verdict.best_in_place:
         return f"{verdict.workload}: {making} does not pay; it saves under a tenth of {verdict.winner}'s time"
     payback = (

@@ -12,7 +12,7 @@ from gridtool.sizes import format_size
 @click.option("--seed", default=0, show_default=True, metavar="N", help="The same seed gives the same data.")
 @json_option
 def command(folder: str, size: str, seed: int, as_json: bool) -> None:
-    """Write synthetic grid.nc, table.csv and corpus.jsonl.
+    """Write synthetic grid.nc, table.csv, corpus.jsonl and images/.
 
     The grid is ERA5-like, and has 721 x 1440 points from --size 400MB up. No existing file is replaced.
 

@@ -33,9 +33,8 @@ def command(as_json: bool, **options: Any) -> int:
     if as_json:
         print_json(result)
     elif result.ok:
-        compared = f", and {result.compared_variables} variables equal their sources" * bool(
-            options["against"]
-        )
+        what = f"{result.compared_variables} variables" if result.compared_variables else "its files"
+        compared = f", and {what} equal their sources" * bool(options["against"])
         say(f"{result.path} is sound: {format_size(result.checked_bytes)} checked{compared}")
     else:
         for problem in result.problems:

@@ -1,50 +1,17 @@
-"""Know when a destination is already the result of a conversion.
+"""Know when a destination is already the result of a conversion."""
 
-A store holds no clock, so that the same input gives the same bytes, and cannot tell by itself whether its
-sources have changed. A receipt in the user's cache folder says that neither side has been touched since they
-last matched. Without one, as after a fresh checkout, the values are compared.
-"""
-
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 from gridtool.conversion.compare import Compare
-from gridtool.errors import DamageError
 from gridtool.formats.detect import open_path
 from gridtool.formats.sink import Sink
-from gridtool.storage.checksums import digest
-from gridtool.storage.files import Folder, stamp
-from gridtool.storage.integrity import faults
-from gridtool.storage.machine import cache_folder
-from gridtool.storage.manifest import Manifest
-
-
-def write_receipt(dest: Path, job: str) -> None:
-    with suppress(OSError):  # it only saves time
-        _receipt(dest).parent.mkdir(parents=True, exist_ok=True)
-        _receipt(dest).write_text(job + stamp(dest))
+from gridtool.storage.receipt import is_result_of
 
 
 def is_up_to_date(dest: Path, job: str, sink: Sink, differ: Compare, thorough: bool) -> bool:
-    """With `thorough`, damage that left the files' times alone counts too."""
-    has_receipt = False
-    with suppress(OSError):
-        has_receipt = _receipt(dest).read_text() == job + stamp(dest)
-    try:
-        if has_receipt and not thorough:
-            return True
-        if not sink.describes(dest):
-            return False
-        manifest = Manifest.read(Folder(dest)) if dest.is_dir() else None
-        if manifest and any(faults(manifest)):
-            return False
-        if has_receipt:
-            return True
+    def same_values() -> bool:
         with closing(open_path(dest)) as stored:
             return not differ(sink.dataset, stored)
-    except DamageError:
-        return False
 
-
-def _receipt(dest: Path) -> Path:
-    return cache_folder() / "receipts" / digest(bytes(dest.resolve()))
+    return is_result_of(dest, job, lambda: sink.describes(dest), same_values, thorough)

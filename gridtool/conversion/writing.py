@@ -11,7 +11,7 @@ from gridtool.conversion.compare import differences
 from gridtool.conversion.disk import check_disk
 from gridtool.conversion.engine import Task
 from gridtool.conversion.parts import write_parts
-from gridtool.conversion.receipt import is_up_to_date, write_receipt
+from gridtool.conversion.receipt import is_up_to_date
 from gridtool.conversion.report import Status
 from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError
@@ -24,6 +24,7 @@ from gridtool.storage.checksums import Extent, digest
 from gridtool.storage.extending import extend, finish_extending
 from gridtool.storage.files import stamp
 from gridtool.storage.manifest import to_json
+from gridtool.storage.receipt import write_receipt
 from gridtool.storage.staging import Staging, check_replaceable, staging_folder, staging_for
 from gridtool.storage.threads import Progress
 

@@ -11,6 +11,8 @@ from gridtool.model import roles
 from gridtool.model.arrays import Array
 from gridtool.model.boxes import Box, cells_in, whole, with_span
 from gridtool.model.dataset import Dataset, base_name
+from gridtool.packs.checks import describe_pack
+from gridtool.packs.layout import pack_manifest
 from gridtool.sizes import MiB
 from gridtool.storage.files import size_on_disk
 from gridtool.storage.paths import Paths, expand
@@ -18,11 +20,13 @@ from gridtool.text.indexing import describe_text, is_text
 
 
 def info(path: Paths) -> dict[str, Any]:
-    """Describe NetCDF, Zarr, raw or a text file, as a dictionary that is ready for JSON."""
+    """Describe NetCDF, Zarr, raw, a pack or a text file, as a dictionary that is ready for JSON."""
     paths = expand(path)
     first = paths[0]
     if len(paths) == 1 and is_text(first):
         return {"kind": "text", **describe_text(first)}
+    if len(paths) == 1 and (manifest := pack_manifest(first)):
+        return {"kind": "pack", **describe_pack(manifest)}
     with closing(open_sources(paths)) as dataset:
         times, fields = roles.time_dims(dataset), roles.fields(dataset)
         variables = {name: _describe(dataset, name, times) for name in dataset.variables}

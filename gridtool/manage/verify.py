@@ -22,6 +22,7 @@ from gridtool.manage.damage import bounding_box, locate
 from gridtool.model.boxes import Box, whole
 from gridtool.model.dataset import Dataset, Variable, base_name, listing
 from gridtool.model.packing import stored_form
+from gridtool.packs.checks import damage_reports, differences_from
 from gridtool.sizes import parse_size
 from gridtool.storage.files import Folder, size_on_disk
 from gridtool.storage.integrity import faults
@@ -80,7 +81,9 @@ def verify(
             notes.append(f"{path} has no gridtool checksums, so only damage that stops it decoding is found")
     except DamageError as error:
         manifest, problems = None, [Problem(str(error))]
-    if sources and not problems:
+    if sources and not problems and manifest and manifest.kind == "pack":
+        problems = list(map(Problem, differences_from(manifest, sources, workers)))
+    elif sources and not problems:
         options = manifest.content["recipe"] if manifest else {}
         cap_bytes = None if max_memory is None else parse_size(max_memory)
         with (
@@ -103,6 +106,9 @@ def _check_objects(manifest: Manifest, workers: int | None, progress: Progress |
         yield Problem("an append was interrupted; run it again to finish it")
     found = [fault for fault in faults(manifest, workers, progress) if fault.key not in manifest.unsettled]
     if not found:
+        return
+    if manifest.kind == "pack":
+        yield from (Problem(*report) for report in damage_reports(manifest, found))
         return
     with closing(open_own(manifest)) as dataset:
         for (key, kind), own in groupby(found, lambda fault: (fault.key, fault.kind)):

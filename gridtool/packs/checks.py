@@ -7,9 +7,9 @@ from typing import Any
 
 from xxhash import xxh3_64_intdigest as xxh3
 
-from gridtool.errors import DamageError
+from gridtool.errors import DamageError, GridtoolError
 from gridtool.packs.index import Index
-from gridtool.packs.layout import INDEX, NO_LABEL, decode_key, shard_name
+from gridtool.packs.layout import INDEX, NO_LABEL, decode_key, parse_resize, shard_name
 from gridtool.packs.reader import open_pack
 from gridtool.packs.shards import Shards
 from gridtool.packs.source import Source
@@ -31,7 +31,8 @@ def describe_pack(manifest: Manifest) -> dict[str, Any]:
             "value_bytes": manifest.content["bytes"],
             "shards": manifest.content["shards"],
             "resize": "x".join(map(str, pack.stored_size)) if pack.stored_size else None,
-            "classes": pack.classes,
+            "classes": len(pack.classes),
+            "class_names": _some(pack.classes) or None,
             "unlabelled": int((pack.labels == NO_LABEL).sum()),
         }
 
@@ -51,6 +52,15 @@ def damage_reports(manifest: Manifest, faults: list[Fault]) -> Iterator[tuple[st
                     lost[name].append(decode_key(row[0]))
     for key, kind in kinds.items():
         yield f"{key} is {kind}" + (f", which affects {_some(lost[key])}" if lost[key] else ""), key
+
+
+def differences_from(manifest: Manifest, sources: list[Path], workers: int | None) -> Iterator[str]:
+    if len(sources) > 1:
+        raise GridtoolError(
+            f"--against {sources[1]}: a pack is compared with the one folder it was made from"
+        )
+    source = Source(sources[0], parse_resize(manifest.content["resize"]))
+    return differences(Path(manifest.folder.name), source, workers)
 
 
 def differences(path: Path, source: Source, workers: int | None = None) -> Iterator[str]:

@@ -10,7 +10,7 @@ from gridtool.benchmark.weather import grid_shape, write_grid
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {str(it.relative_to(folder)): it.read_bytes() for it in folder.rglob("*") if it.is_file()}
 
 
 @pytest.mark.parametrize("size", [0, 1_000_000])
@@ -37,7 +37,7 @@ def test_the_seed_decides_every_file(tmp_path):
 def test_a_second_run_writes_nothing(cli):
     for written in (True, False):
         files = json.loads(cli("sample", "data", "--size", "200kB", "--json").stdout)["files"]
-        assert [file["written"] for file in files] == [written] * 3
+        assert [file["written"] for file in files] == [written] * 4
 
 
 def test_someone_elses_file_stops_the_run_and_stays(tmp_path):

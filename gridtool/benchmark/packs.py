@@ -1,0 +1,179 @@
+"""Small files as a kind of dataset: loose, against a pack of them.
+
+Given a folder, its leading files are packed. Given a pack, its leading records are written out as files.
+"""
+
+import os
+import shlex
+import time
+from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate, chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gridtool.benchmark.kind import BASELINE, Delivery, Entry, Kind, Method, Reader, Settings
+from gridtool.benchmark.pictures import write_sample_pictures
+from gridtool.benchmark.workloads import counted
+from gridtool.benchmark.workshop import Workshop
+from gridtool.errors import GridtoolError
+from gridtool.packs.layout import decode_key, pack_manifest
+from gridtool.packs.reader import open_pack
+from gridtool.packs.source import Source
+from gridtool.packs.writing import write_pack
+from gridtool.storage.files import walk
+from gridtool.storage.staging import staging_for
+from gridtool.storage.threads import thread_map
+
+_BATCH_FILES = 256
+# Threads that wait for a disk need no core.
+_THREADS = 8
+# A folder that has one of these is a store, or holds grids.
+_GRID_SIGNS = ("zarr.json", ".zgroup", ".zarray", "gridtool.json", "*.nc", "*.nc4")
+# Evicting loose files, before each cold sample, takes longer than reading them.
+_MOST_FILES = 20_000
+
+
+@dataclass(frozen=True)
+class Order:
+    """The files that make up one timed sample."""
+
+    description: str
+    nbytes: int
+    numbers: list[int]
+
+    def batches(self, length: int) -> list[list[int]]:
+        return [self.numbers[at : at + length] for at in range(0, len(self.numbers), length)]
+
+    def rehearsal(self) -> "Order":
+        return Order("", 0, [0, 0])
+
+    def blank(self, last: Delivery | None) -> Delivery:
+        return Delivery([])
+
+    def arrays(self, delivery: Delivery) -> list[NDArray[Any]]:
+        return [np.frombuffer(data, np.uint8) for data in delivery.values]
+
+
+@contextmanager
+def _loose(threads: int, files: list[str], workers: int) -> Iterator[Reader]:
+    def load(number: int) -> bytes:
+        with open(files[number], "rb", buffering=0) as file:
+            return file.read()
+
+    def read(order: Order, delivery: Delivery) -> None:
+        batches = order.batches(_BATCH_FILES // _THREADS)
+        delivery.values += chain.from_iterable(thread_map(lambda it: list(map(load, it)), batches, threads))
+
+    yield read
+
+
+@contextmanager
+def _packed(path: Path, workers: int) -> Iterator[Reader]:
+    def read(order: Order, delivery: Delivery) -> None:
+        for batch in order.batches(_BATCH_FILES):
+            delivery.values += (sample["data"] for sample in pack.__getitems__(batch))
+
+    with open_pack(path, workers=workers) as pack:
+        yield read
+
+
+class Packs(Kind):
+    name = "files"
+    workloads = ("shuffled", "sequential")
+    methods = {  # noqa: RUF012 (Kind declares it a class variable)
+        BASELINE: Method(partial(_loose, 1), "loose"),
+        "threads": Method(partial(_loose, _THREADS), "loose"),
+        "pack": Method(_packed, "pack"),
+    }
+    default_limit = "100MB"
+
+    def __init__(self, given: list[str], paths: list[Path], settings: Settings, workshop: Workshop) -> None:
+        super().__init__(given, paths, settings, workshop)
+        if len(paths) > 1:
+            raise GridtoolError(f"{paths[1]}: bench takes one pack, or one folder of small files, at a time")
+        self._path = paths[0] if paths else self._generate()
+        self._source = None if pack_manifest(self._path) else Source(self._path, None)
+        if self._source:
+            contents = self._source.contents
+            self._total, self._lengths = len(contents.keys), self._leading(contents.lengths)
+            self._files = [
+                os.path.join(self._path, decode_key(key)) for key in contents.keys[: len(self._lengths)]
+            ]
+        else:
+            self._write_out()
+
+    @staticmethod
+    def accepts(path: Path) -> bool:
+        if not path.is_dir() or path.suffix.lower() in (".zarr", ".raw"):
+            return False
+        return bool(pack_manifest(path)) or not any(any(path.glob(sign)) for sign in _GRID_SIGNS)
+
+    def describe(self) -> dict[str, Any]:
+        files = len(self._files)
+        return {
+            "format": "small files" if self._source else "pack",
+            "part": f"the first {counted(files, 'file')}" if files < self._total else None,
+            "contents": {"records": files, "bytes": sum(self._lengths)},
+        }
+
+    def task(self, workload: str) -> Order:
+        numbers, shuffled = np.arange(len(self._files)), workload == "shuffled"
+        if shuffled:
+            np.random.default_rng(self.settings.seed).shuffle(numbers)
+        description = f"{counted(len(numbers), 'file')} {'in random order' if shuffled else 'in order'}"
+        return Order(description, sum(self._lengths), numbers.tolist())
+
+    def enter(self, method: str, workload: str) -> Entry:
+        if self.methods[method].layout == "loose":
+            return Entry(self._files, list(map(Path, self._files)))
+        if not (source := self._source):
+            return Entry(self._path, list(walk(self._path)))
+        dest = self.workshop.folder / f"files-{source.job[:8]}-{len(self._files)}.pack"
+
+        def make() -> float | None:
+            if dest.exists():
+                return None
+            start = time.perf_counter()
+            leading = replace(
+                source.contents, keys=source.contents.keys[: len(self._files)], lengths=self._lengths
+            )
+            with staging_for(dest) as staging:
+                staging.begin(dest.name)
+                write_pack(staging, leading, source.load, None, self.settings.workers)
+                staging.publish()
+            return time.perf_counter() - start
+
+        command = shlex.join(["gridtool", "pack", str(self._path), f"{self._path.resolve().name}.pack"])
+        layout = self.workshop.layout(dest, "pack", "any", command if self.paths else None, make)
+        return Entry(dest, [dest], layout)
+
+    def compare(self, task: Order, values: list[NDArray[Any]], expected: list[NDArray[Any]]) -> str | None:
+        wrong = len(expected) - sum(map(np.array_equal, values, expected))
+        return f"{wrong} of {counted(len(expected), 'file')} differ" if wrong else None
+
+    def _leading(self, lengths: list[int]) -> list[int]:
+        lengths = lengths[:_MOST_FILES]
+        return lengths[: bisect_left(list(accumulate(lengths)), self.settings.limit_bytes) + 1]
+
+    def _write_out(self) -> None:
+        with open_pack(self._path) as pack:
+            self._total = len(pack)
+            self._lengths = self._leading([row[4] for row in islice(pack.rows(), _MOST_FILES)])
+            folder = self.workshop.folder / f"loose-{pack.version[:8]}"
+            folder.mkdir(exist_ok=True)
+            self._files = [str(folder / str(number)) for number in range(len(self._lengths))]
+            for file, sample in zip(self._files, pack, strict=False):
+                Path(file).write_bytes(sample["data"])
+
+    def _generate(self) -> Path:
+        size, seed = min(30_000_000, self.settings.limit_bytes), self.settings.seed
+        folder = self.workshop.folder / f"pictures-{size}-{seed}"
+        write_sample_pictures(folder, size, seed)
+        return folder
