@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from gridtool.benchmark.tuning.run import tune
     from gridtool.conversion.run import convert
     from gridtool.grid.reader import open_grid
+    from gridtool.loader.loader import Loader
     from gridtool.manage.info import info
     from gridtool.manage.verify import verify
     from gridtool.packs.build import pack
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 __all__ = [
     "DamageError",
     "GridtoolError",
+    "Loader",
     "bench",
     "convert",
     "index",
@@ -39,6 +41,7 @@ __all__ = [
 
 # Each function loads on first use, so that `gridtool --help` waits for no NumPy or HDF5.
 _HOMES = {
+    "Loader": "loader.loader",
     "bench": "benchmark.run",
     "convert": "conversion.run",
     "index": "text.indexing",

@@ -34,6 +34,10 @@ class GridVariable:
         """Many positions along the first axis, in one read."""
         return np.asarray(self[np.asarray(indices)])
 
+    def __getitems__(self, indices: Any) -> list[Values]:
+        """PyTorch's DataLoader reads a batch through this."""
+        return list(self.take(indices))
+
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError(f"{self.name} is a scalar, and has no length")

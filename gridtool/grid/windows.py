@@ -70,6 +70,22 @@ class Windows:
         self._session.run(jobs)
         return self._item(batches)
 
+    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
+        """PyTorch's DataLoader reads a batch through this."""
+        batch = self.take(indices)
+        fields = batch.values() if isinstance(batch, dict) else [batch]
+        return [self._item(list(arrays)) for arrays in zip(*fields, strict=True)]
+
+    @property
+    def chunks(self) -> tuple[int] | None:
+        """How many neighbouring windows start in one chunk, if the variables are stored in chunks."""
+        lengths = [
+            it.data.tiling.largest[it.dims.index(self._dim)]
+            for it in map(self._session.fetcher.variable, self._key_list)
+            if it.data.is_chunked and self._dim in it.dims
+        ]
+        return (max(lengths),) if lengths else None
+
     @property
     def _key_list(self) -> list[Key]:
         return list(self._keys.values()) if isinstance(self._keys, dict) else [self._keys]

@@ -3,13 +3,13 @@
 import os
 import threading
 import weakref
-from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from gridtool.storage.disk_tier import DiskTier
 from gridtool.storage.files import Buffer
+from gridtool.storage.policies import Policy, Recency
 from gridtool.storage.threads import fork_safe_lock
 
 T = TypeVar("T")
@@ -20,16 +20,20 @@ _MOST_MET = 1 << 16
 _caches: "weakref.WeakSet[Cache]" = weakref.WeakSet()
 
 
-class Entry(Protocol[T]):
-    """How to get a value that is not in memory, and what it weighs."""
-
-    def load(self) -> T: ...
+class Form(Protocol[T]):
+    """What a value weighs, and how it goes to disk."""
 
     def nbytes(self, value: T) -> int: ...
 
     def to_bytes(self, value: T) -> Buffer: ...
 
     def from_bytes(self, data: Buffer) -> T: ...
+
+
+class Entry(Form[T], Protocol[T]):
+    """Also how to get a value that is in neither tier."""
+
+    def load(self) -> T: ...
 
 
 @dataclass(slots=True)
@@ -54,11 +58,14 @@ class _Load:
 
 
 class Cache:
-    """Keeps the most recently used values of one source. Callers must not change a value that it holds."""
+    """Keeps the values of one source that its policy prefers. Callers must not change one that it holds."""
 
-    def __init__(self, capacity_bytes: int, disk: DiskTier | None = None) -> None:
+    def __init__(
+        self, capacity_bytes: int, disk: DiskTier | None = None, policy: Policy | None = None
+    ) -> None:
         self.capacity_bytes, self.disk, self.used_bytes = capacity_bytes, disk, 0
-        self._values: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+        self.policy = policy or Recency()
+        self._values: dict[Hashable, tuple[Any, int]] = {}
         self._loading: dict[Hashable, _Load] = {}
         self._met: set[Hashable] = set()
         _caches.add(self)
@@ -70,8 +77,8 @@ class Cache:
         # Plain locks in `with` blocks are released even if Ctrl-C lands between any two lines.
         with own.lock:
             with _lock:
+                self.policy.use(key)
                 if held := self._values.get(key):
-                    self._values.move_to_end(key)
                     counts.hits += 1
                     value = held[0]
                     return value
@@ -93,6 +100,24 @@ class Cache:
         counts.add(hits=1)
         value = other.values[0]
         return value
+
+    def find(self, keys: Sequence[Hashable], form: Form[T]) -> dict[Hashable, T]:
+        """Those values that either tier has. For callers that load the rest in one read, and `offer` them."""
+        with _lock:
+            for key in keys:
+                self.policy.use(key)
+            found = {key: held[0] for key in keys if (held := self._values.get(key))}
+        if self.disk:
+            for key in keys:
+                if key not in found and (data := self.disk.read(key)) is not None:
+                    found[key] = value = form.from_bytes(data)
+                    self._store(key, value, form.nbytes(value))
+        return found
+
+    def offer(self, key: Hashable, value: T, form: Form[T]) -> None:
+        if self.disk:
+            self.disk.write(key, form.to_bytes(value))
+        self._store(key, value, form.nbytes(value))
 
     def holds(self, key: Hashable) -> bool:
         return key in self._values or key in self._loading
@@ -117,22 +142,33 @@ class Cache:
         return value
 
     def _store(self, key: Hashable, value: Any, nbytes: int) -> None:
-        if nbytes <= self.capacity_bytes:
-            with _lock:
-                self._values[key] = value, nbytes
-                self.reserve(nbytes)
+        with _lock:
+            if nbytes > self.capacity_bytes or key in self._values:
+                return
+            while self.used_bytes + nbytes > self.capacity_bytes:
+                if not self._values or not self.policy.admits(key):
+                    return
+                self._evict()
+            self.policy.add(key)
+            self._values[key] = value, nbytes
+            self.used_bytes += nbytes
+
+    def _evict(self) -> None:
+        # The policy learns of a key first and forgets it last, so Ctrl-C cannot strand a value.
+        self.used_bytes -= self._values.pop(self.policy.victim(), (None, 0))[1]
+        self.policy.drop_victim()
 
     def reserve(self, nbytes: int) -> None:
         """Count memory against the capacity, evicting to make room. A negative amount gives it back."""
         with _lock:
             self.used_bytes += nbytes
             while self.used_bytes > self.capacity_bytes and self._values:
-                self.used_bytes -= self._values.popitem(last=False)[1][1]
+                self._evict()
 
     def clear(self) -> None:
         with _lock:
-            self.used_bytes -= sum(nbytes for _, nbytes in self._values.values())
-            self._values.clear()
+            while self._values:
+                self._evict()
 
 
 def _forget_loads() -> None:

@@ -1,0 +1,1 @@
+"""Batches for training: the order of samples, the stages they pass, and the threads that run ahead."""

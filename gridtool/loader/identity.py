@@ -1,0 +1,166 @@
+"""A name for a dataset and a transform that changes whenever their samples might, for the disk cache."""
+
+import dis
+import sys
+import sysconfig
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from gridtool.errors import GridtoolError
+from gridtool.grid.reading.session import Session
+from gridtool.loader.source import is_ours
+from gridtool.storage.files import stamp
+from gridtool.version import __version__
+
+# Code that uses one of these names may depend on something that is not in the program.
+_OUTSIDE = frozenset(
+    {"open", "load", "loadtxt", "genfromtxt", "fromfile", "memmap", "imread", "File", "Dataset"}
+    | {"environ", "getenv", "argv", "globals", "eval", "exec", "import_module", "__import__"}
+)
+_OUTSIDE_PREFIXES = ("open_", "read_", "load_")
+
+
+def identity(dataset: Any, transform: Any, cache_key: str | None) -> str:
+    """`cache_key` vouches only for what cannot be seen. A change in the rest still gives another name."""
+    parts: list[object] = [__version__, sys.version, np.__version__, cache_key, len(dataset)]
+    for role, value in (("dataset", dataset), ("transform", transform)):
+        describer = _Describer()
+        if role == "dataset" and not (isinstance(value, np.ndarray) or is_ours(value)):
+            parts.append(describer.unknown(f"a {type(value).__qualname__}"))
+        else:
+            parts.append(describer.describe(value))
+        if describer.unknowns and cache_key is None:
+            raise GridtoolError(
+                f"cache_dir cannot tell when the {role} changes, since it involves {describer.unknowns[0]};"
+                ' pass cache_key="v1", and change that whenever the samples would change'
+            )
+    return repr(parts)
+
+
+class _Describer:
+    def __init__(self) -> None:
+        self.unknowns: list[str] = []
+        self._seen: dict[int, Any] = {}
+
+    def unknown(self, words: str) -> str:
+        self.unknowns.append(words)
+        return words
+
+    def describe(self, value: Any) -> object:
+        if isinstance(value, np.generic | np.dtype) or value is None or value is ...:
+            return repr(value)
+        if type(value) in (bool, int, float, complex, str, bytes, range, slice):
+            return repr(value)
+        if type(value) is tuple:
+            return list(map(self.describe, value))
+        if id(value) in self._seen:
+            return f"again {list(self._seen).index(id(value))}"
+        self._seen[id(value)] = value
+        return type(value).__qualname__, self._contents(value)
+
+    def _contents(self, value: Any) -> object:
+        if type(value) in (list, dict):
+            return self.describe(tuple(value.items() if isinstance(value, dict) else value))
+        if type(value) in (set, frozenset):
+            return sorted(repr(self.describe(it)) for it in value)
+        if type(value) in (np.ndarray, np.memmap) and not value.dtype.hasobject:
+            return repr(value.dtype), value.shape, self._array(value)
+        if isinstance(value, Path):
+            return str(value), value.exists() and stamp(value)
+        if isinstance(value, Session):
+            return value.settings.identity(), value.version
+        if isinstance(value, partial):
+            return self.describe((value.func, value.args, value.keywords))
+        if isinstance(value, ModuleType):
+            return _library(value.__name__) or self.unknown(f"the module {value.__name__}")
+        if isinstance(value, CodeType):
+            return self._code(value)
+        if name := _library_name(value):
+            return self.unknown(f"a call of {value.__name__}") if _looks_outside(value.__name__) else name
+        if isinstance(value, FunctionType):
+            return self._function(value)
+        if is_ours(value):
+            return self.describe(value.__reduce_ex__(4)[1:3])
+        return self.unknown(
+            f"the class {value.__name__}" if isinstance(value, type) else f"a {type(value).__name__}"
+        )
+
+    def _array(self, array: Any) -> object:
+        root = array
+        while isinstance(root.base, np.ndarray):
+            root = root.base
+        if (
+            isinstance(root, np.memmap)
+            and root.filename
+            and root.mode == "r"
+            and Path(root.filename).exists()
+        ):
+            start = root.offset + array.ctypes.data - root.ctypes.data
+            return stamp(Path(root.filename)), start, array.strides
+        digest = xxhash.xxh3_128()
+        for start in range(0, array.size, step := 1 << 20):
+            digest.update(
+                (array.reshape(-1) if array.flags.c_contiguous else array.flat)[
+                    start : start + step
+                ].tobytes()
+            )
+        return digest.hexdigest()
+
+    def _function(self, function: FunctionType) -> object:
+        cells = tuple(cell.cell_contents for cell in function.__closure__ or ())
+        names = sorted(
+            _arguments(function.__code__, "LOAD_GLOBAL", "LOAD_NAME") & function.__globals__.keys()
+        )
+        used = tuple((name, function.__globals__[name]) for name in names)
+        defaults = function.__defaults__, function.__kwdefaults__
+        return self.describe((function.__code__, defaults, cells, used, vars(function)))
+
+    def _code(self, code: CodeType) -> object:
+        for name in filter(_looks_outside, code.co_names):
+            self.unknown(f"a use of {name}")
+        imports = [
+            _library(it) or self.unknown(f"the module {it}") for it in sorted(_arguments(code, "IMPORT_NAME"))
+        ]
+        return imports, self.describe(
+            (code.co_code, code.co_consts, code.co_names, code.co_varnames, code.co_exceptiontable)
+        )
+
+
+def _looks_outside(name: str) -> bool:
+    return name in _OUTSIDE or name.startswith(_OUTSIDE_PREFIXES)
+
+
+def _arguments(code: CodeType, *operations: str) -> set[str]:
+    """The names that these operations take, in the code and in the functions inside it."""
+    inner = (_arguments(it, *operations) for it in code.co_consts if isinstance(it, CodeType))
+    return {it.argval for it in dis.get_instructions(code) if it.opname in operations}.union(*inner)
+
+
+def _library(module: str) -> str | None:
+    """The name and version of a module that is part of Python or installed, and so is not being edited."""
+    top = module.partition(".")[0]
+    if top in sys.stdlib_module_names or top == "gridtool":
+        return module
+    try:
+        package = import_module(top)
+    except (ImportError, ValueError):
+        return None
+    file = Path(getattr(package, "__file__", None) or "")
+    is_installed = any(file.is_relative_to(sysconfig.get_path(it)) for it in ("purelib", "platlib"))
+    return f"{module} {package.__version__}" if is_installed and hasattr(package, "__version__") else None
+
+
+def _library_name(value: Any) -> str | None:
+    """For a function or class that a library exports. One that a library made on request has hidden state."""
+    if isinstance(value, np.ufunc) and getattr(np, value.__name__, None) is value:
+        return value.__name__
+    module, name = getattr(value, "__module__", None), getattr(value, "__name__", None)
+    if module and name and callable(value) and getattr(sys.modules.get(module), name, None) is value:
+        return (library := _library(module)) and f"{library} {name}"
+    return None

@@ -1,0 +1,214 @@
+"""`Loader`: its options, and its place in the epochs."""
+
+import operator
+import weakref
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import closing
+from copy import deepcopy
+from dataclasses import astuple
+from time import perf_counter
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from gridtool.errors import GridtoolError
+from gridtool.loader.order import Order, Share, shuffled, shuffled_blocks
+from gridtool.loader.prefetch import Job, Prefetcher
+from gridtool.loader.source import OpenBlocks, Source
+from gridtool.loader.stages import Stages
+from gridtool.loader.stats import Stats
+from gridtool.sizes import parse_size
+from gridtool.storage.cache import Cache
+from gridtool.storage.disk_tier import DiskTier
+from gridtool.storage.machine import usable_cores
+from gridtool.storage.paths import PathLike
+from gridtool.storage.policies import EpochFrequency
+
+_STATE_VERSION = 1
+# Python code in a transform runs on one thread at a time, so many more would mostly wait for each other.
+_MOST_DEFAULT_WORKERS = 8
+
+
+class Loader:
+    """Batches of a dataset. Each pass is the next epoch.
+
+    The stages are fixed: shuffled read, `transform(sample)`, cache, `augment(sample, rng)`, batch, prefetch.
+    So `transform` must be deterministic, and whatever is random belongs in `augment`.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int = 1,
+        *,
+        shuffle: bool | Literal["blocks"] = False,
+        seed: int = 0,
+        transform: Callable[[Any], Any] | None = None,
+        cache: int | str | None = None,
+        cache_dir: PathLike | None = None,
+        cache_dir_size: int | str = "20GB",
+        cache_key: str | None = None,
+        augment: Callable[[Any, np.random.Generator], Any] | None = None,
+        collate: Callable[[list[Any]], Any] | None = None,
+        drop_last: bool = False,
+        rank: int = 0,
+        world_size: int = 1,
+        workers: int | None = None,
+        prefetch: int | str = "256MB",
+        block_length: int | None = None,
+    ) -> None:
+        if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")):
+            raise GridtoolError(
+                f"a dataset needs __len__ and __getitem__, which a {type(dataset).__name__} lacks"
+            )
+        if shuffle not in (True, False, "blocks"):
+            raise GridtoolError(f'shuffle takes True, False or "blocks", not {shuffle!r}')
+        self.dataset, self.drop_last, self._length = dataset, drop_last, len(dataset)
+        self.shuffle = shuffle if shuffle == "blocks" else bool(shuffle)
+        self.batch_size, self.seed = _whole("batch_size", batch_size, 1), _whole("seed", seed, 0)
+        self.rank, self.world_size = _whole("rank", rank, 0), _whole("world_size", world_size, 1)
+        if rank >= world_size:
+            raise GridtoolError(f"rank must be below world_size, which is {world_size}, but is {rank}")
+        source = Source(dataset, is_thread_safe=workers is not None)
+        block_length = None if block_length is None else _whole("block_length", block_length, 1)
+        self.blocks = source.find_blocks(block_length) if shuffle == "blocks" else None
+        disk = None
+        if cache_dir is not None:
+            from gridtool.loader.identity import identity
+
+            disk = DiskTier(cache_dir, identity(dataset, transform, cache_key), parse_size(cache_dir_size))
+        cache_bytes, self._policy = parse_size(cache or 0), EpochFrequency()
+        kept = Cache(cache_bytes, disk, self._policy) if cache_bytes or disk else None
+        self._stages = Stages(source, transform, kept, augment, collate, self.batch_size, self.seed)
+        workers = (
+            min(usable_cores(), _MOST_DEFAULT_WORKERS) if workers is None else _whole("workers", workers, 0)
+        )
+        budget_bytes = parse_size(prefetch or 0)
+        self._stats = Stats(workers if budget_bytes else 0)
+        self._prefetcher = Prefetcher(self._stats.workers, budget_bytes, self._stats)
+        self._pass: weakref.ref[Generator[Any, None, None]] | None = None
+        self._go_to(0, 0)
+
+    def __len__(self) -> int:
+        """Batches in a whole epoch. Every rank has as many."""
+        return self._share_from(0).batches
+
+    def __iter__(self) -> Iterator[Any]:
+        if self._has_begun:
+            self._go_to(self.epoch + 1, 0)
+        self._has_begun = True
+        self._policy.next_epoch()
+        batches = self._batches()
+        # Held weakly, so that leaving a loop ends its threads at once.
+        self._pass = weakref.ref(batches)
+        return batches
+
+    @property
+    def padding(self) -> int:
+        """Samples that this rank repeats in this epoch, to have as many batches as the others: 0 or 1."""
+        return self._share.padding
+
+    @property
+    def stats(self) -> Stats:
+        return deepcopy(self._stats)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next pass this epoch. A state that was just loaded for the same epoch keeps its place."""
+        if epoch != self.epoch or self._has_begun:
+            self._go_to(_whole("epoch", epoch, 0), 0)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the last batch that was handed out. It is plain JSON, and the same on every rank."""
+        position = self._share.position_after(self._delivered) if self._delivered else self._share.start
+        epoch, position = (self.epoch + 1, 0) if position == self._length > 0 else (self.epoch, position)
+        return {"version": _STATE_VERSION, "epoch": epoch, "position": position, **self._order_settings()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next pass the rest of the saved epoch."""
+        if "version" in state and state["version"] > _STATE_VERSION:
+            raise GridtoolError(
+                f"this loader state has version {state['version']}; upgrade gridtool to load it"
+            )
+        if missing := self.state_dict().keys() - state.keys():
+            raise GridtoolError(f"this is not a Loader's state_dict: it has no {min(missing)!r}")
+        for name, value in self._order_settings().items():
+            if state[name] != value:
+                raise GridtoolError(
+                    f"the state was saved with {name} {state[name]}, but this loader has {value}"
+                )
+        position = _whole("the state's position", state["position"], 0)
+        if position > self._length:
+            raise GridtoolError(f"the state's position, {position}, is past the end of the dataset")
+        self._go_to(_whole("the state's epoch", state["epoch"], 0), position)
+
+    def close(self) -> None:
+        """End the threads and release the cached samples."""
+        self._end_pass()
+        if self._stages.cache:
+            self._stages.cache.clear()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _batches(self) -> Generator[Any, None, None]:
+        stats, asked_at = self._stats, perf_counter()
+        with closing(self._prefetcher.run(self._share.batches, self._planner())) as groups:
+            for group in groups:
+                ready_at = perf_counter()
+                stats.wait_s += ready_at - asked_at
+                try:
+                    for batch in group:
+                        self._delivered += 1
+                        stats.batches += 1
+                        yield batch
+                finally:
+                    asked_at = perf_counter()
+                    stats.consumer_s += asked_at - ready_at
+
+    def _planner(self) -> Callable[[int, int], Job]:
+        share, order, epoch, stages = self._share, self._order(), self.epoch, self._stages
+        # An array's pages are the kernel's to keep.
+        blocks = (
+            OpenBlocks(stages.source, self.blocks) if self.blocks and not stages.source.is_array else None
+        )
+
+        def plan(first: int, count: int) -> Job:
+            if not blocks:
+                return lambda work: stages.batches(
+                    order(share.positions(first, count)), stages.source.read, epoch, work
+                )
+            indices = order(share.positions(first, count))
+            read = blocks.reader_for(indices)
+            return lambda work: stages.batches(indices, read, epoch, work)
+
+        return plan
+
+    def _order(self) -> Order:
+        if self.blocks:
+            return shuffled_blocks(self._length, self.blocks, self.seed, self.epoch)
+        return shuffled(self._length, self.seed, self.epoch) if self.shuffle else np.asarray
+
+    def _order_settings(self) -> dict[str, Any]:
+        blocks = self.blocks and list(astuple(self.blocks))
+        return {"length": self._length, "seed": self.seed, "shuffle": self.shuffle, "blocks": blocks}
+
+    def _share_from(self, position: int) -> Share:
+        return Share(self._length, position, self.batch_size, self.rank, self.world_size, self.drop_last)
+
+    def _go_to(self, epoch: int, position: int) -> None:
+        self._end_pass()
+        self.epoch, self._share = epoch, self._share_from(position)
+        self._delivered, self._has_begun = 0, False
+
+    def _end_pass(self) -> None:
+        if self._pass and (batches := self._pass()):
+            batches.close()
+
+
+def _whole(name: str, value: Any, least: int) -> int:
+    if not hasattr(value, "__index__") or value < least:
+        raise GridtoolError(f"{name} must be a whole number of at least {least}, but is {value!r}")
+    return operator.index(value)

@@ -1,0 +1,143 @@
+"""Which sample comes at each position of an epoch, and which positions are a rank's. Pure arithmetic.
+
+Saved states name a position in these orders, so a change to them needs a new state version.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+Indices = NDArray[np.int64]
+Order = Callable[[Indices], Indices]
+
+# A Feistel network on few bits is visibly uneven, and a table of this length is made in a millisecond.
+_LONGEST_TABLE = 1 << 14
+_ROUND_PAIRS = 3
+
+
+def _key(*words: object) -> int:
+    return xxh3_64_intdigest(" ".join(map(str, words)).encode())
+
+
+def _scramble(values: Indices, key: int) -> Indices:
+    """SplitMix64's output at each of the values, without its sign."""
+    bits = values.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
+    bits = (bits ^ bits >> 30) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ bits >> 27) * np.uint64(0x94D049BB133111EB)
+    return ((bits ^ bits >> 31) >> 1).astype(np.int64)
+
+
+def _scramble_half(values: NDArray[Any], key: int) -> NDArray[Any]:
+    """On 32 bits, which NumPy multiplies several at a time. The high bits are the well mixed ones."""
+    bits: NDArray[Any] = values ^ np.uint32(key >> 32)
+    bits *= np.uint32(0x85EBCA6B)
+    bits ^= bits >> 15
+    bits *= np.uint32(key & 0xFFFFFFFF | 1)
+    return bits
+
+
+def shuffled(length: int, *seed: object) -> Order:
+    """A permutation of `range(length)` that is computed where it is asked for, in constant memory."""
+    if length <= _LONGEST_TABLE:
+        return _scramble(np.arange(length), _key(*seed)).argsort(kind="stable").take
+    keys = [(_key(*seed, pair, "low"), _key(*seed, pair, "high")) for pair in range(_ROUND_PAIRS)]
+    low_bits = length.bit_length() // 2
+    rows = np.uint32(-(-length >> low_bits))
+
+    def permute(positions: Indices) -> Indices:
+        """A Feistel network on a rectangle that exceeds the length by less than a row."""
+        high = (positions >> low_bits).astype(np.uint32)
+        low = (positions & (1 << low_bits) - 1).astype(np.uint32)
+        for low_key, high_key in keys:
+            low ^= _scramble_half(high, low_key) >> 32 - low_bits
+            high += _scramble_half(low, high_key) >> 1
+            high -= high // rows * rows  # several times faster than %
+        indices: Indices = high.astype(np.int64) << low_bits | low
+        if (outside := np.flatnonzero(indices >= length)).size:
+            indices[outside] = permute(indices[outside])
+        return indices
+
+    return permute
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Runs of `length` neighbouring samples, of which `mixed` are open at a time."""
+
+    length: int
+    mixed: int
+
+
+def shuffled_blocks(length: int, blocks: Blocks, *seed: object) -> Order:
+    """Blocks in random order. The open ones take turns to give a random sample until they are empty.
+
+    Because they take turns, ranks whose number divides `mixed` read different blocks.
+    """
+    count, short = divmod(length, blocks.length)
+    span = blocks.mixed * blocks.length
+    which, within = shuffled(count, *seed, "blocks"), shuffled(blocks.length, *seed, "rows")
+    within_short = shuffled(short, *seed, "short rows")
+    # The short block goes anywhere, or else `drop_last` would drop the same samples every epoch.
+    short_start = _key(*seed, "short") % (count * blocks.length + 1)
+
+    def order(positions: Indices) -> Indices:
+        is_short = (short_start <= positions) & (positions < short_start + short)
+        group, turn = np.divmod((positions - short * (positions >= short_start))[~is_short], span)
+        row, lane = np.divmod(turn, np.minimum(blocks.mixed, count - group * blocks.mixed))
+        block = which(group * blocks.mixed + lane)
+        before, after = (_scramble(block, _key(*seed, side)) % blocks.length for side in ("before", "after"))
+        offset = (within((row + before) % blocks.length) + after) % blocks.length
+        indices = np.empty_like(positions)
+        indices[~is_short] = block * blocks.length + offset
+        indices[is_short] = count * blocks.length + within_short(positions[is_short] - short_start)
+        return indices
+
+    return order
+
+
+@dataclass(frozen=True)
+class Share:
+    """One rank's part of an epoch from position `start` on.
+
+    Positions are dealt to the ranks in turn. So after any number of batches, what all have had is a leading
+    part of the order, and one number says where to resume, with any ranks.
+    """
+
+    length: int
+    start: int
+    batch_size: int
+    rank: int
+    world_size: int
+    drop_last: bool
+
+    @property
+    def batches(self) -> int:
+        whole, rest = divmod(self.length - self.start, self.batch_size * self.world_size)
+        return whole + (rest > 0 and not self.drop_last)
+
+    @property
+    def padding(self) -> int:
+        """1 if the last batch would be empty, and so repeats a sample."""
+        return int(self.batches > 0 and self._dealt == (self.batches - 1) * self.batch_size)
+
+    def positions(self, first_batch: int, batches: int) -> Indices:
+        stop = min((first_batch + batches) * self.batch_size, self._dealt + self.padding)
+        first, step = self.start + self.rank, self.world_size
+        positions = np.arange(first + first_batch * self.batch_size * step, first + stop * step, step)
+        positions[-1] %= self.length
+        return positions
+
+    def position_after(self, batches: int) -> int:
+        return (
+            self.start + batches * self.batch_size * self.world_size
+            if batches < self.batches
+            else self.length
+        )
+
+    @property
+    def _dealt(self) -> int:
+        return len(range(self.start + self.rank, self.length, self.world_size))

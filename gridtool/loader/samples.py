@@ -1,0 +1,109 @@
+"""Samples and batches: arrays, numbers and other values, nested in tuples and dicts."""
+
+import pickle
+import sys
+from collections.abc import Iterable, Mapping
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+
+from gridtool.storage.files import Buffer
+
+_NUMBERS = (int, float, complex, np.number, np.bool_, np.datetime64)
+_IMMUTABLE = (str, bytes, type(None), *_NUMBERS)
+# Keeping a sample costs some hundreds of bytes, so tiny ones must not count as next to nothing.
+_LEAST_CACHED_BYTES = 128
+
+
+def is_tensor(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def collate(samples: list[Any]) -> Any:
+    """Stack arrays and numbers, field by field in tuples and dicts. What does not stack stays a list."""
+    first = samples[0]
+
+    def all_are(kind: Any) -> bool:
+        return all(issubclass(each, kind) for each in set(map(type, samples)))
+
+    if all_are(_NUMBERS):
+        numbers = np.array(samples)
+        # NumPy makes floats of integers that no one type holds.
+        return samples if numbers.dtype.kind in "fO" and all_are((int, np.integer)) else numbers
+    if all_are(np.ndarray | np.void) and len({it.shape for it in samples}) == 1:
+        return np.ma.array(samples) if any(map(np.ma.isMaskedArray, samples)) else np.array(samples)
+    if is_tensor(first) and all_are(type(first)) and len({it.shape for it in samples}) == 1:
+        return sys.modules["torch"].stack(samples)
+    if all_are(Mapping) and all(it.keys() == first.keys() for it in samples):
+        return {key: collate([it[key] for it in samples]) for key in first}
+    if all_are(tuple) and len(set(map(len, samples))) == 1:
+        return _tuple_like(first, (collate(list(field)) for field in zip(*samples, strict=True)))
+    return samples
+
+
+def as_batch(taken: Any) -> Any:
+    """What `collate` makes of the samples that a `take` returned, without taking its arrays apart."""
+    if isinstance(taken, Mapping):
+        return {key: as_batch(field) for key, field in taken.items()}
+    if isinstance(taken, tuple):
+        return _tuple_like(taken, map(as_batch, taken))
+    return collate(taken) if isinstance(taken, list) else taken
+
+
+def as_samples(taken: Any) -> list[Any]:
+    if isinstance(taken, Mapping):
+        return [dict(zip(taken, row, strict=True)) for row in as_samples(tuple(taken.values()))]
+    if isinstance(taken, tuple):
+        return [_tuple_like(taken, row) for row in zip(*map(as_samples, taken), strict=True)]
+    return list(taken)
+
+
+def duplicate(value: Any) -> Any:
+    """A copy that shares nothing changeable, and keeps no larger array alive."""
+    if isinstance(value, _IMMUTABLE):
+        return value
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        return value.copy()
+    if type(value) is dict:
+        return {key: duplicate(field) for key, field in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(duplicate, value))
+    return value.clone() if is_tensor(value) else deepcopy(value)
+
+
+def weight(value: Any) -> int:
+    """Bytes of data."""
+    if isinstance(value, str | bytes | bytearray):
+        return len(value)
+    if isinstance(value, int | float | None):
+        return 8
+    if isinstance(value, Mapping):
+        return sum(map(weight, value.values()))
+    if isinstance(value, list | tuple):
+        return sum(map(weight, value))
+    if isinstance(value, np.ndarray) and value.dtype.hasobject:
+        return weight(value.tolist())
+    if hasattr(value, "nbytes"):
+        return int(value.nbytes)
+    try:
+        return len(pickle.dumps(value))
+    except (pickle.PicklingError, TypeError, AttributeError):
+        return sys.getsizeof(value)
+
+
+class SampleForm:
+    """For the cache. Its folder is private to the user, and entries are checksummed before they are loaded."""
+
+    def nbytes(self, value: Any) -> int:
+        return max(weight(value), _LEAST_CACHED_BYTES)
+
+    def to_bytes(self, value: Any) -> Buffer:
+        return pickle.dumps(value, protocol=5)
+
+    def from_bytes(self, data: Buffer) -> Any:
+        return pickle.loads(data)
+
+
+def _tuple_like(model: tuple[Any, ...], fields: Iterable[Any]) -> Any:
+    return getattr(model, "_make", tuple)(fields)

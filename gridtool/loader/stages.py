@@ -1,0 +1,115 @@
+"""Read, transform, cache, augment and batch: what a worker does, always in that order."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from time import perf_counter, thread_time
+from typing import Any
+
+import numpy as np
+
+from gridtool.errors import GridtoolError
+from gridtool.loader.order import Indices
+from gridtool.loader.samples import SampleForm, as_batch, as_samples, collate, duplicate
+from gridtool.loader.source import Reader, Source, blame
+from gridtool.loader.stats import Stats
+from gridtool.storage.cache import Cache
+
+_FORM = SampleForm()
+
+
+@dataclass(frozen=True)
+class Stages:
+    source: Source
+    transform: Callable[[Any], Any] | None
+    cache: Cache | None
+    augment: Callable[[Any, np.random.Generator], Any] | None
+    collate: Callable[[list[Any]], Any] | None
+    batch_size: int
+    seed: int
+
+    def batches(self, indices: Indices, read: Reader, epoch: int, stats: Stats) -> Iterator[Any]:
+        cuts = [slice(start, start + self.batch_size) for start in range(0, len(indices), self.batch_size)]
+        is_plain = not (self.transform or self.cache or self.augment or self.collate)
+        if is_plain and self.source.is_array:
+            # One gather for many batches, so that the thread seldom needs the interpreter.
+            yield from map(self._read(indices, read, stats).__getitem__, cuts)
+            return
+        for cut in cuts:
+            if is_plain:
+                taken, join = self._read(indices[cut], read, stats), as_batch
+            else:
+                taken, join = (
+                    self._samples(indices[cut].tolist(), read, epoch, stats),
+                    self.collate or collate,
+                )
+            with _timed(stats, "batch"):
+                batch = join(taken)
+            yield batch
+
+    def _samples(self, indices: list[int], read: Reader, epoch: int, stats: Stats) -> list[Any]:
+        samples = (
+            self._cached(indices, read, stats) if self.cache else self._transformed(indices, read, stats)
+        )
+        if not (augment := self.augment):
+            return samples
+
+        def augmented(index: int, sample: Any) -> Any:
+            seed = np.random.SeedSequence(self.seed, spawn_key=(epoch, index))
+            # The sample may be a value that the dataset or the transform keeps.
+            return augment(sample if self.cache else duplicate(sample), np.random.default_rng(seed))
+
+        return _each("augment", augmented, indices, samples, stats)
+
+    def _cached(self, indices: list[int], read: Reader, stats: Stats) -> list[Any]:
+        assert self.cache
+        with _timed(stats, "cache"):
+            found = self.cache.find(indices, _FORM)
+        missing = [index for index in indices if index not in found]
+        stats.hits += len(found)
+        stats.misses += len(missing)
+        fresh = self._transformed(missing, read, stats) if missing else []
+        with _timed(stats, "cache"):
+            for index, sample in zip(missing, fresh, strict=True):
+                found[index] = duplicate(sample)
+                self.cache.offer(index, found[index], _FORM)
+            return [duplicate(found[index]) for index in indices]
+
+    def _transformed(self, indices: list[int], read: Reader, stats: Stats) -> list[Any]:
+        taken = self._read(np.array(indices), read, stats)
+        samples = as_samples(taken)
+        if len(samples) != len(indices):
+            raise GridtoolError(f"the dataset's take gave {len(samples)} samples for {len(indices)} indices")
+        if not (transform := self.transform):
+            return samples
+        return _each("transform", lambda _, sample: transform(duplicate(sample)), indices, samples, stats)
+
+    def _read(self, indices: Indices, read: Reader, stats: Stats) -> Any:
+        with self.source.turn, _timed(stats, "read"):
+            start = thread_time()
+            taken = read(indices)
+            stats.read_cpu_s += thread_time() - start
+            return taken
+
+
+def _each(
+    stage: str, function: Callable[[int, Any], Any], indices: Iterable[int], samples: list[Any], stats: Stats
+) -> list[Any]:
+    results = []
+    with _timed(stats, stage):
+        for index, sample in zip(indices, samples, strict=True):
+            try:
+                results.append(function(index, sample))
+            except Exception as error:
+                blame(error, stage, index)
+                raise
+            if results[-1] is None:
+                raise GridtoolError(f"{stage} returned None for sample {index}; it must return the sample")
+    return results
+
+
+@contextmanager
+def _timed(stats: Stats, stage: str) -> Iterator[None]:
+    start = perf_counter()
+    yield
+    stats.stage_s[stage] += perf_counter() - start
