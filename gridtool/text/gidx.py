@@ -27,7 +27,7 @@ VERSION = 1
 PAGE_RECORDS = 4096
 
 _PREFIX = struct.Struct("<8sIIQ")  # magic, version, header length, header checksum
-_PAIR = struct.Struct("<II")
+_unpack_pair = struct.Struct("<II").unpack_from
 _PAGE_BYTES = 4 * PAGE_RECORDS
 _RESIDENT_PAGES = 1024
 
@@ -126,11 +126,11 @@ class Index:
         """Where a record starts, and where the next does."""
         if not self._checked[number // PAGE_RECORDS]:
             self._check(number // PAGE_RECORDS)
-        start, stop = _PAIR.unpack_from(self._map, self._start + 4 * number)
-        if wraps := self._wraps:
-            start += bisect_right(wraps, number) << 32
-            stop += bisect_right(wraps, number + 1) << 32
-        return start, stop
+        low_bits = _unpack_pair(self._map, self._start + 4 * number)
+        if not (wraps := self._wraps):
+            return low_bits
+        start, stop = low_bits
+        return start + (bisect_right(wraps, number) << 32), stop + (bisect_right(wraps, number + 1) << 32)
 
     def spans(self, numbers: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         pages = numbers // PAGE_RECORDS

@@ -8,6 +8,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, Unpack
 
+import numpy as np
 from xxhash import xxh3_128_hexdigest
 
 from gridtool.errors import DamageError, GridtoolError
@@ -247,6 +248,8 @@ class Indexer:
 
     def _scan(self, header: Header, writer: IndexWriter) -> None:
         blocks = BlockPass(self.file, header.block_bytes, self.workers, self.progress)
+        # After freeing one large array, glibc keeps a block's scratch memory instead of faulting it in anew.
+        np.empty(4 * header.block_bytes, np.uint8)
         skipped = 0
         file, dialect = self.file, header.dialect
         for starts in (
