@@ -65,7 +65,7 @@ def _markdown(report: Report) -> bytes:
     for label, messages in (
         ("Note", report.notes),
         ("Warning", report.warnings),
-        ("Failed", report.failures),
+        ("Failed", report.failures + report.unjudged),
     ):
         blocks += [f"**{label}:** {_literal(message)}" for message in messages]
     return ("\n\n".join(blocks) + "\n").encode(errors="replace")

@@ -1,8 +1,9 @@
 """Bounds on speed-ups, which hold from one machine to the next better than seconds do.
 
-A gate that cannot be judged raises, and so never passes.
+A gate that cannot be judged never passes. It raises if that is known before the timing.
 """
 
+import math
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from typing import Any
 from gridtool.benchmark.kind import BASELINE
 from gridtool.benchmark.record import Result, check_schema
 from gridtool.errors import GridtoolError
+from gridtool.options import Names
 
 _SAME_SETTINGS = ("workers", "seed")
 
@@ -23,9 +25,17 @@ class Gate:
     origin: str  # what messages call it
 
 
+def parse_requirements(require: Names) -> list[Gate]:
+    """An empty one, such as an unset shell variable leaves, is refused like any other that is malformed."""
+    texts = [require] if isinstance(require, str) else require or ()
+    return [parse_requirement(part) for text in texts for part in text.split(",")]
+
+
 def parse_requirement(text: str) -> Gate:
     if not (match := re.fullmatch(r"\s*(\w+:\w+:(?:cold|warm))\s*>=\s*(\d+\.?\d*|\.\d+)x?\s*", text)):
         raise GridtoolError(f"--require {text!r}: write it like 'window:mmap:warm>=10', in quotes")
+    if match[1] == _baseline_of(match[1]):
+        raise GridtoolError(f"--require {text!r}: {BASELINE} is always 1x; name another method")
     return Gate(match[1], float(match[2]), f"--require {text.strip()}")
 
 
@@ -48,6 +58,8 @@ def baseline_gates(
             workload = row["workload"]
             if (was := old["workloads"][workload]) != (now := run["workloads"][workload]):
                 raise GridtoolError(f"{path}: its {workload} read {was}, but this one reads {now}")
+            if not 0 < row["speedup"] < math.inf:
+                raise ValueError
             if row["mismatch"] or False in (row["evicted"], rows[_baseline_of(name)]["evicted"]):
                 flaw = "had wrong values" if row["mismatch"] else "was not proven cold"
                 raise GridtoolError(f"{path}: {name} {flaw}; record the baseline again")
@@ -59,7 +71,7 @@ def baseline_gates(
             )
             for name, row in shared.items()
         ]
-    except (KeyError, TypeError):
+    except (KeyError, TypeError, ValueError):
         raise GridtoolError(f"{path}: is not a record that gridtool bench wrote") from None
 
 
@@ -73,12 +85,19 @@ def failures(gates: list[Gate], results: list[Result]) -> Iterator[str]:
     rows = {row.name: row for row in results}
     for gate in gates:
         row = rows[gate.row]
-        if False in (row.evicted, rows[_baseline_of(gate.row)].evicted):
-            raise GridtoolError(
-                f"{gate.origin}: {gate.row} was not proven cold; use a disk on Linux, or gate a warm row"
-            )
-        if row.speedup < gate.least:
+        if _is_proven(gate, rows) and row.speedup < gate.least:
             yield f"{gate.row}: {row.speedup:.2f}x is below {gate.least:.2f}x ({gate.origin})"
+
+
+def unjudged(gates: list[Gate], results: list[Result]) -> Iterator[str]:
+    rows = {row.name: row for row in results}
+    for gate in gates:
+        if not _is_proven(gate, rows):
+            yield f"{gate.origin}: {gate.row} was not proven cold; use a disk on Linux, or gate a warm row"
+
+
+def _is_proven(gate: Gate, rows: Mapping[str, Result]) -> bool:
+    return False not in (rows[gate.row].evicted, rows[_baseline_of(gate.row)].evicted)
 
 
 def _baseline_of(row: str) -> str:

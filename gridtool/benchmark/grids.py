@@ -5,7 +5,6 @@ import posixpath
 import shlex
 from bisect import bisect_left
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
@@ -19,16 +18,19 @@ from gridtool.benchmark.agreement import count_differences
 from gridtool.benchmark.kind import Entry, Kind, Settings, Skip
 from gridtool.benchmark.methods import METHODS, Piece, Source
 from gridtool.benchmark.packs import Packs
+from gridtool.benchmark.pieces import Holding, Labels, dates, in_order
 from gridtool.benchmark.weather import grid_shape, write_grid
 from gridtool.benchmark.workloads import WORKLOADS, Field, Reads, Subject, counted
 from gridtool.benchmark.workshop import Workshop
 from gridtool.conversion.run import convert
 from gridtool.errors import GridtoolError
 from gridtool.formats.detect import is_table, layout_of
-from gridtool.grid.reader import Grid, open_grid
+from gridtool.grid.reader import open_grid
 from gridtool.storage.files import size_on_disk
 
 _GENERATED_BYTES = 200_000_000
+# Slow methods decode whole maps to cut a region out, so its fields must fit in this part of the limit.
+_REGION_SHARE = 4
 _SUFFIXES = (".nc", ".nc4", ".cdf", ".h5", ".hdf", ".grib", ".grb", ".grib2")
 
 
@@ -46,7 +48,12 @@ class Grids(Kind):
         format, *others = dict.fromkeys(map(layout_of, files))
         if others:
             raise GridtoolError(f"bench takes sources of one format, but was given {format} and {others[0]}")
-        whole = inspect(files)
+        try:
+            whole = inspect(files, "first" if len(files) > 1 else "error")
+        except GridtoolError as error:
+            if len(files) > 1 and " --" in str(error):
+                error.add_note("those options are `gridtool convert`'s; convert first, and bench the result")
+            raise
         step_bytes = sum(math.prod(it.shape) * it.dtype.itemsize for it in whole.fields) // whole.steps
         self._subject = _leading(whole, max(1, min(whole.steps, settings.limit_bytes // step_bytes)))
         self._is_cut = self._subject != whole
@@ -56,7 +63,10 @@ class Grids(Kind):
             total = f" of {whole.steps}" if files == everything else ""
             self._part = f"the first {counted(self._subject.steps, 'step')}{total}{among}"
         self._encodings: dict[str, tuple[np.dtype[Any], dict[str, Any]]] = {}
-        self._source = Source(format, files, self._locate(files))
+        pieces, repeats = self._locate(files)
+        self._source = Source(format, files, pieces, "first" if repeats else "error")
+        if repeats:
+            self.notes.append("some times repeat, so every method reads the first copy of each")
         if format == "raw":
             self.notes.append(
                 "xarray does not read raw stores, so traditional maps the file anew for each step"
@@ -77,7 +87,10 @@ class Grids(Kind):
 
     def task(self, workload: str) -> Reads:
         random = np.random.default_rng(self.settings.seed)
-        reads = WORKLOADS[workload].plan(self._subject, self.settings.steps, random)
+        subject = self._subject
+        if workload == "region":
+            subject = _fewer_fields(subject, self.settings.steps, self.settings.limit_bytes // _REGION_SHARE)
+        reads = WORKLOADS[workload].plan(subject, self.settings.steps, random)
         if reads.compute_s is None:
             return reads
         description = f"{reads.description}, each then {self.settings.compute_ms:g} ms of model time"
@@ -103,6 +116,7 @@ class Grids(Kind):
                 access=access,
                 vars=[field.name for field in subject.fields],
                 isel={subject.time_dim: slice(subject.steps)} if subject.time_dim and self._is_cut else None,
+                overlap=self._source.overlap,
                 workers=self.settings.workers,
                 overwrite=True,
             )
@@ -112,6 +126,7 @@ class Grids(Kind):
         if self.paths:
             name = f"{self.paths[0].stem if len(self.paths) == 1 else 'data'}-{access}.{format}"
             command = shlex.join(["gridtool", "convert", *self.given, name, "--access", access])
+            command += " --overlap first" * (self._source.overlap == "first")
         layout = self.workshop.layout(dest, format, access, command, make)
         return Entry(Source(format, [dest]), [dest], layout)
 
@@ -129,32 +144,32 @@ class Grids(Kind):
             partial.rename(path)
         return path
 
-    def _locate(self, files: list[Path]) -> dict[str, list[Piece]]:
-        """Which file holds which steps. It orders the files itself, and so checks gridtool's join."""
+    def _locate(self, files: list[Path]) -> tuple[dict[str, list[Piece]], bool]:
+        """Which file holds which steps, and whether a time repeats.
+
+        It orders the steps itself, and so checks gridtool's join.
+        """
         dim = self._subject.time_dim
-        found = []
+        holdings: dict[str, list[Holding]] = defaultdict(list)
+        labels = Labels({side for field in self._subject.fields for side in field.dims} - {dim or ""})
         for path in files:
             with open_grid(path, cache=0, decode=False) as grid:
-                start = _first_date(grid, dim)
+                times = dates(grid, dim) if len(files) > 1 else []
+                labels.require_same_order(path, grid)
                 for name in (field.name for field in self._subject.fields if field.name in grid):
                     variable = grid[name]
                     steps = variable.shape[variable.dims.index(dim)] if dim in variable.dims else None
-                    found.append((start, name, path, steps))
+                    holdings[name].append(Holding(path, steps, times))
                     if name not in self._encodings or "scale_factor" in variable.attrs:
                         self._encodings[name] = variable.dtype, variable.attrs
-        if all(start for start, *_ in found):
-            found.sort(key=lambda item: item[0])
-        pieces: dict[str, list[Piece]] = defaultdict(list)
-        for _, name, path, steps in found:
-            first = pieces[name][-1].steps.stop if pieces[name] else 0
-            span = range(first, first + (1 if steps is None else steps))
-            pieces[name].append(Piece(path, span, steps is not None))
-        return dict(pieces)
+        pieces = {name: in_order(held) for name, held in holdings.items()}
+        repeats = any(pieces[name][-1].steps.stop < sum(map(len, held)) for name, held in holdings.items())
+        return pieces, repeats
 
 
-def inspect(files: list[Path]) -> Subject:
+def inspect(files: list[Path], overlap: str = "error") -> Subject:
     """The fields in the largest one's group, as xarray opens one. If it has time, only those that do."""
-    with open_grid(files, cache=0) as grid:
+    with open_grid(files, cache=0, overlap=overlap) as grid:
         time_dim = grid.time_dim
         fields = [Field(name, grid[name].dims, grid[name].shape, grid[name].dtype) for name in grid.fields]
     fields = [field for field in fields if field.shape and all(field.shape)]
@@ -168,21 +183,17 @@ def inspect(files: list[Path]) -> Subject:
     return Subject(timed, time_dim, largest.shape[largest.dims.index(time_dim)])
 
 
+def _fewer_fields(subject: Subject, steps: int, limit_bytes: int) -> Subject:
+    """The largest field, and as many more as keep a window of `steps` within the limit."""
+    fields = sorted(subject.fields, key=lambda field: -math.prod(field.shape))
+    share = min(steps, subject.steps) / subject.steps
+    sizes = list(accumulate(share * math.prod(it.shape) * it.dtype.itemsize for it in fields))
+    return replace(subject, fields=tuple(fields[: max(1, bisect_left(sizes, limit_bytes))]))
+
+
 def _leading(subject: Subject, steps: int) -> Subject:
     def cut(field: Field) -> Field:
         sides = zip(field.dims, field.shape, strict=True)
         return replace(field, shape=tuple(steps if dim == subject.time_dim else size for dim, size in sides))
 
     return Subject(tuple(map(cut, subject.fields)), subject.time_dim, steps)
-
-
-def _first_date(grid: Grid, dim: str | None) -> tuple[int, ...]:
-    """Empty if the file has no dates."""
-    import cftime
-
-    with suppress(KeyError, IndexError, ValueError, OverflowError):
-        times = grid[dim or ""]
-        attrs = times.attrs
-        date = cftime.num2date(np.ravel(times[...])[0], attrs["units"], attrs.get("calendar", "standard"))
-        return (*date.timetuple()[:6], date.microsecond)
-    return ()

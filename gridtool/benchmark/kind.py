@@ -102,6 +102,10 @@ class Kind(ABC):
     @abstractmethod
     def task(self, workload: str) -> Task: ...
 
+    def method(self, name: str) -> Method:
+        """How the method of that name reads this dataset."""
+        return self.methods[name]
+
     @abstractmethod
     def enter(self, method: str, workload: str) -> Entry | Skip:
         """Make what the method needs, or say why it does not apply."""

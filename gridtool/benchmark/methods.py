@@ -27,6 +27,7 @@ class Piece:
     path: Path
     steps: range
     has_time: bool  # a file of one step may lack the dimension
+    offset: int = 0  # where in the file they start
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Source:
     format: str
     paths: list[Path]
     pieces: dict[str, list[Piece]] = field(default_factory=dict)
+    overlap: str = "error"
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ def _copies(source: Source, dim: str | None, request: Request, out: Out, steps: 
             if dim is None:
                 yield _Copy(piece.path, each.name, request.index(each), out[each.name])
             elif start < stop:
-                first, origin = piece.steps.start, request.selection[dim].start
+                first, origin = piece.steps.start - piece.offset, request.selection[dim].start
                 own = [slice(start - first, stop - first)] if piece.has_time else []
                 place = replaced(each, [slice(None)] * len(each.dims), [slice(start - origin, stop - origin)])
                 target = out[each.name][place]
@@ -169,7 +171,7 @@ def _gridtool(source: Source, workers: int, cache: int | str = 0) -> Iterator[Re
             hits, misses = grid.stats.hits - before.hits, grid.stats.misses - before.misses
             delivery.hit_rate = hits / max(hits + misses, 1)
 
-    with open_grid(source.paths, cache=cache, workers=workers) as grid:
+    with open_grid(source.paths, cache=cache, workers=workers, overlap=source.overlap) as grid:
         yield read
 
 

@@ -95,10 +95,11 @@ class Report:
     notes: list[str]
     warnings: list[str]
     failures: list[str] = field(default_factory=list)  # wrong values, and gates that were missed
+    unjudged: list[str] = field(default_factory=list)  # gates on rows that were not proven cold
 
     @property
     def ok(self) -> bool:
-        return not self.failures
+        return not self.failures and not self.unjudged
 
     def to_json(self) -> dict[str, Any]:
         return {"schema": SCHEMA, **asdict(self)}

@@ -63,7 +63,8 @@ def bench(
     """Time the methods on the workloads, by default all of each. The options are those of `gridtool bench`.
 
     `traditional` always runs, since speed-ups and values are measured against it. Wrong values and missed
-    gates do not raise; they go in the report's `failures`, and make its `ok` false.
+    gates do not raise; they go in the report's `failures`, and make its `ok` false. So do gates on rows
+    that were not proven cold, which go in `unjudged`.
     """
     _check_least(1, steps=steps, repeat=repeat, workers=workers)
     _check_least(0, seed=seed, compute_ms=compute_ms, budget=budget, tolerance=tolerance)
@@ -75,7 +76,7 @@ def bench(
     workloads = _choose("--workload", workload, kind_type.workloads)
     methods = list(dict.fromkeys([BASELINE, *_choose("--method", method, kind_type.methods)]))
     rows = _row_names(workloads, methods)
-    bounds = list(map(gates.parse_requirement, options.names(require)))
+    bounds = gates.parse_requirements(require)
     gates.require_rows(bounds, rows, "check its names against --workload and --method")
     exports = [Path(it).expanduser() for it in _listed(export)]
     old = [] if baseline is None else [Path(baseline).expanduser()]
@@ -135,6 +136,7 @@ def bench(
         notes=kind.notes,
         warnings=list(findings.warnings(results)),
         failures=[*wrong, *gates.failures(bounds, results)],
+        unjudged=list(gates.unjudged(bounds, results)),
     )
     for path in exports:
         write_export(report, path)

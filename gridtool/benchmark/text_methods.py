@@ -1,6 +1,7 @@
 """The ways to read the lines of a text file. Each yields a function from record numbers to records."""
 
 import csv
+import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -13,16 +14,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridtool.benchmark.kind import BASELINE, Delivery, Method, Reader
-from gridtool.text.reader import open_text
+from gridtool.text.reader import Text, open_text
 
 # pandas and PyArrow read a line as a table's only column, so they need a delimiter that no line holds.
 DELIMITER = "\x1f"
-_CHUNK_RECORDS = 20_000
+CHUNK_RECORDS = 20_000
 _PARTITION_BYTES = 8_000_000
 
 # One request: a few numbers in any order, or a range of them.
 Numbers = tuple[int, ...] | range
-Take = Callable[[Numbers], list[str]]
+Take = Callable[[Numbers], list[Any]]
 
 
 @dataclass(frozen=True)
@@ -40,12 +41,12 @@ class Lines:
         return Delivery([])
 
     def arrays(self, delivery: Delivery) -> list[NDArray[Any]]:
-        return [np.frombuffer("\n".join(records).encode(), np.uint8) for records in delivery.values]
+        return [np.frombuffer(json.dumps(records).encode(), np.uint8) for records in delivery.values]
 
 
 @contextmanager
-def _reader(
-    open: Callable[[Path, int], AbstractContextManager[Take]], path: Path, workers: int, keep: bool = False
+def reader(
+    open: Callable[[Any, int], AbstractContextManager[Take]], source: Any, workers: int, keep: bool = False
 ) -> Iterator[Reader]:
     def read(lines: Lines, delivery: Delivery) -> None:
         hits = kept.cache_info().hits
@@ -53,7 +54,7 @@ def _reader(
         if keep:
             delivery.hit_rate = (kept.cache_info().hits - hits) / len(lines.requests)
 
-    with open(path, workers) as take:
+    with open(source, workers) as take:
         kept = cache(take)
         yield read
 
@@ -64,19 +65,23 @@ def _rescanning(path: Path, workers: int) -> Iterator[Take]:
         with path.open(encoding="utf-8", newline="\n") as file:
             if isinstance(numbers, range):
                 return [line[:-1] for line in islice(file, numbers.start, numbers.stop)]
-            found, position = {}, 0
-            for number in sorted(set(numbers)):
-                found[number] = next(islice(file, number - position, None))[:-1]
-                position = number + 1
-            return [found[number] for number in numbers]
+            return [line[:-1] for line in rescan(file, numbers)]
 
     yield take
 
 
-def _pick(chunks: Iterable[Any], numbers: Numbers, select: Callable[[Any, Any], Sequence[str]]) -> list[str]:
+def rescan(records: Iterator[Any], numbers: Numbers) -> list[Any]:
+    found, position = {}, 0
+    for number in sorted(set(numbers)):
+        found[number] = next(islice(records, number - position, None))
+        position = number + 1
+    return [found[number] for number in numbers]
+
+
+def pick(chunks: Iterable[Any], numbers: Numbers, select: Callable[[Any, Any], Sequence[Any]]) -> list[Any]:
     """Go through the chunks only as far as the last record wanted, and make strings only of those wanted."""
     wanted = np.arange(numbers.start, numbers.stop) if isinstance(numbers, range) else np.unique(numbers)
-    records: list[str] = []
+    records: list[Any] = []
     first = 0
     for chunk in chunks:
         inside = wanted[len(records) : np.searchsorted(wanted, first + len(chunk))]
@@ -99,9 +104,9 @@ def _pandas(path: Path, workers: int) -> Iterator[Take]:
             dtype=object,
             na_filter=False,
             quoting=csv.QUOTE_NONE,
-            chunksize=_CHUNK_RECORDS,
+            chunksize=CHUNK_RECORDS,
         ) as chunks:
-            return _pick(chunks, numbers, lambda chunk, rows: chunk[0].to_numpy()[rows].tolist())
+            return pick(chunks, numbers, lambda chunk, rows: chunk[0].to_numpy()[rows].tolist())
 
     yield take
 
@@ -119,13 +124,13 @@ def _pyarrow(path: Path, workers: int) -> Iterator[Take]:
             pyarrow.csv.ParseOptions(delimiter=DELIMITER, quote_char=False),
             pyarrow.csv.ConvertOptions(column_types={"line": pyarrow.string()}),
         ) as batches:
-            return _pick(batches, numbers, lambda batch, rows: batch[0].take(rows).to_pylist())
+            return pick(batches, numbers, lambda batch, rows: batch[0].take(rows).to_pylist())
 
     yield take
 
 
 @contextmanager
-def _dask(path: Path, workers: int) -> Iterator[Take]:
+def bagged(path: Path, workers: int) -> Iterator[Take]:
     """Counts each partition's lines once, and then computes only the partitions that a request needs."""
     import dask.bag
 
@@ -139,27 +144,31 @@ def _dask(path: Path, workers: int) -> Iterator[Take]:
         needed = np.unique(np.searchsorted(ends, numbers, "right")).tolist()
         loaded = dict(zip(needed, bag.compute(*(parts[at] for at in needed), **run), strict=True))
         chunks = (loaded.get(at, range(count)) for at, count in enumerate(counts))
-        return _pick(chunks, numbers, lambda chunk, rows: [chunk[row][:-1] for row in rows.tolist()])
+        return pick(chunks, numbers, lambda chunk, rows: [chunk[row][:-1] for row in rows.tolist()])
 
     yield take
 
 
-@contextmanager
-def _indexed(path: Path, workers: int) -> Iterator[Take]:
-    def take(numbers: Numbers) -> list[str]:
+def taker(text: Text[Any, Any]) -> Take:
+    def take(numbers: Numbers) -> Any:
         if isinstance(numbers, range):
             return text[numbers.start : numbers.stop]
         return [text[numbers[0]]] if len(numbers) == 1 else text.take(numbers)
 
+    return take
+
+
+@contextmanager
+def _indexed(path: Path, workers: int) -> Iterator[Take]:
     with open_text(path) as text:
-        yield take
+        yield taker(text)
 
 
 METHODS = {
-    BASELINE: Method(partial(_reader, _rescanning), "text"),
-    "pandas": Method(partial(_reader, _pandas), "column"),
-    "pyarrow": Method(partial(_reader, _pyarrow), "column"),
-    "dask": Method(partial(_reader, _dask), "text"),
-    "mmap": Method(partial(_reader, _indexed), "index"),
-    "cached": Method(partial(_reader, _indexed, keep=True), "index"),
+    BASELINE: Method(partial(reader, _rescanning), "text"),
+    "pandas": Method(partial(reader, _pandas), "column"),
+    "pyarrow": Method(partial(reader, _pyarrow), "column"),
+    "dask": Method(partial(reader, bagged), "text"),
+    "mmap": Method(partial(reader, _indexed), "index"),
+    "cached": Method(partial(reader, _indexed, keep=True), "index"),
 }

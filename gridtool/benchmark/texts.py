@@ -1,22 +1,25 @@
 """Text files as a kind of dataset.
 
-Every method reads one copy of the leading lines, in UTF-8 and without blank ones. So all agree on what a
-record is, and no index is left beside the user's files.
+Every method reads one copy of the leading lines or CSV rows, in UTF-8 and without blank ones. So all agree on
+what a record is, and no index is left beside the user's files.
 """
 
+import csv
 import io
 import shlex
 import time
 from array import array
 from collections.abc import Iterator
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gridtool.benchmark.kind import Entry, Kind, Settings, Skip
+from gridtool.benchmark import csv_methods
+from gridtool.benchmark.kind import Entry, Kind, Method, Settings, Skip
 from gridtool.benchmark.sample import sample
 from gridtool.benchmark.text_methods import DELIMITER, METHODS, Lines, Numbers
 from gridtool.benchmark.workloads import counted
@@ -24,15 +27,17 @@ from gridtool.benchmark.workshop import Workshop
 from gridtool.errors import GridtoolError
 from gridtool.storage.atomic import replacing
 from gridtool.storage.files import stamp
-from gridtool.text.dialect import find_dialect
+from gridtool.text.dialect import DialectOptions, find_dialect, find_format
 from gridtool.text.file import TextFile
 from gridtool.text.gidx import SUFFIX
 from gridtool.text.indexing import index, text_paths
+from gridtool.text.layout import find_table
 
 # Few, since the other methods scan the file for every request.
 _SINGLES, _BATCHES, _BATCH_RECORDS = 10, 4, 256
 _GENERATED_BYTES = 100_000_000
 _PYARROW_LONGEST_BYTES = 1 << 20
+_FIELD_BYTES = 1 << 24  # allowed however small the limit
 
 
 class Texts(Kind):
@@ -44,20 +49,29 @@ class Texts(Kind):
     def __init__(self, given: list[str], paths: list[Path], settings: Settings, workshop: Workshop) -> None:
         super().__init__(given, paths, settings, workshop)
         files = text_paths(paths) if paths else [self._generate()]
-        self._copy = workshop.folder / f"lines-{stamp(*files)[:8]}-{settings.limit_bytes}.txt"
-        self._is_cut = self._has_controls = False
+        self._is_table = all(find_format(TextFile(path), {}) == "csv" for path in files)
+        self._noun, suffix = ("row", "csv") if self._is_table else ("line", "txt")
+        self._copy = workshop.folder / f"{self._noun}s-{stamp(*files)[:8]}-{settings.limit_bytes}.{suffix}"
+        self._is_cut = self._has_controls = self._has_breaks = False
+        self._widths: set[int] = set()
         lengths, total = array("q"), 0
-        with replacing(self._copy) as copy:
-            for line in (line for path in files for line in _lines(path)):
+        records = self._rows if self._is_table else _lines
+        with replacing(self._copy) as copy, csv_methods.long_fields(max(settings.limit_bytes, _FIELD_BYTES)):
+            for record in chain.from_iterable(map(records, files)):
                 if total >= settings.limit_bytes:
                     self._is_cut = True
                     break
-                self._has_controls |= DELIMITER in line or "\0" in line
-                lengths.append(copy.write(line.encode()) - 1)
+                self._has_controls |= "\0" in record or (DELIMITER in record and not self._is_table)
+                self._has_breaks |= "\r" in record or record.count("\n") > 1
+                lengths.append(copy.write(record.encode()) - 1)
                 total += lengths[-1] + 1
         if not lengths:
-            raise GridtoolError(f"{files[0]}: has no lines to read")
+            raise GridtoolError(f"{files[0]}: has no {self._noun}s to read")
         self._lengths = np.asarray(lengths)
+        self._source: Path | csv_methods.Table = self._copy
+        if self._is_table:
+            columns = min(self._widths) if len(self._widths) == 1 else None
+            self._source = csv_methods.Table(self._copy, columns, self._has_breaks)
 
     @staticmethod
     def accepts(path: Path) -> bool:
@@ -66,8 +80,8 @@ class Texts(Kind):
     def describe(self) -> dict[str, Any]:
         records = len(self._lengths)
         return {
-            "format": "text",
-            "part": f"the first {counted(records, 'line')}" if self._is_cut else None,
+            "format": "csv" if self._is_table else "text",
+            "part": f"the first {counted(records, self._noun)}" if self._is_cut else None,
             "contents": {"records": records, "bytes": int(self._lengths.sum())},
         }
 
@@ -75,41 +89,73 @@ class Texts(Kind):
         records, random = len(self._lengths), np.random.default_rng(self.settings.seed)
         requests: tuple[Numbers, ...]
         if workload == "sequential":
-            description, requests = f"{counted(records, 'line')} in order", (range(records),)
+            description, requests = f"{counted(records, self._noun)} in order", (range(records),)
         elif workload == "random":
             numbers = random.choice(records, min(_SINGLES, records), replace=False).tolist()
-            description = f"{counted(len(numbers), 'scattered line')}, one at a time"
+            description = f"{counted(len(numbers), 'scattered ' + self._noun)}, one at a time"
             requests = tuple((number,) for number in numbers)
         else:
-            description = f"{_BATCHES} batches of {_BATCH_RECORDS} scattered lines"
+            description = f"{_BATCHES} batches of {_BATCH_RECORDS} scattered {self._noun}s"
             requests = tuple(map(tuple, random.integers(records, size=(_BATCHES, _BATCH_RECORDS)).tolist()))
         return Lines(description, sum(int(self._lengths[list(it)].sum()) for it in requests), requests)
 
+    def method(self, name: str) -> Method:
+        return (csv_methods.METHODS if self._is_table else self.methods)[name]
+
     def enter(self, method: str, workload: str) -> Entry | Skip:
-        layout = self.methods[method].layout
+        layout = self.method(method).layout
         if method == "pyarrow" and not find_spec("pyarrow"):
             return Skip("not installed; pip install pyarrow")
         if method == "pyarrow" and self._lengths.max() >= _PYARROW_LONGEST_BYTES:
             return Skip("a line is longer than its blocks")
-        if layout == "column" and self._has_controls:
-            return Skip("it would split lines at their control characters")
+        if layout in ("column", "columns") and self._has_controls:
+            return Skip(f"it would split {self._noun}s at their control characters")
+        if layout == "columns" and len(self._widths) > 1:
+            return Skip("the rows differ in their number of fields")
+        if layout == "lines" and self._has_breaks:
+            return Skip("it would split rows at the line breaks in their fields")
         if layout != "index":
-            return Entry(self._copy, [self._copy])
+            return Entry(self._source, [self._copy])
         gidx = self._copy.with_name(self._copy.name + SUFFIX)
 
         def make() -> float | None:
             start = time.perf_counter()
-            (done,) = index(self._copy, workers=self.settings.workers)["files"]
+            dialect = csv_methods.DIALECT if self._is_table else DialectOptions()
+            (done,) = index(self._copy, workers=self.settings.workers, **dialect)["files"]
             return None if done["status"] == "current" else time.perf_counter() - start
 
         command = shlex.join(["gridtool", "index", *self.given]) if self.paths else None
         return Entry(
-            self._copy, [self._copy, gidx], self.workshop.layout(gidx, "index", "any", command, make)
+            self._source, [self._copy, gidx], self.workshop.layout(gidx, "index", "any", command, make)
         )
 
     def compare(self, task: Lines, values: list[NDArray[Any]], expected: list[NDArray[Any]]) -> str | None:
         wrong = len(expected) - sum(map(np.array_equal, values, expected))
-        return f"the lines of {wrong} of {counted(len(expected), 'request')} differ" if wrong else None
+        return (
+            f"the {self._noun}s of {wrong} of {counted(len(expected), 'request')} differ" if wrong else None
+        )
+
+    def _rows(self, path: Path) -> Iterator[str]:
+        """The rows below the header that are not empty, written with commas."""
+        source = TextFile(path)
+        dialect = find_table(source, find_dialect(source, {}), {})
+        assert dialect.table
+        quoting: Any = csv.QUOTE_MINIMAL if dialect.table.quoted else csv.QUOTE_NONE
+        # With this ending the writer quotes both kinds of line break.
+        writer = csv.writer(out := io.StringIO(newline=""), lineterminator="\r\n")
+        with path.open("rb") as file:
+            file.seek(dialect.start)
+            text = io.TextIOWrapper(file, dialect.encoding, errors="replace", newline="")
+            try:
+                for row in filter(any, csv.reader(text, delimiter=dialect.table.delimiter, quoting=quoting)):
+                    self._widths.add(len(row))
+                    out.seek(0)
+                    out.truncate(writer.writerow(row))
+                    yield out.getvalue()[:-2].lstrip("\ufeff") + "\n"
+            except csv.Error:
+                raise GridtoolError(
+                    f"{path}: a field is longer than --limit; look for a quote that never closes"
+                ) from None
 
     def _generate(self) -> Path:
         size, seed = min(_GENERATED_BYTES, 4 * self.settings.limit_bytes), self.settings.seed

@@ -81,8 +81,9 @@ def advice(report: Report, verdict: Verdict) -> str:
     making = {"text": "indexing", "files": "packing"}.get(report.source["kind"], "converting")
     if verdict.winner == verdict.best_in_place:
         return f"{verdict.workload}: {making} does not pay; it saves under a tenth of {verdict.winner}'s time"
+    part = " the timed part" if report.source["part"] else ""
     payback = (
-        f"; {making} pays after {counted(verdict.payback_reads, 'such read')}"
+        f"; {making}{part} pays after {counted(verdict.payback_reads, 'such read')}"
         if verdict.payback_reads
         else ""
     )

@@ -17,7 +17,7 @@ _SERIES_WINDOWS = 10
 # A region spans this part of each side of a map: about Europe, on a global grid.
 _REGION_PARTS = 6
 # `random` and `rollout` make one read for this many of `--steps`, which keeps slow methods' samples short.
-_STEPS_A_READ = 3
+_STEPS_A_READ = 4
 _ROLLOUT_WINDOW = 2
 
 

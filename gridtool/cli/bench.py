@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+import signal
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -63,16 +65,22 @@ def command(sources: tuple[str, ...], as_json: bool, **options: Any) -> int:
       gridtool bench 'era5/*.nc' --workload window --export chart.png
       gridtool bench corpus.jsonl --require 'batched:mmap:warm>=10'
     """
+    # A cancelled CI job or a closed terminal then removes the copies, as Ctrl-C does.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
+            click.get_current_context().call_on_close(partial(signal.signal, number, signal.SIG_DFL))
     with progress_bar("Timing") as progress:
         report = gridtool.bench(sources or None, progress=progress, **options)
     if as_json:
         print_json(report.to_json())
     else:
         _print_report(report)
-    for label, messages in (("note", report.notes), ("warning", report.warnings), ("error", report.failures)):
+    errors = report.failures + report.unjudged
+    for label, messages in (("note", report.notes), ("warning", report.warnings), ("error", errors)):
         for message in messages:
             note(message, label)
-    return 0 if report.ok else 1
+    return 2 if report.unjudged else 1 if report.failures else 0
 
 
 def _print_report(report: Report) -> None:

@@ -67,6 +67,7 @@ def test_a_baseline_allows_its_tolerance_and_no_more(tmp_path, mmap_s, failed):
         ({"source": {"format": "netcdf", "contents": {"t": 1}}}, "other data"),
         ({"results": []}, "none of this run's rows"),
         ({"results": 3}, "is not a record"),
+        (report(mmap_s=float("nan")).to_json(), "is not a record"),
         (report(evicted=False).to_json(), "not proven cold"),
     ],
 )
@@ -79,8 +80,9 @@ def test_a_baseline_of_other_work_is_an_error(tmp_path, change, message):
 def test_a_gate_needs_its_row_and_traditional_proven_cold(unproven):
     rows = results()
     rows[unproven] = replace(rows[unproven], evicted=False)
-    with pytest.raises(GridtoolError, match="not proven cold"):
-        list(gates.failures([gates.parse_requirement("window:mmap:cold>=1")], rows))
+    (message,) = gates.unjudged([gates.parse_requirement("window:mmap:cold>=1")], rows)
+    assert "not proven cold" in message
+    assert not replace(report(), unjudged=[message]).ok
 
 
 def test_payback_is_against_the_best_read_in_place():

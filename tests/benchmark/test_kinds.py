@@ -1,5 +1,8 @@
 """Every method of each kind, run in this process and checked against what the test wrote."""
 
+import csv
+
+import netCDF4
 import numpy as np
 import pytest
 
@@ -22,9 +25,9 @@ def prepare(kind, paths, folder, limit=10**9):
 def deliveries(kind):
     for workload in kind.workloads:
         task = kind.task(workload)
-        for name, method in kind.methods.items():
+        for name in kind.methods:
             if not isinstance(entry := kind.enter(name, workload), Skip):
-                with method.open(entry.source, 2) as read:
+                with kind.method(name).open(entry.source, 2) as read:
                     read(task, delivery := task.blank(None))
                 yield name, task, delivery.values
 
@@ -63,6 +66,42 @@ def test_grid_methods_deliver_the_values(source, tmp_path):
     assert set(Grids.methods) - ran == ({"netcdf", "direct"} if source in ("zarr", "raw") else set())
 
 
+def test_a_repeated_time_is_read_once_from_the_earlier_file(tmp_path):
+    paths = [write(tmp_path / "1.nc", slice(2, 6)), write(tmp_path / "2.nc", slice(4))]
+    with netCDF4.Dataset(paths[0], "a") as later:
+        later["a"][:2] = -1
+    kind = prepare(Grids, paths, tmp_path)
+    for name, reads, buffers in deliveries(kind):
+        for request, out in zip(reads.requests, buffers, strict=True):
+            for each in request.fields:
+                np.testing.assert_array_equal(out[each.name], VALUES[each.name][request.index(each)], name)
+    assert kind.enter("mmap", "window").layout.command.endswith("--overlap first")
+
+
+def test_files_that_order_a_coordinate_differently_are_refused(tmp_path):
+    paths = [write(tmp_path / "1.nc", slice(3)), write(tmp_path / "2.nc", slice(3, 6))]
+    for path, labels in zip(paths, ([1, 2, 3, 4], [4, 3, 2, 1]), strict=True):
+        with netCDF4.Dataset(path, "a") as file:
+            file.createVariable("y", "f4", ["y"])[:] = labels
+    with pytest.raises(gridtool.GridtoolError, match="orders y differently"):
+        prepare(Grids, paths, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("odd", "skipped"),
+    [(["7", 'a;"b", é', ""], set()), (["7", "a\r\nb", "c\rd"], {"dask"}), (["7"], {"pandas", "pyarrow"})],
+)
+def test_csv_methods_deliver_the_fields(odd, skipped, tmp_path):
+    rows = [odd if n % 9 == 8 else [f"{n:03}", "NA", f" {n} "] for n in range(300)]
+    with (tmp_path / "t.csv").open("w", newline="", encoding="utf-8-sig") as file:
+        csv.writer(file, delimiter=";").writerows([["id", "a", "b"], *rows[:50], [], *rows[50:]])
+    ran = set()
+    for name, task, values in deliveries(prepare(Texts, [tmp_path / "t.csv"], tmp_path)):
+        ran.add(name)
+        assert values == [[rows[number] for number in numbers] for numbers in task.requests], name
+    assert ran - {"pyarrow"} == set(Texts.methods) - skipped - {"pyarrow"}
+
+
 def test_a_lone_step_runs_every_workload(tmp_path):
     assert len(list(deliveries(prepare(Grids, [write(tmp_path / "one.nc", 0)], tmp_path)))) == 5 * 6
 
@@ -76,7 +115,7 @@ def test_files_past_the_limit_are_not_opened(tmp_path):
 
 
 def test_text_methods_deliver_the_lines(tmp_path, monkeypatch):
-    monkeypatch.setattr("gridtool.benchmark.text_methods._CHUNK_RECORDS", 70)
+    monkeypatch.setattr("gridtool.benchmark.text_methods.CHUNK_RECORDS", 70)
     monkeypatch.setattr("gridtool.benchmark.text_methods._PARTITION_BYTES", 2000)
     lines = [[f' {n},"é\u2028x ', "NA", f"{n:05}", f"#\t{n}\\"][n % 4] for n in range(600)]
     (tmp_path / "1.txt").write_text("\r\n".join(lines[:200]), "utf-16")

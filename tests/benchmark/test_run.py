@@ -94,6 +94,16 @@ def test_wrong_values_fail_the_run(source, monkeypatch):
     assert "\x1b" not in done.stdout
 
 
+def test_a_gate_on_an_unproven_row_exits_2_below_the_table(source):
+    arguments = [str(source), "--workload=window", "--method=direct", "--repeat=1"]
+    pinned = np.memmap(source, mode="r")  # mapped pages cannot be evicted
+    assert pinned.sum()
+    done = CliRunner().invoke(command, [*arguments, "--require=window:direct:cold>=0"], standalone_mode=False)
+    assert done.return_value == 2
+    assert "not cold direct" in done.stdout
+    assert "window:direct:cold was not proven cold" in done.stderr
+
+
 def test_a_method_that_dies_is_named_and_leaves_nothing(source, monkeypatch):
     monkeypatch.setitem(METHODS, "crashing", Method(methods.crashing, "raw"))
     with pytest.raises(gridtool.GridtoolError, match="crashing failed: its process died"):
@@ -110,6 +120,8 @@ def test_a_method_that_dies_is_named_and_leaves_nothing(source, monkeypatch):
         ({"seed": -1}, "--seed must be at least 0"),
         ({"require": "window:mmap>10"}, "write it like"),
         ({"require": "window:mmap:warm>=2", "method": "direct"}, "no row window:mmap:warm"),
+        ({"require": [""]}, "write it like"),
+        ({"require": "window:traditional:warm>=1"}, "always 1x"),
         ({"export": "result.xlsx"}, "must end in .json"),
         ({"export": "old.json", "baseline": "old.json"}, "would overwrite what this run reads"),
     ],

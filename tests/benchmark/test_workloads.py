@@ -21,8 +21,8 @@ def test_the_seed_decides_the_reads(workload):
         ("window", [(30, 24, 40)]),
         ("series", [(1, 240, 1)] * 4),
         ("region", [(5, 24, 7)]),
-        ("random", [(30, 1, 40)] * 8),
-        ("rollout", [(30, 2, 40)] * 8),
+        ("random", [(30, 1, 40)] * 6),
+        ("rollout", [(30, 2, 40)] * 6),
     ],
 )
 def test_reads_lie_inside_the_field(workload, shapes):
