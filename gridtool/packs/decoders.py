@@ -31,6 +31,7 @@ def decode_image(data: bytes, name: str, size: Size | None = None) -> NDArray[np
 
     try:
         image = pillow.open(io.BytesIO(data), formats=_FORMATS)
+        image.decodermaxblock = len(data)  # one call of the decoder, so fewer waits for the GIL
         if size and image.format in ("JPEG", "MPO"):
             # The decoder can halve a large photo up to three times, for much less work.
             image.draft(None, size[::-1] if image.getexif().get(_ORIENTATION) in _SIDEWAYS else size)
