@@ -61,7 +61,7 @@ def _markdown(report: Report) -> bytes:
     for verdict in report.verdicts:
         blocks.append(wording.advice(report, verdict))
         if verdict.command:
-            blocks.append("\n".join(f"    {line}" for line in verdict.command.splitlines()))
+            blocks.append(f"    {wording.printable(verdict.command)}")
     for label, messages in (
         ("Note", report.notes),
         ("Warning", report.warnings),
@@ -77,7 +77,9 @@ def _table(header: Sequence[str], rows: list[list[str]]) -> str:
 
 
 def _literal(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&~#$!@]|^[-+=]|(?<=\d)[.)](?= ))", r"\\\1", " ".join(text.split()))
+    return re.sub(
+        r"([\\`*_\[\]<>|&~#$!@]|^[-+=]|(?<=\d)[.)](?= ))", r"\\\1", wording.printable(" ".join(text.split()))
+    )
 
 
 _WRITERS: dict[str, Callable[[Report], bytes]] = {

@@ -2,7 +2,6 @@
 
 import math
 import posixpath
-import shlex
 from bisect import bisect_left
 from collections import defaultdict
 from dataclasses import replace
@@ -125,8 +124,8 @@ class Grids(Kind):
         command = None
         if self.paths:
             name = f"{self.paths[0].stem if len(self.paths) == 1 else 'data'}-{access}.{format}"
-            command = shlex.join(["gridtool", "convert", *self.given, name, "--access", access])
-            command += " --overlap first" * (self._source.overlap == "first")
+            overlap = ["--overlap", "first"] if self._source.overlap == "first" else []
+            command = self.command("convert", name, options=["--access", access, *overlap])
         layout = self.workshop.layout(dest, format, access, command, make)
         return Entry(Source(format, [dest]), [dest], layout)
 

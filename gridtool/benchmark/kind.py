@@ -1,7 +1,8 @@
 """What the runner needs from a kind of dataset. A new kind subclasses `Kind` and joins `run.KINDS`."""
 
+import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -101,6 +102,11 @@ class Kind(ABC):
 
     @abstractmethod
     def task(self, workload: str) -> Task: ...
+
+    def command(self, verb: str, *more: str, options: Iterable[str] = ()) -> str:
+        """A command on the user's files and `more` paths, none of which may pass for an option."""
+        paths = (f"./{it}" if it.startswith("-") else it for it in (*self.given, *more))
+        return shlex.join(["gridtool", verb, *paths, *options])
 
     def method(self, name: str) -> Method:
         """How the method of that name reads this dataset."""

@@ -6,12 +6,12 @@ what a record is, and no index is left beside the user's files.
 
 import csv
 import io
-import shlex
 import time
 from array import array
 from collections.abc import Iterator
 from importlib.util import find_spec
 from itertools import chain
+from operator import length_hint
 from pathlib import Path
 from typing import Any
 
@@ -124,7 +124,7 @@ class Texts(Kind):
             (done,) = index(self._copy, workers=self.settings.workers, **dialect)["files"]
             return None if done["status"] == "current" else time.perf_counter() - start
 
-        command = shlex.join(["gridtool", "index", *self.given]) if self.paths else None
+        command = self.command("index") if self.paths else None
         return Entry(
             self._source, [self._copy, gidx], self.workshop.layout(gidx, "index", "any", command, make)
         )
@@ -146,8 +146,13 @@ class Texts(Kind):
         with path.open("rb") as file:
             file.seek(dialect.start)
             text = io.TextIOWrapper(file, dialect.encoding, errors="replace", newline="")
+            # Only an open quote makes the reader take this extra empty line into a row.
+            extra = iter(["\n"])
+            rows = csv.reader(chain(text, extra), delimiter=dialect.table.delimiter, quoting=quoting)
             try:
-                for row in filter(any, csv.reader(text, delimiter=dialect.table.delimiter, quoting=quoting)):
+                for row in filter(any, rows):
+                    if not length_hint(extra):
+                        raise GridtoolError(f"{path}: has a quote that never closes")
                     self._widths.add(len(row))
                     out.seek(0)
                     out.truncate(writer.writerow(row))

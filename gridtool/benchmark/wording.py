@@ -11,8 +11,13 @@ COLUMNS = ("state", "method", "median", "spread", "throughput", "speed-up", "mem
 LAYOUT_COLUMNS = ("layout", "access", "size", "conversion")
 
 
+def printable(text: str) -> str:
+    """Without control characters, which would act on the terminal that shows an export, and are not XML."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
 def title(report: Report) -> str:
-    return listing(report.source["paths"], 2) if report.source["paths"] else "Synthetic data"
+    return printable(listing(report.source["paths"], 2)) if report.source["paths"] else "Synthetic data"
 
 
 def preamble(report: Report) -> list[str]:

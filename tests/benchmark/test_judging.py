@@ -99,6 +99,13 @@ def test_noise_draws_a_warning_with_the_remedy():
     assert "window:mmap:cold" in warning and "--repeat" in warning
 
 
+def test_control_characters_are_spelled_out_in_exports(tmp_path):
+    named = replace(report(), source=report().source | {"paths": ["a\x1b[31m.nc"]})
+    for suffix in ("csv", "md", "svg"):
+        write_export(named, tmp_path / f"out.{suffix}")
+        assert "\x1b" not in (tmp_path / f"out.{suffix}").read_text()
+
+
 def test_names_stay_text_in_exports(tmp_path):
     for suffix in ("json", "csv", "md", "svg"):
         write_export(report(), tmp_path / f"out.{suffix}")

@@ -102,6 +102,18 @@ def test_csv_methods_deliver_the_fields(odd, skipped, tmp_path):
     assert ran - {"pyarrow"} == set(Texts.methods) - skipped - {"pyarrow"}
 
 
+def test_a_csv_with_an_open_quote_is_refused(tmp_path):
+    (tmp_path / "t.csv").write_text('a,b\n1,"x\n2,3')
+    with pytest.raises(gridtool.GridtoolError, match="never closes"):
+        prepare(Texts, [tmp_path / "t.csv"], tmp_path)
+
+
+def test_a_name_cannot_pass_for_an_option(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    kind = prepare(Grids, [write(tmp_path / "-a.nc", slice(6)).relative_to(tmp_path)], tmp_path)
+    assert kind.enter("mmap", "window").layout.command.startswith("gridtool convert ./-a.nc ./-a-maps.raw")
+
+
 def test_a_lone_step_runs_every_workload(tmp_path):
     assert len(list(deliveries(prepare(Grids, [write(tmp_path / "one.nc", 0)], tmp_path)))) == 5 * 6
 
