@@ -23,7 +23,8 @@ _EIGHTHS = " ▏▎▍▌▋▊▉"
     "--workload",
     multiple=True,
     metavar="NAMES",
-    help="Grids: window, series, region, random, rollout. Text: random, batched, sequential.  [default: all]",
+    help="Grids: window, series, region, random, rollout. Text: random, batched, sequential."
+    " Small files: shuffled, sequential.  [default: all]",
 )
 @click.option(
     "--method",
