@@ -31,7 +31,7 @@ _EIGHTHS = " ▏▎▍▌▋▊▉"
     multiple=True,
     metavar="NAMES",
     help="What to time beside traditional. Grids: netcdf, direct, chunked, mmap, cached."
-    " Text: pandas, pyarrow, dask, mmap, cached.  [default: all]",
+    " Text: pandas, pyarrow, dask, mmap, cached. Small files: threads, pack.  [default: all]",
 )
 @click.option("--steps", default=24, show_default=True, metavar="N", help="Time steps in a window.")
 @click.option(

@@ -1,6 +1,8 @@
 """Checked reads of records from a pack's shards."""
 
 import os
+import sys
+from contextlib import suppress
 
 from xxhash import xxh3_64_intdigest as xxh3
 
@@ -12,10 +14,12 @@ from gridtool.sizes import MiB
 from gridtool.storage.files import Buffer, OpenFile
 from gridtool.storage.machine import available_bytes
 from gridtool.storage.manifest import Manifest
+from gridtool.storage.threads import for_each
 
-_REGION_BYTES = MiB
-# A disk reads a region in about the time of this many scattered records.
-_VISITS_THAT_PAY = 3
+_REGION_BYTES = 8 * MiB
+# So that a few batches stay cheap, and an epoch has its regions within its first few per cent.
+_VISITS_THAT_PAY = 16
+_FETCHERS = 4
 
 
 class Shards:
@@ -45,9 +49,9 @@ class Shards:
         If the pack fits in memory, a region that keeps being visited is fetched whole, so that a shuffled
         epoch costs about one sequential read.
         """
-        if not hasattr(os, "posix_fadvise"):
+        if sys.platform != "linux":
             return
-        visits = self._visits
+        visits, due = self._visits, []
         for _, _, shard, offset, length, _ in rows:
             region = shard, offset // _REGION_BYTES
             count = visits.get(region, 0) + 1
@@ -56,12 +60,17 @@ class Shards:
             if self._fits_in_memory:
                 visits[region] = count
             if count == _VISITS_THAT_PAY:
-                offset, length = (
-                    region[1] * _REGION_BYTES,
-                    max(_REGION_BYTES, offset % _REGION_BYTES + length),
-                )
-            if length:  # 0 would mean the rest of the file
+                due.append(region)
+            elif length and len(rows) > 1:  # a length of 0 would mean the rest of the file
                 os.posix_fadvise(self._file(shard).fd, offset, length, os.POSIX_FADV_WILLNEED)
+        if due:
+            for_each(self._fetch, sorted(due), _FETCHERS)
+
+    def _fetch(self, region: tuple[int, int]) -> None:
+        # This copies nothing, and fills the page cache in large pieces, which WILLNEED does not.
+        file = self._file(region[0])
+        with suppress(OSError), open(os.devnull, "wb", buffering=0) as nowhere:  # it only saves time
+            os.sendfile(nowhere.fileno(), file.fd, region[1] * _REGION_BYTES, _REGION_BYTES)
 
     @cached_property
     def _fits_in_memory(self) -> bool:
