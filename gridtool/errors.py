@@ -5,5 +5,9 @@ class GridtoolError(Exception):
     """Bad usage or input. The message names the file, the cause and the option that helps."""
 
 
+class UnreachableError(GridtoolError):
+    """An object store or a cluster did not do as it was asked. Trying again later may work."""
+
+
 class DamageError(GridtoolError):
     """Stored data is cut short, missing, or fails its checksum."""

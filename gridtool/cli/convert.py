@@ -37,6 +37,9 @@ if TYPE_CHECKING:
 @dialect_options
 @max_memory_option
 @workers_option
+@click.option(
+    "--scheduler", metavar="URL", help="Run on this Dask cluster; --max-memory is then for each worker."
+)
 @click.option("--append", is_flag=True, help="Extend DEST along time, or create it.")
 @click.option("--overwrite", is_flag=True, help="Replace a DEST that gridtool wrote.")
 @click.option("--dry-run", is_flag=True, help="Print the plan and write nothing.")

@@ -9,6 +9,7 @@ from gridtool.model.dataset import Dataset
 from gridtool.model.layout import Layout
 from gridtool.sizes import GiB, MiB, format_size
 from gridtool.storage.machine import available_bytes, resident_bytes, usable_cores
+from gridtool.storage.remote.client import usual_workers
 
 # For libraries that load later, thread stacks, and what the allocator keeps between uses.
 _RESERVE_BYTES = 32 * MiB
@@ -26,18 +27,37 @@ class Plan:
         return max((route.spill_bytes for route in self.routes.values()), default=0)
 
 
+@dataclass(frozen=True)
+class Machine:
+    """What the process that does the work holds already, and may use."""
+
+    resident_bytes: int
+    available_bytes: int
+    cores: int
+
+    @classmethod
+    def here(cls) -> "Machine":
+        return cls(resident_bytes(), available_bytes(), usable_cores())
+
+
 def make_plan(
-    dataset: Dataset, layouts: dict[str, Layout], workers: int | None = None, cap_bytes: int | None = None
+    dataset: Dataset,
+    layouts: dict[str, Layout],
+    workers: int | None = None,
+    cap_bytes: int | None = None,
+    machine: Machine | None = None,
 ) -> Plan:
-    held = resident_bytes() + _RESERVE_BYTES
-    budget = min(available_bytes() // 2, _MOST_BY_DEFAULT_BYTES) if cap_bytes is None else cap_bytes - held
+    machine = machine or Machine.here()
+    held, free = machine.resident_bytes + _RESERVE_BYTES, machine.available_bytes
+    budget = min(free // 2, _MOST_BY_DEFAULT_BYTES) if cap_bytes is None else cap_bytes - held
+    workers = workers or (usual_workers(is_remote=True) if dataset.is_remote else machine.cores)
     routes = {
-        name: plan_route(dataset.variables[name].data, layout, workers or usable_cores(), budget)
+        name: plan_route(dataset.variables[name].data, layout, workers, budget)
         for name, layout in layouts.items()
     }
     needs = {name: route.peak_bytes for name, route in routes.items()}
     peak = held + max(needs.values(), default=0)
-    limit = held + available_bytes() if cap_bytes is None else cap_bytes
+    limit = held + free if cap_bytes is None else cap_bytes
     if peak > limit:
         # Rounded up with room to spare, since the next process will not start at exactly this size.
         megabytes = ceil_div(peak + 2_000_000, 10_000_000) * 10

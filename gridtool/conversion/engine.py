@@ -43,16 +43,23 @@ class Engine(Generic[R]):
         self._done = 0
         self._total = sum(self._work(route, whole(route.source.shape)) for route in routes.values())
 
-    def run(self) -> Generator[tuple[Task, R], None, None]:
-        """Yield each finished task with its result. Close the generator to stop early."""
+    def run(self, within: Box | None = None) -> Generator[tuple[Task, R], None, None]:
+        """Yield each finished task with its result. Close the generator to stop early.
+
+        With `within`, which must be whole regions, the rest of the variable is left out.
+        """
+
+        def extent(route: Route) -> Box:
+            return whole(route.source.shape) if within is None else within
+
         direct = {name: route for name, route in self._routes.items() if route.stage == "none"}
         # One stream for all of them, so that many small variables keep the threads busy too.
         for workers, names in groupby(direct, key=lambda name: direct[name].workers):
-            tasks = (task for name in names for task in self._tasks(name, whole(direct[name].source.shape)))
+            tasks = (task for name in names for task in self._tasks(name, extent(direct[name])))
             yield from self._write(tasks, None, workers)
         with closing(Stages(self._spill_folder)) as stages:
             for name, route in self._routes.items():
-                for region in route.regions().tiles() if name not in direct else ():
+                for region in route.regions().cropped(extent(route)).tiles() if name not in direct else ():
                     yield from self._write_region(name, region, stages.lend(route))
 
     def _write_region(self, name: str, region: Box, stage: Stage) -> Iterator[tuple[Task, R]]:

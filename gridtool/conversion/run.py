@@ -1,10 +1,10 @@
 """`convert`: from options to a report."""
 
-from contextlib import closing
-from pathlib import Path
+from contextlib import ExitStack
 from time import perf_counter
 
 from gridtool import options
+from gridtool.conversion.cluster import connect
 from gridtool.conversion.disk import estimated_bytes
 from gridtool.conversion.report import Conversion, variable_reports
 from gridtool.conversion.target import Target, kind_of
@@ -13,10 +13,12 @@ from gridtool.errors import GridtoolError
 from gridtool.formats.table.options import Room
 from gridtool.grid.recipe import Recipe
 from gridtool.grid.sources import open_sources
+from gridtool.grid.tables import are_tables
 from gridtool.options import Names, Pairs
 from gridtool.sizes import parse_size
 from gridtool.storage.files import size_on_disk, stamp
-from gridtool.storage.paths import PathLike, Paths, expand
+from gridtool.storage.paths import PathLike, Paths, locate
+from gridtool.storage.remote.url import Url, location
 from gridtool.storage.staging import check_separate
 from gridtool.storage.threads import Progress
 
@@ -55,19 +57,24 @@ def convert(
     quotes: bool | None = None,
     max_memory: int | str | None = None,
     workers: int | None = None,
+    scheduler: str | None = None,
     append: bool = False,
     overwrite: bool = False,
     dry_run: bool = False,
     progress: Progress | None = None,
 ) -> Conversion:
     """Rechunk `sources` into `dest`. The options are those of `gridtool convert`."""
-    if "://" in str(dest):
-        raise GridtoolError(f"{dest}: DEST must be a local path")
-    started, dest, paths = perf_counter(), Path(dest).expanduser(), expand(sources)
+    started, place, paths = perf_counter(), location(dest), locate(sources)
+    if isinstance(place, Url) and (append or overwrite):
+        raise GridtoolError(
+            f"{place}: a bucket cannot rename, so it takes no --overwrite or --append; give a new DEST"
+        )
     if append and overwrite:
         raise GridtoolError("--append extends DEST and --overwrite replaces it; choose one")
     lengths = options.pairs("--chunks", chunks, int, "time=24")
-    target = Target(kind_of(dest, to), access, lengths, codec, int(zarr_format), will_grow=append)
+    # Over a network, smaller beats faster to decode.
+    codec = codec or ("zstd" if isinstance(place, Url) else None)
+    target = Target(kind_of(place, to), access, lengths, codec, int(zarr_format), will_grow=append)
     recipe = Recipe.parse(
         vars=vars,
         drop=drop,
@@ -94,21 +101,27 @@ def convert(
         quotes=quotes,
     )
     recipe = target.complete(recipe)
-    check_separate(dest, paths)
+    check_separate(place, paths)
     cap_bytes = None if max_memory is None else parse_size(max_memory)
-    run = Run(paths, stamp(*paths), dest, workers, cap_bytes, dry_run, progress)
-    room = Room(dest.parent, cap_bytes)
-    with closing(
-        open_sources(paths, recipe, as_series=append, in_full=True, workers=workers, room=room)
-    ) as dataset:
+    with ExitStack() as opened:
+        cluster = opened.enter_context(connect(scheduler)) if scheduler else None
+        if cluster:
+            paths = [path.absolute() for path in paths]
+            if are_tables(paths, recipe):
+                raise GridtoolError(f"{paths[0]}: a table is parsed on this machine; leave out --scheduler")
+            cluster.check_sees([paths[0], paths[-1]])
+        run = Run(paths, stamp(*paths), place, workers, cap_bytes, dry_run, progress, cluster)
+        room = Room(run.scratch_folder, cap_bytes)
+        dataset = open_sources(paths, recipe, append, True, workers, room, cluster.map if cluster else None)
+        opened.callback(dataset.close)
         target.check_types(dataset)
-        if append and dest.exists():
+        if append and place.exists():
             outcome = run.append(dataset, target, recipe.given())
         else:
             outcome = run.create(target.sink(dataset, recipe.given()), overwrite)
         sink = outcome.sink
         return Conversion(
-            dest=str(dest),
+            dest=str(place),
             to=sink.kind,
             status=outcome.status,
             codec=str(next((it.compression for it in sink.layouts.values()), target.compression)),
@@ -116,7 +129,7 @@ def convert(
             sources=len(paths),
             source_bytes=size_on_disk(*paths),
             value_bytes=dataset.nbytes,
-            stored_bytes=estimated_bytes(sink) if outcome.status == "planned" else size_on_disk(dest),
+            stored_bytes=estimated_bytes(sink) if outcome.status == "planned" else size_on_disk(place),
             peak_bytes=outcome.plan.peak_bytes,
             spill_bytes=outcome.plan.spill_bytes,
             seconds=perf_counter() - started,

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from gridtool.conversion.chunking import ACCESS_PATTERNS, chunked_layout, raw_layout
 from gridtool.errors import GridtoolError
@@ -19,6 +18,7 @@ from gridtool.model.dataset import CHANNEL, Dataset, Variable, listing
 from gridtool.model.layout import Compression, Layout
 from gridtool.model.roles import coordinates, time_axis, time_dims
 from gridtool.sizes import format_size
+from gridtool.storage.remote.url import Location, Url
 
 _KINDS = {".zarr": "zarr", ".raw": "raw", ".nc": "netcdf", ".nc4": "netcdf"}
 _DEFAULT_CODECS = {"zarr": "lz4", "raw": "none", "netcdf": "zlib"}
@@ -27,10 +27,12 @@ _DEFAULT_CODECS = {"zarr": "lz4", "raw": "none", "netcdf": "zlib"}
 _ROOM_FOR_TIMES, _ROOM_FOR_SERIES = 4096, 256
 
 
-def kind_of(dest: Path, to: str | None) -> str:
+def kind_of(dest: Location, to: str | None) -> str:
     kind = to or _KINDS.get(dest.suffix.lower())
     if kind not in _DEFAULT_CODECS:
         raise GridtoolError(f"{dest}: end DEST in .zarr, .raw or .nc, or pass --to zarr|raw|netcdf")
+    if isinstance(dest, Url) and kind != "zarr":
+        raise GridtoolError(f"{dest}: only Zarr can be written to a bucket")
     return kind
 
 

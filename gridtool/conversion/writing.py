@@ -3,18 +3,19 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from gridtool.conversion.budget import Plan, make_plan
+from gridtool.conversion.cluster import Cluster
 from gridtool.conversion.compare import differences
 from gridtool.conversion.disk import check_disk
 from gridtool.conversion.engine import Task
-from gridtool.conversion.parts import write_parts
-from gridtool.conversion.receipt import is_up_to_date
+from gridtool.conversion.parts import on_threads, write_parts
 from gridtool.conversion.report import Status
 from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError
+from gridtool.formats.detect import open_path
 from gridtool.formats.schema import Json
 from gridtool.formats.sink import Sink
 from gridtool.grid.statistics import without_statistics
@@ -23,8 +24,11 @@ from gridtool.sizes import format_size
 from gridtool.storage.checksums import Extent, digest
 from gridtool.storage.extending import extend, finish_extending
 from gridtool.storage.files import stamp
+from gridtool.storage.machine import usable_cores
 from gridtool.storage.manifest import to_json
-from gridtool.storage.receipt import write_receipt
+from gridtool.storage.receipt import is_result_of, write_receipt
+from gridtool.storage.remote.upload import RemoteStaging, is_unfinished, stand_in
+from gridtool.storage.remote.url import Location, Url
 from gridtool.storage.staging import Staging, check_replaceable, staging_folder, staging_for
 from gridtool.storage.threads import Progress
 
@@ -39,34 +43,52 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Run:
-    sources: Sequence[Path]
+    sources: Sequence[Location]
     sources_stamp: str  # taken before they were opened
-    dest: Path
+    dest: Location
     workers: int | None
     cap_bytes: int | None
     dry_run: bool
     progress: Progress | None
+    cluster: Cluster | None
+
+    @property
+    def local_dest(self) -> Path:
+        """DEST or, for a bucket, the local path that stands in for it."""
+        return stand_in(self.dest) if isinstance(self.dest, Url) else self.dest
+
+    @property
+    def scratch_folder(self) -> Path:
+        return self.local_dest.parent
 
     def create(self, sink: Sink, overwrite: bool) -> Outcome:
         dest, plan, job = self.dest, self._plan(sink), self._job(sink)
 
+        def same_values() -> bool:
+            with closing(open_path(dest)) as stored:
+                return not self._first_difference(sink.dataset, stored)
+
         @cache
         def is_current(dest_stamp: str) -> bool:
-            if is_up_to_date(dest, job, sink, self._first_difference, thorough=overwrite):
+            if is_result_of(dest, job, partial(sink.describes, dest), same_values, thorough=overwrite):
                 return True
+            if isinstance(dest, Url):
+                raise GridtoolError(f"{dest} holds something else; give another DEST, or remove it")
             check_replaceable(dest, overwrite, as_file=sink.product != ".")
             return False
 
         def is_settled() -> bool:
-            return dest.exists() and is_current(stamp(dest))
+            is_ours_to_finish = isinstance(dest, Url) and is_unfinished(dest)
+            return not is_ours_to_finish and dest.exists() and is_current(stamp(dest))
 
         # Looking before locking lets a finished conversion pass in a read-only folder.
-        if (self.dry_run or not staging_folder(dest.resolve()).exists()) and is_settled():
+        if (self.dry_run or not staging_folder(self.local_dest.resolve()).exists()) and is_settled():
             outcome = Outcome("up to date", sink, plan)
         elif self.dry_run:
             outcome = Outcome("planned", sink, plan)
         else:
-            with staging_for(dest) as staging:
+            make = partial(RemoteStaging, dest) if isinstance(dest, Url) else Staging
+            with staging_for(self.local_dest, make, name=dest) as staging:
                 outcome = Outcome("up to date", sink, plan)
                 if not is_settled():
                     outcome = Outcome("converted", sink, plan, self._write(sink, plan, staging, job))
@@ -78,9 +100,9 @@ class Run:
     def append(self, dataset: Dataset, target: Target, recipe: Json) -> Outcome:
         from gridtool.conversion.append import plan_extension
 
-        with nullcontext() if self.dry_run else staging_for(self.dest) as staging:
-            finished = staging is not None and self.dest.is_dir() and finish_extending(staging)
-            extension = plan_extension(self.dest, dataset, target, recipe, self._first_difference)
+        with nullcontext() if self.dry_run else staging_for(self.local_dest) as staging:
+            finished = staging is not None and self.local_dest.is_dir() and finish_extending(staging)
+            extension = plan_extension(self.local_dest, dataset, target, recipe, self._first_difference)
             sink, plan = extension.sink, self._plan(extension.sink, extension.changing)
             with closing(extension.old):
                 if not extension.new_steps and not extension.manifest.unsettled:
@@ -95,7 +117,10 @@ class Run:
 
     def _plan(self, sink: Sink, names: Iterable[str] | None = None) -> Plan:
         layouts = sink.layouts if names is None else {name: sink.layouts[name] for name in names}
-        return make_plan(sink.dataset, layouts, self.workers, self.cap_bytes)
+        machine = self.cluster.machine(sink.dataset) if self.cluster else None
+        # A thread that uploads its part leaves its core idle meanwhile.
+        workers = self.workers or (2 * usable_cores() if isinstance(self.dest, Url) and not machine else None)
+        return make_plan(sink.dataset, layouts, workers, self.cap_bytes, machine)
 
     def _job(self, sink: Sink) -> str:
         """Equal for two runs that would write the same bytes."""
@@ -105,7 +130,7 @@ class Run:
         # Statistics follow from the values, and their last bits depend on the order of summing.
         expected = without_statistics(expected)
         with closing(
-            differences(expected, found, self.workers, self.cap_bytes, self.dest.parent, self.progress)
+            differences(expected, found, self.workers, self.cap_bytes, self.scratch_folder, self.progress)
         ) as each:
             return next((difference.name for difference in each), None)
 
@@ -122,8 +147,13 @@ class Run:
         staging.check_distinct([*sink.dataset.variables, *sink.dataset.groups] if sink.product == "." else ())
         staging.begin(job)
         resumed_bytes = sum(extent.length for extent in staging.extents)
-        check_disk(self.dest, sink, plan, needs, resumed_bytes)
-        write_parts(sink, plan, staging, needs, self.progress)
+        if isinstance(self.dest, Path):
+            check_disk(self.dest, sink, plan, needs, resumed_bytes)
+            if self.cluster:
+                self.cluster.check_sees([staging.root])
+        write_parts(
+            sink, plan, staging, needs, self.progress, self.cluster.write if self.cluster else on_threads
+        )
         sink.finish(staging.root, [*kept, *staging.extents])
         if stamp(*self.sources) != self.sources_stamp:
             raise GridtoolError(f"{sink.dataset.name} changed while it was being converted; run again")

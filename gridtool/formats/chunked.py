@@ -13,10 +13,12 @@ from gridtool.lazy import cached_property
 from gridtool.model.arrays import Array, DType, Values
 from gridtool.model.boxes import Box, Shape, Tiling, shared_tiling
 from gridtool.storage.files import Buffer
+from gridtool.storage.remote.objects import all_at_once
 
 
 class ChunkedArray(Array):
     is_chunked = True
+    is_remote = False
 
     def __init__(self, label: str, shape: Shape, chunks: Shape, stored_dtype: DType, fill: Any) -> None:
         self.label, self.shape, self.chunks, self.fill = label, shape, chunks, fill
@@ -32,26 +34,27 @@ class ChunkedArray(Array):
 
     def working_bytes(self, cells: int) -> int:
         # A chunk as stored, as inflated, and as cells.
-        return 3 * math.prod(self.chunks) * self.cell_bytes
+        return (3 * math.prod(self.chunks) + self.is_remote * cells) * self.cell_bytes
 
     def read_into(self, box: Box, out: Values) -> None:
         if not box:
-            self._read_chunk((), out)
+            self._read_chunk((), self.fetch(()), out)
             return
+        overlaps = [tuple(zip(*spans, strict=True)) for spans in product(*map(_overlaps, box, self.chunks))]
+        # Asking a bucket for them all at once lets it merge neighbours into one request.
+        fetched = (all_at_once if self.is_remote else map)(self.fetch, [it[0] for it in overlaps])
         scratch = None
-        for spans in product(*map(_overlaps, box, self.chunks)):
-            index, in_chunk, in_out = zip(*spans, strict=True)
+        for (index, in_chunk, in_out), stored in zip(overlaps, fetched, strict=True):
             target = out[in_out]
             if target.shape == self.chunks and target.flags.c_contiguous:
-                self._read_chunk(index, target)
+                self._read_chunk(index, stored, target)
             else:
                 if scratch is None:
                     scratch = np.empty(self.chunks, self.dtype)
-                self._read_chunk(index, scratch)
+                self._read_chunk(index, stored, scratch)
                 target[...] = scratch[in_chunk]
 
-    def _read_chunk(self, index: Shape, out: Values) -> None:
-        stored = self.fetch(index)
+    def _read_chunk(self, index: Shape, stored: tuple[Buffer, Chain] | None, out: Values) -> None:
         if stored is None:
             out[...] = self.fill
             return

@@ -2,14 +2,15 @@
 
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from gridtool.errors import GridtoolError
 from gridtool.formats.schema import stored_dataset
 from gridtool.model.dataset import Dataset, listing
 from gridtool.storage.checksums import digest, is_inside
 from gridtool.storage.files import Folder, OpenFile
-from gridtool.storage.manifest import MANIFEST, Manifest
+from gridtool.storage.manifest import MANIFEST, MARKER, Manifest
+from gridtool.storage.remote.objects import RemoteObject, all_at_once, open_folder
+from gridtool.storage.remote.url import Location, Url
 
 CLASSIC_SIGNATURES = (b"CDF\x01", b"CDF\x02", b"CDF\x05")
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -26,16 +27,22 @@ _IMPOSTORS = {
 }
 
 
-def is_table(path: Path, any_name: bool = False) -> bool:
+def is_table(path: Location, any_name: bool = False) -> bool:
     """Text has no signature, so this goes by the name, unless the file turns out to be NetCDF."""
-    if not path.is_file() or not (any_name or path.suffix.lower() in _TABLE_SUFFIXES):
+    if (
+        isinstance(path, Url)
+        or not path.is_file()
+        or not (any_name or path.suffix.lower() in _TABLE_SUFFIXES)
+    ):
         return False
     with path.open("rb") as file:
         return not file.read(8).startswith((*CLASSIC_SIGNATURES, _HDF5_SIGNATURE))
 
 
-def layout_of(path: Path) -> str:
+def layout_of(path: Location) -> str:
     """Whether `path` is "netcdf", "zarr" or "raw", by what it holds rather than by its name."""
+    if isinstance(path, Url):
+        return _remote_layout(path)
     if not path.is_dir():
         _check_netcdf(OpenFile(path, str(path)))
         return "netcdf"
@@ -48,8 +55,21 @@ def layout_of(path: Path) -> str:
     )
 
 
+def _remote_layout(url: Url) -> str:
+    places = [url, url / MARKER, *(url / marker for marker in _ZARR_MARKERS)]
+    file, unfinished, *markers = all_at_once(Url.head, places)
+    if file:
+        _check_netcdf(RemoteObject(url, file))
+        return "netcdf"
+    if unfinished:
+        raise GridtoolError(f"{url} is not finished; run its conversion again")
+    if not any(markers):
+        raise GridtoolError(f"{url} is neither an object nor a Zarr store")
+    return "zarr"
+
+
 def _check_netcdf(file: OpenFile) -> None:
-    head = file.read(0, min(file.size, 32))
+    head = bytes(file.read(0, min(file.size, 32)))
     # HDF5 may follow a user block of 512, 1024, 2048... bytes.
     offsets = (offset for offset in (0, *(512 << n for n in range(12))) if offset + 8 <= file.size)
     if head.startswith(CLASSIC_SIGNATURES) or any(file.read(at, 8) == _HDF5_SIGNATURE for at in offsets):
@@ -60,16 +80,19 @@ def _check_netcdf(file: OpenFile) -> None:
     raise GridtoolError(f"{file.name} is not a NetCDF file{guess}")
 
 
-def open_path(path: Path, attr_types: bool = True, in_full: bool = False) -> Dataset:
+def open_path(
+    path: Location, attr_types: bool = True, in_full: bool = False, locate: bool = False
+) -> Dataset:
     """The stored values of one file or store. Each format's libraries load only when it is met.
 
     `in_full` says that it will all be read. Then raw files are held to their checksums, as Zarr always is.
+    The other options are `open_netcdf`'s.
     """
     if layout_of(path) == "netcdf":
         from gridtool.formats.netcdf.source import open_netcdf
 
-        return open_netcdf(path, attr_types, locate=in_full)
-    folder = Folder(path)
+        return open_netcdf(path, attr_types, locate)
+    folder = open_folder(path)
     manifest, edited = Manifest.read(folder), []
     while manifest:
         if not (edited := edited_metadata(manifest)):
@@ -97,9 +120,10 @@ def open_own(manifest: Manifest, checked: bool = False) -> Dataset:
 def edited_metadata(manifest: Manifest) -> list[str]:
     """The metadata objects that have changed since gridtool wrote them, so the manifest may be outdated."""
     unsettled = manifest.unsettled
-    return [
-        key
-        for key, written in manifest.content.get("metadata", {}).items()
+    written = {
+        key: it
+        for key, it in manifest.content.get("metadata", {}).items()
         if is_inside(key) and key not in unsettled
-        if (text := manifest.folder.read(key)) is not None and digest(text) != written
-    ]
+    }
+    texts = zip(written, manifest.folder.read_all(written), strict=True)
+    return [key for key, text in texts if text is not None and digest(text) != written[key]]

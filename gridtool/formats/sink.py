@@ -14,8 +14,9 @@ from gridtool.model.boxes import Box, Shape, whole
 from gridtool.model.dataset import Dataset
 from gridtool.model.layout import Layout
 from gridtool.storage.checksums import Extent, is_inside
-from gridtool.storage.files import Folder
 from gridtool.storage.manifest import MANIFEST, SUMS, Manifest, write_manifest
+from gridtool.storage.remote.objects import open_folder
+from gridtool.storage.remote.url import Location
 
 # A part's chunks in storage order. Each array is good until the next one is asked for.
 Chunks = Iterable[tuple[Box, Values]]
@@ -41,7 +42,7 @@ class Sink(ABC):
         """Make the parts a dataset that opens."""
 
     @abstractmethod
-    def describes(self, dest: Path) -> bool:
+    def describes(self, dest: Location) -> bool:
         """Whether `dest` has just the variables, attributes and layout that this sink would write."""
 
     def content(self) -> Json:
@@ -68,8 +69,8 @@ class StoreSink(Sink):
     def finish(self, root: Path, extents: list[Extent]) -> None:
         write_manifest(root, self.kind, self.content(), extents + self.write_metadata(root))
 
-    def describes(self, dest: Path) -> bool:
-        manifest = Manifest.read(Folder(dest)) if dest.is_dir() else None
+    def describes(self, dest: Location) -> bool:
+        manifest = Manifest.read(open_folder(dest)) if dest.is_dir() else None
         return manifest is not None and (manifest.kind, manifest.content) == (self.kind, self.content())
 
 

@@ -18,7 +18,7 @@ from gridtool.model import roles
 from gridtool.model.arrays import Values
 from gridtool.model.dataset import Attrs, base_name, group_of, listing, look_up, path_in
 from gridtool.sizes import parse_size
-from gridtool.storage.paths import PathLike, Paths, expand
+from gridtool.storage.paths import PathLike, Paths, locate
 
 if TYPE_CHECKING:
     import xarray
@@ -44,7 +44,7 @@ def open_grid(
     gives stored values. `recipe` takes `convert`'s options for choosing values, such as `overlap` or `sel`.
     """
     settings = Settings(
-        paths=tuple(it.absolute() for it in expand(path)),
+        paths=tuple(it.absolute() for it in locate(path)),
         recipe=Recipe.parse(**recipe),
         cache_bytes=parse_size(cache or 0),
         cache_dir=None if cache_dir is None else Path(cache_dir).expanduser().absolute(),

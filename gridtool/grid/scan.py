@@ -1,10 +1,10 @@
 """Read the headers of many files, choosing and renaming in each."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from pathlib import Path
+from typing import Any
 
 from gridtool.errors import GridtoolError
 from gridtool.formats.detect import open_path
@@ -13,7 +13,10 @@ from gridtool.grid.recipe import Recipe
 from gridtool.model import roles
 from gridtool.model.arrays import InMemory, same_values
 from gridtool.model.dataset import Dataset, Variable, same_attrs
-from gridtool.storage.processes import process_map
+from gridtool.storage.remote.url import Location
+
+# Like `map`, on other processes or on a cluster.
+Spread = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
 # A batch takes a process about 50 ms, which is several times the cost of starting one.
 _BATCH_FILES = 32
@@ -28,14 +31,16 @@ class _Batch:
     series_fields: set[str]  # of the files that have some
 
 
-def scan(paths: Sequence[Path], recipe: Recipe, in_full: bool, workers: int | None) -> list[Dataset]:
+def scan(paths: Sequence[Location], recipe: Recipe, in_full: bool, spread: Spread) -> list[Dataset]:
+    # For more files than this, tables of chunks would take too much memory, and are loaded when needed.
+    scan_batch = partial(_scan_batch, recipe, in_full, in_full and len(paths) <= 10_000)
     # The first file goes alone, since it loads the libraries that the other processes should inherit.
-    first = _scan_batch(recipe, in_full, paths[:1], is_first=True)
+    first = scan_batch(paths[:1], is_first=True)
     rest = [paths[start : start + _BATCH_FILES] for start in range(1, len(paths), _BATCH_FILES)]
     seen: dict[str, Variable] = {}
     batches = [
         replace(batch, datasets=[_sharing(dataset, seen) for dataset in batch.datasets])
-        for batch in chain([first], process_map(partial(_scan_batch, recipe, in_full), rest, workers))
+        for batch in chain([first], spread(scan_batch, rest))
     ]
     if rest:
         first.datasets[0].close()
@@ -56,11 +61,13 @@ def scan(paths: Sequence[Path], recipe: Recipe, in_full: bool, workers: int | No
     return datasets
 
 
-def _scan_batch(recipe: Recipe, in_full: bool, paths: Sequence[Path], is_first: bool = False) -> _Batch:
+def _scan_batch(
+    recipe: Recipe, in_full: bool, locate: bool, paths: Sequence[Location], is_first: bool = False
+) -> _Batch:
     batch = _Batch([], {}, {}, [], set())
     seen: dict[str, Variable] = {}
     for path in paths:
-        dataset = open_path(path, attr_types=is_first, in_full=in_full)
+        dataset = open_path(path, attr_types=is_first, in_full=in_full, locate=locate)
         if not is_first:
             dataset.close()
         batch.names.update(dict.fromkeys(choose.all_names(dataset)))

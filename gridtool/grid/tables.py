@@ -12,13 +12,14 @@ from gridtool.formats.table.options import ROW, Choice, Reading, Room
 from gridtool.grid import choose
 from gridtool.grid.recipe import Recipe
 from gridtool.model.dataset import Dataset
+from gridtool.storage.remote.url import Location
 
 # polars waits for ever on the threads that a fork left behind.
 _inherited_polars: list[bool] = []
 os.register_at_fork(after_in_child=lambda: _inherited_polars.append("polars" in sys.modules))
 
 
-def are_tables(paths: Sequence[Path], recipe: Recipe) -> bool:
+def are_tables(paths: Sequence[Location], recipe: Recipe) -> bool:
     by_kind = {is_table(path, any_name="delimiter" in recipe.dialect): path for path in paths}
     if len(by_kind) > 1:
         raise GridtoolError(f"{by_kind[True]} is a table and {by_kind[False]} is not; convert them apart")

@@ -17,7 +17,7 @@ from gridtool.storage.integrity import Fault
 from gridtool.storage.manifest import Manifest
 
 
-def locate(fault: Fault, manifest: Manifest, dataset: Dataset) -> tuple[str | None, Box | None]:
+def place_of(fault: Fault, manifest: Manifest, dataset: Dataset) -> tuple[str | None, Box | None]:
     """The variable that a fault is in, and a box that holds every cell it affects."""
     name = variable_of(fault.key, dataset.variables)
     if name is None or fault.key in manifest.content.get("metadata", ()):

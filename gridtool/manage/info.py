@@ -2,6 +2,7 @@
 
 import math
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 from gridtool.formats.detect import layout_of
@@ -15,17 +16,17 @@ from gridtool.packs.checks import describe_pack
 from gridtool.packs.layout import pack_manifest
 from gridtool.sizes import MiB
 from gridtool.storage.files import size_on_disk
-from gridtool.storage.paths import Paths, expand
+from gridtool.storage.paths import Paths, locate
 from gridtool.text.indexing import describe_text, is_text
 
 
 def info(path: Paths) -> dict[str, Any]:
     """Describe NetCDF, Zarr, raw, a pack or a text file, as a dictionary that is ready for JSON."""
-    paths = expand(path)
+    paths = locate(path)
     first = paths[0]
-    if len(paths) == 1 and is_text(first):
+    if len(paths) == 1 and isinstance(first, Path) and is_text(first):
         return {"kind": "text", **describe_text(first)}
-    if len(paths) == 1 and (manifest := pack_manifest(first)):
+    if len(paths) == 1 and isinstance(first, Path) and (manifest := pack_manifest(first)):
         return {"kind": "pack", **describe_pack(manifest)}
     with closing(open_sources(paths)) as dataset:
         times, fields = roles.time_dims(dataset), roles.fields(dataset)

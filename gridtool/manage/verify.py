@@ -1,5 +1,6 @@
 """`verify`: check a dataset's checksums and completeness, and on request every value against its sources."""
 
+import tempfile
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -18,16 +19,18 @@ from gridtool.grid.reading.parallel import pieces_of
 from gridtool.grid.recipe import Recipe
 from gridtool.grid.sources import open_sources
 from gridtool.grid.statistics import Statistic
-from gridtool.manage.damage import bounding_box, locate
+from gridtool.manage.damage import bounding_box, place_of
 from gridtool.model.boxes import Box, whole
 from gridtool.model.dataset import Dataset, Variable, base_name, listing
 from gridtool.model.packing import stored_form
 from gridtool.packs.checks import damage_reports, differences_from
 from gridtool.sizes import parse_size
-from gridtool.storage.files import Folder, size_on_disk
+from gridtool.storage.files import size_on_disk
 from gridtool.storage.integrity import faults
 from gridtool.storage.manifest import Manifest
-from gridtool.storage.paths import PathLike, Paths, expand
+from gridtool.storage.paths import PathLike, Paths, expand, locate
+from gridtool.storage.remote.objects import open_folder
+from gridtool.storage.remote.url import Location
 from gridtool.storage.threads import Progress, thread_map
 from gridtool.text.indexing import find_fault, is_text
 
@@ -64,41 +67,42 @@ def verify(
     The sources in `against` go through the options that the store was converted with. A NetCDF file does
     not record those, so `recipe` takes `convert`'s options for choosing values, such as `vars` and `sel`.
     """
-    path, *others = expand(path)
+    place, *others = locate(path)
     if others:
         raise GridtoolError(f"{others[0]}: verify takes one dataset at a time")
-    if not against and is_text(path):
-        found_faults = [Problem(fault)] if (fault := find_fault(path, workers, progress)) else []
-        return Verification(str(path), not found_faults, size_on_disk(path), 0, found_faults)
-    sources, given = expand(against) if against else [], Recipe.parse(**recipe).given()
+    if not against and isinstance(place, Path) and is_text(place):
+        found_faults = [Problem(fault)] if (fault := find_fault(place, workers, progress)) else []
+        return Verification(str(place), not found_faults, size_on_disk(place), 0, found_faults)
+    scratch = place.parent if isinstance(place, Path) else Path(tempfile.gettempdir())
+    sources, given = locate(against) if against else [], Recipe.parse(**recipe).given()
     notes, compared = [], 0
     try:
-        manifest = Manifest.read(Folder(path)) if path.is_dir() else None
+        manifest = Manifest.read(open_folder(place)) if place.is_dir() else None
         if manifest:
             problems = list(_check_objects(manifest, workers, progress))
         else:
-            problems = list(_check_readable(path, workers, progress))
-            notes.append(f"{path} has no gridtool checksums, so only damage that stops it decoding is found")
+            problems = list(_check_readable(place, workers, progress))
+            notes.append(f"{place} has no gridtool checksums, so only damage that stops it decoding is found")
     except DamageError as error:
         manifest, problems = None, [Problem(str(error))]
     if sources and not problems and manifest and manifest.kind == "pack":
-        problems = list(map(Problem, differences_from(manifest, sources, workers)))
+        problems = list(map(Problem, differences_from(manifest, expand(map(str, sources)), workers)))
     elif sources and not problems:
         options = manifest.content["recipe"] if manifest else {}
         cap_bytes = None if max_memory is None else parse_size(max_memory)
         with (
-            closing(open_path(path)) as found,
+            closing(open_path(place)) as found,
             closing(
-                open_sources(sources, Recipe(**options | given), room=Room(path.parent, cap_bytes))
+                open_sources(sources, Recipe(**options | given), room=Room(scratch, cap_bytes))
             ) as expected,
         ):
             problems, compared = (
-                _compare(expected, found, workers, cap_bytes, path.parent, progress),
+                _compare(expected, found, workers, cap_bytes, scratch, progress),
                 len(expected.variables),
             )
             if extra := [name for name in found.variables if name not in expected.variables]:
                 notes.append(f"{listing(extra)} could not be compared: {expected.name} lacks them")
-    return Verification(str(path), not problems, size_on_disk(path), compared, problems, notes)
+    return Verification(str(place), not problems, size_on_disk(place), compared, problems, notes)
 
 
 def _check_objects(manifest: Manifest, workers: int | None, progress: Progress | None) -> Iterator[Problem]:
@@ -115,7 +119,7 @@ def _check_objects(manifest: Manifest, workers: int | None, progress: Progress |
             runs = list(own)
             # One look at a Zarr object finds all its damaged chunks.
             places = [
-                locate(fault, manifest, dataset) for fault in (runs if manifest.kind == "raw" else runs[:1])
+                place_of(fault, manifest, dataset) for fault in (runs if manifest.kind == "raw" else runs[:1])
             ]
             name, boxes = places[0][0], [box for _, box in places if box is not None]
             if name is None or not boxes:
@@ -127,7 +131,7 @@ def _check_objects(manifest: Manifest, workers: int | None, progress: Progress |
                 yield Problem(f"{where}: {key} is {kind}", key, name, region)
 
 
-def _check_readable(path: Path, workers: int | None, progress: Progress | None) -> Iterator[Problem]:
+def _check_readable(path: Location, workers: int | None, progress: Progress | None) -> Iterator[Problem]:
     def attempt(job: tuple[str, Box]) -> Problem | None:
         name, box = job
         try:

@@ -61,6 +61,8 @@ class Variable:
 class Origin(Protocol):
     """A file or a store that values come from."""
 
+    is_remote: bool
+
     @property
     def version(self) -> tuple[int, ...]:
         """Differs between two openings if it was rewritten in between."""
@@ -85,6 +87,10 @@ class Dataset:
     @property
     def nbytes(self) -> int:
         return sum(variable.nbytes for variable in self.variables.values())
+
+    @property
+    def is_remote(self) -> bool:
+        return any(file.is_remote for file in self.files)
 
     def close(self) -> None:
         """Release the open files. A later read opens them again."""

@@ -5,7 +5,7 @@ import os
 import resource
 import weakref
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
@@ -13,6 +13,7 @@ from typing import Any, ClassVar, TypeVar
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.lazy import cached_property
 from gridtool.sizes import GiB, MiB
+from gridtool.storage.remote.url import Location, Url
 
 T = TypeVar("T")
 # Anything with the buffer protocol, which Python 3.11 has no type for.
@@ -95,6 +96,8 @@ class OpenFile(Descriptor):
 class SourceFile:
     """A file that must stay as it was when first seen."""
 
+    is_remote = False
+
     def __init__(self, path: Path) -> None:
         self.name = str(path)
         self.path = os.path.abspath(path)
@@ -127,6 +130,8 @@ class SourceFile:
 class Folder:
     """The objects of a store. It keeps to the folder that it first opened, even if that is replaced."""
 
+    is_remote = False
+
     def __init__(self, path: Path) -> None:
         self.name = str(path)
         self.path = path.absolute()
@@ -155,6 +160,9 @@ class Folder:
         file = self.open(key)
         self._handles.pop(key, None)
         return file.read(0, file.size) if file else None
+
+    def read_all(self, keys: Iterable[str]) -> Iterator[bytes | None]:
+        return map(self.read, keys)
 
     def close(self) -> None:
         self._handles.clear()
@@ -190,17 +198,27 @@ def walk(path: Path) -> Iterator[Path]:
         yield from (Path(folder, name) for name in sorted(names + links))
 
 
-def stamp(*paths: Path) -> str:
+def stamp(*paths: Location) -> str:
     """Changes whenever any of the files, or any file in the folders, is written, replaced or moved."""
     import xxhash
 
     digest = xxhash.xxh3_128()
     for path in paths:
+        if isinstance(path, Url):
+            digest.update(
+                ascii([str(path), [(it["path"], it["size"], it["e_tag"]) for it in path.objects()]]).encode()
+            )
+            continue
         for file in walk(path.resolve()):
             status = file.stat() if file.exists() else file.lstat()
             digest.update(ascii((str(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
     return digest.hexdigest()
 
 
-def size_on_disk(*paths: Path) -> int:
-    return sum(file.stat().st_size for path in paths for file in walk(path) if file.exists())
+def size_on_disk(*paths: Location) -> int:
+    return sum(
+        sum(it["size"] for it in path.objects())
+        if isinstance(path, Url)
+        else sum(file.stat().st_size for file in walk(path) if file.exists())
+        for path in paths
+    )

@@ -6,6 +6,7 @@ from typing import Literal
 
 from gridtool.storage.checksums import Extent
 from gridtool.storage.manifest import Manifest
+from gridtool.storage.remote.client import usual_workers
 from gridtool.storage.threads import Progress, thread_map
 
 
@@ -21,6 +22,7 @@ def faults(
 ) -> Iterator[Fault]:
     """Read every object, and yield what is wrong with it."""
     objects = manifest.objects
+    workers = workers or usual_workers(manifest.folder.is_remote)
 
     def check(extent: Extent) -> list[Fault]:
         key, file = extent.key, manifest.folder.open(extent.key)

@@ -15,6 +15,8 @@ from gridtool.storage.files import Buffer, Folder
 
 MANIFEST = "gridtool.json"
 SUMS = "gridtool.sums"
+# In a bucket, which cannot rename, this says that a store is still being written.
+MARKER = "gridtool.partial"
 VERSION = 1
 
 

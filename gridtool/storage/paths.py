@@ -7,24 +7,46 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from gridtool.errors import GridtoolError
+from gridtool.storage.remote.url import Location, Url, location
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
 
 
 def expand(paths: Paths) -> list[Path]:
-    """The paths in the order given, each glob replaced by its matches, with `part2` before `part10`."""
-    found: list[Path] = []
-    for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
-        text = os.path.expanduser(given)
-        matches = [text] if os.path.exists(text) else glob.glob(text, recursive=True)
-        if not matches:
-            cause = "matches no file" if glob.has_magic(text) else "no such file or folder"
-            raise GridtoolError(f"{text}: {cause}")
-        found += map(Path, sorted(matches, key=_natural_order))
-    if not found:
-        raise GridtoolError("no source was given")
+    """`locate`, for what cannot be in a bucket."""
+    return [path for given in _each(paths) for path in _local_matches(given)]
+
+
+def locate(paths: Paths) -> list[Location]:
+    """The places in the order given, each glob replaced by its matches, with `part2` before `part10`."""
+    found: list[Location] = []
+    for given in _each(paths):
+        if not isinstance(place := location(given), Url):
+            found += _local_matches(given)
+        elif matches := place.matches():
+            found += sorted(matches, key=lambda url: _natural_order(url.key))
+        else:
+            raise GridtoolError(f"{place}: matches no object")
     return found
+
+
+def _each(paths: Paths) -> list[PathLike]:
+    if not (each := [paths] if isinstance(paths, str | os.PathLike) else list(paths)):
+        raise GridtoolError("no source was given")
+    return each
+
+
+def _local_matches(given: PathLike) -> list[Path]:
+    if isinstance(place := location(given), Url):
+        raise GridtoolError(f"{place}: only convert, open_grid, info and verify work in a bucket")
+    text = os.path.expanduser(given)
+    matches = [text] if os.path.exists(text) else glob.glob(text, recursive=True)
+    if not matches:
+        raise GridtoolError(
+            f"{text}: {'matches no file' if glob.has_magic(text) else 'no such file or folder'}"
+        )
+    return list(map(Path, sorted(matches, key=_natural_order)))
 
 
 def _natural_order(text: str) -> tuple[str, str]:

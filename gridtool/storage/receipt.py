@@ -5,26 +5,29 @@ sources have changed. A receipt in the user's cache folder says that neither sid
 last matched. Without one, as after a fresh checkout, the values are compared.
 """
 
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from gridtool.errors import DamageError
 from gridtool.storage.checksums import digest
-from gridtool.storage.files import Folder, stamp
+from gridtool.storage.files import stamp
 from gridtool.storage.integrity import faults
 from gridtool.storage.machine import cache_folder
 from gridtool.storage.manifest import Manifest
+from gridtool.storage.remote.objects import open_folder
+from gridtool.storage.remote.url import Location
 
 
-def write_receipt(dest: Path, job: str) -> None:
+def write_receipt(dest: Location, job: str) -> None:
     with suppress(OSError):  # it only saves time
         _receipt(dest).parent.mkdir(parents=True, exist_ok=True)
         _receipt(dest).write_text(job + stamp(dest))
 
 
 def is_result_of(
-    dest: Path, job: str, same_layout: Callable[[], bool], same_values: Callable[[], bool], thorough: bool
+    dest: Location, job: str, same_layout: Callable[[], bool], same_values: Callable[[], bool], thorough: bool
 ) -> bool:
     """With `thorough`, damage that left the files' times alone counts too."""
     has_receipt = False
@@ -35,7 +38,7 @@ def is_result_of(
             return True
         if not same_layout():
             return False
-        manifest = Manifest.read(Folder(dest)) if dest.is_dir() else None
+        manifest = Manifest.read(open_folder(dest)) if dest.is_dir() else None
         if manifest and any(faults(manifest)):
             return False
         return has_receipt or same_values()
@@ -43,5 +46,5 @@ def is_result_of(
         return False
 
 
-def _receipt(dest: Path) -> Path:
-    return cache_folder() / "receipts" / digest(bytes(dest.resolve()))
+def _receipt(dest: Location) -> Path:
+    return cache_folder() / "receipts" / digest(os.fsencode(str(dest.resolve())))

@@ -3,18 +3,21 @@
 import json
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
+from itertools import compress
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-from gridtool.errors import DamageError, GridtoolError
+from gridtool.errors import DamageError, GridtoolError, UnreachableError
 from gridtool.sizes import MiB
 from gridtool.storage.atomic import flush, locked
 from gridtool.storage.checksums import Extent, pack_extents, unpack_extents
 from gridtool.storage.files import Folder, walk
 from gridtool.storage.manifest import MANIFEST, SUMS, Manifest
+from gridtool.storage.remote.url import Location
 from gridtool.storage.threads import thread_map
 
 _FINDER_FILE = ".DS_Store"
@@ -30,12 +33,28 @@ class Finished(NamedTuple):
     findings: Any = None
 
 
+@dataclass(frozen=True)
+class Outlet:
+    """Where a task writes its objects, from whichever process it runs in."""
+
+    root: Path
+
+    @contextmanager
+    def folder(self) -> Iterator[Path]:
+        yield self.root
+
+    @property
+    def spill_folder(self) -> Path | None:
+        return self.root.parent
+
+
 class Staging:
     """The hidden folder in which one run at a time builds `dest`. `staging_for` makes one."""
 
     def __init__(self, dest: Path, home: Path) -> None:
         self.dest, self.home = dest, home
         self.root = home / "new"
+        self.outlet = Outlet(self.root)
         self.done: dict[str, Finished] = {}
         self._journal = home / "journal"
         self.holds_earlier_work = self._journal.exists()
@@ -48,16 +67,21 @@ class Staging:
         """Keep what an interrupted run of the same `job` finished, and discard anything else."""
         lines = self._journal.read_bytes().splitlines() if self._journal.exists() else []
         if lines[:1] == [job.encode()] and self.root.is_dir():
-            folder = Folder(self.root)
-            tasks = thread_map(lambda line: _intact_task(folder, line), lines[1:])
-            self.done = dict(filter(None, tasks))
-            folder.close()
+            self.done = dict(self._intact(list(filter(None, map(_parsed_task, lines[1:])))))
             with self._journal.open("a") as journal:
                 journal.write("\n")  # a kill may have cut the last line short
         else:
             self.discard()
             self.root.mkdir()
             self._journal.write_text(job + "\n")
+
+    def _intact(self, tasks: list[tuple[str, Finished]]) -> list[tuple[str, Finished]]:
+        def is_intact(task: tuple[str, Finished]) -> bool:
+            files = ((extent, folder.open(extent.key)) for extent in task[1].extents)
+            return all(file and not any(extent.damaged_blocks(file)) for extent, file in files)
+
+        with closing(Folder(self.root)) as folder:
+            return list(compress(tasks, list(thread_map(is_intact, tasks))))
 
     def discard(self) -> None:
         self.holds_earlier_work = False
@@ -129,7 +153,9 @@ class Staging:
 
 
 @contextmanager
-def staging_for(dest: Path) -> Iterator[Staging]:
+def staging_for(
+    dest: Path, make: Callable[[Path, Path], Staging] = Staging, name: object = None
+) -> Iterator[Staging]:
     """Lock `dest` against other runs. Finished work outlives an interruption, but not bad input."""
     dest = dest.resolve()
     home = staging_folder(dest)
@@ -142,15 +168,17 @@ def staging_for(dest: Path) -> Iterator[Staging]:
             except FileNotFoundError:
                 continue  # another run has just finished, and removed the folder
             except BlockingIOError:
-                raise GridtoolError(f"{dest} is being written by another gridtool run") from None
-        staging = Staging(dest, home)
+                raise GridtoolError(f"{name or dest} is being written by another gridtool run") from None
+        staging = make(dest, home)
         staging.recover()
         resumable = True
         try:
             yield staging
             resumable = False
-        except GridtoolError:
-            resumable = staging.holds_earlier_work
+        except GridtoolError as error:
+            resumable = staging.holds_earlier_work or (
+                isinstance(error, UnreachableError) and bool(staging.done)
+            )
             raise
         except (OSError, KeyboardInterrupt) as error:
             if isinstance(error, OSError) and error.strerror and not error.filename:
@@ -171,11 +199,11 @@ def staging_folder(dest: Path) -> Path:
     return dest.with_name(f".{dest.name}.partial")
 
 
-def check_separate(dest: Path, sources: Sequence[Path]) -> None:
+def check_separate(dest: Location, sources: Sequence[Location]) -> None:
     """Refuse a destination that is a source, holds one, or lies inside one."""
-    target = dest.resolve()
+    target = PurePosixPath(str(dest.resolve()))
     for source in sources:
-        origin = source.resolve()
+        origin = PurePosixPath(str(source.resolve()))
         if origin == target:
             raise GridtoolError(f"{dest} is also a source, and sources are never changed; give another DEST")
         if origin.is_relative_to(target) or target.is_relative_to(origin):
@@ -206,17 +234,12 @@ def check_replaceable(dest: Path, overwrite: bool, as_file: bool = False) -> Non
             )
 
 
-def _intact_task(folder: Folder, line: bytes) -> tuple[str, Finished] | None:
+def _parsed_task(line: bytes) -> tuple[str, Finished] | None:
     try:
         task, packed, findings = json.loads(line)
-        extents = unpack_extents(bytes.fromhex(packed))
+        return task, Finished(unpack_extents(bytes.fromhex(packed)), findings)
     except (ValueError, TypeError, DamageError):
         return None
-    for extent in extents:
-        file = folder.open(extent.key)
-        if not file or any(extent.damaged_blocks(file)):
-            return None
-    return task, Finished(extents, findings)
 
 
 def _remove(folder: Path) -> None:

@@ -8,12 +8,11 @@ import numpy as np
 from gridtool.errors import DamageError
 from gridtool.formats.chunked import ChunkedArray
 from gridtool.formats.codecs import Blosc, Chain, Codec, Fletcher32, Shuffle, Zlib, Zstd
-from gridtool.formats.netcdf.library import LibraryArray, NetcdfFile, PlainHdf5Array
+from gridtool.formats.netcdf.library import LibraryArray, NetcdfFile, PlainHdf5Array, open_object
 from gridtool.formats.strided import StridedArray, Strides, c_steps
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, Array, DType, Values
 from gridtool.model.boxes import Box, Shape, Tiling, ceil_div, shared_tiling
-from gridtool.model.dataset import base_name, group_of, path_in
 from gridtool.sizes import KiB, MiB
 from gridtool.storage.files import Buffer
 
@@ -26,7 +25,7 @@ class Hdf5Array(Array):
 
     def __init__(self, file: NetcdfFile, name: str, shape: Shape, dtype: DType, chunks: Shape | None) -> None:
         self.file, self.name, self.shape, self.dtype, self.chunks = file, name, shape, dtype, chunks
-        self.is_chunked = chunks is not None
+        self.is_chunked = chunks is not None or file.is_remote  # so that it is cached
         self._reader: Array | None = None
 
     @cached_property
@@ -81,7 +80,7 @@ class Hdf5Array(Array):
 
 class Hdf5Chunks(ChunkedArray):
     def __init__(self, variable: Hdf5Array, stored: Any, chunks: Shape, dtype: DType, chain: Chain) -> None:
-        self.file, self.chain = variable.file, chain
+        self.file, self.chain, self.is_remote = variable.file, chain, variable.file.is_remote
         counts = tuple(map(ceil_div, variable.shape, chunks))
         # Byte offset, length and skipped filters of each chunk. An unwritten one has length 0.
         self._table = np.zeros((*counts, 3), np.int64)
@@ -111,15 +110,6 @@ class Hdf5Chunks(ChunkedArray):
         if skipped:
             chain = tuple(codec for stage, codec in enumerate(chain) if not skipped >> stage & 1)
         return self.file.open().read(offset, length), chain
-
-
-def open_object(root: Any, name: str) -> Any:
-    """The HDF5 dataset behind a NetCDF variable."""
-    from h5py import h5o
-
-    # A variable that shares its name with a dimension, but is not its coordinate, is stored renamed.
-    renamed = path_in(group_of(name), f"_nc4_non_coord_{base_name(name)}").encode()
-    return h5o.open(root.id, renamed if root.id.links.exists(renamed) else name.encode())
 
 
 def _codec(number: int, settings: tuple[int, ...]) -> Codec | None:

@@ -1,11 +1,12 @@
 """Access to a file through the netCDF and HDF5 C libraries, which only one thread may be in at a time."""
 
+import math
 import mmap
 import os
 import warnings
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,13 @@ from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.detect import CLASSIC_SIGNATURES
 from gridtool.model.arrays import TEXT, Array, DType, Values
 from gridtool.model.boxes import Box, Shape, Tiling, whole, within
+from gridtool.model.dataset import base_name, group_of, path_in
 from gridtool.sizes import MiB
 from gridtool.storage.files import Handles, SourceFile
 from gridtool.storage.threads import fork_safe_lock
 
 LIBRARY_LOCK = fork_safe_lock()
+
 # HDF5 takes about 7 kB for each chunk that one read touches.
 _CHUNKS_AT_ONCE = 256
 
@@ -41,6 +44,9 @@ class _LibraryHandles(Handles[_LibraryHandle]):
 class NetcdfFile(SourceFile):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
+        self._start_libraries()
+
+    def _start_libraries(self) -> None:
         self._libraries = _LibraryHandles()
 
     @contextmanager
@@ -76,10 +82,16 @@ class NetcdfFile(SourceFile):
     def is_classic(self) -> bool:
         return self.open().read(0, 4) in CLASSIC_SIGNATURES
 
+    def _mapped(self) -> mmap.mmap:
+        return mmap.mmap(self.open().fd, 0, access=mmap.ACCESS_READ)
+
+    def prepare(self, name: str, box: Box) -> None:
+        """Get ready for netCDF4 to read a box. A local file always is."""
+
     def _open(self) -> _LibraryHandle:
         # Opened by name, the file would share state with any handle that the caller has, such as xarray's,
         # and closing ours would make HDF5 crash on that one's string variables.
-        image = None if self.is_classic else mmap.mmap(self.open().fd, 0, access=mmap.ACCESS_READ)
+        image = None if self.is_classic else self._mapped()
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             dataset = netCDF4.Dataset("image", memory=image) if image else netCDF4.Dataset(self.path)
@@ -89,6 +101,20 @@ class NetcdfFile(SourceFile):
     def close(self) -> None:
         super().close()
         self._libraries.clear()
+
+
+def open_object(root: Any, name: str) -> Any:
+    """The HDF5 dataset behind a NetCDF variable."""
+    from h5py import h5o
+
+    # A variable that shares its name with a dimension, but is not its coordinate, is stored renamed.
+    renamed = path_in(group_of(name), f"_nc4_non_coord_{base_name(name)}").encode()
+    return h5o.open(root.id, renamed if root.id.links.exists(renamed) else name.encode())
+
+
+def is_read_with_header(shape: Shape) -> bool:
+    """Small coordinates and bounds are, which saves opening each file of a series again."""
+    return (len(shape) < 2 or shape[1:] == (2,)) and math.prod(shape) <= 8192
 
 
 def stored_values(variable: Any, box: Box) -> Any:
@@ -109,7 +135,9 @@ class LibraryArray(Array):
             out[within(piece, box)] = self._read(piece)
 
     def _read(self, box: Box) -> Any:
-        with self.file.through_netcdf4() as dataset:
+        with LIBRARY_LOCK, ExitStack() as stack:
+            self.file.prepare(self.name, box)
+            dataset = stack.enter_context(self.file.through_netcdf4())
             variable = dataset[self.name]
             if self.chunks and variable.get_var_chunk_cache()[0] > MiB:
                 variable.set_var_chunk_cache(size=MiB)  # by default, up to 64 MiB for each variable

@@ -22,8 +22,8 @@ import numpy as np
 from gridtool.errors import GridtoolError
 from gridtool.formats.codecs import Chain, Shuffle, Zlib, Zstd, bytes_of
 from gridtool.formats.detect import open_path
-from gridtool.formats.netcdf.hdf5 import Hdf5Array, Hdf5Chunks, open_object
-from gridtool.formats.netcdf.library import LIBRARY_LOCK, NetcdfFile
+from gridtool.formats.netcdf.hdf5 import Hdf5Array, Hdf5Chunks
+from gridtool.formats.netcdf.library import LIBRARY_LOCK, NetcdfFile, open_object
 from gridtool.formats.schema import Json, describe, plain_json
 from gridtool.formats.sink import Chunks, Sink, padded
 from gridtool.model.arrays import TEXT, DType, Values
@@ -33,6 +33,7 @@ from gridtool.model.layout import Layout
 from gridtool.model.packing import DEFAULT_FILLS, fill_value
 from gridtool.storage.checksums import Extent, ExtentWriter
 from gridtool.storage.files import Buffer
+from gridtool.storage.remote.url import Location
 
 # Attributes that NetCDF-4 keeps for itself, and that NetCDF-3 files and Zarr stores may have all the same.
 _RESERVED = {"CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST", "_NCProperties", "_ARRAY_DIMENSIONS"}
@@ -186,8 +187,8 @@ class NetcdfSink(Sink):
                     target.write_direct_chunk(tuple(span.start for span in box), data)
             path.unlink()
 
-    def describes(self, dest: Path) -> bool:
-        if not dest.is_file():
+    def describes(self, dest: Location) -> bool:
+        if not (isinstance(dest, Path) and dest.is_file()):
             return False
         try:
             found = open_path(dest)

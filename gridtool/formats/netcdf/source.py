@@ -3,32 +3,31 @@
 import math
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import netCDF4
 import numpy as np
 
 from gridtool.formats.netcdf.classic import classic_arrays
-from gridtool.formats.netcdf.hdf5 import Hdf5Array, open_object
-from gridtool.formats.netcdf.library import NetcdfFile, stored_values
+from gridtool.formats.netcdf.hdf5 import Hdf5Array
+from gridtool.formats.netcdf.library import NetcdfFile, is_read_with_header, open_object, stored_values
+from gridtool.formats.netcdf.remote import RemoteNetcdfFile
 from gridtool.model.arrays import TEXT, Array, InMemory
 from gridtool.model.boxes import Shape
 from gridtool.model.dataset import Attrs, Dataset, EnumType, StringAttr, Variable, look_up, path_in
+from gridtool.storage.remote.url import Location, Url
 
-# Coordinates this small are read with the header, which saves opening each file of a series again.
-_EAGER_CELLS = 8192
 _FEW_CHUNKS = 64
 _SKIPPED = re.compile(r"variable '(.+)' has unsupported (compound|VLEN|Enum|)")
 _KINDS = {"compound": "compound", "VLEN": "ragged", "Enum": "enum", "": "opaque"}
 
 
-def open_netcdf(path: Path, attr_types: bool = True, locate: bool = False) -> Dataset:
+def open_netcdf(path: Location, attr_types: bool = True, locate: bool = False) -> Dataset:
     """Read the header. Without `attr_types`, `string` attributes pass for `char`, which is faster.
 
     With `locate`, a file of a few chunks has them looked up now, which saves opening it for each variable.
     """
-    file = NetcdfFile(path)
+    file = RemoteNetcdfFile(path) if isinstance(path, Url) else NetcdfFile(path)
     try:
         classic = classic_arrays(file) if file.is_classic else None
         with file.through_netcdf4() as root:
@@ -37,6 +36,7 @@ def open_netcdf(path: Path, attr_types: bool = True, locate: bool = False) -> Da
         is_small = (
             sum(math.prod(array.tiling.counts) if array.chunks else 1 for array in arrays) <= _FEW_CHUNKS
         )
+
         if classic is None and (attr_types or (arrays and is_small)):
             with file.through_h5py() as root:
                 if attr_types:
@@ -109,9 +109,7 @@ class _Header:
             with self.file.through_h5py() as root:
                 own = open_object(root, path).dtype
             dtype = own.newbyteorder("=") if own.kind in "iuf" else dtype
-        is_bounds = len(shape) == 2 and shape[1] == 2
-
-        if (len(shape) < 2 or is_bounds) and math.prod(shape) <= _EAGER_CELLS and not self.is_plain_hdf5:
+        if is_read_with_header(shape) and not self.is_plain_hdf5:
             values = np.empty(shape, dtype)
             if values.size:
                 values[...] = stored_values(variable, ())

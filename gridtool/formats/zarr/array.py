@@ -64,7 +64,7 @@ class ZarrArray(ChunkedArray):
     ) -> None:
         super().__init__(f"{folder.name}: {path}", shape, encoding.chunks, dtype, fill)
         self.folder, self.path, self.encoding, self.manifest = folder, path, encoding, manifest
-        self._per_shard = encoding.chunks_per_shard
+        self._per_shard, self.is_remote = encoding.chunks_per_shard, folder.is_remote
 
     @classmethod
     def of_ours(

@@ -4,6 +4,7 @@ import base64
 import json
 import math
 import warnings
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from gridtool.model.arrays import TEXT, Array, DType, Values
 from gridtool.model.boxes import Box, Tiling, whole
 from gridtool.model.dataset import Attrs, Dataset, Variable, base_name, group_of, look_up, path_in
 from gridtool.storage.files import Folder
+from gridtool.storage.remote.client import bucket_store, requesting
+from gridtool.storage.remote.objects import RemoteFolder
 
 _CODECS: dict[str, Codec] = {
     "blosc": Blosc(),
@@ -46,15 +49,27 @@ def open_foreign(folder: Folder) -> Dataset:
     return Dataset(folder.name, dims, variables, groups, unreadable=unreadable, files=(folder,))
 
 
+def _store(folder: Folder) -> Any:
+    if not isinstance(folder, RemoteFolder):
+        return folder.path
+    return zarr.storage.ObjectStore(
+        bucket_store(folder.url.scheme, folder.url.bucket, folder.url.key), read_only=True
+    )
+
+
+def _requesting(folder: Folder) -> AbstractContextManager[None]:
+    return requesting(folder.name) if folder.is_remote else nullcontext()
+
+
 def _nodes(folder: Folder) -> list[tuple[str, Any]]:
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _requesting(folder):
             warnings.simplefilter("ignore")  # about files in the store that are not Zarr's
             # Consolidated metadata is a copy, and tools that add or resize an array leave it stale.
-            root = zarr.open(folder.path, mode="r")
+            root = zarr.open(_store(folder), mode="r")
             if isinstance(root, zarr.Array):
                 return [("", root)]
-            root = zarr.open_group(folder.path, mode="r", use_consolidated=False)
+            root = zarr.open_group(_store(folder), mode="r", use_consolidated=False)
             return [
                 ("", root),
                 *sorted(root.members(max_depth=None), key=lambda it: (it[0].count("/"), it[0])),
@@ -154,6 +169,7 @@ class _LibraryArray(Array):
 
     def __init__(self, folder: Folder, path: str, node: Any, dtype: DType) -> None:
         self.label, self.node, self.shape, self.dtype = f"{folder.name}: {path}", node, node.shape, dtype
+        self.folder = folder
 
     @cached_property
     def tiling(self) -> Tiling:
@@ -165,6 +181,7 @@ class _LibraryArray(Array):
 
     def read_into(self, box: Box, out: Values) -> None:
         try:
-            out[...] = self.node[box]
+            with _requesting(self.folder):
+                out[...] = self.node[box]
         except (ValueError, RuntimeError) as error:
             raise DamageError(f"{self.label} is damaged: {error}") from None

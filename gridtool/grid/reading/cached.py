@@ -17,6 +17,8 @@ from gridtool.storage.files import Buffer
 
 # Smaller entries would cost more to look up than to decode.
 _SMALLEST_ENTRY_BYTES = 32 * KiB
+# From a bucket, this much arrives in about the time that it takes to ask.
+_SMALLEST_REMOTE_ENTRY_BYTES = 1024 * KiB
 
 
 class _Tile(NamedTuple):
@@ -42,13 +44,16 @@ class _Tile(NamedTuple):
 class Cached(View):
     keeps: Literal["always", "again", "never"] = "always"  # a tile that the cache lacks
 
-    def __init__(self, base: Array, cache: Cache, key: Hashable, counts: Counts, buffers: Buffers) -> None:
+    def __init__(
+        self, base: Array, cache: Cache, key: Hashable, counts: Counts, buffers: Buffers, is_remote: bool
+    ) -> None:
         super().__init__(base)
+        self._entry_bytes = _SMALLEST_REMOTE_ENTRY_BYTES if is_remote else _SMALLEST_ENTRY_BYTES
         self.cache, self.key, self.counts, self.buffers = cache, key, counts, buffers
 
     @cached_property
     def tiling(self) -> Tiling:
-        return self.base.tiling.grouped(max(1, _SMALLEST_ENTRY_BYTES // self.base.tile_bytes))
+        return self.base.tiling.grouped(max(1, self._entry_bytes // self.base.tile_bytes))
 
     def read_into(self, box: Box, out: Values) -> None:
         for tile in self.tiling.touching(box).tiles():

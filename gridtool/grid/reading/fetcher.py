@@ -54,7 +54,7 @@ class Fetcher:
             and (self.cache.capacity_bytes or self.cache.disk)
         ):
             arrays = [
-                Cached(variable.data, self.cache, tuple(key), counts, self.buffers)
+                Cached(variable.data, self.cache, tuple(key), counts, self.buffers, self.dataset.is_remote)
                 for counts in (self.asked, self.ahead)
             ]
         return self._views.setdefault(key, _Views(variable, *arrays))

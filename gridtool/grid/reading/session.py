@@ -26,14 +26,15 @@ from gridtool.storage.cache import Cache
 from gridtool.storage.checksums import digest
 from gridtool.storage.disk_tier import DiskTier
 from gridtool.storage.files import stamp
-from gridtool.storage.machine import usable_cores
+from gridtool.storage.remote.client import usual_workers
+from gridtool.storage.remote.url import Location
 from gridtool.storage.threads import for_each
 from gridtool.version import __version__
 
 
 @dataclass(frozen=True)
 class Settings:
-    paths: tuple[Path, ...]
+    paths: tuple[Location, ...]
     recipe: Recipe
     cache_bytes: int
     cache_dir: Path | None
@@ -64,7 +65,9 @@ class Session:
         disk = DiskTier(folder, settings.identity(), settings.cache_dir_bytes) if folder else None
         self.dataset = open_sources(settings.paths, settings.recipe, workers=settings.workers)
         cache = Cache(settings.cache_bytes, disk)
-        self.fetcher = fetcher = Fetcher(self.dataset, cache, settings.workers or usable_cores())
+        self.fetcher = fetcher = Fetcher(
+            self.dataset, cache, settings.workers or usual_workers(self.dataset.is_remote)
+        )
         looks_ahead = settings.prefetch and settings.cache_bytes
         self._prefetcher = Prefetcher(cache, fetcher.clip, fetcher.load_ahead) if looks_ahead else None
         self._wait_s = self._check_at = 0.0

@@ -1,0 +1,162 @@
+"""Run a conversion's tasks on a `dask.distributed` cluster. Each runs the same engine as a local run."""
+
+import pickle
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import closing, contextmanager
+from itertools import islice
+from typing import Any, TypeVar
+
+from gridtool.conversion.budget import Machine
+from gridtool.conversion.engine import Engine, Task
+from gridtool.conversion.parts import PartWriter
+from gridtool.conversion.plan import Route
+from gridtool.errors import GridtoolError, UnreachableError
+from gridtool.extras import require
+from gridtool.model.boxes import Box, shape_of
+from gridtool.model.dataset import Dataset
+from gridtool.storage.atomic import flush
+from gridtool.storage.remote.url import Location
+from gridtool.storage.staging import Finished
+from gridtool.storage.threads import Progress
+from gridtool.version import __version__
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_BYTES_PER_FILE = 10_000
+_CONNECT_S, _FIRST_WORKER_S = 10, 600
+# A task has all of its worker's threads and memory, so a worker runs one at a time.
+_one_at_a_time = threading.Lock()
+
+
+@contextmanager
+def connect(address: str) -> Iterator["Cluster"]:
+    require("distributed", "cluster", "--scheduler")
+    import distributed
+
+    try:
+        client = distributed.Client(address, timeout=_CONNECT_S, set_as_default=False)  # type: ignore[no-untyped-call]
+    except (OSError, ValueError):
+        raise GridtoolError(f"--scheduler {address}: no Dask scheduler answers there") from None
+    with client:
+        yield Cluster(client, address)
+
+
+@contextmanager
+def _losses_named() -> Iterator[None]:
+    import distributed
+
+    try:
+        yield
+    except distributed.KilledWorker:
+        raise UnreachableError("a task killed every worker that tried it; lower --max-memory") from None
+    except (distributed.comm.core.CommClosedError, CancelledError):
+        raise UnreachableError("the connection to the Dask scheduler was lost; run again to resume") from None
+
+
+class Cluster:
+    def __init__(self, client: Any, address: str) -> None:
+        self._client, self._address = client, address
+        try:
+            client.wait_for_workers(1, timeout=_FIRST_WORKER_S)
+        except TimeoutError:
+            raise GridtoolError(f"--scheduler {address} has had no worker for {_FIRST_WORKER_S} s") from None
+        # Sent as source text, since a worker without gridtool could not unpickle a function of it.
+        versions = client.run(eval, "__import__('gridtool').__version__", on_error="return")
+        if odd := [worker for worker, version in versions.items() if version != __version__]:
+            raise GridtoolError(f"--scheduler: the worker {odd[0]} needs gridtool {__version__} installed")
+
+    def machine(self, dataset: Dataset) -> Machine:
+        """What the smallest worker has, once it holds the description of `dataset`."""
+        each = list(self._client.run(_describe_worker).values())
+        return Machine(
+            max(it.resident_bytes for it in each) + _BYTES_PER_FILE * len(dataset.files),
+            min(it.available_bytes for it in each),
+            min(it.cores for it in each),
+        )
+
+    def check_sees(self, paths: Sequence[Location]) -> None:
+        for worker, hidden in self._client.run(_first_hidden, paths).items():
+            if hidden:
+                raise GridtoolError(
+                    f"the worker {worker} cannot see {hidden}; use a shared file system or a bucket"
+                )
+
+    def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        futures = self._client.map(function, list(items), pure=False)
+        while futures:
+            with _losses_named():
+                result = futures.pop(0).result()
+            yield result
+
+    def write(
+        self,
+        routes: dict[str, Route],
+        writer: PartWriter,
+        wanted: Callable[[Task], bool],
+        progress: Progress | None,
+    ) -> Generator[tuple[Task, Finished], None, None]:
+        """The routes travel once, as paths and offsets. Each task then carries only a name and boxes."""
+        import distributed
+
+        # As a task rather than scattered data, it can be made again for a worker that replaces a lost one.
+        job = self._client.submit(pickle.loads, pickle.dumps((routes, writer)), pure=False)
+        batches = (it for name, route in routes.items() for it in _batches(name, route, wanted))
+        futures = (self._client.submit(_write_batch, job, *batch, pure=False) for batch in batches)
+        running: Any = distributed.as_completed(loop=self._client.loop)  # type: ignore[no-untyped-call]
+        done, total, in_flight = 0, sum(it.nbytes(it.source.shape) for it in routes.values()), 0
+        while True:
+            # Enough to keep every worker busy, without giving the scheduler millions at once.
+            for future in islice(futures, max(0, 4 * max(1, len(self._client.nthreads())) - in_flight)):
+                running.add(future)
+                in_flight += 1
+            if not in_flight:
+                return
+            in_flight -= 1
+            with _losses_named():
+                results = next(running).result()
+            for task, finished in results:
+                done += routes[task.name].nbytes(shape_of(task.part))
+                yield task, finished
+            if progress:
+                progress(done, total)
+
+
+def _batches(name: str, route: Route, wanted: Callable[[Task], bool]) -> Iterator[tuple[str, Box, set[str]]]:
+    """A region at a time or, where nothing is staged, a few parts for each of the worker's threads."""
+    regions = route.regions().grouped(2 * route.workers if route.stage == "none" else 1)
+    for region in regions.tiles():
+        tasks = (Task(name, part) for part in route.parts(region).tiles())
+        if own := {str(task) for task in tasks if wanted(task)}:
+            yield name, region, own
+
+
+def _write_batch(
+    job: tuple[dict[str, Route], PartWriter], name: str, region: Box, tasks: set[str]
+) -> list[tuple[Task, Finished]]:
+    routes, writer = job
+    engine = Engine({name: routes[name]}, writer, lambda task: str(task) in tasks, writer.outlet.spill_folder)
+    with _one_at_a_time, closing(engine.run(within=region)) as results:
+        finished = list(results)
+    # On a network file system, only the machine that wrote a file can flush it.
+    for key in {extent.key for _, it in finished for extent in it.extents}:
+        if (path := writer.outlet.root / key).exists():
+            flush(path)
+    return finished
+
+
+def _describe_worker(dask_worker: Any) -> Machine:
+    import gridtool.formats.netcdf.source  # noqa: F401  (its libraries count towards the memory in use)
+
+    own, limit = Machine.here(), dask_worker.memory_manager.memory_limit
+    # Dask pauses a worker at 80% of its limit.
+    available = (
+        min(own.available_bytes, int(0.8 * limit) - own.resident_bytes) if limit else own.available_bytes
+    )
+    return Machine(own.resident_bytes, available, dask_worker.state.nthreads)
+
+
+def _first_hidden(paths: Sequence[Location]) -> Location | None:
+    return next((path for path in paths if not path.exists()), None)

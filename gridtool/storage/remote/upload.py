@@ -1,0 +1,110 @@
+"""Build a Zarr store in a bucket, which cannot rename: data goes first, and metadata last.
+
+A marker object says that the prefix holds an unfinished store of ours. The journal and any spill stay in the
+user's cache folder.
+"""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from gridtool.errors import GridtoolError
+from gridtool.storage.checksums import digest
+from gridtool.storage.files import walk
+from gridtool.storage.machine import cache_folder
+from gridtool.storage.manifest import MANIFEST, MARKER, SUMS
+from gridtool.storage.remote.client import CONCURRENT_REQUESTS, requesting
+from gridtool.storage.remote.objects import RemoteFolder
+from gridtool.storage.remote.url import Url
+from gridtool.storage.staging import Finished, Outlet, Staging
+from gridtool.storage.threads import for_each
+
+# What makes the store open, for other tools and then for gridtool.
+_LAST = ("zarr.json", ".zgroup", ".zmetadata", SUMS, MANIFEST)
+
+
+@dataclass(frozen=True)
+class BucketOutlet(Outlet):
+    dest: Url
+
+    @contextmanager
+    def folder(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(prefix="gridtool-", dir=self.spill_folder) as folder:
+            yield Path(folder)
+            for file in walk(Path(folder)):
+                _put(self.dest / str(file.relative_to(folder)), file.read_bytes())
+
+    @property
+    def spill_folder(self) -> Path | None:
+        """A worker on another machine has no such folder, and uses its own temporary one."""
+        return self.root.parent if self.root.parent.is_dir() else None
+
+
+class RemoteStaging(Staging):
+    def __init__(self, url: Url, stand_in: Path, home: Path) -> None:
+        super().__init__(stand_in, home)
+        self.url, self.outlet, self._job = url, BucketOutlet(self.root, url), b""
+
+    def begin(self, job: str) -> None:
+        self._job = job.encode()
+        if RemoteFolder(self.url).read(MARKER) != self._job:
+            self.discard()
+            _put(self.url / MARKER, self._job)
+        super().begin(job)
+
+    def _intact(self, tasks: list[tuple[str, Finished]]) -> list[tuple[str, Finished]]:
+        """An upload is whole or absent, so the listing is proof enough."""
+        sizes = self._sizes()
+        return [it for it in tasks if all(sizes.get(extent.key) == extent.length for extent in it[1].extents)]
+
+    def record(self, task: str, finished: Finished, durable: bool = True) -> None:
+        super().record(task, finished, durable=False)
+
+    def check_distinct(self, names: object) -> None:
+        """A bucket tells `T` from `t`."""
+
+    def publish(self, key: str = ".") -> None:
+        sizes = self._sizes()
+        is_whole = all(sizes.pop(extent.key, None) == extent.length for extent in self.extents)
+        if not is_whole or RemoteFolder(self.url).read(MARKER) != self._job:
+            raise GridtoolError(
+                f"{self.url} was changed by another run while it was being written; run again"
+            )
+        metadata = [str(file.relative_to(self.root)) for file in walk(self.root)]
+        # What an abandoned run with other options left behind would be taken for data.
+        if stale := [(self.url / key).key for key in sizes.keys() - {MARKER, *metadata} if _is_zarr_key(key)]:
+            with requesting(self.url):
+                self.url.store.delete(stale)
+
+        def upload(key: str) -> None:
+            _put(self.url / key, (self.root / key).read_bytes())
+
+        for_each(upload, [key for key in metadata if key not in _LAST], CONCURRENT_REQUESTS)
+        for key in filter(metadata.__contains__, _LAST):
+            upload(key)
+        with requesting(self.url):
+            self.url.store.delete((self.url / MARKER).key)
+
+    def _sizes(self) -> dict[str, int]:
+        return {it["path"].removeprefix(self.url.key).lstrip("/"): it["size"] for it in self.url.listing()}
+
+
+def stand_in(url: Url) -> Path:
+    """A local path to lock and journal beside, in the bucket's stead."""
+    return cache_folder() / "uploads" / digest(str(url).encode())
+
+
+def is_unfinished(url: Url) -> bool:
+    return (url / MARKER).is_file()
+
+
+def _is_zarr_key(key: str) -> bool:
+    name = key.rpartition("/")[2]
+    return name in (*_LAST, ".zarray", ".zattrs", "c") or name.replace(".", "").isdigit()
+
+
+def _put(url: Url, data: bytes) -> None:
+    with requesting(url):
+        url.store.put(url.key, data, use_multipart=len(data) > 1 << 28)

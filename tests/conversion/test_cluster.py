@@ -1,0 +1,68 @@
+import os
+import socket
+
+import numpy as np
+import pytest
+
+import gridtool
+from gridtool import GridtoolError
+from tests.servers import dask_cluster
+from tests.support import HOURS, files_in, write_netcdf, write_weather
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with dask_cluster(tmp_path_factory.mktemp("dask"), workers=2) as started:
+        yield started
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("a.zarr", {"access": "series"}), ("a.raw", {"stack": "t2m,msl"}), ("a.nc", {"sel": "lat=0.."})],
+)
+def test_the_bytes_equal_a_local_runs(cluster, tmp_path, monkeypatch, name, options):
+    monkeypatch.chdir(tmp_path)
+    for number in range(4):
+        write_weather(f"in{number}.nc", steps=3, start=3 * number, lats=90, lons=90, seed=number)
+    gridtool.convert("in*.nc", f"local-{name}", **options)
+    gridtool.convert("in*.nc", name, scheduler=cluster[0], **options)
+    assert files_in(tmp_path / name) == files_in(tmp_path / f"local-{name}")
+
+
+def test_the_cap_applies_to_each_worker(cluster, tmp_path):
+    with pytest.raises(GridtoolError, match="needs --max-memory"):
+        gridtool.convert(
+            write_weather(tmp_path / "in.nc"), tmp_path / "a.zarr", scheduler=cluster[0], max_memory="50MB"
+        )
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/fd"), reason="needs a path that only this process sees")
+def test_a_path_that_workers_cannot_see(cluster, tmp_path):
+    with write_weather(tmp_path / "in.nc").open("rb") as file:
+        os.dup2(file.fileno(), 200)
+    with open(200), pytest.raises(GridtoolError, match="cannot see /proc/self/fd/200"):
+        gridtool.convert("/proc/self/fd/200", tmp_path / "a.zarr", scheduler=cluster[0])
+
+
+def test_an_unreachable_scheduler(tmp_path, monkeypatch):
+    monkeypatch.setattr("gridtool.conversion.cluster._CONNECT_S", 0.3)
+    with socket.socket() as closed, pytest.raises(GridtoolError, match="no Dask scheduler answers"):
+        closed.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
+        gridtool.convert(write_weather(tmp_path / "in.nc"), tmp_path / "a.zarr", scheduler=address)
+
+
+def test_killing_a_worker_midway_changes_nothing(tmp_path):
+    values = np.random.default_rng(0).random((8, 300, 300), "f4")
+    variables = {f"v{n}": ("time y x", values + n) for n in range(12)}
+    source = write_netcdf(tmp_path / "in.nc", {"time": ("time", range(8), HOURS), **variables})
+    gridtool.convert(source, tmp_path / "local.zarr", codec="zstd")
+    with dask_cluster(tmp_path, workers=2) as (address, workers):
+
+        def progress(done, total):
+            if done > total / 5:
+                workers[0].kill()
+
+        gridtool.convert(source, tmp_path / "a.zarr", codec="zstd", scheduler=address, progress=progress)
+        assert workers[0].wait(10) == -9
+    assert files_in(tmp_path / "a.zarr") == files_in(tmp_path / "local.zarr")
