@@ -40,7 +40,7 @@ def chart(report: Report, format: str) -> bytes:
     states = dict.fromkeys(map(wording.state, report.results))
     patches = [Patch(color=_COLOURS[state], label=state) for state in states]
     figure.legend(handles=patches, loc="outside lower center", ncols=3, frameon=False)
-    lines = ("".join(filter(str.isprintable, line)) for line in wording.preamble(report))
+    lines = wording.preamble(report)
     figure.suptitle("\n".join(textwrap.fill(line, 80) for line in lines), fontsize=11, parse_math=False)
     figure.savefig(image := io.BytesIO(), format=format, dpi=130)
     return image.getvalue()

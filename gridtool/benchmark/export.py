@@ -61,7 +61,7 @@ def _markdown(report: Report) -> bytes:
     for verdict in report.verdicts:
         blocks.append(wording.advice(report, verdict))
         if verdict.command:
-            blocks.append(f"    {wording.printable(verdict.command)}")
+            blocks.append(f"    {verdict.command}")
     for label, messages in (
         ("Note", report.notes),
         ("Warning", report.warnings),

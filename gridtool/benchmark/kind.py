@@ -1,6 +1,5 @@
 """What the runner needs from a kind of dataset. A new kind subclasses `Kind` and joins `run.KINDS`."""
 
-import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import AbstractContextManager
@@ -11,6 +10,7 @@ from typing import Any, ClassVar, Protocol
 from numpy.typing import NDArray
 
 from gridtool.benchmark.record import Layout
+from gridtool.benchmark.tuning.command import quoted
 from gridtool.benchmark.workshop import Workshop
 
 BASELINE = "traditional"
@@ -106,7 +106,7 @@ class Kind(ABC):
     def command(self, verb: str, *more: str, options: Iterable[str] = ()) -> str:
         """A command on the user's files and `more` paths, none of which may pass for an option."""
         paths = (f"./{it}" if it.startswith("-") else it for it in (*self.given, *more))
-        return shlex.join(["gridtool", verb, *paths, *options])
+        return " ".join(map(quoted, ["gridtool", verb, *paths, *options]))
 
     def method(self, name: str) -> Method:
         """How the method of that name reads this dataset."""
