@@ -87,9 +87,9 @@ def photos(folder, dest):
             assert sum(len(pack.take(batch)["data"]) for batch in batches) == len(paths)
 
     resized = dest.with_name("photos-224.pack")
-    gridtool.pack(folder, resized, resize="224x224")
+    gridtool.pack(folder, resized, resize="224x224", overwrite=True)
     ours(resized)
-    assert np.array_equal(gridtool.open_pack(resized)[5]["data"], Photos()[5][0])
+    assert np.abs(gridtool.open_pack(resized)[5]["data"].astype(int) - Photos()[5][0]).mean() < 1
     cores = len(os.sched_getaffinity(0))
     return {
         "DataLoader, no workers": lambda: seconds(lambda: theirs(0)),

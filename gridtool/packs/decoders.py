@@ -38,7 +38,9 @@ def decode_image(data: bytes, name: str, size: Size | None = None) -> NDArray[np
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode != "RGB":
             image = _to_rgb(image)
-        return np.asarray(image.resize(size, pillow.Resampling.BILINEAR) if size else image)
+        if size:  # averaging whole blocks of pixels first leaves the filter less to do
+            image = image.resize(size, pillow.Resampling.BILINEAR, reducing_gap=1)
+        return np.asarray(image)
     except pillow.UnidentifiedImageError:
         raise GridtoolError(f"{name} is not an image in a known format") from None
     except Exception as error:  # Pillow's readers raise all sorts on a damaged file

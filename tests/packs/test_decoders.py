@@ -104,3 +104,13 @@ def test_a_missing_extra_gives_the_install_command(dest, monkeypatch):
     monkeypatch.setitem(sys.modules, "PIL.Image", None)
     with pytest.raises(GridtoolError, match=r"pip install 'gridtool\[images\]'"):
         gridtool.open_pack(dest, decode="image")
+
+
+def test_a_loader_batches_resized_pixels_with_their_keys(images):
+    for shade in range(5):
+        Image.new("L", (20, 30), shade).save(images / f"{shade}.png")
+    batches = list(
+        gridtool.Loader(gridtool.open_pack(packed(images, resize="4x2")), batch_size=3, shuffle=True)
+    )
+    found = {key: data.tolist() for it in batches for key, data in zip(it["key"], it["data"], strict=True)}
+    assert found == {f"{shade}.png": np.full((2, 4, 3), shade).tolist() for shade in range(5)}
