@@ -100,10 +100,11 @@ def photos(folder, dest):
 
 
 def keys(_, dest):
-    """Seconds to open, and to look one key up, with the index in the page cache."""
+    """Seconds to open, and to look one key up, with the pack in the page cache."""
     random = np.random.default_rng(0)
     open_pack = gridtool.open_pack
-    (dest / "index.bin").read_bytes()
+    for file in dest.iterdir():
+        file.read_bytes()
 
     def look_up(suffix):
         wanted = [f"{n // 5000:03}/{n:07}{suffix}" for n in random.integers(5_000_000, size=20_000).tolist()]
