@@ -61,7 +61,9 @@ class Harness:
         self._environments = {}
 
     def describe(self):
-        versions = ", ".join(f"{name} {metadata.version(name)}" for name in sorted(self._packages))
+        versions = ", ".join(
+            f"{name} {metadata.version(name.partition('[')[0])}" for name in sorted(self._packages)
+        )
         machine = f"{usable_cores()} cores, {platform.machine()}, Python {platform.python_version()}"
         return "\n".join([machine, versions, *self._environments.values()])
 

@@ -9,10 +9,11 @@ from gridtool.model.dataset import Dataset
 from gridtool.model.layout import Layout
 from gridtool.sizes import GiB, MiB, format_size
 from gridtool.storage.machine import available_bytes, resident_bytes, usable_cores
-from gridtool.storage.remote.client import usual_workers
 
 # For libraries that load later, thread stacks, and what the allocator keeps between uses.
 _RESERVE_BYTES = 32 * MiB
+# Threads that read from a bucket mostly wait.
+_WAITING_WORKERS_A_CORE = 4
 # Past this, a spill through the page cache is as fast, and leaves the memory to others.
 _MOST_BY_DEFAULT_BYTES = 2 * GiB
 
@@ -50,7 +51,7 @@ def make_plan(
     machine = machine or Machine.here()
     held, free = machine.resident_bytes + _RESERVE_BYTES, machine.available_bytes
     budget = min(free // 2, _MOST_BY_DEFAULT_BYTES) if cap_bytes is None else cap_bytes - held
-    workers = workers or (usual_workers(is_remote=True) if dataset.is_remote else machine.cores)
+    workers = workers or machine.cores * (_WAITING_WORKERS_A_CORE if dataset.is_remote else 1)
     routes = {
         name: plan_route(dataset.variables[name].data, layout, workers, budget)
         for name, layout in layouts.items()

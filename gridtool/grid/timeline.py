@@ -1,11 +1,13 @@
 """Read the real times along a dimension."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import groupby
 
 import numpy as np
 
 from gridtool.errors import GridtoolError
+from gridtool.grid.join.arrays import joined
 from gridtool.grid.physical import physical
 from gridtool.grid.reading.parallel import pieces_of
 from gridtool.model.arrays import Values
@@ -45,8 +47,8 @@ def find_timeline(datasets: Sequence[Dataset], dim: str) -> Timeline | None:
     names.sort(key=lambda name: (name != dim, not is_marked_as_time(variables[name])))
     found = None
     for timeline in filter(None, (_timeline(datasets, name, dim) for name in names)):
-        ends = {int(end(own)) for own in timeline.instants if len(own) for end in (np.min, np.max)}
-        if len(ends) > 1:
+        first = next((own[0] for own in timeline.instants if len(own)), 0)
+        if any((own != first).any() for own in timeline.instants):
             return timeline
         found = found or timeline
     return found
@@ -90,16 +92,20 @@ def undecoded_timeline(datasets: Sequence[Dataset], dim: str) -> Timeline | None
 
 
 def _timeline(datasets: Sequence[Dataset], name: str, dim: str) -> Timeline | None:
+    variables = [variable for dataset in datasets if (variable := dataset.variables.get(name))]
+    if len(variables) < len(datasets):
+        return None
     clocks, instants = [], []
-    for dataset in datasets:
-        variable = dataset.variables.get(name)
-        if variable is None or variable.dims != (dim,) or (clock := clock_of(variable)) is None:
+    # The files of a series mostly count alike, and are then decoded in one go.
+    for _, run in groupby(variables, lambda it: it.form):
+        first, *_ = alike = list(run)
+        if first.dims != (dim,) or (clock := clock_of(first)) is None:
             return None
-        own, known = read_instants(name, variable, clock)
+        own, known = read_instants(name, replace(first, data=joined([it.data for it in alike], 0)), clock)
         if not known.all():
             return None
-        clocks.append(clock)
-        instants.append(own)
+        clocks += [clock] * len(alike)
+        instants += np.split(own, np.cumsum([it.shape[0] for it in alike[:-1]], dtype=int))
     check_calendars(name, datasets, clocks, instants)
     return Timeline(name, clocks[0], instants)
 

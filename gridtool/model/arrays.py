@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,11 @@ class Array(ABC):
     def tiling(self) -> Tiling:
         """The pieces in which values are stored: reading any cell costs as much as reading its tile."""
         return cheap_tiling(self.shape, self.dtype)
+
+    @property
+    def likeness(self) -> Hashable:
+        """Equal for arrays of one tiling and one need for memory, so that only one of them need be asked."""
+        return self
 
     @cached_property
     def cell_bytes(self) -> int:

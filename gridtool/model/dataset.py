@@ -4,7 +4,7 @@ Variables, dimensions and groups are named by their paths: `t2m` in the root gro
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -52,6 +52,11 @@ class Variable:
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.data.cell_bytes
 
+    @property
+    def form(self) -> Hashable:
+        """A cheap way to skip the files of a series that describe it alike, since those share `attrs`."""
+        return self.dims, self.data.dtype, id(self.attrs), self.enum and str(self.enum), self.physical
+
     def text(self, attr: str) -> str:
         """An attribute that should be text, or "" where it is absent or something else."""
         value = self.attrs.get(attr)
@@ -73,7 +78,7 @@ class Origin(Protocol):
     def close(self) -> None: ...
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Dataset:
     name: str  # what messages call it
     dims: dict[str, int]

@@ -1,6 +1,7 @@
 """NetCDF-4 variables read by byte range, so that threads inflate chunks outside HDF5's lock."""
 
 import math
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,10 @@ class Hdf5Array(Array):
     @cached_property
     def tiling(self) -> Tiling:
         return shared_tiling(self.shape, self.chunks) if self.chunks else super().tiling
+
+    @property
+    def likeness(self) -> Hashable:
+        return self if self.dtype == TEXT else (self.shape, self.chunks, self.dtype)
 
     def working_bytes(self, cells: int) -> int:
         copies = 2 * cells * self.cell_bytes if self.dtype == TEXT else 0

@@ -66,7 +66,7 @@ def _same_labels(a: Values, b: Values) -> bool:
 def check_alike(name: str, holders: Sequence[Dataset]) -> None:
     """The variable must measure the same thing, over the same dimensions, in every file."""
     first, ours = holders[0], holders[0].variables[name]
-    for dataset in holders[1:]:
+    for dataset in {it.variables[name].form: it for it in holders[:0:-1]}.values():
         if difference := _difference(ours, dataset.variables[name]):
             what, here, there = difference
             raise GridtoolError(f"{name} has {what} {here} in {first.name} and {there} in {dataset.name}")

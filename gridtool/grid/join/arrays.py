@@ -1,7 +1,8 @@
 """Views that put arrays end to end, or repeat one along a new axis."""
 
+from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from itertools import accumulate
 
 import numpy as np
@@ -22,18 +23,25 @@ class Joined(Array):
         self.is_chunked = any(piece.is_chunked for piece in pieces)
 
     @cached_property
+    def _kinds(self) -> dict[Hashable, Array]:
+        return {piece.likeness: piece for piece in self.pieces}
+
+    @cached_property
     def tiling(self) -> Tiling:
         # Where the pieces are tiled differently, cutting like the coarsest keeps the decoding down.
-        starts, coarsest = [], list(self.pieces[0].tiling.starts)
-        for origin, piece in zip(self.edges, self.pieces, strict=False):
-            own = piece.tiling.starts
-            starts += [origin + start for start in own[self.axis]]
-            coarsest = [min(pair, key=len) for pair in zip(coarsest, own, strict=True)]
+        by_axis = zip(*(piece.tiling.starts for piece in self._kinds.values()), strict=True)
+        coarsest = [min(own, key=len) for own in by_axis]
+        along = {kind: piece.tiling.starts[self.axis] for kind, piece in self._kinds.items()}
+        pairs = zip(self.edges, self.pieces, strict=False)
+        starts: Sequence[int] = array(
+            "q", (origin + at for origin, piece in pairs for at in along[piece.likeness])
+        )
         return Tiling(tuple(coarsest), self.shape).with_axis(self.axis, starts, self.edges[-1])
 
     def working_bytes(self, cells: int) -> int:
-        cast = any(piece.dtype != self.dtype for piece in self.pieces)
-        return max(piece.working_bytes(cells) for piece in self.pieces) + cast * cells * self.cell_bytes
+        kinds = self._kinds.values()
+        cast = any(piece.dtype != self.dtype for piece in kinds)
+        return max(piece.working_bytes(cells) for piece in kinds) + cast * cells * self.cell_bytes
 
     def read_into(self, box: Box, out: Values) -> None:
         span = box[self.axis]
@@ -51,8 +59,8 @@ class Joined(Array):
 def joined(pieces: Sequence[Array], axis: int) -> Array:
     if len(pieces) == 1:
         return pieces[0]
-    array = Joined(pieces, axis)
-    return InMemory(array.read()) if all(isinstance(piece, InMemory) for piece in pieces) else array
+    values = [piece.values for piece in pieces if isinstance(piece, InMemory)]
+    return InMemory(np.concatenate(values, axis)) if len(values) == len(pieces) else Joined(pieces, axis)
 
 
 class Repeated(View):

@@ -257,7 +257,7 @@ class _Joiner:
 
 
 def _distinct(pieces: list[Variable]) -> list[Variable]:
-    return list({(id(piece.attrs), piece.dtype): piece for piece in pieces}.values())
+    return list({piece.form: piece for piece in pieces}.values())
 
 
 def _unpacked(name: str, pieces: list[Variable], files: list[Dataset]) -> list[Variable]:

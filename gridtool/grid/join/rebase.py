@@ -23,10 +23,14 @@ def _clock(variable: Variable) -> Clock | None:
 
 def rebase_times(datasets: Sequence[Dataset]) -> tuple[list[Dataset], list[str]]:
     """Returns notes too."""
+    forms = {
+        (name, variable.form): (name, variable) for it in datasets for name, variable in it.variables.items()
+    }
+
+    names = dict.fromkeys(name for name, variable in forms.values() if _clock(variable))
+    if len(forms) == len({name for name, _ in forms}):  # every file describes everything alike
+        return list(datasets), []
     datasets, notes = [replace(dataset, variables=dict(dataset.variables)) for dataset in datasets], []
-    names = dict.fromkeys(
-        name for it in datasets for name, variable in it.variables.items() if _clock(variable)
-    )
     done: set[str] = set()
     for name in sorted(
         names, key=lambda name: not any(bounds_of(it, name) for it in datasets if name in it.variables)

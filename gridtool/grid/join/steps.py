@@ -42,7 +42,10 @@ class Steps:
 
     @cached_property
     def all_times(self) -> Values:
-        return np.unique(self.instants(tuple(range(len(self.datasets)))))
+        times = np.sort(self.instants(tuple(range(len(self.datasets)))))
+        return np.asarray(
+            times[np.diff(times, prepend=times[:1] - 1) > 0]
+        )  # np.unique takes 20 times as long
 
     def arrange(self, holders: Holders) -> Arrangement:
         instants = self.instants(holders)
@@ -51,7 +54,7 @@ class Steps:
         order = np.argsort(instants, kind="stable")
         times, starts, counts = np.unique(instants[order], return_index=True, return_counts=True)
         chosen = order[starts + counts - 1 if self.overlap == "last" else starts]
-        dropped = np.setdiff1d(order, chosen)
+        dropped = np.delete(np.arange(len(order)), chosen)
         return Arrangement(chosen, dropped, chosen[np.searchsorted(times, instants[dropped])])
 
     def lacking(self, holders: Holders) -> Dataset | None:

@@ -18,7 +18,7 @@ from gridtool.model.boxes import Box, whole
 from gridtool.model.dataset import Dataset, Variable
 from gridtool.sizes import MiB
 from gridtool.storage.cache import Cache, Counts
-from gridtool.storage.threads import for_each
+from gridtool.storage.threads import for_each, thread_map
 
 
 class Key(NamedTuple):
@@ -80,6 +80,9 @@ class Fetcher:
         pieces = split(jobs)
         if len(pieces) == 1:
             perform(pieces[0])
+        elif self.dataset.is_remote:
+            # In order, so that neighbours are wanted at the same moment and share a request.
+            list(thread_map(perform, pieces, self.workers))
         else:
             for_each(perform, pieces, self.workers)
 

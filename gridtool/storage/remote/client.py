@@ -13,7 +13,7 @@ from gridtool.extras import require
 from gridtool.storage.machine import usable_cores
 
 # Requests mostly wait, so it takes this many at once to fill a connection.
-CONCURRENT_REQUESTS = 16
+CONCURRENT_REQUESTS = 48
 # Timeouts and 5xx replies are tried again, with growing pauses: about 6 s of them in all.
 _RETRIES = {"max_retries": 7, "retry_timeout": timedelta(minutes=3)}
 

@@ -17,14 +17,14 @@ from gridtool.storage.remote.url import Location, Url
 T = TypeVar("T")
 R = TypeVar("R")
 
-# A request costs as much as a megabyte or so, so smaller reads wait a moment for their neighbours.
-_SMALL_BYTES, _GATHERING_S = MiB, 0.002
-_BRIDGED_GAP_BYTES, _LONGEST_RUN_BYTES = 128 * KiB, 8 * MiB
+# A request costs as much as a megabyte or more, so a read waits a moment for its neighbours.
+_GATHERING_S = 0.004
+_BRIDGED_GAP_BYTES, _LONGEST_RUN_BYTES = 128 * KiB, 16 * MiB
 
 
 @cache
 def _request_pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(4 * CONCURRENT_REQUESTS, "gridtool-request")
+    return ThreadPoolExecutor(2 * CONCURRENT_REQUESTS, "gridtool-request")
 
 
 def all_at_once(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
@@ -76,7 +76,7 @@ class RemoteObject(OpenFile):
         if not length:
             return b""
         with requesting(self.url):
-            run = _Run(offset, stop) if length >= _SMALL_BYTES else self._run_with(offset, stop)
+            run = self._run_with(offset, stop)
             with run.lock:
                 if run.data is None:
                     options = {
