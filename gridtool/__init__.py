@@ -7,12 +7,15 @@ from gridtool.errors import DamageError, GridtoolError
 from gridtool.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from gridtool.benchmark.cache_plan import cache_plan
     from gridtool.benchmark.run import bench
     from gridtool.benchmark.sample import sample
     from gridtool.benchmark.tuning.run import tune
     from gridtool.conversion.run import convert
     from gridtool.grid.reader import open_grid
     from gridtool.loader.loader import Loader
+    from gridtool.manage.cache_upkeep import cache_prune, cache_status
+    from gridtool.manage.cache_warm import cache_warm
     from gridtool.manage.info import info
     from gridtool.manage.verify import verify
     from gridtool.packs.build import pack
@@ -26,6 +29,10 @@ __all__ = [
     "GridtoolError",
     "Loader",
     "bench",
+    "cache_plan",
+    "cache_prune",
+    "cache_status",
+    "cache_warm",
     "convert",
     "index",
     "info",
@@ -43,6 +50,10 @@ __all__ = [
 _HOMES = {
     "Loader": "loader.loader",
     "bench": "benchmark.run",
+    "cache_plan": "benchmark.cache_plan",
+    "cache_prune": "manage.cache_upkeep",
+    "cache_status": "manage.cache_upkeep",
+    "cache_warm": "manage.cache_warm",
     "convert": "conversion.run",
     "index": "text.indexing",
     "info": "manage.info",

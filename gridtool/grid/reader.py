@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -18,6 +17,7 @@ from gridtool.model import roles
 from gridtool.model.arrays import Values
 from gridtool.model.dataset import Attrs, base_name, group_of, listing, look_up, path_in
 from gridtool.sizes import parse_size
+from gridtool.storage.disk_tier import tier_root
 from gridtool.storage.paths import PathLike, Paths, locate
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def open_grid(
     group: str | None = None,
     decode: bool = True,
     cache: int | str = "512MB",
-    cache_dir: PathLike | None = None,
+    cache_dir: PathLike | bool | None = None,
     cache_dir_size: int | str = "10GB",
     prefetch: bool = True,
     workers: int | None = None,
@@ -47,7 +47,7 @@ def open_grid(
         paths=tuple(it.absolute() for it in locate(path)),
         recipe=Recipe.parse(**recipe),
         cache_bytes=parse_size(cache or 0),
-        cache_dir=None if cache_dir is None else Path(cache_dir).expanduser().absolute(),
+        cache_dir=tier_root(cache_dir) if cache_dir else None,
         cache_dir_bytes=parse_size(cache_dir_size),
         prefetch=prefetch,
         workers=workers,

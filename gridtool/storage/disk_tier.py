@@ -3,19 +3,21 @@
 An entry appears by rename and carries a checksum, so no locks are needed and damage is only a miss.
 """
 
+import math
 import os
 import re
 import tempfile
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import xxhash
 
 from gridtool.errors import GridtoolError
 from gridtool.storage.checksums import digest
 from gridtool.storage.files import Buffer
+from gridtool.storage.machine import cache_folder
 from gridtool.storage.paths import PathLike
 
 # The version is part of the signature, so an entry of any other version is a miss.
@@ -23,7 +25,11 @@ _SIGNATURE = b"gridtool cache 1"
 _HEADER_BYTES = len(_SIGNATURE) + 16
 _FOLDER = re.compile(r"gridtool-[0-9a-f]{32}")
 _ENTRY = re.compile(r"[0-9a-f]{32}(\.\w+\.partial)?")
+_LABEL = "gridtool.label"
 _BLOCK_BYTES = 4096
+
+# True means the default folder.
+CacheDir = PathLike | Literal[True]
 
 
 class CachedFile(NamedTuple):
@@ -32,17 +38,22 @@ class CachedFile(NamedTuple):
     path: str
 
 
+def tier_root(cache_dir: CacheDir) -> Path:
+    return cache_folder() / "tier" if cache_dir is True else Path(cache_dir).expanduser().absolute()
+
+
 class DiskTier:
     """The entries of one source. `capacity_bytes` bounds the whole of `root`, whatever sources are in it."""
 
-    def __init__(self, root: PathLike, identity: str, capacity_bytes: int) -> None:
-        self.root, self.capacity_bytes = Path(root).expanduser().absolute(), capacity_bytes
+    def __init__(self, root: CacheDir, identity: str, capacity_bytes: int, label: str = "") -> None:
+        self.root, self.capacity_bytes, self._label = tier_root(root), capacity_bytes, label
+        self.failure: OSError | None = None  # why an entry was last not written
         self.folder = self.root / f"gridtool-{digest(identity.encode())}"
         self._room_bytes = 0  # that may be written before the folder is measured again
         try:
             self._make_folder()
         except OSError as error:
-            raise GridtoolError(f"cache_dir {root} cannot be used: {error.strerror}") from None
+            raise GridtoolError(f"cache_dir {self.root} cannot be used: {error.strerror}") from None
 
     def _make_folder(self) -> None:
         # Copies must not be readable by people whom the source keeps out.
@@ -60,25 +71,23 @@ class DiskTier:
         return data[_HEADER_BYTES:] if data[:_HEADER_BYTES] == _header(path, data[_HEADER_BYTES:]) else None
 
     def write(self, key: Hashable, data: Buffer) -> None:
-        nbytes, path = _on_disk(_HEADER_BYTES + len(data)), self._path(key)
+        nbytes, path = entry_bytes(len(data)), self._path(key)
         if nbytes > self.capacity_bytes:
             return
-        # A full disk, or another process pruning the folder, only costs a later miss.
-        with suppress(OSError):
+        try:
             self._make_room(nbytes)
             self._make_folder()
-            with tempfile.NamedTemporaryFile(
-                dir=self.folder, prefix=f"{path.name}.", suffix=".partial"
-            ) as file:
-                file.write(_header(path, data))
-                file.write(data)
-                file.flush()
-                os.replace(file.name, path)
+            if self._label and not (self.folder / _LABEL).exists():
+                (self.folder / _LABEL).write_bytes(os.fsencode(self._label))
+            _publish(path, data)
+        except OSError as error:
+            # A full disk, or another process pruning the folder, only costs a later miss.
+            self.failure = error
 
     def _make_room(self, nbytes: int) -> None:
         if self._room_bytes < nbytes:
             # Other processes write here too, so look again after each tenth of the capacity.
-            self._room_bytes = max(nbytes, self.capacity_bytes // 10)
+            self._room_bytes = max(nbytes, self.capacity_bytes - assured_bytes(self.capacity_bytes))
             prune(self.root, self.capacity_bytes - self._room_bytes)
         self._room_bytes -= nbytes
 
@@ -86,27 +95,65 @@ class DiskTier:
         return self.folder / digest(repr(key).encode())
 
 
-def cached_files(root: Path) -> Iterator[CachedFile]:
+def assured_bytes(capacity_bytes: int) -> int:
+    """How much of what was used last a tier always keeps."""
+    return capacity_bytes - capacity_bytes // 10
+
+
+def entry_bytes(payload_bytes: int) -> int:
+    return _on_disk(_HEADER_BYTES + payload_bytes)
+
+
+def _publish(path: Path, data: Buffer) -> None:
+    descriptor, partial = tempfile.mkstemp(".partial", f"{path.name}.", path.parent)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(_header(path, data))
+            file.write(data)
+        os.replace(partial, path)
+    except BaseException:
+        Path(partial).unlink(missing_ok=True)
+        raise
+
+
+def source_folders(root: Path) -> list[Path]:
     """Only what the cache made, whatever else `root` holds."""
-    for folder in list(os.scandir(root)):
-        if _FOLDER.fullmatch(folder.name) and folder.is_dir(follow_symlinks=False):
-            with suppress(OSError):
-                for entry in list(os.scandir(folder)):
-                    with suppress(FileNotFoundError):
-                        if _ENTRY.fullmatch(entry.name):
-                            status = entry.stat(follow_symlinks=False)
-                            yield CachedFile(status.st_mtime, _on_disk(status.st_size), entry.path)
+    entries = os.scandir(root)
+    return [Path(it) for it in entries if _FOLDER.fullmatch(it.name) and it.is_dir(follow_symlinks=False)]
 
 
-def prune(root: Path, most_bytes: int) -> None:
-    """Remove the entries that were used longest ago, until the rest fit."""
-    files = sorted(cached_files(root))
-    excess = sum(file.nbytes for file in files) - most_bytes
+def cached_files(folder: Path) -> Iterator[CachedFile]:
+    with suppress(OSError):
+        for entry in list(os.scandir(folder)):
+            with suppress(FileNotFoundError):
+                if _ENTRY.fullmatch(entry.name) and entry.is_file(follow_symlinks=False):
+                    status = entry.stat(follow_symlinks=False)
+                    yield CachedFile(status.st_mtime, _on_disk(status.st_size), entry.path)
+
+
+def label_of(folder: Path) -> str | None:
+    try:
+        return os.fsdecode((folder / _LABEL).read_bytes())
+    except FileNotFoundError:
+        return None
+
+
+def prune(root: Path, most_bytes: float = math.inf, used_since: float = -math.inf) -> list[CachedFile]:
+    """Remove the entries that were used longest ago, until the rest are recent and fit. Gives those."""
+    files = sorted(file for folder in source_folders(root) for file in cached_files(folder))
+    excess, removed = sum(file.nbytes for file in files) - most_bytes, []
     for file in files:
-        if excess <= 0:
-            return
+        if excess <= 0 and file.used_at >= used_since:
+            break
         Path(file.path).unlink(missing_ok=True)
         excess -= file.nbytes
+        removed.append(file)
+    for folder in {Path(file.path).parent for file in removed}:
+        with suppress(OSError):
+            if set(os.listdir(folder)) <= {_LABEL}:
+                (folder / _LABEL).unlink(missing_ok=True)
+                folder.rmdir()
+    return removed
 
 
 def _header(path: Path, data: Buffer) -> bytes:

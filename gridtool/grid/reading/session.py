@@ -47,6 +47,11 @@ class Settings:
 
         return json.dumps([stamp(*self.paths), self.recipe.given(), __version__])
 
+    def label(self) -> str:
+        """What `cache status` calls the source. A `Url` cannot hold a secret."""
+        first, *others = self.paths
+        return f"{first} and {len(others):,} more" if others else str(first)
+
 
 @dataclass(frozen=True)
 class Stats:
@@ -62,7 +67,11 @@ class Session:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         folder = settings.cache_dir
-        disk = DiskTier(folder, settings.identity(), settings.cache_dir_bytes) if folder else None
+        disk = (
+            DiskTier(folder, settings.identity(), settings.cache_dir_bytes, settings.label())
+            if folder
+            else None
+        )
         self.dataset = open_sources(settings.paths, settings.recipe, workers=settings.workers)
         cache = Cache(settings.cache_bytes, disk)
         self.fetcher = fetcher = Fetcher(

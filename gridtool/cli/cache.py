@@ -1,0 +1,140 @@
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+import gridtool
+from gridtool.cli.options import F, json_option, workers_option
+from gridtool.cli.output import note, print_json, print_table, progress_bar, say
+from gridtool.sizes import format_size
+
+_cache_dir_option = click.option(
+    "--cache-dir",
+    metavar="DIR",
+    callback=lambda context, option, value: True if value is None else value,
+    help="The disk tier's folder.  [default: in the user's cache folder]",
+)
+_source_argument = click.argument("source", nargs=-1, required=True, metavar="SOURCE...")
+_overlap_option = click.option(
+    "--overlap",
+    type=click.Choice(["error", "first", "last", "keep"]),
+    default="error",
+    help="For repeated times, as given to open_grid.",
+)
+
+
+def _setting(name: str, default: float | str, metavar: str, help: str) -> Callable[[F], F]:
+    return click.option(name, default=default, metavar=metavar, show_default=True, help=help)
+
+
+@click.group("cache")
+def command() -> None:
+    """Manage and size the disk tier.
+
+    \b
+      gridtool cache warm s3://archive/era5.zarr --vars t2m --sel time=2020
+      gridtool cache prune --older-than 30d --max-size 100GB
+    """
+
+
+@command.command()
+@_cache_dir_option
+@json_option
+def status(as_json: bool, **options: Any) -> None:
+    """Show the disk tier's use by dataset."""
+    result = gridtool.cache_status(**options)
+    if as_json:
+        print_json(result)
+        return
+    if rows := [
+        (it.name or it.folder, f"{it.entries:,}", format_size(it.nbytes), it.last_used[:16].replace("T", " "))
+        for it in result.datasets
+    ]:
+        print_table(["dataset", "entries", "size", "last used (UTC)"], rows, numeric=["entries", "size"])
+    say(f"{result.cache_dir} holds {format_size(result.nbytes)}")
+
+
+@command.command()
+@_source_argument
+@click.option("--vars", metavar="A,B", multiple=True, help="Only these variables and their coordinates.")
+@click.option("--sel", metavar="DIM=A..B|A,B", multiple=True, help="Select by label or date.")
+@click.option("--isel", metavar="DIM=A:B:STEP", multiple=True, help="Select by position.")
+@click.option("--decode/--no-decode", default=True, help="Physical values (default), or stored ones.")
+@_overlap_option
+@_cache_dir_option
+@_setting("--cache-dir-size", "10GB", "SIZE", "The folder's bound. Give open_grid the same.")
+@workers_option
+@json_option
+def warm(as_json: bool, **options: Any) -> None:
+    """Stage a selection for a later open_grid(SOURCE, cache_dir=...)."""
+    with progress_bar("warming") as progress:
+        result = gridtool.cache_warm(**options, progress=progress)
+    for message in result.notes:
+        note(message)
+    if as_json:
+        print_json(result)
+        return
+    fetched = f"{result.fetched_entries:,} of {result.entries:,} entries fetched"
+    say(f"staged {format_size(result.nbytes)} of {result.source} in {result.cache_dir}; {fetched}")
+
+
+@command.command()
+@click.option("--older-than", metavar="AGE", help="Remove what has gone unused this long, such as 30d.")
+@click.option("--max-size", metavar="SIZE", help="Remove what was used longest ago, down to this size.")
+@_cache_dir_option
+@json_option
+def prune(as_json: bool, **options: Any) -> None:
+    """Remove copies that the cache made, and nothing else."""
+    result = gridtool.cache_prune(**options)
+    if as_json:
+        print_json(result)
+        return
+    removed, kept = format_size(result.removed_bytes), format_size(result.kept_bytes)
+    say(f"removed {removed}; {result.cache_dir} holds {kept}")
+
+
+@command.command()
+@_source_argument
+@_setting("--workload", "random", "NAME", "window, series, region, random or rollout, as in bench.")
+@_setting("--steps", 24, "N", "The workload's length in time, as in bench.")
+@_setting("--reads", 1000, "N", "Reads to replay, after as many to warm up.")
+@click.option("--sizes", metavar="A,B", multiple=True, help="Tier sizes.  [default: from none to all of it]")
+@click.option("--target-wait-ms", type=float, metavar="MS", help="The longest mean wait for a read.")
+@_setting("--reads-per-month", 1e6, "N", "How often it is read.")
+@_setting("--tier-latency-ms", 0.2, "MS", "For a read from the tier.")
+@_setting("--tier-speed", "1GB", "SIZE", "From the tier, a second.")
+@_setting("--tier-price", 0.08, "PRICE", "For a GB of tier, a month.")
+@_setting("--origin-latency-ms", 30.0, "MS", "For a request to the origin.")
+@_setting("--origin-speed", "100MB", "SIZE", "From the origin, a second.")
+@_setting("--request-price", 0.0004, "PRICE", "For 1,000 requests to the origin.")
+@_setting("--transfer-price", 0.0, "PRICE", "For a GB from the origin.")
+@_setting("--seed", 0, "N", "For the workload.")
+@_overlap_option
+@_cache_dir_option
+@json_option
+def plan(as_json: bool, **options: Any) -> None:
+    """Estimate hit rate, wait and monthly cost at several tier sizes."""
+    result = gridtool.cache_plan(**options)
+    for message in result.notes:
+        note(message)
+    if as_json:
+        print_json(result)
+        return
+    target = options["target_wait_ms"]
+    mark = "cheapest" if target is None else f"cheapest within {target:g} ms"
+    header = ["tier", "hit rate", "wait a read", "cost a month"]
+    rows = [
+        (
+            format_size(it.nbytes),
+            f"{it.hit_rate:.0%}",
+            f"{it.wait_ms:,.1f} ms",
+            f"{it.monthly_cost:,.2f}",
+            mark if it is result.best else "",
+        )
+        for it in result.sizes
+    ]
+    print_table([*header, ""], rows, numeric=header)
+    if result.best is None:
+        say(f"no size keeps the wait within {target:g} ms")
+    whole, held = format_size(result.decoded_bytes), format_size(result.cached_bytes)
+    say(f"{result.source} takes {whole} in the tier, which now holds {held} of it")
