@@ -3,12 +3,11 @@
 import shutil
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Literal
 
 from gridtool.errors import GridtoolError
 from gridtool.packs.checks import differences
-from gridtool.packs.layout import Size, pack_manifest, parse_resize
+from gridtool.packs.layout import Size, local_path, pack_manifest, parse_resize
 from gridtool.packs.source import Source
 from gridtool.packs.writing import write_pack
 from gridtool.sizes import format_size
@@ -42,7 +41,7 @@ def pack(
 
     With `resize`, such as `"224x224"`, every file must be an image, and its decoded pixels are stored.
     """
-    folder, path, size = Path(folder).expanduser(), Path(dest).expanduser(), parse_resize(resize)
+    folder, path, size = local_path(folder), local_path(dest), parse_resize(resize)
     if workers is not None and workers < 1:
         raise GridtoolError(f"--workers must be at least 1, but is {workers}")
     check_separate(path, [folder])

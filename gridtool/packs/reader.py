@@ -13,7 +13,7 @@ from gridtool.errors import GridtoolError
 from gridtool.lazy import cached_property
 from gridtool.packs.decoders import decode_dicom, decode_image, dicom_library, image_library
 from gridtool.packs.index import Index, Row
-from gridtool.packs.layout import Size, decode_key, encode_key, pack_manifest, parse_resize
+from gridtool.packs.layout import Size, decode_key, encode_key, local_path, pack_manifest, parse_resize
 from gridtool.packs.shards import Shards
 from gridtool.storage.paths import PathLike
 from gridtool.storage.threads import for_each
@@ -29,7 +29,7 @@ def open_pack(
     path: PathLike, *, decode: Decode = None, resize: str | Size | None = None, workers: int | None = None
 ) -> "Pack":
     """Open what `pack` wrote. `decode` gives arrays for bytes, and `resize` gives images one size."""
-    return Pack(Path(path).expanduser(), decode, parse_resize(resize), workers)
+    return Pack(local_path(path), decode, parse_resize(resize), workers)
 
 
 class Pack:
@@ -71,14 +71,14 @@ class Pack:
 
     def get(self, key: str, default: Any = _RAISE) -> Any:
         """The sample of a key such as `cats/1.jpg`. An absent key gives `default`, or else a KeyError."""
-        if row := self._index.find(encode_key(key)):
+        if row := self._find(key):
             return self._sample(row)
         if default is _RAISE:
             raise KeyError(key)
         return default
 
     def __contains__(self, key: object) -> bool:
-        return isinstance(key, str) and self._index.find(encode_key(key)) is not None
+        return self._find(key) is not None
 
     def take(self, indices: Iterable[SupportsIndex]) -> list[Sample] | Sample:
         """A list of the samples at `indices`; or, where images have one size, a collated batch."""
@@ -151,7 +151,18 @@ class Pack:
     def _index(self) -> Index:
         return Index(self._manifest)
 
+    def _find(self, key: object) -> Row | None:
+        try:
+            return self._index.find(encode_key(key)) if isinstance(key, str) else None
+        except UnicodeEncodeError:  # no file has such a name
+            return None
+
     def _number(self, index: SupportsIndex) -> int:
+        if type(index) is bool or not hasattr(index, "__index__"):  # a mask would read records 0 and 1
+            raise TypeError(
+                f"{self.name}: a record's number cannot be a {type(index).__name__}; "
+                "use get for a key, take for several, and np.flatnonzero for a mask"
+            )
         number = operator.index(index)
         if not -self._records <= number < self._records:
             raise IndexError(f"{self.name}: no record {number}; there are {len(self):,}, numbered from 0")

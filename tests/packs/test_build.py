@@ -111,3 +111,10 @@ def test_bench_races_loose_files_and_the_pack(tmp_path, dest, files, given):
     assert report.ok
     total = sum(map(len, files.values()))
     assert {(row.method, row.bytes) for row in report.results} == {("traditional", total), ("pack", total)}
+
+
+def test_a_bucket_is_refused_and_not_made_a_local_folder(tmp_path, folder, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(GridtoolError, match="local disk"):
+        gridtool.pack(folder, "s3://bucket/p")
+    assert os.listdir(tmp_path) == ["in"]

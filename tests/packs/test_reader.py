@@ -113,3 +113,11 @@ def test_dataloader_workers(dest, samples, start):
     batches = list(torch.utils.data.DataLoader(pack, 8, num_workers=1, multiprocessing_context=start))
     assert [data for batch in batches for data in batch["data"]] == [it["data"] for it in samples]
     assert torch.cat([batch["label"] for batch in batches]).tolist() == [it["label"] for it in samples]
+
+
+def test_a_mask_or_a_key_is_no_record_number(dest):
+    pack = gridtool.open_pack(dest)
+    for read in (lambda: pack.take(pack.labels == 1), lambda: pack["top.bin"], lambda: pack[1:3]):
+        with pytest.raises(TypeError, match="use get for a key"):
+            read()
+    assert pack.get(3, None) is None and "\ud800" not in pack
