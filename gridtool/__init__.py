@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from gridtool.manage.cache_upkeep import cache_prune, cache_status
     from gridtool.manage.cache_warm import cache_warm
     from gridtool.manage.info import info
+    from gridtool.manage.protect import protect
     from gridtool.manage.verify import verify
     from gridtool.packs.build import pack
     from gridtool.packs.reader import open_pack
@@ -40,6 +41,7 @@ __all__ = [
     "open_pack",
     "open_text",
     "pack",
+    "protect",
     "rows",
     "sample",
     "tune",
@@ -61,6 +63,7 @@ _HOMES = {
     "open_pack": "packs.reader",
     "open_text": "text.reader",
     "pack": "packs.build",
+    "protect": "manage.protect",
     "rows": "text.rows",
     "sample": "benchmark.sample",
     "tune": "benchmark.tuning.run",

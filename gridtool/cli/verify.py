@@ -12,6 +12,8 @@ from gridtool.sizes import format_size
 @click.command("verify")
 @click.argument("path")
 @click.option("--against", metavar="SOURCE", multiple=True, help="Also compare every value with these files.")
+@click.option("--repair", is_flag=True, help="Heal damage from the parity that protect made.")
+@click.option("--changed", is_flag=True, help="Check only what changed, and the tenth longest unchecked.")
 @recipe_options
 @dialect_options
 @max_memory_option
@@ -23,6 +25,7 @@ def command(as_json: bool, **options: Any) -> int:
     \b
       gridtool verify era5.zarr
       gridtool verify era5.zarr --against 'era5/*.nc'
+      gridtool verify era5.zarr --repair
 
     A store remembers how its values were chosen. For a NetCDF file, repeat those options of convert here.
     """
@@ -30,6 +33,8 @@ def command(as_json: bool, **options: Any) -> int:
         result = gridtool.verify(**options, progress=progress)
     for message in result.notes:
         note(message)
+    for key in () if as_json else result.repaired:
+        say(f"{result.path}: repaired {key}")
     if as_json:
         print_json(result)
     elif result.ok:

@@ -2,19 +2,51 @@
 
 import math
 import re
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import groupby
 
 import numpy as np
 
 from gridtool.errors import DamageError
+from gridtool.formats.detect import open_own
 from gridtool.formats.raw import HEADER_BYTES
 from gridtool.formats.schema import stored_layouts
 from gridtool.formats.sink import variable_of
 from gridtool.formats.zarr.array import ZarrArray
+from gridtool.manage.problems import Problem
 from gridtool.model.arrays import View
 from gridtool.model.boxes import Box, Order, Shape, whole
-from gridtool.model.dataset import Dataset
+from gridtool.model.dataset import Dataset, Variable, base_name
+from gridtool.packs.checks import damage_reports
 from gridtool.storage.integrity import Fault
 from gridtool.storage.manifest import Manifest
+
+
+def describe(manifest: Manifest, found: list[Fault]) -> Iterator[Problem]:
+    if manifest.kind == "pack":
+        yield from (Problem(*report) for report in damage_reports(manifest, found))
+        return
+    with closing(open_own(manifest)) as dataset:
+        for (key, kind), own in groupby(found, lambda fault: (fault.key, fault.kind)):
+            runs = list(own)
+            # One look at a Zarr object finds all its damaged chunks.
+            places = [
+                place_of(fault, manifest, dataset) for fault in (runs if manifest.kind == "raw" else runs[:1])
+            ]
+            name, boxes = places[0][0], [box for _, box in places if box is not None]
+            if name is None or not boxes:
+                cause = "has been changed or damaged" if kind != "missing" else "is missing"
+                yield Problem(f"{key} {cause}", key, name)
+            else:
+                box = bounding_box(boxes)
+                where, region = where_in(name, dataset.variables[name], box)
+                yield Problem(f"{where}: {key} is {kind}", key, name, region)
+
+
+def where_in(name: str, variable: Variable, box: Box) -> tuple[str, dict[str, list[int]]]:
+    region = {base_name(dim): [span.start, span.stop] for dim, span in zip(variable.dims, box, strict=True)}
+    return f"{name}[{', '.join(f'{dim}={start}:{stop}' for dim, (start, stop) in region.items())}]", region
 
 
 def place_of(fault: Fault, manifest: Manifest, dataset: Dataset) -> tuple[str | None, Box | None]:

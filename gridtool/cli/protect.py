@@ -1,0 +1,43 @@
+from typing import Any
+
+import click
+
+import gridtool
+from gridtool.cli.options import json_option, workers_option
+from gridtool.cli.output import print_json, progress_bar, say
+from gridtool.sizes import format_size
+
+
+@click.command("protect")
+@click.argument("path")
+@click.option("--overhead", type=float, metavar="PERCENT", help="Size of the parity, in steps of 5 [15].")
+@click.option(
+    "--code",
+    type=click.Choice(["rs", "lrc"]),
+    help="Reed-Solomon, or a locally repairable code, which reads less to repair and survives less [rs].",
+)
+@workers_option
+@json_option
+def command(as_json: bool, **options: Any) -> None:
+    """Add parity, so that verify --repair can heal damage.
+
+    \b
+      gridtool protect era5.zarr
+      gridtool protect photos.pack --overhead 30
+
+    The parity is one file, PATH.parity. Run protect again after an append.
+    """
+    with progress_bar("protecting") as progress:
+        result = gridtool.protect(**options, progress=progress)
+    if as_json:
+        print_json(result)
+        return
+    state = "is up to date" if result.up_to_date else "written"
+    share = result.parity_bytes / result.data_bytes
+    say(f"{result.parity} {state}: {format_size(result.parity_bytes)}, {share:.0%} of the dataset")
+    say(
+        f"It survives the loss of one file or run of bytes up to {format_size(result.survives_file_bytes)}"
+        f", or any {result.survives_faults} up to {format_size(result.survives_each_bytes)} each"
+    )
+    for key in result.too_large:
+        say(f"{key} is too large to be rebuilt whole; damage within it can be repaired")

@@ -1,0 +1,118 @@
+"""`protect`: add parity beside a dataset, so that `verify --repair` can heal it."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from gridtool.errors import DamageError, GridtoolError
+from gridtool.storage.files import Folder, stamp
+from gridtool.storage.integrity import faults
+from gridtool.storage.manifest import MANIFEST, SUMS, Manifest
+from gridtool.storage.parity.codes import Code
+from gridtool.storage.parity.file import MAGIC, Parity, StoredParity, parity_path
+from gridtool.storage.parity.lock import without_writers
+from gridtool.storage.paths import PathLike, locate
+from gridtool.storage.remote.url import Location
+from gridtool.storage.threads import Progress
+
+
+@dataclass(frozen=True)
+class Protection:
+    path: str
+    parity: str
+    up_to_date: bool
+    code: str
+    data_bytes: int
+    parity_bytes: int
+    survives_faults: int  # flipped bits, or lost files of up to `survives_each_bytes`, anywhere
+    survives_each_bytes: int
+    survives_file_bytes: int  # one lost file, or run of bytes
+    too_large: list[str]  # files that cannot be rebuilt whole
+
+
+def protect(
+    path: PathLike,
+    *,
+    overhead: float | None = None,
+    code: str | None = None,
+    workers: int | None = None,
+    progress: Progress | None = None,
+) -> Protection:
+    """Write `NAME.parity` beside a Zarr store, raw store or pack that gridtool wrote.
+
+    `overhead` is a percentage, and `code` is `"rs"` or `"lrc"`. They default to those of the parity that is
+    already there, or else to 15 and `"rs"`.
+    """
+    place, *others = locate(path)
+    if others:
+        raise GridtoolError(f"{others[0]}: protect takes one dataset at a time")
+    dataset = local_folder(place, "protect")
+    with without_writers(dataset):
+        before = stamp(dataset)
+        manifest = _sound_manifest(dataset, workers)
+        old = _earlier_parity(dataset)
+        usual = old.code if old else Code("rs", 3)
+        name = code or usual.name
+        wanted = Code(name, usual.parity_cells) if overhead is None else Code.with_overhead(name, overhead)
+        if old and old.protects(manifest) and old.code == wanted and old.is_sound(workers):
+            return _report(old, up_to_date=True)
+
+        def check_unchanged() -> None:
+            if stamp(dataset) != before:
+                raise GridtoolError(f"{dataset} changed while it was being protected; run protect again")
+
+        keys = [*manifest.content.get("metadata", ()), SUMS, MANIFEST]
+        parity = Parity(dataset, wanted, {key: manifest.folder.read(key) or b"" for key in keys}, None)
+        parity.write(check_unchanged, workers, progress)
+    return _report(parity, up_to_date=False)
+
+
+def local_folder(place: Location, action: str) -> Path:
+    if not isinstance(place, Path):
+        raise GridtoolError(f"{place} is in a bucket, and {action} works on local datasets only")
+    if not place.is_dir():
+        raise GridtoolError(f"{place} is a file, and {action} needs a Zarr store, raw store or pack")
+    return place
+
+
+def _sound_manifest(dataset: Path, workers: int | None) -> Manifest:
+    manifest = Manifest.read(Folder(dataset))
+    if not manifest:
+        raise GridtoolError(f"gridtool did not write {dataset}, so it has no checksums; convert it first")
+    if manifest.unsettled:
+        raise GridtoolError(f"an append to {dataset} was interrupted; run it again, then protect")
+    if fault := next(faults(manifest, workers), None):
+        raise DamageError(
+            f"{dataset} was not protected, since {fault.key} is {fault.kind}; see gridtool verify --repair"
+        )
+    return manifest
+
+
+def _earlier_parity(dataset: Path) -> StoredParity | None:
+    path = parity_path(dataset)
+    if not path.exists():
+        return None
+    with suppress(DamageError):
+        return StoredParity(dataset)
+    if path.is_file():
+        with path.open("rb") as file:
+            if MAGIC.startswith(file.read(len(MAGIC))):
+                return None
+    raise GridtoolError(f"{path} exists and is not gridtool's parity; move it or remove it")
+
+
+def _report(parity: Parity, up_to_date: bool) -> Protection:
+    stripes, tolerance = parity.stripes, parity.code.tolerance
+    reach = tolerance * stripes.count
+    return Protection(
+        path=str(parity.dataset),
+        parity=str(parity.path),
+        up_to_date=up_to_date,
+        code=parity.code.name,
+        data_bytes=stripes.total_bytes + sum(map(len, parity.copies.values())),
+        parity_bytes=parity.path.stat().st_size,
+        survives_faults=tolerance,
+        survives_each_bytes=stripes.longest_run(1),
+        survives_file_bytes=stripes.longest_run(tolerance),
+        too_large=[k for k, size in stripes.sizes.items() if len(stripes.cells_of(k, range(size))) > reach],
+    )

@@ -1,0 +1,1 @@
+"""Erasure-code parity in a file beside a dataset, and repair from it."""

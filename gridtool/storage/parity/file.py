@@ -1,0 +1,164 @@
+"""`NAME.parity`: the parity cells, between two copies of an index that says what they protect."""
+
+import base64
+import json
+import os
+import struct
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+
+import xxhash
+
+from gridtool.errors import DamageError, GridtoolError
+from gridtool.storage.atomic import flush, replacing
+from gridtool.storage.checksums import is_inside
+from gridtool.storage.files import Folder, OpenFile
+from gridtool.storage.manifest import MANIFEST, SUMS, Manifest
+from gridtool.storage.parity.codes import DATA_CELLS, Code, Coder
+from gridtool.storage.parity.stripes import MAX_CELL_BYTES, Stripes
+from gridtool.storage.threads import Progress, thread_map
+
+VERSION = 1
+MAGIC = b"gridtool parity\n"
+_LABEL = struct.Struct("<16sIQQ")  # magic, version, bytes of the description and of the cells' sums
+_SEAL_BYTES = _LABEL.size + 16
+_SUM_BYTES = 8
+
+
+def parity_path(dataset: Path) -> Path:
+    dataset = dataset.resolve()
+    return dataset.with_name(f"{dataset.name}.parity")
+
+
+class _AsProtected(Folder):
+    """The dataset's folder, but with the manifest that it had when it was protected."""
+
+    def __init__(self, path: Path, copies: dict[str, bytes]) -> None:
+        super().__init__(path)
+        self._copies = copies
+
+    def read(self, key: str) -> bytes | None:
+        return self._copies.get(key)
+
+
+class Parity:
+    """`copies` are the manifest and the Zarr metadata, which are small and are kept whole."""
+
+    def __init__(self, dataset: Path, code: Code, copies: dict[str, bytes], cell_bytes: int | None) -> None:
+        self.dataset, self.path, self.code, self.copies = dataset, parity_path(dataset), code, copies
+        manifest = Manifest.read(_AsProtected(dataset, copies))
+        if not manifest or not {*copies} <= {MANIFEST, SUMS, *manifest.objects}:
+            raise DamageError(f"{self.path} does not describe a dataset")
+        self.manifest = manifest
+        sizes = {key: own[-1].stop for key, own in manifest.objects.items() if key not in copies}
+        self.stripes = Stripes(sizes, cell_bytes)
+        self._sums_bytes = self.stripes.count * code.width * _SUM_BYTES
+        self._cells_bytes = self.stripes.count * code.parity_cells * self.stripes.cell_bytes
+
+    def _describe(self) -> bytes:
+        description = {
+            "code": self.code.name,
+            "parity_cells": self.code.parity_cells,
+            "cell_bytes": self.stripes.cell_bytes,
+            "copies": {key: base64.b64encode(data).decode() for key, data in self.copies.items()},
+        }
+        return zlib.compress(json.dumps(description).encode())
+
+    def write(self, check: Callable[[], None], workers: int | None, progress: Progress | None) -> None:
+        """`check` has the last word before the file is published."""
+        stripes, folder, description = self.stripes, self.manifest.folder, self._describe()
+        coder, sums = Coder(self.code, stripes.cell_bytes), bytearray()
+        start = _SEAL_BYTES + len(description) + self._sums_bytes
+
+        def encode(stripe: int) -> bytes:
+            cells = coder.encode(b"".join([stripes.read(folder, cell) for cell in stripes.cells_in(stripe)]))
+            data = b"".join(cells[DATA_CELLS:])
+            write_at(file.fileno(), data, start + stripe * len(data))
+            return b"".join(map(xxhash.xxh3_64_digest, cells))
+
+        with replacing(self.path) as file:
+            for done, own in enumerate(thread_map(encode, range(stripes.count), workers), start=1):
+                sums += own
+                if progress:
+                    progress(stripes.total_bytes * done // stripes.count, stripes.total_bytes)
+            label, index = _LABEL.pack(MAGIC, VERSION, len(description), len(sums)), description + sums
+            seal = label + xxhash.xxh3_128_digest(label + index)
+            write_at(file.fileno(), seal + index, 0)
+            write_at(file.fileno(), index + seal, start + self._cells_bytes)
+            check()
+        flush(self.path.parent)
+
+
+class StoredParity(Parity):
+    def __init__(self, dataset: Path) -> None:
+        path = parity_path(dataset)
+        garbled = DamageError(f"{path} is damaged past use; remove it, and run gridtool protect again")
+        if not path.is_file():
+            raise garbled
+        self.file = OpenFile(path, str(path))
+        indexes = [_read_index(self.file, at_end) for at_end in (False, True)]
+        if not (index := indexes[0] or indexes[1]):
+            raise garbled
+        description, self._sums = index
+        self._indexes_agree = indexes[0] == indexes[1]
+        self._index_bytes = _SEAL_BYTES + len(description) + len(self._sums)
+        try:
+            fields = json.loads(zlib.decompress(description))
+            copies = {key: base64.b64decode(data) for key, data in fields["copies"].items()}
+            cell_bytes = range(1, MAX_CELL_BYTES + 1)[fields["cell_bytes"] - 1]
+            super().__init__(dataset, Code(fields["code"], fields["parity_cells"]), copies, cell_bytes)
+        except (zlib.error, ValueError, TypeError, LookupError, AttributeError, GridtoolError):
+            raise garbled from None
+        if len(self._sums) != self._sums_bytes or not all(map(is_inside, copies)):
+            raise garbled
+
+    def matches(self, stripe: int, number: int, cell: bytes) -> bool:
+        at = (stripe * self.code.width + number) * _SUM_BYTES
+        return xxhash.xxh3_64_digest(cell) == self._sums[at : at + _SUM_BYTES]
+
+    def sound_cell(self, stripe: int, number: int) -> bytes | None:
+        """A cell of data or parity, or None where it is damaged."""
+        size = self.stripes.cell_bytes
+        if number < DATA_CELLS:
+            cell = self.stripes.read(self.manifest.folder, self.stripes.cells_in(stripe)[number])
+        else:
+            at = self._index_bytes + (stripe * self.code.parity_cells + number - DATA_CELLS) * size
+            cell = self.file.read(at, size) if at + size <= self.file.size else b""
+        return cell if self.matches(stripe, number, cell) else None
+
+    def is_sound(self, workers: int | None) -> bool:
+        def stripe_is_sound(stripe: int) -> bool:
+            return all(self.sound_cell(stripe, number) for number in range(DATA_CELLS, self.code.width))
+
+        is_whole = self._indexes_agree and self.file.size == 2 * self._index_bytes + self._cells_bytes
+        return is_whole and all(thread_map(stripe_is_sound, range(self.stripes.count), workers))
+
+    def protects(self, manifest: Manifest) -> bool:
+        return bool(manifest.document["checksum"] == self.manifest.document["checksum"])
+
+
+def _read_index(file: OpenFile, at_end: bool) -> tuple[bytes, bytes] | None:
+    if file.size < _SEAL_BYTES:
+        return None
+    seal = file.read(file.size - _SEAL_BYTES if at_end else 0, _SEAL_BYTES)
+    magic, version, description_bytes, sums_bytes = _LABEL.unpack_from(seal)
+    length = description_bytes + sums_bytes
+    if magic != MAGIC or _SEAL_BYTES + length > file.size:
+        return None
+    index = file.read(file.size - _SEAL_BYTES - length if at_end else _SEAL_BYTES, length)
+    if xxhash.xxh3_128_digest(seal[: _LABEL.size] + index) != seal[_LABEL.size :]:
+        return None
+    if version > VERSION:
+        raise GridtoolError(
+            f"{file.name} has format version {version}, and this gridtool reads up to {VERSION}; "
+            "upgrade gridtool"
+        )
+    return index[:description_bytes], index[description_bytes:]
+
+
+def write_at(descriptor: int, data: bytes, offset: int) -> None:
+    rest = memoryview(data)
+    while rest:
+        count = os.pwrite(descriptor, rest, offset)
+        rest, offset = rest[count:], offset + count

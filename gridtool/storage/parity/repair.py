@@ -1,0 +1,139 @@
+"""Rebuild damaged bytes from parity. Nothing is written until everything has been rebuilt and checked."""
+
+import os
+import shutil
+from collections.abc import Collection, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO
+
+from gridtool.errors import GridtoolError
+from gridtool.storage.atomic import flush, replacing
+from gridtool.storage.files import Folder
+from gridtool.storage.integrity import Fault, faults
+from gridtool.storage.parity.codes import Coder
+from gridtool.storage.parity.file import StoredParity, write_at
+from gridtool.storage.parity.history import objection
+from gridtool.storage.parity.stripes import Piece
+from gridtool.storage.threads import Progress
+
+
+@dataclass
+class Repair:
+    repaired: list[str] = field(default_factory=list)
+    lost: dict[str, list[range]] = field(default_factory=dict)  # bytes that parity cannot rebuild
+    refusal: str | None = None
+    read_bytes: int = 0  # of the sound cells that the damaged ones were rebuilt from
+
+
+def repair(parity: StoredParity, workers: int | None, progress: Progress | None) -> Repair:
+    found = list(faults(parity.manifest, workers, progress))
+    if refusal := objection(parity, found):
+        return Repair(refusal=refusal)
+    with closing(Folder(parity.dataset)) as folder:
+        copies = [key for key, data in parity.copies.items() if folder.read(key) != data]
+    found = [fault for fault in found if fault.key not in parity.copies]
+    damaged = list(dict.fromkeys(fault.key for fault in found))
+    for key in damaged + copies:
+        if not (parity.dataset / key).resolve().is_relative_to(parity.dataset.resolve()):
+            raise GridtoolError(f"{parity.dataset / key} leads outside the dataset, so nothing was repaired")
+    outcome = Repair()
+    with TemporaryFile(dir=parity.path.parent) as spool:
+        patches, lost = _rebuild(parity, found, spool, outcome)
+        if lost:
+            outcome.lost = _runs(lost, found)
+            return outcome
+        for key in damaged:
+            _patch(parity.dataset / key, parity.stripes.sizes[key], patches.get(key, []), spool)
+    for key in copies:
+        (parity.dataset / key).parent.mkdir(parents=True, exist_ok=True)
+        with replacing(parity.dataset / key) as file:
+            file.write(parity.copies[key])
+    outcome.repaired = damaged + copies
+    for parent in {parent for key in outcome.repaired for parent in Path(key).parents}:
+        flush(parity.dataset / parent)
+    if outcome.repaired:
+        os.utime(parity.dataset)  # caches know a store by its folder's time
+    return outcome
+
+
+def _rebuild(
+    parity: StoredParity, found: Collection[Fault], spool: IO[bytes], outcome: Repair
+) -> tuple[dict[str, list[tuple[Piece, int]]], list[Piece]]:
+    """Each file's pieces to write, with their places in `spool`, and the pieces that are lost."""
+    stripes = parity.stripes
+    suspects = {cell for fault in found for cell in stripes.cells_of(fault.key, fault.span)}
+    patches: dict[str, list[tuple[Piece, int]]] = {}
+    lost: list[Piece] = []
+    coder = Coder(parity.code, stripes.cell_bytes) if suspects else None
+    in_order = sorted((cell % stripes.count, cell // stripes.count) for cell in suspects)
+    for stripe, own in groupby(in_order, lambda place: place[0]):
+        assert coder
+        # A suspect that is sound needs no writing: a file that is short of it grows by zeros, as it was read.
+        bad = [number for _, number in own if parity.sound_cell(stripe, number) is None]
+        for number, cell in _rebuild_stripe(parity, coder, stripe, bad, outcome):
+            pieces = list(stripes.pieces(stripes.cells_in(stripe)[number]))
+            if cell is None:
+                lost += pieces
+                continue
+            at = spool.tell()
+            spool.write(cell)
+            for piece in pieces:
+                patches.setdefault(piece.key, []).append((piece, at))
+                at += piece.length
+    return patches, lost
+
+
+def _rebuild_stripe(
+    parity: StoredParity, coder: Coder, stripe: int, bad: list[int], outcome: Repair
+) -> Iterator[tuple[int, bytes | None]]:
+    sound: dict[int, bytes] = {}
+    seen = set(bad)
+
+    def rebuilt_from(helpers: Collection[int], lost: int) -> bytes | None:
+        for number in set(helpers) - seen:
+            seen.add(number)
+            outcome.read_bytes += parity.stripes.cell_bytes
+            if cell := parity.sound_cell(stripe, number):
+                sound[number] = cell
+        given = {number: sound[number] for number in helpers if number in sound}
+        cell = coder.rebuild(given, lost) if len(given) >= len(parity.code.helpers(lost)) else None
+        return cell if cell and parity.matches(stripe, lost, cell) else None
+
+    for lost in bad:
+        yield (
+            lost,
+            rebuilt_from(parity.code.helpers(lost), lost) or rebuilt_from(range(parity.code.width), lost),
+        )
+
+
+def _patch(path: Path, size: int, patches: list[tuple[Piece, int]], spool: IO[bytes]) -> None:
+    """Only damaged cells are written, so a repair that is interrupted can be run again."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.exists() and path.stat().st_nlink > 1:
+        # A hard-linked snapshot must stay as it is.
+        with replacing(path) as copy, path.open("rb") as original:
+            shutil.copyfileobj(original, copy)
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+        for piece, at in patches:
+            spool.seek(at)
+            write_at(file.fileno(), spool.read(piece.length), piece.offset)
+        file.truncate(size)
+        os.fsync(file.fileno())
+
+
+def _runs(lost: list[Piece], found: Collection[Fault]) -> dict[str, list[range]]:
+    """The lost pieces, joined up, less any that only share a cell with damage."""
+    spans: dict[str, list[range]] = {}
+    for fault in found:
+        spans.setdefault(fault.key, []).append(fault.span)
+    runs: dict[str, list[range]] = {}
+    for key, offset, length in sorted(lost):
+        for span in spans.get(key, ()):
+            if part := range(max(span.start, offset), min(span.stop, offset + length)):
+                own = runs.setdefault(key, [])
+                own.append(range(own.pop().start, part.stop) if own and own[-1].stop >= part.start else part)
+    return runs
