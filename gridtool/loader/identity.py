@@ -24,6 +24,7 @@ _OUTSIDE = frozenset(
     | {"environ", "getenv", "argv", "globals", "eval", "exec", "import_module", "__import__"}
 )
 _OUTSIDE_PREFIXES = ("open_", "read_", "load_")
+_PROBES = 64
 
 
 def identity(dataset: Any, transform: Any, cache_key: str | None) -> str:
@@ -102,7 +103,9 @@ class _Describer:
             and Path(root.filename).exists()
         ):
             start = root.offset + array.ctypes.data - root.ctypes.data
-            return stamp(Path(root.filename)), start, array.strides
+            # The path may by now name another file than the one that is mapped.
+            probes = root.flat[:: root.size // _PROBES + 1].tobytes()
+            return stamp(Path(root.filename)), start, array.strides, xxhash.xxh3_128_hexdigest(probes)
         digest = xxhash.xxh3_128()
         for start in range(0, array.size, step := 1 << 20):
             digest.update(
@@ -158,8 +161,8 @@ def _library(module: str) -> str | None:
 
 def _library_name(value: Any) -> str | None:
     """For a function or class that a library exports. One that a library made on request has hidden state."""
-    if isinstance(value, np.ufunc) and getattr(np, value.__name__, None) is value:
-        return value.__name__
+    if isinstance(value, np.ufunc) and getattr(np, ufunc := value.__name__, None) is value:
+        return ufunc
     module, name = getattr(value, "__module__", None), getattr(value, "__name__", None)
     if module and name and callable(value) and getattr(sys.modules.get(module), name, None) is value:
         return (library := _library(module)) and f"{library} {name}"

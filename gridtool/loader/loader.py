@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from copy import deepcopy
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from time import perf_counter
 from typing import Any, Literal, Self
 
@@ -72,14 +72,12 @@ class Loader:
         source = Source(dataset, is_thread_safe=workers is not None)
         block_length = None if block_length is None else _whole("block_length", block_length, 1)
         self.blocks = source.find_blocks(block_length) if shuffle == "blocks" else None
-        disk = None
-        if cache_dir is not None:
-            from gridtool.loader.identity import identity
-
-            disk = DiskTier(cache_dir, identity(dataset, transform, cache_key), parse_size(cache_dir_size))
-        cache_bytes, self._policy = parse_size(cache or 0), EpochFrequency()
-        kept = Cache(cache_bytes, disk, self._policy) if cache_bytes or disk else None
+        self._cache_bytes, self._policy = parse_size(cache or 0), EpochFrequency()
+        self._cache_dir, self._cache_dir_bytes = cache_dir, parse_size(cache_dir_size)
+        self._cache_key, self._identity = cache_key, ""
+        kept = Cache(self._cache_bytes, None, self._policy) if self._cache_bytes else None
         self._stages = Stages(source, transform, kept, augment, collate, self.batch_size, self.seed)
+        self._match_disk_cache()
         workers = (
             min(usable_cores(), _MOST_DEFAULT_WORKERS) if workers is None else _whole("workers", workers, 0)
         )
@@ -87,6 +85,7 @@ class Loader:
         self._stats = Stats(workers if budget_bytes else 0)
         self._prefetcher = Prefetcher(self._stats.workers, budget_bytes, self._stats)
         self._pass: weakref.ref[Generator[Any, None, None]] | None = None
+        self._has_begun = False
         self._go_to(0, 0)
 
     def __len__(self) -> int:
@@ -96,6 +95,8 @@ class Loader:
     def __iter__(self) -> Iterator[Any]:
         if self._has_begun:
             self._go_to(self.epoch + 1, 0)
+        self._match_disk_cache()
+        self._stages.source.begin_pass()
         self._has_begun = True
         self._policy.next_epoch()
         batches = self._batches()
@@ -118,7 +119,7 @@ class Loader:
             self._go_to(_whole("epoch", epoch, 0), 0)
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the last batch that was handed out. It is plain JSON, and the same on every rank."""
+        """The place after the last batch that was handed out, as plain JSON, the same on every rank."""
         position = self._share.position_after(self._delivered) if self._delivered else self._share.start
         epoch, position = (self.epoch + 1, 0) if position == self._length > 0 else (self.epoch, position)
         return {"version": _STATE_VERSION, "epoch": epoch, "position": position, **self._order_settings()}
@@ -152,6 +153,19 @@ class Loader:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _match_disk_cache(self) -> None:
+        """Before every pass, since an array, or a setting that the transform reads, may have changed."""
+        if self._cache_dir is None:
+            return
+        from gridtool.loader.identity import identity
+
+        if (name := identity(self.dataset, self._stages.transform, self._cache_key)) != self._identity:
+            if self._stages.cache:
+                self._stages.cache.clear()
+            disk = DiskTier(self._cache_dir, name, self._cache_dir_bytes)
+            self._identity, self._policy = name, EpochFrequency()
+            self._stages = replace(self._stages, cache=Cache(self._cache_bytes, disk, self._policy))
 
     def _batches(self) -> Generator[Any, None, None]:
         stats, asked_at = self._stats, perf_counter()

@@ -1,5 +1,6 @@
 """Threads that make batches ahead of the loop, in groups, as far ahead as proves useful."""
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
@@ -8,6 +9,7 @@ from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
 
+from gridtool.errors import GridtoolError
 from gridtool.loader.samples import weight
 from gridtool.loader.stats import Stats
 from gridtool.sizes import MiB
@@ -41,11 +43,12 @@ class Prefetcher:
         self._batch_bytes = 0  # lately the largest; 0 until one is seen
 
     def run(self, count: int, plan: Callable[[int, int], Job]) -> Generator[list[Any], None, None]:
-        """Yield `count` batches, in lists. `plan(first, length)` is called in order, on the caller's thread."""
+        """Yield `count` batches, in lists. `plan(first, length)` runs in order, on the caller's thread."""
         pool = ThreadPoolExecutor(self._workers, _THREAD_NAME) if self._workers else None
         stop = threading.Event()
         pending: deque[Future[Group]] = deque()
         planned = done = 0
+        process = os.getpid()
 
         def next_job() -> Job:
             nonlocal planned
@@ -59,6 +62,8 @@ class Prefetcher:
 
         try:
             while done < count:
+                if pool and os.getpid() != process:
+                    raise GridtoolError("a pass's threads do not survive a fork; start a new loop here")
                 top_up()
                 if done and pending and not pending[0].done():
                     self._depth = min(self._depth + 1, _MOST_GROUPS_A_WORKER * self._workers)
@@ -71,8 +76,8 @@ class Prefetcher:
                 yield group.batches
                 done += len(group.batches)
         finally:
-            stop.set()
-            if pool:
+            if pool and os.getpid() == process:
+                stop.set()
                 # The garbage collector may end an abandoned epoch on one of the workers.
                 is_worker = threading.current_thread().name.startswith(_THREAD_NAME)
                 pool.shutdown(wait=not is_worker, cancel_futures=True)

@@ -93,7 +93,7 @@ def weight(value: Any) -> int:
 
 
 class SampleForm:
-    """For the cache. Its folder is private to the user, and entries are checksummed before they are loaded."""
+    """For the cache. Its folder is private to the user, and entries are checksummed before loading."""
 
     def nbytes(self, value: Any) -> int:
         return max(weight(value), _LEAST_CACHED_BYTES)

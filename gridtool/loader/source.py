@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gridtool.errors import GridtoolError
 from gridtool.loader.order import Blocks, Indices
 from gridtool.loader.samples import as_samples, duplicate, is_tensor, weight
 from gridtool.sizes import MiB
@@ -35,13 +36,32 @@ def blame(error: BaseException, stage: str, index: int) -> None:
             error.add_note(where)
 
 
+def _offers(dataset: Any, method: str) -> bool:
+    """A batched read that is inherited or forwarded from below `__getitem__` would skip what that does."""
+    owners = (vars(it) for it in type(dataset).__mro__)
+    return method in next((it for it in owners if method in it or "__getitem__" in it), ())
+
+
+def _count(taken: Any) -> int:
+    """Samples in a list or a batch."""
+    while isinstance(taken, dict | tuple) and taken:
+        taken = next(iter(taken.values() if isinstance(taken, dict) else taken))
+    return len(taken) if hasattr(taken, "__len__") else 0
+
+
 class Source:
     def __init__(self, dataset: Any, is_thread_safe: bool) -> None:
+        if hasattr(type(dataset), "iloc"):
+            raise GridtoolError(f"[n] is not row n of a {type(dataset).__name__}; pass its .to_numpy()")
         self.dataset = np.asarray(dataset) if isinstance(dataset, np.memmap) else dataset
         self.is_array = isinstance(dataset, np.ndarray)
         # A dataset that seeks in one open file would give two threads each other's samples.
-        is_thread_safe = is_thread_safe or self.is_array or is_ours(dataset)
-        self.turn: AbstractContextManager[Any] = nullcontext() if is_thread_safe else threading.Lock()
+        self._is_thread_safe = is_thread_safe or self.is_array or is_ours(dataset)
+        self.begin_pass()
+
+    def begin_pass(self) -> None:
+        """A forked child may have inherited the last pass's lock from a thread that held it."""
+        self.turn: AbstractContextManager[Any] = nullcontext() if self._is_thread_safe else threading.Lock()
 
     def read(self, indices: Indices) -> Any:
         take = self._batched_reader()
@@ -53,18 +73,22 @@ class Source:
             self._read_each(indices)  # to find the sample at fault
             error.add_note(f"in a read of samples {np.array2string(indices, threshold=16)}")
             raise
-        return taken if isinstance(taken, list | tuple | dict | np.ndarray) else self._read_each(indices)
+        if not isinstance(taken, list | tuple | dict | np.ndarray):
+            return self._read_each(indices)
+        if (count := _count(taken)) != len(indices):
+            raise GridtoolError(f"the dataset's take gave {count} samples for {len(indices)} indices")
+        return taken
 
     def _batched_reader(self) -> Reader | None:
-        dataset = self.dataset
+        dataset: Any = self.dataset
         if self.is_array:
             # `take` is the faster, but it first copies the whole of any other array.
             is_plain = dataset.flags.c_contiguous and dataset.flags.aligned
             return (lambda indices: dataset.take(indices, axis=0)) if is_plain else dataset.__getitem__
         # Other libraries have a `take` that means something else.
-        if not is_ours(dataset) and hasattr(dataset, "__getitems__"):
+        if not is_ours(dataset) and _offers(dataset, "__getitems__"):
             return lambda indices: dataset.__getitems__(indices.tolist())
-        return None if is_tensor(dataset) else getattr(dataset, "take", None)
+        return dataset.take if _offers(dataset, "take") and not is_tensor(dataset) else None
 
     def _read_each(self, indices: Indices) -> list[Any]:
         samples = []
@@ -109,7 +133,7 @@ class _Block:
 
 
 class OpenBlocks:
-    """Makes readers, in the epoch's order, that share blocks. A block goes with the last reader to need it."""
+    """Makes readers, in the epoch's order, that share blocks. A block goes with its last reader."""
 
     def __init__(self, source: Source, blocks: Blocks) -> None:
         self._source, self._blocks = source, blocks

@@ -35,6 +35,7 @@ class Stages:
             # One gather for many batches, so that the thread seldom needs the interpreter.
             yield from map(self._read(indices, read, stats).__getitem__, cuts)
             return
+        join: Callable[[Any], Any]
         for cut in cuts:
             if is_plain:
                 taken, join = self._read(indices[cut], read, stats), as_batch
@@ -78,8 +79,6 @@ class Stages:
     def _transformed(self, indices: list[int], read: Reader, stats: Stats) -> list[Any]:
         taken = self._read(np.array(indices), read, stats)
         samples = as_samples(taken)
-        if len(samples) != len(indices):
-            raise GridtoolError(f"the dataset's take gave {len(samples)} samples for {len(indices)} indices")
         if not (transform := self.transform):
             return samples
         return _each("transform", lambda _, sample: transform(duplicate(sample)), indices, samples, stats)

@@ -51,4 +51,5 @@ class Stats:
             return "no batches yet"
         stages = ", ".join(f"{stage} {seconds:.2f} s" for stage, seconds in self.stage_s.items() if seconds)
         hits = f"; {self.hit_rate:.0%} cache hits" if self.hits + self.misses else ""
-        return f"bottleneck: {self.bottleneck}; waited {self.wait_s:.2f} s ({self.wait_share:.0%}); {stages}{hits}"
+        waited = f"waited {self.wait_s:.2f} s ({self.wait_share:.0%})"
+        return f"bottleneck: {self.bottleneck}; {waited}; {stages}{hits}"
