@@ -1,5 +1,6 @@
 """Run a conversion's tasks on a `dask.distributed` cluster. Each runs the same engine as a local run."""
 
+import logging
 import pickle
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -40,19 +41,38 @@ def connect(address: str) -> Iterator["Cluster"]:
         client = distributed.Client(address, timeout=_CONNECT_S, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError):
         raise GridtoolError(f"--scheduler {address}: no Dask scheduler answers there") from None
-    with client:
+    with _without_tracebacks(), client:
         yield Cluster(client, address)
 
 
 @contextmanager
-def _losses_named() -> Iterator[None]:
+def _without_tracebacks() -> Iterator[None]:
+    """Dask logs pages of them about a lost scheduler, which we report in a line."""
+
+    def is_plain(record: logging.LogRecord) -> bool:
+        return not record.exc_info
+
+    logger = logging.getLogger("distributed.client")
+    logger.addFilter(is_plain)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_plain)
+
+
+@contextmanager
+def _losses_named(client: Any) -> Iterator[None]:
     import distributed
 
     try:
         yield
     except distributed.KilledWorker:
         raise UnreachableError("a task killed every worker that tried it; lower --max-memory") from None
-    except (distributed.comm.core.CommClosedError, CancelledError):
+    except Exception as error:
+        # What a client that has lost its scheduler raises depends on the call and on the moment.
+        is_cut = isinstance(error, distributed.comm.core.CommClosedError | CancelledError)
+        if client.status == "running" and not is_cut:
+            raise
         raise UnreachableError("the connection to the Dask scheduler was lost; run again to resume") from None
 
 
@@ -87,7 +107,7 @@ class Cluster:
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         futures = self._client.map(function, list(items), pure=False)
         while futures:
-            with _losses_named():
+            with _losses_named(self._client):
                 result = futures.pop(0).result()
             yield result
 
@@ -108,14 +128,14 @@ class Cluster:
         running: Any = distributed.as_completed(loop=self._client.loop)  # type: ignore[no-untyped-call]
         done, total, in_flight = 0, sum(it.nbytes(it.source.shape) for it in routes.values()), 0
         while True:
-            # Enough to keep every worker busy, without giving the scheduler millions at once.
-            for future in islice(futures, max(0, 4 * max(1, len(self._client.nthreads())) - in_flight)):
-                running.add(future)
-                in_flight += 1
-            if not in_flight:
-                return
-            in_flight -= 1
-            with _losses_named():
+            with _losses_named(self._client):
+                # Enough to keep every worker busy, without giving the scheduler millions at once.
+                for future in islice(futures, max(0, 4 * max(1, len(self._client.nthreads())) - in_flight)):
+                    running.add(future)
+                    in_flight += 1
+                if not in_flight:
+                    return
+                in_flight -= 1
                 results = next(running).result()
             for task, finished in results:
                 done += routes[task.name].nbytes(shape_of(task.part))

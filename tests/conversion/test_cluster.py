@@ -1,6 +1,10 @@
+import logging
 import os
+import signal
 import socket
+import time
 
+import distributed
 import numpy as np
 import pytest
 
@@ -66,3 +70,23 @@ def test_killing_a_worker_midway_changes_nothing(tmp_path):
         gridtool.convert(source, tmp_path / "a.zarr", codec="zstd", scheduler=address, progress=progress)
         assert workers[0].wait(10) == -9
     assert files_in(tmp_path / "a.zarr") == files_in(tmp_path / "local.zarr")
+
+
+def test_a_lost_scheduler_is_one_line_and_the_run_resumes(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("distributed"), "propagate", True)
+    monkeypatch.setattr("gridtool.conversion.cluster._CONNECT_S", 1)
+    variables = {f"v{n}": ("y x", np.full((300, 300), n, "f4")) for n in range(12)}
+    source = write_netcdf(tmp_path / "in.nc", variables)
+    with dask_cluster(tmp_path, workers=1) as (address, _):
+        with distributed.Client(address, set_as_default=False) as client:
+            scheduler = client.run_on_scheduler(os.getpid)
+
+        def progress(done, total):
+            os.kill(scheduler, signal.SIGKILL)
+            time.sleep(0.2)
+
+        with pytest.raises(GridtoolError, match="scheduler was lost"):
+            gridtool.convert(source, tmp_path / "a.zarr", scheduler=address, progress=progress)
+    assert not [it.name for it in caplog.records if it.exc_info]
+    assert "resumed" in gridtool.convert(source, tmp_path / "a.zarr").notes[0]
+    assert gridtool.verify(tmp_path / "a.zarr", against=source).ok

@@ -13,6 +13,7 @@ import xarray as xr
 
 import gridtool
 from gridtool import GridtoolError
+from gridtool.storage.paths import locate
 from tests.servers import S3
 from tests.support import HOURS, assert_close, files_in, physical_by_xarray, write_netcdf, write_weather
 
@@ -188,3 +189,22 @@ def test_a_forked_child_is_told_to_use_spawn(bucket, tmp_path):
 )
 def test_a_secret_in_a_url_is_refused_and_not_repeated(cli, url):
     assert "hunter2" not in cli("info", url, status=2).stderr
+
+
+def test_a_glob_means_the_same_files_as_on_disk(bucket, tmp_path):
+    for name in ("a.nc", "._a.nc", "a[1].nc", "2020/b.nc", "2020/01/c.nc", ".old/d.nc", "2020/e.txt"):
+        (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "in" / name).write_text("x")
+    url = bucket.upload(tmp_path / "in")
+    for pattern in ("**/*.nc", "*.nc", "*", "*/*.nc", "a[1].nc", ".*/*.nc", "2*/**/c.nc"):
+        expected = [str(it.relative_to(tmp_path)) for it in locate(tmp_path / "in" / pattern)]
+        assert [it.key for it in locate(f"{url}/{pattern}")] == expected, pattern
+
+
+def test_dest_may_be_an_empty_folder_but_needs_its_bucket(bucket, tmp_path):
+    source = write_weather(tmp_path / "in.nc")
+    bucket.client.put_object(Bucket=bucket.name, Key="a.zarr/", Body=b"")
+    gridtool.convert(source, f"{bucket.url}/a.zarr")
+    assert gridtool.verify(f"{bucket.url}/a.zarr", against=source).ok
+    with pytest.raises(GridtoolError, match="no such bucket"):
+        gridtool.convert(source, f"{bucket.url}-absent/a.zarr")

@@ -67,6 +67,8 @@ def _cause(error: Exception) -> str:
         return "it changed while it was being read; open it again"
     if kind in ("PermissionDeniedError", "UnauthenticatedError"):
         return f"access was refused ({reply or kind}); check the credentials in the environment"
+    if code and code[1] == "NoSuchBucket":
+        return "there is no such bucket; create it first"
     if reply:
         return f"the object store kept answering {reply}"
     if re.search(r"timed? ?out", text.replace("retry_timeout", ""), re.IGNORECASE):

@@ -63,7 +63,8 @@ class Url:
         """The same, with the `path`, of every object below here, page by page."""
         with requesting(self):
             for page in self.store.list(self.key or None, chunk_size=1000):
-                yield from page
+                # A console's "create folder" leaves an empty object with the folder's own name.
+                yield from (it for it in page if it["path"] != self.key)
 
     def objects(self) -> list[dict[str, Any]]:
         """The object here, or else those below."""
@@ -79,16 +80,29 @@ class Url:
         return self.is_file() or self.is_dir()
 
     def matches(self) -> list["Url"]:
-        """The objects that this means, as a glob in which `*` stops at a slash."""
+        """The objects that this means, by the rules of a local glob. A name that exists means itself."""
         parts = self.key.split("/")
         fixed = next((n for n, part in enumerate(parts) if re.search(r"[*?[]", part)), None)
-        if fixed is None:
+        if fixed is None or self.exists():
             return [self]
         keys = (it["path"].split("/") for it in replace(self, key="/".join(parts[:fixed])).listing())
-        found = (
-            key[: len(parts)] for key in keys if len(key) >= len(parts) and all(map(fnmatchcase, key, parts))
-        )
+        found = (key[:length] for key in keys for length in _matching_lengths(parts, key))
         return [replace(self, key=key) for key in dict.fromkeys(map("/".join, found))]
+
+
+def _matching_lengths(pattern: list[str], key: list[str], start: int = 0) -> Iterator[int]:
+    """How many leading parts of `key` can match. `**` spans folders, and wildcards skip hidden names."""
+    if not pattern:
+        yield start
+        return
+    first, *rest = pattern
+    if first == "**" and rest:
+        yield from _matching_lengths(rest, key, start)
+    if start < len(key) and fnmatchcase(key[start], first) and (first[0] == "." or key[start][0] != "."):
+        if first == "**":
+            yield from _matching_lengths(pattern, key, start + 1)
+        if first != "**" or not rest:
+            yield from _matching_lengths(rest, key, start + 1)
 
 
 Location = Path | Url
