@@ -13,6 +13,7 @@ import xarray as xr
 
 import gridtool
 from gridtool import GridtoolError
+from gridtool.conversion.parts import PartWriter
 from gridtool.storage.paths import locate
 from tests.servers import S3
 from tests.support import HOURS, assert_close, files_in, physical_by_xarray, write_netcdf, write_weather
@@ -208,3 +209,20 @@ def test_dest_may_be_an_empty_folder_but_needs_its_bucket(bucket, tmp_path):
     assert gridtool.verify(f"{bucket.url}/a.zarr", against=source).ok
     with pytest.raises(GridtoolError, match="no such bucket"):
         gridtool.convert(source, f"{bucket.url}-absent/a.zarr")
+
+
+def test_a_task_that_outlives_its_run_cannot_spoil_the_next(bucket, tmp_path, monkeypatch):
+    source, dest, orphans = write_weather(tmp_path / "in.nc"), f"{bucket.url}/a.zarr", []
+
+    def lose_the_client(writer, name, part, chunks):
+        orphans.append(writer.outlet)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(PartWriter, "__call__", lose_the_client)
+        gridtool.convert(source, dest)
+    gridtool.convert(source, dest, scale="t2m=2")
+    with pytest.raises(GridtoolError, match="another run"), orphans[0].folder() as folder:
+        (folder / "t2m/c/0/0").mkdir(parents=True)
+        (folder / "t2m/c/0/0/0").write_bytes(b"late")
+    assert gridtool.verify(dest).ok

@@ -28,11 +28,20 @@ _LAST = ("zarr.json", ".zgroup", ".zmetadata", SUMS, MANIFEST)
 @dataclass(frozen=True)
 class BucketOutlet(Outlet):
     dest: Url
+    job: bytes = b""
+
+    def check_is_current(self, is_whole: bool = True) -> None:
+        if not is_whole or RemoteFolder(self.dest).read(MARKER) != self.job:
+            raise GridtoolError(
+                f"{self.dest} was changed by another run while it was being written; run again"
+            )
 
     @contextmanager
     def folder(self) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix="gridtool-", dir=self.spill_folder) as folder:
             yield Path(folder)
+            # A worker's task goes on after its client is lost, and must not write into a later run's store.
+            self.check_is_current()
             for file in walk(Path(folder)):
                 _put(self.dest / str(file.relative_to(folder)), file.read_bytes())
 
@@ -43,15 +52,17 @@ class BucketOutlet(Outlet):
 
 
 class RemoteStaging(Staging):
+    outlet: BucketOutlet
+
     def __init__(self, url: Url, stand_in: Path, home: Path) -> None:
         super().__init__(stand_in, home)
-        self.url, self.outlet, self._job = url, BucketOutlet(self.root, url), b""
+        self.url, self.outlet = url, BucketOutlet(self.root, url)
 
     def begin(self, job: str) -> None:
-        self._job = job.encode()
-        if RemoteFolder(self.url).read(MARKER) != self._job:
+        self.outlet = BucketOutlet(self.root, self.url, job.encode())
+        if RemoteFolder(self.url).read(MARKER) != self.outlet.job:
             self.discard()
-            _put(self.url / MARKER, self._job)
+            _put(self.url / MARKER, self.outlet.job)
         super().begin(job)
 
     def _intact(self, tasks: list[tuple[str, Finished]]) -> list[tuple[str, Finished]]:
@@ -68,10 +79,7 @@ class RemoteStaging(Staging):
     def publish(self, key: str = ".") -> None:
         sizes = self._sizes()
         is_whole = all(sizes.pop(extent.key, None) == extent.length for extent in self.extents)
-        if not is_whole or RemoteFolder(self.url).read(MARKER) != self._job:
-            raise GridtoolError(
-                f"{self.url} was changed by another run while it was being written; run again"
-            )
+        self.outlet.check_is_current(is_whole)
         metadata = [str(file.relative_to(self.root)) for file in walk(self.root)]
         # What an abandoned run with other options left behind would be taken for data.
         if stale := [(self.url / key).key for key in sizes.keys() - {MARKER, *metadata} if _is_zarr_key(key)]:
