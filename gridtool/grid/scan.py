@@ -67,7 +67,7 @@ def _scan_batch(
     batch = _Batch([], {}, {}, [], set())
     seen: dict[str, Variable] = {}
     for path in paths:
-        dataset = open_path(path, attr_types=is_first, in_full=in_full, locate=locate)
+        dataset = open_path(path, attr_types=is_first and in_full, in_full=in_full, locate=locate)
         if not is_first:
             dataset.close()
         batch.names.update(dict.fromkeys(choose.all_names(dataset)))

@@ -34,7 +34,7 @@ def open_sources(
     if tables := are_tables(paths, recipe):
         datasets = [read_tables([Path(str(path)) for path in paths], recipe, as_series, room, workers)]
     elif len(paths) == 1 and recipe == _AS_THEY_ARE and not as_series:
-        return open_path(paths[0], in_full=in_full)
+        return open_path(paths[0], attr_types=in_full, in_full=in_full, locate=in_full)
     else:
         # A forked process could not use the bucket.
         processes = 1 if any(isinstance(path, Url) for path in paths) else workers

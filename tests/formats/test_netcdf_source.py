@@ -55,6 +55,18 @@ def test_common_filters_are_decoded_without_the_library(tmp_path, dtype, fletche
     assert_reads_as_netcdf4(path)
 
 
+@settings(max_examples=30)
+@given(st.data(), st.sampled_from(["f4", ">f8", "u1"]))
+def test_any_box_of_many_small_chunks(tmp_path_factory, data, dtype):
+    path, values = tmp_path_factory.getbasetemp() / f"small{dtype}.nc", field(30, 50, 70, dtype=dtype)
+    if not path.exists():
+        options = {"zlib": True, "chunksizes": (7, 20, 16), "endian": "big" if ">" in dtype else "native"}
+        write_netcdf(path, {"v": ("t y x", values, {}, options)})
+    ends = [data.draw(st.lists(st.integers(0, n), min_size=2, max_size=2, unique=True)) for n in values.shape]
+    box = tuple(slice(*sorted(pair)) for pair in ends)
+    np.testing.assert_array_equal(open_path(path).variables["v"].data.read(box), values[box])
+
+
 def test_unwritten_chunks_and_short_record_variables(tmp_path):
     with netCDF4.Dataset(tmp_path / "a.nc", "w") as root:
         root.createDimension("t", None)

@@ -4,21 +4,25 @@ import math
 from collections.abc import Hashable
 from typing import Any
 
+import deflate
 import numpy as np
 
 from gridtool.errors import DamageError
 from gridtool.formats.chunked import ChunkedArray
-from gridtool.formats.codecs import Blosc, Chain, Codec, Fletcher32, Shuffle, Zlib, Zstd
+from gridtool.formats.codecs import Blosc, Chain, Codec, Fletcher32, Shuffle, Zlib, Zstd, bytes_of
 from gridtool.formats.netcdf.library import LibraryArray, NetcdfFile, PlainHdf5Array, open_object
 from gridtool.formats.strided import StridedArray, Strides, c_steps
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, Array, DType, Values
-from gridtool.model.boxes import Box, Shape, Tiling, ceil_div, shared_tiling
+from gridtool.model.boxes import Box, Shape, Tiling, ceil_div, shape_of, shared_tiling, within
 from gridtool.sizes import KiB, MiB
 from gridtool.storage.files import Buffer
 
 # Below this, the C library's loop over chunks beats Python's, even on one thread.
 _SMALLEST_CHUNK_BYTES = 2 * KiB
+# Below this, decoding chunks one by one costs more in Python than in zlib.
+_SMALL_CHUNK_BYTES = 64 * KiB
+_LISTED_AT_ONCE = 4096
 
 
 class Hdf5Array(Array):
@@ -89,23 +93,71 @@ class Hdf5Chunks(ChunkedArray):
         counts = tuple(map(ceil_div, variable.shape, chunks))
         # Byte offset, length and skipped filters of each chunk. An unwritten one has length 0.
         self._table = np.zeros((*counts, 3), np.int64)
-        written = 0
+        listed: list[Any] = []
 
         def enter(chunk: Any) -> None:
-            nonlocal written
-            written += 1
-            index = tuple(
-                [origin // length for origin, length in zip(chunk.chunk_offset, chunks, strict=True)]
-            )
-            self._table[index] = chunk.byte_offset, chunk.size, chunk.filter_mask
+            listed.append(chunk)
+            if len(listed) == _LISTED_AT_ONCE:
+                enter_listed()
+
+        def enter_listed() -> None:
+            origins, skipped, offsets, lengths = map(np.array, zip(*listed, strict=True))
+            self._table[tuple((origins // chunks).T)] = np.stack([offsets, lengths, skipped], axis=1)
+            listed.clear()
 
         label = f"{self.file.name}: {variable.name}"
         try:
             stored.chunk_iter(enter)
+            if listed:
+                enter_listed()
         except IndexError:
             raise DamageError(f"{label} is damaged: it lists a chunk outside its shape") from None
-        fill = _fill_value(stored) if written < math.prod(counts) else None
+        fill = None if self._table[..., 1].all() else _fill_value(stored)
         super().__init__(label, variable.shape, chunks, dtype, fill)
+
+    def read_into(self, box: Box, out: Values) -> None:
+        is_usual = list(map(type, self.chain)) == [Shuffle, Zlib] and self.chain[0] == Shuffle(
+            self.dtype.itemsize
+        )
+        if not is_usual or self.tile_bytes >= _SMALL_CHUNK_BYTES or self.is_remote:
+            super().read_into(box, out)
+            return
+        for piece in self.tiling.cropped(box).grouped(MiB // self.tile_bytes).tiles():
+            if not self._read_together(piece, target := out[within(piece, box)]):
+                super().read_into(piece, target)
+
+    def _read_together(self, box: Box, out: Values) -> bool:
+        """Many small chunks with one read and one unshuffle. Anything irregular is left to the usual way."""
+        numbers = tuple(
+            slice(span.start // n, ceil_div(span.stop, n)) for span, n in zip(box, self.chunks, strict=True)
+        )
+        offsets, lengths, skipped = self._table[numbers].reshape(-1, 3).T
+        first, last = int(offsets.min()), int((offsets + lengths).max())
+        if len(offsets) < 4 or skipped.any() or not lengths.all():
+            return False
+        file, spans = self.file.open(), zip(offsets.tolist(), lengths.tolist(), strict=True)
+        if last - first <= 4 * MiB:
+            data = memoryview(file.read(first, last - first))
+            stored = [data[offset - first : offset - first + length] for offset, length in spans]
+        else:
+            stored = [file.read(*span) for span in spans]
+        try:
+            inflated = b"".join([deflate.zlib_decompress(it, self.tile_bytes) for it in stored])
+        except deflate.DeflateError:
+            return False
+        if len(inflated) != len(stored) * self.tile_bytes:
+            return False
+        planes = np.frombuffer(inflated, np.uint8).reshape(len(stored), self.dtype.itemsize, -1)
+        cells = np.empty((*shape_of(numbers), *self.chunks), self.stored_dtype)
+        Shuffle(self.dtype.itemsize).decode(planes.transpose(1, 0, 2).copy(), cells.nbytes, bytes_of(cells))
+        # From (chunks along each axis, cells along each axis) to the cells in their places.
+        ndim, covered = (
+            len(box),
+            tuple(slice(it.start * n, it.stop * n) for it, n in zip(numbers, self.chunks, strict=True)),
+        )
+        interleaved = cells.transpose([axis + half for axis in range(ndim) for half in (0, ndim)])
+        out[...] = interleaved.reshape(shape_of(covered))[within(box, covered)]
+        return True
 
     def fetch(self, index: Shape) -> tuple[Buffer, Chain] | None:
         offset, length, skipped = self._table[index].tolist()

@@ -11,12 +11,12 @@ from gridtool.grid.reading.buffers import Buffers
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import Array, Values, View
 from gridtool.model.boxes import Box, Tiling, intersection, shape_of, within
-from gridtool.sizes import KiB
+from gridtool.sizes import KiB, MiB
 from gridtool.storage.cache import Cache, Counts
 from gridtool.storage.files import Buffer
 
 # Smaller entries would cost more to look up than to decode.
-_SMALLEST_ENTRY_BYTES = 32 * KiB
+_SMALLEST_ENTRY_BYTES = 64 * KiB
 # From a bucket, this much arrives in about the time that it takes to ask.
 _SMALLEST_REMOTE_ENTRY_BYTES = 1024 * KiB
 
@@ -41,6 +41,21 @@ class _Tile(NamedTuple):
         return np.frombuffer(data, self.array.dtype).reshape(shape_of(self.box))
 
 
+class _ReadTogether(View):
+    """Serves some small tiles from one read of them all, which is much faster than a read each."""
+
+    def __init__(self, base: Array, tiles: Tiling) -> None:
+        super().__init__(base)
+        self._box = tuple(slice(own[0], stop) for own, stop in zip(tiles.starts, tiles.stops, strict=True))
+
+    @cached_property
+    def _values(self) -> Values:
+        return self.base.read(self._box)
+
+    def read_into(self, box: Box, out: Values) -> None:
+        out[...] = self._values[within(box, self._box)]
+
+
 class Cached(View):
     keeps: Literal["always", "again", "never"] = "always"  # a tile that the cache lacks
 
@@ -56,19 +71,20 @@ class Cached(View):
         return self.base.tiling.grouped(max(1, self._entry_bytes // self.base.tile_bytes))
 
     def read_into(self, box: Box, out: Values) -> None:
-        for tile in self.tiling.touching(box).tiles():
-            key = (self.key, *[(span.start, span.stop) for span in tile])
+        touched = self.tiling.touching(box)
+        tiles = {(self.key, *[(span.start, span.stop) for span in tile]): tile for tile in touched.tiles()}
+        is_kept = self.keeps == "always" or (self.keeps == "again" and self.cache.has_met(next(iter(tiles))))
+        lacking = len(tiles) - sum(map(self.cache.holds, tiles))
+        if lacking and not is_kept:
+            self.counts.add(misses=len(tiles))
+            self.base.read_into(box, out)
+            return
+        is_batch = lacking > max(2, len(tiles) // 2) and len(tiles) * self.tile_bytes <= 4 * MiB
+        source = _ReadTogether(self.base, touched) if is_batch else self.base
+        for key, tile in tiles.items():
+            values = self.cache.get(key, _Tile(source, tile, self.buffers), self.counts)
             shared = intersection(tile, box)
-            if (
-                self.keeps == "always"
-                or self.cache.holds(key)
-                or (self.keeps == "again" and self.cache.has_met(key))
-            ):
-                values = self.cache.get(key, _Tile(self.base, tile, self.buffers), self.counts)
-                out[within(shared, box)] = values[within(shared, tile)]
-            else:
-                self.counts.add(misses=1)
-                self.base.read_into(shared, out[within(shared, box)])
+            out[within(shared, box)] = values[within(shared, tile)]
 
     def for_read_of(self, nbytes: int) -> "Cached":
         """Filling the cache takes fresh memory, which slows a read by half, so a large one must earn it."""
