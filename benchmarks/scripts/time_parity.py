@@ -14,7 +14,7 @@ from gridtool import protect, verify
 store, repeat = Path(sys.argv[1]), int(sys.argv[2])
 parity = store.with_name(f"{store.name}.parity")
 files = sorted(store.glob("*.npy"), key=os.path.getsize)
-STRIPE_BYTES = 20 << 16
+STRIPE_BYTES = 20 << 17
 
 
 def pyeclib_on_files():
@@ -57,6 +57,7 @@ methods = {
     "protect": lambda: protect(store),
 }
 verify(store)
+bytes(16 << 20)  # as in protect: glibc then reuses pyeclib's buffers, which makes it several times faster
 turns = [{name: seconds(method) for name, method in methods.items()} for _ in range(repeat)]
 medians = {name: median(turn[name] for turn in turns) for name in methods}
 read = {code: single_repair(code) for code in ("rs", "lrc")}

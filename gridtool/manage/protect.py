@@ -1,5 +1,6 @@
 """`protect`: add parity beside a dataset, so that `verify --repair` can heal it."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,21 +50,25 @@ def protect(
     dataset = local_folder(place, "protect")
     with without_writers(dataset):
         before = stamp(dataset)
-        manifest = _sound_manifest(dataset, workers)
+        manifest = _settled_manifest(dataset)
         old = _earlier_parity(dataset)
         usual = old.code if old else Code("rs", 3)
         name = code or usual.name
         wanted = Code(name, usual.parity_cells) if overhead is None else Code.with_overhead(name, overhead)
         if old and old.protects(manifest) and old.code == wanted and old.is_sound(workers):
+            _refuse_damage(manifest, workers)
             return _report(old, up_to_date=True)
 
-        def check_unchanged() -> None:
+        def check() -> None:
+            soundness.result()
             if stamp(dataset) != before:
                 raise GridtoolError(f"{dataset} changed while it was being protected; run protect again")
 
         keys = [*manifest.content.get("metadata", ()), SUMS, MANIFEST]
         parity = Parity(dataset, wanted, {key: manifest.folder.read(key) or b"" for key in keys}, None)
-        parity.write(check_unchanged, workers, progress)
+        with ThreadPoolExecutor(1) as checker:
+            soundness = checker.submit(_refuse_damage, manifest, 1)
+            parity.write(check, progress)
     return _report(parity, up_to_date=False)
 
 
@@ -75,17 +80,20 @@ def local_folder(place: Location, action: str) -> Path:
     return place
 
 
-def _sound_manifest(dataset: Path, workers: int | None) -> Manifest:
+def _settled_manifest(dataset: Path) -> Manifest:
     manifest = Manifest.read(Folder(dataset))
     if not manifest:
         raise GridtoolError(f"gridtool did not write {dataset}, so it has no checksums; convert it first")
     if manifest.unsettled:
         raise GridtoolError(f"an append to {dataset} was interrupted; run it again, then protect")
+    return manifest
+
+
+def _refuse_damage(manifest: Manifest, workers: int | None) -> None:
     if fault := next(faults(manifest, workers), None):
         raise DamageError(
-            f"{dataset} was not protected, since {fault.key} is {fault.kind}; see gridtool verify --repair"
+            f"{manifest.folder.name} was not protected: {fault.key} is {fault.kind}; see verify --repair"
         )
-    return manifest
 
 
 def _earlier_parity(dataset: Path) -> StoredParity | None:

@@ -10,8 +10,10 @@ import xxhash
 import zarr
 
 import gridtool
+from gridtool.manage.protect import local_folder
 from gridtool.storage.parity.codes import DATA_CELLS, Code, Coder
 from gridtool.storage.parity.file import Parity, StoredParity
+from gridtool.storage.remote.url import location
 from tests.support import HOURS, field, flip_bit, write_netcdf
 
 pytest.importorskip("pyeclib")
@@ -179,7 +181,7 @@ def test_parity_cannot_lead_outside_and_a_newer_one_is_refused(tmp_path):
     with pytest.raises(gridtool.GridtoolError, match="outside the dataset"):
         gridtool.verify(store, repair=True)
     forged.copies["../escaped"] = b"x"
-    forged.write(lambda: None, 1, None)
+    forged.write(lambda: None, None)
     assert "damaged past use" in refused(store).problems[-1].message
     label = struct.pack("<16sIQQ", b"gridtool parity\n", 2, 0, 0)
     parity_of(store).write_bytes(label + xxhash.xxh3_128_digest(label))
@@ -231,3 +233,18 @@ def test_the_commands(tmp_path, cli):
     assert "survives the loss" in cli("protect", "a.raw").stdout
     (store / "w.npy").unlink()
     assert "repaired w.npy" in cli("verify", "a.raw", "--repair").stdout
+
+
+def test_a_bucket_and_bad_options_are_refused(tmp_path):
+    with pytest.raises(gridtool.GridtoolError, match="local datasets only"):
+        local_folder(location("s3://bucket/a.zarr"), "protect")
+    store = make(tmp_path, "a.raw")
+    for options in (
+        {"overhead": 0},
+        {"overhead": float("nan")},
+        {"code": "lrc", "overhead": 5},
+        {"code": "x"},
+    ):
+        with pytest.raises(gridtool.GridtoolError, match=r"--overhead is|--code x"):
+            gridtool.protect(store, **options)
+    assert not parity_of(store).exists()

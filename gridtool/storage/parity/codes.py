@@ -1,5 +1,6 @@
 """The erasure codes, from pyeclib."""
 
+import ctypes
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -7,6 +8,8 @@ from typing import Any, Self
 from gridtool.errors import GridtoolError
 from gridtool.extras import require
 from gridtool.lazy import cached_property
+from gridtool.sizes import MiB
+from gridtool.storage.files import Buffer
 
 DATA_CELLS = 20
 _LOCAL_GROUPS = 2
@@ -59,8 +62,14 @@ class Coder:
         self._library = require("pyeclib.ec_iface", "parity", "parity, which works on Linux only,")
         self._driver = self._library.ECDriver(k=DATA_CELLS, m=code.parity_cells, **_BACKENDS[code.name])
         self._cell_bytes = cell_bytes
+        # Once glibc has freed a block this large, it keeps each stripe's buffers for the next.
+        bytes(16 * MiB)
 
-    def encode(self, stripe: bytes) -> list[memoryview]:
+    def new_stripe(self) -> Buffer:
+        """A buffer to read a stripe's data into. pyeclib takes this kind, but no bytearray."""
+        return ctypes.create_string_buffer(DATA_CELLS * self._cell_bytes)
+
+    def encode(self, stripe: Buffer) -> list[memoryview]:
         """Every cell of the stripe whose data is given."""
         return [memoryview(fragment)[-self._cell_bytes :] for fragment in self._driver.encode(stripe)]
 

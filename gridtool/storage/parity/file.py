@@ -5,7 +5,7 @@ import json
 import os
 import struct
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import xxhash
@@ -13,7 +13,7 @@ import xxhash
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.storage.atomic import flush, replacing
 from gridtool.storage.checksums import is_inside
-from gridtool.storage.files import Folder, OpenFile
+from gridtool.storage.files import Buffer, Folder, OpenFile
 from gridtool.storage.manifest import MANIFEST, SUMS, Manifest
 from gridtool.storage.parity.codes import DATA_CELLS, Code, Coder
 from gridtool.storage.parity.stripes import MAX_CELL_BYTES, Stripes
@@ -24,6 +24,7 @@ MAGIC = b"gridtool parity\n"
 _LABEL = struct.Struct("<16sIQQ")  # magic, version, bytes of the description and of the cells' sums
 _SEAL_BYTES = _LABEL.size + 16
 _SUM_BYTES = 8
+_STRIPES_A_FLUSH = 32
 
 
 def parity_path(dataset: Path) -> Path:
@@ -65,21 +66,34 @@ class Parity:
         }
         return zlib.compress(json.dumps(description).encode())
 
-    def write(self, check: Callable[[], None], workers: int | None, progress: Progress | None) -> None:
-        """`check` has the last word before the file is published."""
+    def write(self, check: Callable[[], None], progress: Progress | None) -> None:
+        """`check` has the last word before the file is published.
+
+        pyeclib holds Python's global lock, so one thread encodes, while others write.
+        """
         stripes, folder, description = self.stripes, self.manifest.folder, self._describe()
-        coder, sums = Coder(self.code, stripes.cell_bytes), bytearray()
+        coder, sums, size = Coder(self.code, stripes.cell_bytes), bytearray(), stripes.cell_bytes
+        buffer = coder.new_stripe()
+        view = memoryview(buffer).cast("B")
         start = _SEAL_BYTES + len(description) + self._sums_bytes
 
-        def encode(stripe: int) -> bytes:
-            cells = coder.encode(b"".join([stripes.read(folder, cell) for cell in stripes.cells_in(stripe)]))
-            data = b"".join(cells[DATA_CELLS:])
-            write_at(file.fileno(), data, start + stripe * len(data))
-            return b"".join(map(xxhash.xxh3_64_digest, cells))
+        def encoded() -> Iterator[tuple[int, list[memoryview]]]:
+            for stripe in range(stripes.count):
+                for number, cell in enumerate(stripes.cells_in(stripe)):
+                    stripes.read_into(folder, cell, view[number * size :])
+                cells = coder.encode(buffer)
+                sums.extend(b"".join(map(xxhash.xxh3_64_digest, cells)))
+                yield stripe, cells[DATA_CELLS:]
+
+        def store(job: tuple[int, list[memoryview]]) -> None:
+            stripe, cells = job
+            write_at(file.fileno(), b"".join(cells), start + stripe * len(cells) * size)
+            if stripe % _STRIPES_A_FLUSH == _STRIPES_A_FLUSH - 1 and hasattr(os, "posix_fadvise"):
+                # Starts the disk early, and frees what is written: reused pages are faster than new ones.
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
         with replacing(self.path) as file:
-            for done, own in enumerate(thread_map(encode, range(stripes.count), workers), start=1):
-                sums += own
+            for done, _ in enumerate(thread_map(store, encoded(), workers=2), start=1):
                 if progress:
                     progress(stripes.total_bytes * done // stripes.count, stripes.total_bytes)
             label, index = _LABEL.pack(MAGIC, VERSION, len(description), len(sums)), description + sums
@@ -121,7 +135,9 @@ class StoredParity(Parity):
         """A cell of data or parity, or None where it is damaged."""
         size = self.stripes.cell_bytes
         if number < DATA_CELLS:
-            cell = self.stripes.read(self.manifest.folder, self.stripes.cells_in(stripe)[number])
+            buffer = memoryview(bytearray(size))
+            self.stripes.read_into(self.manifest.folder, self.stripes.cells_in(stripe)[number], buffer)
+            cell = bytes(buffer)
         else:
             at = self._index_bytes + (stripe * self.code.parity_cells + number - DATA_CELLS) * size
             cell = self.file.read(at, size) if at + size <= self.file.size else b""
@@ -157,7 +173,7 @@ def _read_index(file: OpenFile, at_end: bool) -> tuple[bytes, bytes] | None:
     return index[:description_bytes], index[description_bytes:]
 
 
-def write_at(descriptor: int, data: bytes, offset: int) -> None:
+def write_at(descriptor: int, data: Buffer, offset: int) -> None:
     rest = memoryview(data)
     while rest:
         count = os.pwrite(descriptor, rest, offset)

@@ -13,7 +13,7 @@ from gridtool.sizes import KiB
 from gridtool.storage.files import Folder
 from gridtool.storage.parity.codes import DATA_CELLS
 
-MAX_CELL_BYTES = 64 * KiB
+MAX_CELL_BYTES = 128 * KiB
 _ALIGNMENT = 64
 # With fewer, the cells at a lost file's two ends would be much of what parity can rebuild.
 _FEWEST_STRIPES = 32
@@ -49,14 +49,17 @@ class Stripes:
             yield Piece(self._keys[file], at - self._starts[file], length)
             at += length
 
-    def read(self, folder: Folder, cell: int) -> bytes:
-        """Bytes that are missing, or past the last file, read as zeros."""
-        parts = []
+    def read_into(self, folder: Folder, cell: int, buffer: memoryview) -> None:
+        """Fill the start of `buffer`. Bytes that are missing, or past the last file, read as zeros."""
+        rest = buffer[: self.cell_bytes]
         for key, offset, length in self.pieces(cell):
             file = folder.open(key)
-            data = file.read(offset, min(length, file.size - offset)) if file and offset < file.size else b""
-            parts.append(data.ljust(length, b"\0"))
-        return b"".join(parts).ljust(self.cell_bytes, b"\0")
+            present = max(0, min(length, file.size - offset)) if file else 0
+            if file:
+                file.read_into(offset, rest[:present])
+            rest[present:length] = bytes(length - present)
+            rest = rest[length:]
+        rest[:] = bytes(len(rest))
 
     def cells_in(self, stripe: int) -> range:
         return range(stripe, DATA_CELLS * self.count, self.count)
