@@ -27,6 +27,10 @@ def is_ours(value: Any) -> bool:
 
 def blame(error: BaseException, stage: str, index: int) -> None:
     """Name the sample in an error, which keeps its type and its traceback."""
+    if isinstance(error, StopIteration):  # which would pass for the end of the epoch
+        replacement = RuntimeError("StopIteration was raised")
+        blame(replacement, stage, index)
+        raise replacement from error
     if not hasattr(error, "sample_index"):
         vars(error)["sample_index"] = index
         where = f"in {stage} of sample {index}"
