@@ -19,7 +19,7 @@ def epoch(length, **options):
 
 
 def assert_uniform(counts, freedom):
-    """Chi-squared within five deviations of its mean. Too even a spread is no more random than a lumpy one."""
+    """Chi-squared within five deviations of its mean. Too even a spread is not random either."""
     chi_squared = ((counts - counts.mean()) ** 2 / counts.mean()).sum()
     assert abs(chi_squared - freedom) < 5 * (2 * freedom) ** 0.5
 
