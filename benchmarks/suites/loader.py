@@ -24,9 +24,8 @@ def run(harness):
     result = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
     print(f"\n{'Million rows of 50 float32 a second':<36}{'median':>10}{'range':>18}")
     for name, rates in result["rates"].items():
-        print(
-            f"  {name:<34}{median(rates) / 1e6:>10.2f}{f'{min(rates) / 1e6:.2f} to {max(rates) / 1e6:.2f}':>18}"
-        )
+        spread = f"{min(rates) / 1e6:.2f} to {max(rates) / 1e6:.2f}"
+        print(f"  {name:<34}{median(rates) / 1e6:>10.2f}{spread:>18}")
     rate = {name: median(rates) for name, rates in result["rates"].items()}
     usual = max(rate[name] for name in rate if name.startswith("DataLoader"))
     yield Target("Shuffled rows: against DataLoader", rate["gridtool"] / usual, "x", at_least=20)

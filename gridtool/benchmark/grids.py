@@ -41,7 +41,7 @@ class Grids(Kind):
 
     def __init__(self, given: list[str], paths: list[Path], settings: Settings, workshop: Workshop) -> None:
         super().__init__(given, paths, settings, workshop)
-        everything = paths or [self._generate()]
+        everything = paths or [generate(settings, workshop)]
         sizes = accumulate(map(size_on_disk, everything))
         files = everything[: 1 + bisect_left(list(sizes), settings.limit_bytes)]
         format, *others = dict.fromkeys(map(layout_of, files))
@@ -135,14 +135,6 @@ class Grids(Kind):
                 return f"{wrong} of {right.size} values of {field.name} differ"
         return None
 
-    def _generate(self) -> Path:
-        shape = grid_shape(min(_GENERATED_BYTES, self.settings.limit_bytes))
-        path = self.workshop.folder / f"synthetic-{'x'.join(map(str, shape))}-{self.settings.seed}.nc"
-        if not path.exists():
-            write_grid(partial := path.with_suffix(".partial"), shape, self.settings.seed)
-            partial.rename(path)
-        return path
-
     def _locate(self, files: list[Path]) -> tuple[dict[str, list[Piece]], bool]:
         """Which file holds which steps, and whether a time repeats.
 
@@ -164,6 +156,15 @@ class Grids(Kind):
         pieces = {name: in_order(held) for name, held in holdings.items()}
         repeats = any(pieces[name][-1].steps.stop < sum(map(len, held)) for name, held in holdings.items())
         return pieces, repeats
+
+
+def generate(settings: Settings, workshop: Workshop) -> Path:
+    shape = grid_shape(min(_GENERATED_BYTES, settings.limit_bytes))
+    path = workshop.folder / f"synthetic-{'x'.join(map(str, shape))}-{settings.seed}.nc"
+    if not path.exists():
+        write_grid(partial := path.with_suffix(".partial"), shape, settings.seed)
+        partial.rename(path)
+    return path
 
 
 def inspect(files: list[Path], overlap: str = "error") -> Subject:

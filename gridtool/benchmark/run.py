@@ -10,6 +10,7 @@ from typing import Any
 
 from gridtool import options
 from gridtool.benchmark import findings, gates
+from gridtool.benchmark.epochs import Epochs
 from gridtool.benchmark.export import check_export, write_export
 from gridtool.benchmark.grids import Grids
 from gridtool.benchmark.kind import BASELINE, Entry, Kind, Settings, Skip
@@ -34,7 +35,7 @@ from gridtool.storage.paths import PathLike, Paths, expand
 from gridtool.storage.threads import Progress
 
 # The first that accepts a source takes it.
-KINDS: list[type[Kind]] = [Grids, Texts, Packs]
+KINDS: list[type[Kind]] = [Grids, Texts, Packs, Epochs]
 
 _DEFAULT_EFFORT = Effort(repeat=5, budget_s=1.5)
 # The baseline's values, a method's values, its cache or temporaries, and the copy that is compared.
@@ -155,6 +156,10 @@ def _listed(paths: Paths) -> list[str]:
 
 def _kind_for(paths: list[Path], workloads: list[str], methods: list[str]) -> type[Kind]:
     """With no source, the names that were asked for say which kind of data to generate."""
+    if "epoch" in workloads:
+        if len(set(workloads)) > 1:
+            raise GridtoolError("--workload epoch has methods of its own, so run it by itself")
+        return Epochs
     if not paths:
         fitting = (it for it in KINDS if {*workloads} <= {*it.workloads} and {*methods} <= {*it.methods})
         return next(fitting, KINDS[0])

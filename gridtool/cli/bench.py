@@ -24,18 +24,19 @@ _EIGHTHS = " ▏▎▍▌▋▊▉"
     multiple=True,
     metavar="NAMES",
     help="Grids: window, series, region, random, rollout. Text: random, batched, sequential."
-    " Small files: shuffled, sequential.  [default: all]",
+    " Small files: shuffled, sequential. By itself, on a grid or pack: epoch.  [default: all but epoch]",
 )
 @click.option(
     "--method",
     multiple=True,
     metavar="NAMES",
     help="What to time beside traditional. Grids: netcdf, direct, chunked, mmap, cached."
-    " Text: pandas, pyarrow, dask, mmap, cached. Small files: threads, pack.  [default: all]",
+    " Text: pandas, pyarrow, dask, mmap, cached. Small files: threads, pack. Epoch: prefetch, cached."
+    "  [default: all]",
 )
 @click.option("--steps", default=24, show_default=True, metavar="N", help="Time steps in a window.")
 @click.option(
-    "--compute-ms", default=50.0, show_default=True, metavar="MS", help="Model time a rollout step."
+    "--compute-ms", default=50.0, show_default=True, metavar="MS", help="Model time a step or batch."
 )
 @click.option("--repeat", type=int, metavar="N", help="Samples for each row.  [default: 2 to 5, by --budget]")
 @click.option(
