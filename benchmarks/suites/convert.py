@@ -30,13 +30,10 @@ def run(harness):
         best = {
             engine: min(timings[f"xarray {way}, {engine}"].seconds for way in pipelines) for engine in engines
         }
-        print(f"  gridtool's speed over the usual recipe: {usual.seconds / ours.seconds:.2f}x")
-        for engine, seconds in best.items():
-            print(f"  gridtool's speed over tuned xarray with {engine}: {seconds / ours.seconds:.2f}x")
-
-        yield Target(
-            f"To {access}: speed over tuned xarray", best["netcdf4"] / ours.seconds, "x", at_least=2.5
-        )
+        peers = {"the usual recipe": (usual.seconds, 5), "tuned xarray": (best["netcdf4"], 3)}
+        peers |= {"xarray with hidefix": (best["hidefix"], 2)} if "hidefix" in best else {}
+        for peer, (seconds, goal) in peers.items():
+            yield Target(f"To {access}: speed over {peer}", seconds / ours.seconds, "x", at_least=goal)
         yield Target(
             f"To {access}: size over the usual recipe's",
             ours.output_bytes / usual.output_bytes,
@@ -45,3 +42,7 @@ def run(harness):
         )
         if access == "maps":
             yield Target("To maps: peak memory", ours.peak_rss_bytes / 1e6, " MB", at_most=250)
+            (alone,) = harness.race(
+                "Inflate", {"alone": [*script("inflate.py"), source]}, inputs=[source]
+            ).values()
+            yield Target("To maps: time over inflating alone", ours.seconds / alone.seconds, "x", at_most=2)

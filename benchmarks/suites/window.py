@@ -6,7 +6,7 @@ import subprocess
 from benchmarks.harness import GRIDTOOL, Target
 from benchmarks.inputs import era5_like
 
-SPEEDUPS = {("chunked", "cold"): 12, ("mmap", "cold"): 25, ("cached", "warm"): 56}
+SPEEDUPS = {("chunked", "cold"): 14, ("mmap", "cold"): 30, ("cached", "warm"): 60}
 
 
 def run(harness):

@@ -17,7 +17,6 @@ from gridtool.grid.reader import open_grid
 from gridtool.grid.reading.cached import Cached
 from gridtool.grid.reading.fetcher import Key
 from gridtool.manage.cache_upkeep import cache_status
-from gridtool.manage.cache_warm import UNCOMPRESSED
 from gridtool.model.boxes import cells_in, whole
 from gridtool.sizes import format_size, parse_size
 from gridtool.storage.cache import Cache, Counts
@@ -101,12 +100,9 @@ def cache_plan(
     subject = inspect(cast(list[Path], paths), overlap)
     with open_grid(source, overlap=overlap, prefetch=False) as grid:
         session = grid._session
-        label, arrays = session.settings.label(), {}
-        for field in subject.fields:
-            if isinstance(array := session.fetcher.array(Key(field.name, True)), Cached):
-                arrays[field.name] = array
-        if not arrays:
-            raise GridtoolError(f"{label}: {UNCOMPRESSED}")
+        label, fetcher = session.settings.label(), session.fetcher
+        keys = [Key(field.name, True) for field in subject.fields]
+        arrays = {key.name: fetcher.cached(key, fetcher.variable(key), fetcher.asked) for key in keys}
         trace = _trace(islice(_requests(subject, workload, steps, seed), 2 * reads), arrays)
         decoded_bytes = sum(
             math.prod(it.tiling.counts) * entry_bytes(it.tile_bytes) for it in arrays.values()
@@ -136,8 +132,6 @@ def cache_plan(
         notes.append(
             f"warming up met only {format_size(met_bytes)}, so larger tiers may do better; raise --reads"
         )
-    if skipped := [field.name for field in subject.fields if field.name not in arrays]:
-        notes.append(f"{', '.join(skipped)} left out: {UNCOMPRESSED}")
     held = cache_status(cache_dir=cache_dir).datasets if tier_root(cache_dir).exists() else []
     cached_bytes = sum(it.nbytes for it in held if it.name == label)
     best = min(meeting, key=lambda it: it.monthly_cost, default=None)

@@ -14,17 +14,14 @@ from gridtool.grid.reading.fetcher import Key
 from gridtool.grid.recipe import Recipe
 from gridtool.grid.selected import tile_numbers
 from gridtool.grid.subset import subset
-from gridtool.model import roles
 from gridtool.model.arrays import InMemory, Values
 from gridtool.model.boxes import Box, Tiling, cells_in
-from gridtool.model.dataset import Dataset, Variable, listing
+from gridtool.model.dataset import Dataset, Variable
 from gridtool.options import Names, Pairs
 from gridtool.sizes import format_size
 from gridtool.storage.disk_tier import CacheDir, assured_bytes, entry_bytes
 from gridtool.storage.paths import Paths
 from gridtool.storage.threads import Progress, for_each
-
-UNCOMPRESSED = "the disk tier cannot hold uncompressed local data; copy or convert it to the fast disk"
 
 
 @dataclass(frozen=True)
@@ -65,10 +62,6 @@ def cache_warm(
             dataset = choose.keep(dataset, selection.vars)
         positions = _positions(dataset, selection)
         arrays = {name: fetcher.array(Key(name, decode)) for name in dataset.variables}
-        fields = roles.fields(dataset)
-        skipped = [name for name in fields if not isinstance(arrays[name], Cached)]
-        if skipped and skipped == fields:
-            raise GridtoolError(f"{label}: {UNCOMPRESSED}")
         tiles = [
             (array, tile)
             for name, array in arrays.items()
@@ -91,7 +84,7 @@ def cache_warm(
                 progress(fetcher.asked.hits + fetcher.asked.misses, len(tiles))
 
         for_each(stage, tiles, fetcher.workers)
-        notes = [f"{listing(skipped)} not staged: {UNCOMPRESSED}"] if skipped else []
+        notes = list(grid.notes)
         return Warmed(label, str(disk.root), len(tiles), grid.stats.misses, nbytes, notes)
 
 

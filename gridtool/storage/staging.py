@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
@@ -38,9 +38,14 @@ class Outlet:
     """Where a task writes its objects, from whichever process it runs in."""
 
     root: Path
+    job: bytes = b""
 
     @contextmanager
     def folder(self) -> Iterator[Path]:
+        # A worker's task goes on after its client is lost, and must not write into a later run's store.
+        with (self.root.parent / "journal").open("rb") as journal:
+            if journal.readline().strip() != self.job:
+                raise GridtoolError(f"another run has taken over {self.root.parent}")
         yield self.root
 
     @property
@@ -65,6 +70,7 @@ class Staging:
 
     def begin(self, job: str) -> None:
         """Keep what an interrupted run of the same `job` finished, and discard anything else."""
+        self.outlet = replace(self.outlet, job=job.encode())
         lines = self._journal.read_bytes().splitlines() if self._journal.exists() else []
         if lines[:1] == [job.encode()] and self.root.is_dir():
             self.done = dict(self._intact(list(filter(None, map(_parsed_task, lines[1:])))))

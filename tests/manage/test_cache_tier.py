@@ -34,11 +34,16 @@ def test_a_plain_opening_hits_what_was_warmed_and_nothing_else(source, tmp_path)
         assert grid.stats.misses == 2
 
 
+def test_uncompressed_data_can_be_staged_too(source, tmp_path):
+    gridtool.convert(source, tmp_path / "out.raw")
+    gridtool.cache_warm(tmp_path / "out.raw", cache_dir=tmp_path / "tier")
+    grid = gridtool.open_grid(tmp_path / "out.raw", cache_dir=tmp_path / "tier")
+    assert (grid["a"][:] == gridtool.open_grid(source)["a"][:]).all()
+    assert grid.stats.hits and not grid.stats.misses
+
+
 def test_warm_says_what_it_cannot_stage(source, tmp_path, monkeypatch):
     tier = tmp_path / "tier"
-    gridtool.convert(source, tmp_path / "out.raw")
-    with pytest.raises(GridtoolError, match="uncompressed"):
-        gridtool.cache_warm(tmp_path / "out.raw", cache_dir=tier)
     with pytest.raises(GridtoolError, match="--cache-dir-size"):
         gridtool.cache_warm(source, cache_dir=tier, cache_dir_size="1MB")
 

@@ -16,9 +16,9 @@ from gridtool.storage.cache import Cache, Counts
 from gridtool.storage.files import Buffer
 
 # Smaller entries would cost more to look up than to decode.
-_SMALLEST_ENTRY_BYTES = 64 * KiB
-# From a bucket, this much arrives in about the time that it takes to ask.
-_SMALLEST_REMOTE_ENTRY_BYTES = 1024 * KiB
+_SMALLEST_ENTRY_BYTES = 32 * KiB
+# From a bucket or a slow disk, this much arrives in about the time that it takes to ask.
+_SMALLEST_SLOW_ENTRY_BYTES = 1024 * KiB
 
 
 class _Tile(NamedTuple):
@@ -63,7 +63,9 @@ class Cached(View):
         self, base: Array, cache: Cache, key: Hashable, counts: Counts, buffers: Buffers, is_remote: bool
     ) -> None:
         super().__init__(base)
-        self._entry_bytes = _SMALLEST_REMOTE_ENTRY_BYTES if is_remote else _SMALLEST_ENTRY_BYTES
+        self._entry_bytes = (
+            _SMALLEST_SLOW_ENTRY_BYTES if is_remote or not base.is_chunked else _SMALLEST_ENTRY_BYTES
+        )
         self.cache, self.key, self.counts, self.buffers = cache, key, counts, buffers
 
     @cached_property

@@ -13,7 +13,7 @@ from gridtool.grid.reading.parallel import Job, perform, split
 from gridtool.grid.reading.predictor import Read
 from gridtool.grid.reading.prefetch import Ready
 from gridtool.grid.selected import Positions, Selected
-from gridtool.model.arrays import TEXT, Array, Values
+from gridtool.model.arrays import TEXT, Array, InMemory, Values
 from gridtool.model.boxes import Box, whole
 from gridtool.model.dataset import Dataset, Variable
 from gridtool.sizes import MiB
@@ -47,17 +47,14 @@ class Fetcher:
         stored = self.dataset.variables[key.name]
         variable = physical(key.name, stored) if key.decode else stored
         arrays = [variable.data] * 2
-        # The page cache already holds uncompressed values as well as we could.
-        if (
-            variable.data.is_chunked
-            and variable.dtype != TEXT
-            and (self.cache.capacity_bytes or self.cache.disk)
-        ):
-            arrays = [
-                Cached(variable.data, self.cache, tuple(key), counts, self.buffers, self.dataset.is_remote)
-                for counts in (self.asked, self.ahead)
-            ]
+        # The page cache holds uncompressed values well enough, unless a disk tier is the faster disk.
+        is_worthwhile = self.cache.disk or (self.cache.capacity_bytes and variable.data.is_chunked)
+        if is_worthwhile and variable.dtype != TEXT and not isinstance(stored.data, InMemory):
+            arrays = [self.cached(key, variable, counts) for counts in (self.asked, self.ahead)]
         return self._views.setdefault(key, _Views(variable, *arrays))
+
+    def cached(self, key: Key, variable: Variable, counts: Counts) -> Cached:
+        return Cached(variable.data, self.cache, tuple(key), counts, self.buffers, self.dataset.is_remote)
 
     def array(self, key: Key, ahead: bool = False) -> Array:
         views = self._views.get(key) or self._open(key)

@@ -7,7 +7,7 @@ user's cache folder.
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from gridtool.errors import GridtoolError
@@ -27,8 +27,7 @@ _LAST = ("zarr.json", ".zgroup", ".zmetadata", SUMS, MANIFEST)
 
 @dataclass(frozen=True)
 class BucketOutlet(Outlet):
-    dest: Url
-    job: bytes = b""
+    dest: Url = field(kw_only=True)
 
     def check_is_current(self, is_whole: bool = True) -> None:
         if not is_whole or RemoteFolder(self.dest).read(MARKER) != self.job:
@@ -40,7 +39,7 @@ class BucketOutlet(Outlet):
     def folder(self) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix="gridtool-", dir=self.spill_folder) as folder:
             yield Path(folder)
-            # A worker's task goes on after its client is lost, and must not write into a later run's store.
+
             self.check_is_current()
             for file in walk(Path(folder)):
                 _put(self.dest / str(file.relative_to(folder)), file.read_bytes())
@@ -56,10 +55,10 @@ class RemoteStaging(Staging):
 
     def __init__(self, url: Url, stand_in: Path, home: Path) -> None:
         super().__init__(stand_in, home)
-        self.url, self.outlet = url, BucketOutlet(self.root, url)
+        self.url, self.outlet = url, BucketOutlet(self.root, dest=url)
 
     def begin(self, job: str) -> None:
-        self.outlet = BucketOutlet(self.root, self.url, job.encode())
+        self.outlet = BucketOutlet(self.root, job.encode(), dest=self.url)
         if RemoteFolder(self.url).read(MARKER) != self.outlet.job:
             self.discard()
             _put(self.url / MARKER, self.outlet.job)
