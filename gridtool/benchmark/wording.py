@@ -5,15 +5,11 @@ from gridtool.benchmark.kind import BASELINE
 from gridtool.benchmark.record import Report, Result, Verdict
 from gridtool.benchmark.workloads import counted
 from gridtool.model.dataset import listing
+from gridtool.printing import printable
 from gridtool.sizes import format_size
 
 COLUMNS = ("state", "method", "median", "spread", "throughput", "speed-up", "memory")
 LAYOUT_COLUMNS = ("layout", "access", "size", "conversion")
-
-
-def printable(text: str) -> str:
-    """Without control characters, which would act on the terminal that shows an export, and are not XML."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def title(report: Report) -> str:

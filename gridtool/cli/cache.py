@@ -5,7 +5,7 @@ import click
 
 import gridtool
 from gridtool.cli.options import F, json_option, workers_option
-from gridtool.cli.output import note, print_json, print_table, progress_bar, say
+from gridtool.cli.output import notes, print_json, print_table, progress_bar, say
 from gridtool.sizes import format_size
 
 _cache_dir_option = click.option(
@@ -69,8 +69,7 @@ def warm(as_json: bool, **options: Any) -> None:
     """Stage a selection for a later open_grid(SOURCE, cache_dir=...)."""
     with progress_bar("warming") as progress:
         result = gridtool.cache_warm(**options, progress=progress)
-    for message in result.notes:
-        note(message)
+    notes(result.notes)
     if as_json:
         print_json(result)
         return
@@ -115,8 +114,7 @@ def prune(as_json: bool, **options: Any) -> None:
 def plan(as_json: bool, **options: Any) -> None:
     """Estimate hit rate, wait and monthly cost at several tier sizes."""
     result = gridtool.cache_plan(**options)
-    for message in result.notes:
-        note(message)
+    notes(result.notes)
     if as_json:
         print_json(result)
         return

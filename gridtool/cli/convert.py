@@ -7,7 +7,7 @@ import click
 import gridtool
 from gridtool.cli.dialect import dialect_options
 from gridtool.cli.options import json_option, max_memory_option, recipe_options, workers_option
-from gridtool.cli.output import note, print_json, print_table, progress_bar, say, shape_text
+from gridtool.cli.output import notes, print_json, print_table, progress_bar, say, shape_text
 from gridtool.sizes import format_size
 
 if TYPE_CHECKING:
@@ -55,8 +55,7 @@ def command(as_json: bool, **options: Any) -> None:
     """
     with progress_bar("converting") as progress:
         result = gridtool.convert(**options, progress=progress)
-    for message in result.notes:
-        note(message)
+    notes(result.notes)
     if as_json:
         print_json(result)
     elif result.status == "up to date":

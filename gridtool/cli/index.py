@@ -7,7 +7,7 @@ import click
 import gridtool
 from gridtool.cli.dialect import dialect_options, format_option
 from gridtool.cli.options import json_option, workers_option
-from gridtool.cli.output import note, print_json, progress_bar, say
+from gridtool.cli.output import notes, print_json, progress_bar, say
 from gridtool.sizes import format_size
 
 
@@ -49,8 +49,7 @@ def _show(entry: dict[str, Any]) -> None:
         f"({entry['format']}, {entry['encoding']}{_table(entry)}); "
         f"index {status}: {entry['index']} ({format_size(entry['index_bytes'])})"
     )
-    for message in entry["notes"]:
-        note(message)
+    notes(entry["notes"])
 
 
 def _table(entry: dict[str, Any]) -> str:

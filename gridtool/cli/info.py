@@ -4,7 +4,7 @@ import click
 
 import gridtool
 from gridtool.cli.options import json_option
-from gridtool.cli.output import note, print_json, print_table, say, shape_text
+from gridtool.cli.output import notes, print_json, print_table, say, shape_text
 from gridtool.sizes import format_size
 
 _ADVICE = {
@@ -26,8 +26,7 @@ def command(path: tuple[str, ...], as_json: bool) -> None:
       gridtool info era5.zarr --json
     """
     found = gridtool.info(path)
-    for message in found.get("notes", ()):
-        note(message)
+    notes(found.get("notes", ()))
     if as_json:
         print_json(found)
     elif "variables" in found:

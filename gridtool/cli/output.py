@@ -10,10 +10,7 @@ from typing import Any
 
 import click
 
-
-def printable(text: object) -> str:
-    """`text` with control characters spelled out, so that a name from a file cannot drive the terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
+from gridtool.printing import printable
 
 
 def say(line: str = "") -> None:
@@ -22,6 +19,11 @@ def say(line: str = "") -> None:
 
 def note(message: str, label: str = "note") -> None:
     click.echo(f"{label}: {printable(message)}", err=True)
+
+
+def notes(messages: Iterable[str]) -> None:
+    for message in messages:
+        note(message)
 
 
 def print_json(document: Any) -> None:

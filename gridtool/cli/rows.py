@@ -9,7 +9,8 @@ import click
 
 import gridtool
 from gridtool.cli.dialect import dialect_options, format_option
-from gridtool.cli.output import note, printable, progress_bar, say
+from gridtool.cli.output import note, progress_bar, say
+from gridtool.printing import printable
 
 _BUFFER_BYTES = 1 << 16
 

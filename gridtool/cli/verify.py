@@ -5,7 +5,7 @@ import click
 import gridtool
 from gridtool.cli.dialect import dialect_options
 from gridtool.cli.options import json_option, max_memory_option, recipe_options, workers_option
-from gridtool.cli.output import note, print_json, progress_bar, say
+from gridtool.cli.output import notes, print_json, progress_bar, say
 from gridtool.sizes import format_size
 
 
@@ -31,8 +31,7 @@ def command(as_json: bool, **options: Any) -> int:
     """
     with progress_bar("verifying") as progress:
         result = gridtool.verify(**options, progress=progress)
-    for message in result.notes:
-        note(message)
+    notes(result.notes)
     for key in () if as_json else result.repaired:
         say(f"{result.path}: repaired {key}")
     if as_json:

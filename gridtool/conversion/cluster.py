@@ -78,7 +78,7 @@ def _losses_named(client: Any) -> Iterator[None]:
 
 class Cluster:
     def __init__(self, client: Any, address: str) -> None:
-        self._client, self._address = client, address
+        self._client = client
         try:
             client.wait_for_workers(1, timeout=_FIRST_WORKER_S)
         except TimeoutError:
