@@ -14,6 +14,7 @@ from gridtool.benchmark import wording
 from gridtool.benchmark.chart import chart
 from gridtool.benchmark.record import Report
 from gridtool.errors import GridtoolError
+from gridtool.printing import printable
 from gridtool.storage.atomic import replacing
 
 
@@ -78,7 +79,7 @@ def _table(header: Sequence[str], rows: list[list[str]]) -> str:
 
 def _literal(text: str) -> str:
     return re.sub(
-        r"([\\`*_\[\]<>|&~#$!@]|^[-+=]|(?<=\d)[.)](?= ))", r"\\\1", wording.printable(" ".join(text.split()))
+        r"([\\`*_\[\]<>|&~#$!@]|^[-+=]|(?<=\d)[.)](?= ))", r"\\\1", printable(" ".join(text.split()))
     )
 
 
