@@ -1,6 +1,6 @@
 """One row of a table: where it ends, and its fields. Both as Python's `csv` module has them.
 
-That module itself is not used, since its limit on a field's length can only be raised for the whole process.
+That module cannot take every row: its limit on a field's length can only be raised for the whole process.
 """
 
 import re
@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from functools import cache
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none"})
+FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the least number that rounds to infinity
 
 _QUOTED = r'(?:"((?:[^"]++|"")*+)"?)?'
 

@@ -1,22 +1,25 @@
 """Turning records into fields, JSON values or numbers."""
 
+import csv
 import json
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gridtool.errors import GridtoolError
-from gridtool.text.fields import MISSING, split_fields
+from gridtool.text.fields import FLOAT32_OVERFLOW, MISSING, split_fields
 from gridtool.text.inference import SAMPLE_ROWS, commonest
 from gridtool.text.records import RecordFile
 
 # Beside decimal commas a point may group thousands, so it becomes a comma, which no number holds.
 _SWAP_MARKS = str.maketrans(",.", ".,")
 _CANNOT_GROUP_THOUSANDS = re.compile(r"\d,(?!\d{3}\b)\d|\b0,\d|\d{4},\d")
+_scan_json = json.JSONDecoder().raw_decode
 
 
 class Parser:
@@ -30,6 +33,11 @@ class Parser:
         """`numbers` are the records' own, for errors to name."""
         return records
 
+    def stream(self, records: list[str], numbers: Iterable[int]) -> Iterable[Any]:
+        """As `parse`, but lazily where it can: a batch of live lists keeps the garbage collector busy."""
+        batch: Iterable[Any] = self.parse(records, numbers)
+        return batch
+
     def _fields(self, record: str) -> list[str]:
         table = self._table
         return split_fields(record, table.delimiter, table.quoted) if table else record.split()
@@ -37,14 +45,34 @@ class Parser:
 
 class Fields(Parser):
     def parse(self, records: list[str], numbers: Iterable[int]) -> list[list[str]]:
-        return list(map(self._fields, records))
+        return list(self.stream(records, numbers))
+
+    def stream(self, records: list[str], numbers: Iterable[int]) -> Iterable[list[str]]:
+        if not (table := self._table):
+            return map(str.split, records)
+        if not table.quoted or '"' not in (text := "".join(records)):
+            return map(str.split, records, repeat(table.delimiter))
+        limit = csv.field_size_limit()
+        # `csv` is faster, but refuses long fields, and gives an empty record no field.
+        if all(records) and (len(text) < limit or max(map(len, records)) < limit):
+            return csv.reader(records, delimiter=table.delimiter)
+        return map(self._fields, records)
 
 
 class Json(Parser):
     def parse(self, records: list[str], numbers: Iterable[int]) -> list[Any]:
-        return list(map(self._load, records, numbers))
+        return list(self.stream(records, numbers))
+
+    def stream(self, records: list[str], numbers: Iterable[int]) -> Iterable[Any]:
+        return map(self._load, records, numbers)
 
     def _load(self, record: str, number: int) -> Any:
+        try:  # without the search for white space, which is most of what `loads` spends on a short record
+            value, end = _scan_json(record)
+            if end == len(record):
+                return value
+        except (ValueError, RecursionError):
+            pass
         try:
             return json.loads(record)
         except (ValueError, RecursionError) as error:
@@ -73,7 +101,7 @@ class Floats(Parser):
                 values = np.loadtxt(
                     lines, np.float32, None, self._delimiter, quotechar=self._quote, ndmin=2, encoding=None
                 )
-                if values.shape == (len(records), self.width):
+                if values.shape == (len(records), self.width) and not np.isinf(values).any():
                     return values
         rows = list(map(self._row, records, numbers))
         return np.array(rows, np.float32).reshape(len(records), self.width)
@@ -89,7 +117,13 @@ class Floats(Parser):
             return np.nan
         with suppress(ValueError):
             if "_" not in cell:  # which only Python takes for a group mark
-                return float(cell.translate(_SWAP_MARKS) if self._decimal_comma else cell)
+                value = float(cell.translate(_SWAP_MARKS) if self._decimal_comma else cell)
+                if abs(value) >= FLOAT32_OVERFLOW and "inf" not in cell.lower():
+                    raise GridtoolError(
+                        f"{self._path}: record {number} holds {cell[:40]!r}, which is too large for float32; "
+                        'parse="fields" gives it as written'
+                    )
+                return value
         raise GridtoolError(
             f"{self._path}: record {number} holds {cell[:40]!r}, which is not clearly a number; "
             "`gridtool convert --stack` takes --drop, --missing and --decimal"

@@ -196,7 +196,7 @@ class Text(Generic[Record, Batch]):
             part = bisect_right(self._firsts, start) - 1
             first, end = self._firsts[part], min(stop, self._firsts[part + 1])
             for records in self._part(part).run(start - first, end - first):
-                yield self._parsers[part].parse(records, count(start - first))
+                yield self._parsers[part].stream(records, count(start - first))
                 start += len(records)
 
     def _numbers(self, indices: Iterable[SupportsIndex]) -> Numbers:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridtool.errors import DamageError, GridtoolError
-from gridtool.sizes import MiB
+from gridtool.sizes import KiB
 from gridtool.storage.threads import Progress
 from gridtool.text.dialect import Options
 from gridtool.text.fields import split_fields, without_ending
@@ -21,7 +21,8 @@ from gridtool.text.table_scanner import line_at
 
 Numbers = NDArray[np.int64]
 
-_RUN_BYTES = 1 * MiB
+_RUN_BYTES = 256 * KiB  # so that a batch stays in the processor's cache
+_SHORT_RECORD_BYTES = 200  # longer ones are sliced faster than `str.split` can search them
 
 
 class RecordFile:
@@ -133,6 +134,9 @@ class RecordFile:
                 ends = stops - (units[stops - 1] == ord("\n" if self._table else self._newline))
                 if b"\r" in data:
                     ends -= (units[ends - 1] == ord("\r")) & (ends > starts)
+                is_short = len(data) < _SHORT_RECORD_BYTES * starts.size
+                if encoding == "utf-8" and is_short and (records := _split(data, stops - ends)):
+                    return records
                 spans = zip(starts.tolist(), ends.tolist(), strict=True)
                 if encoding == "utf-8" and data.isascii():
                     text = data.decode()
@@ -185,3 +189,12 @@ class RecordFile:
         index = indexer.ensure().index
         assert index is not None
         return index
+
+
+def _split(data: bytes, ending_bytes: Numbers) -> list[str] | None:
+    """The records, if all end alike and none holds a line ending."""
+    width = int(ending_bytes[0])
+    if not width or (ending_bytes != width).any() or (width == 1 and b"\r" in data):
+        return None
+    records = data.decode().split("\r\n"[-width:])
+    return records if not records.pop() and len(records) == ending_bytes.size else None
