@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from pathlib import PurePath
 
 from gridtool.errors import GridtoolError
 from gridtool.formats.schema import stored_dataset
@@ -16,6 +17,7 @@ CLASSIC_SIGNATURES = (b"CDF\x01", b"CDF\x02", b"CDF\x05")
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".psv", ".txt")
+_PACKED_SUFFIXES = (".gz", ".zst", ".bz2", ".xz", ".lz4", ".zip")
 # What downloads that are named .nc turn out to be.
 _IMPOSTORS = {
     b"PK\x03\x04": "a zip archive; unzip it first",
@@ -76,6 +78,11 @@ def _check_netcdf(file: OpenFile) -> None:
         return
     if not head:
         raise GridtoolError(f"{file.name} is empty")
+    if any(it.lower() in _TABLE_SUFFIXES for it in PurePath(file.name).suffixes[-2:]):
+        if PurePath(file.name).suffix.lower() in _PACKED_SUFFIXES:
+            raise GridtoolError(f"{file.name} is a compressed table; unpack it first")
+        if isinstance(file, RemoteObject):
+            raise GridtoolError(f"{file.name} is a table, which must be a local file; download it first")
     guess = next((f": it is {kind}" for start, kind in _IMPOSTORS.items() if head.startswith(start)), "")
     raise GridtoolError(f"{file.name} is not a NetCDF file{guess}")
 

@@ -16,6 +16,7 @@ _EDGE_ROWS = 30
 class Doubts(NamedTuple):
     units: str | None = None
     total: str | None = None
+    dash: str | None = None  # what fills a row of units that would otherwise pass for missing values
 
 
 def doubts_on(file: RecordFile) -> Doubts:
@@ -34,5 +35,12 @@ def doubts_on(file: RecordFile) -> Doubts:
                 if has_units
                 else None,
                 f"{file.path}: {total}" if has_total else None,
+                _dash(rows) if has_units else None,
             )
     return Doubts()
+
+
+def _dash(rows: list[list[str]]) -> str | None:
+    """The dash that the first row holds, if it holds nothing else and no other row uses it."""
+    first, *others = ({cell.strip() for cell in row} - {""} for row in rows)
+    return min(first) if first in ({"-"}, {"--"}) and not any(first & row for row in others) else None

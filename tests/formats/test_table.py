@@ -1,6 +1,7 @@
 """Tables as arrays, held to Python's csv, NumPy and xarray."""
 
 import csv
+import gzip
 import io
 import multiprocessing
 import tempfile
@@ -290,3 +291,31 @@ def test_cells_are_those_of_python_csv(rows, inch_marks):
     ):
         found = [list(it) for it in zip(*(grid[name][:] for name in "nab"), strict=True)]
     assert found == list(csv.reader(io.StringIO(text, "")))[1:]
+
+
+@pytest.mark.parametrize("options", [{}, {"missing": ["-999"]}])
+@pytest.mark.parametrize("before", [0, 90])
+def test_a_number_too_large_for_a_stack_names_its_line(tmp_path, before, options):
+    rows = "a,b\n" + "1.5,2.5\n" * before + "inf,1.5\n"
+    path = write(tmp_path, rows + "1.5,-1e99\n")
+    with pytest.raises(GridtoolError, match=f"line {before + 3}: '-1e99' in column b is too large"):
+        gridtool.convert(path, tmp_path / "a.raw", stack=["a", "b"], **options)
+    gridtool.convert(path, tmp_path / "b.raw", **options)
+    assert load(tmp_path / "b.raw")["b"][-1] == -1e99
+    gridtool.convert(write(tmp_path, rows, "inf.csv"), tmp_path / "c.raw", stack=["a", "b"], **options)
+    assert load(tmp_path / "c.raw")["data"][-1].tolist() == [np.inf, 1.5]
+
+
+@pytest.mark.parametrize("units", ["-,-", ",-"])
+def test_a_row_of_dashes_below_the_header_is_kept_only_on_request(tmp_path, units):
+    path = write(tmp_path, f"a,b\n{units}\n1,2\n3,4\n")
+    with pytest.raises(GridtoolError, match=r"line 2: .* --missing=-"):
+        gridtool.convert(path, tmp_path / "a.raw")
+    gridtool.convert(path, tmp_path / "a.raw", missing=["-"])
+    np.testing.assert_array_equal(load(tmp_path / "a.raw")["b"], [NAN, 2, 4])
+
+
+def test_a_compressed_table_is_called_one(tmp_path):
+    (path := tmp_path / "a.csv.gz").write_bytes(gzip.compress(b"a,b\n1,2\n"))
+    with pytest.raises(GridtoolError, match="compressed table; unpack it"):
+        gridtool.convert(path, tmp_path / "a.raw")

@@ -44,6 +44,7 @@ class Column:
     name: str
     is_forced_text: bool
     is_single: bool
+    is_stacked: bool
     pieces: list[Piece] = field(default_factory=list)
     kinds: set[str] = field(default_factory=set)
     counts: Counter[str] = field(default_factory=Counter)
@@ -118,6 +119,11 @@ class Column:
             )
         if self.is_text:
             return
+        if self.is_stacked and (large := self.first.get("overflow")):
+            raise GridtoolError(
+                f"{large.place}: {large} in column {self.name} is too large for float32; "
+                "leave the column out of --stack, or name the number in --missing"
+            )
         is_unclear = {
             "comma": counts["point"]
             or not any(it.counts["clear comma"] or it.has_semicolons for it in commas),

@@ -9,6 +9,7 @@ import polars as pl
 from gridtool.formats.table.options import Reading
 from gridtool.formats.table.shelf import Shelf, Shelved
 from gridtool.model.arrays import Values
+from gridtool.text.fields import FLOAT32_OVERFLOW
 
 # Spellings that are missing in any column, and those that are so only among numbers and dates.
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", "null", r"\N")
@@ -70,8 +71,8 @@ class Typist:
             matrix = np.where(np.isin(matrix, self.sentinels), np.nan, matrix)
         runs = self.shelf.put_rows(matrix)
         return [
-            Piece(frame.height, "point", Counter(number=frame.height - nulls), values=run)
-            for run, nulls in zip(runs, frame.null_count().row(0), strict=True)
+            Piece(frame.height, "point", Counter(number=frame.height - nulls, vast=int(vast)), values=run)
+            for run, nulls, vast in zip(runs, frame.null_count().row(0), _is_vast(matrix), strict=True)
         ]
 
     def integers(self, numbers: pl.Series, piece: Piece | None = None) -> Piece:
@@ -164,7 +165,11 @@ class Typist:
             piece.counts["huge"] = 1
         values = numbers.to_numpy()
         piece.kind = "comma" if piece.counts["comma"] or self.decimal == "," else "point"
-        piece.values = self.shelf.put(np.where(np.isin(values, self.sentinels), np.nan, values))
+        values = np.where(np.isin(values, self.sentinels), np.nan, values)
+        if _is_vast(values):
+            is_large = pl.Series(np.abs(values) >= FLOAT32_OVERFLOW)
+            piece.see("overflow", plain, is_large & ~plain.str.contains("(?i)inf"))
+        piece.values = self.shelf.put(values)
         return piece
 
     def _dates(self, piece: Piece, cells: pl.Series) -> bool:
@@ -194,3 +199,9 @@ class Typist:
                 piece.absent = self.shelf.put(absent)
         piece.values, piece.span = self.shelf.put(values), (int(values.min()), int(values.max()))
         return values
+
+
+def _is_vast(values: Values) -> Values:
+    """Whether each row has a value that is infinite as float32."""
+    largest = np.fmax(np.fmax.reduce(values, -1), -np.fmin.reduce(values, -1))
+    return np.asarray(largest >= np.float64(FLOAT32_OVERFLOW))

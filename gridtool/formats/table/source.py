@@ -50,8 +50,9 @@ def open_tables(
     blocks = [block for table in tables for block in _blocks(table, _same_names(table, tables[0], names))]
     choice = choose(names)
     # Medians and missing numbers are found in full precision.
-    text, single = set(choice.text), set(() if reading.fill_missing or reading.missing else choice.single)
-    columns = {it: Column(it, it in text, it in single) for it in choice.wanted}
+    text, stacked = set(choice.text), set(choice.single)
+    single = () if reading.fill_missing or reading.missing else stacked
+    columns = {it: Column(it, it in text, it in single, it in stacked) for it in choice.wanted}
     workers, memory_bytes = _share_memory(name, room.cap_bytes, workers or usable_cores())
     typist = Typist(reading, Shelf(room.folder, memory_bytes))
 
@@ -66,6 +67,11 @@ def open_tables(
     for table in tables:
         if table.doubts.total:
             raise GridtoolError(table.doubts.total)
+        if (dash := table.doubts.dash) and dash not in typist.tokens and not text >= columns.keys():
+            raise GridtoolError(
+                f"{table.path}, line {table.line_number(0)}: the row below the header holds only {dash!r}, "
+                f"as a row of units may; remove it, or pass --missing={dash} to keep it as missing values"
+            )
     _reread_as_text(blocks, [it for it in columns.values() if it.is_text], typist, workers)
     for file in files:
         file.check()
@@ -137,6 +143,10 @@ def _parse(blocks: list[Block], columns: dict[str, Column], typist: Typist, work
         for group in filter(None, floats.values()):
             typed = typist.floats(pl.DataFrame(group))
             pieces.update(zip((cells.name for cells in group), typed, strict=True))
+        # Only the text tells an infinity from a number that is too large for a stack.
+        if vast := [name for name, it in pieces.items() if it.counts["vast"] and columns[name].is_stacked]:
+            frame = block.split({})
+            pieces |= {name: typist.any(frame[name], block.table.delimiter) for name in vast}
         return pieces
 
     done, length = 0, 1
