@@ -175,8 +175,9 @@ class Grid:
 
         from gridtool.grid.xarray_backend import GridtoolBackend
 
+        source: Any = self  # xarray hands it to the engine as it is
         options = {"mask_and_scale": self._decode, **options}
-        return xarray.open_dataset(self, engine=GridtoolBackend, **options)
+        return xarray.open_dataset(source, engine=GridtoolBackend, **options)
 
     def close(self) -> None:
         """Stop prefetching, and release the cache and the files."""

@@ -245,7 +245,7 @@ def _netcdf_value(value: Any) -> Any:
     if isinstance(value, list) and value and all(isinstance(item, str) for item in value):
         return value if len(value) > 1 else StringAttr(value[0])
     if isinstance(value, np.ndarray | np.generic) and value.ndim < 2 and can_hold(value.dtype):
-        return value.reshape(())[()] if value.size == 1 else value
+        return np.ravel(value)[0] if value.size == 1 else value
     return value if isinstance(value, str | bytes) else json.dumps(plain_json(value))
 
 
