@@ -144,8 +144,15 @@ def _scan(
     return Scan((start, stop), entry, exit, Starts(rows, count - rows.size), is_strict)
 
 
-def _acting_quotes(units: NDArray[Any], quotes: Bits, separators: tuple[int, ...], entry: State) -> Bits:
-    """`quotes` without those that are only text.
+def stray_quotes(units: NDArray[np.uint8], delimiter: int) -> NDArray[np.int64]:
+    """Where the quotes that are only text lie, in whole rows that hold a quote."""
+    quotes = pack(units == _QUOTE)
+    _, lengths, _, acts = _runs(units, quotes, (delimiter, _FEED, _RETURN), State(False, True))
+    return positions(quotes)[np.repeat(~acts, lengths)]
+
+
+def _runs(units: NDArray[Any], quotes: Bits, separators: tuple[int, ...], entry: State) -> tuple[Any, ...]:
+    """Of each run of quotes: its start, its length, whether that is odd, and whether it is more than text.
 
     An even run of quotes changes nothing. An odd run flips the state if it follows a separator, and otherwise
     always leaves it outside: it either closes a field or is text.
@@ -163,7 +170,12 @@ def _acting_quotes(units: NDArray[Any], quotes: Bits, separators: tuple[int, ...
     flips = np.cumsum(is_odd & starts_field, dtype=np.int32) + entry.inside
     flips -= np.maximum.accumulate(flips * (is_odd & ~starts_field))
     was_inside = np.append(entry.inside, (flips[:-1] & 1).astype(np.bool_))
-    acts = starts_field | was_inside
+    return firsts, lengths, is_odd, starts_field | was_inside
+
+
+def _acting_quotes(units: NDArray[Any], quotes: Bits, separators: tuple[int, ...], entry: State) -> Bits:
+    """`quotes` without those that are only text."""
+    firsts, _, is_odd, acts = _runs(units, quotes, separators, entry)
     kept = np.zeros(units.size, np.bool_)
     kept[firsts[acts & is_odd]] = True
     if units[-1] == _QUOTE and acts[-1]:  # the next block may go on with this run, so it is kept whole

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import itertools
 import multiprocessing
 import tempfile
 from pathlib import Path
@@ -318,4 +319,23 @@ def test_a_row_of_dashes_below_the_header_is_kept_only_on_request(tmp_path, unit
 def test_a_compressed_table_is_called_one(tmp_path):
     (path := tmp_path / "a.csv.gz").write_bytes(gzip.compress(b"a,b\n1,2\n"))
     with pytest.raises(GridtoolError, match="compressed table; unpack it"):
+        gridtool.convert(path, tmp_path / "a.raw")
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(st.lists(st.sampled_from(['1"', 'a""b', 'a"b"', '"a,""b"', '""', '"x\ny"', ' "', "7"]), max_size=40))
+def test_stray_quotes_are_read_as_python_csv_reads_them(cells):
+    text = "a,b\n" + "".join(f"{a},{b}\n" for a, b in itertools.pairwise(cells))
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        gridtool.open_grid(write(Path(folder), text), text="*", header=True, delimiter=",") as grid,
+    ):
+        found = [list(it) for it in zip(grid["a"][:], grid["b"][:], strict=True)]
+    assert found == list(csv.reader(io.StringIO(text, "")))[1:]
+
+
+@pytest.mark.parametrize("number", ["12", "1.5"])
+def test_an_inch_mark_late_among_numbers_is_a_stray_cell(tmp_path, number):
+    path = write(tmp_path, "a,b\n" + f"1,{number}\n" * 90 + f'1,{number}"\n')
+    with pytest.raises(GridtoolError, match=f"line 92: .* this cell is '{number}\"'"):
         gridtool.convert(path, tmp_path / "a.raw")

@@ -11,6 +11,7 @@ import polars as pl
 
 from gridtool.errors import GridtoolError
 from gridtool.text.table import TableFile
+from gridtool.text.table_scanner import stray_quotes
 
 _QUOTE, _NEWLINE, _ZERO = b'"\n0'
 
@@ -52,12 +53,18 @@ class Block:
             )
         units = np.frombuffer(data, np.uint8)
         quotes = np.flatnonzero(units == _QUOTE) if table.quoted and b'"' in data else np.empty(0, int)
-        if table.delimiter.isascii() and _are_regular(quotes, units, ord(table.delimiter)):
-            hints = _safe(hints, data)
-            for attempt in (hints, {}) if hints else ({},):
-                frame = self._read(data, attempt, has_quotes=bool(quotes.size))
-                if frame is not None and self._is_whole(frame, units, quotes):
-                    return frame
+        delimiter = ord(table.delimiter)
+        if has_strays := not _are_regular(quotes, units, delimiter):
+            units = units.copy()
+            units[stray_quotes(units, delimiter)] = 0  # NUL, which the data lacks, stands in for them
+            quotes = quotes[units[quotes] != 0]
+            if not _are_regular(quotes, units, delimiter):
+                return self._read_slowly(data)
+        hints, regular = _safe(hints, data), units.tobytes() if has_strays else data
+        for attempt in (hints, {}) if hints else ({},):
+            frame = self._read(regular, attempt, has_quotes=bool(quotes.size))
+            if frame is not None and self._is_whole(frame, units, quotes):
+                return pl.DataFrame(list(map(_with_quotes, frame))) if has_strays else frame
         return self._read_slowly(data)
 
     def _read(self, data: bytes, hints: Mapping[str, Hint], has_quotes: bool) -> pl.DataFrame | None:
@@ -105,6 +112,10 @@ class Block:
         csv.field_size_limit(max(csv.field_size_limit(), len(data)))
         quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if table.quoted else csv.QUOTE_NONE
         return csv.reader(io.StringIO(data.decode(), ""), delimiter=table.delimiter, quoting=quoting)
+
+
+def _with_quotes(cells: pl.Series) -> pl.Series:
+    return cells.str.replace_all("\0", '"', literal=True) if cells.dtype == pl.String else cells
 
 
 def _are_regular(quotes: np.ndarray, units: np.ndarray, delimiter: int) -> bool:
