@@ -72,7 +72,8 @@ class TextFile:
         return data + self.read(start + len(data), stop)  # one call moves at most 2 GiB
 
     def sample(self) -> bytes:
-        span = max(0, self.size - SAMPLE_BYTES)
+        if not (span := max(0, self.size - SAMPLE_BYTES)):
+            return self.read(0, SAMPLE_BYTES) * SAMPLES
         starts = (span * number // (SAMPLES - 1) for number in range(SAMPLES))
         return b"".join(self.read(start, start + SAMPLE_BYTES) for start in starts)
 

@@ -169,7 +169,9 @@ class Indexer:
         if format != "csv":
             options = {name: value for name, value in options.items() if name not in TABLE_OPTIONS}
         sample = self.file.sample()
-        has_short_lines = max(map(sample.count, b"\n\r")) * _SHORT_LINE_BYTES > len(sample)
+        has_short_lines = self.file.size > _SHORT_LINE_BLOCK_BYTES and (
+            max(map(sample.count, b"\n\r")) * _SHORT_LINE_BYTES > len(sample)
+        )
         block_bytes = min(BLOCK_BYTES, _SHORT_LINE_BLOCK_BYTES) if has_short_lines else BLOCK_BYTES
         sample_hash, inferred = xxh3_128_hexdigest(sample), cache(lambda: self._dialect(options))
         for candidate in stored:

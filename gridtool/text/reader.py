@@ -1,7 +1,6 @@
 """Text files as one dataset of records."""
 
 import operator
-import resource
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from itertools import accumulate, chain, count
@@ -19,7 +18,7 @@ from gridtool.text.doubts import doubts_on
 from gridtool.text.gidx import Header
 from gridtool.text.indexing import notes_on, text_paths
 from gridtool.text.parsing import PARSERS, Floats, Parser
-from gridtool.text.records import Numbers, RecordFile
+from gridtool.text.records import Numbers, OpenFiles, RecordFile
 
 Record = TypeVar("Record")
 Batch = TypeVar("Batch")
@@ -65,11 +64,11 @@ class Text(Generic[Record, Batch]):
     ) -> None:
         self.paths = [path.absolute() for path in paths]
         self._parse = parse
-        self._open: dict[int, RecordFile] = {}
+        self._open = OpenFiles()
         self._headers: list[Header] = []
         self._parsers: list[Parser] = []
         for part, path in enumerate(paths):
-            file = self._keep(part, RecordFile(path, options, progress))
+            file = self._open.keep(str(part), RecordFile(path, options, progress))
             self._headers.append(file.header)
             self._parsers.append(PARSERS[parse](file))
         self._firsts = [0, *accumulate(header.records for header in self._headers)]
@@ -109,7 +108,7 @@ class Text(Generic[Record, Batch]):
     @overload
     def __getitem__(self, key: slice) -> Batch: ...
     def __getitem__(self, key: SupportsIndex | slice) -> Any:
-        if type(key) is int and 0 <= key < self._plain_records and (file := self._open.get(0)):
+        if type(key) is int and 0 <= key < self._plain_records and (file := self._open.get("0")):
             return file.record(key)  # the usual case, spared the work below
         firsts = self._firsts
         if isinstance(key, slice):
@@ -162,9 +161,6 @@ class Text(Generic[Record, Batch]):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_open": {}}
-
     def __repr__(self) -> str:
         return f"<gridtool text: {len(self):,} records in {self.name}>"
 
@@ -212,20 +208,12 @@ class Text(Generic[Record, Batch]):
         return numbers % len(self) if lowest < 0 else numbers
 
     def _part(self, part: int) -> RecordFile:
-        if file := self._open.get(part):
+        if file := self._open.get(str(part)):
             return file
         header = self._headers[part]
         file = RecordFile(self.paths[part], header.options)
         file.require_same(header)
-        return self._keep(part, file)
-
-    def _keep(self, part: int, file: RecordFile) -> RecordFile:
-        # An open file takes up to three descriptors, and most of the allowance belongs to the caller.
-        if len(self._open) >= max(1, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8):
-            for oldest in list(self._open)[:1]:
-                self._open.pop(oldest, None)
-        self._open[part] = file
-        return file
+        return self._open.keep(str(part), file)
 
     def _out_of_range(self, number: int) -> IndexError:
         return IndexError(f"{self.name}: no record {number}; there are {len(self):,}, numbered from 0")

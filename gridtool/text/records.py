@@ -1,5 +1,7 @@
 """Reading one file's records by number."""
 
+import resource
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from os import fstat, pread
@@ -10,6 +12,7 @@ from numpy.typing import NDArray
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.sizes import KiB
+from gridtool.storage.files import Handles
 from gridtool.storage.threads import Progress
 from gridtool.text.dialect import Options
 from gridtool.text.fields import split_fields, without_ending
@@ -23,6 +26,7 @@ Numbers = NDArray[np.int64]
 
 _RUN_BYTES = 256 * KiB  # so that a batch stays in the processor's cache
 _SHORT_RECORD_BYTES = 200  # longer ones are sliced faster than `str.split` can search them
+_LONG_RECORD_BYTES = 4 * KiB  # from here on, a pass over the bytes costs more than a call
 
 
 class RecordFile:
@@ -132,12 +136,15 @@ class RecordFile:
             if self._gapless_bytes:
                 units = np.frombuffer(data, np.uint8)
                 ends = stops - (units[stops - 1] == ord("\n" if self._table else self._newline))
-                if b"\r" in data:
+                is_long = len(data) > _LONG_RECORD_BYTES * starts.size
+                if is_long or b"\r" in data:
                     ends -= (units[ends - 1] == ord("\r")) & (ends > starts)
                 is_short = len(data) < _SHORT_RECORD_BYTES * starts.size
                 if encoding == "utf-8" and is_short and (records := _split(data, stops - ends)):
                     return records
                 spans = zip(starts.tolist(), ends.tolist(), strict=True)
+                if is_long:
+                    return [str(memoryview(data)[a:b], encoding) for a, b in spans]
                 if encoding == "utf-8" and data.isascii():
                     text = data.decode()
                     return [text[a:b] for a, b in spans]
@@ -191,10 +198,25 @@ class RecordFile:
         return index
 
 
+class OpenFiles(Handles[RecordFile]):
+    """All text datasets share one allowance, since a process may have many."""
+
+    opened = deque()  # noqa: RUF012
+
+    def keep(self, key: str, handle: RecordFile) -> RecordFile:
+        # A file takes up to three descriptors and two memory maps, and most of each belong to the caller.
+        limit = max(1, min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8, 16_384))
+        if limit != OpenFiles.limit:
+            OpenFiles.limit, OpenFiles.opened = limit, deque()  # a longer queue would never shrink
+        return super().keep(key, handle)
+
+
 def _split(data: bytes, ending_bytes: Numbers) -> list[str] | None:
     """The records, if all end alike and none holds a line ending."""
     width = int(ending_bytes[0])
     if not width or (ending_bytes != width).any() or (width == 1 and b"\r" in data):
+        return None
+    if np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")) != ending_bytes.size:
         return None
     records = data.decode().split("\r\n"[-width:])
     return records if not records.pop() and len(records) == ending_bytes.size else None

@@ -1,7 +1,7 @@
 """A CSV or TSV file as blocks of clean records, for a parser to turn into columns."""
 
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
 from gridtool.errors import GridtoolError
 from gridtool.storage.paths import PathLike
@@ -9,7 +9,7 @@ from gridtool.storage.threads import Progress
 from gridtool.text.dialect import DialectOptions, given
 from gridtool.text.doubts import doubts_on
 from gridtool.text.indexing import notes_on
-from gridtool.text.records import RecordFile
+from gridtool.text.records import OpenFiles, RecordFile
 
 
 def open_table(
@@ -25,7 +25,8 @@ class TableFile:
     def __init__(self, file: RecordFile) -> None:
         table = file.header.dialect.table
         assert table
-        self._open: RecordFile | None = file
+        self._open = OpenFiles()
+        self._open.keep("0", file)
         self._header = file.header
         self.path = file.path.absolute()
         self.delimiter = table.delimiter
@@ -57,13 +58,10 @@ class TableFile:
             raise GridtoolError(f"{self.path}: no record {record}; there are {self.records:,}")
         return self._file.line_number(record)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_open": None}
-
     @property
     def _file(self) -> RecordFile:
-        if self._open is None:
-            file = RecordFile(self.path, self._header.options, private=True)
-            file.require_same(self._header)
-            self._open = file
-        return self._open
+        if file := self._open.get("0"):
+            return file
+        file = RecordFile(self.path, self._header.options, private=True)
+        file.require_same(self._header)
+        return self._open.keep("0", file)
