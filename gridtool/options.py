@@ -1,6 +1,8 @@
 """Option values, which the library takes either as Python objects or as the command line's text."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
+from numbers import Real
 from typing import Any, TypeVar
 
 from gridtool.errors import GridtoolError
@@ -11,6 +13,13 @@ T = TypeVar("T")
 Names = str | Iterable[str] | None
 # "a=1,b=2", ["a=1", "b=2"] or {"a": 1, "b": 2}
 Pairs = str | Iterable[str] | Mapping[str, Any] | None
+
+
+def check_least(least: int, **numbers: float | None) -> None:
+    """Refuse any of `numbers` that is below `least`. None stands for an option's default."""
+    for name, value in numbers.items():
+        if value is not None and not (isinstance(value, Real) and least <= float(value) < math.inf):
+            raise GridtoolError(f"--{name.replace('_', '-')} must be at least {least}, but is {value!r}")
 
 
 def names(value: Names) -> list[str]:

@@ -1,6 +1,5 @@
 """`bench`: plan the reads, make the layouts, race the methods, and judge the results."""
 
-import math
 import os
 from collections.abc import Collection, Iterable
 from dataclasses import asdict
@@ -27,7 +26,7 @@ from gridtool.benchmark.record import (
 from gridtool.benchmark.texts import Texts
 from gridtool.benchmark.workshop import open_workshop
 from gridtool.errors import GridtoolError
-from gridtool.options import Names
+from gridtool.options import Names, check_least
 from gridtool.sizes import format_size, parse_size
 from gridtool.storage.files import size_on_disk
 from gridtool.storage.machine import available_bytes, usable_cores
@@ -67,8 +66,8 @@ def bench(
     gates do not raise; they go in the report's `failures`, and make its `ok` false. So do gates on rows
     that were not proven cold, which go in `unjudged`.
     """
-    _check_least(1, steps=steps, repeat=repeat, workers=workers)
-    _check_least(0, seed=seed, compute_ms=compute_ms, budget=budget, tolerance=tolerance)
+    check_least(1, steps=steps, repeat=repeat, workers=workers)
+    check_least(0, seed=seed, compute_ms=compute_ms, budget=budget, tolerance=tolerance)
     if tolerance >= 100:
         raise GridtoolError(f"--tolerance is a percentage below 100, but is {tolerance:g}")
     given = _listed(() if sources is None else sources)
@@ -84,7 +83,7 @@ def bench(
     for path in exports:
         check_export(path, paths + old)
     limit_bytes = parse_size(kind_type.default_limit if limit is None else limit)
-    _check_least(1, limit=limit_bytes)
+    check_least(1, limit=limit_bytes)
     settings = Settings(steps, compute_ms, seed, workers or usable_cores(), limit_bytes)
     usual_budget = None if repeat else _DEFAULT_EFFORT.budget_s
     effort = Effort(repeat or _DEFAULT_EFFORT.repeat, usual_budget if budget is None else budget)
@@ -142,12 +141,6 @@ def bench(
     for path in exports:
         write_export(report, path)
     return report
-
-
-def _check_least(least: int, **values: float | None) -> None:
-    for name, value in values.items():
-        if value is not None and not least <= value < math.inf:
-            raise GridtoolError(f"--{name.replace('_', '-')} must be at least {least}, but is {value:g}")
 
 
 def _listed(paths: Paths) -> list[str]:

@@ -69,6 +69,11 @@ def main() -> NoReturn:
         note("interrupted", label="gridtool")
         _advise(error.__cause__ or error)
         status = 130
+    except SystemExit as stop:
+        # When a reader such as `head` closes the pipe, click exits 1, which here means that a check failed.
+        if not isinstance(stop.__context__, BrokenPipeError):
+            raise
+        status = 141
     gc.freeze()
     sys.exit(status)
 

@@ -36,7 +36,11 @@ _EIGHTHS = " ▏▎▍▌▋▊▉"
 )
 @click.option("--steps", default=24, show_default=True, metavar="N", help="Time steps in a window.")
 @click.option(
-    "--compute-ms", default=50.0, show_default=True, metavar="MS", help="Model time a step or batch."
+    "--compute-ms",
+    default=50.0,
+    show_default=True,
+    metavar="MS",
+    help="The model's time for a step or batch.",
 )
 @click.option("--repeat", type=int, metavar="N", help="Samples for each row.  [default: 2 to 5, by --budget]")
 @click.option(
@@ -45,22 +49,26 @@ _EIGHTHS = " ▏▎▍▌▋▊▉"
     metavar="SECONDS",
     help="Stop repeating a method on a workload after this long.  [default: 1.5; none with --repeat]",
 )
-@click.option("--limit", metavar="SIZE", help="Time this leading part.  [default: 500MB; for text, 50MB]")
+@click.option(
+    "--limit",
+    metavar="SIZE",
+    help="Time only this much of the data.  [default: 500MB; text 50MB; small files and epoch 100MB]",
+)
 @click.option("--seed", default=0, show_default=True, metavar="N", help="The same seed gives the same reads.")
 @workers_option
 @click.option("--work-dir", metavar="DIR", help="Keep the converted copies here, and reuse them.")
 @click.option("--export", multiple=True, metavar="FILE", help="Also write .json, .csv, .md, .svg or .png.")
 @click.option("--require", multiple=True, metavar="GATE", help="A least speed-up: 'window:mmap:warm>=10'.")
-@click.option("--baseline", metavar="FILE", help="Fail if speed-ups fall below this earlier JSON record's.")
+@click.option("--baseline", metavar="FILE", help="Fail if speed-ups fall below those in this JSON export.")
 @click.option(
     "--tolerance", default=25.0, show_default=True, metavar="PERCENT", help="How far they may fall."
 )
 @json_option
 def command(sources: tuple[str, ...], as_json: bool, **options: Any) -> int:
-    """Time traditional, chunked, mmap and cached reads.
+    """Time ways to read your data, and say whether converting pays.
 
-    SOURCE is NetCDF (one file or many), Zarr, raw or text; without one, synthetic data is used. Exits 1 if
-    the methods' values differ or a gate is missed.
+    SOURCE is NetCDF (one file or many), Zarr, raw, text, a pack or a folder of small files. Without one,
+    synthetic data is used. Exits 1 if the methods' values differ or a gate is missed.
 
     \b
       gridtool bench

@@ -29,7 +29,10 @@ def _setting(name: str, default: float | str, metavar: str, help: str) -> Callab
 
 @click.group("cache")
 def command() -> None:
-    """Manage and size the disk tier.
+    """Manage and size the disk cache.
+
+    The disk tier is a folder of decoded chunks, which open_grid(cache_dir=...) reads in place of a slow disk
+    or a bucket.
 
     \b
       gridtool cache warm s3://archive/era5.zarr --vars t2m --sel time=2020
@@ -67,7 +70,7 @@ def status(as_json: bool, **options: Any) -> None:
 @json_option
 def warm(as_json: bool, **options: Any) -> None:
     """Stage a selection for a later open_grid(SOURCE, cache_dir=...)."""
-    with progress_bar("warming") as progress:
+    with progress_bar("Warming") as progress:
         result = gridtool.cache_warm(**options, progress=progress)
     notes(result.notes)
     if as_json:
@@ -100,19 +103,22 @@ def prune(as_json: bool, **options: Any) -> None:
 @click.option("--sizes", metavar="A,B", multiple=True, help="Tier sizes.  [default: from none to all of it]")
 @click.option("--target-wait-ms", type=float, metavar="MS", help="The longest mean wait for a read.")
 @_setting("--reads-per-month", 1e6, "N", "How often it is read.")
-@_setting("--tier-latency-ms", 0.2, "MS", "For a read from the tier.")
-@_setting("--tier-speed", "1GB", "SIZE", "From the tier, a second.")
+@_setting("--tier-latency-ms", 0.2, "MS", "Wait for the tier.")
+@_setting("--tier-speed", "1GB", "SIZE", "Bytes a second from the tier.")
 @_setting("--tier-price", 0.08, "PRICE", "For a GB of tier, a month.")
-@_setting("--origin-latency-ms", 30.0, "MS", "For a request to the origin.")
-@_setting("--origin-speed", "100MB", "SIZE", "From the origin, a second.")
-@_setting("--request-price", 0.0004, "PRICE", "For 1,000 requests to the origin.")
+@_setting("--origin-latency-ms", 30.0, "MS", "Wait for the origin.")
+@_setting("--origin-speed", "100MB", "SIZE", "Bytes a second from the origin.")
+@_setting("--request-price", 0.0004, "PRICE", "For 1,000 requests.")
 @_setting("--transfer-price", 0.0, "PRICE", "For a GB from the origin.")
-@_setting("--seed", 0, "N", "For the workload.")
+@_setting("--seed", 0, "N", "The same seed gives the same reads.")
 @_overlap_option
 @_cache_dir_option
 @json_option
 def plan(as_json: bool, **options: Any) -> None:
-    """Estimate hit rate, wait and monthly cost at several tier sizes."""
+    """Estimate hit rate, wait and monthly cost at several tier sizes.
+
+    Reads no values. The default prices, latencies and speeds are only examples.
+    """
     result = gridtool.cache_plan(**options)
     notes(result.notes)
     if as_json:

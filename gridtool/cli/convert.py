@@ -6,6 +6,7 @@ import click
 
 import gridtool
 from gridtool.cli.dialect import dialect_options
+from gridtool.cli.help import SectionedCommand
 from gridtool.cli.options import json_option, max_memory_option, recipe_options, workers_option
 from gridtool.cli.output import notes, print_json, print_table, progress_bar, say, shape_text
 from gridtool.sizes import format_size
@@ -14,8 +15,8 @@ if TYPE_CHECKING:
     from gridtool.conversion.report import Conversion
 
 
-@click.command("convert")
-@click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
+@click.command("convert", cls=SectionedCommand)
+@click.argument("sources", nargs=-1, metavar="SOURCE...")
 @click.argument("dest")
 @click.option(
     "--to", type=click.Choice(["zarr", "raw", "netcdf"]), help="The layout.  [default: by DEST's suffix]"
@@ -28,7 +29,9 @@ if TYPE_CHECKING:
 )
 @click.option("--chunks", metavar="DIM=N,...", multiple=True, help="Explicit chunk lengths; -1 is all of it.")
 @click.option(
-    "--codec", metavar="NAME[:LEVEL]", help="lz4, zstd, zlib or none.  [default: lz4; zlib for NetCDF]"
+    "--codec",
+    metavar="NAME[:LEVEL]",
+    help="lz4, zstd, zlib or none. The default is lz4, but zlib for NetCDF and zstd in a bucket.",
 )
 @click.option(
     "--zarr-format", type=click.Choice([3, 2]), default=3, help="3 (default) has shards and checksums."
@@ -45,7 +48,9 @@ if TYPE_CHECKING:
 @click.option("--dry-run", is_flag=True, help="Print the plan and write nothing.")
 @json_option
 def command(as_json: bool, **options: Any) -> None:
-    """Rechunk NetCDF, Zarr, raw or CSV into tuned Zarr, raw arrays or NetCDF.
+    """Rechunk grids and tables so that they are fast to read.
+
+    SOURCE is NetCDF, Zarr, raw or CSV; quote a glob. DEST ends in .zarr, .raw or .nc.
 
     \b
       gridtool convert era5.nc era5.zarr
@@ -53,7 +58,9 @@ def command(as_json: bool, **options: Any) -> None:
       gridtool convert today.nc era5.zarr --append
       gridtool convert table.csv table.raw --stack 'c*'
     """
-    with progress_bar("converting") as progress:
+    if not options["sources"]:
+        raise click.UsageError("Give a SOURCE and a DEST, such as era5.nc era5.zarr.")
+    with progress_bar("Converting") as progress:
         result = gridtool.convert(**options, progress=progress)
     notes(result.notes)
     if as_json:

@@ -1,10 +1,8 @@
 """The options that say how a text file divides into records, declared once."""
 
-import click
+from gridtool.cli.options import F, table_option
 
-from gridtool.cli.options import F
-
-format_option = click.option(
+format_option = table_option(
     "--format",
     metavar="lines|jsonl|csv",
     help="Every line, every line that is not blank, or a table's rows.  [default: by suffix]",
@@ -13,23 +11,22 @@ format_option = click.option(
 
 def dialect_options(command: F) -> F:
     """Each is None unless given, which leaves it to the index or to inference."""
-    count = click.IntRange(min=0)
     options = [
-        click.option(
-            "--encoding", metavar="NAME", help="For a file without a byte order mark.  [default: utf-8]"
+        table_option(
+            "--encoding", metavar="NAME", help="Of a file with no byte order mark.  [default: utf-8]"
         ),
-        click.option("--delimiter", metavar="CHAR", help="One character, or tab.  [default: inferred]"),
-        click.option("--header/--no-header", default=None, help="Whether the first row names the columns."),
-        click.option(
-            "--skip-rows", type=count, metavar="N", help="Rows above the header.  [default: inferred]"
+        table_option("--delimiter", metavar="CHAR", help="One character, or tab.  [default: inferred]"),
+        table_option("--header/--no-header", default=None, help="Whether the first row names the columns."),
+        table_option(
+            "--skip-rows", type=int, metavar="N", help="Rows above the header.  [default: inferred]"
         ),
-        click.option("--skip-footer", type=count, metavar="N", help="Rows to leave out at the end."),
-        click.option(
+        table_option("--skip-footer", type=int, metavar="N", help="Rows to leave out at the end."),
+        table_option(
             "--keep-empty-rows/--skip-empty-rows",
             default=None,
             help="Whether blank rows and rows of bare delimiters are records.  [default: skip]",
         ),
-        click.option(
+        table_option(
             "--quotes/--no-quotes", default=None, help="Whether quotes enclose fields or are only text."
         ),
     ]

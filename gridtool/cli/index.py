@@ -6,12 +6,13 @@ import click
 
 import gridtool
 from gridtool.cli.dialect import dialect_options, format_option
+from gridtool.cli.help import SectionedCommand
 from gridtool.cli.options import json_option, workers_option
 from gridtool.cli.output import notes, print_json, progress_bar, say
 from gridtool.sizes import format_size
 
 
-@click.command("index")
+@click.command("index", cls=SectionedCommand)
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @format_option
 @dialect_options
@@ -19,7 +20,7 @@ from gridtool.sizes import format_size
 @workers_option
 @json_option
 def command(files: tuple[str, ...], as_json: bool, **options: Any) -> None:
-    """Build line-offset indexes for text datasets.
+    """Index text files, so that any record can be read at once.
 
     Writes FILE.gidx, which remembers the options that you set. FILE is never changed.
 

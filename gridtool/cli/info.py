@@ -21,6 +21,8 @@ _ADVICE = {
 def command(path: tuple[str, ...], as_json: bool) -> None:
     """Show what a dataset holds, and which reads its layout favours.
 
+    PATH is NetCDF (one file or many), Zarr, raw, a text file or a pack.
+
     \b
       gridtool info era5.nc
       gridtool info era5.zarr --json

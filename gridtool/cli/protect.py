@@ -10,11 +10,16 @@ from gridtool.sizes import format_size
 
 @click.command("protect")
 @click.argument("path")
-@click.option("--overhead", type=float, metavar="PERCENT", help="Size of the parity, in steps of 5 [15].")
+@click.option(
+    "--overhead",
+    type=float,
+    metavar="PERCENT",
+    help="Size of the parity: 5 to 50, in steps of 5.  [default: 15]",
+)
 @click.option(
     "--code",
     type=click.Choice(["rs", "lrc"]),
-    help="Reed-Solomon, or a locally repairable code, which reads less to repair and survives less [rs].",
+    help="Reed-Solomon, or locally repairable: it reads less to repair, and survives less.  [default: rs]",
 )
 @workers_option
 @json_option
@@ -25,9 +30,10 @@ def command(as_json: bool, **options: Any) -> None:
       gridtool protect era5.zarr
       gridtool protect photos.pack --overhead 30
 
-    The parity is one file, PATH.parity. Run protect again after an append.
+    The parity is one file, PATH.parity. Run protect again after an append; it then keeps the code
+    and overhead unless you give others.
     """
-    with progress_bar("protecting") as progress:
+    with progress_bar("Protecting") as progress:
         result = gridtool.protect(**options, progress=progress)
     if as_json:
         print_json(result)

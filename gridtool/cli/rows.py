@@ -9,6 +9,7 @@ import click
 
 import gridtool
 from gridtool.cli.dialect import dialect_options, format_option
+from gridtool.cli.help import SectionedCommand
 from gridtool.cli.output import note, progress_bar, say
 from gridtool.printing import printable
 
@@ -16,15 +17,11 @@ _BUFFER_BYTES = 1 << 16
 
 
 # Unknown options pass as arguments, so that -1 and -5: need no `--` before them.
-@click.command("rows", context_settings={"ignore_unknown_options": True})
+@click.command("rows", cls=SectionedCommand, context_settings={"ignore_unknown_options": True})
 @click.argument("file")
 @click.argument("selection", metavar="[N|A:B]...", nargs=-1)
-@click.option(
-    "--sample", type=click.IntRange(min=0), metavar="N", help="Print N records, none twice, at random."
-)
-@click.option(
-    "--seed", type=click.IntRange(min=0), default=0, metavar="S", help="Picks the sample.  [default: 0]"
-)
+@click.option("--sample", type=int, metavar="N", help="Print N records, none twice, at random.")
+@click.option("--seed", type=int, default=0, metavar="S", help="Picks the sample.  [default: 0]")
 @click.option("--count", is_flag=True, help="Print the number of records.")
 @click.option("--with-header", is_flag=True, help="Print a table's header first.")
 @format_option

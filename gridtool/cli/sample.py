@@ -12,9 +12,10 @@ from gridtool.sizes import format_size
 @click.option("--seed", default=0, show_default=True, metavar="N", help="The same seed gives the same data.")
 @json_option
 def command(folder: str, size: str, seed: int, as_json: bool) -> None:
-    """Write synthetic grid.nc, table.csv, corpus.jsonl and images/.
+    """Write synthetic data to try gridtool on.
 
-    The grid is ERA5-like, and has 721 x 1440 points from --size 400MB up. No existing file is replaced.
+    DIR gets grid.nc, table.csv, corpus.jsonl and images/. The grid is ERA5-like, and has 721 x 1440 points
+    from --size 400MB up. No existing file is replaced.
 
     \b
       gridtool sample data

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import gridtool
+from gridtool.cli.help import SectionedCommand
 from gridtool.cli.options import json_option, recipe_options, workers_option
 from gridtool.cli.output import notes, print_json, print_table, progress_bar, say, shape_text
 from gridtool.sizes import format_size
@@ -18,16 +19,18 @@ _WIDTH = 80
 _FASTEST_SHOWN, _WORKLOADS_SHOWN = 6, 3
 
 
-@click.command("tune")
+@click.command("tune", cls=SectionedCommand)
 @click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
 @click.option(
-    "--access", type=click.Choice(["maps", "series", "balanced"]), help="As for convert.  [default: maps]"
+    "--access",
+    type=click.Choice(["maps", "series", "balanced"]),
+    help="The reads to be fast for.  [default: maps]",
 )
 @click.option(
     "--workload",
     metavar="NAME[=WEIGHT],...",
     multiple=True,
-    help="Instead, a mix of window, series, region, random, rollout and scan.",
+    help="In place of --access, a mix of window, series, region, random, rollout and scan.",
 )
 @click.option("--steps", default=24, metavar="N", show_default=True, help="Time steps in a window.")
 @click.option(
@@ -37,18 +40,20 @@ _FASTEST_SHOWN, _WORKLOADS_SHOWN = 6, 3
     show_default=True,
     help="What your storage delivers in a second; 0 for data that stays in the page cache.",
 )
-@click.option("--seed", default=0, metavar="N", show_default=True, help="Decides the reads.")
+@click.option("--seed", default=0, metavar="N", show_default=True, help="The same seed gives the same reads.")
 @recipe_options
 @workers_option
 @json_option
 def command(as_json: bool, **options: Any) -> None:
-    """Measure chunks and codecs on a sample, and print the convert command.
+    """Find the fastest chunks and codec for your reads.
+
+    Times them on a sample of SOURCE, and prints the convert command for the winner.
 
     \b
       gridtool tune era5.nc --access series
       gridtool tune 'era5/*.nc' --workload window=3,series=1 --bandwidth 200MB
     """
-    with progress_bar("tuning") as progress:
+    with progress_bar("Tuning") as progress:
         result = gridtool.tune(**options, progress=progress)
     notes(result.notes)
     if as_json:

@@ -4,32 +4,40 @@ import click
 
 import gridtool
 from gridtool.cli.dialect import dialect_options
+from gridtool.cli.help import SectionedCommand
 from gridtool.cli.options import json_option, max_memory_option, recipe_options, workers_option
 from gridtool.cli.output import notes, print_json, progress_bar, say
 from gridtool.sizes import format_size
 
 
-@click.command("verify")
+@click.command("verify", cls=SectionedCommand)
 @click.argument("path")
 @click.option("--against", metavar="SOURCE", multiple=True, help="Also compare every value with these files.")
 @click.option("--repair", is_flag=True, help="Heal damage from the parity that protect made.")
-@click.option("--changed", is_flag=True, help="Check only what changed, and the tenth longest unchecked.")
+@click.option(
+    "--changed",
+    is_flag=True,
+    help="Check only the files that changed, and the tenth of the dataset that has gone longest unchecked.",
+)
 @recipe_options
 @dialect_options
 @max_memory_option
 @workers_option
 @json_option
 def command(as_json: bool, **options: Any) -> int:
-    """Check a dataset's checksums and completeness. Exits 1 on damage.
+    """Check a dataset's checksums and completeness.
+
+    PATH is Zarr, raw, NetCDF, a pack or an indexed text file. Exits 1 on damage.
 
     \b
       gridtool verify era5.zarr
       gridtool verify era5.zarr --against 'era5/*.nc'
       gridtool verify era5.zarr --repair
 
-    A store remembers how its values were chosen. For a NetCDF file, repeat those options of convert here.
+    A store remembers how its values were chosen. A NetCDF file does not, so with --against, repeat
+    the options that convert had.
     """
-    with progress_bar("verifying") as progress:
+    with progress_bar("Verifying") as progress:
         result = gridtool.verify(**options, progress=progress)
     notes(result.notes)
     for key in () if as_json else result.repaired:

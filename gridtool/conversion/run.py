@@ -64,6 +64,7 @@ def convert(
     progress: Progress | None = None,
 ) -> Conversion:
     """Rechunk `sources` into `dest`. The options are those of `gridtool convert`."""
+    options.check_least(1, workers=workers)
     started, place, paths = perf_counter(), location(dest), locate(sources)
     if isinstance(place, Url) and (append or overwrite):
         raise GridtoolError(

@@ -16,6 +16,7 @@ from gridtool.lazy import cached_property
 from gridtool.model import roles
 from gridtool.model.arrays import Values
 from gridtool.model.dataset import Attrs, base_name, group_of, listing, look_up, path_in
+from gridtool.options import check_least
 from gridtool.sizes import parse_size
 from gridtool.storage.disk_tier import tier_root
 from gridtool.storage.paths import PathLike, Paths, locate
@@ -43,6 +44,7 @@ def open_grid(
     `cache` bounds the memory for decoded chunks and for reads made ahead; 0 turns both off. `decode=False`
     gives stored values. `recipe` takes `convert`'s options for choosing values, such as `overlap` or `sel`.
     """
+    check_least(1, workers=workers)
     settings = Settings(
         paths=tuple(it.absolute() for it in locate(path)),
         recipe=Recipe.parse(**recipe),

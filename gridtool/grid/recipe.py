@@ -1,7 +1,7 @@
 """The options that decide which values a conversion stores. A store keeps them for `verify --against`."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Self
 
 from gridtool import options
@@ -48,6 +48,11 @@ class Recipe:
         **plain: Any,
     ) -> Self:
         dialect = {name: value for name in _DIALECT if (value := plain.pop(name, None)) is not None}
+        known = [it.name for it in fields(cls) if it.name != "dialect"]
+        if unknown := [name for name in plain if name not in known]:
+            raise TypeError(
+                f"{unknown[0]!r} is not an option; those for choosing values are {', '.join(known)}"
+            )
         if plain.get("decimal") not in (None, ".", ","):
             raise GridtoolError(f"--decimal {plain['decimal']}: give a point or a comma")
         return cls(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gridtool.errors import DamageError, GridtoolError
+from gridtool.options import check_least
 from gridtool.storage.files import Folder, stamp
 from gridtool.storage.integrity import faults
 from gridtool.storage.manifest import MANIFEST, SUMS, Manifest
@@ -44,6 +45,7 @@ def protect(
     `overhead` is a percentage, and `code` is `"rs"` or `"lrc"`. They default to those of the parity that is
     already there, or else to 15 and `"rs"`.
     """
+    check_least(1, workers=workers)
     place, *others = locate(path)
     if others:
         raise GridtoolError(f"{others[0]}: protect takes one dataset at a time")

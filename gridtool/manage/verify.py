@@ -9,6 +9,7 @@ from gridtool.manage.healing import check_parity, heal
 from gridtool.manage.problems import Problem
 from gridtool.manage.protect import local_folder
 from gridtool.manage.rota import Rota
+from gridtool.options import check_least
 from gridtool.sizes import parse_size
 from gridtool.storage.files import size_on_disk
 from gridtool.storage.integrity import faults
@@ -53,6 +54,7 @@ def verify(
     The sources in `against` go through the options that the store was converted with. A NetCDF file does
     not record those, so `recipe` takes `convert`'s options for choosing values, such as `vars` and `sel`.
     """
+    check_least(1, workers=workers)
     place, *others = locate(path)
     if others:
         raise GridtoolError(f"{others[0]}: verify takes one dataset at a time")

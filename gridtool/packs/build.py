@@ -6,6 +6,7 @@ from functools import cache
 from typing import Literal
 
 from gridtool.errors import GridtoolError
+from gridtool.options import check_least
 from gridtool.packs.checks import differences
 from gridtool.packs.layout import Size, local_path, pack_manifest, parse_resize
 from gridtool.packs.source import Source
@@ -42,8 +43,7 @@ def pack(
     With `resize`, such as `"224x224"`, every file must be an image, and its decoded pixels are stored.
     """
     folder, path, size = local_path(folder), local_path(dest), parse_resize(resize)
-    if workers is not None and workers < 1:
-        raise GridtoolError(f"--workers must be at least 1, but is {workers}")
+    check_least(1, workers=workers)
     check_separate(path, [folder])
     source = Source(folder, size)
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from gridtool.errors import GridtoolError
 from gridtool.lazy import cached_property
+from gridtool.options import check_least
 from gridtool.packs.decoders import decode_dicom, decode_image, dicom_library, image_library
 from gridtool.packs.index import Index, Row
 from gridtool.packs.layout import Size, decode_key, encode_key, local_path, pack_manifest, parse_resize
@@ -29,6 +30,7 @@ def open_pack(
     path: PathLike, *, decode: Decode = None, resize: str | Size | None = None, workers: int | None = None
 ) -> "Pack":
     """Open what `pack` wrote. `decode` gives arrays for bytes, and `resize` gives images one size."""
+    check_least(1, workers=workers)
     return Pack(local_path(path), decode, parse_resize(resize), workers)
 
 

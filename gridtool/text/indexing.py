@@ -12,6 +12,7 @@ import numpy as np
 from xxhash import xxh3_128_hexdigest
 
 from gridtool.errors import DamageError, GridtoolError
+from gridtool.options import check_least
 from gridtool.sizes import MiB
 from gridtool.storage.atomic import locked, replacing
 from gridtool.storage.machine import cache_folder
@@ -57,8 +58,7 @@ def index(
     An entry's `status` is `built`, `rebuilt` or `current`. With `check` nothing is written, and it is
     `current`, `missing`, `stale` or `damaged`.
     """
-    if workers is not None and workers < 1:
-        raise GridtoolError(f"--workers must be at least 1, not {workers}")
+    check_least(1, workers=workers)
     paths = text_paths(files)
     options = given(**dialect)
     sizes = [path.stat().st_size for path in paths]

@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Literal, Unpack, overload
 
 from gridtool.errors import GridtoolError
+from gridtool.options import check_least
 from gridtool.storage.paths import Paths
 from gridtool.storage.threads import Progress
 from gridtool.text.dialect import DialectOptions
@@ -56,6 +57,7 @@ def rows(
     """
     if bool(selection) + (sample is not None) + count > 1:
         raise GridtoolError("give only one of record numbers, --sample and --count")
+    check_least(0, sample=sample, seed=seed)
     choices = [_parse(str(choice)) for choice in selection] or [slice(None)]
     text = open_text(file, progress=progress, **dialect)
     if on_note:

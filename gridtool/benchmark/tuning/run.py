@@ -19,7 +19,7 @@ from gridtool.grid.sources import open_sources
 from gridtool.grid.tables import are_tables
 from gridtool.model.boxes import Shape
 from gridtool.model.dataset import Dataset, listing
-from gridtool.options import Pairs
+from gridtool.options import Pairs, check_least
 from gridtool.sizes import parse_size
 from gridtool.storage.machine import usable_cores
 from gridtool.storage.paths import Paths, expand
@@ -79,9 +79,8 @@ def tune(
         raise GridtoolError("--access is itself a mix of workloads; give it or --workload, not both")
     if (access := access or "maps") not in ACCESS_MIXES:
         raise GridtoolError(f"--access {access}: choose {listing(ACCESS_MIXES)}")
-    for name, value, least in (("steps", steps, 1), ("seed", seed, 0), ("workers", workers, 1)):
-        if value < least:
-            raise GridtoolError(f"--{name} must be at least {least}, but is {value}")
+    check_least(1, steps=steps, workers=workers)
+    check_least(0, seed=seed)
     if are_tables(paths, choices):
         raise GridtoolError(f"{paths[0]}: a table cannot be sampled; convert it, and tune the result")
 
