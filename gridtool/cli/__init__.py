@@ -70,10 +70,8 @@ def main() -> NoReturn:
         _advise(error.__cause__ or error)
         status = 130
     except SystemExit as stop:
-        # When a reader such as `head` closes the pipe, click exits 1, which here means that a check failed.
-        if not isinstance(stop.__context__, BrokenPipeError):
-            raise
-        status = 141
+        # click and rich exit 1 when a reader such as `head` closes the pipe. Here 1 means a failed check.
+        status = 141 if stop.code == 1 else stop.code
     gc.freeze()
     sys.exit(status)
 

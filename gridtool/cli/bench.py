@@ -101,7 +101,9 @@ def _print_report(report: Report) -> None:
     for workload in report.workloads:
         say()
         say(wording.heading(report, workload))
-        for line in _table(wording.rows_of(report, workload)) + wording.skipped(report, workload):
+        for line in _table(wording.rows_of(report, workload)):
+            say(line, wrap=False)
+        for line in wording.skipped(report, workload):
             say(line)
     if report.layouts:
         say()
@@ -110,7 +112,7 @@ def _print_report(report: Report) -> None:
     for verdict in report.verdicts:
         say(wording.advice(report, verdict))
         if verdict.command:
-            say(f"  {verdict.command}")
+            say(f"  {verdict.command}", wrap=False)
 
 
 def _table(rows: list[Result]) -> list[str]:

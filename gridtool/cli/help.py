@@ -18,7 +18,7 @@ class SectionedCommand(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {"Options": []}
         for option in self.get_params(ctx):
-            if record := option.get_help_record(ctx):
+            if isinstance(option, click.Option) and (record := option.get_help_record(ctx)):
                 title = option.section if isinstance(option, SectionOption) else "Options"
                 sections.setdefault(title, []).append(record)
         for title, records in sections.items():

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+import shutil
 import sys
+import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -12,13 +14,30 @@ import click
 
 from gridtool.printing import printable
 
+# Up to this length, a table keeps its names whole and folds its other columns.
+_SHORT_NAME = 20
 
-def say(line: str = "") -> None:
-    click.echo(printable(line))
+
+def _wrapped(line: str) -> str:
+    """`line` broken between words, where a terminal would break it within one."""
+    width = shutil.get_terminal_size().columns
+    if len(line) <= width:
+        return line
+    indent = " " * (len(line) - len(line.lstrip()) + 2)
+    return textwrap.fill(
+        line, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
+
+
+def say(line: str = "", wrap: bool = True) -> None:
+    """A terminal gets `line` wrapped, unless it is laid out already or is a command to copy."""
+    line = printable(line)
+    click.echo(_wrapped(line) if wrap and sys.stdout.isatty() else line)
 
 
 def note(message: str, label: str = "note") -> None:
-    click.echo(f"{label}: {printable(message)}", err=True)
+    line = f"{label}: {printable(message)}"
+    click.echo(_wrapped(line) if sys.stderr.isatty() else line, err=True)
 
 
 def notes(messages: Iterable[str]) -> None:
@@ -32,17 +51,28 @@ def print_json(document: Any) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], numeric: Sequence[str] = ()) -> None:
-    """A table whose cells stay text. The columns named in `numeric` are aligned right."""
+    """A table whose cells stay text. The columns named in `numeric` are aligned right.
+
+    Where long names leave the columns no room, each row is a paragraph under its name.
+    """
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
+    console, cells = Console(), [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(header, *cells, strict=True)]
+    if widths[0] > _SHORT_NAME and sum(widths) + 2 * (len(widths) - 1) > console.width:
+        for name, *rest in cells:
+            say(name)
+            say("  " + "; ".join(f"{title} {it}" for title, it in zip(header[1:], rest, strict=True) if it))
+        return
     table = Table(box=None, pad_edge=False, header_style="bold")
     for title in header:
         table.add_column(title, justify="right" if title in numeric else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
-    Console().print(table)
+    table.columns[0].no_wrap = True
+    for row in cells:
+        table.add_row(*map(Text, row))
+    console.print(table)
 
 
 @contextmanager

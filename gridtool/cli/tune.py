@@ -126,7 +126,7 @@ def _print_command(words: list[str]) -> None:
     line = " "
     for word in words:
         if line.strip() and len(f"{line} {word} \\") > _WIDTH:
-            say(f"{line} \\")
+            say(f"{line} \\", wrap=False)
             line = "   "
         line += f" {word}"
-    say(line)
+    say(line, wrap=False)
