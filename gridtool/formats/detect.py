@@ -7,7 +7,7 @@ from pathlib import PurePath
 from gridtool.errors import GridtoolError
 from gridtool.formats.schema import stored_dataset
 from gridtool.model.dataset import Dataset, listing
-from gridtool.storage.checksums import digest, is_inside
+from gridtool.storage.checksums import digest
 from gridtool.storage.files import Folder, OpenFile
 from gridtool.storage.manifest import MANIFEST, MARKER, Manifest
 from gridtool.storage.remote.objects import RemoteObject, all_at_once, open_folder
@@ -130,7 +130,7 @@ def edited_metadata(manifest: Manifest) -> list[str]:
     written = {
         key: it
         for key, it in manifest.content.get("metadata", {}).items()
-        if is_inside(key) and key not in unsettled
+        if key not in unsettled
     }
     texts = zip(written, manifest.folder.read_all(written), strict=True)
     return [key for key, text in texts if text is not None and digest(text) != written[key]]

@@ -1,6 +1,7 @@
 """A dataset's description as JSON that loses nothing: the `content` of a store's manifest."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
@@ -8,15 +9,35 @@ from typing import Any
 import numpy as np
 
 from gridtool.errors import DamageError, GridtoolError
+from gridtool.formats.codecs import MAX_CHUNK_BYTES
 from gridtool.model.arrays import TEXT, Array, DType, Values, View
-from gridtool.model.boxes import Box, Shape
+from gridtool.model.boxes import Box, Shape, ceil_div
 from gridtool.model.dataset import Attrs, Dataset, EnumType, StringAttr, Variable
 from gridtool.model.layout import Compression, Layout
 from gridtool.model.roles import bounds_of, has_dates, is_duration
-from gridtool.storage.checksums import is_inside
-from gridtool.storage.manifest import MANIFEST, Manifest
+from gridtool.sizes import GiB
+from gridtool.storage.checksums import BLOCK_BYTES, is_inside
+from gridtool.storage.forms import COUNT, MOST_NESTING, is_shallow, optional
+from gridtool.storage.manifest import MANIFEST, SUMS, Manifest
 
 Json = dict[str, Any]
+
+_MOST_AXES = 32
+_LENGTH = range(1, 2**48)
+_LAYOUT = {"chunks": [_LENGTH], "part": [_LENGTH], "codec": str, "order": ("C", "F")}
+_VARIABLE = {
+    "dims": [str],
+    "dtype": str,
+    "attrs": dict,
+    "enum": optional({"path": str, "labels": {...: int}}),
+    "big_endian": optional(bool),
+}
+_DATASET = {
+    "dims": {...: range(_LENGTH.stop)},
+    "unlimited": [str],
+    "groups": {...: dict},
+    "variables": {...: _VARIABLE},
+}
 
 
 def describe(dataset: Dataset) -> Json:
@@ -58,15 +79,22 @@ def stored_dataset(
 ) -> Dataset:
     """The dataset that a manifest describes."""
     folder = manifest.folder
+    version = {"zarr_format": (2, 3)} if manifest.kind == "zarr" else {}
+    manifest.check({"content": {"dataset": _DATASET, "layouts": {...: _LAYOUT}, **version}})
     try:
         schema, layouts, variables = manifest.content["dataset"], stored_layouts(manifest), {}
-        for name, entry in schema["variables"].items():
-            shape = tuple(schema["dims"][dim] for dim in entry["dims"])
+        for name in [*schema["variables"], *filter(None, schema["groups"])]:
             if not is_inside(name):
-                raise ValueError(f"{name!r} lies outside the store")
+                raise ValueError(f"{name[:80]!r} lies outside the store")
+        if layouts.keys() != schema["variables"].keys() or "" not in schema["groups"]:
+            raise ValueError("its variables, layouts and groups do not agree")
+        for name, entry in schema["variables"].items():
+            shape, dtype = tuple(schema["dims"][dim] for dim in entry["dims"]), _dtype(entry["dtype"])
+            if not _is_possible(manifest, shape, dtype, layouts[name]):
+                raise ValueError(f"the store cannot hold the shape or the chunks of {name!r}")
             variables[name] = Variable(
                 tuple(entry["dims"]),
-                open_array(manifest, name, shape, _dtype(entry["dtype"]), layouts[name]),
+                open_array(manifest, name, shape, dtype, layouts[name]),
                 decode_attrs(entry["attrs"]),
                 EnumType(**entry["enum"]) if "enum" in entry else None,
                 entry.get("big_endian", False),
@@ -74,8 +102,10 @@ def stored_dataset(
             )
         groups = {path: decode_attrs(attrs) for path, attrs in schema["groups"].items()}
         unlimited = frozenset(schema["unlimited"])
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
-        raise DamageError(f"{folder.name}/{MANIFEST} does not describe a dataset ({error})") from None
+    except DamageError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, GridtoolError) as error:
+        raise DamageError(f"{folder.name}/{MANIFEST} does not describe a dataset ({error!s:.160})") from None
     dataset = Dataset(folder.name, schema["dims"], variables, groups, unlimited, files=(folder,))
     for name in [name for name, it in variables.items() if len(it.dims) < 2]:
         for path in (
@@ -87,6 +117,26 @@ def stored_dataset(
                 variables[path], data=_Recountable(variables[path].data, manifest, name)
             )
     return dataset
+
+
+def _is_possible(manifest: Manifest, shape: Shape, dtype: DType, layout: Layout) -> bool:
+    chunks, part = layout.chunks, layout.part
+    nbytes, is_raw = math.prod(shape) * dtype.itemsize, manifest.kind == "raw"
+    if not len(shape) == len(chunks) == len(part) <= _MOST_AXES:
+        return False
+    if math.prod(filter(None, shape)) * dtype.itemsize not in COUNT:
+        return False
+    if not is_raw and (
+        any(outer % inner for outer, inner in zip(part, chunks, strict=True))
+        or math.prod(chunks) * dtype.itemsize > MAX_CHUNK_BYTES
+        or math.prod(part) * dtype.itemsize > 2 * MAX_CHUNK_BYTES
+    ):
+        return False
+    if nbytes < GiB or manifest.folder.is_remote:
+        return True
+    # Every block or part has a sum of 8 bytes, so a shape that was made up shows before memory is set aside.
+    sums = nbytes // BLOCK_BYTES if is_raw and dtype != TEXT else math.prod(map(ceil_div, shape, part))
+    return 8 * sums <= manifest.folder.size_of(SUMS)
 
 
 class _Recountable(View):
@@ -121,7 +171,12 @@ def dtype_name(dtype: DType) -> str:
 
 
 def _dtype(name: str) -> DType:
-    return TEXT if name == "string" else np.dtype(name)
+    if name == "string":
+        return TEXT
+    # NumPy would also take objects, whose bytes are addresses.
+    if not re.fullmatch(r"bool|(u?int|float|complex|S)[1-9]\d*|(datetime|timedelta)64(\[\w+\])?", name):
+        raise ValueError(f"{name!r} is not a type that gridtool stores")
+    return np.dtype(name)
 
 
 def encode_attrs(attrs: Attrs) -> Json:
@@ -138,9 +193,9 @@ def _encode(value: Any) -> Any:
         return {"string": str(value)} if isinstance(value, StringAttr) else value
     if isinstance(value, bytes):
         return {"bytes": value.hex()}
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufcMm":
         return {value.dtype.name: plain_json(value)}
-    return {"json": plain_json(value)}
+    return {"json": plain_json(_shallow(value))}
 
 
 def _decode(entry: Any) -> Any:
@@ -151,7 +206,13 @@ def _decode(entry: Any) -> Any:
         return StringAttr(value)
     if kind == "bytes":
         return bytes.fromhex(value)
-    return value if kind == "json" else np.array(value, kind)[()]
+    return _shallow(value) if kind == "json" else np.array(value, _dtype(kind))[()]
+
+
+def _shallow(value: Any) -> Any:
+    if not is_shallow(value):
+        raise GridtoolError(f"an attribute is nested past the limit of {MOST_NESTING} levels")
+    return value
 
 
 def plain_json(value: Any) -> Any:

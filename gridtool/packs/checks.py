@@ -9,7 +9,7 @@ from xxhash import xxh3_64_intdigest as xxh3
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.packs.index import Index
-from gridtool.packs.layout import INDEX, NO_LABEL, decode_key, parse_resize, shard_name
+from gridtool.packs.layout import INDEX, NO_LABEL, check_pack, decode_key, parse_resize, shard_name
 from gridtool.packs.reader import open_pack
 from gridtool.packs.shards import Shards
 from gridtool.packs.source import Source
@@ -39,6 +39,7 @@ def describe_pack(manifest: Manifest) -> dict[str, Any]:
 
 def damage_reports(manifest: Manifest, faults: list[Fault]) -> Iterator[tuple[str, str]]:
     """A message for each damaged object, with its name. While the index is sound, it names the files lost."""
+    check_pack(manifest)
     kinds = {fault.key: fault.kind for fault in faults}
     lost: dict[str, list[str]] = {key: [] for key in kinds}
     if INDEX not in kinds:
@@ -59,6 +60,7 @@ def differences_from(manifest: Manifest, sources: list[Path], workers: int | Non
         raise GridtoolError(
             f"--against {sources[1]}: a pack is compared with the one folder it was made from"
         )
+    check_pack(manifest)
     source = Source(sources[0], parse_resize(manifest.content["resize"]))
     return differences(Path(manifest.folder.name), source, workers)
 

@@ -7,6 +7,7 @@ opening checks none.
 import json
 import struct
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,8 @@ from xxhash import xxh3_64_intdigest as xxh3
 from gridtool.errors import DamageError
 from gridtool.packs.layout import INDEX, Contents
 from gridtool.storage.checksums import Extent, ExtentWriter, digest
-from gridtool.storage.manifest import Manifest, to_json
+from gridtool.storage.forms import fits
+from gridtool.storage.manifest import MANIFEST, Manifest, to_json
 
 _FIELDS = struct.Struct("<iIIIQQQ")  # label, shard, length, key's length, offset, key's offset, data's sum
 _ROW = struct.Struct(_FIELDS.format + "Q")  # and the row's own sum
@@ -71,6 +73,8 @@ class Index:
         self._buckets_at = self._records * _ROW.size
         self._entries_at = self._buckets_at + self._buckets * _BUCKET.size
         self._keys_at = self._entries_at + self._records * _ENTRY.size
+        if self._keys_at + self._facts["key_bytes"] > self._bytes:
+            raise DamageError(f"{manifest.folder.name}/{MANIFEST} is damaged: it lists more than {INDEX} holds")
         file = manifest.folder.open(INDEX)
         if not file:
             raise DamageError(f"{self._name} is missing")
@@ -87,12 +91,14 @@ class Index:
         wanted = xxh3(key)
         bucket = wanted % self._buckets
         first, stop, expected = _BUCKET.unpack_from(self._map, self._buckets_at + bucket * _BUCKET.size)
-        if stop > self._records:
+        if not first <= stop <= self._records:
             raise self._garbled("a hash bucket")
         entries = self._map[self._entries_at + first * _ENTRY.size : self._entries_at + stop * _ENTRY.size]
         if xxh3(entries, bucket) != expected:
             raise self._garbled("a hash bucket")
         for found, number in _ENTRY.iter_unpack(entries):
+            if number >= self._records:
+                raise self._garbled("a hash bucket")
             if found == wanted and (row := self._row(number))[0] == key:
                 return row
         return None
@@ -107,9 +113,10 @@ class Index:
     def classes(self) -> list[str]:
         self._check_size()
         text = self._map[self._keys_at + self._facts["key_bytes"] :]
-        if digest(text) != self._facts["classes"]:
-            raise self._garbled("the list of classes")
-        return list(json.loads(text))
+        with suppress(ValueError, RecursionError):
+            if digest(text) == self._facts["classes"] and fits(names := json.loads(text), [str]):
+                return list(names)
+        raise self._garbled("the list of classes")
 
     def _row(self, number: int) -> Row:
         mapped, at = self._map, number * _ROW.size

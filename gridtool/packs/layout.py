@@ -8,6 +8,7 @@ from pathlib import Path
 from gridtool.errors import GridtoolError
 from gridtool.sizes import GiB, MiB
 from gridtool.storage.files import Folder
+from gridtool.storage.forms import COUNT, fits
 from gridtool.storage.manifest import Manifest
 from gridtool.storage.paths import PathLike
 from gridtool.storage.remote.url import Url, location
@@ -21,6 +22,14 @@ LARGEST_RECORD_BYTES = GiB
 NO_LABEL = -1
 
 Size = tuple[int, int]  # width and height
+
+_CONTENT = {
+    "records": COUNT,
+    "bytes": COUNT,
+    "shards": COUNT,
+    "resize": lambda size: size is None or (fits(size, [range(1, 10_000)]) and len(size) == 2),
+    "index": {"bytes": COUNT, "buckets": COUNT[1:], "key_bytes": COUNT, "labels": str, "classes": str},
+}
 
 
 @dataclass(frozen=True)
@@ -81,8 +90,15 @@ def pack_manifest(path: Path) -> Manifest | None:
     manifest = Manifest.read(Folder(path)) if path.is_dir() else None
     if not manifest or manifest.kind != KIND:
         return None
+    check_pack(manifest)
+    return manifest
+
+
+def check_pack(manifest: Manifest) -> None:
+    manifest.check({"content": {"version": COUNT}})
     if (version := manifest.content["version"]) > VERSION:
         raise GridtoolError(
-            f"{path} has pack version {version}, and this gridtool reads up to {VERSION}; upgrade gridtool"
+            f"{manifest.folder.name} has pack version {version}, and this gridtool reads up to {VERSION}; "
+            "upgrade gridtool"
         )
-    return manifest
+    manifest.check({"content": _CONTENT})

@@ -38,7 +38,9 @@ class Shards:
         return data
 
     def read_into(self, row: Row, buffer: Buffer) -> None:
-        _, _, shard, offset, _, data_sum = row
+        _, _, shard, offset, length, data_sum = row
+        if length != len(buffer) or offset + length > self._bytes:
+            raise self._damaged(row)
         self._file(shard).read_into(offset, buffer)
         if xxh3(buffer) != data_sum:
             raise self._damaged(row)
@@ -53,6 +55,8 @@ class Shards:
             return
         visits, due = self._visits, []
         for _, _, shard, offset, length, _ in rows:
+            if offset > self._bytes:
+                continue  # reading it reports the damage
             region = shard, offset // _REGION_BYTES
             count = visits.get(region, 0) + 1
             if count > _VISITS_THAT_PAY:

@@ -15,6 +15,7 @@ from gridtool.storage.files import Buffer, OpenFile
 
 BLOCK_BYTES = MiB
 _SUM_BYTES = 8
+_MOST_FOLDERS = 256
 _RECORD = struct.Struct("<HQQ")  # bytes in the key, offset, length
 
 
@@ -108,14 +109,17 @@ def unpack_extents(data: bytes) -> list[Extent]:
             raise DamageError("a checksum record is garbled") from None
         position = sums_at + -(-length // BLOCK_BYTES) * _SUM_BYTES
         if position > len(data) or not is_inside(key):
-            raise DamageError(f"the checksum record of {key!r} is garbled")
+            raise DamageError(f"the checksum record of {key[:80]!r} is garbled")
         extents.append(Extent(key, offset, length, data[sums_at:position]))
     return extents
 
 
-def is_inside(key: str) -> bool:
-    """Whether a key names something inside its store."""
-    return "\0" not in key and not {"", ".", ".."} & set(key.split("/"))
+def is_inside(key: object) -> bool:
+    """Whether a key names something inside its store, and no deeper than the limit."""
+    if not isinstance(key, str) or "\0" in key:
+        return False
+    names = key.split("/")
+    return len(names) <= _MOST_FOLDERS and not {"", ".", ".."} & set(names)
 
 
 def digest(data: Buffer) -> str:

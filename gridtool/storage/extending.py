@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gridtool.storage.atomic import flush
-from gridtool.storage.files import Folder
+from gridtool.storage.files import Folder, check_unlinked
 from gridtool.storage.manifest import MANIFEST, SUMS, Manifest, write_document
 from gridtool.storage.staging import Staging
 
@@ -40,6 +40,7 @@ def extend(
         "redefined": redefined,
         "sums": new.document["sums"],
     }
+    check_unlinked(staging.dest, [*changed, *appending["removed"]])
     staging.flush()
     staging.holds_earlier_work = True
     write_document(staging.dest, old.document | {"appending": appending})
@@ -54,6 +55,7 @@ def finish_extending(staging: Staging) -> bool:
     appending = old.document["appending"] if old and old.unsettled else None
     if not (appending and new and new.document["sums"] == appending["sums"]):
         return False
+    check_unlinked(dest, old.unsettled if old else ())
     for key in appending["removed"]:
         if (dest / key).is_file():
             (dest / key).unlink()

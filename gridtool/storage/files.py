@@ -161,6 +161,12 @@ class Folder:
         self._handles.pop(key, None)
         return file.read(0, file.size) if file else None
 
+    def size_of(self, key: str) -> int:
+        """An absent object has no bytes."""
+        file = self.open(key)
+        self._handles.pop(key, None)
+        return file.size if file else 0
+
     def read_all(self, keys: Iterable[str]) -> Iterator[bytes | None]:
         return map(self.read, keys)
 
@@ -186,6 +192,14 @@ class Folder:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_root": None}
+
+
+def check_unlinked(root: Path, keys: Iterable[str]) -> None:
+    """Refuse to change objects that a symbolic link puts outside their dataset."""
+    inside = os.path.realpath(root)
+    for key in keys:
+        if not Path(os.path.realpath(root / key)).is_relative_to(inside):
+            raise GridtoolError(f"{root / key} leads outside the dataset, so nothing was changed")
 
 
 def walk(path: Path) -> Iterator[Path]:

@@ -9,15 +9,26 @@ from typing import Any, Self
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.lazy import cached_property
+from gridtool.sizes import GiB, MiB, format_size
 from gridtool.storage.atomic import replacing
 from gridtool.storage.checksums import Extent, block_sums, digest, is_inside, pack_extents, unpack_extents
 from gridtool.storage.files import Buffer, Folder
+from gridtool.storage.forms import COUNT, check_form, fits, is_shallow
 
 MANIFEST = "gridtool.json"
 SUMS = "gridtool.sums"
 # In a bucket, which cannot rename, this says that a store is still being written.
 MARKER = "gridtool.partial"
 VERSION = 1
+MOST_BYTES = {MANIFEST: 256 * MiB, SUMS: 2 * GiB}
+
+_APPENDING = {"removed": [str], "replaced": [str], "redefined": [str], "sums": str}
+_FORM = {
+    "version": (VERSION,),
+    "kind": ("zarr", "raw", "pack"),
+    "content": dict,
+    "sums": str,
+}
 
 
 @dataclass(frozen=True)
@@ -28,7 +39,7 @@ class Manifest:
     @classmethod
     def read(cls, folder: Folder) -> Self | None:
         """The folder's manifest, or None where it has none."""
-        text = folder.read(MANIFEST)
+        text = _read_within_limit(folder, MANIFEST)
         if text is None and folder.open(SUMS):
             raise DamageError(
                 f"{folder.name}/{MANIFEST} is missing, though {SUMS} shows that gridtool wrote one"
@@ -39,6 +50,7 @@ class Manifest:
         try:
             document = json.loads(text)
             newer = document["version"] > VERSION
+            is_intact = document.get("checksum") == _checksum(document)
         except (ValueError, TypeError, KeyError, RecursionError):
             raise damaged from None
         if newer:
@@ -46,9 +58,25 @@ class Manifest:
                 f"{folder.name} has format version {document['version']}, and this gridtool reads up to "
                 f"{VERSION}; upgrade gridtool"
             )
-        if document.get("checksum") != _checksum(document):
+        if not is_intact:
             raise damaged
-        return cls(folder, document)
+        manifest = cls(folder, document)
+        manifest.check(_FORM)
+        if manifest.kind != "pack":
+            manifest.check({"content": {"recipe": lambda it: isinstance(it, dict) and is_shallow(it)}})
+        if "appending" in document:
+            manifest.check({"appending": _APPENDING | {"extended": {...: _is_two_offsets}}})
+        if "metadata" in manifest.content:
+            manifest.check({"content": {"metadata": dict}})
+        if not all(map(is_inside, [*manifest.unsettled, *manifest.content.get("metadata", ())])):
+            raise DamageError(f"{folder.name}/{MANIFEST} names an object outside the store")
+        return manifest
+
+    def check(self, form: dict[str, Any]) -> None:
+        try:
+            check_form(self.document, form)
+        except ValueError as error:
+            raise DamageError(f"{self.folder.name}/{MANIFEST} is damaged: {error}") from None
 
     @property
     def kind(self) -> str:
@@ -64,10 +92,7 @@ class Manifest:
     def unsettled(self) -> Collection[str]:
         """The objects that an append in progress may already have changed."""
         appending = self.document.get("appending")
-        keys = {*appending["replaced"], *appending["extended"], *appending["removed"]} if appending else ()
-        if not all(map(is_inside, keys)):
-            raise DamageError(f"{self.folder.name}/{MANIFEST} names an object outside the store")
-        return keys
+        return {*appending["replaced"], *appending["extended"], *appending["removed"]} if appending else ()
 
     def current(self) -> "Manifest":
         """The manifest as it is now, which an append may have moved on."""
@@ -76,15 +101,21 @@ class Manifest:
     @cached_property
     def objects(self) -> dict[str, list[Extent]]:
         """Each object's extents, in order."""
-        data = self.folder.read(SUMS)
+        data = _read_within_limit(self.folder, SUMS)
         if data is None or digest(data) not in (
             self.document["sums"],
             self.document.get("appending", {}).get("sums"),
         ):
             raise DamageError(f"{self.folder.name}/{SUMS} is {'missing' if data is None else 'damaged'}")
         objects: dict[str, list[Extent]] = {}
-        for extent in unpack_extents(data):
-            objects.setdefault(extent.key, []).append(extent)
+        try:
+            for extent in unpack_extents(data):
+                own = objects.setdefault(extent.key, [])
+                if extent.offset != (own[-1].stop if own else 0):
+                    raise DamageError(f"the checksum records of {extent.key[:80]!r} do not join up")
+                own.append(extent)
+        except DamageError as error:
+            raise DamageError(f"{self.folder.name}/{SUMS} is damaged: {error}") from None
         return objects
 
     def vouches_for(self, key: str, data: Buffer) -> bool:
@@ -100,14 +131,32 @@ class Manifest:
 def write_manifest(root: Path, kind: str, content: dict[str, Any], extents: Iterable[Extent]) -> None:
     """Of extents that start at one place, the last one counts."""
     sums = pack_extents(sorted({(extent.key, extent.offset): extent for extent in extents}.values()))
-    with replacing(root / SUMS) as file:
-        file.write(sums)
+    _write_within_limit(root / SUMS, sums)
     write_document(root, {"version": VERSION, "kind": kind, "content": content, "sums": digest(sums)})
 
 
 def write_document(root: Path, document: dict[str, Any]) -> None:
-    with replacing(root / MANIFEST) as file:
-        file.write(to_json({**document, "checksum": _checksum(document)}))
+    _write_within_limit(root / MANIFEST, to_json({**document, "checksum": _checksum(document)}))
+
+
+def _write_within_limit(path: Path, data: bytes) -> None:
+    if len(data) > (most := MOST_BYTES[path.name]):
+        raise GridtoolError(f"{path.name} would pass its limit of {format_size(most)}; split the dataset")
+    with replacing(path) as file:
+        file.write(data)
+
+
+def _read_within_limit(folder: Folder, key: str) -> bytes | None:
+    # In a bucket, asking for the size first would slow every opening by a request.
+    if not folder.is_remote and (size := folder.size_of(key)) > MOST_BYTES[key]:
+        raise DamageError(
+            f"{folder.name}/{key} has {format_size(size)}, past the limit of {format_size(MOST_BYTES[key])}"
+        )
+    return folder.read(key)
+
+
+def _is_two_offsets(value: Any) -> bool:
+    return fits(value, [COUNT]) and len(value) == 2
 
 
 def to_json(document: Any) -> bytes:

@@ -16,6 +16,7 @@ from gridtool.sizes import MiB
 from gridtool.storage.atomic import flush, locked
 from gridtool.storage.checksums import Extent, pack_extents, unpack_extents
 from gridtool.storage.files import Folder, walk
+from gridtool.storage.integrity import faults
 from gridtool.storage.manifest import MANIFEST, SUMS, Manifest
 from gridtool.storage.remote.url import Location
 from gridtool.storage.threads import thread_map
@@ -226,13 +227,19 @@ def check_replaceable(dest: Path, overwrite: bool, as_file: bool = False) -> Non
         raise GridtoolError(f"{dest} is a folder, and only a store can replace one; give another DEST")
     if not (dest / MANIFEST).exists():
         raise GridtoolError(f"{dest} exists and gridtool did not write it; give another DEST or remove it")
-    if not overwrite:
-        raise GridtoolError(f"{dest} exists and holds something else; pass --overwrite to replace it")
     try:
         manifest = Manifest.read(Folder(dest))
         ours = {MANIFEST, SUMS, *(manifest.objects if manifest else ())}
     except DamageError as error:
         raise GridtoolError(f"{error}, so what gridtool wrote there is unknown; remove the folder") from None
+    if not overwrite:
+        if manifest and manifest.unsettled:
+            raise GridtoolError(f"an append to {dest} was interrupted; run it again, or pass --overwrite")
+        if manifest and (fault := next(faults(manifest), None)):
+            raise DamageError(
+                f"{dest} is damaged or was changed: {fault.key} is {fault.kind}; pass --overwrite to replace it"
+            )
+        raise GridtoolError(f"{dest} exists and holds something else; pass --overwrite to replace it")
     for file in walk(dest):
         if str(file.relative_to(dest)) not in ours and file.name != _FINDER_FILE:
             raise GridtoolError(

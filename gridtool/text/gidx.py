@@ -18,7 +18,9 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from gridtool.errors import DamageError, GridtoolError
-from gridtool.text.dialect import Dialect, Options, Table
+from gridtool.sizes import GiB, MiB
+from gridtool.storage.forms import COUNT, check_form, fits, optional
+from gridtool.text.dialect import FORMATS, Dialect, Options, Table
 from gridtool.text.file import Stamp
 
 SUFFIX = ".gidx"
@@ -30,6 +32,29 @@ _PREFIX = struct.Struct("<8sIIQ")  # magic, version, header length, header check
 _unpack_pair = struct.Struct("<II").unpack_from
 _PAGE_BYTES = 4 * PAGE_RECORDS
 _RESIDENT_PAGES = 1024
+_MOST_HEADER_BYTES = 16 * MiB
+
+_OPTIONS = {
+    "format": optional(FORMATS),
+    **dict.fromkeys(["encoding", "delimiter"], optional(str)),
+    **dict.fromkeys(["header", "keep_empty_rows", "quotes"], optional(lambda it: it in (False, True))),
+    **dict.fromkeys(["skip_rows", "skip_footer"], optional(range(2**62))),
+}
+_TABLE = {
+    "delimiter": lambda it: isinstance(it, str) and len(it) == 1 and it.isascii(),
+    **dict.fromkeys(["quoted", "strict", "keeps_empty"], lambda it: it in (False, True)),
+    **dict.fromkeys(["columns", "title_rows", "footer_rows"], COUNT),
+    "header_start": lambda it: it is None or fits(it, COUNT),
+}
+_HEADER = {
+    "options": _OPTIONS,
+    "dialect": {"format": FORMATS, "encoding": str, "newline": ("\n", "\r"), "start": COUNT, "stop": COUNT},
+    "stamp": {"size": COUNT, "modified_ns": int, "changed_ns": int},
+    **dict.fromkeys(["sample_hash", "full_hash"], str),
+    **dict.fromkeys(["records", "skipped"], COUNT),
+    "block_bytes": range(1, GiB),
+    "wraps": [COUNT],
+}
 
 
 @dataclass(frozen=True)
@@ -50,9 +75,19 @@ class Header:
     @classmethod
     def from_json(cls, text: bytes) -> "Header":
         fields = json.loads(text)
+        check_form(fields, _HEADER)
         table = fields["dialect"]["table"]
+        check_form(table, _TABLE if fields["dialect"]["format"] == "csv" else (None,))
         dialect = Dialect(**fields["dialect"] | {"table": table and Table(**table)})
-        return cls(**fields | {"dialect": dialect, "stamp": Stamp(**fields["stamp"])})
+        header = cls(**fields | {"dialect": dialect, "stamp": Stamp(**fields["stamp"])})
+        "\n".encode(dialect.encoding)  # raises if there is no such encoding
+        if (
+            max(dialect.start, dialect.stop, header.records) > header.stamp.size
+            or len(header.wraps) != dialect.stop >> 32
+            or header.options.keys() - _OPTIONS.keys()
+        ):
+            raise ValueError("the header contradicts itself")
+        return header
 
 
 class IndexWriter:
@@ -120,7 +155,7 @@ class Index:
         self._low_bits = np.frombuffer(
             memoryview(self._map)[self._start : self._stop if self.whole else 0], "<u4"
         )
-        self._checked = bytearray(pages)
+        self._checked = bytearray(pages if self.whole else 0)
 
     def span(self, number: int) -> tuple[int, int]:
         """Where a record starts, and where the next does."""
@@ -177,12 +212,15 @@ class Index:
                 f"{self.path}: is index format {version}, and this gridtool reads up to {VERSION}; "
                 "upgrade gridtool, or delete the index"
             )
-        if (magic, version) != (MAGIC, VERSION) or length > self.nbytes:
+        if (magic, version) != (MAGIC, VERSION) or length > min(self.nbytes, _MOST_HEADER_BYTES):
             raise self._damaged()
         text = file.read(length)
         if xxh3_64_intdigest(text) != checksum:
             raise self._damaged()
-        return Header.from_json(text)
+        try:
+            return Header.from_json(text)
+        except (ValueError, TypeError, LookupError, RecursionError):
+            raise self._damaged() from None
 
     def _damaged(self) -> DamageError:
         return DamageError(f"{self.path}: is damaged; `gridtool index` rebuilds it")

@@ -11,12 +11,14 @@ from pathlib import Path
 import xxhash
 
 from gridtool.errors import DamageError, GridtoolError
+from gridtool.sizes import GiB
 from gridtool.storage.atomic import flush, replacing
 from gridtool.storage.checksums import is_inside
 from gridtool.storage.files import Buffer, Folder, OpenFile
+from gridtool.storage.forms import check_form
 from gridtool.storage.manifest import MANIFEST, SUMS, Manifest
 from gridtool.storage.parity.codes import DATA_CELLS, Code, Coder
-from gridtool.storage.parity.stripes import MAX_CELL_BYTES, Stripes
+from gridtool.storage.parity.stripes import ALIGNMENT, MAX_CELL_BYTES, Stripes
 from gridtool.storage.threads import Progress, thread_map
 
 VERSION = 1
@@ -24,6 +26,13 @@ MAGIC = b"gridtool parity\n"
 _LABEL = struct.Struct("<16sIQQ")  # magic, version, bytes of the description and of the cells' sums
 _SEAL_BYTES = _LABEL.size + 16
 _SUM_BYTES = 8
+_MOST_DESCRIPTION_BYTES = GiB
+_DESCRIPTION = {
+    "code": str,
+    "parity_cells": int,
+    "cell_bytes": range(ALIGNMENT, MAX_CELL_BYTES + 1, ALIGNMENT),
+    "copies": {...: str},
+}
 _STRIPES_A_FLUSH = 32
 
 
@@ -41,6 +50,9 @@ class _AsProtected(Folder):
 
     def read(self, key: str) -> bytes | None:
         return self._copies.get(key)
+
+    def size_of(self, key: str) -> int:
+        return len(self._copies.get(key, b""))
 
 
 class Parity:
@@ -64,7 +76,9 @@ class Parity:
             "cell_bytes": self.stripes.cell_bytes,
             "copies": {key: base64.b64encode(data).decode() for key, data in self.copies.items()},
         }
-        return zlib.compress(json.dumps(description).encode())
+        if len(text := json.dumps(description).encode()) > _MOST_DESCRIPTION_BYTES:
+            raise GridtoolError(f"{self.dataset} has more metadata than parity can hold; split the dataset")
+        return zlib.compress(text)
 
     def write(self, check: Callable[[], None], progress: Progress | None) -> None:
         """`check` has the last word before the file is published.
@@ -118,11 +132,11 @@ class StoredParity(Parity):
         self._indexes_agree = indexes[0] == indexes[1]
         self._index_bytes = _SEAL_BYTES + len(description) + len(self._sums)
         try:
-            fields = json.loads(zlib.decompress(description))
+            fields = json.loads(zlib.decompressobj().decompress(description, _MOST_DESCRIPTION_BYTES))
+            check_form(fields, _DESCRIPTION)
             copies = {key: base64.b64decode(data) for key, data in fields["copies"].items()}
-            cell_bytes = range(1, MAX_CELL_BYTES + 1)[fields["cell_bytes"] - 1]
-            super().__init__(dataset, Code(fields["code"], fields["parity_cells"]), copies, cell_bytes)
-        except (zlib.error, ValueError, TypeError, LookupError, AttributeError, GridtoolError):
+            super().__init__(dataset, Code(fields["code"], fields["parity_cells"]), copies, fields["cell_bytes"])
+        except (zlib.error, ValueError, TypeError, LookupError, RecursionError, GridtoolError):
             raise garbled from None
         if len(self._sums) != self._sums_bytes or not all(map(is_inside, copies)):
             raise garbled

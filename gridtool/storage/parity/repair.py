@@ -10,9 +10,8 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
 
-from gridtool.errors import GridtoolError
 from gridtool.storage.atomic import flush, replacing
-from gridtool.storage.files import Folder
+from gridtool.storage.files import Folder, check_unlinked
 from gridtool.storage.integrity import Fault, faults
 from gridtool.storage.parity.codes import Coder
 from gridtool.storage.parity.file import StoredParity, write_at
@@ -37,9 +36,7 @@ def repair(parity: StoredParity, workers: int | None, progress: Progress | None)
         copies = [key for key, data in parity.copies.items() if folder.read(key) != data]
     found = [fault for fault in found if fault.key not in parity.copies]
     damaged = list(dict.fromkeys(fault.key for fault in found))
-    for key in damaged + copies:
-        if not (parity.dataset / key).resolve().is_relative_to(parity.dataset.resolve()):
-            raise GridtoolError(f"{parity.dataset / key} leads outside the dataset, so nothing was repaired")
+    check_unlinked(parity.dataset, damaged + copies)
     outcome = Repair()
     with TemporaryFile(dir=parity.path.parent) as spool:
         patches, lost = _rebuild(parity, found, spool, outcome)

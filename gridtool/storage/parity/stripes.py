@@ -14,7 +14,7 @@ from gridtool.storage.files import Folder
 from gridtool.storage.parity.codes import DATA_CELLS
 
 MAX_CELL_BYTES = 128 * KiB
-_ALIGNMENT = 64
+ALIGNMENT = 64
 # With fewer, the cells at a lost file's two ends would be much of what parity can rebuild.
 _FEWEST_STRIPES = 32
 
@@ -32,7 +32,7 @@ class Stripes:
         self._starts = [0, *accumulate(sizes.values())]
         self._start_of = dict(zip(self._keys, self._starts, strict=False))
         self.total_bytes = self._starts[-1]
-        fitting = (self.total_bytes // (DATA_CELLS * _FEWEST_STRIPES * _ALIGNMENT) + 1) * _ALIGNMENT
+        fitting = (self.total_bytes // (DATA_CELLS * _FEWEST_STRIPES * ALIGNMENT) + 1) * ALIGNMENT
         self.cell_bytes = cell_bytes or min(MAX_CELL_BYTES, fitting)
         self.count = max(1, -(-self.total_bytes // (DATA_CELLS * self.cell_bytes)))
 
