@@ -2,21 +2,22 @@
 
 import filecmp
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import count, product
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
 from gridtool.benchmark.pictures import write_sample_pictures
 from gridtool.benchmark.weather import grid_shape, write_grid
 from gridtool.errors import GridtoolError
-from gridtool.sizes import parse_size
+from gridtool.sizes import format_size, parse_size
 from gridtool.storage.atomic import flush
 from gridtool.storage.files import size_on_disk, walk
 from gridtool.storage.paths import PathLike
+from gridtool.storage.scratch import scratch_folder
 from gridtool.storage.threads import Progress, for_each
 
 _BLOCK_RECORDS = 2000
@@ -54,7 +55,12 @@ def sample(
     }
     folder = Path(dir).expanduser()
     folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".gridtool-sample-", dir=folder) as staging:
+    with scratch_folder(folder, ".gridtool-sample-") as staging:
+        # On a full disk, the NetCDF library would report that permission is denied.
+        if nbytes > (free := shutil.disk_usage(folder).free):
+            raise GridtoolError(
+                f"{folder} needs about {format_size(nbytes)}, and {format_size(free)} is free; lower --size"
+            )
         for name, write in writers.items():
             write(Path(staging, name))
             _refuse_to_replace(folder / name, Path(staging, name))
@@ -78,7 +84,12 @@ def _same(path: Path, staged: Path) -> bool:
 def _publish(staged: Path, path: Path) -> SampleFile:
     if written := not os.path.lexists(path):
         for_each(flush, list(walk(staged)), workers=8)
-        staged.rename(path)
+        try:
+            staged.rename(path)
+        except OSError:  # another run may have just put its own there
+            if not path.exists():
+                raise
+            _refuse_to_replace(path, staged)
     return SampleFile(path, size_on_disk(path), written)
 
 

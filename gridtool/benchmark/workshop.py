@@ -5,13 +5,13 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from gridtool.benchmark.record import SCHEMA, Layout, check_schema, filesystem_of
 from gridtool.storage.atomic import replacing
 from gridtool.storage.files import size_on_disk
 from gridtool.storage.machine import cache_folder
 from gridtool.storage.paths import PathLike
+from gridtool.storage.scratch import scratch_folder
 
 
 class Workshop:
@@ -49,5 +49,5 @@ def open_workshop(work_dir: PathLike | None, source: Path | None) -> Iterator[Wo
     if not folder or not os.access(folder, os.W_OK):
         folder = cache_folder()
         folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".gridtool-bench-", dir=folder) as scratch:
-        yield Workshop(Path(scratch))
+    with scratch_folder(folder, ".gridtool-bench-") as scratch:
+        yield Workshop(scratch)

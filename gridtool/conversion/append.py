@@ -16,6 +16,7 @@ from gridtool.formats.sink import Sink, variable_of
 from gridtool.grid.join.axis import joining_dim, with_dim
 from gridtool.grid.join.join import join
 from gridtool.grid.reading.parallel import pieces_of
+from gridtool.grid.recipe import stored_options
 from gridtool.grid.selected import take_along
 from gridtool.grid.statistics import (
     STATISTICS,
@@ -121,7 +122,7 @@ def plan_extension(dest: Path, new: Dataset, target: Target, recipe: Json, compa
         codec=next((str(layout.compression) for layout in layouts.values()), None),
         zarr_format=manifest.content.get("zarr_format", 3),
     )
-    sink = stored_target.sink(longer, _merged_recipe(manifest.content["recipe"], recipe, dim, dest), kept)
+    sink = stored_target.sink(longer, _merged_recipe(stored_options(manifest), recipe, dim, dest), kept)
     return Extension(manifest, old, sink, dim, frozenset(rewritten), redefined)
 
 

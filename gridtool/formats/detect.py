@@ -127,10 +127,6 @@ def open_own(manifest: Manifest, checked: bool = False) -> Dataset:
 def edited_metadata(manifest: Manifest) -> list[str]:
     """The metadata objects that have changed since gridtool wrote them, so the manifest may be outdated."""
     unsettled = manifest.unsettled
-    written = {
-        key: it
-        for key, it in manifest.content.get("metadata", {}).items()
-        if key not in unsettled
-    }
+    written = {key: it for key, it in manifest.content.get("metadata", {}).items() if key not in unsettled}
     texts = zip(written, manifest.folder.read_all(written), strict=True)
     return [key for key, text in texts if text is not None and digest(text) != written[key]]

@@ -7,8 +7,20 @@ from typing import Any, Self
 from gridtool import options
 from gridtool.errors import GridtoolError
 from gridtool.options import Names, Pairs
+from gridtool.storage.forms import COUNT, FLAG, some_of
+from gridtool.storage.manifest import Manifest
 
 _DIALECT = ("encoding", "delimiter", "header", "skip_rows", "skip_footer", "keep_empty_rows", "quotes")
+_STORED = {
+    **{name: [str] for name in ("vars", "drop", "stack", "missing", "text")},
+    **{name: {...: str} for name in ("rename", "sel", "isel")},
+    **dict.fromkeys(["concat_dim", "overlap", "decimal"], str),
+    **dict.fromkeys(["unpack", "fill_missing"], FLAG),
+    "accumulate": {...: COUNT[1:]},
+    "scale": {...: float},
+    "keepbits": COUNT,
+    "dialect": some_of(dict(zip(_DIALECT, (str, str, FLAG, COUNT, COUNT, FLAG, FLAG), strict=True))),
+}
 
 
 @dataclass(frozen=True)
@@ -81,6 +93,12 @@ class Recipe:
         """The options that differ from their defaults, as JSON."""
         defaults = asdict(Recipe())
         return {key: value for key, value in asdict(self).items() if value != defaults[key]}
+
+
+def stored_options(manifest: Manifest) -> dict[str, Any]:
+    """What `Recipe.given` gave when the store was written."""
+    manifest.check({"content": {"recipe": some_of(_STORED)}})
+    return dict(manifest.content["recipe"])
 
 
 def _new_name(name: str) -> str:

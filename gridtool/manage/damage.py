@@ -65,8 +65,10 @@ def place_of(fault: Fault, manifest: Manifest, dataset: Dataset) -> tuple[str | 
     return name, _box_of_run(first, last, array.shape, stored_layouts(manifest)[name].order)
 
 
-def _unreadable_chunks(array: ZarrArray, key: str) -> Box:
-    index = map(int, re.findall(r"\d+", key.removeprefix(array.path)))
+def _unreadable_chunks(array: ZarrArray, key: str) -> Box | None:
+    index = [int(it) for it in re.findall(r"\d{1,18}", key.removeprefix(array.path))]
+    if len(index) < len(array.shape):
+        return None
     spans = zip(index, array.encoding.shard or array.chunks, array.shape, strict=False)
     stored = tuple(slice(n * length, min((n + 1) * length, total)) for n, length, total in spans)
     failing = []

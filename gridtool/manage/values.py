@@ -16,7 +16,7 @@ from gridtool.formats.detect import open_path
 from gridtool.formats.table.options import Room
 from gridtool.grid.physical import physical
 from gridtool.grid.reading.parallel import pieces_of
-from gridtool.grid.recipe import Recipe
+from gridtool.grid.recipe import Recipe, stored_options
 from gridtool.grid.sources import open_sources
 from gridtool.grid.statistics import Statistic
 from gridtool.manage.damage import where_in
@@ -44,7 +44,7 @@ def check_against(
     if manifest and manifest.kind == "pack":
         return list(map(Problem, differences_from(manifest, expand(map(str, sources)), workers))), [], 0
     scratch = place.parent if isinstance(place, Path) else Path(tempfile.gettempdir())
-    options = manifest.content["recipe"] if manifest else {}
+    options = stored_options(manifest) if manifest else {}
     with (
         closing(open_path(place)) as found,
         closing(open_sources(sources, Recipe(**options | given), room=Room(scratch, cap_bytes))) as expected,

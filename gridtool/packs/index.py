@@ -74,7 +74,9 @@ class Index:
         self._entries_at = self._buckets_at + self._buckets * _BUCKET.size
         self._keys_at = self._entries_at + self._records * _ENTRY.size
         if self._keys_at + self._facts["key_bytes"] > self._bytes:
-            raise DamageError(f"{manifest.folder.name}/{MANIFEST} is damaged: it lists more than {INDEX} holds")
+            raise DamageError(
+                f"{manifest.folder.name}/{MANIFEST} is damaged: it lists more than {INDEX} holds"
+            )
         file = manifest.folder.open(INDEX)
         if not file:
             raise DamageError(f"{self._name} is missing")

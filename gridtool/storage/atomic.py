@@ -20,10 +20,21 @@ def flush(path: Path, evict: bool = False) -> None:
 
 
 @contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """A failed write does not say which file it was to, so blame `path`."""
+    try:
+        yield
+    except OSError as error:
+        if error.strerror and not error.filename:
+            error.filename = str(path)
+        raise
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes `path`'s place once it is whole and on disk. Writers of one path take turns."""
     partial = path.with_name(f".{path.name}.partial")
-    with locked(partial) as file:
+    with naming(path), locked(partial) as file:
         try:
             file.truncate(0)
             yield file

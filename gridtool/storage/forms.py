@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 COUNT = range(2**63)
+FLAG = (False, True)
 MOST_NESTING = 64
 _ABSENT = object()
 
@@ -37,6 +38,13 @@ def optional(form: Any) -> Callable[[Any], bool]:
     return lambda value: value is _ABSENT or fits(value, form)
 
 
+def some_of(forms: dict[str, Any]) -> Callable[[Any], bool]:
+    """A dict with any of these keys, and no others."""
+    return lambda value: (
+        isinstance(value, dict) and all(fits(it, forms.get(key)) for key, it in value.items())
+    )
+
+
 def is_shallow(value: Any, levels: int = MOST_NESTING) -> bool:
     if not isinstance(value, dict | list | tuple):
         return True
@@ -50,5 +58,5 @@ def _is(value: Any, form: Any) -> bool:
     if isinstance(form, range):
         return type(value) is int and value in form
     if isinstance(form, tuple):
-        return value in form and type(value) is type(form[0])
+        return value in form
     return callable(form) and bool(form(value))

@@ -13,7 +13,7 @@ from gridtool.sizes import GiB, MiB, format_size
 from gridtool.storage.atomic import replacing
 from gridtool.storage.checksums import Extent, block_sums, digest, is_inside, pack_extents, unpack_extents
 from gridtool.storage.files import Buffer, Folder
-from gridtool.storage.forms import COUNT, check_form, fits, is_shallow
+from gridtool.storage.forms import COUNT, check_form, fits
 
 MANIFEST = "gridtool.json"
 SUMS = "gridtool.sums"
@@ -62,8 +62,6 @@ class Manifest:
             raise damaged
         manifest = cls(folder, document)
         manifest.check(_FORM)
-        if manifest.kind != "pack":
-            manifest.check({"content": {"recipe": lambda it: isinstance(it, dict) and is_shallow(it)}})
         if "appending" in document:
             manifest.check({"appending": _APPENDING | {"extended": {...: _is_two_offsets}}})
         if "metadata" in manifest.content:

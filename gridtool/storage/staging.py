@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from gridtool.errors import DamageError, GridtoolError, UnreachableError
 from gridtool.sizes import MiB
-from gridtool.storage.atomic import flush, locked
+from gridtool.storage.atomic import flush, locked, naming
 from gridtool.storage.checksums import Extent, pack_extents, unpack_extents
 from gridtool.storage.files import Folder, walk
 from gridtool.storage.integrity import faults
@@ -180,7 +180,8 @@ def staging_for(
         staging.recover()
         resumable = True
         try:
-            yield staging
+            with naming(dest):
+                yield staging
             resumable = False
         except GridtoolError as error:
             resumable = staging.holds_earlier_work or (
@@ -188,8 +189,6 @@ def staging_for(
             )
             raise
         except (OSError, KeyboardInterrupt) as error:
-            if isinstance(error, OSError) and error.strerror and not error.filename:
-                error.filename = str(dest)
             if resumable := bool(staging.done) or staging.holds_earlier_work:
                 error.add_note(f"run the same command again to resume, or remove {home}")
             raise
@@ -237,7 +236,7 @@ def check_replaceable(dest: Path, overwrite: bool, as_file: bool = False) -> Non
             raise GridtoolError(f"an append to {dest} was interrupted; run it again, or pass --overwrite")
         if manifest and (fault := next(faults(manifest), None)):
             raise DamageError(
-                f"{dest} is damaged or was changed: {fault.key} is {fault.kind}; pass --overwrite to replace it"
+                f"{dest} is damaged: {fault.key} is {fault.kind}; pass --overwrite to replace it"
             )
         raise GridtoolError(f"{dest} exists and holds something else; pass --overwrite to replace it")
     for file in walk(dest):

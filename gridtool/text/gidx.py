@@ -11,7 +11,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,7 @@ from xxhash import xxh3_64_intdigest
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.sizes import GiB, MiB
-from gridtool.storage.forms import COUNT, check_form, fits, optional
+from gridtool.storage.forms import COUNT, FLAG, check_form, fits, some_of
 from gridtool.text.dialect import FORMATS, Dialect, Options, Table
 from gridtool.text.file import Stamp
 
@@ -35,19 +35,19 @@ _RESIDENT_PAGES = 1024
 _MOST_HEADER_BYTES = 16 * MiB
 
 _OPTIONS = {
-    "format": optional(FORMATS),
-    **dict.fromkeys(["encoding", "delimiter"], optional(str)),
-    **dict.fromkeys(["header", "keep_empty_rows", "quotes"], optional(lambda it: it in (False, True))),
-    **dict.fromkeys(["skip_rows", "skip_footer"], optional(range(2**62))),
+    "format": FORMATS,
+    **dict.fromkeys(["encoding", "delimiter"], str),
+    **dict.fromkeys(["header", "keep_empty_rows", "quotes"], FLAG),
+    **dict.fromkeys(["skip_rows", "skip_footer"], range(2**62)),
 }
 _TABLE = {
     "delimiter": lambda it: isinstance(it, str) and len(it) == 1 and it.isascii(),
-    **dict.fromkeys(["quoted", "strict", "keeps_empty"], lambda it: it in (False, True)),
+    **dict.fromkeys(["quoted", "strict", "keeps_empty"], FLAG),
     **dict.fromkeys(["columns", "title_rows", "footer_rows"], COUNT),
     "header_start": lambda it: it is None or fits(it, COUNT),
 }
 _HEADER = {
-    "options": _OPTIONS,
+    "options": some_of(_OPTIONS),
     "dialect": {"format": FORMATS, "encoding": str, "newline": ("\n", "\r"), "start": COUNT, "stop": COUNT},
     "stamp": {"size": COUNT, "modified_ns": int, "changed_ns": int},
     **dict.fromkeys(["sample_hash", "full_hash"], str),
@@ -84,7 +84,6 @@ class Header:
         if (
             max(dialect.start, dialect.stop, header.records) > header.stamp.size
             or len(header.wraps) != dialect.stop >> 32
-            or header.options.keys() - _OPTIONS.keys()
         ):
             raise ValueError("the header contradicts itself")
         return header
@@ -203,7 +202,16 @@ class Index:
     def _passes(self, page: int) -> bool:
         (stored,) = struct.unpack_from("<Q", self._map, self._stop + 8 * page)
         rest = memoryview(self._map)[self._start + page * _PAGE_BYTES : self._stop]
-        return bool(_page_checksum(rest, page) == stored)
+        return _page_checksum(rest, page) == stored and self._is_in_order(page)
+
+    def _is_in_order(self, page: int) -> bool:
+        first, last = page * PAGE_RECORDS, min((page + 1) * PAGE_RECORDS, self.header.records)
+        wraps = bisect_right(self._wraps, first)
+        offsets: NDArray[Any] = self._low_bits[first : last + 1]
+        if wraps != bisect_right(self._wraps, last):
+            offsets, wraps = self._offsets(np.arange(first, last + 1)), 0
+        is_inside = int(offsets[-1]) + (wraps << 32) <= self.header.stamp.size
+        return is_inside and not np.count_nonzero(offsets[1:] < offsets[:-1])
 
     def _read_header(self, file: BinaryIO) -> Header:
         magic, version, length, checksum = _PREFIX.unpack(file.read(_PREFIX.size).ljust(_PREFIX.size, b"\0"))

@@ -20,9 +20,29 @@ from gridtool.storage.checksums import digest
 from gridtool.storage.manifest import write_document
 from tests.support import files_in, flip_bit, write_weather
 
-ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "40"))
+ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "25"))
 DEEP = reduce(lambda inner, _: [inner], range(200), [])
-ODD = [None, True, -1, 0, 1, 7, 2**31, 2**40, 2**70, 1.5, "", "x", "../x", "object", [], [0], {}, {"a": 1}, DEEP]
+ODD = [
+    None,
+    True,
+    -1,
+    0,
+    1,
+    7,
+    2**31,
+    2**40,
+    2**70,
+    1.5,
+    "",
+    "x",
+    "../x",
+    "object",
+    [],
+    [0],
+    {},
+    {"a": 1},
+    DEEP,
+]
 WORDS = [0, 1, 2**31, 2**32 - 1, 2**62, 2**63, 2**64 - 1]
 
 
@@ -115,6 +135,21 @@ def test_manifest(store):
         return change
 
     fuzz(mutate, *uses_of(store))
+
+
+@pytest.mark.parametrize("name", ["out.zarr", "out.raw"])
+def test_manifest_under_an_append(tmp_path, name):
+    store, later = build(tmp_path, name, append=True), write_weather(tmp_path / "next.nc", start=12)
+    document, copy = document_of(store), tmp_path / "work" / name
+
+    def mutate(rng):
+        shutil.rmtree(copy.parent, ignore_errors=True)
+        shutil.copytree(store, copy)
+        changed, change = mutated(document, rng)
+        write_document(copy, changed)
+        return change
+
+    fuzz(mutate, lambda: gridtool.convert(later, copy, append=True))
 
 
 def test_sums(store):

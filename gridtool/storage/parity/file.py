@@ -135,7 +135,9 @@ class StoredParity(Parity):
             fields = json.loads(zlib.decompressobj().decompress(description, _MOST_DESCRIPTION_BYTES))
             check_form(fields, _DESCRIPTION)
             copies = {key: base64.b64decode(data) for key, data in fields["copies"].items()}
-            super().__init__(dataset, Code(fields["code"], fields["parity_cells"]), copies, fields["cell_bytes"])
+            super().__init__(
+                dataset, Code(fields["code"], fields["parity_cells"]), copies, fields["cell_bytes"]
+            )
         except (zlib.error, ValueError, TypeError, LookupError, RecursionError, GridtoolError):
             raise garbled from None
         if len(self._sums) != self._sums_bytes or not all(map(is_inside, copies)):

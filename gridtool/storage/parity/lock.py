@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from gridtool.errors import GridtoolError
-from gridtool.storage.atomic import locked
+from gridtool.storage.atomic import locked, naming
 from gridtool.storage.staging import staging_folder
 
 
@@ -20,7 +20,8 @@ def without_writers(dataset: Path) -> Iterator[None]:
         except (BlockingIOError, FileNotFoundError):
             raise GridtoolError(f"{dataset} is being written by another gridtool run") from None
         try:
-            yield
+            with naming(dataset):
+                yield
         finally:
             (home / "lock").unlink()
             with suppress(OSError):
