@@ -24,6 +24,7 @@ demo: $(VENV)/installed
 	$(BIN)/gridtool bench --workload window
 
 test: $(VENV)/installed-test
+	$(BIN)/python -m compileall -q gridtool
 	$(BIN)/pytest -q -n 2
 
 lint: $(VENV)/installed-lint

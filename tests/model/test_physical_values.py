@@ -26,7 +26,6 @@ def physical(tmp_path, values, attrs):
         (i2([1, 2, 3]), {"_FillValue": i2(1), "missing_value": i2([2, 9])}, f4),
         (np.int32([1, 2**30 + 1]), {"_FillValue": np.int32(1)}, f8),
         (f4([1, 1e20]), {"missing_value": f4(1e20), "valid_range": f4([5, 6])}, f4),
-        (f4([1, 1e20]), {"missing_value": f8(1e20)}, f4),
         (f4([1, -999]), {"missing_value": "N/A"}, f4),
         (f4([1, 2]), {"scale_factor": f4(3)}, f4),
     ],
@@ -42,6 +41,7 @@ def test_equal_to_xarrays(tmp_path, values, attrs, dtype):
     ("values", "attrs", "expected"),
     [
         (f4([1, 9.969209968386869e36]), {}, f4([1, NAN])),
+        (f4([1, 1e20]), {"missing_value": f8(1e20)}, f4([1, NAN])),  # as xarray does from 2026.12 on
         (i2([4, -32767]), {"scale_factor": f4(0.5)}, f4([2, NAN])),
         (np.int64([2**62 + 1, -1]), {"_FillValue": np.int64(-1)}, np.int64([2**62 + 1, -1])),
     ],
