@@ -69,6 +69,8 @@ class RecordFile:
 
     def take(self, numbers: Numbers) -> list[str]:
         starts, stops = self._spans(numbers)
+        if (stops - starts).sum() > _RUN_BYTES * numbers.size:  # joining would only copy them twice more
+            return [next(self.run(number, number + 1))[0] for number in numbers.tolist()]
         data = self._gatherer.read(starts, stops)
         self._require_unchanged()
         ends = np.cumsum(stops - starts)

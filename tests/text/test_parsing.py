@@ -48,3 +48,11 @@ def test_json_may_be_padded_but_not_followed(tmp_path):
     assert text[:3] == list(map(json.loads, lines[:3]))
     with pytest.raises(GridtoolError, match="record 3 is not JSON"):
         list(text)
+
+
+@pytest.mark.parametrize("length", [5_000, 300_000])
+def test_long_lines_are_taken_whole(tmp_path, length):
+    lines = [letter * length for letter in "aéc"]
+    (path := tmp_path / "a.txt").write_bytes(f"{lines[0]}\r\n{lines[1]}\n{lines[2]}".encode())
+    text = gridtool.open_text(path)
+    assert (list(text), text.take([2, 1, 0])) == (lines, lines[::-1])
