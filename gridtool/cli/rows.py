@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable
+from itertools import islice
 from typing import Any
 
 import click
@@ -14,6 +15,7 @@ from gridtool.cli.output import note, progress_bar, say
 from gridtool.printing import printable
 
 _BUFFER_BYTES = 1 << 16
+_MOST_AT_ONCE = 1024
 
 
 # Unknown options pass as arguments, so that -1 and -5: need no `--` before them.
@@ -48,8 +50,12 @@ def command(file: str, selection: tuple[str, ...], **options: Any) -> None:
 
 
 def _pipe(records: Iterable[str]) -> None:
+    rest, count = iter(records), 1
     try:
         with open(os.dup(sys.stdout.fileno()), "wb", _BUFFER_BYTES) as out:
-            out.writelines(f"{record}\n".encode() for record in records)
+            while batch := list(islice(rest, count)):
+                nbytes = out.write("\n".join([*batch, ""]).encode())
+                # About a buffer's worth at a time, however long the records are.
+                count = max(1, min(2 * count, count * _BUFFER_BYTES // nbytes, _MOST_AT_ONCE))
     except BrokenPipeError:
         pass  # the reader, such as `head`, has all that it wants
