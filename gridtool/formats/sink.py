@@ -83,6 +83,9 @@ def variable_of(key: str, names: Container[str]) -> str | None:
 def padded(values: Values, chunk: Shape, fill: Any) -> Values:
     """`values` as a C-contiguous chunk of full size, which is how chunks on an edge are stored too."""
     if values.shape == chunk:
+        if values.ndim > 1 and values.strides[-1] == values.itemsize and values.dtype.kind in "iuf":
+            # NumPy gathers short rows a third faster when it takes each for one item.
+            return np.ascontiguousarray(values.view(f"V{chunk[-1] * values.itemsize}")).view(values.dtype)
         return np.asarray(values, order="C")
     full = np.full(chunk, fill, values.dtype)
     full[whole(values.shape)] = values
