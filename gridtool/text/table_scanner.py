@@ -148,7 +148,7 @@ def stray_quotes(units: NDArray[np.uint8], delimiter: int) -> NDArray[np.int64]:
     """Where the quotes that are only text lie, in whole rows that hold a quote."""
     quotes = pack(units == _QUOTE)
     _, lengths, _, acts = _runs(units, quotes, (delimiter, _FEED, _RETURN), State(False, True))
-    return positions(quotes)[np.repeat(~acts, lengths)]
+    return np.compress(np.repeat(~acts, lengths), positions(quotes))
 
 
 def _runs(units: NDArray[Any], quotes: Bits, separators: tuple[int, ...], entry: State) -> tuple[Any, ...]:

@@ -15,6 +15,7 @@ from gridtool.model.arrays import Array, Values, same_values
 from gridtool.model.boxes import Box, Shape, Tiling, ceil_div, cells_in, shape_of, whole, with_span
 from gridtool.model.dataset import Dataset, Variable
 from gridtool.sizes import MiB
+from gridtool.storage.machine import usable_cores
 from gridtool.storage.threads import for_each
 
 # For each variable that is sampled.
@@ -96,7 +97,11 @@ def take_specimen(dataset: Dataset, workers: int) -> Specimen:
     box = _affordable_box(variable.data, _surface(variable, subject.time_dim))
     spread = fields[:: ceil_div(len(fields), _MOST_VARIABLES)]
     blocks = {field.name: np.empty(shape_of(box), variable.dtype) for field in spread}
-    for_each(perform, split([(found[other].data, box, out) for other, out in blocks.items()]), workers)
+    for_each(
+        perform,
+        split([(found[other].data, box, out) for other, out in blocks.items()], usable_cores()),
+        workers,
+    )
     return Specimen(name, variable, subject, blocks)
 
 

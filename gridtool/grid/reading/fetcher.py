@@ -74,7 +74,7 @@ class Fetcher:
         return (array, box, out) if box is not None else (Selected(array, positions), whole(out.shape), out)
 
     def run(self, jobs: Sequence[Job]) -> None:
-        pieces = split(jobs)
+        pieces = split(jobs, self.workers)
         if len(pieces) == 1:
             perform(pieces[0])
         elif self.dataset.is_remote:
@@ -111,7 +111,11 @@ class Fetcher:
         arrays = [(self.variable(key).data, tuple(map(len, own))) for key, own in parts]
         results = [self.buffers.empty(shape, array.dtype, array.order) for array, shape in arrays]
         jobs = [self.job(key, own, out, ahead=True) for (key, own), out in zip(parts, results, strict=True)]
-        for_each(lambda piece: None if unwanted.is_set() else perform(piece), split(jobs), self.workers)
+        for_each(
+            lambda piece: None if unwanted.is_set() else perform(piece),
+            split(jobs, self.workers),
+            self.workers,
+        )
         tiles = (array.tiling.cropped(box).counts if array.is_chunked else () for array, box, _ in jobs)
         return Ready(results, sum(map(math.prod, tiles)))
 

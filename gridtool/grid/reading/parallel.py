@@ -1,6 +1,6 @@
 """Fill buffers from arrays on threads, cutting the work along the arrays' own tiles."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
 from gridtool.model.arrays import Array, Values
 from gridtool.model.boxes import Box, within
@@ -12,15 +12,18 @@ Job = tuple[Array, Box, Values]
 _PIECE_BYTES = 4 * MiB
 # Decoding is slower than copying, so it is worth sharing sooner.
 _DECODED_PIECE_BYTES = MiB
+_LONGEST_READ_BYTES = 64 * MiB
 
 
-def pieces_of(array: Array, box: Box) -> Iterator[Box]:
+def pieces_of(array: Array, box: Box, least_bytes: int = 0) -> Iterator[Box]:
     """`box` cut along the array's tiles into pieces that are worth a task each."""
     piece_bytes = _DECODED_PIECE_BYTES if array.is_chunked else _PIECE_BYTES
-    return array.tiling.cropped(box).grouped(max(1, piece_bytes // array.tile_bytes)).tiles()
+    return (
+        array.tiling.cropped(box).grouped(max(1, max(piece_bytes, least_bytes) // array.tile_bytes)).tiles()
+    )
 
 
-def split(jobs: Iterable[Job]) -> list[Job]:
+def split(jobs: Sequence[Job], workers: int) -> list[Job]:
     pieces: list[Job] = []
     for array, box, out in jobs:
         if not out.size:
@@ -28,7 +31,10 @@ def split(jobs: Iterable[Job]) -> list[Job]:
         if array.touched_bytes(box) <= _DECODED_PIECE_BYTES:
             pieces.append((array, box, out))
         else:
-            pieces += [(array, piece, out[within(piece, box)]) for piece in pieces_of(array, box)]
+            # Raw values go straight to their place, and when cold, a few long reads are a quarter faster.
+            least_bytes = sum(job[2].nbytes for job in jobs) // (4 * workers) if array.is_mappable else 0
+            own = pieces_of(array, box, min(least_bytes, _LONGEST_READ_BYTES))
+            pieces += [(array, piece, out[within(piece, box)]) for piece in own]
     return pieces
 
 
