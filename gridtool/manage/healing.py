@@ -1,11 +1,16 @@
 """The part of `verify` that concerns parity."""
 
+from collections.abc import Collection
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from gridtool.errors import DamageError, GridtoolError
+from gridtool.formats.zarr.soundness import is_sound_in_itself
 from gridtool.manage.problems import Problem
 from gridtool.manage.protect import protect
+from gridtool.storage.files import Folder
+from gridtool.storage.integrity import Fault
 from gridtool.storage.manifest import MANIFEST, Manifest
 from gridtool.storage.parity.file import StoredParity, parity_path
 from gridtool.storage.parity.history import outdated
@@ -49,7 +54,7 @@ def heal(dataset: Path, workers: int | None, progress: Progress | None) -> Findi
     try:
         with without_writers(dataset):
             parity = StoredParity(dataset)
-            outcome = repair(parity, workers, progress)
+            outcome = repair(parity, _rewritten_values, workers, progress)
     except DamageError as error:
         return Findings([Problem(f"nothing was changed: {error}")])
     if outcome.refusal:
@@ -61,6 +66,15 @@ def heal(dataset: Path, workers: int | None, progress: Progress | None) -> Findi
         protect(dataset, workers=workers, progress=progress)
         outcome.repaired.append(f"../{path.name}")
     return Findings(repaired=outcome.repaired, read_bytes=outcome.read_bytes)
+
+
+def _rewritten_values(parity: StoredParity, found: Collection[Fault]) -> str | None:
+    """Rot does not keep checksums right, so an object that differs yet passes its own was written so."""
+    with closing(Folder(parity.dataset)) as folder:
+        for key in dict.fromkeys(fault.key for fault in found if fault.key not in parity.copies):
+            if is_sound_in_itself(folder, key, parity.copies):
+                return f"another tool has rewritten {key}; to undo that, delete the file and repair again"
+    return None
 
 
 def _loss(key: str, runs: list[range]) -> Problem:

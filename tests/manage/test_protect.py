@@ -144,6 +144,20 @@ def test_another_tool_s_edit_is_not_reverted(tmp_path, edit):
     assert "another tool" in refused(store).problems[-1].message
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("written", [7, np.nan])  # a chunk of fill values is left out of its shard
+def test_values_rewritten_in_zarr_3_are_kept_until_their_file_is_deleted(tmp_path, written):
+    store = make(tmp_path, "a.zarr", chunks={"time": 1, "y": 8})
+    original = contents(store)
+    gridtool.protect(store)
+    zarr.open_array(store / "w", mode="r+")[1] = written
+    (key,) = (key for key, data in contents(store).items() if data != original[key])
+    flip_bit(store / "v03/c/0/0/0")
+    assert f"another tool has rewritten {key}" in refused(store).problems[-1].message
+    (store / key).unlink()
+    assert gridtool.verify(store, repair=True).ok and contents(store) == original
+
+
 def test_lost_metadata_and_a_flipped_version_are_restored(tmp_path):
     store = make(tmp_path, "a.zarr", zarr_format=2)
     original = contents(store)

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -28,9 +28,14 @@ class Repair:
     read_bytes: int = 0  # of the sound cells that the damaged ones were rebuilt from
 
 
-def repair(parity: StoredParity, workers: int | None, progress: Progress | None) -> Repair:
+def repair(
+    parity: StoredParity,
+    format_objection: Callable[[StoredParity, Collection[Fault]], str | None],
+    workers: int | None,
+    progress: Progress | None,
+) -> Repair:
     found = list(faults(parity.manifest, workers, progress))
-    if refusal := objection(parity, found):
+    if refusal := objection(parity, found) or format_objection(parity, found):
         return Repair(refusal=refusal)
     with closing(Folder(parity.dataset)) as folder:
         copies = [key for key, data in parity.copies.items() if folder.read(key) != data]
