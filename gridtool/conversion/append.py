@@ -32,7 +32,7 @@ from gridtool.model.arrays import TEXT, Values, same_values
 from gridtool.model.boxes import whole, with_span
 from gridtool.model.dataset import STACK, Dataset, Variable, base_name, listing
 from gridtool.model.layout import Layout
-from gridtool.model.packing import RANGE_ATTRS, missing_values, stored_form
+from gridtool.model.packing import EXTENT_ATTRS, missing_values, stored_form
 from gridtool.storage.checksums import Extent
 from gridtool.storage.files import Folder
 from gridtool.storage.manifest import Manifest
@@ -240,11 +240,7 @@ def _as_stored(name: str, stored: Variable, joined: Variable, dest: Path) -> Var
         raise GridtoolError(
             f"--append: {name} has other fill values in {dest}; convert everything anew with --unpack"
         )
-    attrs = {
-        key: it
-        for key, it in stored.attrs.items()
-        if key in joined.attrs or key not in (*RANGE_ATTRS, "actual_range")
-    }
+    attrs = {key: it for key, it in stored.attrs.items() if key in joined.attrs or key not in EXTENT_ATTRS}
     return replace(joined, attrs=attrs, physical=stored.physical)
 
 

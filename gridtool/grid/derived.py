@@ -15,7 +15,7 @@ from gridtool.model import roles
 from gridtool.model.arrays import Array, DType, InMemory, Values, View
 from gridtool.model.boxes import Box, Tiling, with_span
 from gridtool.model.dataset import STACK, Attrs, Dataset, Variable, base_name
-from gridtool.model.packing import PACKING_ATTRS, RANGE_ATTRS, missing_values
+from gridtool.model.packing import EXTENT_ATTRS, PACKING_ATTRS, missing_values
 
 
 class AsFloat(View):
@@ -100,7 +100,7 @@ def as_float(name: str, variable: Variable, dtype: DType | None = None, factor: 
     variable = physical(name, variable)
     dtype = np.result_type(variable.dtype, np.float32) if dtype is None else dtype
     data = variable.data if (dtype, factor) == (variable.dtype, 1) else AsFloat(variable, dtype, factor)
-    outdated = (*PACKING_ATTRS, *RANGE_ATTRS, "actual_range")
+    outdated = (*PACKING_ATTRS, *EXTENT_ATTRS)
     attrs: Attrs = {key: value for key, value in variable.attrs.items() if key not in outdated}
     return Variable(variable.dims, data, attrs | {"_FillValue": dtype.type("nan")}, physical=True)
 

@@ -13,7 +13,7 @@ from gridtool.grid.selected import Positions, take_along
 from gridtool.grid.timeline import Timeline, find_timeline
 from gridtool.model.arrays import InMemory, Values
 from gridtool.model.dataset import Dataset, base_name, listing
-from gridtool.model.packing import RANGE_ATTRS
+from gridtool.model.packing import EXTENT_ATTRS
 from gridtool.model.roles import bounds_of, is_longitude
 
 
@@ -150,9 +150,7 @@ def _eastward(
     for name in (dim, *bounds_of(dataset, dim)):
         variable = physical(name, variables[name])
         values: Any = (variable.data.read().T + shifts[chosen]).T
-        attrs = {
-            key: value for key, value in variable.attrs.items() if key not in (*RANGE_ATTRS, "actual_range")
-        }
+        attrs = {key: value for key, value in variable.attrs.items() if key not in EXTENT_ATTRS}
         dtype = variable.dtype if variable.dtype.kind in "if" else np.dtype("i4")
         variables[name] = replace(variable, data=InMemory(values.astype(dtype)), attrs=attrs)
     note = f"{base_name(dim)} now runs from {west:g} to {east:g}, as selected"

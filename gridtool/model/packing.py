@@ -13,6 +13,8 @@ from gridtool.model.dataset import Attrs, Variable
 
 PACKING_ATTRS = ("scale_factor", "add_offset", "_Unsigned", "_FillValue", "missing_value")
 RANGE_ATTRS = ("valid_range", "valid_min", "valid_max")
+# These stop being true once values are changed, or joined with others.
+EXTENT_ATTRS = (*RANGE_ATTRS, "actual_range")
 
 # What netCDF puts in cells that were never written. Bytes have none that readers may assume.
 DEFAULT_FILLS = {

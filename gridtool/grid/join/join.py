@@ -19,7 +19,7 @@ from gridtool.grid.timeline import find_timeline, undecoded_timeline
 from gridtool.model import roles
 from gridtool.model.arrays import Array
 from gridtool.model.dataset import Dataset, Variable, base_name, listing, matching, same_attr
-from gridtool.model.packing import RANGE_ATTRS, missing_values, stored_form
+from gridtool.model.packing import EXTENT_ATTRS, missing_values, stored_form
 
 
 def join(datasets: Sequence[Dataset], concat_dim: str | None = None, overlap: str = "error") -> Dataset:
@@ -207,8 +207,7 @@ class _Joiner:
             key: value
             for key, value in pieces[0].attrs.items()
             # A range that is true of one file only would mislead, or even mask, in the others.
-            if key not in (*RANGE_ATTRS, "actual_range")
-            or all(same_attr(value, it.attrs.get(key)) for it in pieces)
+            if key not in EXTENT_ATTRS or all(same_attr(value, it.attrs.get(key)) for it in pieces)
         }
         if name in unpacked and whole.dtype.kind == "f":
             attrs["_FillValue"] = whole.dtype.type("nan")

@@ -10,7 +10,7 @@ from gridtool.errors import GridtoolError
 from gridtool.grid.timeline import check_calendars, read_instants
 from gridtool.model.arrays import DType, InMemory, Values
 from gridtool.model.dataset import Dataset, Variable
-from gridtool.model.packing import PACKING_ATTRS, RANGE_ATTRS, stored_form
+from gridtool.model.packing import EXTENT_ATTRS, PACKING_ATTRS, stored_form
 from gridtool.model.roles import bounds_of
 from gridtool.model.times import Clock, clock_of, duration_clock
 
@@ -75,7 +75,7 @@ def _rebase(family: list[str], holders: list[Dataset]) -> str | None:
 
 
 def _recounted(variable: Variable, model: Variable, numbers: Any, units: str) -> Variable:
-    outdated = (*RANGE_ATTRS, "actual_range", *PACKING_ATTRS)
+    outdated = (*EXTENT_ATTRS, *PACKING_ATTRS)
     attrs = {key: value for key, value in model.attrs.items() if key not in outdated}
     if "units" in attrs:
         attrs["units"] = units
