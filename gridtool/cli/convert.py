@@ -60,6 +60,11 @@ def command(as_json: bool, **options: Any) -> None:
     """
     if not options["sources"]:
         raise click.UsageError("Give a SOURCE and a DEST, such as era5.nc era5.zarr.")
+    if options["scheduler"]:
+        import logging
+
+        # Dask's loggers print pages of tracebacks about a lost scheduler, which we report in a line.
+        logging.disable()
     with progress_bar("Converting") as progress:
         result = gridtool.convert(**options, progress=progress)
     notes(result.notes)

@@ -1,6 +1,5 @@
 """Run a conversion's tasks on a `dask.distributed` cluster. Each runs the same engine as a local run."""
 
-import logging
 import pickle
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -41,23 +40,8 @@ def connect(address: str) -> Iterator["Cluster"]:
         client = distributed.Client(address, timeout=_CONNECT_S, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError):
         raise GridtoolError(f"--scheduler {address}: no Dask scheduler answers there") from None
-    with _without_tracebacks(), client:
+    with client, _losses_named(client):
         yield Cluster(client, address)
-
-
-@contextmanager
-def _without_tracebacks() -> Iterator[None]:
-    """Dask logs pages of them about a lost scheduler, which we report in a line."""
-
-    def is_plain(record: logging.LogRecord) -> bool:
-        return not record.exc_info
-
-    logger = logging.getLogger("distributed.client")
-    logger.addFilter(is_plain)
-    try:
-        yield
-    finally:
-        logger.removeFilter(is_plain)
 
 
 @contextmanager

@@ -1,8 +1,6 @@
-import logging
 import os
 import signal
 import socket
-import time
 
 import distributed
 import numpy as np
@@ -72,21 +70,22 @@ def test_killing_a_worker_midway_changes_nothing(tmp_path):
     assert files_in(tmp_path / "a.zarr") == files_in(tmp_path / "local.zarr")
 
 
-def test_a_lost_scheduler_is_one_line_and_the_run_resumes(tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("distributed"), "propagate", True)
-    monkeypatch.setattr("gridtool.conversion.cluster._CONNECT_S", 1)
-    variables = {f"v{n}": ("y x", np.full((300, 300), n, "f4")) for n in range(12)}
+def test_a_lost_scheduler_is_one_line_and_the_run_resumes(tmp_path, cli):
+    class DiesMidway(distributed.SchedulerPlugin):
+        submitted = 0
+
+        # Four tasks are in flight, so the client has recorded the results of several by then.
+        def update_graph(self, *args, **kwargs):
+            self.submitted += 1
+            if self.submitted == 9:
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    variables = {f"v{n}": ("y x", np.full((300, 300), n, "f4")) for n in range(16)}
     source = write_netcdf(tmp_path / "in.nc", variables)
     with dask_cluster(tmp_path, workers=1) as (address, _):
         with distributed.Client(address, set_as_default=False) as client:
-            scheduler = client.run_on_scheduler(os.getpid)
-
-        def progress(done, total):
-            os.kill(scheduler, signal.SIGKILL)
-            time.sleep(0.2)
-
-        with pytest.raises(GridtoolError, match="scheduler was lost"):
-            gridtool.convert(source, tmp_path / "a.zarr", scheduler=address, progress=progress)
-    assert not [it.name for it in caplog.records if it.exc_info]
+            client.register_plugin(DiesMidway())
+        done = cli("convert", source, "a.zarr", "--scheduler", address, status=2)
+    assert done.stderr == "error: the connection to the Dask scheduler was lost; run again to resume\n"
     assert "resumed" in gridtool.convert(source, tmp_path / "a.zarr").notes[0]
     assert gridtool.verify(tmp_path / "a.zarr", against=source).ok
