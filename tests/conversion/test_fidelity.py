@@ -1,5 +1,6 @@
 """Whatever a NetCDF file holds comes out the same."""
 
+import json
 import subprocess
 import sys
 import warnings
@@ -168,6 +169,21 @@ def test_a_type_that_cannot_be_held_is_refused_by_name(tmp_path, kind):
     with pytest.raises(GridtoolError, match=rf"odd \({kind}\); pass --vars plain "):
         gridtool.convert(source, tmp_path / "a.zarr")
     gridtool.convert(source, tmp_path / "a.zarr", vars="plain")
+
+
+def test_attributes_of_such_types_keep_their_values_as_json(tmp_path):
+    source = write_netcdf(tmp_path / "in.nc", {"x": ("x", [1, 2]), "v": ("x", [3.0, 4.0])})
+    pair, ragged = np.dtype([("a", "f4"), ("b", "i2", 2)]), h5py.vlen_dtype("i4")
+    with h5py.File(source, "a") as root:
+        root["pair"], root["ragged"], root["opaque"] = pair, ragged, np.dtype("V2")
+        root["v"].attrs.create("pairs", np.array([(1.5, (2, 3))], pair), dtype=root["pair"])
+        root["v"].attrs.create("blob", np.array([b"ab"], "V2"), dtype=root["opaque"])
+        runs = np.array([np.array([1], "i4"), np.array([2, 3], "i4")], ragged)
+        root.attrs.create("runs", runs, dtype=root["ragged"])
+    assert len(gridtool.convert(source, tmp_path / "a.nc").notes) == 3
+    with netCDF4.Dataset(tmp_path / "a.nc") as root:
+        assert json.loads(root["v"].pairs) == [{"a": 1.5, "b": [2, 3]}]
+        assert (json.loads(root["v"].blob), json.loads(root.runs)) == (["6162"], [[1], [2, 3]])
 
 
 def test_unchanged_chunks_pass_through_but_not_when_damaged(tmp_path):

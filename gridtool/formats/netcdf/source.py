@@ -1,5 +1,6 @@
 """One NetCDF file as a dataset."""
 
+import json
 import math
 import re
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from gridtool.formats.netcdf.classic import classic_arrays
 from gridtool.formats.netcdf.hdf5 import Hdf5Array
 from gridtool.formats.netcdf.library import NetcdfFile, is_read_with_header, open_object, stored_values
 from gridtool.formats.netcdf.remote import RemoteNetcdfFile
+from gridtool.formats.schema import plain_json
 from gridtool.model.arrays import TEXT, Array, InMemory
 from gridtool.model.boxes import Shape
 from gridtool.model.dataset import Attrs, Dataset, EnumType, StringAttr, Variable, look_up, path_in
@@ -124,8 +126,10 @@ class _Header:
                 # Latin-1 hands over the bytes unchanged; netCDF4's UTF-8 would replace those it cannot read.
                 attrs[name] = _attr_value(owner.getncattr(name, encoding="latin-1"))
             except (KeyError, TypeError):
+                with self.file.through_h5py() as root:
+                    attrs[name] = _attr_as_json(_owner(root, path, isinstance(owner, netCDF4.Variable)), name)
                 self.notes.append(
-                    f"left out the attribute {path}:{name}, which has a compound or ragged type"
+                    f"the attribute {path}:{name} has a type of its own, and is kept as JSON text"
                 )
         return attrs
 
@@ -149,13 +153,31 @@ def _attr_value(value: Any) -> Any:
     return value
 
 
+def _attr_as_json(owner: Any, name: str) -> str:
+    """A compound, ragged or opaque attribute, which netCDF4 cannot read or no layout can hold."""
+    import h5py
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.void):
+            fields = value.dtype.names
+            return {field: plain(value[field]) for field in fields} if fields else value.tobytes().hex()
+        return list(map(plain, value)) if isinstance(value, np.ndarray) else plain_json(value)
+
+    return json.dumps(plain(h5py.HLObject(owner).attrs[name]), default=str)
+
+
+def _owner(root: Any, path: str, is_variable: bool) -> Any:
+    return open_object(root, path) if is_variable else root[f"/{path}"].id
+
+
 def _mark_string_attrs(dataset: Dataset, root: Any) -> None:
     """netCDF4 gives `char` and `string` attributes alike; HDF5 tells them apart."""
-    from h5py import h5a, h5o
+    from h5py import h5a, h5t
 
-    owners = [(h5o.open(root.id, f"/{path}".encode()), attrs) for path, attrs in dataset.groups.items()]
-    owners += [(open_object(root, path), variable.attrs) for path, variable in dataset.variables.items()]
+    owners = [(_owner(root, path, False), attrs) for path, attrs in dataset.groups.items()]
+    owners += [(_owner(root, path, True), variable.attrs) for path, variable in dataset.variables.items()]
     for owner, attrs in owners:
         for name, value in attrs.items():
-            if isinstance(value, str) and h5a.open(owner, name.encode()).get_type().is_variable_str():
+            kind = h5a.open(owner, name.encode()).get_type() if isinstance(value, str) else None
+            if isinstance(kind, h5t.TypeStringID) and kind.is_variable_str():
                 attrs[name] = StringAttr(value)
