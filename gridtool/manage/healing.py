@@ -65,7 +65,8 @@ def heal(dataset: Path, workers: int | None, progress: Progress | None) -> Findi
     if not parity.is_sound(workers):
         protect(dataset, workers=workers, progress=progress)
         outcome.repaired.append(f"../{path.name}")
-    return Findings(repaired=outcome.repaired, read_bytes=outcome.read_bytes)
+    note = f"files that may have been edited, not damaged, are kept as they were in {outcome.kept_in}"
+    return Findings([], [note] if outcome.kept_in else [], outcome.repaired, outcome.read_bytes)
 
 
 def _rewritten_values(parity: StoredParity, found: Collection[Fault]) -> str | None:

@@ -75,6 +75,7 @@ def verify(
         result = replace(
             result,
             problems=result.problems + healed.problems,
+            notes=result.notes + healed.notes,
             repaired=healed.repaired,
             repair_read_bytes=healed.read_bytes,
         )

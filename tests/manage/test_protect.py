@@ -14,7 +14,7 @@ from gridtool.manage.protect import local_folder
 from gridtool.storage.parity.codes import DATA_CELLS, Code, Coder
 from gridtool.storage.parity.file import Parity, StoredParity
 from gridtool.storage.remote.url import location
-from tests.support import HOURS, field, flip_bit, write_netcdf
+from tests.support import HOURS, field, files_in, flip_bit, write_netcdf, write_weather
 
 pytest.importorskip("pyeclib")
 NAMES = [f"v{number:02}" for number in range(24)]
@@ -262,3 +262,18 @@ def test_a_bucket_and_bad_options_are_refused(tmp_path):
         with pytest.raises(gridtool.GridtoolError, match=r"--overhead is|--code x"):
             gridtool.protect(store, **options)
     assert not parity_of(store).exists()
+
+
+def test_repair_keeps_a_file_that_may_have_been_edited_but_not_one_that_rotted(tmp_path):
+    store = tmp_path / "a.raw"
+    gridtool.convert(write_weather(tmp_path / "in.nc", steps=40, lats=90, lons=90), store)
+    gridtool.protect(store)
+    original, protected_ns = files_in(store), (tmp_path / "a.raw.parity").stat().st_mtime_ns
+    np.load(store / "t2m.npy", mmap_mode="r+")[3, 4, 5] = 1234
+    flip_bit(store / "msl.npy", 5000)
+    os.utime(store / "t2m.npy", ns=(0, protected_ns + 10**9))
+    os.utime(store / "msl.npy", ns=(0, protected_ns - 10**9))
+    result = gridtool.verify(store, repair=True)
+    (kept,) = tmp_path.glob("a.raw.before-repair-*/*")
+    assert result.ok and files_in(store) == original and str(kept.parent) in result.notes[-1]
+    assert kept.name == "t2m.npy" and np.load(kept)[3, 4, 5] == 1234

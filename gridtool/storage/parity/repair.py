@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
-from tempfile import TemporaryFile
+from tempfile import TemporaryFile, mkdtemp
 from typing import IO
 
 from gridtool.storage.atomic import flush, replacing
@@ -15,7 +15,7 @@ from gridtool.storage.files import Folder, check_unlinked
 from gridtool.storage.integrity import Fault, faults
 from gridtool.storage.parity.codes import Coder
 from gridtool.storage.parity.file import StoredParity, write_at
-from gridtool.storage.parity.history import objection
+from gridtool.storage.parity.history import objection, was_written_later
 from gridtool.storage.parity.stripes import Piece
 from gridtool.storage.threads import Progress
 
@@ -25,6 +25,7 @@ class Repair:
     repaired: list[str] = field(default_factory=list)
     lost: dict[str, list[range]] = field(default_factory=dict)  # bytes that parity cannot rebuild
     refusal: str | None = None
+    kept_in: Path | None = None  # a folder of the files that may have been edited, as they were found
     read_bytes: int = 0  # of the sound cells that the damaged ones were rebuilt from
 
 
@@ -48,6 +49,8 @@ def repair(
         if lost:
             outcome.lost = _runs(lost, found)
             return outcome
+        overwritten = {fault.key for fault in found if fault.kind != "cut short"}
+        outcome.kept_in = _keep_edits(parity, [*overwritten, *copies])
         for key in damaged:
             _patch(parity.dataset / key, parity.stripes.sizes[key], patches.get(key, []), spool)
     for key in copies:
@@ -60,6 +63,23 @@ def repair(
     if outcome.repaired:
         os.utime(parity.dataset)  # caches know a store by its folder's time
     return outcome
+
+
+def _keep_edits(parity: StoredParity, keys: list[str]) -> Path | None:
+    """Rot leaves a file's time alone, so one that was written after the parity may hold someone's work."""
+    if not (edited := [key for key in keys if was_written_later(parity, key)]):
+        return None
+    folder = Path(mkdtemp(prefix=f"{parity.dataset.name}.before-repair-", dir=parity.path.parent))
+    try:
+        for key in edited:
+            (folder / key).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(parity.dataset / key, folder / key)
+    except BaseException:
+        shutil.rmtree(folder)
+        raise
+    for path in (*folder.rglob("*"), folder, folder.parent):
+        flush(path)
+    return folder
 
 
 def _rebuild(
