@@ -6,7 +6,7 @@ import sysconfig
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from gridtool.version import __version__
 _OUTSIDE = frozenset(
     {"open", "load", "loadtxt", "genfromtxt", "fromfile", "memmap", "imread", "File", "Dataset"}
     | {"environ", "getenv", "argv", "globals", "eval", "exec", "import_module", "__import__"}
+    | {"read", "rows", "connect", "urlopen", "listdir", "glob"}
 )
 _OUTSIDE_PREFIXES = ("open_", "read_", "load_")
 _PROBES = 64
@@ -33,7 +34,7 @@ def identity(dataset: Any, transform: Any, cache_key: str | None) -> str:
     for role, value in (("dataset", dataset), ("transform", transform)):
         describer = _Describer()
         if role == "dataset" and not (isinstance(value, np.ndarray) or is_ours(value)):
-            parts.append(describer.unknown(f"a {type(value).__qualname__}"))
+            parts.append(describer.instance(value))
         else:
             parts.append(describer.describe(value))
         if describer.unknowns and cache_key is None:
@@ -52,6 +53,12 @@ class _Describer:
     def unknown(self, words: str) -> str:
         self.unknowns.append(words)
         return words
+
+    def instance(self, value: Any) -> object:
+        """Its state is unknown, but names such as `split="train"` tell it from others of its class."""
+        fields = getattr(value, "__dict__", {}).items()
+        names = [(key, str(it)) for key, it in fields if isinstance(it, str | Path)]
+        return self.unknown(f"a {type(value).__qualname__}"), names
 
     def describe(self, value: Any) -> object:
         if isinstance(value, np.generic | np.dtype) or value is None or value is ...:
@@ -86,11 +93,13 @@ class _Describer:
             return self.unknown(f"a call of {value.__name__}") if _looks_outside(value.__name__) else name
         if isinstance(value, FunctionType):
             return self._function(value)
+        if isinstance(value, MethodType):
+            return self.describe((value.__self__, value.__func__))
         if is_ours(value):
             return self.describe(value.__reduce_ex__(4)[1:3])
-        return self.unknown(
-            f"the class {value.__name__}" if isinstance(value, type) else f"a {type(value).__name__}"
-        )
+        if isinstance(value, type):
+            return self.unknown(f"the class {value.__name__}")
+        return self.instance(value), self.describe(getattr(value, "__dict__", {}).get("__wrapped__"))
 
     def _array(self, array: Any) -> object:
         root = array

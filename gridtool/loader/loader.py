@@ -61,6 +61,8 @@ class Loader:
             raise GridtoolError(
                 f"a dataset needs __len__ and __getitem__, which a {type(dataset).__name__} lacks"
             )
+        if isinstance(dataset, str):
+            raise GridtoolError(f"{dataset!r} is no dataset; open it with open_text, open_grid or open_pack")
         if shuffle not in (True, False, "blocks"):
             raise GridtoolError(f'shuffle takes True, False or "blocks", not {shuffle!r}')
         self.dataset, self.drop_last, self._length = dataset, drop_last, len(dataset)
@@ -84,7 +86,7 @@ class Loader:
         budget_bytes = parse_size(prefetch or 0)
         self._stats = Stats(workers if budget_bytes else 0)
         self._prefetcher = Prefetcher(self._stats.workers, budget_bytes, self._stats)
-        self._pass: weakref.ref[Generator[Any, None, None]] | None = None
+        self._pass: weakref.ref[Generator[Any, None, bool]] | None = None
         self._has_begun = False
         self._go_to(0, 0)
 
@@ -102,7 +104,7 @@ class Loader:
         batches = self._batches()
         # Held weakly, so that leaving a loop ends its threads at once.
         self._pass = weakref.ref(batches)
-        return batches
+        return _unless_ended(batches)
 
     @property
     def padding(self) -> int:
@@ -167,7 +169,7 @@ class Loader:
             self._identity, self._policy = name, EpochFrequency()
             self._stages = replace(self._stages, cache=Cache(self._cache_bytes, disk, self._policy))
 
-    def _batches(self) -> Generator[Any, None, None]:
+    def _batches(self) -> Generator[Any, None, bool]:
         stats, asked_at = self._stats, perf_counter()
         with closing(self._prefetcher.run(self._share.batches, self._planner())) as groups:
             for group in groups:
@@ -181,6 +183,7 @@ class Loader:
                 finally:
                     asked_at = perf_counter()
                     stats.consumer_s += asked_at - ready_at
+        return True
 
     def _planner(self) -> Callable[[int, int], Job]:
         share, order, epoch, stages = self._share, self._order(), self.epoch, self._stages
@@ -220,6 +223,15 @@ class Loader:
     def _end_pass(self) -> None:
         if self._pass and (batches := self._pass()):
             batches.close()
+
+
+def _unless_ended(batches: Generator[Any, None, bool]) -> Iterator[Any]:
+    """A pass that was closed from outside would look as if its epoch were complete."""
+    if not (yield from batches):
+        raise GridtoolError(
+            "this pass was ended by another loop over the same Loader, or by set_epoch, load_state_dict or "
+            "close; use a second Loader"
+        )
 
 
 def _whole(name: str, value: Any, least: int) -> int:

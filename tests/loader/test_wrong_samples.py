@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+from functools import cache
 
 import numpy as np
 import pytest
@@ -103,3 +104,41 @@ def test_a_child_forked_in_the_middle_of_a_read_does_not_hang():
                 os._exit(status)
         may_go_on.set()
         assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_second_pass_does_not_silently_cut_the_first_short():
+    loader = Loader(np.arange(8), 2)
+    with pytest.raises(GridtoolError, match="another loop"):
+        for _ in loader:
+            next(iter(loader))
+    with pytest.raises(GridtoolError, match="another loop"):
+        list(zip(loader, loader, strict=True))
+    assert values(loader) == list(range(8))
+
+
+def test_a_path_is_not_a_dataset_of_letters():
+    with pytest.raises(GridtoolError, match="open_text"):
+        Loader("table.csv")
+
+
+def test_one_cache_key_does_not_mix_up_methods_wrappers_or_named_splits(tmp_path):
+    class Split(Tens):
+        def __init__(self, name):
+            self.name = name
+
+        def __getitem__(self, index):
+            return len(self.name)
+
+        def plus(self, x):
+            return x + 1
+
+        def minus(self, x):
+            return x - 1
+
+    def first(dataset, transform):
+        return values(Loader(dataset, 4, transform=transform, cache_dir=tmp_path, cache_key="v1"))[0]
+
+    train = Split("train")
+    assert (first(train, None), first(Split("val"), None)) == (5, 3)
+    assert (first(train, train.plus), first(train, train.minus)) == (6, 4)
+    assert (first(train, cache(lambda x: x + 2)), first(train, cache(lambda x: x + 3))) == (7, 8)
