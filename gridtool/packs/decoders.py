@@ -1,6 +1,7 @@
 """From a file's bytes to pixels."""
 
 import io
+import struct
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,15 @@ from gridtool.packs.layout import Size
 # Pillow knows more, but would hand PostScript, for one, to another program.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
 _ORIENTATION = 0x0112
+_TURNS = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
 _SIDEWAYS = (5, 6, 7, 8)
 
 
@@ -27,15 +37,16 @@ def dicom_library() -> Any:
 def decode_image(data: bytes, name: str, size: Size | None = None) -> NDArray[np.uint8]:
     """Upright 8-bit RGB, as a read-only array of height x width x 3, stretched to `size` if given."""
     pillow = image_library()
-    from PIL import ImageOps
 
     try:
         image = pillow.open(io.BytesIO(data), formats=_FORMATS)
         image.decodermaxblock = len(data)  # one call of the decoder, so fewer waits for the GIL
         if size and image.format in ("JPEG", "MPO"):
             # The decoder can halve a large photo up to three times, for much less work.
-            image.draft(None, size[::-1] if image.getexif().get(_ORIENTATION) in _SIDEWAYS else size)
-        ImageOps.exif_transpose(image, in_place=True)
+            image.draft(None, size[::-1] if _orientation(image) in _SIDEWAYS else size)
+        image.load()  # which turns a TIFF upright by itself
+        if turn := _TURNS.get(_orientation(image)):
+            image = image.transpose(pillow.Transpose[turn])
         if image.mode != "RGB":
             image = _to_rgb(image)
         if size:  # averaging whole blocks of pixels first leaves the filter less to do
@@ -45,6 +56,14 @@ def decode_image(data: bytes, name: str, size: Size | None = None) -> NDArray[np
         raise GridtoolError(f"{name} is not an image in a known format") from None
     except Exception as error:  # Pillow's readers raise all sorts on a damaged file
         raise GridtoolError(f"{name} is not a readable image: {_one_line(error)}") from None
+
+
+def _orientation(image: Any) -> Any:
+    """Only this tag is read, since cameras and editors garble others, or all of them."""
+    try:
+        return image.getexif().get(_ORIENTATION)
+    except (SyntaxError, ValueError, struct.error):
+        return None
 
 
 def _to_rgb(image: Any) -> Any:

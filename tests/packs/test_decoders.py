@@ -1,4 +1,5 @@
 import json
+import struct
 import sys
 
 import numpy as np
@@ -114,3 +115,13 @@ def test_a_loader_batches_resized_pixels_with_their_keys(images):
     )
     found = {key: data.tolist() for it in batches for key, data in zip(it["key"], it["data"], strict=True)}
     assert found == {f"{shade}.png": np.full((2, 4, 3), shade).tolist() for shade in range(5)}
+
+
+def test_garbled_exif_does_not_stop_a_sound_picture(images, tmp_path):
+    tags = [(0x112, 3, 1, b"\6\0\0\0"), (0x11A, 2, 3, b"72\0\0")]  # the resolution is mistyped as text
+    exif = b"Exif\0\0II*\0\x08\0\0\0\2\0" + b"".join(struct.pack("<HHI4s", *it) for it in tags) + bytes(4)
+    Image.new("RGB", (20, 10)).save(tmp_path / "images" / "a.jpg", exif=exif)
+    Image.new("RGB", (20, 10)).save(tmp_path / "images" / "b.png", exif=b"Exif\0\0junk junk")
+    gridtool.pack(tmp_path / "images", tmp_path / "a.pack")
+    pack = gridtool.open_pack(tmp_path / "a.pack", decode="image")
+    assert [pack[n]["data"].shape for n in range(2)] == [(20, 10, 3), (10, 20, 3)]
