@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from gridtool.errors import GridtoolError
+from gridtool.grid.choose import names_matching
 from gridtool.grid.derived import as_float, numeric_names
 from gridtool.grid.join.arrays import Joined, Repeated
 from gridtool.grid.selected import take_along
@@ -72,7 +73,17 @@ def stack(dataset: Dataset, patterns: Sequence[str], listed_dims: Collection[str
         "channel_units": _text([units for *_, units in channels], "units of each channel"),
         STACK: Variable(dims, Joined(pieces, len(lead)), attrs, physical=True),
     }
-    return replace(dataset, dims=dataset.dims | {CHANNEL: len(channels)}, variables=rest | added)
+    matched = {name for it in patterns for name in names_matching(it, rest)}
+    texts = [
+        name for name, it in rest.items() if name in matched and it.dtype == TEXT and it.dims == dims[:1]
+    ]
+    notes = [f"--stack leaves out {listing(texts, 6)}, which is text"] if texts else []
+    return replace(
+        dataset,
+        dims=dataset.dims | {CHANNEL: len(channels)},
+        variables=rest | added,
+        notes=(*dataset.notes, *notes),
+    )
 
 
 def _arrange(dataset: Dataset, names: list[str]) -> tuple[list[str], dict[str, str | None], list[str]]:

@@ -7,13 +7,14 @@ import numpy as np
 
 from gridtool.errors import GridtoolError
 from gridtool.text.fields import split_fields
-from gridtool.text.inference import is_total, is_units
+from gridtool.text.inference import is_mostly_numbers, is_units, rows_from_total
 from gridtool.text.records import RecordFile
 
 _EDGE_ROWS = 30
 
 
 class Doubts(NamedTuple):
+    header: str | None = None
     units: str | None = None
     total: str | None = None
     dash: str | None = None  # what fills a row of units that would otherwise pass for missing values
@@ -25,19 +26,25 @@ def doubts_on(file: RecordFile) -> Doubts:
         numbers = np.union1d(np.arange(min(count, _EDGE_ROWS)), np.arange(max(0, count - _EDGE_ROWS), count))
         with suppress(GridtoolError):  # a record that does not decode is an error only when it is asked for
             rows = [split_fields(record, table.delimiter, table.quoted) for record in file.take(numbers)]
-            has_units = table.header_start is not None and is_units(rows[0], rows[1:])
-            has_total = "skip_footer" not in file.header.options and is_total(rows[-1], rows[:-1])
-            total = (
-                "the last row looks like a total; --skip-footer 1 leaves it out, and --skip-footer 0 keeps it"
-            )
-            return Doubts(
-                f"{file.path}: the row below the header has no numbers, and may hold units"
-                if has_units
-                else None,
-                f"{file.path}: {total}" if has_total else None,
-                _dash(rows) if has_units else None,
-            )
+            return _doubts(file, rows)
     return Doubts()
+
+
+def _doubts(file: RecordFile, rows: list[list[str]]) -> Doubts:
+    names, options = file.names(), file.header.options
+    header = units = total = None
+    if names and "header" not in options and is_mostly_numbers(names, rows):
+        header = "the header is mostly numbers; pass --no-header if it is a record"
+    dash = _dash(rows) if names else None
+    if dash or (names and is_units(rows[0], rows[1:])):
+        units = "the row below the header has no numbers, and may hold units"
+    if "skip_footer" not in options and (count := rows_from_total(rows)):
+        row, option = ("the last row", "1") if count == 1 else ("a row near the end", "N")
+        total = (
+            f"{row} looks like a total; --skip-footer {option} leaves it out, and --skip-footer 0 keeps it"
+        )
+    header, units, total = (it and f"{file.path}: {it}" for it in (header, units, total))
+    return Doubts(header, units, total, dash)
 
 
 def _dash(rows: list[list[str]]) -> str | None:

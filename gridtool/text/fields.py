@@ -7,10 +7,18 @@ import re
 from collections.abc import Iterator
 from functools import cache
 
-MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none"})
+# Spellings that are missing in any column, and those that are so among numbers and dates.
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", "null", r"\N")
+NO_NUMBER = (*MISSING, "na", "N.A.", "n.a.", "Null", "None", "none", "NaT", "-", "--", "?", ".")
+_NO_NUMBER_IN_ANY_CASE = frozenset(map(str.lower, NO_NUMBER))
 FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the least number that rounds to infinity
 
 _QUOTED = r'(?:"((?:[^"]++|"")*+)"?)?'
+
+
+def is_missing(cell: str) -> bool:
+    """Whether it is, among numbers."""
+    return cell.strip().lower() in _NO_NUMBER_IN_ANY_CASE
 
 
 def split_fields(row: str, delimiter: str, quoted: bool) -> list[str]:

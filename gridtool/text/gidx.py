@@ -47,7 +47,7 @@ _TABLE = {
     "header_start": lambda it: it is None or fits(it, COUNT),
 }
 _HEADER = {
-    "options": some_of(_OPTIONS),
+    **dict.fromkeys(["options", "remembered"], some_of(_OPTIONS)),
     "dialect": {"format": FORMATS, "encoding": str, "newline": ("\n", "\r"), "start": COUNT, "stop": COUNT},
     "stamp": {"size": COUNT, "modified_ns": int, "changed_ns": int},
     **dict.fromkeys(["sample_hash", "full_hash"], str),
@@ -64,6 +64,7 @@ class Header:
     stamp: Stamp
     sample_hash: str
     block_bytes: int
+    remembered: Options = field(default_factory=dict)  # what `index` was told, which later calls inherit
     full_hash: str = ""
     records: int = 0
     skipped: int = 0

@@ -65,7 +65,9 @@ def index(
     entries, before, total = [], 0, sum(sizes)
     for path, size in zip(paths, sizes, strict=True):
         advance = partial(_advance, progress, before, total) if progress else None
-        indexer = Indexer(TextFile(path), options, thorough=True, workers=workers, progress=advance)
+        indexer = Indexer(
+            TextFile(path), options, remembers=True, thorough=True, workers=workers, progress=advance
+        )
         entries.append(_describe(indexer.file, indexer.inspect() if check else indexer.ensure()))
         before += size
     return {"files": entries}
@@ -99,6 +101,8 @@ def notes_on(header: Header) -> list[str]:
         notes.append(
             f"skipped {_counted(table.title_rows, 'row')} above the table; --skip-rows sets how many"
         )
+    if table and table.footer_rows and "skip_footer" in header.remembered:
+        notes.append(f"skipped {_counted(table.footer_rows, 'row')} at the end; --skip-footer sets how many")
     if table and table.header_start is None and header.records and "header" not in header.options:
         notes.append("the first row looks like data; pass --header if it names the columns")
     if table and not table.quoted and "quotes" not in header.options:
@@ -145,6 +149,7 @@ class Finding:
 class Indexer:
     file: TextFile
     options: Options
+    remembers: bool = False  # keep the options for later calls; a read's hold for that read alone
     thorough: bool = False  # check every page of the index now, instead of at its first use
     workers: int | None = None
     progress: Progress | None = None
@@ -160,8 +165,8 @@ class Indexer:
                 status = "damaged"
             except (FileNotFoundError, PermissionError):
                 pass
-        remembered = [each.header.options for each in stored if each.path != self._private_place()]
-        options = (remembered[0] if remembered else {}) | self.options
+        remembered = next((it.header.remembered for it in stored if it.path != self._private_place()), {})
+        options = remembered | self.options
         format = find_format(self.file, options)
         if format != "csv" and (misplaced := [name for name in TABLE_OPTIONS if name in self.options]):
             option = misplaced[0].replace("_", "-")
@@ -174,6 +179,14 @@ class Indexer:
         )
         block_bytes = min(BLOCK_BYTES, _SHORT_LINE_BLOCK_BYTES) if has_short_lines else BLOCK_BYTES
         sample_hash, inferred = xxh3_128_hexdigest(sample), cache(lambda: self._dialect(options))
+        describe = partial(
+            Header,
+            options,
+            stamp=self.file.stamp,
+            sample_hash=sample_hash,
+            block_bytes=block_bytes,
+            remembered=options if self.remembers else remembered,
+        )
         for candidate in stored:
             header = candidate.header
             if not (candidate.is_sound() if self.thorough else candidate.whole):
@@ -183,11 +196,10 @@ class Indexer:
                 (header.options | {"format": header.dialect.format}) == (options | {"format": format})
                 or header.dialect == inferred()
             ):
-                wanted = Header(options, header.dialect, self.file.stamp, sample_hash, block_bytes)
-                return Finding("current", wanted, candidate)
+                return Finding("current", describe(header.dialect), candidate)
             else:
                 status = "stale"
-        return Finding(status, Header(options, inferred(), self.file.stamp, sample_hash, block_bytes))
+        return Finding(status, describe(inferred()))
 
     def ensure(self) -> Finding:
         """The file's index, built if need be. Of many processes, one builds it and the others wait."""
@@ -224,7 +236,8 @@ class Indexer:
             return False
         stored, wanted = found.index.header, found.wanted
         is_borrowed = self.private and stored.options | {"format": "csv"} == wanted.options
-        return stored.stamp == wanted.stamp and (is_borrowed or stored.options == wanted.options)
+        is_same = (stored.options, stored.remembered) == (wanted.options, wanted.remembered)
+        return stored.stamp == wanted.stamp and (is_borrowed or is_same)
 
     def _is_same_text(self, stored: Header, sample_hash: str) -> bool:
         if (stored.stamp.size, stored.sample_hash) != (self.file.size, sample_hash):

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from itertools import islice
 
-from gridtool.text.fields import MISSING, split_fields, split_rows
+from gridtool.text.fields import is_missing, split_fields, split_rows
 
 Rows = list[list[str]]
 
@@ -13,7 +13,11 @@ SAMPLE_ROWS = 200
 _DELIMITERS = ",\t;|"
 _NUMBER = re.compile(r"[-+]?(?:(?:\d+(?:[.,]\d+)*\.?|[.,]\d+)(?:e[-+]?\d+)?|inf(?:inity)?)", re.IGNORECASE)
 _DATE = re.compile(r"\d{1,4}[-/]\d\d?[-/]\d")
-_TOTAL = re.compile(r"(?:(?:grand )?totals?|summe|sum|gesamt|totaal|totale):?", re.IGNORECASE)
+_TOTAL = re.compile(
+    r"((grand )?totals?( general)?|summe|sum|(ins)?gesamt(summe|ergebnis)?|totaal|totale)( \(.*\))?:?",
+    re.IGNORECASE,
+)
+_COMMA_IN_NUMBER = re.compile(r"(?<=\d),(?=\d)")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+(?:,\d+)?")
 
 
@@ -21,9 +25,9 @@ def find_delimiter(text: str, usual: str) -> str:
     """The one that gives the most rows the same width. Failing that, the `usual` one for the suffix."""
     if declared := re.match(r"sep=([ -!#-~\t])[\r\n]", text):  # as Excel reads it
         return declared[1]
-    first, *rest = text.split(maxsplit=SAMPLE_ROWS)[:SAMPLE_ROWS] or [""]
-    is_one_word = first.isidentifier() and "," in "".join(rest) and not re.search("[ \t]", text)
-    if usual == "," and is_one_word and all(map(_DECIMAL_COMMA.fullmatch, rest)):
+    first, *rest = [line for line in text.splitlines()[:SAMPLE_ROWS] if line] or [""]
+    is_one_name = _kind(first) == "text" and not any(it in first for it in _DELIMITERS)
+    if usual == "," and is_one_name and "," in "".join(rest) and all(map(_DECIMAL_COMMA.fullmatch, rest)):
         return ";"  # one column of numbers with decimal commas
     scores = {each: _score(text, each) for each in _DELIMITERS if each in text}
     if usual == "\t":  # prose in a single column is full of commas
@@ -39,9 +43,10 @@ def count_title_rows(rows: Rows) -> int:
         return 0
     width = commonest([len(rows[number]) for number in filled])
     reach = commonest([_reach(rows[number]) for number in filled])
-    top = next(number for number in filled if reach <= _reach(rows[number]) <= max(width, reach))
+    tops = [number for number in filled if reach <= _reach(rows[number]) <= max(width, reach)]
+    top = next((it for it in tops[: len(tops) // 2 + 1] if not _is_wide_title(rows, it, filled)), tops[0])
     above = [number for number in filled if number < top]
-    if not above or any(_kind(rows[number][0]) in ("number", "date") for number in above):
+    if not above or (_is_figure(rows[top][0]) and any(_is_figure(rows[number][0]) for number in above)):
         return filled[0]
     below = [rows[number] for number in filled if number > top]
     is_set_apart = top - 1 not in above and has_header(rows[top], below)
@@ -51,7 +56,24 @@ def count_title_rows(rows: Rows) -> int:
         return above[0]  # a header that names only its first columns
     if not any(_kind(cell) == "number" for row in below for cell in row) and len(above) > len(below) + 1:
         return filled[0]  # one column of text, with a delimiter here and there
-    return next(number for number in filled if number == top or _reach(rows[number]) > 1)
+    return next((it for it in above if _reach(rows[it]) > 1 and not _is_labelled(rows[it])), top)
+
+
+def _is_wide_title(rows: Rows, number: int, filled: list[int]) -> bool:
+    """Such as `Created:,2024-01-08`, or `Report,,Page 1` set apart from a row that names more columns."""
+    row, later = rows[number], [it for it in filled if it > number]
+    if not later:
+        return False
+    if _is_labelled(row) and not _is_labelled(rows[later[-1]]):
+        return True
+    header, below = rows[later[0]], [rows[it] for it in later[1:]]
+    is_set_apart = later[0] > number + 1 and later[0] + 1 in later
+    names_more = sum(map(bool, header)) > sum(map(bool, row))
+    return is_set_apart and names_more and is_units(header, below)
+
+
+def _is_labelled(row: list[str]) -> bool:
+    return [cell.rstrip().endswith(":") for cell in row[:2]] == [True, False]
 
 
 def has_header(first: list[str], below: Rows) -> bool:
@@ -67,20 +89,23 @@ def has_header(first: list[str], below: Rows) -> bool:
     return any(column and not column["number"] for column in columns)
 
 
-def is_total(last: list[str], above: Rows) -> bool:
-    """Whether the row has numbers, and is the only one labelled as a sum."""
-    label = next((cell for cell in last if cell.strip()), "")
-    return bool(
-        above
-        and _TOTAL.fullmatch(label.strip())
-        and any(_kind(cell) == "number" for cell in last)
-        and not any(label in row for row in above)
-    )
+def rows_from_total(rows: Rows) -> int:
+    """How many rows there are from the last one with numbers on, if that alone is labelled as a sum."""
+    last = next((at for at in range(len(rows))[::-1] if "number" in map(_kind, rows[at])), 0)
+    label = next((cell for cell in rows[last] if cell.strip()), "")
+    is_total = last and _TOTAL.fullmatch(label.strip()) and not any(label in row for row in rows[:last])
+    return len(rows) - last if is_total else 0
+
+
+def is_mostly_numbers(header: list[str], below: Rows) -> bool:
+    """Whether it may be a record with a stray cell, which is what made it a header."""
+    kinds = list(map(_kind, header))
+    return 2 * kinds.count("number") > len(kinds) and _names_typed_columns(header, below)
 
 
 def is_units(first: list[str], below: Rows) -> bool:
     """Whether the row has no number or date, and text where the rows below have those."""
-    return not {"number", "date"} & set(map(_kind, first)) and _names_typed_columns(first, below)
+    return not any(map(_is_figure, first)) and _names_typed_columns(first, below)
 
 
 def commonest(values: list[int]) -> int:
@@ -88,7 +113,8 @@ def commonest(values: list[int]) -> int:
     return max(counts, key=lambda value: (counts[value], value), default=0)
 
 
-def _score(text: str, delimiter: str) -> tuple[float, int, float, int]:
+def _score(text: str, delimiter: str) -> tuple[float, ...]:
+    """Rows that fit; then few cut quotes, few other delimiters left in cells, many numbers, many columns."""
     lines = (row for row, _ in islice(split_rows(text, delimiter, True), SAMPLE_ROWS))
     rows = [split_fields(line, delimiter, True) for line in lines if line.strip(_DELIMITERS)]
     if delimiter == "\t" and any("\n" in cell and "\t" in cell for row in rows for cell in row):
@@ -98,8 +124,12 @@ def _score(text: str, delimiter: str) -> tuple[float, int, float, int]:
     cells = [cell for row in fitting[:20] for cell in row[:100]]
     numbers = sum(_kind(cell) == "number" for cell in cells)
     if not fitting or (3 * len(fitting) < len(rows) and not numbers):
-        return 0, 0, 0, 0
-    return len(fitting) / len(rows), -sum(cell.endswith('"') for cell in cells), numbers / len(cells), width
+        return (0,)
+    # Titles are expected, so rows above the table count for less than odd rows within it.
+    fit = len(fitting) / (len(rows) - 0.75 * rows.index(fitting[0]))
+    cut_quotes = sum(cell.endswith('"') for cell in cells)
+    undivided = sum(any(it in _COMMA_IN_NUMBER.sub("", cell, 1) for it in _DELIMITERS) for cell in cells)
+    return fit, -cut_quotes, -undivided, numbers / len(cells), width
 
 
 def _names_typed_columns(first: list[str], below: Rows) -> bool:
@@ -114,9 +144,13 @@ def _kinds(rows: Rows, column: int) -> Counter[str]:
 
 def _kind(cell: str) -> str | None:
     cell = cell.strip()
-    if cell.lower() in MISSING:
+    if is_missing(cell):
         return None
     return "date" if _DATE.match(cell) else "number" if _NUMBER.fullmatch(cell) else "text"
+
+
+def _is_figure(cell: str) -> bool:
+    return _kind(cell) in ("number", "date")
 
 
 def _reach(row: list[str]) -> int:

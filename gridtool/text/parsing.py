@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridtool.errors import GridtoolError
-from gridtool.text.fields import FLOAT32_OVERFLOW, MISSING, split_fields
+from gridtool.text.fields import FLOAT32_OVERFLOW, is_missing, split_fields
 from gridtool.text.inference import SAMPLE_ROWS, commonest
 from gridtool.text.records import RecordFile
 
@@ -89,10 +89,13 @@ class Floats(Parser):
         self.width = table.columns if table else commonest([len(record.split()) for record in first])
         self._delimiter = table.delimiter if table else None
         self._quote = '"' if table and table.quoted else None
-        self._decimal_comma = self._delimiter not in (",", None) and any(
-            "," in record if self._delimiter == ";" else _CANNOT_GROUP_THOUSANDS.search(record)
-            for record in first
+        sample = "\n".join(first)
+        has_clear_comma, has_clear_point = map(
+            _CANNOT_GROUP_THOUSANDS.search, (sample, sample.translate(_SWAP_MARKS))
         )
+        # Semicolons go with decimal commas, so 1.200 is unclear unless other cells show a decimal point.
+        favours_commas = self._delimiter == ";" and ("," in sample or ("." in sample and not has_clear_point))
+        self._decimal_comma = favours_commas or (self._delimiter not in (",", None) and bool(has_clear_comma))
 
     def parse(self, records: list[str], numbers: Iterable[int]) -> NDArray[np.float32]:
         if records and records[0].strip():  # or NumPy would warn of an empty file
@@ -113,7 +116,7 @@ class Floats(Parser):
         return [self._value(cell, number) for cell in cells]
 
     def _value(self, cell: str, number: int) -> float:
-        if cell.strip().lower() in MISSING:
+        if is_missing(cell):
             return np.nan
         with suppress(ValueError):
             if "_" not in cell:  # which only Python takes for a group mark

@@ -80,12 +80,16 @@ class Text(Generic[Record, Batch]):
     @property
     def notes(self) -> list[str]:
         """Of each table, what was skipped, and which records may not be data."""
-        notes = []
+        notes, first = [], None
         for part, header in enumerate(self._headers):
             if header.dialect.table:
                 file = self._part(part)
                 notes += [f"{file.path}: {note}" for note in notes_on(header)]
-                notes += filter(None, doubts_on(file))
+                doubts = doubts_on(file)
+                notes += filter(None, (doubts.header, doubts.units, doubts.total))
+                first = first or file
+                if file.names() and file.names() != first.names():
+                    notes.append(f"{file.path}: its first row is taken as a header, unlike {first.path}'s")
         return notes
 
     @property

@@ -339,3 +339,21 @@ def test_an_inch_mark_late_among_numbers_is_a_stray_cell(tmp_path, number):
     path = write(tmp_path, "a,b\n" + f"1,{number}\n" * 90 + f'1,{number}"\n')
     with pytest.raises(GridtoolError, match=f"line 92: .* this cell is '{number}\"'"):
         gridtool.convert(path, tmp_path / "a.raw")
+
+
+def test_marks_that_may_group_thousands_are_not_guessed_between_semicolons(convert):
+    for text in ("a;b\nN;1.200\nS;950\n", "a;b\n0.5;1,200\n1.25;950\n"):
+        with pytest.raises(GridtoolError, match="is unclear; pass --decimal"):
+            convert(text)
+    assert convert("a;b\nN;1.200\nS;950\n", decimal=",")["b"].tolist() == [1200, 950]
+    assert convert("a;b\n0.5;1.200\n1.25;950\n")["b"].tolist() == [1.2, 950]
+
+
+@pytest.mark.parametrize("date", ["2024-01-08 09:30:00 UTC", "08-JAN-24"])
+def test_repeated_dates_of_other_spellings_stay_text(convert, date):
+    assert convert(column([date] * 3))["x"].tolist() == [date] * 3
+
+
+def test_a_stack_names_the_text_that_its_glob_leaves_out(tmp_path):
+    result = gridtool.convert(write(tmp_path, "x1,x2\n1,05\n3,10\n"), tmp_path / "a.raw", stack="x*")
+    assert "--stack leaves out x2, which is text" in result.notes

@@ -42,6 +42,7 @@ def test_the_file_follows_its_specification(path):
     stat, samples = path.stat(), [(len(text) - 4096) * k // 15 for k in range(16)]
     assert json.loads(data[24 : 24 + length]) == {
         "options": {"format": "jsonl"},
+        "remembered": {"format": "jsonl"},
         "dialect": {
             "format": "jsonl",
             "encoding": "utf-8",

@@ -78,6 +78,19 @@ def test_records_equal_the_csv_modules_wherever_blocks_end(
         ("Report,\n,\na,b\n1,2\n,\n\n3,4", ["a", "b"], [["1", "2"], ["3", "4"]]),
         ('a\n""\nx\n', ["a"], [[""], ["x"]]),
         ('a,b\n12" pipe,1\nnut,2\n', ["a", "b"], [['12" pipe', "1"], ["nut", "2"]]),
+        ("a;b;c, EUR\nx;y;1,5\nu;v;2,5\n", ["a", "b", "c, EUR"], [["x", "y", "1,5"], ["u", "v", "2,5"]]),
+        ("Oslo;0,5\nRome;1,5\n", None, [["Oslo", "0,5"], ["Rome", "1,5"]]),
+        ("A, b\nC, d\n\nn;v\nx;1,5\ny;2,5\n", ["n", "v"], [["x", "1,5"], ["y", "2,5"]]),
+        ("1,a;b\n2,c;d\n", None, [["1", "a;b"], ["2", "c;d"]]),
+        ("Heat (C)\n12,5\n-1,25\n", ["Heat (C)"], [["12,5"], ["-1,25"]]),
+        ("63,?\n67,3\n", None, [["63", "?"], ["67", "3"]]),
+        *[
+            (f"Report,\n{title}\na,b\nx,y\nu,v\nx,v\n", ["a", "b"], [["x", "y"], ["u", "v"], ["x", "v"]])
+            for title in ("2024,\n,", "08.01.2024\n", "Created:,2024-01-08")
+        ],
+        ("Report,,Page 1\n\na,b,c\n1,2,3\n4,5,6\n", ["a", "b", "c"], [["1", "2", "3"], ["4", "5", "6"]]),
+        ("a,b\n\ns,K\n1,2\n", ["a", "b"], [["s", "K"], ["1", "2"]]),
+        ("Al:,hi\nBo:,ho\n", ["Al:", "hi"], [["Bo:", "ho"]]),
         ("a,b\n", ["a", "b"], []),
         ("", None, []),
     ],
@@ -113,6 +126,23 @@ def test_options_are_reported_and_outlive_a_rebuild(cli, write):
     assert cli("rows", "t.csv", 0, "--no-header").stdout == "a;b\n"
 
 
+def test_the_options_of_one_read_do_not_reach_the_next(write):
+    path = write("a,b\n1,2\n3,4\n")
+    gridtool.index(path, header=False)
+    earlier = pickle.dumps(gridtool.open_text(path))
+    for options, count in (({"skip_footer": 1}, 2), ({"header": True}, 2), ({"format": "lines"}, 3)):
+        assert gridtool.rows(path, count=True, **options) == count
+        assert list(gridtool.open_text(path)) == list(pickle.loads(earlier)) == ["a,b", "1,2", "3,4"]
+
+
+def test_rows_that_may_be_lost_get_a_note(write):
+    gridtool.index(write("a,b\n1,2\n3,4\n"), skip_footer=1)
+    assert "1 row at the end" in gridtool.open_text(write("a,b\n1,2\n")).notes[0]
+    assert "--no-header" in gridtool.open_text(write("1,2,x\n3,4,5\n6,7,8\n", "stray.csv")).notes[0]
+    parts = [write("name,city\nAl,Rome\n", "1.csv"), write("Cy,Bern\nDi,Riga\n", "2.csv")]
+    assert "2.csv: its first row is taken as a header" in gridtool.open_text(parts).notes[0]
+
+
 def test_a_total_is_not_silently_taken_for_data(write, tmp_path):
     path = write("city,n\nBern,1\nOslo,2\nTotal,3\n")
     assert "looks like a total" in gridtool.open_text(path).notes[0]
@@ -121,6 +151,7 @@ def test_a_total_is_not_silently_taken_for_data(write, tmp_path):
     for footer, expected in ((0, [1, 2, 3]), (1, [1, 2])):
         gridtool.convert(path, tmp_path / f"{footer}.raw", skip_footer=footer)
         assert np.load(tmp_path / f"{footer}.raw" / "n.npy").tolist() == expected
+    assert "near the end" in gridtool.open_text(write("c,n\nA,1\nB,2\nTotal (all),3\nSource: us,\n")).notes[0]
     assert not gridtool.open_text(write("sex,n\nF,1\nTotal,1\nF,2\nTotal,2\n")).notes
 
 
@@ -160,6 +191,7 @@ def test_numbers(write, name, body):
         ("a,b\n1,2\n3,4\n5\n", "record 2 has 1 fields"),
         ("a\tb\n1,234\t2\n", "'1,234'"),
         ("a;b\n1,5;2\n1.234;2\n", "'1.234'"),
+        ("a;b\n950;2\n1.200;2\n", "'1.200'"),
     ],
 )
 def test_what_is_not_clearly_a_number_is_named(write, body, message):

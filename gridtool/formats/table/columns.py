@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,15 +13,18 @@ from gridtool.errors import GridtoolError
 from gridtool.formats.table.arrays import Codes, Numbers, Strings, middle_values, places_in, texts_in
 from gridtool.formats.table.blocks import Block, Hint
 from gridtool.formats.table.options import ROW
-from gridtool.formats.table.pieces import MISSING, MOST_LABELS, TIME_UNITS, Piece
+from gridtool.formats.table.pieces import MOST_LABELS, TIME_UNITS, Piece
 from gridtool.model.arrays import DType
 from gridtool.model.dataset import Attrs, Variable
+from gridtool.text.fields import MISSING
 
 _FLOAT32, _FLOAT64 = np.dtype("f4"), np.dtype("f8")
 _EXACT_IN_FLOAT = 2**53
-# Such as $5, 12 %, 1/8/2024 9:30 AM and 8 Jan 2024.
+_MOST_TITLE_ROWS = 30
+# Such as $5, 12 %, 1/8/2024 9:30 AM, 2024-01-08 09:30 UTC and 08-JAN-24.
 _FIGURE = re.compile(
-    r"\W*\d[\d\W]*([AP]M)?|(\d\d?\W+)?(Jan|Feb|Mar|Apr|May|Ju[nl]|Aug|Sep|Oct|Nov|Dec)[a-z]*\W+\d[\d\W]+([AP]M)?"
+    r"(\W*\d[\d\W]*|(\d\d?\W+)?(?i:jan|feb|mar|apr|may|ju[nl]|aug|sep|oct|nov|dec)[a-z]*\W+\d[\d\W]+)"
+    r"([AP]M)?((?<=:\d\d) [A-Z]{2,4})?"
 )
 
 
@@ -102,8 +105,8 @@ class Column:
         low, high = self._span
         return bool(self.counts["padded"] or self.counts["huge"] or (low < 0 and high >= 2**63))
 
-    def check(self, commas: Sequence["Column"]) -> None:
-        """Refuse what could be read in two ways. `commas` are the table's columns with decimal commas."""
+    def check(self, in_table: Counter[str]) -> None:
+        """Refuse what could be read in two ways. `in_table` counts the traits of all the numeric columns."""
         counts, name = self.counts, self._as_argument
         # Among many different words, a few numbers are words too.
         is_prose = counts["stray"] >= counts["number"] and counts["word"] and counts["other stray"]
@@ -113,9 +116,11 @@ class Column:
             grouped = " --decimal . or --decimal , if digits are grouped," * _is_grouped(cell.text)
             is_last = cell.block.start + cell.row + 1 == len(cell.block.table)
             footer = " --skip-footer 1 if this row is a total," * is_last
+            may_be_header = counts["word"] and cell.block.start + cell.row < _MOST_TITLE_ROWS and not is_last
+            titles = " --skip-rows if titles lie above the header," * bool(may_be_header)
             raise GridtoolError(
                 f"{cell.place}: column {self.name} holds numbers, but this cell is {cell}; "
-                f"pass{grouped}{footer} --missing {token} if it means missing, or --text {name}"
+                f"pass{grouped}{titles}{footer} --missing {token} if it means missing, or --text {name}"
             )
         if self.is_text:
             return
@@ -124,10 +129,11 @@ class Column:
                 f"{large.place}: {large} in column {self.name} is too large for float32; "
                 "leave the column out of --stack, or name the number in --missing"
             )
+        # Semicolons go with decimal commas, unless some cell clearly has a decimal point.
+        favours_commas = self._has_semicolons and not in_table["clear point"]
         is_unclear = {
-            "comma": counts["point"]
-            or not any(it.counts["clear comma"] or it.has_semicolons for it in commas),
-            "point": commas and not counts["clear point"],
+            "comma": counts["point"] or not (in_table["clear comma"] or favours_commas),
+            "point": (in_table["comma"] or favours_commas) and not counts["clear point"],
         }
         if unclear := [self.first[mark] for mark in is_unclear if counts[mark] and is_unclear[mark]]:
             cell = unclear[0]
@@ -138,8 +144,8 @@ class Column:
             )
 
     @property
-    def has_semicolons(self) -> bool:
-        return self.first["comma"].block.table.delimiter == ";"
+    def _has_semicolons(self) -> bool:
+        return any(cell.block.table.delimiter == ";" for cell in self.first.values())
 
     @property
     def note(self) -> str | None:

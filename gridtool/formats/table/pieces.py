@@ -9,11 +9,8 @@ import polars as pl
 from gridtool.formats.table.options import Reading
 from gridtool.formats.table.shelf import Shelf, Shelved
 from gridtool.model.arrays import Values
-from gridtool.text.fields import FLOAT32_OVERFLOW
+from gridtool.text.fields import FLOAT32_OVERFLOW, NO_NUMBER
 
-# Spellings that are missing in any column, and those that are so only among numbers and dates.
-MISSING = ("", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", "null", r"\N")
-_NO_NUMBER = (*MISSING, "na", "N.A.", "n.a.", "Null", "None", "none", "NaT", "-", "--", "?", ".")
 MOST_LABELS = 1000
 # Dates are parsed as microseconds. Each of these is a whole number of the next.
 TIME_UNITS = {"days": 86_400_000_000, "seconds": 1_000_000, "milliseconds": 1000, "microseconds": 1}
@@ -101,7 +98,7 @@ class Typist:
         if delimiter == "," and not self.decimal and self._plain_floats(piece, written):
             return piece
         cells = written.str.strip_chars()
-        is_token = cells.is_in([*_NO_NUMBER, *self.tokens])
+        is_token = cells.is_in([*NO_NUMBER, *self.tokens])
         piece.token = next(iter(cells.filter(is_token & (cells != "")).head(1)), None)
         cells = cells.set(is_token.fill_null(False), None)
         if not cells.count():

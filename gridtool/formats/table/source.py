@@ -1,5 +1,6 @@
 """Parse tables once, in blocks, into a dataset."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -61,9 +62,9 @@ def open_tables(
     last = columns.get(names[-1])
     if last and len(columns) > 1 and last.kinds == {"empty"} and (tables[0].names or "?")[-1] == "":
         del columns[last.name]
-    commas = [it for it in columns.values() if it.counts["comma"] and not it.is_text]
+    in_table = sum((it.counts for it in columns.values() if not it.is_text), Counter[str]())
     for column in columns.values():
-        column.check(commas)
+        column.check(in_table)
     for table in tables:
         if table.doubts.total:
             raise GridtoolError(table.doubts.total)
@@ -83,7 +84,7 @@ def open_tables(
     renamed = [f"{titles[it]!r} is {it}" for it in columns if titles[it].strip() not in (it, "")]
     notes = [
         *(note for table in tables for note in table.notes),
-        *filter(None, (table.doubts.units for table in tables)),
+        *filter(None, (it for table in tables for it in (table.doubts.header, table.doubts.units))),
         *([f"among the columns, {listing(renamed, 6)}"] if renamed else []),
         *filter(None, (column.note for column in columns.values())),
     ]
