@@ -30,7 +30,7 @@ from gridtool.grid.timeline import Timeline, find_timeline
 from gridtool.model import roles
 from gridtool.model.arrays import TEXT, Values, same_values
 from gridtool.model.boxes import whole, with_span
-from gridtool.model.dataset import STACK, Dataset, Variable, base_name, listing
+from gridtool.model.dataset import STACK, Dataset, Variable, base_name, listing, matching
 from gridtool.model.layout import Layout
 from gridtool.model.packing import EXTENT_ATTRS, missing_values, stored_form
 from gridtool.storage.checksums import Extent
@@ -85,6 +85,11 @@ def plan_extension(dest: Path, new: Dataset, target: Target, recipe: Json, compa
     if dim not in old.dims or dim is None:
         raise GridtoolError(
             f"--append: {dest} has no time dimension; write it anew with --append or --concat-dim"
+        )
+    if len(namesakes := matching(base_name(dim), old.dims | new.dims)) > 1:
+        raise GridtoolError(
+            f"--append extends one dimension, and {dest} or its new steps have {listing(namesakes, 4)}; "
+            "convert all the files anew, or give each group a store with --vars"
         )
     old, new = with_dim([old, new], dim)
     _check_variables(old, new, dim)
@@ -154,7 +159,7 @@ def _check_variables(old: Dataset, new: Dataset, dim: str) -> None:
             advice = (
                 "pass --unpack"
                 if is_unpacked and not given.physical
-                else "convert everything anew with --unpack"
+                else "convert all the files together, with --unpack"
             )
             raise GridtoolError(
                 f"--append: {name} is packed or typed differently in {new.name} than in {old.name}; {advice}"
@@ -271,7 +276,7 @@ def _notes(old: Dataset, new: Dataset, longer: Dataset, dim: str, fresh: int) ->
 
 def _merged_recipe(stored: Json, given: Json, dim: str, dest: Path) -> Json:
     """The options that would give the longer store from all its sources."""
-    for option in ("accumulate", "keepbits"):
+    for option in ("accumulate", "scale", "keepbits"):
         if stored.get(option) != given.get(option):
             had = f"--{option} {stored[option]}" if option in stored else f"no --{option}"
             raise GridtoolError(f"--append: {dest} was converted with {had}, and new steps need the same")

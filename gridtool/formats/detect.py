@@ -1,5 +1,8 @@
 """Tell which format a path holds, and open it."""
 
+import os
+import posixpath
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import PurePath
@@ -7,7 +10,7 @@ from pathlib import PurePath
 from gridtool.errors import GridtoolError
 from gridtool.formats.schema import stored_dataset
 from gridtool.model.dataset import Dataset, listing
-from gridtool.storage.checksums import digest
+from gridtool.storage.checksums import digest, is_inside
 from gridtool.storage.files import Folder, OpenFile
 from gridtool.storage.manifest import MANIFEST, MARKER, Manifest
 from gridtool.storage.remote.objects import RemoteObject, all_at_once, open_folder
@@ -129,4 +132,17 @@ def edited_metadata(manifest: Manifest) -> list[str]:
     unsettled = manifest.unsettled
     written = {key: it for key, it in manifest.content.get("metadata", {}).items() if key not in unsettled}
     texts = zip(written, manifest.folder.read_all(written), strict=True)
-    return [key for key, text in texts if text is not None and digest(text) != written[key]]
+    edited = [key for key, text in texts if text is not None and digest(text) != written[key]]
+    return edited + (_added_metadata(manifest) if written and not manifest.folder.is_remote else [])
+
+
+def _added_metadata(manifest: Manifest) -> list[str]:
+    """zarr-python adds an array or a group without touching the metadata of those that are there."""
+    nodes = {posixpath.dirname(key) for key in manifest.content["metadata"] if is_inside(key)}
+    root, added = manifest.folder.path, []
+    for group in sorted(set(map(posixpath.dirname, nodes))):
+        with suppress(FileNotFoundError, NotADirectoryError):
+            others = {posixpath.join(group, name) for name in os.listdir(root / group)} - nodes
+            keys = (f"{it}/{marker}" for it in sorted(others) for marker in _ZARR_MARKERS)
+            added += [key for key in keys if os.path.exists(f"{root}/{key}")]
+    return added

@@ -11,13 +11,13 @@ from gridtool.model import roles
 from gridtool.model.arrays import Array, Values, View
 from gridtool.model.boxes import Box
 from gridtool.model.dataset import Dataset, listing
-from gridtool.model.packing import packing_of
+from gridtool.model.packing import RANGE_ATTRS, packing_of
 
 
 class Rounded(View):
-    def __init__(self, base: Array, bits: int, missing: tuple[Any, ...]) -> None:
+    def __init__(self, base: Array, bits: int, missing: tuple[Any, ...], limits: list[Any]) -> None:
         super().__init__(base)
-        self.codec, self.missing = BitRound(bits), missing
+        self.codec, self.missing, self.limits = BitRound(bits), missing, limits
 
     def read_into(self, box: Box, out: Values) -> None:
         self.base.read_into(box, out)
@@ -26,6 +26,8 @@ class Rounded(View):
         safe = np.isfinite(out) & np.isfinite(rounded)
         for value in self.missing:
             safe &= (out != value) & (rounded != value)
+        for limit in self.limits:
+            safe &= ((out < limit) == (rounded < limit)) & ((out > limit) == (rounded > limit))
         np.copyto(out, rounded, where=safe)
 
 
@@ -34,11 +36,14 @@ def rounded(dataset: Dataset, bits: int) -> Dataset:
     if not 0 <= bits <= 52:
         raise GridtoolError(f"--keepbits {bits}: give 0 to 52; float32 has 23")
     variables, packed = dict(dataset.variables), []
-    for name in roles.fields(dataset):
+    spared = roles.positions(dataset)
+    for name in (name for name in roles.fields(dataset) if name not in spared):
         variable = variables[name]
         packing = packing_of(name, replace(variable, physical=False))
         if variable.dtype.kind == "f" and bits < np.finfo(variable.dtype).nmant:
-            variables[name] = replace(variable, data=Rounded(variable.data, bits, packing.missing))
+            ranges = (np.ravel(variable.attrs.get(attr, ())) for attr in RANGE_ATTRS)
+            limits = [limit for it in ranges if it.dtype.kind in "iuf" for limit in it]
+            variables[name] = replace(variable, data=Rounded(variable.data, bits, packing.missing, limits))
         elif variable.dtype.kind != "f" and packing.is_scaled:
             packed.append(name)
     note = (

@@ -1,6 +1,7 @@
 """Subset a dataset by position (`--isel`), or by label or date (`--sel`)."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,15 +11,19 @@ from gridtool.errors import GridtoolError
 from gridtool.grid.choose import dims_named
 from gridtool.grid.physical import physical
 from gridtool.grid.selected import Positions, take_along
-from gridtool.grid.timeline import Timeline, find_timeline
+from gridtool.grid.timeline import Timeline, find_timeline, read_instants
 from gridtool.model.arrays import InMemory, Values
 from gridtool.model.dataset import Dataset, base_name, listing
 from gridtool.model.packing import EXTENT_ATTRS
-from gridtool.model.roles import bounds_of, is_longitude
+from gridtool.model.roles import bounds_of, is_longitude, ragged_dims, time_dims
+from gridtool.model.times import clock_of
+
+_DASHED_DATE = re.compile(r"\d{4}-\d\d")
 
 
 def take(dataset: Dataset, positions: Mapping[str, Positions]) -> Dataset:
     """The given positions along some dimensions."""
+    refuse_ragged(dataset, positions)
     variables = {}
     for name, variable in dataset.variables.items():
         data = variable.data
@@ -28,6 +33,15 @@ def take(dataset: Dataset, positions: Mapping[str, Positions]) -> Dataset:
         variables[name] = replace(variable, data=data)
     lengths = {dim: len(own) for dim, own in positions.items()}
     return replace(dataset, variables=variables, dims=dataset.dims | lengths)
+
+
+def refuse_ragged(dataset: Dataset, dims: Collection[str]) -> None:
+    for dim, name in ragged_dims(dataset).items():
+        if dim in dims:
+            raise GridtoolError(
+                f"{dataset.name} is a ragged array: {name} would no longer fit if {dim} were cut, joined or "
+                "reordered; convert each file whole"
+            )
 
 
 def subset(dataset: Dataset, sel: Mapping[str, str], isel: Mapping[str, str]) -> Dataset:
@@ -58,8 +72,15 @@ def _by_position(dataset: Dataset, dim: str, text: str) -> Dataset:
 
 
 def _by_label(dataset: Dataset, dim: str, text: str) -> Dataset:
-    if timeline := find_timeline([dataset], dim):
+    # A station has a first day, and a forecast's step a date, yet their own numbers are no years.
+    has_own_labels = dim in dataset.variables and dim not in time_dims(dataset)
+    if (not has_own_labels or _DASHED_DATE.search(text)) and (timeline := find_timeline([dataset], dim)):
         return take(dataset, {dim: _by_date(timeline, text)})
+    if (own := dataset.variables.get(dim)) and own.dims == (dim,) and (clock := clock_of(own)):
+        instants, known = read_instants(dim, own, clock)  # some are missing, and those match no date
+        return take(
+            dataset, {dim: np.flatnonzero(known)[_by_date(Timeline(dim, clock, [instants[known]]), text)]}
+        )
     labels = labels_of(dataset, dim)
     if labels is None:
         raise ValueError(f"{dim} has no coordinate to look labels up in; use --isel")

@@ -131,7 +131,7 @@ def _check_objects(
         return _report(place, problems)
     parity = check_parity(place, manifest, rota.parity_is_due, workers)
     rota.record({*manifest.unsettled, *(fault.key for fault in found)}, not parity.problems)
-    result = _report(place, problems + parity.problems, *parity.notes)
+    result = _report(place, problems + [it for it in parity.problems if it not in problems], *parity.notes)
     return replace(result, checked_bytes=rota.due_bytes) if changed else result
 
 

@@ -183,8 +183,7 @@ def physical_attrs(variable: Variable, packing: Packing) -> Attrs:
     attrs = {key: value for key, value in variable.attrs.items() if key not in PACKING_ATTRS}
     if variable.dtype.kind != "f" or {"_FillValue", "missing_value"} & variable.attrs.keys():
         attrs["_FillValue"] = packing.physical.type("nan")
-    # By CF, a range of the stored type is in stored units.
-    ranges = {attr: attrs.pop(attr) for attr in RANGE_ATTRS if _has_type(attrs.get(attr), variable.dtype)}
+    ranges = {attr: attrs.pop(attr) for attr in RANGE_ATTRS if _is_in_stored_units(attrs.get(attr), variable)}
     for attr, value in ranges.items():
         limits = packing.scaled(_as_stored(value, variable, packing)).astype(packing.physical)
         if (packing.scale or 1) < 0:
@@ -192,6 +191,12 @@ def physical_attrs(variable: Variable, packing: Packing) -> Attrs:
             limits = np.flip(limits)
         attrs[attr] = limits[()]
     return attrs
+
+
+def _is_in_stored_units(limits: Any, variable: Variable) -> bool:
+    """By CF, a range of the stored type is. Writers often use a wider integer, which netCDF4 takes alike."""
+    are_integers = {np.asarray(limits).dtype.kind, variable.dtype.kind} <= set("iu")
+    return are_integers or _has_type(limits, variable.dtype)
 
 
 def _has_type(value: Any, dtype: DType) -> bool:

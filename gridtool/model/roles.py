@@ -48,7 +48,10 @@ def time_dims(dataset: Dataset) -> list[str]:
         dated = (named or not own) and any(map(has_dates, along[dim]))
         return (False, dated, named, not own and dim in dataset.unlimited)
 
-    scores = {dim: evidence(dim) for dim in dataset.dims}
+    # The two ends of a scalar time's bounds are dates along a dimension too.
+    scalars = [name for name, it in dataset.variables.items() if not it.dims]
+    ends = {dim for name in scalars for it in bounds_of(dataset, name) for dim in dataset.variables[it].dims}
+    scores = {dim: evidence(dim) for dim in dataset.dims if dim not in ends}
     return sorted((dim for dim in scores if any(scores[dim])), key=scores.__getitem__, reverse=True)
 
 
@@ -86,6 +89,29 @@ def fields(dataset: Dataset) -> list[str]:
         for name, variable in dataset.variables.items()
         if name not in skipped and variable.dims and variable.dtype.kind in "iuf" and not has_dates(variable)
     ]
+
+
+def positions(dataset: Dataset) -> set[str]:
+    """The variables that say where or when, even if no attribute names them as coordinates."""
+    terms = {it for name in dataset.variables for it in referenced_by(dataset, name, ("formula_terms",))}
+    return {
+        name
+        for name, it in dataset.variables.items()
+        if re.fullmatch(r"degrees?[_ ]?(e|east|n|north)|\w+ as %.*", it.text("units").lower())
+        or it.text("standard_name") in ("latitude", "longitude", "time")
+        or re.fullmatch(r"lat(itude)?|lon(gitude)?", base_name(name).lower())
+        or (name in terms and (len(it.dims) < 2 or it.shape[1:] == (2,)))
+    }
+
+
+def ragged_dims(dataset: Dataset) -> dict[str, str]:
+    """The dimensions whose positions a variable of a CF ragged array counts or lists, and that variable."""
+    found: dict[str, str] = {}
+    for name, it in dataset.variables.items():
+        counted, listed = it.text("sample_dimension"), it.text("instance_dimension")
+        if dim := (counted or listed) and look_up(counted or listed, group_of(name), dataset.dims):
+            found |= dict.fromkeys([dim, *it.dims] if counted else [dim], name)
+    return found
 
 
 def is_longitude(name: str, variable: Variable) -> bool:

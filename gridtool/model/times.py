@@ -37,6 +37,12 @@ _DATE = re.compile(
     r"(-?\d{1,6})(?:[-/](\d\d?)(?:[-/](\d\d?)(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d)(?:\.0*)?)?)?Z?)?)?)?"
 )
 
+_EPOCH = re.compile(
+    r"(?P<year>-?\d{1,4})(-(?P<month>\d\d?)(-(?P<day>\d\d?)"
+    r"((?P<gap>T|_|\s+)(?P<hour>\d\d?)(:?(?P<minute>\d\d?)(:?(?P<second>\d\d?(\.\d*)?))?)?"
+    r"(?P<utc>\s*(Z|UTC|GMT))?((\s*(?P<sign>[+-])|\s+)(?P<zone>\d\d?):?(?P<zone_minute>\d\d)?)?)?)?)?"
+)
+
 
 @dataclass(frozen=True)
 class Clock:
@@ -96,7 +102,7 @@ class Clock:
 
     def period(self, text: str) -> tuple[int, int]:
         """The first instant of a date such as `2020-02` or `2020-02-30T06`, and the first one after it."""
-        match = _DATE.fullmatch(re.sub(r"^(\d{4})(\d\d)(\d\d)(?=$|[T ])", r"\1-\2-\3", text.strip().upper()))
+        match = _DATE.fullmatch(_with_dashes(text.strip().upper()))
         if not match:
             raise ValueError("write dates like 2020, 2020-01-31 or 2020-01-31T06:00")
         fields = [int(field) for field in match.groups() if field]
@@ -147,11 +153,21 @@ def unambiguous_units(units: str) -> str:
 
 
 def _spelled_out(date: str) -> str:
-    """cftime wants a month and a day, and silently ignores a zone that is not written like `+06:00`."""
-    if re.fullmatch(r"\d{1,4}(-\d\d?)?", date):
-        return date + "-01" * (2 - date.count("-"))
-    zone = re.fullmatch(r"(.+[ T]\d+:[\d:.]+)(?: *([+-])| +)(\d\d?):?(\d\d)?", date)
-    return f"{zone[1]} {zone[2] or '+'}{int(zone[3]):02}:{zone[4] or '00'}" if zone else date
+    """cftime wants a month and a day, and silently ignores a lone hour and zones unlike `+06:00`."""
+    epoch = _EPOCH.fullmatch(_with_dashes(date))
+    if not epoch:
+        return date
+    text = f"{epoch['year']}-{epoch['month'] or '01'}-{epoch['day'] or '01'}"
+    if epoch["hour"]:
+        clock = [epoch["hour"], epoch["minute"] or "00", epoch["second"]]
+        text += ("T" if epoch["gap"] == "T" else " ") + ":".join(filter(None, clock))
+    if epoch["zone"]:
+        return f"{text} {epoch['sign'] or '+'}{int(epoch['zone']):02}:{epoch['zone_minute'] or '00'}"
+    return text + (epoch["utc"] or "")
+
+
+def _with_dashes(date: str) -> str:
+    return re.sub(r"^(\d{4})(\d\d)(\d\d)(?=$|[T ])", r"\1-\2-\3", date)
 
 
 def _instant(*fields: Any, calendar: str) -> int:

@@ -8,6 +8,7 @@ the NetCDF file in a fixed order.
 import errno
 import json
 import math
+import re
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -235,9 +236,14 @@ def _variable_attrs(variable: Variable) -> Attrs:
 
 
 def _netcdf_attrs(attrs: Attrs) -> Attrs:
-    return {
-        f"original_{key}" if key in _RESERVED else key: _netcdf_value(value) for key, value in attrs.items()
-    }
+    return {_netcdf_name(key): _netcdf_value(value) for key, value in attrs.items()}
+
+
+def _netcdf_name(name: str) -> str:
+    """Zarr's attributes may have any name, such as `@context` or `a/b`."""
+    plain = re.sub(r"[/\x00-\x1f\x7f]| $", "_", name)
+    is_allowed = plain == name and name not in _RESERVED and re.match(r"\w|[^\x00-\x7f]", name)
+    return name if is_allowed else f"original_{plain}"
 
 
 def _netcdf_value(value: Any) -> Any:

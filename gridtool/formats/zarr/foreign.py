@@ -3,6 +3,7 @@
 import base64
 import json
 import math
+import re
 import warnings
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -29,6 +30,15 @@ _CODECS: dict[str, Codec] = {
     "zlib": Zlib(),
     "crc32c": Crc32c(),
 }
+_TIME_UNITS = {
+    "D": "days",
+    "h": "hours",
+    "m": "minutes",
+    "s": "seconds",
+    "ms": "milliseconds",
+    "us": "microseconds",
+    "ns": "nanoseconds",
+}
 _USUAL_INDEX = [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}]
 
 
@@ -39,13 +49,15 @@ def open_foreign(folder: Folder) -> Dataset:
         attrs = {name: _typed(value) for name, value in node.attrs.items()}
         if isinstance(node, zarr.Group):
             groups[path] = attrs
-        elif node.dtype.kind not in "biufcSUT":
+        elif node.dtype.kind not in "biufcSUT" and not _time_attrs(node.dtype):
             unreadable[path] = "compound" if node.dtype.kind == "V" else node.dtype.name
         else:
             name = path or "data"
             names = attrs.pop("_ARRAY_DIMENSIONS", None) or getattr(node.metadata, "dimension_names", None)
             own = _dims(folder, name, names or [None] * node.ndim, node.shape, dims)
-            variables[name] = Variable(own, _array(folder, path, node), _with_fill(node, attrs))
+            variables[name] = Variable(
+                own, _array(folder, path, node), _with_fill(node, attrs) | _time_attrs(node.dtype)
+            )
     return Dataset(folder.name, dims, variables, groups, unreadable=unreadable, files=(folder,))
 
 
@@ -102,6 +114,17 @@ def _typed(value: Any) -> Any:
     return value
 
 
+def _time_attrs(dtype: DType) -> Attrs:
+    """What makes the integers inside NumPy's dates or durations CF times. Nothing for any other type."""
+    unit, count = np.datetime_data(dtype) if dtype.kind in "Mm" else ("", 0)
+    if count != 1 or unit not in _TIME_UNITS:
+        return {}
+    attrs: Attrs = {"_FillValue": np.array("NaT", dtype).astype("i8")[()]}
+    if dtype.kind == "m":
+        return attrs | {"units": _TIME_UNITS[unit], "dtype": "timedelta64[ns]"}
+    return attrs | {"units": f"{_TIME_UNITS[unit]} since 1970-01-01", "calendar": "proleptic_gregorian"}
+
+
 def _with_fill(node: Any, attrs: Attrs) -> Attrs:
     """Format 2 masks by the array's fill value; format 3 by an attribute, in base64 for floats."""
     if node.dtype.kind not in "iuf":
@@ -110,14 +133,21 @@ def _with_fill(node: Any, attrs: Attrs) -> Attrs:
     # Only in a store made for xarray; elsewhere the fill value is an ordinary 0.
     if "_ARRAY_DIMENSIONS" in node.attrs and node.metadata.zarr_format == 2 and node.fill_value is not None:
         fill = node.fill_value
+    elif isinstance(fill, str) and re.fullmatch(r"[A-Za-z0-9+/]{11}=", fill):
+        fill = np.frombuffer(base64.b64decode(fill), "<f8")[0]
     elif isinstance(fill, str):
-        fill = float(fill) if len(fill) != 12 else np.frombuffer(base64.b64decode(fill), "<f8")[0]
+        try:
+            fill = float(fill)
+        except ValueError:
+            return attrs | {"_FillValue": fill}
     return attrs if fill is None else {"_FillValue": np.array(fill).astype(node.dtype.type)[()], **attrs}
 
 
 def _array(folder: Folder, path: str, node: Any) -> Array:
     if node.dtype.kind in "UT":
         return _LibraryArray(folder, path, node, TEXT)
+    if node.dtype.kind in "Mm":
+        return _LibraryArray(folder, path, node, np.dtype("i8"))
     is_v2 = node.metadata.zarr_format == 2
     document = json.loads(folder.read(path_in(path, ".zarray" if is_v2 else "zarr.json")) or "")
     try:

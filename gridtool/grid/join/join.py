@@ -15,6 +15,7 @@ from gridtool.grid.join.rebase import rebase_times
 from gridtool.grid.join.steps import OVERLAPS, Holders, Steps
 from gridtool.grid.physical import physical
 from gridtool.grid.selected import take_along
+from gridtool.grid.subset import refuse_ragged
 from gridtool.grid.timeline import find_timeline, undecoded_timeline
 from gridtool.model import roles
 from gridtool.model.arrays import Array
@@ -55,6 +56,8 @@ def _without(dataset: Dataset, dims: set[str]) -> Dataset:
 
 def _join_along(datasets: Sequence[Dataset], dim: str | None, overlap: str) -> Dataset:
     timed = [dataset for dataset in datasets if dim in dataset.dims]
+    if dim and timed:
+        refuse_ragged(timed[0], [dim])
     timeline = find_timeline(timed, dim) if dim and timed else None
     if dim and timed and not timeline and overlap != "keep":
         timeline = undecoded_timeline(timed, dim)
@@ -171,6 +174,11 @@ class _Joiner:
         return self._concatenated(name, dict(zip(holders, files, strict=True)), unpacked)
 
     def _static_error(self, name: str, a: Dataset, b: Dataset) -> GridtoolError:
+        if self.steps.datasets and (times := set(a.variables[name].dims) & set(roles.time_dims(a))):
+            return GridtoolError(
+                f"{name} differs between {a.name} and {b.name}, and runs along {min(times)} rather than "
+                f"{self.dim}; convert the variables of each time dimension apart, with --vars"
+            )
         if name in a.dims or (name in self.described and a.variables[name].dims):
             return GridtoolError(f"the grids differ: {name} has other values in {a.name} than in {b.name}")
         advice = f"--drop {name}" + (
@@ -193,6 +201,11 @@ class _Joiner:
         if len({stored_form(name, piece) for piece in _distinct(pieces)}) > 1:
             pieces = _unpacked(name, pieces, [files[number] for number in holders])
             unpacked.append(name)
+        for key in ("standard_name", "cell_methods"):
+            if len(told := {it.text(key) for it in _distinct(pieces)} - {"", "unknown"}) > 1:
+                self.notes.append(
+                    f"{name} has the {key} {listing(map(repr, sorted(told)), 3)}; kept the first file's"
+                )
         axis, arrangement = pieces[0].dims.index(self.dim), self.arrange(holders)
         whole = joined([piece.data for piece in pieces], axis)
         if not self.steps.by_time:

@@ -82,11 +82,14 @@ class Steps:
     def overlap_error(self, holders: Holders, arrangement: Arrangement) -> GridtoolError:
         time, earlier, later = self.describe_repeat(holders, arrangement)
         count = len(arrangement.dropped)
+        is_whole_copy = count >= len(arrangement.chosen)
         where = f"twice in {earlier}" if earlier == later else f"in both {earlier} and {later}"
         more = f", and {count - 1:,} more steps repeat" if count > 1 else ""
         return GridtoolError(
             f"{time} is {where}{more}; --overlap first drops the later file's "
             f"copy, --overlap last drops the earlier file's, and --overlap keep drops nothing"
+            + ". Files that are members or levels need --concat-dim"
+            * (earlier != later and is_whole_copy)
         )
 
     def notes(self, holders: Holders, arrangement: Arrangement) -> list[str]:

@@ -1,0 +1,146 @@
+"""Conventions that tie values to each other, which a join, a selection or an append must not break."""
+
+import netCDF4
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+
+import gridtool
+from gridtool import GridtoolError
+from tests.support import HOURS, files_in, write_netcdf
+
+
+@pytest.fixture(autouse=True)
+def in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def series(path, times, attrs=HOURS, **others):
+    return write_netcdf(path, {"time": ("time", times, attrs), "v": ("time", np.ones(len(times))), **others})
+
+
+@pytest.mark.parametrize("name", ["a.raw", "a.zarr"])
+def test_groups_with_times_of_their_own_are_not_appended_to_by_halves(tmp_path, name):
+    for day in range(2):
+        for mode, group in zip("wa", "ab", strict=True):
+            steps = xr.Dataset(
+                {"v": ("time", [1.0, 2.0])}, {"time": ("time", [24 * day, 24 * day + 6], HOURS)}
+            )
+            steps.to_netcdf(f"{day}.nc", mode=mode, group=group)
+    gridtool.convert("0.nc", name, append=True)
+    before = files_in(tmp_path / name)
+    with pytest.raises(GridtoolError, match="a/time, b/time"):
+        gridtool.convert("1.nc", name, append=True)
+    assert files_in(tmp_path / name) == before
+
+
+def test_an_append_needs_the_stores_scale():
+    gridtool.convert(series("0.nc", [0, 1]), "a.zarr", append=True, scale="v=1000")
+    with pytest.raises(GridtoolError, match="--scale"):
+        gridtool.convert(series("1.nc", [2, 3]), "a.zarr", append=True)
+
+
+@pytest.mark.parametrize(
+    "epoch",
+    [
+        *("2000-01-02 06", "2000-01-02T06Z", "2000-01-02 06 UTC", "2000-01-02  6:00:00", "20000102T0600"),
+        *("2000-01-02_06:00:00", "2000-01-02 08 +2", "2000-01-02 00:00:0.0 -6:00", "2000-1-2 7:30 UTC+01:30"),
+    ],
+)
+def test_every_spelling_of_an_epoch_is_one_instant(epoch):
+    sources = [series("0.nc", [0.0]), series("1.nc", [0.0, 6.0], {"units": f"hours since {epoch}"})]
+    assert gridtool.open_grid(sources)["time"][:].tolist() == [0, 30, 36]
+
+
+def test_labels_are_no_years_just_because_dates_run_beside_them():
+    opened = ("station", [0, 4000, 8000, 9000], {"units": "days since 1990-01-01"})
+    source = write_netcdf("in.nc", {"station": ("station", [1001, 1500, 2005, 3000]), "opened": opened})
+    for number, (text, expected) in enumerate([("1000..2010", [1001, 1500, 2005]), ("1990-01", [1001])]):
+        gridtool.convert(source, f"{number}.raw", sel={"station": text})
+        assert np.load(f"{number}.raw/station.npy").tolist() == expected
+
+
+def test_a_missing_time_matches_no_date():
+    source = series("in.nc", [0.0, -9.0, 24.0, 9000.0], HOURS | {"_FillValue": -9.0})
+    gridtool.convert(source, "a.raw", sel="time=2000-01-02..")
+    assert np.load("a.raw/time.npy").tolist() == [24, 9000]
+
+
+@pytest.mark.parametrize("options", [{"append": True}, {"isel": "station=1"}, {"isel": "obs=:2"}])
+def test_a_ragged_array_is_never_cut_or_reordered(options):
+    sizes = ("station", [2, 3], {"sample_dimension": "obs"})
+    source = write_netcdf("in.nc", {"row_size": sizes, "time": ("obs", [0, 2, 1, 3, 4], HOURS)})
+    with pytest.raises(GridtoolError, match="ragged array: row_size"):
+        gridtool.convert(source, "a.zarr", **options)
+    gridtool.convert(source, "a.raw")
+    assert np.load("a.raw/time.npy").tolist() == [0, 2, 1, 3, 4]
+
+
+def test_the_bounds_of_a_scalar_time_are_not_its_axis():
+    for hour in (1, 0):
+        variables = {
+            "t": ("", hour + 0.5, HOURS | {"bounds": "time_bounds"}),
+            "time_bounds": ("number_of_time_bounds", [hour, hour + 1.0], HOURS),
+            "v": ("x", [hour, 7.0]),
+        }
+        write_netcdf(f"{hour}.nc", variables)
+    grid = gridtool.open_grid("*.nc")
+    assert (grid["v"][:].tolist(), grid["time_bounds"][:].tolist()) == ([[0, 7], [1, 7]], [[0, 1], [1, 2]])
+
+
+def test_a_second_time_dimension_and_another_quantity_are_named():
+    for n, method in enumerate(["mean", "maximum"]):
+        rain = {"time1": ("time1", [n], HOURS), "p": ("time1", [float(n)])}
+        series(f"{n}.nc", [n], t=("time", [1.0], {"cell_methods": f"time: {method}"}), **rain)
+    with pytest.raises(GridtoolError, match="runs along time1"):
+        gridtool.convert("*.nc", "a.zarr")
+    assert "'time: maximum'" in gridtool.convert("*.nc", "a.zarr", vars="t").notes[0]
+
+
+def test_rounding_spares_positions_and_keeps_valid_values_valid():
+    exact = np.array([245.1234, 245.1334], "f4")
+    variables = {
+        "lev": ("lev", [1, 2], {"formula_terms": "a: hyam"}),
+        "hyam": ("lev", exact),
+        "east": ("lev", exact, {"units": "degrees_east"}),
+        "day": ("lev", exact, {"units": "day as %Y%m%d.%f"}),
+        "v": ("lev", np.array([349.9, 101], "f4"), {"valid_max": np.float32(350)}),
+    }
+    gridtool.convert(write_netcdf("in.nc", variables), "a.nc", keepbits=4)
+    with netCDF4.Dataset("a.nc") as root:
+        assert [root[name][:].tolist() for name in ("hyam", "east", "day")] == [exact.tolist()] * 3
+        assert root["v"][:].tolist() == [np.float32(349.9), 100]
+
+
+def test_a_range_in_a_wider_integer_is_unpacked_with_its_values():
+    attrs = {"scale_factor": 0.5, "valid_range": np.array([7500, 65000], "i4")}
+    gridtool.convert(
+        write_netcdf("in.nc", {"v": ("x", np.array([8000, 7], "u2"), attrs)}), "a.nc", unpack=True
+    )
+    with netCDF4.Dataset("a.nc") as root:
+        assert root["v"][:].tolist() == [4000, None]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_what_another_tool_adds_to_our_store_is_converted_too(zarr_format):
+    gridtool.convert(series("in.nc", [0, 1]), "a.zarr", zarr_format=zarr_format)
+    zarr.open_group("a.zarr", use_consolidated=False).create_array("added", data=np.arange(3.0))
+    gridtool.convert("a.zarr", "b.raw")
+    assert np.load("b.raw/added.npy").tolist() == [0, 1, 2]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_numpy_times_textual_fills_and_odd_names_in_anyones_zarr():
+    root, dates = zarr.open_group("in.zarr"), np.array(["2020-01-01T06", "NaT"], "M8[s]")
+    root.attrs.update({"@context": "a", "x/y": "b"})
+    arrays = {"when": dates, "span": dates - dates[0], "v": np.array([1, 1e20]), "w": np.array([1.0, 2])}
+    for name, values in arrays.items():
+        root.create_array(name, data=values, dimension_names=["x"])
+    root["v"].attrs["_FillValue"], root["w"].attrs["_FillValue"] = "1.000000e+20", "none"
+    gridtool.convert("in.zarr", "a.nc")
+    found = xr.load_dataset("a.nc")
+    for name, values in (arrays | {"v": [1, np.nan]}).items():
+        np.testing.assert_array_equal(found[name], values)
+    assert found.attrs == {"original_@context": "a", "original_x_y": "b"}
