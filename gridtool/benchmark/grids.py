@@ -4,6 +4,7 @@ import math
 import posixpath
 from bisect import bisect_left
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
@@ -33,6 +34,16 @@ _REGION_SHARE = 4
 _SUFFIXES = (".nc", ".nc4", ".cdf", ".h5", ".hdf", ".grib", ".grb", ".grib2")
 
 
+def _are_split_by_variable(paths: list[Path]) -> bool:
+    """Then the first files are no leading part. They may be listed a variable or a period at a time."""
+    found = set()
+    for path in (*paths[:2], paths[-1]):
+        # A file past the limit may be one that is still being downloaded.
+        with suppress(GridtoolError), open_grid(path, cache=0) as grid:
+            found.add(frozenset(grid.fields))
+    return len(found) > 1
+
+
 class Grids(Kind):
     name = "grid"
     workloads = WORKLOADS
@@ -44,6 +55,8 @@ class Grids(Kind):
         everything = paths or [generate(settings, workshop)]
         sizes = accumulate(map(size_on_disk, everything))
         files = everything[: 1 + bisect_left(list(sizes), settings.limit_bytes)]
+        if files != everything and _are_split_by_variable(everything):
+            files = everything
         format, *others = dict.fromkeys(map(layout_of, files))
         if others:
             raise GridtoolError(f"bench takes sources of one format, but was given {format} and {others[0]}")

@@ -37,6 +37,7 @@ from gridtool.storage.threads import Progress
 KINDS: list[type[Kind]] = [Grids, Texts, Packs, Epochs]
 
 _DEFAULT_EFFORT = Effort(repeat=5, budget_s=1.5)
+_USUAL_TOLERANCE = 25
 # The baseline's values, a method's values, its cache or temporaries, and the copy that is compared.
 _COPIES_IN_MEMORY = 4
 
@@ -57,7 +58,7 @@ def bench(
     export: Paths = (),
     require: Names = None,
     baseline: PathLike | None = None,
-    tolerance: float = 25,
+    tolerance: float | None = None,
     progress: Progress | None = None,
 ) -> Report:
     """Time the methods on the workloads, by default all of each. The options are those of `gridtool bench`.
@@ -68,7 +69,12 @@ def bench(
     """
     check_least(1, steps=steps, repeat=repeat, workers=workers)
     check_least(0, seed=seed, compute_ms=compute_ms, budget=budget, tolerance=tolerance)
-    if tolerance >= 100:
+    # An unset shell variable must not leave a job that looks gated and is not.
+    if not baseline and (baseline, tolerance) != (None, None):
+        raise GridtoolError(
+            "--baseline needs the JSON file of an earlier run, and --tolerance needs --baseline"
+        )
+    if (tolerance := _USUAL_TOLERANCE if tolerance is None else tolerance) >= 100:
         raise GridtoolError(f"--tolerance is a percentage below 100, but is {tolerance:g}")
     given = _listed(() if sources is None else sources)
     paths = [] if sources is None else expand(given)
@@ -93,6 +99,8 @@ def bench(
         if progress:
             progress(next(turns), len(workloads) * len(methods) * effort.repeat)
 
+    if work_dir and any(Path(work_dir).expanduser().resolve().is_relative_to(it.resolve()) for it in paths):
+        raise GridtoolError(f"--work-dir {work_dir} lies inside a source, and sources are never changed")
     with open_workshop(work_dir, paths[0] if paths else None) as workshop:
         kind = kind_type(given, paths, settings, workshop)
         tasks = {name: kind.task(name) for name in workloads}

@@ -60,9 +60,7 @@ _EIGHTHS = " ▏▎▍▌▋▊▉"
 @click.option("--export", multiple=True, metavar="FILE", help="Also write .json, .csv, .md, .svg or .png.")
 @click.option("--require", multiple=True, metavar="GATE", help="A least speed-up: 'window:mmap:warm>=10'.")
 @click.option("--baseline", metavar="FILE", help="Fail if speed-ups fall below those in this JSON export.")
-@click.option(
-    "--tolerance", default=25.0, show_default=True, metavar="PERCENT", help="How far they may fall."
-)
+@click.option("--tolerance", type=float, metavar="PERCENT", help="How far they may fall.  [default: 25]")
 @json_option
 def command(sources: tuple[str, ...], as_json: bool, **options: Any) -> int:
     """Time ways to read your data, and say whether converting pays.

@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+import gridtool
 from gridtool import GridtoolError
 from gridtool.benchmark import findings, gates
 from gridtool.benchmark.export import write_export
@@ -116,3 +117,9 @@ def test_names_stay_text_in_exports(tmp_path):
     ]
     assert (tmp_path / "out.md").read_text().startswith(r"\=\$x^\$ \[a\](b) \<i\>\|.nc")
     assert ElementTree.parse(tmp_path / "out.svg").getroot().tag.endswith("svg")
+
+
+@pytest.mark.parametrize("options", [{"tolerance": 5}, {"baseline": ""}])
+def test_half_a_gate_is_refused(options):
+    with pytest.raises(GridtoolError, match="--baseline needs"):
+        gridtool.bench(**options)

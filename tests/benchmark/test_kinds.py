@@ -118,7 +118,13 @@ def test_a_lone_step_runs_every_workload(tmp_path):
     assert len(list(deliveries(prepare(Grids, [write(tmp_path / "one.nc", 0)], tmp_path)))) == 5 * 6
 
 
-def test_files_past_the_limit_are_not_opened(tmp_path):
+def test_the_leading_part_of_files_split_by_variable_has_every_variable(tmp_path):
+    paths = [write(tmp_path / f"{it}{n}.nc", slice(3 * n, 3 * n + 3), it) for it in "ab" for n in range(2)]
+    contents = prepare(Grids, paths, tmp_path, limit=2 * 2 * 4 * 7 * 4).describe()["contents"]
+    assert {name: it["shape"] for name, it in contents.items()} == {"a": [2, 4, 7], "b": [2, 4, 7]}
+
+
+def test_files_past_the_limit_need_not_open(tmp_path):
     (tmp_path / "2.nc").write_text("still downloading")
     paths = [write(tmp_path / "1.nc", slice(6)), tmp_path / "2.nc"]
     assert (
