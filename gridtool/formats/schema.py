@@ -12,7 +12,7 @@ from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.codecs import MAX_CHUNK_BYTES
 from gridtool.model.arrays import TEXT, Array, DType, Values, View
 from gridtool.model.boxes import Box, Shape, ceil_div
-from gridtool.model.dataset import Attrs, Dataset, EnumType, StringAttr, Variable
+from gridtool.model.dataset import CHANNEL, STACK, Attrs, Dataset, EnumType, StringAttr, Variable
 from gridtool.model.layout import Compression, Layout
 from gridtool.model.roles import bounds_of, has_dates, is_duration
 from gridtool.sizes import GiB
@@ -116,6 +116,9 @@ def stored_dataset(
             variables[path] = replace(
                 variables[path], data=_Recountable(variables[path].data, manifest, name)
             )
+    for name, it in variables.items() if STACK in variables else ():
+        if it.dims == (CHANNEL,) and it.dtype != TEXT:
+            variables[name] = replace(it, data=_Summary(it.data, manifest, name))
     return dataset
 
 
@@ -163,6 +166,17 @@ class _Recountable(View):
             raise GridtoolError(
                 f"an append is changing or has changed the units of {self.name} in {now.folder.name}; "
                 "let it finish, and open the store again"
+            )
+
+
+class _Summary(_Recountable):
+    """A stack's statistics, which an append replaces with those of steps that this reader does not see."""
+
+    def _check(self) -> None:
+        now = self.manifest.current()
+        if now.content["dataset"]["dims"] != self.manifest.content["dataset"]["dims"]:
+            raise GridtoolError(
+                f"an append has changed {self.name} in {now.folder.name}; open the store again"
             )
 
 

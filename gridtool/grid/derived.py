@@ -67,10 +67,10 @@ class Accumulated(View):
 
 
 def derive(dataset: Dataset, accumulate: Mapping[str, int], scale: Mapping[str, float]) -> Dataset:
-    variables = dict(dataset.variables)
+    variables, notes = dict(dataset.variables), list(dataset.notes)
     for pattern, steps in accumulate.items():
         for name in numeric_names("--accumulate", pattern, dataset):
-            variables[name] = _accumulated(dataset, name, as_float(name, variables[name]), steps)
+            variables[name] = _accumulated(dataset, name, as_float(name, variables[name]), steps, notes)
     for pattern, factor in scale.items():
         for name in numeric_names("--scale", pattern, dataset):
             variable = as_float(name, variables[name], factor=factor)
@@ -82,7 +82,7 @@ def derive(dataset: Dataset, accumulate: Mapping[str, int], scale: Mapping[str, 
             if name == STACK and (own := variables.get("channel_units")):
                 texts = [units and f"{1 / factor:.12g} {units}" for units in own.data.read()]
                 variables["channel_units"] = replace(own, data=InMemory(np.array(texts, own.dtype)))
-    return replace(dataset, variables=variables)
+    return replace(dataset, variables=variables, notes=tuple(notes))
 
 
 def numeric_names(option: str, pattern: str, dataset: Dataset) -> list[str]:
@@ -105,12 +105,16 @@ def as_float(name: str, variable: Variable, dtype: DType | None = None, factor: 
     return Variable(variable.dims, data, attrs | {"_FillValue": dtype.type("nan")}, physical=True)
 
 
-def _accumulated(dataset: Dataset, name: str, variable: Variable, steps: int) -> Variable:
-    axis = roles.time_axis(variable, roles.time_dims(dataset))
+def _accumulated(dataset: Dataset, name: str, variable: Variable, steps: int, notes: list[str]) -> Variable:
+    axis = roles.time_axis(variable, roles.step_dims(dataset))
     if axis is None:
         raise GridtoolError(f"--accumulate: {name} in {dataset.name} has no time dimension")
     dim, is_whole = variable.dims[axis], np.zeros(variable.shape[axis], bool)
     is_whole[unbroken_starts(dataset, dim, steps - 1) + steps - 1] = True
+    if (lacking := np.count_nonzero(~is_whole)) >= min(steps, len(is_whole)):
+        notes.append(
+            f"{lacking:,} of the {len(is_whole):,} sums of {name} are missing: they lack evenly spaced steps"
+        )
     methods = f"{variable.text('cell_methods')} {base_name(dim)}: sum (over the last {steps} steps)".strip()
     data = Accumulated(variable.data, axis, steps, is_whole)
     return replace(variable, data=data, attrs=variable.attrs | {"cell_methods": methods})

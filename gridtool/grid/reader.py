@@ -164,7 +164,7 @@ class Grid:
 
         keys = {name: self._key(name, None) for name in ([names] if isinstance(names, str) else names)}
         used = {dim for key in keys.values() for dim in self._dataset.variables[key.name].dims}
-        dim = next((dim for dim in roles.time_dims(self._dataset) if dim in used), None)
+        dim = next((dim for dim in roles.step_dims(self._dataset) if dim in used), None)
         if dim is None:
             raise GridtoolError(
                 f"{self._dataset.name}: {listing(keys)} has no time dimension to take windows of"

@@ -1,5 +1,6 @@
 """The options that decide which values a conversion stores. A store keeps them for `verify --against`."""
 
+import operator
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Self
@@ -65,6 +66,8 @@ class Recipe:
             raise TypeError(
                 f"{unknown[0]!r} is not an option; those for choosing values are {', '.join(known)}"
             )
+        if plain.get("keepbits") is not None:
+            plain["keepbits"] = operator.index(plain["keepbits"])
         if plain.get("decimal") not in (None, ".", ","):
             raise GridtoolError(f"--decimal {plain['decimal']}: give a point or a comma")
         return cls(

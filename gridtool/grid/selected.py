@@ -9,7 +9,8 @@ import numpy as np
 
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import Array, InMemory, Values, View
-from gridtool.model.boxes import Box, Tiling
+from gridtool.model.boxes import Box, Tiling, cells_in, with_span, within
+from gridtool.sizes import MiB
 
 # Positions along one axis, none of them negative.
 Positions = range | Values
@@ -24,6 +25,8 @@ class _Run(NamedTuple):
 
 
 _EVERYTHING = slice(None)
+# Cells are picked out of no more than this at a time, or one tile.
+_MOST_READ_BYTES = 4 * MiB
 
 
 class Selected(View):
@@ -43,13 +46,21 @@ class Selected(View):
                 starts.append(np.flatnonzero(np.diff(self._tiles(axis, positions), prepend=-1)).tolist())
         return Tiling(tuple(starts), self.shape)
 
+    @cached_property
+    def _skips_cells(self) -> bool:
+        return not all(isinstance(it, range) and abs(it.step) == 1 for it in self.positions)
+
+    @cached_property
+    def tile_cost_bytes(self) -> int:
+        return max(self.tile_bytes, self.base.tile_cost_bytes if self._skips_cells else 0)
+
     def working_bytes(self, cells: int) -> int:
-        tile = math.prod(self.base.tiling.largest)
-        if all(isinstance(it, range) and it.step == 1 for it in self.positions):
+        if not self._skips_cells:
             return self.base.working_bytes(cells)
         # Unwanted cells between the wanted ones are read too.
         spread = [(np.ptp(np.asarray(it)) + 1) / len(it) for it in self.positions if len(it)]
-        read = max(cells, min(tile, int(cells * math.prod(spread))))
+        most = max(math.prod(self.base.tiling.largest), _MOST_READ_BYTES // self.cell_bytes)
+        read = max(cells, min(most, int(cells * math.prod(spread))))
         return self.base.working_bytes(read) + (read + cells) * self.cell_bytes
 
     def read_into(self, box: Box, out: Values) -> None:
@@ -71,6 +82,10 @@ class Selected(View):
             if not scattered and all(run.take is _EVERYTHING for run in runs):
                 self.base.read_into(spans, out[(*put, ...)])
                 continue
+            if cells_in(spans) * self.cell_bytes > _MOST_READ_BYTES and (pieces := self._halves(box)):
+                for piece in pieces:
+                    self.read_into(piece, out[within(piece, box)])
+                return
             values = self.base.read(spans)
             for axis, run in enumerate(runs):
                 values = _along(values, axis, run.take)
@@ -78,6 +93,14 @@ class Selected(View):
                 out[np.ix_(*(np.arange(n)[it] for n, it in zip(out.shape, put, strict=True)))] = values
             else:
                 out[put] = values
+
+    def _halves(self, box: Box) -> list[Box]:
+        """`box` cut in two between tiles, or nothing if it lies in one."""
+        for axis, starts in enumerate(self.tiling.cropped(box).starts):
+            if len(starts) > 1:
+                span, middle = box[axis], starts[len(starts) // 2]
+                return [with_span(box, axis, span.start, middle), with_span(box, axis, middle, span.stop)]
+        return []
 
     def _runs(self, axis: int, positions: Positions) -> list[_Run]:
         """Group positions so that no tile is decoded twice, and none that is not needed."""

@@ -43,7 +43,10 @@ def open_sources(
     needs_statistics = bool(recipe.stack) or any(map(has_statistics, datasets))
     dataset, *others = datasets = [without_statistics(it) for it in datasets]
     if not tables and (others or as_series or recipe.concat_dim or recipe.overlap != "error"):
+        from gridtool.grid.join.invariants import with_invariants
         from gridtool.grid.join.join import join
+
+        datasets = with_invariants(datasets, recipe.concat_dim) if recipe.stack else datasets
 
         dataset = join(datasets, recipe.concat_dim, recipe.overlap)
     if recipe.accumulate or recipe.scale:

@@ -119,9 +119,8 @@ class Statistic(Array):
 
 def has_statistics(dataset: Dataset) -> bool:
     variables = dataset.variables
-    return all(
-        name in variables and variables[name].text("long_name") == it for name, it in STATISTICS.items()
-    )
+    found = [name in variables and variables[name].text("long_name") == it for name, it in STATISTICS.items()]
+    return all(found) or (any(found) and STACK in variables)
 
 
 def without_statistics(dataset: Dataset) -> Dataset:

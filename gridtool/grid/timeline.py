@@ -15,7 +15,7 @@ from gridtool.model.boxes import whole
 from gridtool.model.dataset import Dataset, Variable
 from gridtool.model.packing import missing_values
 from gridtool.model.roles import has_dates, is_marked_as_time
-from gridtool.model.times import BARE_NUMBERS, GREGORIAN_START, Clock, clock_of, unbroken
+from gridtool.model.times import BARE_NUMBERS, GREGORIAN_START, Clock, clock_of, elapsed_clock, unbroken
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def find_timeline(datasets: Sequence[Dataset], dim: str) -> Timeline | None:
 
 def unbroken_starts(dataset: Dataset, dim: str, span: int) -> Values:
     """The positions along `dim` from which `span` more steps follow with no break in time."""
-    timeline = find_timeline([dataset], dim) or undecoded_timeline([dataset], dim)
+    timeline = find_timeline([dataset], dim) or undecoded_timeline([dataset], dim) or _elapsed(dataset, dim)
     if timeline is None:
         return np.arange(max(0, dataset.dims[dim] - span))
     (instants,) = timeline.instants
@@ -64,7 +64,16 @@ def unbroken_starts(dataset: Dataset, dim: str, span: int) -> Values:
         raise GridtoolError(
             f"{dim} runs backwards in {dataset.name}; reverse it first with --isel {dim}=::-1"
         )
-    return np.flatnonzero(unbroken(instants, span))
+    dtype, clock, precision = dataset.variables[timeline.name].dtype, timeline.clock, 0.0
+    if dtype.kind == "f":
+        precision = float(np.finfo(dtype).eps) * abs(instants - clock.epoch).max(initial=0)
+    return np.flatnonzero(unbroken(instants, span, precision))
+
+
+def _elapsed(dataset: Dataset, dim: str) -> Timeline | None:
+    own = dataset.variables.get(dim)
+    clock = elapsed_clock(own) if own and own.dims == (dim,) else None
+    return Timeline(dim, clock, [read_instants(dim, own, clock)[0]]) if own and clock else None
 
 
 def undecoded_timeline(datasets: Sequence[Dataset], dim: str) -> Timeline | None:

@@ -126,12 +126,12 @@ def _check_objects(
     if found:
         from gridtool.manage.damage import describe
 
-        problems += describe(manifest, found)
+        problems += {it.message: it for it in describe(manifest, found)}.values()
     if not (rota and isinstance(place, Path)):
         return _report(place, problems)
     parity = check_parity(place, manifest, rota.parity_is_due, workers)
     rota.record({*manifest.unsettled, *(fault.key for fault in found)}, not parity.problems)
-    result = _report(place, problems + [it for it in parity.problems if it not in problems], *parity.notes)
+    result = _report(place, problems + parity.problems, *parity.notes)
     return replace(result, checked_bytes=rota.due_bytes) if changed else result
 
 

@@ -62,9 +62,14 @@ class Array(ABC):
     def tile_bytes(self) -> int:
         return math.prod(self.tiling.largest) * self.cell_bytes
 
+    @cached_property
+    def tile_cost_bytes(self) -> int:
+        """What reading a tile goes through, which is more than it holds where cells are picked out."""
+        return self.tile_bytes
+
     def touched_bytes(self, box: Box) -> int:
-        """About how much the tiles that `box` touches hold; exactly, where they are all of one size."""
-        total = self.tile_bytes
+        """About what the tiles that `box` touches cost; exactly, where they are all of one size."""
+        total = self.tile_cost_bytes
         for span, length in zip(box, self.tiling.largest, strict=True):
             total *= (span.stop - 1) // length - span.start // length + 1
         return total

@@ -55,6 +55,12 @@ def time_dims(dataset: Dataset) -> list[str]:
     return sorted((dim for dim in scores if any(scores[dim])), key=scores.__getitem__, reverse=True)
 
 
+def step_dims(dataset: Dataset) -> list[str]:
+    """The dimensions to step through: times, and then forecasts' lead times."""
+    leads = [dim for dim in dataset.dims if dim in dataset.variables and is_duration(dataset.variables[dim])]
+    return list(dict.fromkeys([*time_dims(dataset), *leads]))
+
+
 def time_axis(variable: Variable, times: list[str]) -> int | None:
     """Which of a variable's axes is time, given its dataset's `time_dims`."""
     return next((variable.dims.index(dim) for dim in times if dim in variable.dims), None)

@@ -118,7 +118,12 @@ BARE_NUMBERS = Clock(Fraction(SECOND), 0, "")
 
 
 def duration_clock(variable: Variable) -> Clock | None:
-    return _parse(f"{variable.text('units')} since 2000-01-01", "") if is_duration(variable) else None
+    return elapsed_clock(variable) if is_duration(variable) else None
+
+
+def elapsed_clock(variable: Variable) -> Clock | None:
+    """For numbers in a unit of time, such as `hours`, that count from no date."""
+    return _parse(f"{variable.text('units')} since 2000-01-01", "") if variable.dtype.kind in "iuf" else None
 
 
 def clock_of(variable: Variable) -> Clock | None:
@@ -196,10 +201,11 @@ def gaps(instants: Values) -> Values:
     return np.diff(instants) > 1.5 * usual_step(instants)
 
 
-def unbroken(instants: Values, span: int) -> Values:
+def unbroken(instants: Values, span: int, precision: float = 0) -> Values:
     """For each time that has `span` more after it, whether those all follow at the usual step."""
     usual = max(usual_step(instants), 1)
-    # Instruments' clocks jitter, and months are uneven.
-    is_break = abs(np.diff(instants) - usual) > usual * (0.11 if usual >= 28 * DAY else 0.02)
+    # Instruments' clocks jitter, months are uneven, and float32 days are a few minutes apart.
+    slack = max(usual * (0.11 if usual >= 28 * DAY else 0.02), min(2 * precision, 0.4 * usual))
+    is_break = abs(np.diff(instants) - usual) > slack
     breaks = np.concatenate([[0], np.cumsum(is_break)])[: len(instants)]
     return np.asarray(breaks[span:] == breaks[: max(0, len(breaks) - span)])

@@ -212,6 +212,14 @@ def walk(path: Path) -> Iterator[Path]:
         yield from (Path(folder, name) for name in sorted(names + links))
 
 
+def _walk_through_links(path: Path, seen: set[Path]) -> Iterator[Path]:
+    seen.add(path)
+    for file in walk(path):
+        yield file
+        if file.is_dir() and (linked := file.resolve()) not in seen:
+            yield from _walk_through_links(linked, seen)
+
+
 def stamp(*paths: Location) -> str:
     """Changes whenever any of the files, or any file in the folders, is written, replaced or moved."""
     import xxhash
@@ -223,7 +231,7 @@ def stamp(*paths: Location) -> str:
                 ascii([str(path), [(it["path"], it["size"], it["e_tag"]) for it in path.objects()]]).encode()
             )
             continue
-        for file in walk(path.resolve()):
+        for file in _walk_through_links(path.resolve(), set()):
             status = file.stat() if file.exists() else file.lstat()
             digest.update(ascii((str(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
     return digest.hexdigest()

@@ -107,6 +107,11 @@ def _pool(workers: int) -> ThreadPoolExecutor:
 def fork_safe_lock() -> threading.RLock:
     """A lock for the life of the process. A fork waits for it, so no child inherits half-changed state."""
     lock = threading.RLock()
+    hold_during_forks(lock)
+    return lock
+
+
+def hold_during_forks(lock: threading.RLock) -> None:
+    """A fork takes the locks in the reverse order of these calls."""
     renew = lock._at_fork_reinit  # type: ignore[attr-defined]
     os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=renew)
-    return lock

@@ -7,6 +7,7 @@ import warnings
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +20,21 @@ from gridtool.model.boxes import Box, Shape, Tiling, whole, within
 from gridtool.model.dataset import base_name, group_of, path_in
 from gridtool.sizes import MiB
 from gridtool.storage.files import Handles, SourceFile
-from gridtool.storage.threads import fork_safe_lock
+from gridtool.storage.threads import fork_safe_lock, hold_during_forks
 
 LIBRARY_LOCK = fork_safe_lock()
 
 # HDF5 takes about 7 kB for each chunk that one read touches.
 _CHUNKS_AT_ONCE = 256
+
+
+@cache
+def load_h5py() -> Any:
+    """We take h5py's lock inside ours, so a fork must take ours first, or the two wait for each other."""
+    import h5py
+
+    hold_during_forks(LIBRARY_LOCK)
+    return h5py
 
 
 class _LibraryHandle:
@@ -61,8 +71,7 @@ class NetcdfFile(SourceFile):
     @contextmanager
     def through_h5py(self) -> Iterator[Any]:
         """Never kept open: HDF5 would lock out writers, and serve a rewritten file from its caches."""
-        import h5py
-
+        h5py = load_h5py()
         with self._in_library(), h5py.File(self.path, "r") as root:
             yield root
 

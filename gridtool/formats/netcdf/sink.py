@@ -24,7 +24,7 @@ from gridtool.errors import GridtoolError
 from gridtool.formats.codecs import Chain, Shuffle, Zlib, Zstd, bytes_of
 from gridtool.formats.detect import open_path
 from gridtool.formats.netcdf.hdf5 import Hdf5Array, Hdf5Chunks
-from gridtool.formats.netcdf.library import LIBRARY_LOCK, NetcdfFile, open_object
+from gridtool.formats.netcdf.library import LIBRARY_LOCK, NetcdfFile, load_h5py, open_object
 from gridtool.formats.schema import Json, describe, plain_json
 from gridtool.formats.sink import Chunks, Sink, padded
 from gridtool.model.arrays import TEXT, DType, Values
@@ -122,9 +122,7 @@ class NetcdfSink(Sink):
         return map(stored, Tiling.regular(part, chunks).tiles())
 
     def finish(self, root: Path, extents: list[Extent]) -> None:
-        import h5py
-
-        path = root / self.product
+        h5py, path = load_h5py(), root / self.product
         try:
             with LIBRARY_LOCK:
                 with netCDF4.Dataset(path, "w") as file:

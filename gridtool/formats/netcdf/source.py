@@ -11,7 +11,13 @@ import numpy as np
 
 from gridtool.formats.netcdf.classic import classic_arrays
 from gridtool.formats.netcdf.hdf5 import Hdf5Array
-from gridtool.formats.netcdf.library import NetcdfFile, is_read_with_header, open_object, stored_values
+from gridtool.formats.netcdf.library import (
+    NetcdfFile,
+    is_read_with_header,
+    load_h5py,
+    open_object,
+    stored_values,
+)
 from gridtool.formats.netcdf.remote import RemoteNetcdfFile
 from gridtool.formats.schema import plain_json
 from gridtool.model.arrays import TEXT, Array, InMemory
@@ -32,6 +38,8 @@ def open_netcdf(path: Location, attr_types: bool = True, locate: bool = False) -
     file = RemoteNetcdfFile(path) if isinstance(path, Url) else NetcdfFile(path)
     try:
         classic = classic_arrays(file) if file.is_classic else None
+        if classic is None:
+            load_h5py()  # now, since a child that is forked in the middle of a later import would hang
         with file.through_netcdf4() as root:
             dataset = _Header(file, root, classic).dataset()
         arrays = [it.data for it in dataset.variables.values() if locate and isinstance(it.data, Hdf5Array)]

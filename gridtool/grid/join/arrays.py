@@ -63,6 +63,27 @@ def joined(pieces: Sequence[Array], axis: int) -> Array:
     return InMemory(np.concatenate(values, axis)) if len(values) == len(pieces) else Joined(pieces, axis)
 
 
+class Squeezed(View):
+    """`base` without an axis of length 1."""
+
+    def __init__(self, base: Array, axis: int) -> None:
+        super().__init__(base)
+        self.axis, self.shape = axis, (*base.shape[:axis], *base.shape[axis + 1 :])
+
+    @cached_property
+    def tiling(self) -> Tiling:
+        starts = self.base.tiling.starts
+        return Tiling((*starts[: self.axis], *starts[self.axis + 1 :]), self.shape)
+
+    def working_bytes(self, cells: int) -> int:
+        return self.base.working_bytes(cells)
+
+    def read_into(self, box: Box, out: Values) -> None:
+        self.base.read_into(
+            (*box[: self.axis], slice(0, 1), *box[self.axis :]), np.expand_dims(out, self.axis)
+        )
+
+
 class Repeated(View):
     """`base` repeated `length` times along a new axis."""
 

@@ -49,7 +49,13 @@ class Fetcher:
         arrays = [variable.data] * 2
         # The page cache holds uncompressed values well enough, unless a disk tier is the faster disk.
         is_worthwhile = self.cache.disk or (self.cache.capacity_bytes and variable.data.is_chunked)
-        if is_worthwhile and variable.dtype != TEXT and not isinstance(stored.data, InMemory):
+        room = max(self.cache.capacity_bytes, self.cache.disk.capacity_bytes if self.cache.disk else 0)
+        if (
+            is_worthwhile
+            and variable.data.tile_bytes <= room
+            and variable.dtype != TEXT
+            and not isinstance(stored.data, InMemory)
+        ):
             arrays = [self.cached(key, variable, counts) for counts in (self.asked, self.ahead)]
         return self._views.setdefault(key, _Views(variable, *arrays))
 

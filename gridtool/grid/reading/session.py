@@ -175,7 +175,8 @@ def _reopened(pickled_settings: bytes, version: str) -> Session:
     """A pickle must mean the values that it was made from, or workers would disagree with their parent."""
     settings = pickle.loads(pickled_settings)
     # Dask unpickles for every task. With no cache there is nothing to keep apart, so one opening serves.
-    session = Session(settings) if settings.cache_bytes else _shared_session(pickled_settings, version)
+    has_cache = settings.cache_bytes or settings.cache_dir
+    session = Session(settings) if has_cache else _shared_session(pickled_settings, version)
     if session.version != version:
         raise GridtoolError(f"{session.dataset.name} has changed since this grid was opened; open it again")
     return session
