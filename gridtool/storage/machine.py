@@ -39,6 +39,13 @@ def cgroup_limits(
                     yield int((root / controller / folder / name).read_text())
 
 
+def keep_scratch_memory() -> None:
+    """Once it has freed one large block, glibc reuses smaller ones instead of faulting them in anew."""
+    import numpy as np
+
+    np.empty(16 << 20, np.uint8)
+
+
 def cache_folder() -> Path:
     """The user's cache folder for gridtool. It may not exist yet."""
     import platformdirs

@@ -8,14 +8,13 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, Unpack
 
-import numpy as np
 from xxhash import xxh3_128_hexdigest
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.options import check_least
 from gridtool.sizes import MiB
 from gridtool.storage.atomic import locked, replacing
-from gridtool.storage.machine import cache_folder
+from gridtool.storage.machine import cache_folder, keep_scratch_memory
 from gridtool.storage.paths import PathLike, Paths, expand
 from gridtool.storage.threads import Progress
 from gridtool.text.dialect import (
@@ -263,8 +262,7 @@ class Indexer:
 
     def _scan(self, header: Header, writer: IndexWriter) -> None:
         blocks = BlockPass(self.file, header.block_bytes, self.workers, self.progress)
-        # After freeing one large array, glibc keeps a block's scratch memory instead of faulting it in anew.
-        np.empty(4 * header.block_bytes, np.uint8)
+        keep_scratch_memory()
         skipped = 0
         file, dialect = self.file, header.dialect
         for starts in (

@@ -59,3 +59,12 @@ def test_the_disk_cache_notices_a_change_behind_a_linked_folder(tmp_path):
     for value in (1, 2):
         array[:] = value
         assert gridtool.open_grid(tmp_path / "a.zarr", cache_dir=tmp_path / "cache")["v"][0] == value
+
+
+def test_windows_that_do_not_overlap_are_read_ahead_without_filling_the_cache(maps):
+    with gridtool.open_grid(maps) as grid:
+        for start in range(0, 16, 2):
+            assert grid["v"][start : start + 2][:, 0, 0].tolist() == [start, start + 1]
+        misses = grid.stats.misses
+        grid["v"][9]
+        assert grid.stats.misses == misses + 1

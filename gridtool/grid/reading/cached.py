@@ -74,7 +74,7 @@ class Cached(View):
 
     def read_into(self, box: Box, out: Values) -> None:
         touched = self.tiling.touching(box)
-        tiles = {(self.key, *[(span.start, span.stop) for span in tile]): tile for tile in touched.tiles()}
+        tiles = {self._key_of(tile): tile for tile in touched.tiles()}
         is_kept = self.keeps == "always" or (self.keeps == "again" and self.cache.has_met(next(iter(tiles))))
         lacking = len(tiles) - sum(map(self.cache.holds, tiles))
         if lacking and not is_kept:
@@ -88,9 +88,17 @@ class Cached(View):
             shared = intersection(tile, box)
             out[within(shared, box)] = values[within(shared, tile)]
 
-    def for_read_of(self, nbytes: int) -> "Cached":
+    def _key_of(self, tile: Box) -> Hashable:
+        return (self.key, *[(span.start, span.stop) for span in tile])
+
+    def holds_an_end_of(self, box: Box) -> bool:
+        ends = ([slice(it.start, it.start + 1) for it in box], [slice(it.stop - 1, it.stop) for it in box])
+        tiles = (tile for cell in ends for tile in self.tiling.touching(tuple(cell)).tiles())
+        return any(self.cache.holds(self._key_of(tile)) for tile in tiles)
+
+    def for_read_of(self, nbytes: int, is_passing: bool) -> "Cached":
         """Filling the cache takes fresh memory, which slows a read by half, so a large one must earn it."""
-        if self.cache.disk or nbytes <= self.cache.capacity_bytes // 8:
+        if self.cache.disk or (nbytes <= self.cache.capacity_bytes // 8 and not is_passing):
             return self
         view = copy(self)
         # A read larger than the cache would push out its own first tiles.

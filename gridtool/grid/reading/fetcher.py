@@ -18,6 +18,7 @@ from gridtool.model.boxes import Box, whole
 from gridtool.model.dataset import Dataset, Variable
 from gridtool.sizes import MiB
 from gridtool.storage.cache import Cache, Counts
+from gridtool.storage.machine import keep_scratch_memory
 from gridtool.storage.threads import for_each, thread_map
 
 
@@ -36,6 +37,7 @@ class _Views:
 class Fetcher:
     def __init__(self, dataset: Dataset, cache: Cache, workers: int) -> None:
         self.dataset, self.cache, self.workers = dataset, cache, workers
+        keep_scratch_memory()
         self.asked, self.ahead = Counts(), Counts()
         self.buffers = Buffers(spare_bytes=cache.capacity_bytes // 8)
         self._views: dict[Key, _Views] = {}
@@ -71,7 +73,9 @@ class Fetcher:
         views = self._views.get(key) or self._open(key)
         array, box = views.ahead if ahead else views.asked, _box(positions)
         if isinstance(array, Cached):
-            array = array.for_read_of(out.nbytes if box is None else array.touched_bytes(box))
+            # Windows that do not overlap would fill the cache with tiles that nobody asks for again.
+            is_passing = ahead and box is not None and not array.holds_an_end_of(box)
+            array = array.for_read_of(out.nbytes if box is None else array.touched_bytes(box), is_passing)
         else:
             (self.ahead if ahead else self.asked).misses += 1
             # Many short runs are gathered faster from a mapping than by a system call each.
@@ -87,7 +91,9 @@ class Fetcher:
             # In order, so that neighbours are wanted at the same moment and share a request.
             list(thread_map(perform, pieces, self.workers))
         else:
-            for_each(perform, pieces, self.workers)
+            # Threads that only copy from a file leave their cores idle while the disk works.
+            only_copy = self.workers > 1 and all(array.is_mappable for array, _, _ in jobs)
+            for_each(perform, pieces, self.workers * (2 if only_copy else 1))
 
     def as_read(self, keys: Sequence[Key], selections: Sequence[Sequence[Positions]]) -> Read | None:
         """The predictor's description of a request, or None for one with index lists."""
