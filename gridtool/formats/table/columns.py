@@ -116,8 +116,8 @@ class Column:
             grouped = " --decimal . or --decimal , if digits are grouped," * _is_grouped(cell.text)
             is_last = cell.block.start + cell.row + 1 == len(cell.block.table)
             footer = " --skip-footer 1 if this row is a total," * is_last
-            may_be_header = counts["word"] and cell.block.start + cell.row < _MOST_TITLE_ROWS and not is_last
-            titles = " --skip-rows if titles lie above the header," * bool(may_be_header)
+            is_early = cell.block.start + cell.row < _MOST_TITLE_ROWS and not is_last
+            titles = " --skip-rows if titles lie above the header," * (is_early and cell.text.isidentifier())
             raise GridtoolError(
                 f"{cell.place}: column {self.name} holds numbers, but this cell is {cell}; "
                 f"pass{grouped}{titles}{footer} --missing {token} if it means missing, or --text {name}"
