@@ -14,6 +14,7 @@ _NUMBERS = (int, float, complex, np.number, np.bool_, np.datetime64)
 _IMMUTABLE = (str, bytes, type(None), *_NUMBERS)
 # Keeping a sample costs some hundreds of bytes, so tiny ones must not count as next to nothing.
 _LEAST_CACHED_BYTES = 128
+_OBJECT_BYTES = 40
 
 
 def is_tensor(value: Any) -> bool:
@@ -73,14 +74,16 @@ def duplicate(value: Any) -> Any:
 
 
 def weight(value: Any) -> int:
-    """Bytes of data."""
+    """Bytes of data, and of the objects in lists, which can outweigh it many times."""
     if isinstance(value, str | bytes | bytearray):
         return len(value)
     if isinstance(value, int | float | None):
         return 8
     if isinstance(value, Mapping):
         return sum(map(weight, value.values()))
-    if isinstance(value, list | tuple):
+    if isinstance(value, list):
+        return sum(map(weight, value)) + _OBJECT_BYTES * len(value)
+    if isinstance(value, tuple):
         return sum(map(weight, value))
     if isinstance(value, np.ndarray) and value.dtype.hasobject:
         return weight(value.tolist())

@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+import tracemalloc
 from functools import cache
 
 import numpy as np
@@ -142,3 +143,16 @@ def test_one_cache_key_does_not_mix_up_methods_wrappers_or_named_splits(tmp_path
     assert (first(train, None), first(Split("val"), None)) == (5, 3)
     assert (first(train, train.plus), first(train, train.minus)) == (6, 4)
     assert (first(train, cache(lambda x: x + 2)), first(train, cache(lambda x: x + 3))) == (7, 8)
+
+
+def test_a_cache_of_token_lists_keeps_to_its_size():
+    tracemalloc.start()
+    try:
+        loader = Loader(
+            np.arange(600), 10, transform=lambda n: list(range(999, 1999)), cache="2MB", workers=0
+        )
+        assert sum(map(len, loader)) == 600
+        held_bytes, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held_bytes < 3e6
