@@ -7,7 +7,7 @@ import numpy as np
 
 from gridtool.errors import GridtoolError
 from gridtool.text.fields import split_fields
-from gridtool.text.inference import is_mostly_numbers, is_units, rows_from_total
+from gridtool.text.inference import is_units, may_be_record, rows_from_total
 from gridtool.text.records import RecordFile
 
 _EDGE_ROWS = 30
@@ -33,16 +33,15 @@ def doubts_on(file: RecordFile) -> Doubts:
 def _doubts(file: RecordFile, rows: list[list[str]]) -> Doubts:
     names, options = file.names(), file.header.options
     header = units = total = None
-    if names and "header" not in options and is_mostly_numbers(names, rows):
-        header = "the header is mostly numbers; pass --no-header if it is a record"
+    if names and "header" not in options and may_be_record(names, rows):
+        header = "the header holds numbers; pass --no-header if it is a record"
     dash = _dash(rows) if names else None
     if dash or (names and is_units(rows[0], rows[1:])):
         units = "the row below the header has no numbers, and may hold units"
     if "skip_footer" not in options and (count := rows_from_total(rows)):
-        row, option = ("the last row", "1") if count == 1 else ("a row near the end", "N")
-        total = (
-            f"{row} looks like a total; --skip-footer {option} leaves it out, and --skip-footer 0 keeps it"
-        )
+        row = "the last row" if count == 1 else "a row near the end"
+        how = "1" if count == 1 else "with the count of rows from there on"
+        total = f"{row} looks like a total; --skip-footer {how} leaves it out, and --skip-footer 0 keeps it"
     header, units, total = (it and f"{file.path}: {it}" for it in (header, units, total))
     return Doubts(header, units, total, dash)
 

@@ -207,6 +207,8 @@ class Indexer:
         found = self.inspect()
         if self._needs_no_writing(found):
             return found
+        if not found.index and self._would_displace_another():
+            return replace(self, private=True).ensure()
         home.parent.mkdir(parents=True, exist_ok=True)
         lock = home.with_name(f".{home.name}.lock")
         with locked(lock):
@@ -219,6 +221,13 @@ class Indexer:
                 return self._write(home, replace(found, wanted=replace(found.wanted, dialect=unquoted)))
             finally:
                 lock.unlink()
+
+    def _would_displace_another(self) -> bool:
+        """Whether this is a read with options of its own, of a file whose index suits reads without."""
+        if self.options and not (self.remembers or self.private):
+            with suppress(GridtoolError):
+                return replace(self, options={}).inspect().index is not None
+        return False
 
     def _places(self) -> list[Path]:
         return [*filter(None, [self._private_place()]), *_places(self.file.absolute_path)]

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from itertools import islice
+from itertools import islice, pairwise
 
 from gridtool.text.fields import is_missing, split_fields, split_rows
 
@@ -17,7 +17,8 @@ _TOTAL = re.compile(
     r"((grand )?totals?( general)?|summe|sum|(ins)?gesamt(summe|ergebnis)?|totaal|totale)( \(.*\))?:?",
     re.IGNORECASE,
 )
-_COMMA_IN_NUMBER = re.compile(r"(?<=\d),(?=\d)")
+_ONE_NAME = re.compile(r"[^\W\d]\w*( ?[(\[][^,;|\t]*[)\]])?")  # perhaps with its unit
+_YEAR = re.compile(r"(1[89]|2[01])\d\d")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+(?:,\d+)?")
 
 
@@ -26,13 +27,19 @@ def find_delimiter(text: str, usual: str) -> str:
     if declared := re.match(r"sep=([ -!#-~\t])[\r\n]", text):  # as Excel reads it
         return declared[1]
     first, *rest = [line for line in text.splitlines()[:SAMPLE_ROWS] if line] or [""]
-    is_one_name = _kind(first) == "text" and not any(it in first for it in _DELIMITERS)
-    if usual == "," and is_one_name and "," in "".join(rest) and all(map(_DECIMAL_COMMA.fullmatch, rest)):
+    if (
+        usual == ","
+        and _ONE_NAME.fullmatch(first)
+        and "," in "".join(rest)
+        and all(map(_DECIMAL_COMMA.fullmatch, rest))
+    ):
         return ";"  # one column of numbers with decimal commas
     scores = {each: _score(text, each) for each in _DELIMITERS if each in text}
     if usual == "\t":  # prose in a single column is full of commas
         scores = {each: score for each, score in scores.items() if each == usual or score[0] == 1}
     best = max(scores, key=scores.__getitem__, default=usual)
+    if best == ",":
+        best = next((it for it in ";\t" if it in scores and _has_only_decimal_commas(text, it)), best)
     return best if scores and scores[best][0] else usual
 
 
@@ -46,9 +53,10 @@ def count_title_rows(rows: Rows) -> int:
     tops = [number for number in filled if reach <= _reach(rows[number]) <= max(width, reach)]
     top = next((it for it in tops[: len(tops) // 2 + 1] if not _is_wide_title(rows, it, filled)), tops[0])
     above = [number for number in filled if number < top]
-    if not above or (_is_figure(rows[top][0]) and any(_is_figure(rows[number][0]) for number in above)):
-        return filled[0]
     below = [rows[number] for number in filled if number > top]
+    is_data = _is_figure(rows[top][0]) or may_be_record(rows[top], below)
+    if not above or (is_data and any(_is_figure(rows[number][0]) for number in above)):
+        return filled[0]
     is_set_apart = top - 1 not in above and has_header(rows[top], below)
     if is_set_apart or _names_typed_columns(rows[top], below):
         return top
@@ -56,7 +64,7 @@ def count_title_rows(rows: Rows) -> int:
         return above[0]  # a header that names only its first columns
     if not any(_kind(cell) == "number" for row in below for cell in row) and len(above) > len(below) + 1:
         return filled[0]  # one column of text, with a delimiter here and there
-    return next((it for it in above if _reach(rows[it]) > 1 and not _is_labelled(rows[it])), top)
+    return next((it for it in above if _reach(rows[it]) > 1 and not _is_wide_title(rows, it, filled)), top)
 
 
 def _is_wide_title(rows: Rows, number: int, filled: list[int]) -> bool:
@@ -64,10 +72,13 @@ def _is_wide_title(rows: Rows, number: int, filled: list[int]) -> bool:
     row, later = rows[number], [it for it in filled if it > number]
     if not later:
         return False
-    if _is_labelled(row) and not _is_labelled(rows[later[-1]]):
-        return True
     header, below = rows[later[0]], [rows[it] for it in later[1:]]
     is_set_apart = later[0] > number + 1 and later[0] + 1 in later
+    if _is_labelled(row) and not _is_labelled(rows[later[-1]]):
+        if _is_labelled(header):
+            return _is_wide_title(rows, later[0], filled)
+        is_no_header = is_set_apart or any(map(_is_figure, row)) or is_units(header, below)
+        return is_no_header and has_header(header, below)
     names_more = sum(map(bool, header)) > sum(map(bool, row))
     return is_set_apart and names_more and is_units(header, below)
 
@@ -83,10 +94,20 @@ def has_header(first: list[str], below: Rows) -> bool:
     if first == ["0"] and below and all("." in row[0] for row in below):
         return True
     kinds = [_kind(cell) for cell in first]
-    if "number" not in kinds or _names_typed_columns(first, below):
+    if "number" not in kinds or _names_typed_columns(first, below) or _names_years(first, below):
         return True
     columns = (_kinds(below, column) for column, kind in enumerate(kinds) if kind == "number")
     return any(column and not column["number"] for column in columns)
+
+
+def _names_years(first: list[str], below: Rows) -> bool:
+    """As in `Country,2019,2020`: its numbers are years at one step, and none of those below is."""
+    columns = [column for column, cell in enumerate(first) if _kind(cell) == "number"]
+    if not below or not all(_YEAR.fullmatch(first[it]) for it in columns):
+        return False
+    steps = {int(first[b]) - int(first[a]) for a, b in pairwise(columns)}
+    has_years_below = any(_YEAR.fullmatch(cell) for it in columns for cell in below[0][it : it + 1])
+    return steps in ({1}, {-1}, {5}, {10}) and not has_years_below
 
 
 def rows_from_total(rows: Rows) -> int:
@@ -94,13 +115,15 @@ def rows_from_total(rows: Rows) -> int:
     last = next((at for at in range(len(rows))[::-1] if "number" in map(_kind, rows[at])), 0)
     label = next((cell for cell in rows[last] if cell.strip()), "")
     is_total = last and _TOTAL.fullmatch(label.strip()) and not any(label in row for row in rows[:last])
-    return len(rows) - last if is_total else 0
+    only_notes_follow = all(_reach(row) == 1 for row in rows[last + 1 :])
+    return len(rows) - last if is_total and only_notes_follow else 0
 
 
-def is_mostly_numbers(header: list[str], below: Rows) -> bool:
+def may_be_record(header: list[str], below: Rows) -> bool:
     """Whether it may be a record with a stray cell, which is what made it a header."""
     kinds = list(map(_kind, header))
-    return 2 * kinds.count("number") > len(kinds) and _names_typed_columns(header, below)
+    has_numbers = kinds[0] == "number" or 2 * kinds.count("number") > len(kinds)
+    return has_numbers and _names_typed_columns(header, below)
 
 
 def is_units(first: list[str], below: Rows) -> bool:
@@ -113,10 +136,25 @@ def commonest(values: list[int]) -> int:
     return max(counts, key=lambda value: (counts[value], value), default=0)
 
 
-def _score(text: str, delimiter: str) -> tuple[float, ...]:
-    """Rows that fit; then few cut quotes, few other delimiters left in cells, many numbers, many columns."""
+def _sample_rows(text: str, delimiter: str) -> Rows:
     lines = (row for row, _ in islice(split_rows(text, delimiter, True), SAMPLE_ROWS))
-    rows = [split_fields(line, delimiter, True) for line in lines if line.strip(_DELIMITERS)]
+    return [split_fields(line, delimiter, True) for line in lines if line.strip(_DELIMITERS)]
+
+
+def _has_only_decimal_commas(text: str, delimiter: str) -> bool:
+    """One column of those gives every row a comma, so commas seem to fit as well as the true delimiter."""
+    rows = _sample_rows(text, delimiter)
+    width = commonest([len(row) for row in rows if len(row) > 1])
+    top, *below = [row for row in rows if len(row) == width] or [[]]
+    with_commas = [cell for row in below for cell in row if "," in cell]
+    # A comma file that passed through a semicolon spreadsheet has only padding after its first semicolon.
+    begins_table = _reach(top) > 1 and (top is rows[0] or not any(map(_is_figure, top)))
+    fits = begins_table and 2 * (len(below) + 1) >= len(rows)
+    return fits and bool(with_commas) and all(map(_DECIMAL_COMMA.fullmatch, with_commas))
+
+
+def _score(text: str, delimiter: str) -> tuple[float, int, float, int]:
+    rows = _sample_rows(text, delimiter)
     if delimiter == "\t" and any("\n" in cell and "\t" in cell for row in rows for cell in row):
         rows = [line.split("\t") for line in text.splitlines()[:SAMPLE_ROWS] if line]  # quotes may be text
     width = commonest([len(row) for row in rows if len(row) > 1])
@@ -124,12 +162,8 @@ def _score(text: str, delimiter: str) -> tuple[float, ...]:
     cells = [cell for row in fitting[:20] for cell in row[:100]]
     numbers = sum(_kind(cell) == "number" for cell in cells)
     if not fitting or (3 * len(fitting) < len(rows) and not numbers):
-        return (0,)
-    # Titles are expected, so rows above the table count for less than odd rows within it.
-    fit = len(fitting) / (len(rows) - 0.75 * rows.index(fitting[0]))
-    cut_quotes = sum(cell.endswith('"') for cell in cells)
-    undivided = sum(any(it in _COMMA_IN_NUMBER.sub("", cell, 1) for it in _DELIMITERS) for cell in cells)
-    return fit, -cut_quotes, -undivided, numbers / len(cells), width
+        return 0, 0, 0, 0
+    return len(fitting) / len(rows), -sum(cell.endswith('"') for cell in cells), numbers / len(cells), width
 
 
 def _names_typed_columns(first: list[str], below: Rows) -> bool:

@@ -25,7 +25,7 @@ _scan_json = json.JSONDecoder().raw_decode
 class Parser:
     """Reads the records of one file. This one leaves them as they are."""
 
-    def __init__(self, file: RecordFile) -> None:
+    def __init__(self, file: RecordFile, decimal: str | None) -> None:
         self._path = file.path
         self._table = file.header.dialect.table
 
@@ -82,20 +82,16 @@ class Json(Parser):
 class Floats(Parser):
     """The first records settle the width and the decimal mark, so no value depends on its batch."""
 
-    def __init__(self, file: RecordFile) -> None:
-        super().__init__(file)
+    def __init__(self, file: RecordFile, decimal: str | None) -> None:
+        super().__init__(file, decimal)
         table = self._table
         first = file.take(np.arange(min(file.header.records, SAMPLE_ROWS)))
         self.width = table.columns if table else commonest([len(record.split()) for record in first])
         self._delimiter = table.delimiter if table else None
         self._quote = '"' if table and table.quoted else None
-        sample = "\n".join(first)
-        has_clear_comma, has_clear_point = map(
-            _CANNOT_GROUP_THOUSANDS.search, (sample, sample.translate(_SWAP_MARKS))
+        self._decimal_comma = (
+            decimal == "," if decimal else _has_decimal_commas("\n".join(first), self._delimiter)
         )
-        # Semicolons go with decimal commas, so 1.200 is unclear unless other cells show a decimal point.
-        favours_commas = self._delimiter == ";" and ("," in sample or ("." in sample and not has_clear_point))
-        self._decimal_comma = favours_commas or (self._delimiter not in (",", None) and bool(has_clear_comma))
 
     def parse(self, records: list[str], numbers: Iterable[int]) -> NDArray[np.float32]:
         if records and records[0].strip():  # or NumPy would warn of an empty file
@@ -129,8 +125,17 @@ class Floats(Parser):
                 return value
         raise GridtoolError(
             f"{self._path}: record {number} holds {cell[:40]!r}, which is not clearly a number; "
-            "`gridtool convert --stack` takes --drop, --missing and --decimal"
+            "decimal= names the mark, and `gridtool convert --stack` takes --drop and --missing"
         )
+
+
+def _has_decimal_commas(sample: str, delimiter: str | None) -> bool:
+    if delimiter != ";":
+        return delimiter not in (",", None) and bool(_CANNOT_GROUP_THOUSANDS.search(sample))
+    # Semicolons go with decimal commas, so 1.200 is unclear unless other cells show a decimal point.
+    return "," in sample or (
+        "." in sample and not _CANNOT_GROUP_THOUSANDS.search(sample.translate(_SWAP_MARKS))
+    )
 
 
 PARSERS: dict[str | None, type[Parser]] = {None: Parser, "fields": Fields, "json": Json, "numbers": Floats}

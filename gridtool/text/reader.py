@@ -33,6 +33,7 @@ def open_text(
     files: Paths,
     *,
     parse: Literal["numbers"],
+    decimal: str | None = None,
     progress: Progress | None = None,
     **dialect: Unpack[DialectOptions],
 ) -> "Text[NDArray[np.float32], NDArray[np.float32]]": ...
@@ -44,6 +45,7 @@ def open_text(
     files: Paths,
     *,
     parse: str | None = None,
+    decimal: str | None = None,
     progress: Progress | None = None,
     **dialect: Unpack[DialectOptions],
 ) -> "Text[Any, Any]":
@@ -53,14 +55,21 @@ def open_text(
     """
     if parse not in PARSERS:
         raise GridtoolError(f'parse takes "fields", "json" or "numbers", not {parse!r}')
-    return Text(text_paths(files), given(**dialect), parse, progress)
+    if decimal is not None and (decimal not in (".", ",") or parse != "numbers"):
+        raise GridtoolError('decimal takes "." or ",", and needs parse="numbers"')
+    return Text(text_paths(files), given(**dialect), parse, progress, decimal)
 
 
 class Text(Generic[Record, Batch]):
     """Records by number. Safe across threads, forks and pickling."""
 
     def __init__(
-        self, paths: list[Path], options: Options, parse: str | None = None, progress: Progress | None = None
+        self,
+        paths: list[Path],
+        options: Options,
+        parse: str | None = None,
+        progress: Progress | None = None,
+        decimal: str | None = None,
     ) -> None:
         self.paths = [path.absolute() for path in paths]
         self._parse = parse
@@ -70,7 +79,7 @@ class Text(Generic[Record, Batch]):
         for part, path in enumerate(paths):
             file = self._open.keep(str(part), RecordFile(path, options, progress))
             self._headers.append(file.header)
-            self._parsers.append(PARSERS[parse](file))
+            self._parsers.append(PARSERS[parse](file, decimal))
         self._firsts = [0, *accumulate(header.records for header in self._headers)]
         self._filled = [part for part, header in enumerate(self._headers) if header.records] or [0]
         self._plain_records = 0 if parse else self._firsts[1]

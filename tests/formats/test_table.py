@@ -357,3 +357,11 @@ def test_repeated_dates_of_other_spellings_stay_text(convert, date):
 def test_a_stack_names_the_text_that_its_glob_leaves_out(tmp_path):
     result = gridtool.convert(write(tmp_path, "x1,x2\n1,05\n3,10\n"), tmp_path / "a.raw", stack="x*")
     assert "--stack leaves out x2, which is text" in result.notes
+
+
+def test_a_late_cell_settles_the_decimal_mark(convert):
+    assert convert(column(["12.345"] * 20_000 + ["0.5"], ";"))["x"][-2:].tolist() == [12.345, 0.5]
+
+
+def test_words_that_begin_like_a_month_are_labels(convert):
+    assert convert(column(["decile 10", "junior 2", "decile 10"]))["x"].tolist() == [0, 1, 0]

@@ -91,6 +91,23 @@ def test_records_equal_the_csv_modules_wherever_blocks_end(
         ("Report,,Page 1\n\na,b,c\n1,2,3\n4,5,6\n", ["a", "b", "c"], [["1", "2", "3"], ["4", "5", "6"]]),
         ("a,b\n\ns,K\n1,2\n", ["a", "b"], [["s", "K"], ["1", "2"]]),
         ("Al:,hi\nBo:,ho\n", ["Al:", "hi"], [["Bo:", "ho"]]),
+        ("Name:,Mail\nAl,x\nBo,y\n", ["Name:", "Mail"], [["Al", "x"], ["Bo", "y"]]),
+        ("At:,Oslo\nOn:,2024-01-08\n\na,b\nx,y\nu,v\n", ["a", "b"], [["x", "y"], ["u", "v"]]),
+        ("# src dst\n1,2\n3,40\n", None, [["1", "2"], ["3", "40"]]),
+        (
+            "n;t;s\n1;11,4;ok\n2;9,5;ok\nBy: A, B\n",
+            ["n", "t", "s"],
+            [["1", "11,4", "ok"], ["2", "9,5", "ok"], ["By: A, B"]],
+        ),
+        (
+            '1,"A, B","C, D",x; y\n2,"E, F","G, H",u; v\n',
+            None,
+            [["1", "A, B", "C, D", "x; y"], ["2", "E, F", "G, H", "u; v"]],
+        ),
+        ("Land,2019,2020\nAruba,1.5,2\n", ["Land", "2019", "2020"], [["Aruba", "1.5", "2"]]),
+        ("Al,2019,2020\nBo,1999,2004\n", None, [["Al", "2019", "2020"], ["Bo", "1999", "2004"]]),
+        ("x,y;;\n1,2;;\n3,4;;\n", ["x", "y;;"], [["1", "2;;"], ["3", "4;;"]]),
+        ("Min:,1\nA,3\nB,4\n", None, [["Min:", "1"], ["A", "3"], ["B", "4"]]),
         ("a,b\n", ["a", "b"], []),
         ("", None, []),
     ],
@@ -133,6 +150,13 @@ def test_the_options_of_one_read_do_not_reach_the_next(write):
     for options, count in (({"skip_footer": 1}, 2), ({"header": True}, 2), ({"format": "lines"}, 3)):
         assert gridtool.rows(path, count=True, **options) == count
         assert list(gridtool.open_text(path)) == list(pickle.loads(earlier)) == ["a,b", "1,2", "3,4"]
+    gridtool.open_text(path, header=True)
+    assert gridtool.verify(path).ok
+
+
+def test_a_named_decimal_mark_settles_it(write):
+    text = gridtool.open_text(write("lat;lon\n48.137;11.575\n"), parse="numbers", decimal=".")
+    assert text[0].tolist() == pytest.approx([48.137, 11.575])
 
 
 def test_rows_that_may_be_lost_get_a_note(write):

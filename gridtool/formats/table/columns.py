@@ -22,10 +22,11 @@ _FLOAT32, _FLOAT64 = np.dtype("f4"), np.dtype("f8")
 _EXACT_IN_FLOAT = 2**53
 _MOST_TITLE_ROWS = 30
 # Such as $5, 12 %, 1/8/2024 9:30 AM, 2024-01-08 09:30 UTC and 08-JAN-24.
-_FIGURE = re.compile(
-    r"(\W*\d[\d\W]*|(\d\d?\W+)?(?i:jan|feb|mar|apr|may|ju[nl]|aug|sep|oct|nov|dec)[a-z]*\W+\d[\d\W]+)"
-    r"([AP]M)?((?<=:\d\d) [A-Z]{2,4})?"
+_MONTH = (
+    r"(?i:jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?"
+    r"|(sept?|nov|dec)(ember)?|oct(ober)?)"
 )
+_FIGURE = re.compile(rf"(\W*\d[\d\W]*|(\d\d?\W+)?{_MONTH}\W+\d[\d\W]+)([AP]M)?((?<=:\d\d) [A-Z]{{2,4}})?")
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,8 @@ class Column:
     def hint(self) -> Hint | None:
         if self.kinds & {"text", "date"} or self.counts["comma"] > 0 == self.counts["clear comma"]:
             return None
+        if self.counts["point"] > 0 == self.counts["clear point"] and self._has_semicolons:
+            return None  # a later cell may settle it
         if self.counts["fraction"]:
             return Hint("comma" if "comma" in self.kinds else "point", self.token, self.is_single)
         return Hint("integer", self.token) if self.counts["number"] and not self._is_identifier else None
