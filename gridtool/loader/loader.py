@@ -86,7 +86,7 @@ class Loader:
         budget_bytes = parse_size(prefetch or 0)
         self._stats = Stats(workers if budget_bytes else 0)
         self._prefetcher = Prefetcher(self._stats.workers, budget_bytes, self._stats)
-        self._pass: weakref.ref[Generator[Any, None, bool]] | None = None
+        self._pass: weakref.ref[Generator[Any, None, None]] | None = None
         self._has_begun = False
         self._go_to(0, 0)
 
@@ -104,7 +104,7 @@ class Loader:
         batches = self._batches()
         # Held weakly, so that leaving a loop ends its threads at once.
         self._pass = weakref.ref(batches)
-        return _unless_ended(batches)
+        return _all_of(batches, self._share.batches)
 
     @property
     def padding(self) -> int:
@@ -169,7 +169,7 @@ class Loader:
             self._identity, self._policy = name, EpochFrequency()
             self._stages = replace(self._stages, cache=Cache(self._cache_bytes, disk, self._policy))
 
-    def _batches(self) -> Generator[Any, None, bool]:
+    def _batches(self) -> Generator[Any, None, None]:
         stats, asked_at = self._stats, perf_counter()
         with closing(self._prefetcher.run(self._share.batches, self._planner())) as groups:
             for group in groups:
@@ -183,7 +183,6 @@ class Loader:
                 finally:
                     asked_at = perf_counter()
                     stats.consumer_s += asked_at - ready_at
-        return True
 
     def _planner(self) -> Callable[[int, int], Job]:
         share, order, epoch, stages = self._share, self._order(), self.epoch, self._stages
@@ -225,9 +224,13 @@ class Loader:
             batches.close()
 
 
-def _unless_ended(batches: Generator[Any, None, bool]) -> Iterator[Any]:
+def _all_of(batches: Generator[Any, None, None], count: int) -> Iterator[Any]:
     """A pass that was closed from outside would look as if its epoch were complete."""
-    if not (yield from batches):
+    with closing(batches):
+        for batch in batches:
+            count -= 1
+            yield batch
+    if count:
         raise GridtoolError(
             "this pass was ended by another loop over the same Loader, or by set_epoch, load_state_dict or "
             "close; use a second Loader"

@@ -156,3 +156,10 @@ def test_a_cache_of_token_lists_keeps_to_its_size():
     finally:
         tracemalloc.stop()
     assert held_bytes < 3e6
+
+
+def test_a_pass_that_gave_every_batch_just_ends():
+    batches = iter(loader := Loader(np.arange(4), 2))
+    assert [next(batches).tolist() for _ in loader.dataset[:2]] == [[0, 1], [2, 3]]
+    loader.set_epoch(1)
+    assert next(batches, None) is None
