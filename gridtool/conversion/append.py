@@ -26,7 +26,7 @@ from gridtool.grid.statistics import (
     without_statistics,
 )
 from gridtool.grid.subset import take
-from gridtool.grid.timeline import Timeline, find_timeline
+from gridtool.grid.timeline import Timeline, find_timeline, undecoded_timeline
 from gridtool.model import roles
 from gridtool.model.arrays import TEXT, Values, same_values
 from gridtool.model.boxes import whole, with_span
@@ -101,6 +101,10 @@ def plan_extension(dest: Path, new: Dataset, target: Target, recipe: Json, compa
         name: _as_stored(name, it, longer.variables[name], dest) for name, it in old.variables.items()
     }
     notes = [*new.notes, *_notes(old, new, longer, dim, len(fresh))]
+    if len(fresh) and fresh[0] < max(recipe.get("accumulate", {}).values(), default=0) - 1:
+        notes.append(
+            "the first new sums lack steps, and are missing; give the last old file too to avoid that"
+        )
     longer = replace(old, variables=variables, dims=old.dims | {dim: longer.dims[dim]}, notes=tuple(notes))
 
     layouts = stored_layouts(manifest)
@@ -189,12 +193,21 @@ def _fresh_steps(
         return compare(take(timed, {dim: held + given}), take(timed, {dim: stored})) if len(given) else None
 
     timeline = find_timeline([old, new], dim)
+    if timeline is None and overlap != "keep":
+        timeline = undecoded_timeline([old, new], dim)
     if timeline is None or overlap == "keep":
         # Without times to go by, steps are known by their values.
         for start in _places_of_step(both, dim, held)[::-1] if len(offered) else ():
             count = min(held - start, len(offered))
-            if not differing(start + offered[:count], offered[:count]):
+            if differing(start + offered[:count], offered[:count]):
+                continue
+            if timeline or overlap == "first" or not _is_featureless(take(new, {dim: offered[:count]}), dim):
                 return offered[count:]
+            if overlap != "keep":
+                raise GridtoolError(
+                    f"--append: {new.name} has no times, and begins with one value throughout, as a step of "
+                    f"{old.name} does; --overlap keep appends it, and --overlap first skips it"
+                )
         return offered
     stored_times, new_times = timeline.instants
     is_held = np.isin(new_times, stored_times)
@@ -207,6 +220,18 @@ def _fresh_steps(
             "--overlap first keeps the store's, and only converting anew replaces them"
         )
     return offered[~is_held]
+
+
+def _is_featureless(steps: Dataset, dim: str) -> bool:
+    """Such as a field without snow, which many different steps have."""
+    for array in (
+        steps.variables[name].data for name in steps.variables if dim in steps.variables[name].dims
+    ):
+        parts = map(array.read, pieces_of(array, whole(array.shape)))
+        present = (part[part == part] for part in parts)
+        if len({value for part in present for value in np.unique(part)[:2].tolist()}) > 1:
+            return False
+    return True
 
 
 def _places_of_step(dataset: Dataset, dim: str, step: int) -> Values:

@@ -18,7 +18,7 @@ from gridtool.model.dataset import (
     matching,
     path_in,
 )
-from gridtool.model.roles import REFERENCES, coordinates, referenced_by
+from gridtool.model.roles import REFERENCES, coordinates, ragged_dims, referenced_by
 
 T = TypeVar("T")
 
@@ -59,12 +59,13 @@ def all_names(dataset: Dataset) -> list[str]:
 def keep(dataset: Dataset, patterns: Sequence[str]) -> Dataset:
     """The named variables, with the coordinates, bounds and projections that give them meaning."""
     pending = [name for pattern in patterns for name in names_matching(pattern, all_names(dataset))]
-    kept = set()
+    kept, ragged = set(), ragged_dims(dataset)
     while pending:
         if (name := pending.pop()) not in kept:
             kept.add(name)
             if name in dataset.variables:
                 pending += [dim for dim in dataset.variables[name].dims if dim in dataset.variables]
+                pending += [ragged[dim] for dim in dataset.variables[name].dims if dim in ragged]
                 pending += referenced_by(dataset, name)
     chosen = only(dataset, kept)
     needed = [*kept, *chosen.dims]

@@ -106,7 +106,8 @@ def as_float(name: str, variable: Variable, dtype: DType | None = None, factor: 
 
 
 def _accumulated(dataset: Dataset, name: str, variable: Variable, steps: int, notes: list[str]) -> Variable:
-    axis = roles.time_axis(variable, roles.step_dims(dataset))
+    # A forecast is summed over its own steps, not over one run and the next.
+    axis = roles.time_axis(variable, [*roles.lead_dims(dataset), *roles.time_dims(dataset)])
     if axis is None:
         raise GridtoolError(f"--accumulate: {name} in {dataset.name} has no time dimension")
     dim, is_whole = variable.dims[axis], np.zeros(variable.shape[axis], bool)

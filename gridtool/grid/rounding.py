@@ -10,7 +10,7 @@ from gridtool.errors import GridtoolError
 from gridtool.model import roles
 from gridtool.model.arrays import Array, Values, View
 from gridtool.model.boxes import Box
-from gridtool.model.dataset import Dataset, listing
+from gridtool.model.dataset import Dataset, Variable, listing
 from gridtool.model.packing import RANGE_ATTRS, packing_of
 
 
@@ -31,12 +31,18 @@ class Rounded(View):
         np.copyto(out, rounded, where=safe)
 
 
-def rounded(dataset: Dataset, bits: int) -> Dataset:
-    """Coordinates, their bounds and times keep every bit."""
+def _is_exact(variable: Variable) -> bool:
+    keys = variable.attrs.keys()
+    is_count = variable.dtype.kind in "iu" and not keys & {"scale_factor", "add_offset"}
+    return is_count or bool(keys & {"flag_values", "flag_masks"})
+
+
+def rounded(dataset: Dataset, bits: int, stored: Dataset) -> Dataset:
+    """Coordinates, times, flags and what was a plain integer when `stored` keep every bit."""
     if not 0 <= bits <= 52:
         raise GridtoolError(f"--keepbits {bits}: give 0 to 52; float32 has 23")
     variables, packed = dict(dataset.variables), []
-    spared = roles.positions(dataset)
+    spared = roles.positions(dataset) | {name for name, it in stored.variables.items() if _is_exact(it)}
     for name in (name for name in roles.fields(dataset) if name not in spared):
         variable = variables[name]
         packing = packing_of(name, replace(variable, physical=False))

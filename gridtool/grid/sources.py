@@ -61,10 +61,9 @@ def open_sources(
         from gridtool.grid.stack import stack
 
         dataset = stack(dataset, recipe.stack, [dim for dim, text in recipe.sel.items() if ".." not in text])
-    if recipe.unpack:
-        dataset = unpacked(dataset)
+    stored, dataset = dataset, unpacked(dataset) if recipe.unpack else dataset
     if recipe.keepbits is not None:
         from gridtool.grid.rounding import rounded
 
-        dataset = rounded(dataset, recipe.keepbits)
+        dataset = rounded(dataset, recipe.keepbits, stored)
     return with_statistics(dataset) if needs_statistics else dataset

@@ -90,9 +90,12 @@ def _arrange(dataset: Dataset, names: list[str]) -> tuple[list[str], dict[str, s
     """The dimension before `channel`, each variable's level dimension, and the dimensions after."""
     dims = {name: dataset.variables[name].dims for name in names}
     used = {dim for own in dims.values() for dim in own}
-    lead = [dim for dim in roles.time_dims(dataset) if dim in used][:1]
+    lead = [dim for dim in roles.step_dims(dataset) if dim in used][:1]
     if not lead and len(used) == 1:
         return list(used), dict.fromkeys(names), []  # the columns of a table
+    for name in names:
+        if lead and lead[0] not in dims[name] and (times := set(dims[name]) & set(roles.time_dims(dataset))):
+            raise GridtoolError(f"--stack: {name} runs along {min(times)}, and the stack along {lead[0]}")
     others = {name: [dim for dim in own if dim not in lead] for name, own in dims.items()}
     levels = {
         name: next((dim for dim in own if roles.is_vertical(dataset, dim)), None)

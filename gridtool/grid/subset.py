@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -168,9 +167,11 @@ def _eastward(
     chosen = chosen[np.argsort((numbers + shifts)[chosen], kind="stable")]
     dataset = take(dataset, {dim: chosen})
     variables = dict(dataset.variables)
-    for name in (dim, *bounds_of(dataset, dim)):
+    for name in (it for it in (dim, *bounds_of(dataset, dim)) if dim in variables[it].dims):
         variable = physical(name, variables[name])
-        values: Any = (variable.data.read().T + shifts[chosen]).T
+        values = variable.data.read() + shifts[chosen].reshape(
+            [-1 if it == dim else 1 for it in variable.dims]
+        )
         attrs = {key: value for key, value in variable.attrs.items() if key not in EXTENT_ATTRS}
         dtype = variable.dtype if variable.dtype.kind in "if" else np.dtype("i4")
         variables[name] = replace(variable, data=InMemory(values.astype(dtype)), attrs=attrs)

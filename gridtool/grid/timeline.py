@@ -34,7 +34,8 @@ def read_instants(name: str, variable: Variable, clock: Clock) -> tuple[Values, 
         numbers = variable.data.read(box)
         # Beyond 100,000 years a number is some undeclared fill, and would overflow.
         known[box] = abs(numbers.astype(np.float64)) * float(clock.unit) < 3e18
-        for fill in missing_values(variable, variable.dtype):
+        # xarray writes a missing time as the least int64, and names no fill value.
+        for fill in {*missing_values(variable, variable.dtype), np.iinfo(np.int64).min}:
             known[box] &= numbers != fill
         instants[box] = clock.instants(np.where(known[box], numbers, 0))
     return instants, known

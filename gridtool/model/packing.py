@@ -204,4 +204,9 @@ def _has_type(value: Any, dtype: DType) -> bool:
 
 
 def _as_stored(value: Any, variable: Variable, packing: Packing) -> Values:
-    return np.asarray(value).view(packing.stored) if _has_type(value, variable.dtype) else np.asarray(value)
+    """Under `_Unsigned`, a limit has the stored bits, even where JSON has made it a wider integer."""
+    values = np.asarray(value)
+    is_resigned = packing.stored != variable.dtype and values.dtype.kind in "iu"
+    if is_resigned and (values.astype(variable.dtype) == values).all():
+        return values.astype(variable.dtype).view(packing.stored)
+    return values

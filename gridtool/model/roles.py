@@ -7,6 +7,7 @@ from gridtool.model.units import canonical
 
 # Attributes whose words name other variables, without which this one cannot be interpreted.
 REFERENCES = ("coordinates", "bounds", "climatology", "grid_mapping", "labels", "formula_terms")
+_POSITION_ATTRS = ("sample_dimension", "instance_dimension", "compress")
 _TIME_NAME = re.compile(r"(.*_)?(time|date)s?(_.*|\d+)?", re.IGNORECASE)
 
 
@@ -50,15 +51,21 @@ def time_dims(dataset: Dataset) -> list[str]:
 
     # The two ends of a scalar time's bounds are dates along a dimension too.
     scalars = [name for name, it in dataset.variables.items() if not it.dims]
-    ends = {dim for name in scalars for it in bounds_of(dataset, name) for dim in dataset.variables[it].dims}
+    ends = {
+        dim for name in scalars for it in bounds_of(dataset, name) for dim in dataset.variables[it].dims[-1:]
+    }
     scores = {dim: evidence(dim) for dim in dataset.dims if dim not in ends}
     return sorted((dim for dim in scores if any(scores[dim])), key=scores.__getitem__, reverse=True)
 
 
+def lead_dims(dataset: Dataset) -> list[str]:
+    """The dimensions of forecasts' lead times."""
+    return [dim for dim in dataset.dims if dim in dataset.variables and is_duration(dataset.variables[dim])]
+
+
 def step_dims(dataset: Dataset) -> list[str]:
-    """The dimensions to step through: times, and then forecasts' lead times."""
-    leads = [dim for dim in dataset.dims if dim in dataset.variables and is_duration(dataset.variables[dim])]
-    return list(dict.fromkeys([*time_dims(dataset), *leads]))
+    """The dimensions to step through, surest first."""
+    return [*time_dims(dataset), *lead_dims(dataset)]
 
 
 def time_axis(variable: Variable, times: list[str]) -> int | None:
@@ -105,18 +112,18 @@ def positions(dataset: Dataset) -> set[str]:
         for name, it in dataset.variables.items()
         if re.fullmatch(r"degrees?[_ ]?(e|east|n|north)|\w+ as %.*", it.text("units").lower())
         or it.text("standard_name") in ("latitude", "longitude", "time")
-        or re.fullmatch(r"lat(itude)?|lon(gitude)?", base_name(name).lower())
+        or re.fullmatch(r"(.*_)?(?i:lat(itude)?|lon(gitude)?)(_.*|[A-Z][a-z]+)?", base_name(name))
         or (name in terms and (len(it.dims) < 2 or it.shape[1:] == (2,)))
     }
 
 
 def ragged_dims(dataset: Dataset) -> dict[str, str]:
-    """The dimensions whose positions a variable of a CF ragged array counts or lists, and that variable."""
+    """The dimensions whose positions a CF ragged or gathered array counts or lists, and in which variable."""
     found: dict[str, str] = {}
     for name, it in dataset.variables.items():
-        counted, listed = it.text("sample_dimension"), it.text("instance_dimension")
-        if dim := (counted or listed) and look_up(counted or listed, group_of(name), dataset.dims):
-            found |= dict.fromkeys([dim, *it.dims] if counted else [dim], name)
+        words = [word for key in _POSITION_ATTRS for word in it.text(key).split()]
+        if dims := [dim for word in words if (dim := look_up(word, group_of(name), dataset.dims))]:
+            found |= dict.fromkeys([*dims, *it.dims] if it.text("sample_dimension") else dims, name)
     return found
 
 

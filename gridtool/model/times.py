@@ -39,7 +39,7 @@ _DATE = re.compile(
 
 _EPOCH = re.compile(
     r"(?P<year>-?\d{1,4})(-(?P<month>\d\d?)(-(?P<day>\d\d?)"
-    r"((?P<gap>T|_|\s+)(?P<hour>\d\d?)(:?(?P<minute>\d\d?)(:?(?P<second>\d\d?(\.\d*)?))?)?"
+    r"((?P<gap>T|_|,?\s+)(?P<hour>\d\d?)(:?(?P<minute>\d\d?)(:?(?P<second>\d\d?(\.\d*)?))?)?"
     r"(?P<utc>\s*(Z|UTC|GMT))?((\s*(?P<sign>[+-])|\s+)(?P<zone>\d\d?):?(?P<zone_minute>\d\d)?)?)?)?)?"
 )
 
@@ -159,7 +159,7 @@ def unambiguous_units(units: str) -> str:
 
 def _spelled_out(date: str) -> str:
     """cftime wants a month and a day, and silently ignores a lone hour and zones unlike `+06:00`."""
-    epoch = _EPOCH.fullmatch(_with_dashes(date))
+    epoch = _EPOCH.fullmatch(re.sub(r"(?<=\d[:-]) +", "", _with_dashes(date)))  # Fortran pads with spaces
     if not epoch:
         return date
     text = f"{epoch['year']}-{epoch['month'] or '01'}-{epoch['day'] or '01'}"

@@ -129,9 +129,22 @@ def test_times_widen_and_scalars_spread(tmp_path, name):
 
 def test_files_without_times_are_not_appended_twice(tmp_path):
     for number in (0, 1, 1, 2, 1, 0):
-        source = write_netcdf(tmp_path / "in.nc", {"v": ("Time x", [[number]])})
+        source = write_netcdf(tmp_path / "in.nc", {"v": ("Time x", [[number, 7]])})
         gridtool.convert(source, tmp_path / "a.zarr", append=True)
-    assert values_in(tmp_path / "a.zarr")["v"].ravel().tolist() == [0, 1, 2]
+    assert values_in(tmp_path / "a.zarr")["v"][:, 0].tolist() == [0, 1, 2]
+
+
+def test_without_times_a_step_that_is_the_same_everywhere_is_not_taken_for_a_repeat(tmp_path):
+    source, dest = (
+        write_netcdf(tmp_path / "in.nc", {"v": ("Time x", [[0.0, np.nan, 0.0]])}),
+        tmp_path / "a.zarr",
+    )
+    gridtool.convert(source, dest, append=True)
+    with pytest.raises(GridtoolError, match="--overlap keep appends it"):
+        gridtool.convert(source, dest, append=True)
+    for overlap, steps in (("first", 1), ("keep", 2)):
+        gridtool.convert(source, dest, append=True, overlap=overlap)
+        assert len(values_in(dest)["v"]) == steps
 
 
 @pytest.mark.parametrize(

@@ -45,6 +45,7 @@ def test_an_append_needs_the_stores_scale():
     "epoch",
     [
         *("2000-01-02 06", "2000-01-02T06Z", "2000-01-02 06 UTC", "2000-01-02  6:00:00", "20000102T0600"),
+        *("2000-01-02, 06:00:00", "2000- 1- 2  6: 0: 0"),
         *("2000-01-02_06:00:00", "2000-01-02 08 +2", "2000-01-02 00:00:0.0 -6:00", "2000-1-2 7:30 UTC+01:30"),
     ],
 )
@@ -144,3 +145,78 @@ def test_numpy_times_textual_fills_and_odd_names_in_anyones_zarr():
     for name, values in (arrays | {"v": [1, np.nan]}).items():
         np.testing.assert_array_equal(found[name], values)
     assert found.attrs == {"original_@context": "a", "original_x_y": "b"}
+
+
+def test_bounds_that_xarray_spread_over_time_keep_their_meaning():
+    ends = np.array([[-45.0, 45], [45, 135], [135, 225], [225, 315]])
+    extras = {
+        "lon": ("lon", [0.0, 90, 180, 270], {"units": "degrees_east", "bounds": "lon_bnds"}),
+        "lon_bnds": ("time lon two", [ends, ends]),
+        "depth": ("", 0.5, {"bounds": "depth_bnds"}),
+        "depth_bnds": ("time two", [[0, 1], [0, 1]]),
+    }
+    grid = gridtool.open_grid(series("in.nc", [0, 1], **extras), sel="lon=-90..0")
+    assert (grid.time_dim, grid["lon_bnds"][:].tolist()) == ("time", [[[-135, -45], [-45, 45]]] * 2)
+
+
+def test_times_that_cannot_be_decoded_are_still_appended_in_order():
+    attrs = {"units": "day as %Y%m%d.%f"}
+    gridtool.convert(series("0.nc", [20200103.0, 20200104.0], attrs), "a.zarr", append=True)
+    with pytest.raises(GridtoolError, match="does not come after"):
+        gridtool.convert(series("1.nc", [20200101.0, 20200102.0], attrs), "a.zarr", append=True)
+
+
+def test_bounds_with_units_take_their_times_calendar():
+    for day in (0, 1):
+        attrs = {"units": f"days since 2001-01-0{1 + day}"}
+        series(
+            f"{day}.nc", [0.5], attrs | {"calendar": "noleap", "bounds": "b"}, b=("time two", [[0, 1]], attrs)
+        )
+        gridtool.convert(f"{day}.nc", "a.raw", append=True)
+    assert np.load("a.raw/b.npy").tolist() == [[0, 1], [1, 2]]
+
+
+@pytest.mark.parametrize("nanoseconds", [1000, 1001])
+def test_counting_anew_keeps_a_missing_time_and_every_nanosecond_or_refuses(nanoseconds):
+    for day in (1, 2):
+        seen = ("time", [nanoseconds, -(2**63)], {"units": f"nanoseconds since 2000-01-0{day}"})
+        series(f"{day}.nc", [2 * day, 2 * day + 1], seen=seen)
+    if nanoseconds % 1000:
+        with pytest.raises(GridtoolError, match="finer than a microsecond"):
+            gridtool.open_grid("*.nc")
+    else:
+        np.testing.assert_array_equal(
+            gridtool.open_grid("*.nc")["seen"][:], [1e3, np.nan, 864e11 + 1e3, np.nan]
+        )
+
+
+def test_rounding_spares_integers_that_masking_made_floats():
+    source = write_netcdf("in.nc", {"flags": ("x", np.array([1025, -1], "i2"), {"_FillValue": np.int16(-1)})})
+    gridtool.convert(source, "a.raw", keepbits=4)
+    np.testing.assert_array_equal(np.load("a.raw/flags.npy"), [1025, np.nan])
+
+
+def test_an_unsigned_range_in_a_wider_integer():
+    attrs = {"_Unsigned": "true", "scale_factor": 0.5, "valid_range": np.array([0, -6], "i8")}
+    grid = gridtool.open_grid(write_netcdf("in.nc", {"v": ("x", np.array([1], "i2"), attrs)}), unpack=True)
+    assert grid["v"].attrs["valid_range"].tolist() == [0, 32765]
+
+
+def test_a_forecast_is_summed_along_its_steps_and_a_second_time_makes_no_channels():
+    lead = {"units": "hours", "standard_name": "forecast_period"}
+    extras = {"step": ("step", [1, 2], lead), "tp": ("time step", [[1.0, 2], [10, 20]])}
+    grid = gridtool.open_grid(series("runs.nc", [0, 12], **extras), accumulate="tp=2")
+    assert grid["tp"][:, 1].tolist() == [3, 30]
+    extras = {"time1": ("time1", [0, 3], HOURS), "t": ("time x", [[1.0]] * 3), "p": ("time1 x", [[1.0]] * 2)}
+    with pytest.raises(GridtoolError, match="the stack along time"):
+        gridtool.open_grid(series("two.nc", [0, 1, 2], **extras), stack="t,p")
+
+
+def test_an_enum_keeps_its_fill_value():
+    with netCDF4.Dataset("in.nc", "w") as root:
+        root.createDimension("x", 2)
+        kind = root.createEnumType("u1", "sky", {"clear": 0, "missing": 255})
+        root.createVariable("cloud", kind, ("x",), fill_value=255)[0] = 0
+    gridtool.convert("in.nc", "a.nc")
+    with netCDF4.Dataset("a.nc") as root:
+        assert (root["cloud"][:].tolist(), root["cloud"].datatype.name) == ([0, None], "sky")

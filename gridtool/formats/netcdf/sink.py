@@ -146,6 +146,7 @@ class NetcdfSink(Sink):
             )
         enums, targets = {}, {}
         for name, variable in dataset.variables.items():
+            attrs = dict(variable.attrs)
             kind = str if variable.dtype == TEXT else _stored_dtype(variable)
             if (enum := variable.enum) and enum.path not in enums:
                 owner = groups.get(group_of(enum.path), root)
@@ -155,9 +156,11 @@ class NetcdfSink(Sink):
                 enums[enum.path] if enum else kind,
                 [groups[group_of(dim)].dimensions[base_name(dim)] for dim in variable.dims],
                 endian="big" if variable.big_endian else "native",
+                # Set as an attribute, an enum's would have the type of plain integers.
+                fill_value=attrs.pop("_FillValue", None) if enum else None,
                 **self._storage(name),
             )
-            _set_attrs(targets[name], variable.attrs)
+            _set_attrs(targets[name], attrs)
         return targets
 
     def _storage(self, name: str) -> dict[str, Any]:

@@ -25,11 +25,11 @@ def with_invariants(datasets: list[Dataset], concat_dim: str | None) -> list[Dat
 
 def _timeless(dataset: Dataset, dim: str) -> Dataset:
     fields = roles.fields(dataset)
-    # Scalars such as `expver` describe that one step.
+    # Scalar coordinates such as `expver` describe that one step.
+    named = {it for name in fields for it in roles.referenced_by(dataset, name, ("coordinates",))}
+    others = {name: it for name, it in dataset.variables.items() if name not in fields}
     stamps = [
-        name
-        for name, it in dataset.variables.items()
-        if name not in fields and (dim in it.dims or not it.dims)
+        name for name, it in others.items() if dim in (name, *it.dims) or (name in named and not it.dims)
     ]
     dataset = drop(dataset, stamps)
     variables = {

@@ -10,7 +10,7 @@ from gridtool.errors import GridtoolError
 from gridtool.grid.timeline import check_calendars, read_instants
 from gridtool.model.arrays import DType, InMemory, Values
 from gridtool.model.dataset import Dataset, Variable
-from gridtool.model.packing import EXTENT_ATTRS, PACKING_ATTRS, stored_form
+from gridtool.model.packing import EXTENT_ATTRS, PACKING_ATTRS, missing_values, stored_form
 from gridtool.model.roles import bounds_of
 from gridtool.model.times import Clock, clock_of, duration_clock
 
@@ -48,12 +48,17 @@ def _rebase(family: list[str], holders: list[Dataset]) -> str | None:
     """Rewrite a time variable and its bounds in every file, if they differ. Returns the new units."""
     parent = family[0]
     members = [(name, dataset) for dataset in holders for name in family if name in dataset.variables]
-    # Bounds without units of their own count as their parent does.
-    clocks = [_clock(it.variables[name]) or _clock(it.variables[parent]) for name, it in members]
+    clocks = [_clock_under(it.variables[parent], it.variables[name]) for name, it in members]
     forms = {(name, stored_form(name, it.variables[name])) for name, it in members}
     if len(set(clocks)) == 1 and len(forms) == len(family):
         return None
     known_clocks = list(filter(None, clocks))
+    for (name, it), clock in zip(members, known_clocks, strict=True):
+        if clock.unit < 1 and _has_nanoseconds(it.variables[name]):
+            raise GridtoolError(
+                f"{name} in {it.name} is finer than a microsecond, so it cannot be counted anew; "
+                "give the files the same time units"
+            )
     read = [
         read_instants(name, it.variables[name], clock)
         for (name, it), clock in zip(members, known_clocks, strict=True)
@@ -72,6 +77,18 @@ def _rebase(family: list[str], holders: list[Dataset]) -> str | None:
                 dataset.variables[name] = _recounted(dataset.variables[name], models[name], values, units)
             return units if len({(it.unit, it.epoch) for it in known_clocks}) > 1 else None
     raise GridtoolError(f"no one unit holds every {parent} of {holders[0].name} and the other files exactly")
+
+
+def _clock_under(parent: Variable, member: Variable) -> Clock | None:
+    """Bounds take from their times whichever of the units and the calendar they lack."""
+    inherited = {key: parent.attrs[key] for key in ("units", "calendar") if key in parent.attrs}
+    return _clock(replace(member, attrs=inherited | member.attrs)) or _clock(parent)
+
+
+def _has_nanoseconds(variable: Variable) -> bool:
+    numbers = variable.data.read()
+    is_time = ~np.isin(numbers, [*missing_values(variable, variable.dtype), np.iinfo(np.int64).min])
+    return variable.dtype.kind in "iu" and bool((numbers[is_time] % 1000).any())
 
 
 def _recounted(variable: Variable, model: Variable, numbers: Any, units: str) -> Variable:
