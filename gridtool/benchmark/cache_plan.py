@@ -92,6 +92,7 @@ def cache_plan(
     """
     if workload not in WORKLOADS:
         raise GridtoolError(f"--workload {workload}: choose from {', '.join(WORKLOADS)}")
+    options.check_least(0, seed=seed)
     tier_rate, origin_rate = parse_size(tier_speed), parse_size(origin_speed)
     amounts = reads_per_month, tier_latency_ms, tier_price, origin_latency_ms, request_price, transfer_price
     if min(steps, reads, tier_rate, origin_rate) < 1 or not all(0 <= it < math.inf for it in amounts):

@@ -30,7 +30,7 @@ from gridtool.options import Names, check_least
 from gridtool.sizes import format_size, parse_size
 from gridtool.storage.files import size_on_disk
 from gridtool.storage.machine import available_bytes, usable_cores
-from gridtool.storage.paths import PathLike, Paths, expand
+from gridtool.storage.paths import PathLike, Paths, expand, local_path
 from gridtool.storage.threads import Progress
 
 # The first that accepts a source takes it.
@@ -84,8 +84,8 @@ def bench(
     rows = _row_names(workloads, methods)
     bounds = gates.parse_requirements(require)
     gates.require_rows(bounds, rows, "check its names against --workload and --method")
-    exports = [Path(it).expanduser() for it in _listed(export)]
-    old = [] if baseline is None else [Path(baseline).expanduser()]
+    exports = [local_path(it) for it in _listed(export)]
+    old = [] if baseline is None else [local_path(baseline)]
     for path in exports:
         check_export(path, paths + old)
     limit_bytes = parse_size(kind_type.default_limit if limit is None else limit)
@@ -99,7 +99,7 @@ def bench(
         if progress:
             progress(next(turns), len(workloads) * len(methods) * effort.repeat)
 
-    if work_dir and any(Path(work_dir).expanduser().resolve().is_relative_to(it.resolve()) for it in paths):
+    if work_dir and any(local_path(work_dir).resolve().is_relative_to(it.resolve()) for it in paths):
         raise GridtoolError(f"--work-dir {work_dir} lies inside a source, and sources are never changed")
     with open_workshop(work_dir, paths[0] if paths else None) as workshop:
         kind = kind_type(given, paths, settings, workshop)

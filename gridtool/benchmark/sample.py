@@ -16,7 +16,7 @@ from gridtool.errors import GridtoolError
 from gridtool.sizes import format_size, parse_size
 from gridtool.storage.atomic import flush
 from gridtool.storage.files import size_on_disk, walk
-from gridtool.storage.paths import PathLike
+from gridtool.storage.paths import PathLike, local_path
 from gridtool.storage.scratch import scratch_folder
 from gridtool.storage.threads import Progress, for_each
 
@@ -53,7 +53,7 @@ def sample(
         "corpus.jsonl": lambda path: _write_lines(path, _corpus(seed), nbytes // 4, share(3, 1)),
         "images": lambda path: write_sample_pictures(path, min(nbytes // 40, _MOST_IMAGE_BYTES), seed),
     }
-    folder = Path(dir).expanduser()
+    folder = local_path(dir)
     folder.mkdir(parents=True, exist_ok=True)
     with scratch_folder(folder, ".gridtool-sample-") as staging:
         # On a full disk, the NetCDF library would report that permission is denied.
@@ -62,7 +62,10 @@ def sample(
                 f"{folder} needs about {format_size(nbytes)}, and {format_size(free)} is free; lower --size"
             )
         for name, write in writers.items():
-            write(Path(staging, name))
+            try:
+                write(Path(staging, name))
+            except RuntimeError as error:  # from HDF5
+                raise GridtoolError(f"{folder / name} could not be written: {error}") from None
             _refuse_to_replace(folder / name, Path(staging, name))
         return [_publish(Path(staging, name), folder / name) for name in writers]
 

@@ -10,7 +10,7 @@ from gridtool.benchmark.record import SCHEMA, Layout, check_schema, filesystem_o
 from gridtool.storage.atomic import replacing
 from gridtool.storage.files import size_on_disk
 from gridtool.storage.machine import cache_folder
-from gridtool.storage.paths import PathLike
+from gridtool.storage.paths import PathLike, local_path
 from gridtool.storage.scratch import scratch_folder
 
 
@@ -42,7 +42,7 @@ class Workshop:
 def open_workshop(work_dir: PathLike | None, source: Path | None) -> Iterator[Workshop]:
     """By default beside the source, so that all methods read one disk. The temporary folder may be memory."""
     if work_dir is not None:
-        (kept := Path(work_dir).expanduser()).mkdir(parents=True, exist_ok=True)
+        (kept := local_path(work_dir)).mkdir(parents=True, exist_ok=True)
         yield Workshop(kept)
         return
     folder = source.resolve().parent if source else None

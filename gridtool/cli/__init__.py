@@ -68,7 +68,9 @@ def main() -> NoReturn:
     except (click.Abort, KeyboardInterrupt) as error:
         note("interrupted", label="gridtool")
         _advise(error.__cause__ or error)
-        status = 130
+        # Python would first wait for any thread whose request to a bucket has stalled.
+        sys.stdout.flush()
+        os._exit(130)
     except SystemExit as stop:
         # click and rich exit 1 when a reader such as `head` closes the pipe. Here 1 means a failed check.
         status = 141 if stop.code == 1 else stop.code

@@ -1,8 +1,9 @@
 """Create a destination, or extend one: check, lock, write the parts, publish."""
 
+import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -100,6 +101,11 @@ class Run:
     def append(self, dataset: Dataset, target: Target, recipe: Json) -> Outcome:
         from gridtool.conversion.append import plan_extension
 
+        # As with `create`, a finished job passes in a read-only folder.
+        if not (self.dry_run or os.access(self.scratch_folder, os.W_OK)):
+            outcome = replace(self, dry_run=True).append(dataset, target, recipe)
+            if outcome.status == "up to date":
+                return outcome
         with nullcontext() if self.dry_run else staging_for(self.local_dest) as staging:
             finished = staging is not None and self.local_dest.is_dir() and finish_extending(staging)
             extension = plan_extension(self.local_dest, dataset, target, recipe, self._first_difference)

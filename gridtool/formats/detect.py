@@ -66,7 +66,7 @@ def _remote_layout(url: Url) -> str:
     if file:
         _check_netcdf(RemoteObject(url, file))
         return "netcdf"
-    if unfinished:
+    if unfinished and not (url / MANIFEST).is_file():
         raise GridtoolError(f"{url} is not finished; run its conversion again")
     if not any(markers):
         raise GridtoolError(f"{url} is neither an object nor a Zarr store")

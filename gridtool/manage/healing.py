@@ -65,7 +65,7 @@ def heal(dataset: Path, workers: int | None, progress: Progress | None) -> Findi
     if not parity.is_sound(workers):
         protect(dataset, workers=workers, progress=progress)
         outcome.repaired.append(f"../{path.name}")
-    note = f"files that may have been edited, not damaged, are kept as they were in {outcome.kept_in}"
+    note = f"in case they were edited on purpose, the files are kept as they were found in {outcome.kept_in}"
     return Findings([], [note] if outcome.kept_in else [], outcome.repaired, outcome.read_bytes)
 
 

@@ -8,12 +8,12 @@ from typing import Literal
 from gridtool.errors import GridtoolError
 from gridtool.options import check_least
 from gridtool.packs.checks import differences
-from gridtool.packs.layout import Size, local_path, pack_manifest, parse_resize
+from gridtool.packs.layout import Size, pack_manifest, parse_resize
 from gridtool.packs.source import Source
 from gridtool.packs.writing import write_pack
 from gridtool.sizes import format_size
 from gridtool.storage.files import size_on_disk, stamp
-from gridtool.storage.paths import PathLike
+from gridtool.storage.paths import PathLike, local_path
 from gridtool.storage.receipt import is_result_of, write_receipt
 from gridtool.storage.staging import Staging, check_replaceable, check_separate, staging_folder, staging_for
 from gridtool.storage.threads import Progress

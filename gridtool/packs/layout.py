@@ -10,8 +10,6 @@ from gridtool.sizes import GiB, MiB
 from gridtool.storage.files import Folder
 from gridtool.storage.forms import COUNT, fits
 from gridtool.storage.manifest import Manifest
-from gridtool.storage.paths import PathLike
-from gridtool.storage.remote.url import Url, location
 
 KIND = "pack"
 VERSION = 1
@@ -77,12 +75,6 @@ def parse_resize(resize: str | Size | None) -> Size | None:
     if not match:
         raise GridtoolError(f"--resize {text}: write it as WIDTHxHEIGHT, like 224x224, each from 1 to 9999")
     return int(match[1]), int(match[2])
-
-
-def local_path(given: PathLike) -> Path:
-    if isinstance(place := location(given), Url):
-        raise GridtoolError(f"{place}: packs are made and read on a local disk; give a local folder")
-    return Path(given).expanduser()
 
 
 def pack_manifest(path: Path) -> Manifest | None:

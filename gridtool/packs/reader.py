@@ -14,9 +14,9 @@ from gridtool.lazy import cached_property
 from gridtool.options import check_least
 from gridtool.packs.decoders import decode_dicom, decode_image, dicom_library, image_library
 from gridtool.packs.index import Index, Row
-from gridtool.packs.layout import Size, decode_key, encode_key, local_path, pack_manifest, parse_resize
+from gridtool.packs.layout import Size, decode_key, encode_key, pack_manifest, parse_resize
 from gridtool.packs.shards import Shards
-from gridtool.storage.paths import PathLike
+from gridtool.storage.paths import PathLike, local_path
 from gridtool.storage.threads import for_each
 
 Sample = dict[str, Any]

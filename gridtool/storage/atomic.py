@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +18,13 @@ def flush(path: Path, evict: bool = False) -> None:
             os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
     finally:
         os.close(descriptor)
+
+
+def share_no_further(target: Path | int, than: Path) -> None:
+    """Take from the group and from others the permissions that they lack on `than`."""
+    mode = stat.S_IMODE(os.stat(target).st_mode)
+    if closed := mode & 0o077 & ~than.stat().st_mode:
+        os.chmod(target, mode & ~closed)
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from gridtool.errors import GridtoolError
 from gridtool.storage.checksums import digest
 from gridtool.storage.files import Buffer
 from gridtool.storage.machine import cache_folder
-from gridtool.storage.paths import PathLike
+from gridtool.storage.paths import PathLike, local_path
 
 # The version is part of the signature, so an entry of any other version is a miss.
 _SIGNATURE = b"gridtool cache 1"
@@ -39,7 +39,7 @@ class CachedFile(NamedTuple):
 
 
 def tier_root(cache_dir: CacheDir) -> Path:
-    return cache_folder() / "tier" if cache_dir is True else Path(cache_dir).expanduser().absolute()
+    return cache_folder() / "tier" if cache_dir is True else local_path(cache_dir).absolute()
 
 
 class DiskTier:

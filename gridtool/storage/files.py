@@ -149,6 +149,9 @@ class Folder:
         except (FileNotFoundError, NotADirectoryError):
             self.check()
             return None
+        except OSError as error:
+            error.filename = f"{self.name}/{key}"
+            raise
 
     def check(self) -> None:
         with suppress(FileNotFoundError):

@@ -37,9 +37,15 @@ def _each(paths: Paths) -> list[PathLike]:
     return each
 
 
-def _local_matches(given: PathLike) -> list[Path]:
+def local_path(given: PathLike) -> Path:
+    """Taken for a path, `s3://bucket` would become a folder named `s3:`."""
     if isinstance(place := location(given), Url):
         raise GridtoolError(f"{place}: only convert, open_grid, info and verify work in a bucket")
+    return place
+
+
+def _local_matches(given: PathLike) -> list[Path]:
+    local_path(given)
     text = os.path.expanduser(given)
     matches = [text] if os.path.exists(text) else glob.glob(text, recursive=True)
     if not matches:

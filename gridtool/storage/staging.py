@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from gridtool.errors import DamageError, GridtoolError, UnreachableError
 from gridtool.sizes import MiB
-from gridtool.storage.atomic import flush, locked, naming
+from gridtool.storage.atomic import flush, locked, naming, share_no_further
 from gridtool.storage.checksums import Extent, pack_extents, unpack_extents
 from gridtool.storage.files import Folder, walk
 from gridtool.storage.integrity import faults
@@ -80,6 +80,8 @@ class Staging:
         else:
             self.discard()
             self.root.mkdir()
+            if self.dest.is_dir():
+                share_no_further(self.root, than=self.dest)
             self._journal.write_text(job + "\n")
 
     def _intact(self, tasks: list[tuple[str, Finished]]) -> list[tuple[str, Finished]]:
@@ -228,7 +230,8 @@ def check_replaceable(dest: Path, overwrite: bool, as_file: bool = False) -> Non
         raise GridtoolError(f"{dest} exists and gridtool did not write it; give another DEST or remove it")
     try:
         manifest = Manifest.read(Folder(dest))
-        ours = {MANIFEST, SUMS, *(manifest.objects if manifest else ())}
+        ours = {MANIFEST, f".{MANIFEST}.partial", SUMS}
+        ours |= {*manifest.objects, *manifest.unsettled} if manifest else set()
     except DamageError as error:
         raise GridtoolError(f"{error}, so what gridtool wrote there is unknown; remove the folder") from None
     if not overwrite:
@@ -255,5 +258,8 @@ def _parsed_task(line: bytes) -> tuple[str, Finished] | None:
 
 
 def _remove(folder: Path) -> None:
+    for inner, _, _ in os.walk(folder):
+        if not os.access(inner, os.W_OK):
+            os.chmod(inner, 0o700)
     if folder.exists():
         shutil.rmtree(folder)

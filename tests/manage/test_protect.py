@@ -264,7 +264,27 @@ def test_a_bucket_and_bad_options_are_refused(tmp_path):
     assert not parity_of(store).exists()
 
 
-def test_repair_keeps_a_file_that_may_have_been_edited_but_not_one_that_rotted(tmp_path):
+def test_repair_keeps_an_edit_that_made_a_file_shorter_and_seems_old(tmp_path):
+    store = tmp_path / "a.raw"
+    gridtool.convert(write_weather(tmp_path / "in.nc", steps=40, lats=90, lons=90), store)
+    gridtool.protect(store)
+    np.save(store / "lat.npy", [1, 2])
+    os.utime(store / "lat.npy", (0, 0))
+    assert gridtool.verify(store, repair=True).ok
+    assert [np.load(it).tolist() for it in tmp_path.glob("a.raw.before-repair-*/*")] == [[1, 2]]
+
+
+def test_parity_and_a_replacement_are_as_private_as_the_store(tmp_path):
+    store, source = tmp_path / "a.raw", write_weather(tmp_path / "in.nc")
+    gridtool.convert(source, store)
+    store.chmod(0o700)
+    gridtool.convert(source, store, vars="t2m", overwrite=True)
+    gridtool.protect(store)
+    assert [it.stat().st_mode & 0o777 for it in (store, tmp_path / "a.raw.parity")] == [0o700, 0o600]
+
+
+def test_repair_keeps_a_large_file_that_was_written_to_but_not_one_that_rotted(tmp_path, monkeypatch):
+    monkeypatch.setattr("gridtool.storage.parity.repair._ALWAYS_KEPT_BYTES", 1000)
     store = tmp_path / "a.raw"
     gridtool.convert(write_weather(tmp_path / "in.nc", steps=40, lats=90, lons=90), store)
     gridtool.protect(store)

@@ -115,6 +115,6 @@ def test_bench_races_loose_files_and_the_pack(tmp_path, dest, files, given):
 
 def test_a_bucket_is_refused_and_not_made_a_local_folder(tmp_path, folder, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(GridtoolError, match="local disk"):
+    with pytest.raises(GridtoolError, match="work in a bucket"):
         gridtool.pack(folder, "s3://bucket/p")
     assert os.listdir(tmp_path) == ["in"]

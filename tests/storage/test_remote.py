@@ -226,3 +226,54 @@ def test_a_task_that_outlives_its_run_cannot_spoil_the_next(bucket, tmp_path, mo
         (folder / "t2m/c/0/0").mkdir(parents=True)
         (folder / "t2m/c/0/0/0").write_bytes(b"late")
     assert gridtool.verify(dest).ok
+
+
+def test_a_whole_store_whose_marker_stayed_is_never_written_over(bucket, tmp_path):
+    dest, source = f"{bucket.url}/a.zarr", write_weather(tmp_path / "0.nc")
+    gridtool.convert(source, dest)
+    bucket.client.put_object(Bucket=bucket.name, Key="a.zarr/gridtool.partial", Body=b"job")
+    with pytest.raises(GridtoolError, match="holds something else"):
+        gridtool.convert(write_weather(tmp_path / "1.nc", seed=1), dest)
+    assert gridtool.verify(dest, against=source).ok
+
+
+def test_what_an_abandoned_run_left_goes_first_but_a_store_below_it_stays(bucket, tmp_path):
+    source, inner = write_weather(tmp_path / "in.nc"), f"{bucket.url}/a.zarr/inner"
+    for key in ("gridtool.partial", "zarr.json", "old/c/0"):
+        bucket.client.put_object(Bucket=bucket.name, Key=f"a.zarr/{key}", Body=b"earlier")
+    gridtool.convert(source, inner, to="zarr")
+
+    def progress(done, total):
+        assert not {"zarr.json", "old/c/0"} & bucket.files_in("a.zarr").keys()
+
+    gridtool.convert(source, f"{bucket.url}/a.zarr", progress=progress)
+    assert gridtool.verify(inner).ok
+
+
+@pytest.mark.parametrize("length", [6, 9000])
+def test_strings_that_were_never_written(bucket, tmp_path, length):
+    with netCDF4.Dataset(tmp_path / "in.nc", "w") as root:
+        root.createDimension("s", length)
+        root.createVariable("id", str, ("s",), chunksizes=(2,))[3] = "a"
+    found = gridtool.open_grid(bucket.upload(tmp_path / "in.nc"))["id"][:]
+    assert found.tolist() == ["", "", "", "a"] + [""] * (length - 4)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("AWS_SESSION_TOKEN", "dummy-token\r"), ("AWS_TIMEOUT", "30"), ("AWS_ENDPOINT_URL", "127.0.0.1:1")],
+)
+def test_a_slip_in_the_environment_is_named(bucket, monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(GridtoolError, match=name) as caught:
+        gridtool.info(f"{bucket.url}/a.nc")
+    assert "dummy" not in str(caught.value)
+
+
+def test_a_url_never_becomes_a_local_folder(bucket, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(GridtoolError, match="in a bucket"):
+        gridtool.sample(f"{bucket.url}/x")
+    with pytest.raises(GridtoolError, match="in a bucket"):
+        gridtool.open_grid(write_weather("in.nc"), cache_dir=f"{bucket.url}/x")
+    assert os.listdir() == ["in.nc"]

@@ -15,7 +15,7 @@ from typing import Any
 
 from gridtool.errors import GridtoolError
 from gridtool.formats.netcdf.library import NetcdfFile, is_read_with_header, open_object
-from gridtool.model.boxes import Box
+from gridtool.model.boxes import Box, intersection, shape_of, whole
 from gridtool.sizes import KiB
 from gridtool.storage.files import Buffer, Handles, OpenFile
 from gridtool.storage.remote.objects import RemoteObject
@@ -109,11 +109,26 @@ class RemoteNetcdfFile(NetcdfFile):
         import h5py
 
         with self.through_h5py() as root:
-            h5py.Dataset(open_object(root, name))[box]
+            _fetch(h5py.Dataset(open_object(root, name)), box)
 
     def close(self) -> None:
         self._libraries.clear()
         self._images.clear()
+
+
+def _fetch(stored: Any, box: Box) -> None:
+    if stored.dtype.kind != "O" or not stored.chunks:
+        stored[box]
+        return
+    # HDF5 would want to write the fill value of a chunk of strings that was never written.
+    origins: list[Any] = []
+    stored.id.chunk_iter(lambda chunk: origins.append(chunk.chunk_offset))
+    for origin in origins:
+        shared = intersection(
+            box, tuple(slice(at, at + n) for at, n in zip(origin, stored.chunks, strict=True))
+        )
+        if min(shape_of(shared)) > 0:
+            stored[shared]
 
 
 def _touch(node: Any) -> None:
@@ -128,4 +143,4 @@ def _touch(node: Any) -> None:
         node.id.get_create_plist()
         if node.shape is not None and is_read_with_header(node.shape):
             with suppress(TypeError):
-                node[()]
+                _fetch(node, whole(node.shape))

@@ -12,7 +12,7 @@ import xxhash
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.sizes import GiB
-from gridtool.storage.atomic import flush, replacing
+from gridtool.storage.atomic import flush, replacing, share_no_further
 from gridtool.storage.checksums import is_inside
 from gridtool.storage.files import Buffer, Folder, OpenFile
 from gridtool.storage.forms import check_form
@@ -107,6 +107,7 @@ class Parity:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
         with replacing(self.path) as file:
+            share_no_further(file.fileno(), than=self.dataset)
             for done, _ in enumerate(thread_map(store, encoded(), workers=2), start=1):
                 if progress:
                     progress(stripes.total_bytes * done // stripes.count, stripes.total_bytes)

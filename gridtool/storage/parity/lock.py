@@ -1,5 +1,6 @@
 """Keep appends and overwrites out while parity is made or used."""
 
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -13,6 +14,9 @@ from gridtool.storage.staging import staging_folder
 def without_writers(dataset: Path) -> Iterator[None]:
     """Takes the lock of `staging_for`, but leaves an interrupted run's work for it to resume."""
     home = staging_folder(dataset.resolve())
+    if not (os.access(home.parent, os.W_OK) or home.exists()):
+        yield  # no run of this user's can start there
+        return
     home.mkdir(exist_ok=True)
     with ExitStack() as stack:
         try:

@@ -10,6 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryFile, mkdtemp
 from typing import IO
 
+from gridtool.sizes import GiB
 from gridtool.storage.atomic import flush, replacing
 from gridtool.storage.files import Folder, check_unlinked
 from gridtool.storage.integrity import Fault, faults
@@ -18,6 +19,8 @@ from gridtool.storage.parity.file import StoredParity, write_at
 from gridtool.storage.parity.history import objection, was_written_later
 from gridtool.storage.parity.stripes import Piece
 from gridtool.storage.threads import Progress
+
+_ALWAYS_KEPT_BYTES = GiB
 
 
 @dataclass
@@ -49,8 +52,7 @@ def repair(
         if lost:
             outcome.lost = _runs(lost, found)
             return outcome
-        overwritten = {fault.key for fault in found if fault.kind != "cut short"}
-        outcome.kept_in = _keep_edits(parity, [*overwritten, *copies])
+        outcome.kept_in = _keep_edits(parity, damaged + copies)
         for key in damaged:
             _patch(parity.dataset / key, parity.stripes.sizes[key], patches.get(key, []), spool)
     for key in copies:
@@ -66,8 +68,12 @@ def repair(
 
 
 def _keep_edits(parity: StoredParity, keys: list[str]) -> Path | None:
-    """Rot leaves a file's time alone, so one that was written after the parity may hold someone's work."""
-    if not (edited := [key for key in keys if was_written_later(parity, key)]):
+    """What looks like damage may be someone's work. Rot leaves times alone, so a large file may be spared."""
+    sizes = {key: path.stat().st_size for key in keys if (path := parity.dataset / key).is_file()}
+    edited = [
+        key for key, size in sizes.items() if size <= _ALWAYS_KEPT_BYTES or was_written_later(parity, key)
+    ]
+    if not edited:
         return None
     folder = Path(mkdtemp(prefix=f"{parity.dataset.name}.before-repair-", dir=parity.path.parent))
     try:

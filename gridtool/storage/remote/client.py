@@ -35,7 +35,24 @@ def _store(url: str, settings: tuple[tuple[str, str], ...]) -> Any:
     require("obstore", "cloud", "an object store")
     from obstore.store import from_url
 
+    if url.startswith("s3:"):
+        _check_aws(dict(settings))
+
     return from_url(url, retry_config=_RETRIES)  # type: ignore[call-overload]
+
+
+def _check_aws(settings: dict[str, str]) -> None:
+    """obstore panics on these slips, or says only that a request failed. Values may be secret."""
+    for name, value in settings.items():
+        is_endpoint = name in ("AWS_ENDPOINT", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3")
+        if value != value.strip() and (is_endpoint or re.match("AWS_.*(KEY|TOKEN|REGION)", name)):
+            raise GridtoolError(f"{name} begins or ends with a space or a line ending; remove it")
+        if is_endpoint and value and not value.startswith(("http://", "https://")):
+            raise GridtoolError(f"{name} must begin with https:// or http://")
+        if is_endpoint and value.startswith("http:") and "AWS_ALLOW_HTTP" not in settings:
+            raise GridtoolError(f"{name} is not encrypted; set AWS_ALLOW_HTTP=true to use it")
+        if name == "AWS_TIMEOUT" and value.isdigit():
+            raise GridtoolError(f"{name} needs a unit, as in {value}s")
 
 
 @contextmanager

@@ -4,6 +4,7 @@ A marker object says that the prefix holds an unfinished store of ours. The jour
 user's cache folder.
 """
 
+import posixpath
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -59,10 +60,25 @@ class RemoteStaging(Staging):
 
     def begin(self, job: str) -> None:
         self.outlet = BucketOutlet(self.root, job.encode(), dest=self.url)
-        if RemoteFolder(self.url).read(MARKER) != self.outlet.job:
+        if (earlier := RemoteFolder(self.url).read(MARKER)) != self.outlet.job:
             self.discard()
+            if earlier is not None:
+                self._clear()
             _put(self.url / MARKER, self.outlet.job)
         super().begin(job)
+
+    def _clear(self) -> None:
+        """What an abandoned run with other options left behind would be taken for data."""
+        keys = self._sizes()
+        folders = {key: posixpath.dirname(key) for key in keys}
+        stores = tuple(
+            f"{it}/" for key, it in folders.items() if it and (it.endswith(".zarr") or _is_mark(key))
+        )
+        if stale := [
+            (self.url / key).key for key in keys if _is_zarr_key(key) and not key.startswith(stores)
+        ]:
+            with requesting(self.url):
+                self.url.store.delete(stale)
 
     def _intact(self, tasks: list[tuple[str, Finished]]) -> list[tuple[str, Finished]]:
         """An upload is whole or absent, so the listing is proof enough."""
@@ -77,13 +93,9 @@ class RemoteStaging(Staging):
 
     def publish(self, key: str = ".") -> None:
         sizes = self._sizes()
-        is_whole = all(sizes.pop(extent.key, None) == extent.length for extent in self.extents)
+        is_whole = all(sizes.get(extent.key) == extent.length for extent in self.extents)
         self.outlet.check_is_current(is_whole)
         metadata = [str(file.relative_to(self.root)) for file in walk(self.root)]
-        # What an abandoned run with other options left behind would be taken for data.
-        if stale := [(self.url / key).key for key in sizes.keys() - {MARKER, *metadata} if _is_zarr_key(key)]:
-            with requesting(self.url):
-                self.url.store.delete(stale)
 
         def upload(key: str) -> None:
             _put(self.url / key, (self.root / key).read_bytes())
@@ -104,7 +116,12 @@ def stand_in(url: Url) -> Path:
 
 
 def is_unfinished(url: Url) -> bool:
-    return (url / MARKER).is_file()
+    """The manifest goes last, so beside it a marker is only one that could not be deleted."""
+    return (url / MARKER).is_file() and not (url / MANIFEST).is_file()
+
+
+def _is_mark(key: str) -> bool:
+    return posixpath.basename(key) in (MANIFEST, MARKER)
 
 
 def _is_zarr_key(key: str) -> bool:

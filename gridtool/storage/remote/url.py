@@ -30,6 +30,8 @@ class Url:
             raise GridtoolError(f"write {scheme}://bucket/key, and put credentials in the environment")
         if {".", "..", ""} & set(key.strip("/").split("/")) and key.strip("/"):
             raise GridtoolError(f"{text}: a key cannot have an empty part, . or ..")
+        if re.search(r"[\x00-\x1f\x7f]", key):
+            raise GridtoolError(f"{text}: a key cannot have control characters")
         return cls(scheme, bucket, key.strip("/"))
 
     def __str__(self) -> str:
