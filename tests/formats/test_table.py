@@ -18,6 +18,7 @@ import gridtool
 from gridtool import GridtoolError
 from gridtool.formats.table import source
 from gridtool.formats.table.arrays import middle_values
+from gridtool.storage.machine import resident_bytes
 
 NAN = np.nan
 
@@ -365,3 +366,9 @@ def test_a_late_cell_settles_the_decimal_mark(convert):
 
 def test_words_that_begin_like_a_month_are_labels(convert):
     assert convert(column(["decile 10", "junior 2", "decile 10"]))["x"].tolist() == [0, 1, 0]
+
+
+def test_a_table_too_wide_for_the_cap_is_refused_before_it_is_parsed(tmp_path):
+    path = write(tmp_path, "\n".join([",".join(["1"] * 100_000)] * 3 + ["ragged"]))
+    with pytest.raises(GridtoolError, match=r"parsing .* needs \d+MB"):
+        gridtool.convert(path, tmp_path / "a.raw", max_memory=resident_bytes() + 500_000_000)

@@ -64,8 +64,7 @@ class Column:
         for trait, (row, text) in piece.first.items():
             if self.first.setdefault(trait, Cell(block, row, text)).text != text and trait == "stray":
                 self.counts["other stray"] += 1
-        piece.counts.clear()
-        piece.first.clear()
+        del piece.counts, piece.first  # a large table has millions of pieces
 
     @property
     def hint(self) -> Hint | None:

@@ -32,6 +32,9 @@ _MOST_ROWS = 1 << 17
 _WAVE_BLOCKS = 48
 # What a block takes while it is split as text, the costliest way, and what writing needs afterwards.
 _WORKER_BYTES, _WRITING_BYTES = 56 * MiB, 72 * MiB
+# What describes a column, and each block of one, to the end.
+_COLUMN_BYTES, _PIECE_BYTES = 8 * KiB, 400
+_CAPPED_SHELF_BYTES = 4 * MiB
 
 
 def open_tables(
@@ -54,7 +57,9 @@ def open_tables(
     text, stacked = set(choice.text), set(choice.single)
     single = () if reading.fill_missing or reading.missing else stacked
     columns = {it: Column(it, it in text, it in single, it in stacked) for it in choice.wanted}
-    workers, memory_bytes = _share_memory(name, room.cap_bytes, workers or usable_cores())
+    workers, memory_bytes = _share_memory(
+        name, room.cap_bytes, workers or usable_cores(), len(columns), len(blocks)
+    )
     typist = Typist(reading, Shelf(room.folder, memory_bytes))
 
     _parse(blocks, columns, typist, workers)
@@ -115,15 +120,19 @@ def _blocks(table: TableFile, names: list[str]) -> Iterator[Block]:
         start, nbytes = start + rows, _BLOCK_BYTES
 
 
-def _share_memory(name: str, cap_bytes: int | None, workers: int) -> tuple[int, int]:
+def _share_memory(
+    name: str, cap_bytes: int | None, workers: int, columns: int, blocks: int
+) -> tuple[int, int]:
     """How many threads may parse, and how much of what they parse may stay in memory."""
+    held = resident_bytes() + _WRITING_BYTES + columns * (_COLUMN_BYTES + blocks * _PIECE_BYTES)
     if cap_bytes is None:
         spare = min(available_bytes() // 4, GiB)
-    elif (spare := cap_bytes - resident_bytes() - _WRITING_BYTES) < _WORKER_BYTES:
-        megabytes = (cap_bytes - spare + _WORKER_BYTES) // 10_000_000 * 10 + 20
+    elif (spare := cap_bytes - held) < _WORKER_BYTES:
+        megabytes = (held + _WORKER_BYTES) // 10_000_000 * 10 + 20
         raise GridtoolError(f"--max-memory is too small: parsing {name} needs {megabytes}MB or more")
     workers = max(1, min(workers, spare // _WORKER_BYTES))
-    return workers, max(0, spare - workers * _WORKER_BYTES)
+    # Writing needs the room that a cap leaves, and how much is known only once the types are.
+    return workers, max(0, spare - workers * _WORKER_BYTES) if cap_bytes is None else _CAPPED_SHELF_BYTES
 
 
 def _parse(blocks: list[Block], columns: dict[str, Column], typist: Typist, workers: int) -> None:
