@@ -104,6 +104,8 @@ def notes_on(header: Header) -> list[str]:
         notes.append(f"skipped {_counted(table.footer_rows, 'row')} at the end; --skip-footer sets how many")
     if table and table.header_start is None and header.records and "header" not in header.options:
         notes.append("the first row looks like data; pass --header if it names the columns")
+    if table and (table.delimiter, table.columns) == (";", 1) and "delimiter" not in header.options:
+        notes.append("its commas are read as decimal marks; pass --delimiter , if they part two columns")
     if table and not table.quoted and "quotes" not in header.options:
         notes.append(
             "its quotes do not all enclose fields, so they are read as text; --quotes overrules that"
@@ -208,7 +210,8 @@ class Indexer:
         if self._needs_no_writing(found):
             return found
         if not found.index and self._would_displace_another():
-            return replace(self, private=True).ensure()
+            with suppress(OSError):  # with no cache folder to write to, it must
+                return replace(self, private=True).ensure()
         home.parent.mkdir(parents=True, exist_ok=True)
         lock = home.with_name(f".{home.name}.lock")
         with locked(lock):

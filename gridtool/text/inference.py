@@ -17,7 +17,8 @@ _TOTAL = re.compile(
     r"((grand )?totals?( general)?|summe|sum|(ins)?gesamt(summe|ergebnis)?|totaal|totale)( \(.*\))?:?",
     re.IGNORECASE,
 )
-_ONE_NAME = re.compile(r"[^\W\d]\w*( ?[(\[][^,;|\t]*[)\]])?")  # perhaps with its unit
+_ONE_NAME = re.compile(r'"?[^\W\d][^\s,;|]*( [^\s,;|]+)?( [(\[][^,;|\t]*)?')  # a word or two, and a unit
+_WITH_DECIMAL_COMMA = re.compile(r"\W*[\d.]*\d,\d+([eE][-+]?\d+)?\W*", re.ASCII)  # such as 1.204,50 or 10,5 %
 _YEAR = re.compile(r"(1[89]|2[01])\d\d")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+(?:,\d+)?")
 
@@ -33,13 +34,15 @@ def find_delimiter(text: str, usual: str) -> str:
         and "," in "".join(rest)
         and all(map(_DECIMAL_COMMA.fullmatch, rest))
     ):
-        return ";"  # one column of numbers with decimal commas
+        has_clear_mark = any(not re.search(r",\d{3}$", it) for it in rest if "," in it)
+        if has_clear_mark or first.isidentifier():
+            return ";"  # one column of numbers with decimal commas
     scores = {each: _score(text, each) for each in _DELIMITERS if each in text}
     if usual == "\t":  # prose in a single column is full of commas
         scores = {each: score for each, score in scores.items() if each == usual or score[0] == 1}
     best = max(scores, key=scores.__getitem__, default=usual)
     if best == ",":
-        best = next((it for it in ";\t" if it in scores and _has_only_decimal_commas(text, it)), best)
+        best = next((it for it in ";\t|" if it in scores and _has_only_decimal_commas(text, it)), best)
     return best if scores and scores[best][0] else usual
 
 
@@ -54,7 +57,8 @@ def count_title_rows(rows: Rows) -> int:
     top = next((it for it in tops[: len(tops) // 2 + 1] if not _is_wide_title(rows, it, filled)), tops[0])
     above = [number for number in filled if number < top]
     below = [rows[number] for number in filled if number > top]
-    is_data = _is_figure(rows[top][0]) or may_be_record(rows[top], below)
+    has_wide_rows = any(_reach(rows[number]) > 1 for number in above)
+    is_data = _is_figure(rows[top][0]) or (has_wide_rows and may_be_record(rows[top], below))
     if not above or (is_data and any(_is_figure(rows[number][0]) for number in above)):
         return filled[0]
     is_set_apart = top - 1 not in above and has_header(rows[top], below)
@@ -77,8 +81,9 @@ def _is_wide_title(rows: Rows, number: int, filled: list[int]) -> bool:
     if _is_labelled(row) and not _is_labelled(rows[later[-1]]):
         if _is_labelled(header):
             return _is_wide_title(rows, later[0], filled)
-        is_no_header = is_set_apart or any(map(_is_figure, row)) or is_units(header, below)
-        return is_no_header and has_header(header, below)
+        follows_label = number > 0 and _is_labelled(rows[number - 1])
+        is_no_header = follows_label or any(map(_is_figure, row)) or is_units(header, below)
+        return is_set_apart or len(row) < len(header) or (is_no_header and has_header(header, below))
     names_more = sum(map(bool, header)) > sum(map(bool, row))
     return is_set_apart and names_more and is_units(header, below)
 
@@ -106,7 +111,9 @@ def _names_years(first: list[str], below: Rows) -> bool:
     if not below or not all(_YEAR.fullmatch(first[it]) for it in columns):
         return False
     steps = {int(first[b]) - int(first[a]) for a, b in pairwise(columns)}
-    has_years_below = any(_YEAR.fullmatch(cell) for it in columns for cell in below[0][it : it + 1])
+    has_years_below = any(
+        _YEAR.fullmatch(cell) for row in below for it in columns for cell in row[it : it + 1]
+    )
     return steps in ({1}, {-1}, {5}, {10}) and not has_years_below
 
 
@@ -115,7 +122,7 @@ def rows_from_total(rows: Rows) -> int:
     last = next((at for at in range(len(rows))[::-1] if "number" in map(_kind, rows[at])), 0)
     label = next((cell for cell in rows[last] if cell.strip()), "")
     is_total = last and _TOTAL.fullmatch(label.strip()) and not any(label in row for row in rows[:last])
-    only_notes_follow = all(_reach(row) == 1 for row in rows[last + 1 :])
+    only_notes_follow = all(_reach(row) == 1 or _is_labelled(row) for row in rows[last + 1 :])
     return len(rows) - last if is_total and only_notes_follow else 0
 
 
@@ -150,7 +157,7 @@ def _has_only_decimal_commas(text: str, delimiter: str) -> bool:
     # A comma file that passed through a semicolon spreadsheet has only padding after its first semicolon.
     begins_table = _reach(top) > 1 and (top is rows[0] or not any(map(_is_figure, top)))
     fits = begins_table and 2 * (len(below) + 1) >= len(rows)
-    return fits and bool(with_commas) and all(map(_DECIMAL_COMMA.fullmatch, with_commas))
+    return fits and bool(with_commas) and all(map(_WITH_DECIMAL_COMMA.fullmatch, with_commas))
 
 
 def _score(text: str, delimiter: str) -> tuple[float, int, float, int]:
