@@ -15,6 +15,7 @@ from gridtool.formats.schema import Json, stored_layouts
 from gridtool.formats.sink import Sink, variable_of
 from gridtool.grid.join.axis import joining_dim, with_dim
 from gridtool.grid.join.join import join
+from gridtool.grid.physical import physical
 from gridtool.grid.reading.parallel import pieces_of
 from gridtool.grid.recipe import stored_options
 from gridtool.grid.selected import take_along
@@ -101,7 +102,8 @@ def plan_extension(dest: Path, new: Dataset, target: Target, recipe: Json, compa
         name: _as_stored(name, it, longer.variables[name], dest) for name, it in old.variables.items()
     }
     notes = [*new.notes, *_notes(old, new, longer, dim, len(fresh))]
-    if len(fresh) and fresh[0] < max(recipe.get("accumulate", {}).values(), default=0) - 1:
+    terms = 0 if roles.lead_dims(new) else max(recipe.get("accumulate", {}).values(), default=0)
+    if len(fresh) and fresh[0] < terms - 1:
         notes.append(
             "the first new sums lack steps, and are missing; give the last old file too to avoid that"
         )
@@ -224,9 +226,9 @@ def _fresh_steps(
 
 def _is_featureless(steps: Dataset, dim: str) -> bool:
     """Such as a field without snow, which many different steps have."""
-    for array in (
-        steps.variables[name].data for name in steps.variables if dim in steps.variables[name].dims
-    ):
+    if dim in steps.variables:  # its coordinate tells the steps apart
+        return False
+    for array in (physical(name, it).data for name, it in steps.variables.items() if dim in it.dims):
         parts = map(array.read, pieces_of(array, whole(array.shape)))
         present = (part[part == part] for part in parts)
         if len({value for part in present for value in np.unique(part)[:2].tolist()}) > 1:

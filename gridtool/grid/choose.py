@@ -59,13 +59,19 @@ def all_names(dataset: Dataset) -> list[str]:
 def keep(dataset: Dataset, patterns: Sequence[str]) -> Dataset:
     """The named variables, with the coordinates, bounds and projections that give them meaning."""
     pending = [name for pattern in patterns for name in names_matching(pattern, all_names(dataset))]
-    kept, ragged = set(), ragged_dims(dataset)
+    kept = set()
+    # Observations belong to their stations only by these counts.
+    counts = {
+        dim: name
+        for dim, name in ragged_dims(dataset).items()
+        if dataset.variables[name].text("sample_dimension") == base_name(dim)
+    }
     while pending:
         if (name := pending.pop()) not in kept:
             kept.add(name)
             if name in dataset.variables:
                 pending += [dim for dim in dataset.variables[name].dims if dim in dataset.variables]
-                pending += [ragged[dim] for dim in dataset.variables[name].dims if dim in ragged]
+                pending += [counts[dim] for dim in dataset.variables[name].dims if dim in counts]
                 pending += referenced_by(dataset, name)
     chosen = only(dataset, kept)
     needed = [*kept, *chosen.dims]

@@ -82,7 +82,7 @@ class Selected(View):
             if not scattered and all(run.take is _EVERYTHING for run in runs):
                 self.base.read_into(spans, out[(*put, ...)])
                 continue
-            if cells_in(spans) * self.cell_bytes > _MOST_READ_BYTES and (pieces := self._halves(box)):
+            if cells_in(spans) * self.base.cell_bytes > _MOST_READ_BYTES and (pieces := self._halves(box)):
                 for piece in pieces:
                     self.read_into(piece, out[within(piece, box)])
                 return

@@ -39,7 +39,7 @@ def refuse_ragged(dataset: Dataset, dims: Collection[str]) -> None:
         if dim in dims:
             raise GridtoolError(
                 f"{dataset.name} is a ragged array: {name} would no longer fit if {dim} were cut, joined or "
-                "reordered; convert each file whole"
+                f"reordered; convert each file whole, or pass --drop {name}"
             )
 
 

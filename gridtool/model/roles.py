@@ -59,8 +59,9 @@ def time_dims(dataset: Dataset) -> list[str]:
 
 
 def lead_dims(dataset: Dataset) -> list[str]:
-    """The dimensions of forecasts' lead times."""
-    return [dim for dim in dataset.dims if dim in dataset.variables and is_duration(dataset.variables[dim])]
+    """The dimensions along which a forecast has several lead times."""
+    dims = [dim for dim, length in dataset.dims.items() if length > 1 and dim in dataset.variables]
+    return [dim for dim in dims if is_duration(dataset.variables[dim])]
 
 
 def step_dims(dataset: Dataset) -> list[str]:

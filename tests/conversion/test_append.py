@@ -136,7 +136,7 @@ def test_files_without_times_are_not_appended_twice(tmp_path):
 
 def test_without_times_a_step_that_is_the_same_everywhere_is_not_taken_for_a_repeat(tmp_path):
     source, dest = (
-        write_netcdf(tmp_path / "in.nc", {"v": ("Time x", [[0.0, np.nan, 0.0]])}),
+        write_netcdf(tmp_path / "in.nc", {"v": ("Time x", [[0.0, -9, 0.0]], {"_FillValue": -9.0})}),
         tmp_path / "a.zarr",
     )
     gridtool.convert(source, dest, append=True)

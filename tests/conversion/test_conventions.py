@@ -220,3 +220,17 @@ def test_an_enum_keeps_its_fill_value():
     gridtool.convert("in.nc", "a.nc")
     with netCDF4.Dataset("a.nc") as root:
         assert (root["cloud"][:].tolist(), root["cloud"].datatype.name) == ([0, None], "sky")
+
+
+def test_a_single_lead_time_is_summed_along_time():
+    lead = ("step", [6], {"units": "hours", "standard_name": "forecast_period"})
+    source = series("in.nc", [0, 6], step=lead, tp=("time step", [[1.0], [2.0]]))
+    assert gridtool.open_grid(source, accumulate="tp=2")["tp"][1, 0] == 3
+
+
+def test_a_gathered_variable_does_not_hold_back_the_others():
+    land = ("land", [0, 2], {"compress": "lat"})
+    source = write_netcdf("in.nc", {"sst": ("lat", [1.0, 2, 3]), "land": land})
+    assert gridtool.open_grid(source, vars="sst", isel="lat=1:")["sst"][:].tolist() == [2, 3]
+    with pytest.raises(GridtoolError, match="--drop land"):
+        gridtool.open_grid(source, isel="lat=1:")

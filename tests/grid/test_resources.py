@@ -68,3 +68,9 @@ def test_windows_that_do_not_overlap_are_read_ahead_without_filling_the_cache(ma
         misses = grid.stats.misses
         grid["v"][9]
         assert grid.stats.misses == misses + 1
+
+
+def test_strided_text(tmp_path):
+    names = [f"station {n}" for n in range(9000)]
+    grid = gridtool.open_grid(write_netcdf(tmp_path / "a.nc", {"name": ("s", names)}))
+    assert grid["name"][3::2].tolist() == names[3::2]

@@ -18,15 +18,18 @@ def with_invariants(datasets: list[Dataset], concat_dim: str | None) -> list[Dat
         return datasets
     holders = Counter(name for dataset in datasets for name in dataset.variables)
     return [
-        _timeless(it, dim) if count == 1 and {holders[name] for name in roles.fields(it)} == {1} else it
+        _timeless(it, dim, holders)
+        if count == 1 and {holders[name] for name in roles.fields(it)} == {1}
+        else it
         for it, count in zip(datasets, steps, strict=True)
     ]
 
 
-def _timeless(dataset: Dataset, dim: str) -> Dataset:
+def _timeless(dataset: Dataset, dim: str, holders: Counter[str]) -> Dataset:
     fields = roles.fields(dataset)
-    # Scalar coordinates such as `expver` describe that one step.
+    # Scalars such as `expver` describe that one step, and the series has its own.
     named = {it for name in fields for it in roles.referenced_by(dataset, name, ("coordinates",))}
+    named |= {name for name, it in dataset.variables.items() if roles.has_dates(it) or holders[name] > 1}
     others = {name: it for name, it in dataset.variables.items() if name not in fields}
     stamps = [
         name for name, it in others.items() if dim in (name, *it.dims) or (name in named and not it.dims)

@@ -57,7 +57,7 @@ def _rebase(family: list[str], holders: list[Dataset]) -> str | None:
         if clock.unit < 1 and _has_nanoseconds(it.variables[name]):
             raise GridtoolError(
                 f"{name} in {it.name} is finer than a microsecond, so it cannot be counted anew; "
-                "give the files the same time units"
+                "give the files the same units, calendar and type"
             )
     read = [
         read_instants(name, it.variables[name], clock)
