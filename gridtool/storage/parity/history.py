@@ -86,7 +86,7 @@ def _added_file(parity: StoredParity) -> str | None:
 
 def was_written_later(parity: StoredParity, key: str) -> bool:
     file = parity.dataset / key
-    return file.is_file() and file.stat().st_mtime_ns >= parity.path.stat().st_mtime_ns
+    return file.is_file() and file.stat().st_mtime_ns > parity.path.stat().st_mtime_ns
 
 
 def _all_written_later(parity: StoredParity) -> bool:
