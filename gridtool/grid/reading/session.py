@@ -31,6 +31,8 @@ from gridtool.storage.remote.url import Location
 from gridtool.storage.threads import for_each
 from gridtool.version import __version__
 
+_FILES_ALWAYS_CHECKED = 8
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -150,9 +152,9 @@ class Session:
         for_each(lambda piece: piece[0].read(piece[1]), pieces, self.fetcher.workers)
 
     def _begin(self) -> float:
-        """Make sure that the source is still what the cache remembers, in at most 1% of the time."""
+        """Make sure that the source is still what the cache remembers. Many files take 1% of the time."""
         now = perf_counter()
-        if now >= self._check_at:
+        if now >= self._check_at or len(self.dataset.files) <= _FILES_ALWAYS_CHECKED:
             for file in self.dataset.files:
                 file.check()
             self._check_at = now + 100 * (perf_counter() - now)
