@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from gridtool.errors import GridtoolError
-from gridtool.formats.netcdf.library import NetcdfFile, is_read_with_header, open_object
+from gridtool.formats.netcdf.library import NetcdfFile, is_read_with_header, load_h5py, open_object
 from gridtool.model.boxes import Box, intersection, shape_of, whole
 from gridtool.sizes import KiB
 from gridtool.storage.files import Buffer, Handles, OpenFile
@@ -92,8 +92,7 @@ class RemoteNetcdfFile(NetcdfFile):
 
     @contextmanager
     def through_h5py(self) -> Iterator[Any]:
-        import h5py
-
+        h5py = load_h5py()
         with self._in_library(), h5py.File(self._image, "r") as root:
             yield root
 

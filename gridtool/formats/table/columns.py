@@ -21,11 +21,11 @@ from gridtool.text.fields import MISSING
 _FLOAT32, _FLOAT64 = np.dtype("f4"), np.dtype("f8")
 _EXACT_IN_FLOAT = 2**53
 _MOST_TITLE_ROWS = 30
-# Such as $5, 12 %, 1/8/2024 9:30 AM, 2024-01-08 09:30 UTC and 08-JAN-24.
 _MONTH = (
     r"(?i:jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?"
     r"|(sept?|nov|dec)(ember)?|oct(ober)?)"
 )
+# Such as $5, 12 %, 1/8/2024 9:30 AM, 2024-01-08 09:30 UTC and 08-JAN-24.
 _FIGURE = re.compile(rf"(\W*\d[\d\W]*|(\d\d?\W+)?{_MONTH}\W+\d[\d\W]+)([AP]M)?((?<=:\d\d) [A-Z]{{2,4}})?")
 
 
