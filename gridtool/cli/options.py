@@ -39,7 +39,12 @@ def recipe_options(command: F) -> F:
         _many("--isel", "DIM=A:B:STEP", "Subset by position."),
         _many("--accumulate", "VAR=STEPS", "Replace a variable by its trailing sum."),
         _many("--scale", "VAR=FACTOR", "Multiply a variable."),
-        _many("--stack", "A,B", "Gather variables and their levels into one float32 array, named data."),
+        _many("--stack", "A,B", "Gather variables and their levels into one array, named data."),
+        _value_option(
+            "--stack-dtype",
+            type=click.Choice(["float32", "float64"]),
+            help="The type of the stack.  [default: float32]",
+        ),
         _value_option("--concat-dim", metavar="DIM", help="Join files along this.  [default: time]"),
         _value_option(
             "--overlap",

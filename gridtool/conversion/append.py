@@ -93,6 +93,11 @@ def plan_extension(dest: Path, new: Dataset, target: Target, recipe: Json, compa
             "convert all the files anew, or give each group a store with --vars"
         )
     old, new = with_dim([old, new], dim)
+    stack_dtype = old.variables[STACK].dtype if recipe.get("stack") and has_statistics(stored) else None
+    if stack_dtype is not None and stack_dtype != new.variables[STACK].dtype:
+        raise GridtoolError(
+            f"--append: the stack in {dest} is {stack_dtype}; pass --stack-dtype {stack_dtype}"
+        )
     _check_variables(old, new, dim)
 
     both = join([old, _with_auxiliaries(new, old, dim)], dim, "keep")

@@ -5,6 +5,9 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Self
 
+import numpy as np
+from numpy.typing import DTypeLike
+
 from gridtool import options
 from gridtool.errors import GridtoolError
 from gridtool.options import Names, Pairs
@@ -12,6 +15,7 @@ from gridtool.storage.forms import COUNT, FLAG, some_of
 from gridtool.storage.manifest import Manifest
 
 _DIALECT = ("encoding", "delimiter", "header", "skip_rows", "skip_footer", "keep_empty_rows", "quotes")
+_STACK_DTYPES = ("float32", "float64")
 _STORED = {
     **{name: [str] for name in ("vars", "drop", "stack", "missing", "text")},
     **{name: {...: str} for name in ("rename", "sel", "isel")},
@@ -20,6 +24,7 @@ _STORED = {
     "accumulate": {...: COUNT[1:]},
     "scale": {...: float},
     "keepbits": COUNT,
+    "stack_dtype": _STACK_DTYPES,
     "dialect": some_of(dict(zip(_DIALECT, (str, str, FLAG, COUNT, COUNT, FLAG, FLAG), strict=True))),
 }
 
@@ -36,6 +41,7 @@ class Recipe:
     sel: dict[str, str] = field(default_factory=dict)
     isel: dict[str, str] = field(default_factory=dict)
     stack: list[str] = field(default_factory=list)
+    stack_dtype: str = "float32"
     unpack: bool = False
     keepbits: int | None = None
     # For tables.
@@ -58,6 +64,7 @@ class Recipe:
         stack: Names = None,
         missing: Names = None,
         text: Names = None,
+        stack_dtype: DTypeLike | None = None,
         **plain: Any,
     ) -> Self:
         dialect = {name: value for name in _DIALECT if (value := plain.pop(name, None)) is not None}
@@ -79,6 +86,7 @@ class Recipe:
             accumulate=options.pairs("--accumulate", accumulate, _steps, "tp=6"),
             scale=options.pairs("--scale", scale, _factor, "tp=1000"),
             stack=options.names(stack),
+            stack_dtype=_stack_dtype(stack_dtype, bool(stack)),
             # A token may hold a comma, so these are not split.
             missing=[
                 str(it) for it in ([missing] if isinstance(missing, str | int | float) else missing or ())
@@ -102,6 +110,17 @@ def stored_options(manifest: Manifest) -> dict[str, Any]:
     """What `Recipe.given` gave when the store was written."""
     manifest.check({"content": {"recipe": some_of(_STORED)}})
     return dict(manifest.content["recipe"])
+
+
+def _stack_dtype(given: DTypeLike | None, is_stacked: bool) -> str:
+    if given is None:
+        return Recipe.stack_dtype
+    name = given if isinstance(given, str) else np.dtype(given).name
+    if name not in _STACK_DTYPES:
+        raise GridtoolError(f"--stack-dtype {name}: choose float32 or float64")
+    if not is_stacked:
+        raise GridtoolError("--stack-dtype is the type of a stack; pass --stack too")
+    return name
 
 
 def _new_name(name: str) -> str:
