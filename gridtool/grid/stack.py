@@ -1,4 +1,4 @@
-"""`--stack`: gather variables and their levels into one float32 array along `channel`."""
+"""`--stack`: gather variables and their levels into one array of floats along `channel`."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -8,13 +8,15 @@ import numpy as np
 
 from gridtool.errors import GridtoolError
 from gridtool.grid.choose import names_matching
-from gridtool.grid.derived import as_float, numeric_names
+from gridtool.grid.derived import numeric_names
+from gridtool.grid.floats import Floats
 from gridtool.grid.join.arrays import Joined, Repeated
+from gridtool.grid.physical import physical
 from gridtool.grid.selected import take_along
 from gridtool.grid.subset import labels_of
 from gridtool.lazy import cached_property
 from gridtool.model import roles
-from gridtool.model.arrays import TEXT, Array, InMemory, Values, View
+from gridtool.model.arrays import TEXT, Array, DType, InMemory, Values, View
 from gridtool.model.boxes import Box, Tiling
 from gridtool.model.dataset import CHANNEL, STACK, Dataset, Variable, base_name, listing
 
@@ -40,7 +42,9 @@ class Transposed(View):
         self.base.read_into(tuple(box[axis] for axis in self.back), out.transpose(self.back))
 
 
-def stack(dataset: Dataset, patterns: Sequence[str], listed_dims: Collection[str]) -> Dataset:
+def stack(
+    dataset: Dataset, patterns: Sequence[str], listed_dims: Collection[str], dtype: DType = _FLOAT32
+) -> Dataset:
     """Levels ascend, except along `listed_dims`, where the user has put them in order."""
     names = list(dict.fromkeys(name for it in patterns for name in numeric_names("--stack", it, dataset)))
     rest = {name: it for name, it in dataset.variables.items() if name not in names or name in dataset.dims}
@@ -53,8 +57,10 @@ def stack(dataset: Dataset, patterns: Sequence[str], listed_dims: Collection[str
 
     pieces, channels = [], []
     for name in names:
-        variable, level = as_float(name, dataset.variables[name], _FLOAT32), levels[name]
+        variable, level = physical(name, dataset.variables[name]), levels[name]
         data, labels = variable.data, [""]
+        if data.dtype != dtype:
+            data = Floats(f"{name} in {dataset.name}", variable, dtype)
         if level:
             order, labels = _level_order(
                 dataset, level, keep=level in listed_dims or base_name(level) in listed_dims
@@ -67,7 +73,7 @@ def stack(dataset: Dataset, patterns: Sequence[str], listed_dims: Collection[str
 
     beside = {path for name in names for path in roles.referenced_by(dataset, name, ("coordinates",))}
     coordinates = [name for name in rest if name in beside and set(rest[name].dims) <= set(dims)]
-    attrs = {"_FillValue": np.float32("nan"), "coordinates": " ".join([*coordinates, "channel_units"])}
+    attrs = {"_FillValue": dtype.type("nan"), "coordinates": " ".join([*coordinates, "channel_units"])}
     added = {
         CHANNEL: _text(_channel_names(dataset, channels), "variable and level"),
         "channel_units": _text([units for *_, units in channels], "units of each channel"),
