@@ -92,12 +92,17 @@ def _chosen(dataset: Dataset, recipe: Recipe) -> Dataset:
         return patterns + [old for old, new in recipe.rename.items() if new in absent]
 
     kept = choose.keep(dataset, in_this_file(recipe.vars)) if recipe.vars else dataset
+    # No attribute points to WRF's Times, yet the steps have no meaning without it.
+    times = [name for name in roles.text_times(dataset) if dataset.variables[name].dims[0] in kept.dims]
+    if recipe.vars and times:
+        kept = choose.keep(dataset, [*in_this_file(recipe.vars), *times])
     return choose.drop(kept, in_this_file(recipe.drop))
 
 
 def _only_times(dataset: Dataset) -> Dataset:
     variables = dataset.variables.items()
-    return choose.keep(dataset, [name for name, it in variables if len(it.dims) < 2 and roles.has_dates(it)])
+    dated = [name for name, it in variables if len(it.dims) < 2 and roles.has_dates(it)]
+    return choose.keep(dataset, [*dated, *roles.text_times(dataset)])
 
 
 def _sharing(dataset: Dataset, seen: dict[str, Variable]) -> Dataset:

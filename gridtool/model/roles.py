@@ -9,11 +9,32 @@ from gridtool.model.units import canonical
 REFERENCES = ("coordinates", "bounds", "climatology", "grid_mapping", "labels", "formula_terms")
 _POSITION_ATTRS = ("sample_dimension", "instance_dimension", "compress")
 _TIME_NAME = re.compile(r"(.*_)?(time|date)s?(_.*|\d+)?", re.IGNORECASE)
+# WRF has Times, and MPAS xtime. A name such as date_written tells of something else.
+_TEXT_TIME_NAME = re.compile(
+    r"((valid|obs|iso|utc|str|char)_?)?(x?time|date|date_?time|time_?stamp)s?"
+    r"(_?(str|string|text|chars?|iso|iso8601|utc))?",
+    re.IGNORECASE,
+)
 
 
 def has_dates(variable: Variable) -> bool:
     """Whether its numbers count from a date, as in `hours since 1900-01-01`."""
     return variable.dtype.kind in "iuf" and " since " in variable.text("units").lower()
+
+
+def text_times(dataset: Dataset) -> list[str]:
+    """The variables that should hold a time as text for each step of their first dimension."""
+    return [
+        name
+        for name, it in dataset.variables.items()
+        if it.dtype.kind in "SO"
+        and len(it.dims) == 1 + (it.dtype == "S1")
+        and (
+            _TEXT_TIME_NAME.fullmatch(base_name(name))
+            or is_marked_as_time(it)
+            or (name == it.dims[0] and _TIME_NAME.fullmatch(base_name(name)))
+        )
+    ]
 
 
 def is_duration(variable: Variable) -> bool:
@@ -38,6 +59,7 @@ def time_dims(dataset: Dataset) -> list[str]:
     for variable in dataset.variables.values():
         if len(variable.dims) == 1:
             along[variable.dims[0]].append(variable)
+    written = {dataset.variables[name].dims[0] for name in text_times(dataset)}
 
     def evidence(dim: str) -> tuple[bool, ...]:
         own = dataset.variables.get(dim)
@@ -46,7 +68,7 @@ def time_dims(dataset: Dataset) -> list[str]:
         if own and (has_dates(own) or is_marked_as_time(own)):
             return (True, has_dates(own), dataset.dims[dim] > 1, is_marked_as_time(own), named)
         # Dates along a dimension with another coordinate, such as a station's first day, are not its axis.
-        dated = (named or not own) and any(map(has_dates, along[dim]))
+        dated = (named or not own) and (dim in written or any(map(has_dates, along[dim])))
         return (False, dated, named, not own and dim in dataset.unlimited)
 
     # The two ends of a scalar time's bounds are dates along a dimension too.
@@ -86,7 +108,7 @@ def bounds_of(dataset: Dataset, name: str) -> list[str]:
 
 def coordinates(dataset: Dataset) -> set[str]:
     """The variables that describe the grid rather than hold data: coordinates, bounds and projections."""
-    found = {name for name in dataset.variables if name in dataset.dims}
+    found = {name for name in dataset.variables if name in dataset.dims} | set(text_times(dataset))
     for name in dataset.variables:
         found.update(referenced_by(dataset, name, REFERENCES[:-1]))
     for group, attrs in dataset.groups.items():

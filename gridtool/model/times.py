@@ -16,6 +16,8 @@ from gridtool.model.roles import is_duration
 
 SECOND = 1_000_000
 DAY = 86_400 * SECOND
+# Stands for a missing time.
+NO_TIME = -(2**63)
 # The first day on which the standard and the proleptic Gregorian calendar agree.
 GREGORIAN_START = 2_299_161 * DAY
 
@@ -86,8 +88,8 @@ class Clock:
     def dates(self, instants: Values) -> Any:
         """As `datetime64` in the usual calendars, else as cftime objects."""
         if self.calendar in ("standard", "proleptic_gregorian") and (instants >= GREGORIAN_START).all():
-            return (instants - _instant(1970, calendar="standard")).astype("datetime64[us]")
-        since_2000 = instants - _instant(2000, calendar=self.calendar)
+            return (instants - instant_at(1970, calendar="standard")).astype("datetime64[us]")
+        since_2000 = instants - instant_at(2000, calendar=self.calendar)
         return cftime.num2date(since_2000, "microseconds since 2000-01-01", self.calendar)
 
     def text(self, instant: int) -> str:
@@ -106,11 +108,11 @@ class Clock:
         if not match:
             raise ValueError("write dates like 2020, 2020-01-31 or 2020-01-31T06:00")
         fields = [int(field) for field in match.groups() if field]
-        start = _instant(*fields, calendar=self.calendar)
+        start = instant_at(*fields, calendar=self.calendar)
         if len(fields) > 2:
             return start, start + (DAY, 3600 * SECOND, 60 * SECOND, SECOND)[len(fields) - 3]
         years, month = divmod(fields[1] if len(fields) == 2 else 12, 12)
-        return start, _instant(fields[0] + years, month + 1, calendar=self.calendar)
+        return start, instant_at(fields[0] + years, month + 1, calendar=self.calendar)
 
 
 # For times that can be compared, but not decoded.
@@ -129,6 +131,11 @@ def elapsed_clock(variable: Variable) -> Clock | None:
 def clock_of(variable: Variable) -> Clock | None:
     """None for anything but numbers that count from a date in a known calendar."""
     return _parse(variable.text("units"), variable.text("calendar")) if variable.dtype.kind in "iuf" else None
+
+
+def text_clock(variable: Variable) -> Clock | None:
+    """For times written as text, of which only the calendar matters."""
+    return _parse("seconds since 2000-01-01", variable.text("calendar") or "proleptic_gregorian")
 
 
 @lru_cache(maxsize=256)
@@ -175,7 +182,7 @@ def _with_dashes(date: str) -> str:
     return re.sub(r"^(\d{4})(\d\d)(\d\d)(?=$|[T ])", r"\1-\2-\3", date)
 
 
-def _instant(*fields: Any, calendar: str) -> int:
+def instant_at(*fields: Any, calendar: str) -> int:
     """From a year, then perhaps a month, a day, an hour and so on."""
     year, month, day, hour, minute, second = list(fields) + [1, 1, 1, 0, 0, 0][len(fields) :]
     try:
@@ -201,11 +208,7 @@ def gaps(instants: Values) -> Values:
     return np.diff(instants) > 1.5 * usual_step(instants)
 
 
-def unbroken(instants: Values, span: int, precision: float = 0) -> Values:
-    """For each time that has `span` more after it, whether those all follow at the usual step."""
-    usual = max(usual_step(instants), 1)
+def step_slack(usual: int, precision: float) -> float:
+    """How far a step may be from the usual one without being a break."""
     # Instruments' clocks jitter, months are uneven, and float32 days are a few minutes apart.
-    slack = max(usual * (0.11 if usual >= 28 * DAY else 0.02), min(2 * precision, 0.4 * usual))
-    is_break = abs(np.diff(instants) - usual) > slack
-    breaks = np.concatenate([[0], np.cumsum(is_break)])[: len(instants)]
-    return np.asarray(breaks[span:] == breaks[: max(0, len(breaks) - span)])
+    return max(usual * (0.11 if usual >= 28 * DAY else 0.02), min(2 * precision, 0.4 * usual))

@@ -10,6 +10,7 @@ import numpy as np
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import Array, InMemory, Values, View
 from gridtool.model.boxes import Box, Tiling, with_span
+from gridtool.sizes import MiB
 
 
 class Joined(Array):
@@ -60,7 +61,8 @@ def joined(pieces: Sequence[Array], axis: int) -> Array:
     if len(pieces) == 1:
         return pieces[0]
     values = [piece.values for piece in pieces if isinstance(piece, InMemory)]
-    return InMemory(np.concatenate(values, axis)) if len(values) == len(pieces) else Joined(pieces, axis)
+    is_small = len(values) == len(pieces) and sum(it.nbytes for it in values) <= 4 * MiB
+    return InMemory(np.concatenate(values, axis)) if is_small else Joined(pieces, axis)
 
 
 class Squeezed(View):

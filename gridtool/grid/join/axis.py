@@ -17,7 +17,8 @@ def joining_dim(datasets: Sequence[Dataset], given: str | None) -> str | None:
     for dataset in datasets:
         dim = next(iter(roles.time_dims(dataset)), None)
         along = [variable for variable in dataset.variables.values() if variable.dims == (dim,)]
-        if any(map(roles.has_dates, along)):
+        written = [dataset.variables[name].dims[0] for name in roles.text_times(dataset)]
+        if dim in written or any(map(roles.has_dates, along)):
             return dim
         if scalar := _scalar_time(dataset):
             return scalar
@@ -53,6 +54,7 @@ def _promoted(dataset: Dataset, dim: str, timed: set[str]) -> Dataset:
         if name == dim or (roles.has_dates(it) and it.dims and name not in dataset.dims)
     ]
     own = {*times, *(path for name in times for path in roles.bounds_of(dataset, name))}
+    described -= set(roles.text_times(dataset)) - dataset.dims.keys()
     own |= {name for name, variable in dataset.variables.items() if name not in described and variable.dims}
     gaining = timed if own & timed - {dim} else own
     variables = {

@@ -8,6 +8,7 @@ import numpy as np
 
 from gridtool.errors import GridtoolError
 from gridtool.grid.choose import only, without_coordinates
+from gridtool.grid.instants import extent
 from gridtool.grid.join.agreement import align_labels, check_alike, merged_groups, same_arrays, same_variable
 from gridtool.grid.join.arrays import joined
 from gridtool.grid.join.axis import joining_dim, spread, with_dim
@@ -16,7 +17,7 @@ from gridtool.grid.join.steps import OVERLAPS, Holders, Steps
 from gridtool.grid.physical import physical
 from gridtool.grid.selected import take_along
 from gridtool.grid.subset import refuse_ragged
-from gridtool.grid.timeline import find_timeline, undecoded_timeline
+from gridtool.grid.timeline import Timeline, find_timeline, undecoded_timeline
 from gridtool.model import roles
 from gridtool.model.arrays import Array
 from gridtool.model.dataset import Dataset, Variable, base_name, listing, matching, same_attr
@@ -62,10 +63,10 @@ def _join_along(datasets: Sequence[Dataset], dim: str | None, overlap: str) -> D
     if dim and timed and not timeline and overlap != "keep":
         timeline = undecoded_timeline(timed, dim)
     if timeline and overlap != "keep":
-        starts = [instants.min(initial=np.iinfo(np.int64).max) for instants in timeline.instants]
+        starts = [extent(part)[0] for part in timeline.parts]
         order = np.argsort(starts, kind="stable")
         timed = [timed[number] for number in order]
-        timeline = replace(timeline, instants=[timeline.instants[number] for number in order])
+        timeline = Timeline(timeline.name, timeline.clock, [timeline.parts[number] for number in order])
     ordered, rebased = rebase_times([*timed, *(dataset for dataset in datasets if dim not in dataset.dims)])
     ordered, aligned = align_labels(ordered, dim)
     joiner = _Joiner(ordered, Steps(ordered[: len(timed)], dim or "", timeline, overlap))

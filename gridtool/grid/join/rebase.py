@@ -64,7 +64,10 @@ def _rebase(family: list[str], holders: list[Dataset]) -> str | None:
         for (name, it), clock in zip(members, known_clocks, strict=True)
     ]
     check_calendars(
-        parent, [it for _, it in members], known_clocks, [instants[known] for instants, known in read]
+        parent,
+        [it for _, it in members],
+        known_clocks,
+        [InMemory(instants[known]) for instants, known in read],
     )
 
     model = holders[0].variables[parent]
