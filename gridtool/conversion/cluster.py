@@ -2,10 +2,10 @@
 
 import pickle
 import threading
+from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import closing, contextmanager
-from itertools import islice
 from typing import Any, TypeVar
 
 from gridtool.conversion.budget import Machine
@@ -27,6 +27,8 @@ R = TypeVar("R")
 
 _BYTES_PER_FILE = 10_000
 _CONNECT_S, _FIRST_WORKER_S = 10, 600
+# One runs and the next is ready. More would only wait, while another worker might be idle.
+_TASKS_A_WORKER = 2
 # A task has all of its worker's threads and memory, so a worker runs one at a time.
 _one_at_a_time = threading.Lock()
 
@@ -108,24 +110,31 @@ class Cluster:
         # As a task rather than scattered data, it can be made again for a worker that replaces a lost one.
         job = self._client.submit(pickle.loads, pickle.dumps((routes, writer)), pure=False)
         batches = (it for name, route in routes.items() for it in _batches(name, route, wanted))
-        futures = (self._client.submit(_write_batch, job, *batch, pure=False) for batch in batches)
         running: Any = distributed.as_completed(loop=self._client.loop)  # type: ignore[no-untyped-call]
-        done, total, in_flight = 0, sum(it.nbytes(it.source.shape) for it in routes.values()), 0
+        assigned: dict[Any, str | None] = {}
+        done, total = 0, sum(it.nbytes(it.source.shape) for it in routes.values())
         while True:
             with _losses_named(self._client):
-                # Enough to keep every worker busy, without giving the scheduler millions at once.
-                for future in islice(futures, max(0, 4 * max(1, len(self._client.nthreads())) - in_flight)):
+                for worker, batch in zip(self._free_places(assigned.values()), batches, strict=False):
+                    # Dask would fill the worker that holds `job`, so it chooses only if ours is lost.
+                    where = {"workers": [worker], "allow_other_workers": True} if worker else {}
+                    future = self._client.submit(_write_batch, job, *batch, pure=False, **where)
+                    assigned[future] = worker
                     running.add(future)
-                    in_flight += 1
-                if not in_flight:
+                if not assigned:
                     return
-                in_flight -= 1
-                results = next(running).result()
+                del assigned[future := next(running)]
+                results = future.result()
             for task, finished in results:
                 done += routes[task.name].nbytes(shape_of(task.part))
                 yield task, finished
             if progress:
                 progress(done, total)
+
+    def _free_places(self, taken: Iterable[str | None]) -> list[str | None]:
+        """A worker for each task that can be handed out now, idle ones first. None if all are lost."""
+        load, workers = Counter(taken), list(self._client.nthreads()) or [None]
+        return [worker for depth in range(_TASKS_A_WORKER) for worker in workers if load[worker] <= depth]
 
 
 def _batches(name: str, route: Route, wanted: Callable[[Task], bool]) -> Iterator[tuple[str, Box, set[str]]]:

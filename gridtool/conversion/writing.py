@@ -25,12 +25,13 @@ from gridtool.sizes import format_size
 from gridtool.storage.checksums import Extent, digest
 from gridtool.storage.extending import extend, finish_extending
 from gridtool.storage.files import stamp
+from gridtool.storage.guard import restore, staging_folder
 from gridtool.storage.machine import usable_cores
 from gridtool.storage.manifest import to_json
 from gridtool.storage.receipt import is_result_of, write_receipt
 from gridtool.storage.remote.upload import RemoteStaging, is_unfinished, stand_in
 from gridtool.storage.remote.url import Location, Url
-from gridtool.storage.staging import Staging, check_replaceable, staging_folder, staging_for
+from gridtool.storage.staging import Staging, check_replaceable, staging_for
 from gridtool.storage.threads import Progress
 
 
@@ -52,6 +53,10 @@ class Run:
     dry_run: bool
     progress: Progress | None
     cluster: Cluster | None
+
+    def __post_init__(self) -> None:
+        # Before anything asks whether DEST exists: an append must not start a new store in its place.
+        restore(self.local_dest)
 
     @property
     def local_dest(self) -> Path:

@@ -38,6 +38,8 @@ def check_parity(dataset: Path, manifest: Manifest, every_cell: bool, workers: i
         return Findings([Problem(str(error))])
     except GridtoolError as error:
         return Findings(notes=[str(error)])
+    except PermissionError:
+        return Findings(notes=[f"{parity_path(dataset)} was not checked: you have no permission to read it"])
     if not parity.protects(manifest):
         return Findings(notes=[outdated(parity)])
     if manifest.folder.read(MANIFEST) != parity.copies[MANIFEST]:  # its checksum leaves out white space
@@ -52,9 +54,9 @@ def heal(dataset: Path, workers: int | None, progress: Progress | None) -> Findi
     if not (path := parity_path(dataset)).exists():
         return Findings([Problem(f"nothing was changed: {path} is missing; gridtool protect makes parity")])
     try:
-        with without_writers(dataset):
+        with without_writers(dataset) as lock:
             parity = StoredParity(dataset)
-            outcome = repair(parity, _rewritten_values, workers, progress)
+            outcome = repair(parity, _rewritten_values, lock, workers, progress)
     except DamageError as error:
         return Findings([Problem(f"nothing was changed: {error}")])
     if outcome.refusal:
@@ -65,7 +67,7 @@ def heal(dataset: Path, workers: int | None, progress: Progress | None) -> Findi
     if not parity.is_sound(workers):
         protect(dataset, workers=workers, progress=progress)
         outcome.repaired.append(f"../{path.name}")
-    note = f"in case they were edited on purpose, the files are kept as they were found in {outcome.kept_in}"
+    note = f"in case it was an edit, what was overwritten is kept in {outcome.kept_in}"
     return Findings([], [note] if outcome.kept_in else [], outcome.repaired, outcome.read_bytes)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.options import check_least
+from gridtool.storage.access import Access, common_access
 from gridtool.storage.files import Folder, stamp
 from gridtool.storage.integrity import faults
 from gridtool.storage.manifest import MANIFEST, SUMS, Manifest
@@ -50,7 +51,7 @@ def protect(
     if others:
         raise GridtoolError(f"{others[0]}: protect takes one dataset at a time")
     dataset = local_folder(place, "protect")
-    with without_writers(dataset):
+    with without_writers(dataset) as lock:
         before = stamp(dataset)
         manifest = _settled_manifest(dataset)
         old = _earlier_parity(dataset)
@@ -59,6 +60,8 @@ def protect(
         wanted = Code(name, usual.parity_cells) if overhead is None else Code.with_overhead(name, overhead)
         if old and old.protects(manifest) and old.code == wanted and old.is_sound(workers):
             _refuse_damage(manifest, workers)
+            # The dataset may have been closed to some readers since.
+            (Access.of(old.path) & common_access(dataset).for_derived_file()).give_to(old.path)
             return _report(old, up_to_date=True)
 
         def check() -> None:
@@ -70,7 +73,7 @@ def protect(
         parity = Parity(dataset, wanted, {key: manifest.folder.read(key) or b"" for key in keys}, None)
         with ThreadPoolExecutor(1) as checker:
             soundness = checker.submit(_refuse_damage, manifest, 1)
-            parity.write(check, progress)
+            parity.write(check, progress, lock)
     return _report(parity, up_to_date=False)
 
 

@@ -13,9 +13,10 @@ from gridtool.packs.source import Source
 from gridtool.packs.writing import write_pack
 from gridtool.sizes import format_size
 from gridtool.storage.files import size_on_disk, stamp
+from gridtool.storage.guard import staging_folder
 from gridtool.storage.paths import PathLike, local_path
 from gridtool.storage.receipt import is_result_of, write_receipt
-from gridtool.storage.staging import Staging, check_replaceable, check_separate, staging_folder, staging_for
+from gridtool.storage.staging import Staging, check_replaceable, check_separate, staging_for
 from gridtool.storage.threads import Progress
 
 

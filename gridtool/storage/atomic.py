@@ -1,30 +1,43 @@
-"""Writes that are whole or absent, and locks between processes."""
+"""Writes that are whole or absent."""
 
-import fcntl
+import errno
 import os
-import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+from gridtool.storage.access import Access
+from gridtool.storage.lock import Lock
+
+_UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP}
+_AT_FDCWD, _SWAP = -100, 2  # Linux's RENAME_EXCHANGE and macOS's RENAME_SWAP are one number
 
 
 def flush(path: Path, evict: bool = False) -> None:
     """Wait until a file's contents, or a folder's entries, are on disk. `evict` then frees its page cache."""
-    descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
-        if evict and hasattr(os, "posix_fadvise"):
-            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
-    finally:
-        os.close(descriptor)
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+            if evict and hasattr(os, "posix_fadvise"):
+                os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        # Some network and FUSE file systems cannot sync a folder, and a drop box cannot be opened.
+        if not (error.errno in {*_UNSUPPORTED, errno.EBADF, errno.EACCES, errno.EPERM} and path.is_dir()):
+            raise
 
 
-def share_no_further(target: Path | int, than: Path) -> None:
-    """Take from the group and from others the permissions that they lack on `than`."""
-    mode = stat.S_IMODE(os.stat(target).st_mode)
-    if closed := mode & 0o077 & ~than.stat().st_mode:
-        os.chmod(target, mode & ~closed)
+def exchange(one: Path, other: Path) -> bool:
+    """Swap two names in one step. False, with nothing changed, where the system cannot."""
+    import ctypes
+
+    libc, first, second = ctypes.CDLL(None), os.fsencode(one), os.fsencode(other)
+    if hasattr(libc, "renameat2"):
+        return not libc.renameat2(_AT_FDCWD, first, _AT_FDCWD, second, _SWAP)
+    return hasattr(libc, "renamex_np") and not libc.renamex_np(first, second, _SWAP)
 
 
 @contextmanager
@@ -39,37 +52,31 @@ def naming(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes `path`'s place once it is whole and on disk. Writers of one path take turns."""
-    partial = path.with_name(f".{path.name}.partial")
-    with naming(path), locked(partial) as file:
-        try:
-            file.truncate(0)
+def replacing(path: Path, access: Access | None = None, lock: Lock | None = None) -> Iterator[BinaryIO]:
+    """A file that takes `path`'s place once it is whole and on disk, by default with the same access.
+
+    Under a `lock`, what a killed writer left is cleared away, and nothing is published once the lock is lost.
+    """
+    partial = path.with_name(f".{path.name}.partial" if lock else f".{os.urandom(8).hex()}.partial")
+    access = access or (Access.of(path) if path.is_file() else None)
+    if lock:
+        lock.check()
+        partial.unlink(missing_ok=True)
+    try:
+        flags = os.O_RDWR | os.O_CREAT | os.O_EXCL
+        with naming(path), open(os.open(partial, flags, 0o600 if access else 0o666), "r+b") as file:
+            if access:
+                access.give_to(file.fileno())
             yield file
             file.flush()
             os.fsync(file.fileno())
-        except BaseException:
-            partial.unlink()
-            raise
+        if lock:
+            lock.check()
         partial.replace(path)
-
-
-@contextmanager
-def locked(path: Path, *, wait: bool = True) -> Iterator[BinaryIO]:
-    """Hold the file `path`, creating it if need be. Without `wait`, a held one raises BlockingIOError.
-
-    The holder may remove or rename the file. The lock ends with its process, however that dies.
-    """
-    while True:
-        with open(os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666), "r+b") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            if _still_named(file, path):
-                yield file
-                return
-
-
-def _still_named(file: BinaryIO, path: Path) -> bool:
-    try:
-        return os.path.samestat(os.fstat(file.fileno()), path.stat())
-    except FileNotFoundError:
-        return False
+    except BaseException as error:
+        if isinstance(error, OSError) and error.filename == str(partial):
+            error.filename = str(path)
+        if not lock or lock.is_held:
+            with suppress(OSError):
+                partial.unlink()
+        raise

@@ -9,10 +9,13 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from gridtool.storage.access import Access, Precedents
 from gridtool.storage.atomic import flush
 from gridtool.storage.files import Folder, check_unlinked
 from gridtool.storage.manifest import MANIFEST, SUMS, Manifest, write_document
-from gridtool.storage.staging import Staging
+from gridtool.storage.staging import Staging, check_writable
+
+_ANNOUNCEMENT = ".announcement"
 
 
 def extend(
@@ -41,9 +44,15 @@ def extend(
         "sums": new.document["sums"],
     }
     check_unlinked(staging.dest, [*changed, *appending["removed"]])
+    touched = (staging.dest / key for key in [*changed, *appending["removed"], MANIFEST])
+    check_writable(staging.dest, {next(filter(Path.is_dir, path.parents)) for path in touched})
     staging.flush()
+    staging.lock.check()
     staging.holds_earlier_work = True
-    write_document(staging.dest, old.document | {"appending": appending})
+    (announcement := staging.root / _ANNOUNCEMENT).mkdir(exist_ok=True)
+    write_document(announcement, old.document | {"appending": appending})
+    _move_in(staging, announcement / MANIFEST, MANIFEST, Precedents(staging.dest))
+    flush(staging.dest)
     finish_extending(staging)
 
 
@@ -51,31 +60,49 @@ def finish_extending(staging: Staging) -> bool:
     """Carry out the append that the store's manifest announces, if what it needs is staged."""
     dest, root = staging.dest, staging.root
     old = Manifest.read(Folder(dest))
-    new = Manifest.read(Folder(root)) if (root / MANIFEST).exists() else None
+    new = Manifest.read(Folder(root)) if os.path.exists(root / MANIFEST) else None
     appending = old.document["appending"] if old and old.unsettled else None
     if not (appending and new and new.document["sums"] == appending["sums"]):
         return False
     check_unlinked(dest, old.unsettled if old else ())
+    precedents = Precedents(dest)
+    staging.lock.check()
     for key in appending["removed"]:
         if (dest / key).is_file():
             (dest / key).unlink()
     for key, (header_bytes, tail_offset) in appending["extended"].items():
+        staging.lock.check()
         _graft(root / key, dest / key, header_bytes, tail_offset)
     for key in [*appending["replaced"], SUMS]:
         if (root / key).exists():
-            (dest / key).parent.mkdir(parents=True, exist_ok=True)
-            (root / key).replace(dest / key)
+            _move_in(staging, root / key, key, precedents)
     for folder in {folder for key in appending["replaced"] for folder in Path(key).parents}:
         flush(dest / folder)
-    (root / MANIFEST).replace(dest / MANIFEST)
+    _move_in(staging, root / MANIFEST, MANIFEST, precedents)
     flush(dest)
     return True
 
 
+def _move_in(staging: Staging, staged: Path, key: str, precedents: Precedents) -> None:
+    precedents.file(key).give_to(staged)
+    staging.lock.check()
+    precedents.make_folders(Path(key).parent, staging.root)
+    staged.replace(staging.dest / key)
+
+
 def _graft(staged: Path, stored: Path, header_bytes: int, tail_offset: int) -> None:
-    if stored.stat().st_nlink > 1:
-        # A hard-linked snapshot of the store must not grow with it.
-        Path(shutil.copy2(stored, staged.with_suffix(".copy"))).replace(stored)
+    # A hard-linked snapshot of the store must not grow with it, and another user's file can only be replaced.
+    if stored.stat().st_nlink > 1 or not os.access(stored, os.W_OK):
+        access, copy = Access.of(stored), staged.with_suffix(".copy")
+        copy.unlink(missing_ok=True)
+        _write_ends(staged, shutil.copyfile(stored, copy), header_bytes, tail_offset)
+        access.give_to(copy)
+        copy.replace(stored)
+    else:
+        _write_ends(staged, stored, header_bytes, tail_offset)
+
+
+def _write_ends(staged: Path, stored: Path, header_bytes: int, tail_offset: int) -> None:
     with staged.open("rb") as source, stored.open("r+b") as target:
         target.seek(source.seek(tail_offset))
         shutil.copyfileobj(source, target, 1 << 22)

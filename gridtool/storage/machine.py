@@ -1,15 +1,19 @@
 """What this process may use: cores, memory and a cache folder."""
 
+import math
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
+
+_MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """The cores that this process may run on, or fewer if its container or batch job has a CPU quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min([cores, *cgroup_cores()])
 
 
 def resident_bytes() -> int:
@@ -26,17 +30,35 @@ def available_bytes() -> int:
     return min([psutil.virtual_memory().available, *(limit - resident for limit in cgroup_limits())])
 
 
-def cgroup_limits(
-    membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")
-) -> Iterator[int]:
+def cgroup_limits(membership: Path = _MEMBERSHIP, root: Path = _CGROUPS) -> Iterator[int]:
     """The memory limits of this process's control group and of the groups above it."""
+    for folder in _cgroups("memory", membership, root):
+        for name in ("memory.max", "memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):  # no such file, or "max"
+                yield int((folder / name).read_text())
+
+
+@cache
+def cgroup_cores(membership: Path = _MEMBERSHIP, root: Path = _CGROUPS) -> tuple[int, ...]:
+    """The CPU quotas of the same groups, rounded up to whole cores."""
+    cores = []
+    for folder in _cgroups("cpu", membership, root):
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            with suppress(OSError, ValueError):  # no such file, or "max"
+                quota, period = map(int, " ".join((folder / it).read_text() for it in names).split())
+                if quota > 0:
+                    cores.append(math.ceil(quota / period))
+    return tuple(cores)
+
+
+def _cgroups(controller: str, membership: Path, root: Path) -> Iterator[Path]:
+    """Version 2 has one tree. Version 1 has one for each set of controllers, linked to by each name."""
     for line in membership.read_text().splitlines() if membership.exists() else ():
-        _, controller, group = line.split(":", 2)
-        if name := {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controller):
+        _, controllers, group = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            tree = root / (controllers if (root / controllers).is_dir() else controller)
             own = Path(group.lstrip("/"))
-            for folder in (own, *own.parents):
-                with suppress(OSError, ValueError):  # no such file, or "max"
-                    yield int((root / controller / folder / name).read_text())
+            yield from (tree / folder for folder in (own, *own.parents))
 
 
 def keep_scratch_memory() -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from gridtool.errors import GridtoolError
+from gridtool.storage.guard import restore, restore_matches
 from gridtool.storage.remote.url import Location, Url, location
 
 PathLike = str | os.PathLike[str]
@@ -41,12 +42,15 @@ def local_path(given: PathLike) -> Path:
     """Taken for a path, `s3://bucket` would become a folder named `s3:`."""
     if isinstance(place := location(given), Url):
         raise GridtoolError(f"{place}: only convert, open_grid, info and verify work in a bucket")
+    restore(place)
     return place
 
 
 def _local_matches(given: PathLike) -> list[Path]:
     local_path(given)
     text = os.path.expanduser(given)
+    if glob.has_magic(text):
+        restore_matches(text)
     matches = [text] if os.path.exists(text) else glob.glob(text, recursive=True)
     if not matches:
         raise GridtoolError(

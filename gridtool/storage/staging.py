@@ -2,10 +2,9 @@
 
 import json
 import os
-import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path, PurePosixPath
@@ -13,10 +12,13 @@ from typing import Any, NamedTuple
 
 from gridtool.errors import DamageError, GridtoolError, UnreachableError
 from gridtool.sizes import MiB
-from gridtool.storage.atomic import flush, locked, naming, share_no_further
+from gridtool.storage.access import Precedents
+from gridtool.storage.atomic import flush, naming
 from gridtool.storage.checksums import Extent, pack_extents, unpack_extents
 from gridtool.storage.files import Folder, walk
+from gridtool.storage.guard import LOCK, sole_writer, swap_in, throw_away
 from gridtool.storage.integrity import faults
+from gridtool.storage.lock import Lock
 from gridtool.storage.manifest import MANIFEST, SUMS, Manifest
 from gridtool.storage.remote.url import Location
 from gridtool.storage.threads import thread_map
@@ -57,12 +59,14 @@ class Outlet:
 class Staging:
     """The hidden folder in which one run at a time builds `dest`. `staging_for` makes one."""
 
-    def __init__(self, dest: Path, home: Path) -> None:
-        self.dest, self.home = dest, home
-        self.root = home / "new"
+    def __init__(self, dest: Path, lock: Lock) -> None:
+        self.dest, self.home, self.lock = dest, lock.path.parent, lock
+        self.root = self.home / "new"
         self.outlet = Outlet(self.root)
         self.done: dict[str, Finished] = {}
-        self._journal = home / "journal"
+        self._journal = self.home / "journal"
+        if self._journal.exists() and not os.access(self._journal, os.W_OK):
+            self.discard()  # another user's work, which this one could neither add to nor move
         self.holds_earlier_work = self._journal.exists()
         # Flushing while later objects are computed hides the disk's time behind the processor's.
         self._flusher = ThreadPoolExecutor(4, "gridtool-flush")
@@ -71,17 +75,21 @@ class Staging:
 
     def begin(self, job: str) -> None:
         """Keep what an interrupted run of the same `job` finished, and discard anything else."""
+        self.lock.check()
         self.outlet = replace(self.outlet, job=job.encode())
         lines = self._journal.read_bytes().splitlines() if self._journal.exists() else []
         if lines[:1] == [job.encode()] and self.root.is_dir():
             self.done = dict(self._intact(list(filter(None, map(_parsed_task, lines[1:])))))
             with self._journal.open("a") as journal:
                 journal.write("\n")  # a kill may have cut the last line short
+            for cut_short in self.root.glob(".*.partial"):
+                cut_short.unlink()
         else:
             self.discard()
-            self.root.mkdir()
-            if self.dest.is_dir():
-                share_no_further(self.root, than=self.dest)
+            # What goes into an existing dataset is private until it has been given that one's access.
+            is_private = self.dest.is_dir()
+            self.root.mkdir(0o700 if is_private else 0o777)
+            self._journal.touch(0o600 if is_private else 0o644)
             self._journal.write_text(job + "\n")
 
     def _intact(self, tasks: list[tuple[str, Finished]]) -> list[tuple[str, Finished]]:
@@ -95,12 +103,12 @@ class Staging:
     def discard(self) -> None:
         self.holds_earlier_work = False
         self._journal.unlink(missing_ok=True)
-        _remove(self.root)
+        throw_away(self.root, self.home)
 
     def check_distinct(self, names: Iterable[str]) -> None:
         """Refuse names that would be one file here, as `T` and `t` are on macOS."""
         seen: dict[str, str] = {}
-        for name in names if (self.home / "LOCK").exists() else ():
+        for name in names if (self.home / LOCK.upper()).exists() else ():
             if (other := seen.setdefault(name.casefold(), name)) != name:
                 raise GridtoolError(f"{other} and {name} are one name where {self.dest} lies; pass --rename")
 
@@ -110,6 +118,7 @@ class Staging:
 
     def record(self, task: str, finished: Finished, durable: bool = True) -> None:
         """Note a finished task. Resuming checks its checksums, so the note need not wait for the disk."""
+        self.lock.check()
         self.done[task] = finished
         with self._journal.open("a") as journal:
             print(json.dumps([task, pack_extents(finished.extents).hex(), finished.findings]), file=journal)
@@ -139,47 +148,36 @@ class Staging:
     def publish(self, key: str = ".") -> None:
         """Make what was built, or the one file `key` in it, the destination."""
         self.flush()
-        old = self.home / "old"
         if self.dest.is_dir() and key == ".":
-            self.dest.rename(old)
+            self._replace_dest()
         elif os.path.lexists(self.dest):
             raise GridtoolError(f"{self.dest} appeared while it was being written; it is left as it is")
-        (self.root / key).rename(self.dest)
+        else:
+            self.lock.check()
+            (self.root / key).rename(self.dest)
         flush(self.dest.parent)
 
-    def recover(self) -> None:
-        """Deal with a replaced dataset: put it back if the new one did not arrive, else remove it."""
-        old, trash = self.home / "old", self.home / "trash"
-        _remove(trash)
-        if old.exists():
-            # The rename keeps a half-removed dataset from ever being put back.
-            old.rename(trash if self.dest.exists() else self.dest)
-            _remove(trash)
+    def _replace_dest(self) -> None:
+        self.lock.check()
+        Precedents(self.dest).give_to_tree(self.root)
+        self.lock.check()
+        # After a swap the old dataset lies where the new one did, and no run may resume from it.
+        self._journal.unlink()
+        self.done, self.holds_earlier_work = {}, False
+        swap_in(self.root, self.dest)
 
     def close(self) -> None:
         self._flusher.shutdown(cancel_futures=True)
-        self.recover()
 
 
 @contextmanager
 def staging_for(
-    dest: Path, make: Callable[[Path, Path], Staging] = Staging, name: object = None
+    dest: Path, make: Callable[[Path, Lock], Staging] = Staging, name: object = None
 ) -> Iterator[Staging]:
     """Lock `dest` against other runs. Finished work outlives an interruption, but not bad input."""
     dest = dest.resolve()
-    home = staging_folder(dest)
-    with ExitStack() as stack:
-        while True:
-            home.mkdir(parents=True, exist_ok=True)
-            try:
-                stack.enter_context(locked(home / "lock", wait=False))
-                break
-            except FileNotFoundError:
-                continue  # another run has just finished, and removed the folder
-            except BlockingIOError:
-                raise GridtoolError(f"{name or dest} is being written by another gridtool run") from None
-        staging = make(dest, home)
-        staging.recover()
+    with sole_writer(dest, name) as lock:
+        staging = make(dest, lock)
         resumable = True
         try:
             with naming(dest):
@@ -191,20 +189,15 @@ def staging_for(
             )
             raise
         except (OSError, KeyboardInterrupt) as error:
+            if isinstance(error, OSError):
+                lock.check()  # the likelier cause, if files have gone from under this run
             if resumable := bool(staging.done) or staging.holds_earlier_work:
-                error.add_note(f"run the same command again to resume, or remove {home}")
+                error.add_note(f"run the same command again to resume, or remove {staging.home}")
             raise
         finally:
             staging.close()
-            if not resumable:
+            if not resumable and lock.is_held:
                 staging.discard()
-                (home / "lock").unlink()
-                with suppress(OSError):  # the next run may have moved in already
-                    home.rmdir()
-
-
-def staging_folder(dest: Path) -> Path:
-    return dest.with_name(f".{dest.name}.partial")
 
 
 def check_separate(dest: Location, sources: Sequence[Location]) -> None:
@@ -242,11 +235,21 @@ def check_replaceable(dest: Path, overwrite: bool, as_file: bool = False) -> Non
                 f"{dest} is damaged: {fault.key} is {fault.kind}; pass --overwrite to replace it"
             )
         raise GridtoolError(f"{dest} exists and holds something else; pass --overwrite to replace it")
+    # One's own read-only folders can be removed, and their successors will be read-only again.
+    inner = (Path(it) for it, _, _ in os.walk(dest) if os.stat(it).st_uid != os.geteuid())
+    check_writable(dest, [dest, *inner])
     for file in walk(dest):
         if str(file.relative_to(dest)) not in ours and file.name != _FINDER_FILE:
             raise GridtoolError(
                 f"{dest} holds {file}, which gridtool did not write; move it or give another DEST"
             )
+
+
+def check_writable(dest: Path, folders: Iterable[Path]) -> None:
+    """Refuse, before anything is changed, to alter a dataset whose owner has not allowed it."""
+    for folder in folders:
+        if not os.access(folder, os.W_OK):
+            raise GridtoolError(f"{dest} is left as it is: you have no permission to write in {folder}")
 
 
 def _parsed_task(line: bytes) -> tuple[str, Finished] | None:
@@ -255,11 +258,3 @@ def _parsed_task(line: bytes) -> tuple[str, Finished] | None:
         return task, Finished(unpack_extents(bytes.fromhex(packed)), findings)
     except (ValueError, TypeError, DamageError):
         return None
-
-
-def _remove(folder: Path) -> None:
-    for inner, _, _ in os.walk(folder):
-        if not os.access(inner, os.W_OK):
-            os.chmod(inner, 0o700)
-    if folder.exists():
-        shutil.rmtree(folder)

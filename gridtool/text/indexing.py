@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, partial, reduce
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -13,7 +13,9 @@ from xxhash import xxh3_128_hexdigest
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.options import check_least
 from gridtool.sizes import MiB
-from gridtool.storage.atomic import locked, replacing
+from gridtool.storage.access import Access
+from gridtool.storage.atomic import replacing
+from gridtool.storage.lock import Lock, locked
 from gridtool.storage.machine import cache_folder, keep_scratch_memory
 from gridtool.storage.paths import PathLike, Paths, expand
 from gridtool.storage.threads import Progress
@@ -212,18 +214,25 @@ class Indexer:
         if not found.index and self._would_displace_another():
             with suppress(OSError):  # with no cache folder to write to, it must
                 return replace(self, private=True).ensure()
+        try:
+            return self._write_in_turn(home, found, before)
+        except PermissionError:
+            # In a folder such as /tmp, what another user's killed run left cannot be removed.
+            if self.private or self.remembers:
+                raise
+            return replace(self, private=True).ensure()
+
+    def _write_in_turn(self, home: Path, found: Finding, before: tuple[int, int] | None) -> Finding:
         home.parent.mkdir(parents=True, exist_ok=True)
-        lock = home.with_name(f".{home.name}.lock")
-        with locked(lock):
+        # Taking over a lock lengthens its name, for which the file's own may leave no room.
+        with locked(home.with_name(f".{xxh3_128_hexdigest(os.fsencode(home.name))}.lock"), home) as lock:
             try:
                 if _inode(home) != before and self._needs_no_writing(found := self.inspect()):
                     return found
-                return self._write(home, found)
+                return self._write(home, found, lock)
             except LooseQuotesError:
                 unquoted = self._dialect(found.wanted.options | {"quotes": False})
-                return self._write(home, replace(found, wanted=replace(found.wanted, dialect=unquoted)))
-            finally:
-                lock.unlink()
+                return self._write(home, replace(found, wanted=replace(found.wanted, dialect=unquoted)), lock)
 
     def _would_displace_another(self) -> bool:
         """Whether this is a read with options of its own, of a file whose index suits reads without."""
@@ -257,9 +266,9 @@ class Indexer:
             self.file, stored.block_bytes, self.workers, self.progress
         )
 
-    def _write(self, home: Path, found: Finding) -> Finding:
+    def _write(self, home: Path, found: Finding, lock: Lock) -> Finding:
         old = found.index if found.index and found.index.is_sound() else None
-        with replacing(home) as out:
+        with replacing(home, _index_access(self.file.absolute_path, home), lock) as out:
             if old:  # only the file's times or the options' spelling differ, and the next open needs no hash
                 writer = IndexWriter(out, replace(found.wanted, block_bytes=old.header.block_bytes))
                 for offsets in old.batches():
@@ -296,6 +305,12 @@ def _places(path: Path) -> Iterator[Path]:
         yield _in_cache(path)
     if name_fits:
         yield beside
+
+
+def _index_access(text: Path, home: Path) -> Access:
+    """The text's, less whoever is kept from it by a folder that the index does not lie in."""
+    gates = set(text.resolve().parents) - set(home.resolve().parents)
+    return reduce(Access.behind, sorted(gates), Access.of(text)).for_derived_file()
 
 
 def _in_cache(path: Path) -> Path:

@@ -283,17 +283,39 @@ def test_parity_and_a_replacement_are_as_private_as_the_store(tmp_path):
     assert [it.stat().st_mode & 0o777 for it in (store, tmp_path / "a.raw.parity")] == [0o700, 0o600]
 
 
-def test_repair_keeps_a_large_file_that_was_written_to_but_not_one_that_rotted(tmp_path, monkeypatch):
-    monkeypatch.setattr("gridtool.storage.parity.repair._ALWAYS_KEPT_BYTES", 1000)
-    store = tmp_path / "a.raw"
+@pytest.mark.parametrize("edit", ["changed", "cut", "grown"])
+def test_repair_keeps_the_bytes_that_it_overwrites_in_a_large_file_of_any_age(tmp_path, monkeypatch, edit):
+    monkeypatch.setattr("gridtool.storage.parity.keeping._KEPT_WHOLE_BYTES", 1000)
+    store, file = tmp_path / "a.raw", tmp_path / "a.raw" / "t2m.npy"
     gridtool.convert(write_weather(tmp_path / "in.nc", steps=40, lats=90, lons=90), store)
     gridtool.protect(store)
-    original, protected_ns = files_in(store), (tmp_path / "a.raw.parity").stat().st_mtime_ns
-    np.load(store / "t2m.npy", mmap_mode="r+")[3, 4, 5] = 1234
-    flip_bit(store / "msl.npy", 5000)
-    os.utime(store / "t2m.npy", ns=(0, protected_ns + 10**9))
-    os.utime(store / "msl.npy", ns=(0, protected_ns - 10**9))
+    original = files_in(store)
+    np.load(file, mmap_mode="r+")[[3, -2], 4, 5] = 1234
+    edited = {
+        "changed": file.read_bytes(),
+        "cut": file.read_bytes()[:-100],
+        "grown": file.read_bytes() + b"x",
+    }
+    file.write_bytes(edited[edit])
+    os.utime(file, (0, 0))
     result = gridtool.verify(store, repair=True)
     (kept,) = tmp_path.glob("a.raw.before-repair-*/*")
     assert result.ok and files_in(store) == original and str(kept.parent) in result.notes[-1]
-    assert kept.name == "t2m.npy" and np.load(kept)[3, 4, 5] == 1234
+    assert kept.name == "t2m.npy.ranges" and sum(it.stat().st_size for it in kept.iterdir()) < 50_000
+    with file.open("r+b") as undone:
+        for part in kept.glob("[0-9]*"):
+            undone.seek(int(part.name))
+            undone.write(part.read_bytes())
+        undone.truncate(int((kept / "size").read_text()))
+    assert file.read_bytes() == edited[edit]
+
+
+@pytest.mark.parametrize("name", ["a.raw", "a.zarr", "a.pack"])
+def test_one_repair_heals_a_file_that_is_both_cut_and_flipped(tmp_path, name):
+    store = make(tmp_path, name)
+    gridtool.protect(store, overhead=30)
+    original = contents(store)
+    file = store / max((it for it in original if "json" not in it), key=lambda it: len(original[it]))
+    flip_bit(file, 200)
+    os.truncate(file, file.stat().st_size - 10)
+    assert gridtool.verify(store, repair=True).ok and contents(store) == original

@@ -12,10 +12,12 @@ import xxhash
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.sizes import GiB
-from gridtool.storage.atomic import flush, replacing, share_no_further
+from gridtool.storage.access import common_access
+from gridtool.storage.atomic import flush, replacing
 from gridtool.storage.checksums import is_inside
 from gridtool.storage.files import Buffer, Folder, OpenFile
 from gridtool.storage.forms import check_form
+from gridtool.storage.lock import Lock
 from gridtool.storage.manifest import MANIFEST, SUMS, Manifest
 from gridtool.storage.parity.codes import DATA_CELLS, Code, Coder
 from gridtool.storage.parity.stripes import ALIGNMENT, MAX_CELL_BYTES, Stripes
@@ -80,7 +82,7 @@ class Parity:
             raise GridtoolError(f"{self.dataset} has more metadata than parity can hold; split the dataset")
         return zlib.compress(text)
 
-    def write(self, check: Callable[[], None], progress: Progress | None) -> None:
+    def write(self, check: Callable[[], None], progress: Progress | None, lock: Lock | None = None) -> None:
         """`check` has the last word before the file is published.
 
         pyeclib holds Python's global lock, so one thread encodes, while others write.
@@ -106,8 +108,7 @@ class Parity:
                 # Starts the disk early, and frees what is written: reused pages are faster than new ones.
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
-        with replacing(self.path) as file:
-            share_no_further(file.fileno(), than=self.dataset)
+        with replacing(self.path, common_access(self.dataset).for_derived_file(), lock) as file:
             for done, _ in enumerate(thread_map(store, encoded(), workers=2), start=1):
                 if progress:
                     progress(stripes.total_bytes * done // stripes.count, stripes.total_bytes)

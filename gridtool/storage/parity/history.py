@@ -84,11 +84,11 @@ def _added_file(parity: StoredParity) -> str | None:
     return next((key for key in keys if key not in parity.manifest.objects), None)
 
 
-def was_written_later(parity: StoredParity, key: str) -> bool:
+def _was_written_later(parity: StoredParity, key: str) -> bool:
     file = parity.dataset / key
     return file.is_file() and file.stat().st_mtime_ns > parity.path.stat().st_mtime_ns
 
 
 def _all_written_later(parity: StoredParity) -> bool:
     present = (key for key in parity.manifest.objects if (parity.dataset / key).exists())
-    return all(was_written_later(parity, key) for key in present)
+    return all(_was_written_later(parity, key) for key in present)

@@ -2,25 +2,27 @@
 
 import os
 import shutil
+import sys
 from collections.abc import Callable, Collection, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
-from tempfile import TemporaryFile, mkdtemp
+from tempfile import TemporaryFile
 from typing import IO
 
-from gridtool.sizes import GiB
+from gridtool.storage.access import Access, Precedents
 from gridtool.storage.atomic import flush, replacing
+from gridtool.storage.checksums import BLOCK_BYTES
 from gridtool.storage.files import Folder, check_unlinked
 from gridtool.storage.integrity import Fault, faults
+from gridtool.storage.lock import Lock
 from gridtool.storage.parity.codes import Coder
 from gridtool.storage.parity.file import StoredParity, write_at
-from gridtool.storage.parity.history import objection, was_written_later
-from gridtool.storage.parity.stripes import Piece
+from gridtool.storage.parity.history import objection
+from gridtool.storage.parity.keeping import keep
+from gridtool.storage.parity.stripes import Piece, Stripes
 from gridtool.storage.threads import Progress
-
-_ALWAYS_KEPT_BYTES = GiB
 
 
 @dataclass
@@ -28,13 +30,14 @@ class Repair:
     repaired: list[str] = field(default_factory=list)
     lost: dict[str, list[range]] = field(default_factory=dict)  # bytes that parity cannot rebuild
     refusal: str | None = None
-    kept_in: Path | None = None  # a folder of the files that may have been edited, as they were found
+    kept_in: Path | None = None  # a folder of what was overwritten
     read_bytes: int = 0  # of the sound cells that the damaged ones were rebuilt from
 
 
 def repair(
     parity: StoredParity,
     format_objection: Callable[[StoredParity, Collection[Fault]], str | None],
+    lock: Lock | None,
     workers: int | None,
     progress: Progress | None,
 ) -> Repair:
@@ -44,6 +47,7 @@ def repair(
     with closing(Folder(parity.dataset)) as folder:
         copies = [key for key, data in parity.copies.items() if folder.read(key) != data]
     found = [fault for fault in found if fault.key not in parity.copies]
+    found += [_before_cut(parity.stripes, fault) for fault in found if fault.kind == "cut short"]
     damaged = list(dict.fromkeys(fault.key for fault in found))
     check_unlinked(parity.dataset, damaged + copies)
     outcome = Repair()
@@ -52,40 +56,41 @@ def repair(
         if lost:
             outcome.lost = _runs(lost, found)
             return outcome
-        outcome.kept_in = _keep_edits(parity, damaged + copies)
-        for key in damaged:
-            _patch(parity.dataset / key, parity.stripes.sizes[key], patches.get(key, []), spool)
-    for key in copies:
-        (parity.dataset / key).parent.mkdir(parents=True, exist_ok=True)
-        with replacing(parity.dataset / key) as file:
-            file.write(parity.copies[key])
+        sizes = parity.stripes.sizes
+        changes = {key: _overwritten(sizes.get(key, 0), patches.get(key, [])) for key in damaged + copies}
+        outcome.kept_in = keep(parity.dataset.resolve(), changes)
+        precedents = Precedents(parity.dataset)
+        for key in damaged + copies:
+            if lock:
+                lock.check()
+            precedents.make_folders(Path(key).parent, parity.dataset)
+            path, access = parity.dataset / key, precedents.file(key)
+            if key in parity.copies:
+                with replacing(path, access, lock) as file:
+                    file.write(parity.copies[key])
+            else:
+                with _for_patching(path, access, lock) as file:
+                    _patch(file, sizes[key], patches.get(key, []), spool)
     outcome.repaired = damaged + copies
     for parent in {parent for key in outcome.repaired for parent in Path(key).parents}:
         flush(parity.dataset / parent)
     if outcome.repaired:
-        os.utime(parity.dataset)  # caches know a store by its folder's time
+        with suppress(PermissionError):
+            os.utime(parity.dataset)  # caches know a store by its folder's time
     return outcome
 
 
-def _keep_edits(parity: StoredParity, keys: list[str]) -> Path | None:
-    """What looks like damage may be someone's work. Rot leaves times alone, so a large file may be spared."""
-    sizes = {key: path.stat().st_size for key in keys if (path := parity.dataset / key).is_file()}
-    edited = [
-        key for key, size in sizes.items() if size <= _ALWAYS_KEPT_BYTES or was_written_later(parity, key)
-    ]
-    if not edited:
-        return None
-    folder = Path(mkdtemp(prefix=f"{parity.dataset.name}.before-repair-", dir=parity.path.parent))
-    try:
-        for key in edited:
-            (folder / key).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(parity.dataset / key, folder / key)
-    except BaseException:
-        shutil.rmtree(folder)
-        raise
-    for path in (*folder.rglob("*"), folder, folder.parent):
-        flush(path)
-    return folder
+def _before_cut(stripes: Stripes, cut: Fault) -> Fault:
+    """What is left of the block that was cut has no checksum, so its whole cells are suspects too."""
+    end = cut.span.start
+    cell = stripes.cells_of(cut.key, cut.span)[0]
+    stop = next(piece.offset for piece in stripes.pieces(cell) if piece.key == cut.key)
+    return Fault(cut.key, "corrupt", range(min(stop, max(0, end - BLOCK_BYTES)), stop))
+
+
+def _overwritten(size: int, patches: list[tuple[Piece, int]]) -> list[range]:
+    """The patched bytes, and any past the right size."""
+    return [*(range(it.offset, it.offset + it.length) for it, _ in patches), range(size, sys.maxsize)]
 
 
 def _rebuild(
@@ -138,19 +143,28 @@ def _rebuild_stripe(
         )
 
 
-def _patch(path: Path, size: int, patches: list[tuple[Piece, int]], spool: IO[bytes]) -> None:
+@contextmanager
+def _for_patching(path: Path, access: Access, lock: Lock | None) -> Iterator[IO[bytes]]:
+    """The file itself or, if it is read-only or shared with a hard-linked snapshot, its successor."""
+    if os.access(path, os.W_OK) and path.stat().st_nlink == 1:
+        with path.open("r+b") as file:
+            yield file
+        return
+    with replacing(path, access, lock) as copy:
+        if path.exists():
+            with path.open("rb") as original:
+                shutil.copyfileobj(original, copy)
+            copy.flush()
+        yield copy
+
+
+def _patch(file: IO[bytes], size: int, patches: list[tuple[Piece, int]], spool: IO[bytes]) -> None:
     """Only damaged cells are written, so a repair that is interrupted can be run again."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if path.exists() and path.stat().st_nlink > 1:
-        # A hard-linked snapshot must stay as it is.
-        with replacing(path) as copy, path.open("rb") as original:
-            shutil.copyfileobj(original, copy)
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
-        for piece, at in patches:
-            spool.seek(at)
-            write_at(file.fileno(), spool.read(piece.length), piece.offset)
-        file.truncate(size)
-        os.fsync(file.fileno())
+    for piece, at in patches:
+        spool.seek(at)
+        write_at(file.fileno(), spool.read(piece.length), piece.offset)
+    file.truncate(size)
+    os.fsync(file.fileno())
 
 
 def _runs(lost: list[Piece], found: Collection[Fault]) -> dict[str, list[range]]:

@@ -14,6 +14,7 @@ from pathlib import Path
 from gridtool.errors import GridtoolError
 from gridtool.storage.checksums import digest
 from gridtool.storage.files import walk
+from gridtool.storage.lock import Lock
 from gridtool.storage.machine import cache_folder
 from gridtool.storage.manifest import MANIFEST, MARKER, SUMS
 from gridtool.storage.remote.client import CONCURRENT_REQUESTS, requesting
@@ -54,8 +55,8 @@ class BucketOutlet(Outlet):
 class RemoteStaging(Staging):
     outlet: BucketOutlet
 
-    def __init__(self, url: Url, stand_in: Path, home: Path) -> None:
-        super().__init__(stand_in, home)
+    def __init__(self, url: Url, stand_in: Path, lock: Lock) -> None:
+        super().__init__(stand_in, lock)
         self.url, self.outlet = url, BucketOutlet(self.root, dest=url)
 
     def begin(self, job: str) -> None:
@@ -94,6 +95,7 @@ class RemoteStaging(Staging):
     def publish(self, key: str = ".") -> None:
         sizes = self._sizes()
         is_whole = all(sizes.get(extent.key) == extent.length for extent in self.extents)
+        self.lock.check()
         self.outlet.check_is_current(is_whole)
         metadata = [str(file.relative_to(self.root)) for file in walk(self.root)]
 

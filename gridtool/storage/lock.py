@@ -1,0 +1,132 @@
+"""A lock between processes and machines that needs no `flock`: a lease, renewed while its holder lives.
+
+filelock makes, renews and releases the lease. It takes one over only by swapping two names, which NFS and
+Lustre cannot do, so a dead holder's is removed here. Whatever is published is checked against the lock first.
+"""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from gridtool.errors import GridtoolError
+
+# filelock refuses a lease of another length, so every version of gridtool must use this one.
+LEASE_S = 15.0
+_RENEWAL_S, _POLL_S = 1.0, 0.05
+
+
+class BusyError(GridtoolError):
+    """A live run holds the lock."""
+
+
+class Lock:
+    """`name` is what it guards, for messages."""
+
+    def __init__(self, path: Path, name: object) -> None:
+        from filelock import SoftFileLease
+
+        self.path, self._name = path, name
+        # Whatever the umask, other users must be able to read who holds it.
+        self._lease = SoftFileLease(
+            path, lease_duration=LEASE_S, heartbeat_interval=_RENEWAL_S, mode=0o644, thread_local=False
+        )
+
+    @property
+    def is_held(self) -> bool:
+        """False once another run has taken over, as it may if this one stalls for a whole lease."""
+        owner = self._lease.owner
+        return owner is not None and owner.token == self._lease.token
+
+    def check(self) -> None:
+        if not self.is_held:
+            raise GridtoolError(f"another gridtool run took over {self._name} while this one stalled")
+
+    def try_acquire(self) -> bool:
+        """Succeeds if it is free, or its holder ran on this machine and has died."""
+        from filelock import Timeout
+
+        seen = self._last_renewal()
+        if seen and self._holder_has_died():
+            self._remove(seen)
+        with suppress(Timeout):
+            self._lease.acquire(blocking=False)
+            return True
+        return False
+
+    def acquire(self, wait: bool) -> None:
+        """Watch a holder until it shows a sign of life or its lease ends. With `wait`, outlast a live one."""
+        seen, since = self._last_renewal(), time.monotonic()
+        while not self.try_acquire():
+            renewal = self._last_renewal()
+            if not wait and ((seen and renewal and renewal != seen) or self.is_held_on_this_machine()):
+                raise BusyError(f"{self._name} is being written by another gridtool run")
+            if renewal != seen:
+                seen, since = renewal, time.monotonic()
+            elif time.monotonic() - since > LEASE_S:
+                self._remove(seen)
+            time.sleep(_POLL_S)
+
+    def release(self) -> None:
+        self._lease.release()
+
+    def _remove(self, seen: tuple[int, int] | None) -> None:
+        if self._last_renewal() == seen:  # else another run was first
+            self.path.unlink(missing_ok=True)
+
+    def _last_renewal(self) -> tuple[int, int] | None:
+        # Opening the file makes NFS ask the server, where a `stat` may answer from its cache.
+        with suppress(OSError), open(os.open(self.path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            status = os.fstat(file.fileno())
+            return status.st_ino, status.st_mtime_ns
+        return None
+
+    def is_held_on_this_machine(self) -> bool:
+        """Such a holder keeps the lock even while it is suspended, and renews nothing."""
+        import psutil
+
+        with suppress(psutil.Error):
+            if pid := self._local_pid():
+                return os.path.realpath(self.path) in (it.path for it in psutil.Process(pid).open_files())
+        return False
+
+    def _holder_has_died(self) -> bool:
+        import psutil
+
+        if not (pid := self._local_pid()):
+            return False
+        with suppress(PermissionError, psutil.Error):
+            try:
+                os.kill(pid, 0)  # unlike /proc, this also finds other users' processes
+            except ProcessLookupError:
+                return True
+            holder = psutil.Process(pid)
+            return holder.status() == psutil.STATUS_ZOMBIE and holder.num_threads() <= 1
+        return False
+
+    def _local_pid(self) -> int | None:
+        owner = self._lease.owner
+        return owner.pid if owner and owner.hostname == _this_machine() else None
+
+
+@cache
+def _this_machine() -> str | None:
+    """As filelock records it, which tells containers with one host name apart."""
+    from filelock import SoftFileLease
+
+    with TemporaryDirectory() as folder, SoftFileLease(Path(folder, "lease")) as lease:
+        return lease.owner.hostname if lease.owner else None
+
+
+@contextmanager
+def locked(path: Path, name: object, *, wait: bool = True) -> Iterator[Lock]:
+    """Hold the lock whose file is `path`. Without `wait`, a live holder raises `BusyError`."""
+    lock = Lock(path, name)
+    lock.acquire(wait)
+    try:
+        yield lock
+    finally:
+        lock.release()
