@@ -1,14 +1,19 @@
 """Times as arrays of instants that are gone through in blocks, since a record can have tens of millions."""
 
+import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from itertools import accumulate
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
+from gridtool.grid.join.arrays import Joined
 from gridtool.grid.physical import physical
+from gridtool.grid.selected import selected
+from gridtool.lazy import cached_property
 from gridtool.model.arrays import Array, InMemory, Values
-from gridtool.model.boxes import Box
+from gridtool.model.boxes import Box, Tiling, whole
 from gridtool.model.dataset import Variable
 from gridtool.model.packing import missing_values
 from gridtool.model.text_times import instants_of_text
@@ -24,49 +29,55 @@ class Decoded(Array):
     def __init__(self, name: str, variable: Variable, clock: Clock) -> None:
         self.is_text = variable.dtype.kind not in "iuf"
         variable = variable if self.is_text else physical(name, variable)
+        self.name, self.is_chunked = name, variable.data.is_chunked
         self.base, self.clock, self.dtype = variable.data, clock, np.dtype(np.int64)
         self.shape = variable.shape[:1] if self.is_text else variable.shape
         # xarray writes a missing time as the least int64, and names no fill value.
         self.fills = () if self.is_text else {*missing_values(variable, variable.dtype), NO_TIME}
-        # A long chunk would be decompressed again for every block.
-        self.is_slow = (
-            self.base.is_chunked
-            and min(self.shape, default=0) > 0
-            and max(self.base.tiling.largest) > 8 * BLOCK_STEPS
-        )
-        if self.is_slow:
-            make_room(variable.nbytes + self.base.working_bytes(BLOCK_STEPS), f"reading {name}")
-            self.base = InMemory(self.base.read())
+
+    @cached_property
+    def tiling(self) -> Tiling:
+        return Tiling(self.base.tiling.starts[: len(self.shape)], self.shape)
+
+    def working_bytes(self, cells: int) -> int:
+        stored = cells * math.prod(self.base.shape[len(self.shape) :])
+        return self.base.working_bytes(stored) + stored * self.base.cell_bytes + 96 * min(cells, BLOCK_STEPS)
 
     def read_into(self, box: Box, out: Values) -> None:
+        stored = self.base.read((*box, *whole(self.base.shape[len(box) :])))
+        for rows in row_blocks(out):
+            out[rows] = self._decode(stored[rows])
+
+    def _decode(self, stored: Values) -> Values:
         if self.is_text:
-            texts = self.base.read((*box, *(slice(0, length) for length in self.base.shape[1:])))
-            out[...] = instants_of_text(texts, self.clock.calendar)
-            return
-        numbers = self.base.read(box)
+            return instants_of_text(stored, self.clock.calendar)
         # Beyond 100,000 years a number is some undeclared fill, and would overflow.
-        known = abs(numbers.astype(np.float64)) * float(self.clock.unit) < 3e18
+        known = abs(stored.astype(np.float64)) * float(self.clock.unit) < 3e18
         for fill in self.fills:
-            known &= numbers != fill
-        out[...] = np.where(known, self.clock.instants(np.where(known, numbers, 0)), NO_TIME)
+            known &= stored != fill
+        return np.where(known, self.clock.instants(np.where(known, stored, 0)), NO_TIME)
 
 
-class _Remembered(Array):
-    """Instants whose evenly spaced blocks are held as ranges. The others are decoded again when read."""
+class Even(Array):
+    """Evenly spaced numbers, or rows of them, which take no memory."""
 
-    def __init__(self, decoded: Decoded, ranges: list[range | None]) -> None:
-        self.shape, self.dtype, self.ranges = decoded.shape, decoded.dtype, ranges
-        self.decoded = None if all(ranges) else decoded
+    def __init__(self, first: Values, step: Any, length: int) -> None:
+        self.first, self.step = first, step
+        self.shape, self.dtype = (length, *first.shape), first.dtype
+
+    def working_bytes(self, cells: int) -> int:
+        return 24 * cells
 
     def read_into(self, box: Box, out: Values) -> None:
-        (span,) = box
-        for origin in range(span.start - span.start % BLOCK_STEPS, span.stop, BLOCK_STEPS):
-            start, stop = max(span.start, origin), min(span.stop, origin + BLOCK_STEPS)
-            target = out[start - span.start : stop - span.start]
-            if even := self.ranges[origin // BLOCK_STEPS]:
-                target[...] = even[start - origin] + even.step * np.arange(stop - start)
-            elif self.decoded:
-                self.decoded.read_into((slice(start, stop),), target)
+        out[...] = np.add.outer(np.arange(box[0].start, box[0].stop) * self.step, self.first[box[1:]])
+
+
+def as_even(values: Values) -> Even | None:
+    """The very same numbers, if they are evenly spaced."""
+    with np.errstate(all="ignore"):
+        step = values[min(1, len(values) - 1)].flat[0] - values[0].flat[0]
+        even = Even(np.array(values[0]), step, len(values))
+        return even if even.read().tobytes() == values.tobytes() else None
 
 
 def complete(decoded: Decoded) -> Array | None:
@@ -74,12 +85,22 @@ def complete(decoded: Decoded) -> Array | None:
     if decoded.shape[0] <= BLOCK_STEPS:
         values = decoded.read()
         return None if NO_TIME in values else InMemory(values)
-    ranges = []
-    for _, values in blocks(decoded):
+    # Uneven times are decoded again when needed, unless each block would decompress a long chunk.
+    must_hold = decoded.is_chunked and decoded.tiling.largest[0] > 4 * BLOCK_STEPS
+    parts: list[Array] = []
+    for start, values in blocks(decoded):
         if NO_TIME in values:
             return None
-        ranges.append(as_range(values))
-    return _Remembered(decoded, ranges)
+        if even := as_even(values):
+            parts.append(even)
+        elif must_hold:
+            make_room(values.nbytes, f"holding every {decoded.name}", 8 * (decoded.shape[0] - start))
+            parts.append(InMemory(values.copy()))
+        else:
+            parts.append(selected(decoded, [range(start, start + len(values))]))
+    instants = Joined(parts, 0)
+    instants.is_chunked = False  # any stretch now costs about its own length
+    return instants
 
 
 def as_range(values: Values) -> range | None:
@@ -89,16 +110,30 @@ def as_range(values: Values) -> range | None:
     return range(int(values[0]), int(values[-1]) + step, step) if is_even else None
 
 
-def block_boxes(array: Array) -> Iterator[Box]:
-    if not array.shape:
-        yield ()
-    for start in range(0, array.shape[0] if array.shape else 0, BLOCK_STEPS):
-        yield slice(start, min(start + BLOCK_STEPS, array.shape[0])), *(slice(0, n) for n in array.shape[1:])
+def row_blocks(values: Values) -> Iterator[Any]:
+    """Indices that cut an array into blocks."""
+    return (
+        (slice(at, at + BLOCK_STEPS) for at in range(0, len(values), BLOCK_STEPS))
+        if values.ndim
+        else iter([...])
+    )
 
 
-def blocks(instants: Array) -> Iterator[tuple[int, Values]]:
-    """Each block's first position, and its instants."""
-    return ((box[0].start, instants.read(box)) for box in block_boxes(instants))
+def blocks(times: Array) -> Iterator[tuple[int, Values]]:
+    """Each block's first position, and its values. A chunk is decompressed once."""
+    if not times.shape:
+        yield 0, times.read()
+    if not times.shape or not all(times.shape):
+        return
+    length, row = times.shape[0], math.prod(times.shape[1:])
+    starts: Sequence[int] = range(0, length, BLOCK_STEPS)
+    if times.is_chunked and (longest := times.tiling.largest[0]) > BLOCK_STEPS:
+        starts = times.tiling.starts[0]
+        make_room(times.working_bytes(longest * row) + 8 * longest * row, "reading a chunk of the times")
+    for start, stop in pairwise([*starts, length]):
+        values = times.read((slice(start, stop), *whole(times.shape[1:])))
+        yield from ((start + rows.start, values[rows].copy()) for rows in row_blocks(values))
+        del values  # before the next is read
 
 
 def extent(instants: Array) -> tuple[int, int]:
@@ -110,7 +145,17 @@ def extent(instants: Array) -> tuple[int, int]:
 def positions_where(instants: Array, test: Callable[[Values], Values]) -> range | Values:
     """The positions of the instants that pass."""
     found = (np.flatnonzero(test(values)) + start for start, values in blocks(instants))
-    return gathered([as_range(it) or it for it in found if len(it)], "choosing among the times")
+    return gathered([part for it in found if len(it) for part in compact(it)], "choosing among the times")
+
+
+def compact(positions: Values) -> list[range | Values]:
+    """As ranges, if those are few."""
+    if even := as_range(positions):
+        return [even]
+    edges = [0, *(np.flatnonzero(np.diff(positions) != 1) + 1), len(positions)]
+    if len(edges) > len(positions) // 256:
+        return [positions]
+    return [range(int(positions[start]), int(positions[stop - 1]) + 1) for start, stop in pairwise(edges)]
 
 
 def gathered(parts: list[range | Values], purpose: str) -> range | Values:

@@ -13,6 +13,8 @@ from gridtool.grid.recipe import Recipe
 from gridtool.model import roles
 from gridtool.model.arrays import InMemory, same_values
 from gridtool.model.dataset import Dataset, Variable, same_attrs
+from gridtool.storage.machine import resident_bytes
+from gridtool.storage.memory_cap import make_room
 from gridtool.storage.remote.url import Location
 
 # Like `map`, on other processes or on a cluster.
@@ -38,10 +40,17 @@ def scan(paths: Sequence[Location], recipe: Recipe, in_full: bool, spread: Sprea
     first = scan_batch(paths[:1], is_first=True)
     rest = [paths[start : start + _BATCH_FILES] for start in range(1, len(paths), _BATCH_FILES)]
     seen: dict[str, Variable] = {}
-    batches = [
-        replace(batch, datasets=[_sharing(dataset, seen) for dataset in batch.datasets])
-        for batch in chain([first], spread(scan_batch, rest))
-    ]
+    batches, started, done = [], resident_bytes() if rest else 0, 0
+    for batch in chain([first], spread(scan_batch, rest)):
+        batches.append(replace(batch, datasets=[_sharing(dataset, seen) for dataset in batch.datasets]))
+        if 1 < (done := done + len(batch.datasets)) < len(paths):
+            # The join takes about as much again.
+            each = max(0, resident_bytes() - started) // done
+            make_room(
+                each * _BATCH_FILES,
+                f"holding the headers of {len(paths):,} files",
+                each * (2 * len(paths) - done),
+            )
     if rest:
         first.datasets[0].close()
 
@@ -70,6 +79,7 @@ def _scan_batch(
         dataset = open_path(path, attr_types=is_first and in_full, in_full=in_full, locate=locate)
         if not is_first:
             dataset.close()
+            dataset = _with_even_times(dataset)
         batch.names.update(dict.fromkeys(choose.all_names(dataset)))
         batch.dims.update(dict.fromkeys(dataset.dims))
         chosen, fields = _chosen(dataset, recipe), None
@@ -103,6 +113,23 @@ def _only_times(dataset: Dataset) -> Dataset:
     variables = dataset.variables.items()
     dated = [name for name, it in variables if len(it.dims) < 2 and roles.has_dates(it)]
     return choose.keep(dataset, [*dated, *roles.text_times(dataset)])
+
+
+def _with_even_times(dataset: Dataset) -> Dataset:
+    """Times that came with the header add up over many files, unless they are held as a start and a step."""
+    variables = dict(dataset.variables)
+    for name, variable in dataset.variables.items():
+        if variable.nbytes >= 1024 and roles.has_dates(variable):
+            from gridtool.grid.instants import as_even
+
+            for path in (name, *roles.bounds_of(dataset, name)):
+                if (
+                    isinstance(data := variables[path].data, InMemory)
+                    and data.shape
+                    and data.dtype.kind in "iuf"
+                ):
+                    variables[path] = replace(variables[path], data=as_even(data.values) or data)
+    return replace(dataset, variables=variables)
 
 
 def _sharing(dataset: Dataset, seen: dict[str, Variable]) -> Dataset:

@@ -7,7 +7,7 @@ from itertools import accumulate, groupby, pairwise
 import numpy as np
 
 from gridtool.errors import GridtoolError
-from gridtool.grid.instants import Decoded, block_boxes, blocks, complete, extent, neighbours, usual_step
+from gridtool.grid.instants import Decoded, blocks, complete, extent, neighbours, usual_step
 from gridtool.grid.join.arrays import joined
 from gridtool.grid.selected import selected
 from gridtool.lazy import cached_property
@@ -45,10 +45,8 @@ class Timeline:
 def read_instants(name: str, variable: Variable, clock: Clock) -> tuple[Values, Values]:
     """A time variable's instants, and where it has one. Elsewhere stands the epoch."""
     decoded = Decoded(name, variable, clock)
-    make_room(24 * int(np.prod(decoded.shape)), f"holding every {name}")
-    instants = np.empty(decoded.shape, np.int64)
-    for box in block_boxes(decoded):
-        instants[box] = decoded.read(box)
+    make_room(32 * int(np.prod(decoded.shape)), f"holding every {name}")
+    instants = decoded.read()
     known = np.asarray(instants != NO_TIME)
     instants[~known] = clock.epoch
     return instants, known
@@ -168,7 +166,7 @@ def check_calendars(
     if calendars == {"standard", "proleptic_gregorian"} and all(
         ((values >= GREGORIAN_START) | (values == NO_TIME)).all()
         for it in instants
-        for values in map(it.read, block_boxes(it))
+        for _, values in blocks(it)
     ):
         return
     for dataset, clock in zip(datasets, clocks, strict=True):

@@ -196,18 +196,6 @@ def _instant_of(date: Any) -> int:
     return int(date.toordinal() * DAY + seconds * SECOND + date.microsecond)
 
 
-def usual_step(instants: Values) -> int:
-    """The lower median of the forward steps between times, or 0 where there is none."""
-    steps = np.diff(instants)
-    steps = np.sort(steps[steps > 0])
-    return int(steps[(len(steps) - 1) // 2]) if len(steps) else 0
-
-
-def gaps(instants: Values) -> Values:
-    """For each step from one time to the next, whether it skips any. Uneven months and years skip none."""
-    return np.diff(instants) > 1.5 * usual_step(instants)
-
-
 def step_slack(usual: int, precision: float) -> float:
     """How far a step may be from the usual one without being a break."""
     # Instruments' clocks jitter, months are uneven, and float32 days are a few minutes apart.

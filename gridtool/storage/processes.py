@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from gridtool.storage.machine import usable_cores
+from gridtool.storage.memory_cap import forks_that_fit
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -17,7 +18,7 @@ _MOST_PROCESSES = 8
 
 def process_map(function: Callable[[T], R], items: Sequence[T], workers: int | None = None) -> Iterator[R]:
     """`map`, on other processes where there are several items and forking is safe."""
-    count = min(workers or usable_cores(), len(items), _MOST_PROCESSES)
+    count = forks_that_fit(min(workers or usable_cores(), len(items), _MOST_PROCESSES))
     if count < 2 or not _may_fork():
         yield from map(function, items)
         return

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from gridtool.errors import GridtoolError
+from gridtool.grid.instants import Decoded
 from gridtool.grid.physical import physical
 from gridtool.grid.subset import take
-from gridtool.grid.timeline import read_instants
 from gridtool.model.arrays import Array, Values, same_values
 from gridtool.model.boxes import whole
 from gridtool.model.dataset import Dataset, Variable, base_name, listing, same_attr
@@ -69,9 +69,21 @@ def check_alike(name: str, holders: Sequence[Dataset]) -> None:
     for dataset in {it.variables[name].form: it for it in holders[:0:-1]}.values():
         if difference := _difference(ours, dataset.variables[name]):
             what, here, there = difference
-            raise GridtoolError(f"{name} has {what} {here} in {first.name} and {there} in {dataset.name}")
+            advice = _renaming(ours.dims, dataset.variables[name].dims)
+            raise GridtoolError(
+                f"{name} has {what} {here} in {first.name} and {there} in {dataset.name}{advice}"
+            )
         if not ours.text("units") and dataset.variables[name].text("units"):
             first, ours = dataset, dataset.variables[name]
+
+
+def _renaming(ours: tuple[str, ...], theirs: tuple[str, ...]) -> str:
+    """Advice for dimensions that may differ only in name."""
+    pairs = [(base_name(old), base_name(new)) for old, new in zip(theirs, ours, strict=False) if old != new]
+    olds, news = {old for old, _ in pairs}, {new for _, new in pairs}
+    if len(ours) != len(theirs) or not pairs or olds & news:
+        return ""
+    return "; if those are the same, pass " + " ".join(f"--rename {old}={new}" for old, new in pairs)
 
 
 def _difference(a: Variable, b: Variable) -> tuple[str, str, str] | None:
@@ -111,17 +123,14 @@ def same_variable(name: str, a: Variable, b: Variable, is_label: bool) -> bool:
     if a.data is b.data and a.attrs is b.attrs:
         return True
     if (ours := clock_of(a)) and (theirs := clock_of(b)) and ours != theirs:
-        (here, known), (there, also_known) = read_instants(name, a, ours), read_instants(name, b, theirs)
-        return bool((known == also_known).all() and (here == there)[known].all())
+        return same_arrays(Decoded(name, a, ours), Decoded(name, b, theirs))
     if stored_form(name, a) != stored_form(name, b):
         a, b = physical(name, a), physical(name, b)
     return same_arrays(a.data, b.data, is_label=is_label)
 
 
 def same_arrays(a: Array, b: Array, *, is_label: bool = False) -> bool:
-    boxes = (
-        a.tiling.cropped(whole(a.shape)).grouped(max(1, MiB // np.prod(a.tiling.largest, dtype=int))).tiles()
-    )
+    boxes = a.tiling.cropped(whole(a.shape)).grouped(max(1, MiB // max(1, a.tile_bytes))).tiles()
     pairs = ((a.read(box), b.read(box)) for box in boxes)
     return all(_same_labels(*pair) if is_label else same_values(*pair).all() for pair in pairs)
 

@@ -66,5 +66,5 @@ def _promoted(dataset: Dataset, dim: str, timed: set[str]) -> Dataset:
 def spread(variable: Variable, dim: str, length: int) -> Variable:
     """The variable repeated along a new first dimension."""
     data = Repeated(variable.data, 0, length)
-    is_small = isinstance(variable.data, InMemory) or not variable.dims
+    is_small = length <= 1024 and (isinstance(variable.data, InMemory) or not variable.dims)
     return replace(variable, dims=(dim, *variable.dims), data=InMemory(data.read()) if is_small else data)

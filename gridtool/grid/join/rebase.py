@@ -1,18 +1,20 @@
 """Bring time variables with differing epochs or units onto the first file's, exactly."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from gridtool.errors import GridtoolError
-from gridtool.grid.timeline import check_calendars, read_instants
-from gridtool.model.arrays import DType, InMemory, Values
+from gridtool.grid.instants import BLOCK_STEPS, Decoded, blocks, row_blocks
+from gridtool.grid.timeline import check_calendars
+from gridtool.model.arrays import Array, DType, InMemory, Values, View
+from gridtool.model.boxes import Box
 from gridtool.model.dataset import Dataset, Variable
 from gridtool.model.packing import EXTENT_ATTRS, PACKING_ATTRS, missing_values, stored_form
 from gridtool.model.roles import bounds_of
-from gridtool.model.times import Clock, clock_of, duration_clock
+from gridtool.model.times import NO_TIME, Clock, clock_of, duration_clock
 
 _INT64, _FLOAT64 = np.dtype("i8"), np.dtype("f8")
 
@@ -59,25 +61,25 @@ def _rebase(family: list[str], holders: list[Dataset]) -> str | None:
                 f"{name} in {it.name} is finer than a microsecond, so it cannot be counted anew; "
                 "give the files the same units, calendar and type"
             )
-    read = [
-        read_instants(name, it.variables[name], clock)
+    times: list[Array] = [
+        Decoded(name, it.variables[name], clock)
         for (name, it), clock in zip(members, known_clocks, strict=True)
     ]
-    check_calendars(
-        parent,
-        [it for _, it in members],
-        known_clocks,
-        [InMemory(instants[known]) for instants, known in read],
-    )
+    if is_small := sum(math.prod(it.shape) for it in times) <= 4 * BLOCK_STEPS:
+        times = [InMemory(it.read()) for it in times]
+    check_calendars(parent, [it for _, it in members], known_clocks, times)
 
     model = holders[0].variables[parent]
     models = {name: dataset.variables[name] for name, dataset in reversed(members)}
     for units, clock, wider in _candidates(model, known_clocks[0]):
-        dtypes = [wider or models[name].dtype for name, _ in members]
-        numbers = [_numbers(clock, *pair, dtype, model) for pair, dtype in zip(read, dtypes, strict=True)]
-        if all(it is not None for it in numbers):
-            for (name, dataset), values in zip(members, numbers, strict=True):
-                dataset.variables[name] = _recounted(dataset.variables[name], models[name], values, units)
+        counted = [
+            _Counted(own, clock, wider or models[name].dtype, model.dtype)
+            for own, (name, _) in zip(times, members, strict=True)
+        ]
+        if all(it.is_exact() for it in counted):
+            for (name, dataset), own in zip(members, counted, strict=True):
+                data = InMemory(own.read()) if is_small else own
+                dataset.variables[name] = _recounted(dataset.variables[name], models[name], data, units)
             return units if len({(it.unit, it.epoch) for it in known_clocks}) > 1 else None
     raise GridtoolError(f"no one unit holds every {parent} of {holders[0].name} and the other files exactly")
 
@@ -89,19 +91,25 @@ def _clock_under(parent: Variable, member: Variable) -> Clock | None:
 
 
 def _has_nanoseconds(variable: Variable) -> bool:
-    numbers = variable.data.read()
-    is_time = ~np.isin(numbers, [*missing_values(variable, variable.dtype), np.iinfo(np.int64).min])
-    return variable.dtype.kind in "iu" and bool((numbers[is_time] % 1000).any())
+    fills = [*missing_values(variable, variable.dtype), NO_TIME]
+    return variable.dtype.kind in "iu" and any(
+        (numbers[~np.isin(numbers, fills)] % 1000).any() for _, numbers in blocks(variable.data)
+    )
 
 
-def _recounted(variable: Variable, model: Variable, numbers: Any, units: str) -> Variable:
+def _recounted(variable: Variable, model: Variable, numbers: Array, units: str) -> Variable:
     outdated = (*EXTENT_ATTRS, *PACKING_ATTRS)
-    attrs = {key: value for key, value in model.attrs.items() if key not in outdated}
+    # Text is the first file's, since it says how the times count. Numbers remain each file's own.
+    attrs = {
+        key: value for key, value in model.attrs.items() if isinstance(value, str) or key in variable.attrs
+    }
+    attrs |= {key: value for key, value in variable.attrs.items() if not isinstance(value, str)}
+    attrs = {key: value for key, value in attrs.items() if key not in outdated}
     if "units" in attrs:
         attrs["units"] = units
     if numbers.dtype.kind == "f" and "_FillValue" in model.attrs:
         attrs["_FillValue"] = numbers.dtype.type("nan")
-    return Variable(variable.dims, InMemory(numbers), attrs)
+    return Variable(variable.dims, numbers, attrs)
 
 
 def _candidates(model: Variable, clock: Clock) -> Iterator[tuple[str, Clock, DType | None]]:
@@ -116,11 +124,30 @@ def _candidates(model: Variable, clock: Clock) -> Iterator[tuple[str, Clock, DTy
         yield " ".join([name, *units.split()[1:]]), finer, _FLOAT64  # which can hold missing times
 
 
-def _numbers(clock: Clock, instants: Values, known: Values, dtype: DType, model: Variable) -> Values | None:
-    numbers = clock.numbers(np.where(known, instants, clock.epoch), dtype)
-    if numbers is None or dtype.kind != "f":
-        return numbers if known.all() else None
-    # Rounding is no part of times that were whole numbers, so they may become halves, but not thirds.
-    if (model.dtype.kind != "f" or dtype.itemsize < 8) and (numbers.astype(np.float64) * 1024 % 1).any():
-        return None
-    return np.where(known, numbers, np.nan).astype(dtype)
+class _Counted(View):
+    """Instants as the numbers of a clock. `was` is the type of the first file's."""
+
+    def __init__(self, instants: Array, clock: Clock, dtype: DType, was: DType) -> None:
+        super().__init__(instants, dtype)
+        self.clock, self.was = clock, was
+
+    def is_exact(self) -> bool:
+        return all(self._numbers(instants) is not None for _, instants in blocks(self.base))
+
+    def working_bytes(self, cells: int) -> int:
+        return self.base.working_bytes(cells) + 8 * cells + 96 * min(cells, BLOCK_STEPS)
+
+    def read_into(self, box: Box, out: Values) -> None:
+        instants = self.base.read(box)
+        for rows in row_blocks(out):
+            out[rows] = self._numbers(instants[rows])
+
+    def _numbers(self, instants: Values) -> Values | None:
+        known, dtype = instants != NO_TIME, self.dtype
+        numbers = self.clock.numbers(np.where(known, instants, self.clock.epoch), dtype)
+        if numbers is None or dtype.kind != "f":
+            return numbers if known.all() else None
+        # Rounding is no part of times that were whole numbers, so they may become halves, but not thirds.
+        if (self.was.kind != "f" or dtype.itemsize < 8) and (numbers.astype(np.float64) * 1024 % 1).any():
+            return None
+        return np.where(known, numbers, np.nan).astype(dtype)

@@ -1,30 +1,49 @@
 """Decide which file supplies each step of the joined dimension."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from gridtool.errors import GridtoolError
+from gridtool.grid.instants import BLOCK_STEPS, blocks, compact, fused, neighbours, usual_step
+from gridtool.grid.join.arrays import joined
+from gridtool.grid.selected import Positions, selected, take_along
 from gridtool.grid.timeline import Timeline
-from gridtool.lazy import cached_property
-from gridtool.model.arrays import Values
-from gridtool.model.dataset import Dataset
-from gridtool.model.times import BARE_NUMBERS, gaps
+from gridtool.model.arrays import Array, InMemory, Values
+from gridtool.model.dataset import Dataset, listing
+from gridtool.model.times import BARE_NUMBERS, NO_TIME
+from gridtool.storage.memory_cap import make_room
 
 OVERLAPS = ("error", "first", "last", "keep")
 
-# Numbers of datasets, ascending.
+# Numbers of datasets, ascending. A position counts their steps, laid end to end.
 Holders = tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class Arrangement:
-    """Positions in the holders' steps, laid end to end."""
+class Period:
+    """All the steps of some stretch of time."""
 
-    chosen: Values
-    dropped: Values  # repeats of a time
-    kept_instead: Values  # for each of those, the chosen step of that time
+    times: Values  # ascending, each once
+    chosen: Values  # the position that supplies each time
+    dropped: Values  # the other positions
+    repeated: Values  # for each of those, the index of its time
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    chosen: list[Positions]
+    winners: Counter[str]  # for each file, how many repeats gave way to it
+    losers: Counter[str]
+
+    def apply(self, whole: Array, axis: int) -> Array:
+        """The chosen steps of the holders' arrays, given end to end."""
+        if isinstance(whole, InMemory):
+            return joined([take_along(whole, axis, it) for it in self.chosen], axis)
+        before, after = [*map(range, whole.shape[:axis])], [*map(range, whole.shape[axis + 1 :])]
+        return joined([selected(whole, [*before, it, *after]) for it in self.chosen], axis)
 
 
 class Steps:
@@ -33,56 +52,98 @@ class Steps:
     ) -> None:
         self.datasets, self.dim, self.timeline, self.overlap = datasets, dim, timeline, overlap
         self.by_time = timeline is not None and overlap != "keep"
+        self.everyone = tuple(range(len(datasets)))
 
-    def instants(self, holders: Holders) -> Values:
-        """The holders' times end to end; without real times, the steps are counted."""
-        if self.timeline is None:
-            return np.arange(sum(self.datasets[number].dims[self.dim] for number in holders))
-        return np.concatenate([self.timeline.instants[number] for number in holders])
+    def count(self, holders: Holders) -> int:
+        return sum(self.datasets[number].dims[self.dim] for number in holders)
 
-    @cached_property
-    def all_times(self) -> Values:
-        times = np.sort(self.instants(tuple(range(len(self.datasets)))))
-        return np.asarray(
-            times[np.diff(times, prepend=times[:1] - 1) > 0]
-        )  # np.unique takes 20 times as long
+    def instants(self, holders: Holders) -> Array:
+        assert self.timeline
+        return joined([self.timeline.parts[number] for number in holders], 0)
+
+    def files_at(self, holders: Holders, positions: Values) -> Values:
+        """The number of the dataset that each position lies in."""
+        ends = np.cumsum([self.datasets[number].dims[self.dim] for number in holders])
+        return np.asarray(np.array(holders)[np.searchsorted(ends, positions, side="right")])
+
+    def periods(self, holders: Holders) -> Iterator[Period]:
+        """The steps in order of time. Only blocks that overlap in time are in memory together."""
+        instants = self.instants(holders)
+        lows = sorted((int(values.min()), start) for start, values in blocks(instants))
+        waiting: list[tuple[Values, Values]] = []
+        count = left_over = 0
+        for number, (_, start) in enumerate(lows):
+            stop = min(start + BLOCK_STEPS, instants.shape[0])
+            waiting.append((instants.read((slice(start, stop),)), np.arange(start, stop)))
+            count += stop - start
+            is_last = number == len(lows) - 1
+            if count < 2 * left_over and not is_last:  # or times in no order would be sorted over and over
+                continue
+            make_room(96 * count, f"sorting {self.dim}", 96 * instants.shape[0])
+            times, positions = map(np.concatenate, zip(*waiting, strict=True))
+            if not (times[1:] > times[:-1]).all():
+                order = np.lexsort((positions, times))
+                times, positions = times[order], positions[order]
+            ready = count if is_last else int(np.searchsorted(times, lows[number + 1][0]))
+            if ready:
+                yield self._period(times[:ready], positions[:ready])
+            waiting = [(times[ready:], positions[ready:])]
+            count = left_over = count - ready
+
+    def _period(self, times: Values, positions: Values) -> Period:
+        is_first = np.diff(times, prepend=times[0] - 1) > 0
+        is_kept = np.roll(is_first, -1) if self.overlap == "last" else is_first
+        return Period(
+            times[is_kept], positions[is_kept], positions[~is_kept], np.cumsum(is_first)[~is_kept] - 1
+        )
 
     def arrange(self, holders: Holders) -> Arrangement:
-        instants = self.instants(holders)
+        winners, losers = Counter[str](), Counter[str]()
         if not self.by_time:
-            return Arrangement(np.arange(len(instants)), instants[:0], instants[:0])
-        order = np.argsort(instants, kind="stable")
-        times, starts, counts = np.unique(instants[order], return_index=True, return_counts=True)
-        chosen = order[starts + counts - 1 if self.overlap == "last" else starts]
-        dropped = np.delete(np.arange(len(order)), chosen)
-        return Arrangement(chosen, dropped, chosen[np.searchsorted(times, instants[dropped])])
+            return Arrangement([range(self.count(holders))], winners, losers)
+        chosen: list[Positions] = []
+        scattered, total = 0, self.count(holders)
+        for period in self.periods(holders):
+            chosen += (parts := compact(period.chosen))
+            # Planning the reads of scattered positions takes several numbers for each.
+            scattered += sum(len(it) for it in parts if not isinstance(it, range))
+            make_room(64 * scattered, f"interleaving {self.dim}", 72 * total)
+            for tally, positions in ((winners, period.chosen[period.repeated]), (losers, period.dropped)):
+                numbers, counts = np.unique(self.files_at(holders, positions), return_counts=True)
+                for number, count in zip(numbers.tolist(), counts.tolist(), strict=True):
+                    tally[self.datasets[number].name] += count
+        return Arrangement(fused(chosen) or [range(0)], winners, losers)
 
     def lacking(self, holders: Holders) -> Dataset | None:
         """A file of some period that none of `holders` covers."""
-        if len(holders) == len(self.datasets) or self.timeline is None:
+        if holders == self.everyone or self.timeline is None:
             return None
-        others = sorted(set(range(len(self.datasets))) - set(holders))
-        missing = np.setdiff1d(self.all_times, self.instants(holders))
-        found = (number for number in others if len(missing) and missing[0] in self.timeline.instants[number])
-        return next((self.datasets[number] for number in found), None)
-
-    def file_at(self, holders: Holders, position: int) -> str:
-        ends = np.cumsum([self.datasets[number].dims[self.dim] for number in holders])
-        return self.datasets[holders[np.searchsorted(ends, position, side="right")]].name
+        for period in self.periods(self.everyone):
+            suppliers, others = (self.files_at(self.everyone, it) for it in (period.chosen, period.dropped))
+            is_covered = np.isin(suppliers, holders)
+            is_covered[period.repeated[np.isin(others, holders)]] = True
+            if not is_covered.all():
+                return self.datasets[int(suppliers[is_covered.argmin()])]
+        return None
 
     def describe_repeat(
-        self, holders: Holders, arrangement: Arrangement, number: int = 0
+        self, holders: Holders, period: Period | None = None, number: int = 0
     ) -> tuple[str, str, str]:
-        """A repeated time, and the two files that have it."""
+        """A repeated time, by default the first, and the two files that have it."""
         assert self.timeline
-        positions = sorted((arrangement.kept_instead[number], arrangement.dropped[number]))
-        time = self.timeline.clock.text(self.instants(holders)[positions[0]])
-        return time, self.file_at(holders, positions[0]), self.file_at(holders, positions[1])
+        period = period or next(it for it in self.periods(holders) if len(it.dropped))
+        at = period.repeated[number]
+        earlier, later = self.files_at(holders, np.sort([period.chosen[at], period.dropped[number]]))
+        return (
+            self.timeline.clock.text(period.times[at]),
+            self.datasets[earlier].name,
+            self.datasets[later].name,
+        )
 
     def overlap_error(self, holders: Holders, arrangement: Arrangement) -> GridtoolError:
-        time, earlier, later = self.describe_repeat(holders, arrangement)
-        count = len(arrangement.dropped)
-        is_whole_copy = count >= len(arrangement.chosen)
+        time, earlier, later = self.describe_repeat(holders)
+        count = arrangement.losers.total()
+        is_whole_copy = 2 * count >= self.count(holders)
         where = f"twice in {earlier}" if earlier == later else f"in both {earlier} and {later}"
         more = f", and {count - 1:,} more steps repeat" if count > 1 else ""
         return GridtoolError(
@@ -92,21 +153,34 @@ class Steps:
             * (earlier != later and is_whole_copy)
         )
 
-    def notes(self, holders: Holders, arrangement: Arrangement) -> list[str]:
+    def overlap_note(self, holders: Holders, arrangement: Arrangement) -> str:
+        time = self.describe_repeat(holders)[0]
+        winners, losers = (
+            listing((f"{name} ({count:,})" for name, count in tally.most_common()), 6)
+            for tally in (arrangement.winners, arrangement.losers)
+        )
+        return (
+            f"dropped {arrangement.losers.total():,} repeated step(s) from {time}; "
+            f"kept the {self.overlap} by the files' first times: those of {winners}, not of {losers}"
+        )
+
+    def notes(self) -> list[str]:
         if self.timeline is None:
             return [f"found no usable times along {self.dim}, so the files are joined in the order given"]
-        notes = (
-            []
-            if self.timeline.name == self.dim or not self.by_time
-            else [f"ordered the files by {self.timeline.name}"]
-        )
-        if len(arrangement.dropped) and self.overlap != "error":
-            time = self.describe_repeat(holders, arrangement)[0]
-            notes.append(
-                f"dropped {len(arrangement.dropped):,} repeated step(s) from {time}; kept the {self.overlap}"
-            )
-        if self.timeline.clock is not BARE_NUMBERS and len(at := np.flatnonzero(gaps(self.all_times))):
-            before, after = map(self.timeline.clock.text, self.all_times[at[0] : at[0] + 2])
-            more = f", and {len(at) - 1:,} more" if len(at) > 1 else ""
+        is_plain = self.timeline.name == self.dim or not self.by_time
+        notes = [] if is_plain else [f"ordered the files by {self.timeline.name}"]
+        if self.timeline.clock is BARE_NUMBERS:
+            return notes
+        # Uneven months and years skip no time.
+        longest = 1.5 * usual_step(it.times for it in self.periods(self.everyone))
+        count, start, length = 0, NO_TIME, 0
+        for times, steps in neighbours(it.times for it in self.periods(self.everyone)):
+            at = np.flatnonzero(steps > longest)
+            if len(at) and not count:
+                start, length = times[at[0]], steps[at[0]]
+            count += len(at)
+        if count:
+            before, after = map(self.timeline.clock.text, (start, start + length))
+            more = f", and {count - 1:,} more" if count > 1 else ""
             notes.append(f"there is a gap in time from {before} to {after}{more}")
         return notes
