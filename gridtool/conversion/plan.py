@@ -6,11 +6,13 @@ parts is staged first, in memory or in a spill file, and its parts are written f
 """
 
 import math
+import operator
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, Protocol, runtime_checkable
 
 import numpy as np
 
+from gridtool.formats.chunked import HUGE_BYTES
 from gridtool.model.arrays import TEXT, Array
 from gridtool.model.boxes import Box, Shape, Tiling, ceil_div, grow, whole
 from gridtool.model.layout import Layout
@@ -24,6 +26,11 @@ _SLAB_BYTES = 4 * MiB
 _SPILL_SLAB_BYTES = 16 * MiB
 # How often, on average, a source tile may be decoded along one axis.
 _TOLERATED_DECODES = 1.2
+
+
+@runtime_checkable
+class _DecodesInPlace(Protocol):
+    def bytes_to_fill(self, cells: int, *buffers: Shape) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -66,18 +73,39 @@ class Route:
 
     @property
     def peak_bytes(self) -> int:
-        cell = self.source.cell_bytes
         slab = self.nbytes(self.slab)
         block = min(self.block_tiles * self.nbytes(self.source.tiling.largest), self.nbytes(self.region))
-        # A chunk as cells, as it is being compressed, and compressed.
-        writing = 3 * math.prod(self.layout.chunks) * cell
         if self.stage == "none":
-            return self.workers * (slab + self.source.working_bytes(slab // cell) + writing)
-        # What one phase frees, the allocator may keep through the other.
-        each = self.source.working_bytes(block // cell) + writing
+            reading = self._reading_bytes(slab, self.slab, self.layout.part)
+            return self.workers * (slab + _in_turn(reading, self._writing_bytes(self.slab)))
         if self.stage == "memory":
+            each = _in_turn(self._reading_bytes(block, self.region), self._writing_bytes(self.region))
             return self.nbytes(self.region) + self.workers * each
-        return self.workers * (max(block, slab) + min(block, slab) + each)
+        return self.workers * (block + slab + self._reading_bytes(block) + self._writing_bytes(self.slab))
+
+    @property
+    def _chunk_bytes(self) -> int:
+        return math.prod(self.layout.chunks) * self.source.cell_bytes
+
+    def _reading_bytes(self, nbytes: int, *buffers: Shape) -> int:
+        source, cells = self.source, nbytes // self.source.cell_bytes
+        if buffers and source.tile_bytes >= HUGE_BYTES and isinstance(source, _DecodesInPlace):
+            return source.bytes_to_fill(cells, *buffers)
+        return source.working_bytes(cells)
+
+    def _writing_bytes(self, buffer: Shape) -> int:
+        """For chunks that are cut from a buffer of this shape. They may not compress at all."""
+        chunks, shape = self.layout.chunks, self.source.shape
+        if self._chunk_bytes < HUGE_BYTES or self.source.dtype == TEXT:
+            # A chunk as cells, as it is being compressed, and compressed.
+            return 3 * self._chunk_bytes
+        is_copied = any(map(operator.mod, shape, chunks)) or tuple(map(min, buffer, shape))[1:] != chunks[1:]
+        return (2 + is_copied) * self._chunk_bytes
+
+
+def _in_turn(reading: int, writing: int) -> int:
+    """What one phase frees, the allocator may keep through the other, unless it is huge."""
+    return max(reading, writing) + min(reading, writing, 3 * HUGE_BYTES)
 
 
 def plan_route(source: Array, layout: Layout, workers: int, budget_bytes: int) -> Route:

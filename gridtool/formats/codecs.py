@@ -1,7 +1,10 @@
 """The codec chain between a chunk's cells and its stored bytes, for HDF5 and Zarr alike."""
 
+import gzip
 import struct
+import zlib
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from dataclasses import dataclass
 
 import deflate
@@ -21,6 +24,15 @@ blosc.use_threads = False
 MAX_CHUNK_BYTES: int = blosc.MAX_BUFFERSIZE
 # Version, compressor's version, flags, item size, bytes of cells, bytes in a block, bytes stored.
 _BLOSC_HEADER = struct.Struct("<BBBBIII")
+_DECODING_ERRORS = (
+    RuntimeError,
+    ValueError,
+    EOFError,
+    struct.error,
+    zlib.error,
+    gzip.BadGzipFile,
+    deflate.DeflateError,
+)
 
 
 class Codec(ABC):
@@ -46,8 +58,14 @@ def decode(chain: Chain, data: Buffer, out: Values) -> None:
             if len(data) != into.size:
                 raise DamageError(f"it holds {len(data):,} bytes instead of {into.size:,}")
             into[:] = np.frombuffer(data, np.uint8)
-    except (RuntimeError, ValueError, struct.error, deflate.DeflateError) as error:
+    except _DECODING_ERRORS as error:
         raise DamageError(f"it does not decompress ({error})") from None
+
+
+def copies_to_decode(chain: Chain) -> int:
+    """The most buffers of a chunk's size that `decode` holds at once, besides its input and output."""
+    in_place = isinstance(chain[0], Blosc | Shuffle) if chain else False
+    return min(2, sum(not isinstance(codec, Crc32c | Fletcher32) for codec in chain[in_place:]))
 
 
 def bytes_of(values: Values) -> Values:
@@ -78,7 +96,11 @@ class Zlib(Codec):
 @dataclass(frozen=True)
 class Gzip(Codec):
     def decode(self, data: Buffer, most_bytes: int, into: Values | None) -> Buffer:
-        return deflate.gzip_decompress(data)
+        # libdeflate is twice as fast, but stops after the first member.
+        with suppress(deflate.DeflateError):
+            if into is not None and len(first := deflate.gzip_decompress(data, into.size)) == into.size:
+                return first
+        return gzip.decompress(data)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """From stored numbers to physical values: CF masking and scaling, as xarray applies them."""
 
+import re
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,6 +13,7 @@ from gridtool.model.boxes import Tiling, grow, whole
 from gridtool.model.dataset import Attrs, Variable
 
 PACKING_ATTRS = ("scale_factor", "add_offset", "_Unsigned", "_FillValue", "missing_value")
+_FACTORS, _MARKERS = ("scale_factor", "add_offset"), ("_FillValue", "missing_value")
 RANGE_ATTRS = ("valid_range", "valid_min", "valid_max")
 # These stop being true once values are changed, or joined with others.
 EXTENT_ATTRS = (*RANGE_ATTRS, "actual_range")
@@ -25,6 +27,9 @@ DEFAULT_FILLS = {
     "f4": 9.969209968386869e36,
     "f8": 9.969209968386869e36,
 }
+
+# As C, CDL or Fortran writes one: -999, 1.e20f, -32767s, 1.0D-2.
+_NUMBER = re.compile(r"([+-]?(?:(?:\d+\.?\d*|\.\d+)(?:[ed][+-]?\d+)?|nan|inf(?:inity)?))[fdlsbu]{0,3}")
 
 _FLOAT32, _FLOAT64 = np.dtype("f4"), np.dtype("f8")
 # Each step of the arithmetic finds its input still in the processor's cache.
@@ -77,13 +82,54 @@ class Packing:
         return values
 
 
+def as_numbers(value: Any) -> Any:
+    """An attribute with text such as "-999" or "1e20, -1" as the numbers it spells. Any other, as it is."""
+    texts = (
+        [value.decode("latin-1")]
+        if isinstance(value, bytes)
+        else [value]
+        if isinstance(value, str)
+        else value
+    )
+    if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
+        return value
+    matches = [_NUMBER.fullmatch(word) for word in re.findall(r"[^\s,\x00]+", " ".join(texts).lower())]
+    words = [match[1].replace("d", "e") for match in matches if match]
+    if not words or len(words) < len(matches):
+        return value
+    numbers = np.array([int(it) if re.fullmatch(r"[+-]?\d{1,20}", it) else float(it) for it in words])
+    return np.squeeze(numbers.astype(float) if numbers.dtype == object else numbers)[()]
+
+
+def numeric_attrs(variable: Variable) -> Attrs:
+    """The attributes, with packing and missing values that were written as text as their numbers."""
+    attrs = dict(variable.attrs)
+    for attr in attrs.keys() & {*_FACTORS, *_MARKERS} if variable.dtype.kind in "iuf" else ():
+        if (numbers := as_numbers(attrs[attr])) is attrs[attr]:
+            continue
+        cast, fits = _cast(numbers, variable.dtype)
+        if attr in _FACTORS:
+            attrs[attr] = numbers.astype(float)
+        elif fits.any() or "_Unsigned" in attrs:  # else it marks no cell, and may as well stay text
+            attrs[attr] = cast if fits.all() else numbers
+    return attrs
+
+
+def _cast(values: Any, dtype: DType) -> tuple[Any, Any]:
+    """The values in another type, and which of them it can hold."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        cast = values.astype(dtype)
+    # A float32 variable's 1e20 is often declared as a double.
+    return cast, (cast == values) | (np.isfinite(cast) & (dtype.kind == "f"))
+
+
 def packing_of(name: str, variable: Variable) -> Packing:
     dtype, attrs = variable.dtype, variable.attrs
     if variable.physical or variable.enum or dtype.kind not in "iuf":
         return Packing(dtype, dtype)
     sign = {"true": "u", "false": "i"}.get(variable.text("_Unsigned").lower(), dtype.kind)
     stored = dtype if dtype.kind == "f" else np.dtype(f"{sign}{dtype.itemsize}")
-    scale, offset = (_factor(name, attrs, attr) for attr in ("scale_factor", "add_offset"))
+    scale, offset = (_factor(name, attrs, attr) for attr in _FACTORS)
     scaled = scale is not None or offset is not None
 
     missing = missing_values(variable, stored)
@@ -111,22 +157,19 @@ def stored_form(name: str, variable: Variable) -> Hashable:
 def missing_values(variable: Variable, stored: DType) -> set[Any]:
     """The numbers of type `stored` that `_FillValue` and `missing_value` name."""
     found = set()
-    for attr in variable.attrs.keys() & {"_FillValue", "missing_value"}:
-        values = np.ravel(variable.attrs[attr])
+    for attr in variable.attrs.keys() & _MARKERS:
+        values = np.ravel(as_numbers(variable.attrs[attr]))
         if values.dtype.kind in "iuf" and stored.kind in "iuf":
             # Under `_Unsigned`, a fill may be written with either sign.
             for dtype in {variable.dtype, stored}:
-                with np.errstate(over="ignore", invalid="ignore"):
-                    cast = values.astype(dtype)
-                # A float32 variable's 1e20 is often declared as a double.
-                fits = (cast == values) | (np.isfinite(cast) & (dtype.kind == "f"))
+                cast, fits = _cast(values, dtype)
                 found.update(cast[fits].view(stored))
     return found
 
 
 def fill_value(variable: Variable) -> Any:
     """`_FillValue`, where it is a number that the variable can hold."""
-    values = np.ravel(variable.attrs.get("_FillValue", ()))
+    values = np.ravel(as_numbers(variable.attrs.get("_FillValue", ())))
     if variable.dtype.kind not in "iuf" or values.dtype.kind not in "iuf" or values.size != 1:
         return None
     with np.errstate(over="ignore", invalid="ignore"):
@@ -138,7 +181,7 @@ def _factor(name: str, attrs: Attrs, attr: str) -> Any:
     if attr not in attrs:
         return None
     try:
-        (value,) = np.ravel(attrs[attr])
+        (value,) = np.ravel(as_numbers(attrs[attr]))
         return value if value.dtype.kind == "f" else np.float64(value)
     except ValueError:
         raise GridtoolError(
@@ -175,7 +218,7 @@ def _keeps_steps(packing: Packing) -> bool:
 def physical_attrs(variable: Variable, packing: Packing) -> Attrs:
     """The attributes that are true of the physical values."""
     if packing.physical.kind != "f":
-        attrs = {key: value for key, value in variable.attrs.items() if key != "_Unsigned"}
+        attrs = {key: value for key, value in numeric_attrs(variable).items() if key != "_Unsigned"}
         if packing.stored != variable.dtype:
             for attr in {"_FillValue", "missing_value", *RANGE_ATTRS} & attrs.keys():
                 attrs[attr] = _as_stored(attrs[attr], variable, packing)[()]

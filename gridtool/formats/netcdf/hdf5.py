@@ -8,9 +8,10 @@ import deflate
 import numpy as np
 
 from gridtool.errors import DamageError
-from gridtool.formats.chunked import ChunkedArray
+from gridtool.formats.chunked import HUGE_BYTES, ChunkedArray
 from gridtool.formats.codecs import Blosc, Chain, Codec, Fletcher32, Shuffle, Zlib, Zstd, bytes_of
 from gridtool.formats.netcdf.library import LibraryArray, NetcdfFile, PlainHdf5Array, open_object
+from gridtool.formats.netcdf.parts import filters_of
 from gridtool.formats.strided import StridedArray, Strides, c_steps
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, Array, DType, Values
@@ -23,6 +24,8 @@ _SMALLEST_CHUNK_BYTES = 2 * KiB
 # Below this, decoding chunks one by one costs more in Python than in zlib.
 _SMALL_CHUNK_BYTES = 64 * KiB
 _LISTED_AT_ONCE = 4096
+# A filter that comes with h5py, and not with netCDF4.
+_LZF = 32000
 
 
 class Hdf5Array(Array):
@@ -39,9 +42,23 @@ class Hdf5Array(Array):
 
     @property
     def likeness(self) -> Hashable:
-        return self if self.dtype == TEXT else (self.shape, self.chunks, self.dtype)
+        return self if self.dtype == TEXT or self._is_huge else (self.shape, self.chunks, self.dtype)
+
+    @property
+    def _is_huge(self) -> bool:
+        """Whether it is worth opening the file to learn what its chunks really take."""
+        return math.prod(self.chunks or ()) * self.dtype.itemsize >= HUGE_BYTES
+
+    def bytes_to_fill(self, cells: int, *buffers: Shape) -> int:
+        if self._is_huge and isinstance(self.reader, Hdf5Chunks):
+            return self.reader.bytes_to_fill(cells, *buffers)
+        return self.working_bytes(cells)
 
     def working_bytes(self, cells: int) -> int:
+        if self._is_huge and isinstance(self.reader, Hdf5Chunks):
+            return self.reader.working_bytes(cells)
+        if self._is_huge:  # HDF5 holds a chunk as stored, inflated and unshuffled, and netCDF4 the result
+            return (3 * math.prod(self.chunks or ()) + cells) * self.cell_bytes
         copies = 2 * cells * self.cell_bytes if self.dtype == TEXT else 0
         return max(3 * self.tile_bytes, 4 * MiB) + copies
 
@@ -60,16 +77,18 @@ class Hdf5Array(Array):
         return self._reader
 
     def _choose_reader(self, root: Any) -> Array:
+        """Byte ranges only for the types, layouts and filters that are known here."""
         from h5py import h5d, h5t
 
         stored = open_object(root, self.name)
         description = (self.file, self.name, self.shape, self.dtype, self.chunks)
         fallback = LibraryArray(*description)
         kind, dtype, properties = stored.get_type(), np.dtype(stored.dtype.str), stored.get_create_plist()
-        if dtype.newbyteorder("=") != self.dtype:
+        is_lzf = _LZF in filters_of(properties) and stored.shape == self.shape
+        if dtype.newbyteorder("=") != self.dtype or is_lzf:
             return PlainHdf5Array(*description)
         # A short record variable is padded by netCDF's rules, not HDF5's.
-        if self.dtype == TEXT or stored.shape != self.shape or not _has_plain_addresses(root, stored):
+        if self.dtype == TEXT or stored.shape != self.shape or not _has_plain_addresses(root):
             return fallback
         number = kind.get_super() if kind.get_class() == h5t.ENUM else kind
         if dtype.kind != "S" and number != h5t.py_create(dtype):
@@ -80,11 +99,12 @@ class Hdf5Array(Array):
         if properties.get_layout() != h5d.CHUNKED:
             return fallback
         chunks = properties.get_chunk()
-        filters = [_codec(*properties.get_filter(n)[::2]) for n in range(properties.get_nfilters())]
+        filters = [_codec(dtype, *properties.get_filter(n)[::2]) for n in range(properties.get_nfilters())]
         chain = tuple(filter(None, filters))
         if len(chain) < len(filters) or _misreports_chunks(stored) or _has_tiny_chunks(stored, chunks):
             return fallback
-        return Hdf5Chunks(self, stored, chunks, dtype, chain)
+        reader = Hdf5Chunks(self, stored, chunks, dtype, chain)
+        return fallback if reader.may_have_raw_edges() else reader
 
 
 class Hdf5Chunks(ChunkedArray):
@@ -114,6 +134,15 @@ class Hdf5Chunks(ChunkedArray):
             raise DamageError(f"{label} is damaged: it lists a chunk outside its shape") from None
         fill = None if self._table[..., 1].all() else _fill_value(stored)
         super().__init__(label, variable.shape, chunks, dtype, fill)
+
+    def may_have_raw_edges(self) -> bool:
+        """HDF5 can leave the chunks on an edge unfiltered. Only their size tells, as their mask is 0."""
+        cut_axes = [axis for axis, n in enumerate(self.chunks) if self.shape[axis] % n and self.chain]
+        edges = (self._table.take(-1, axis).reshape(-1, 3) for axis in cut_axes)
+        return any(((it[:, 1] == self.chunk_bytes) & (it[:, 2] == 0)).any() for it in edges)
+
+    def largest_stored(self) -> tuple[int, Chain]:
+        return int(self._table[..., 1].max(initial=0)), self.chain
 
     def read_into(self, box: Box, out: Values) -> None:
         is_usual = list(map(type, self.chain)) == [Shuffle, Zlib] and self.chain[0] == Shuffle(
@@ -169,17 +198,17 @@ class Hdf5Chunks(ChunkedArray):
         return self.file.open().read(offset, length), chain
 
 
-def _codec(number: int, settings: tuple[int, ...]) -> Codec | None:
+def _codec(dtype: DType, number: int, settings: tuple[int, ...]) -> Codec | None:
     if number == 1:
         return Zlib(*settings[:1])
     if number == 2:
-        return Shuffle(settings[0])
+        return Shuffle(dtype.itemsize) if settings == (dtype.itemsize,) else None
     return {3: Fletcher32(), 32001: Blosc(), 32015: Zstd()}.get(number)
 
 
-def _has_plain_addresses(root: Any, stored: Any) -> bool:
-    """Whether offsets count from this file's first byte: no user block, and no link to another file."""
-    return not root.id.get_create_plist().get_userblock() and stored.fileno == root.id.fileno
+def _has_plain_addresses(root: Any) -> bool:
+    """Whether offsets count from the file's first byte."""
+    return not root.id.get_create_plist().get_userblock()
 
 
 def _misreports_chunks(stored: Any) -> bool:

@@ -15,6 +15,7 @@ import netCDF4
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.detect import CLASSIC_SIGNATURES
+from gridtool.formats.netcdf.parts import Parts, filters_of, find_parts, open_dataset
 from gridtool.model.arrays import TEXT, Array, DType, Values
 from gridtool.model.boxes import Box, Shape, Tiling, whole, within
 from gridtool.model.dataset import base_name, group_of, path_in
@@ -26,6 +27,8 @@ LIBRARY_LOCK = fork_safe_lock()
 
 # HDF5 takes about 7 kB for each chunk that one read touches.
 _CHUNKS_AT_ONCE = 256
+# How netCDF says that it lacks a filter.
+NO_FILTER = "undefined filter"
 
 
 @cache
@@ -52,6 +55,9 @@ class _LibraryHandles(Handles[_LibraryHandle]):
 
 
 class NetcdfFile(SourceFile):
+    parts = Parts()
+    _real_path: str | None = None  # where this is a symbolic link, and the parts are beside its target
+
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self._start_libraries()
@@ -59,11 +65,29 @@ class NetcdfFile(SourceFile):
     def _start_libraries(self) -> None:
         self._libraries = _LibraryHandles()
 
+    def find_parts(self) -> None:
+        """This comes first, since netCDF4 follows links to other files as it opens this one."""
+        try:
+            with self.through_h5py() as root:
+                self.parts = find_parts(root, self.name, self.is_remote)
+            if not any(it.fault for it in self.parts.sources.values()) or not self._may_move():
+                return
+        except DamageError:
+            if not self._may_move():
+                raise
+        self._real_path = os.path.realpath(self.path)
+        self.find_parts()
+
+    def _may_move(self) -> bool:
+        return not self.is_remote and not self._real_path and os.path.islink(self.path)
+
     @contextmanager
     def through_netcdf4(self) -> Iterator[Any]:
         key = str(os.getpid())  # a forked child opens the file anew
         with self._in_library():
             handle = self._libraries.get(key) or self._libraries.keep(key, self._open())
+            if self.parts.shape_header:
+                self._libraries.clear()  # opened by name, it would lock out writers
             yield handle.file
             if handle.image:
                 handle.image.madvise(mmap.MADV_DONTNEED)  # or the file would count as our memory
@@ -72,7 +96,7 @@ class NetcdfFile(SourceFile):
     def through_h5py(self) -> Iterator[Any]:
         """Never kept open: HDF5 would lock out writers, and serve a rewritten file from its caches."""
         h5py = load_h5py()
-        with self._in_library(), h5py.File(self.path, "r") as root:
+        with self._in_library(), h5py.File(self._real_path or self.path, "r") as root:
             yield root
 
     @contextmanager
@@ -100,10 +124,11 @@ class NetcdfFile(SourceFile):
     def _open(self) -> _LibraryHandle:
         # Opened by name, the file would share state with any handle that the caller has, such as xarray's,
         # and closing ours would make HDF5 crash on that one's string variables.
-        image = None if self.is_classic else self._mapped()
+        # But an image has no folder, in which to find other files.
+        image = None if self.is_classic or self.parts.shape_header else self._mapped()
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            dataset = netCDF4.Dataset("image", memory=image) if image else netCDF4.Dataset(self.path)
+            dataset = netCDF4.Dataset("image" if image else self._real_path or self.path, memory=image)
         self.warnings = [str(warning.message) for warning in caught]
         return _LibraryHandle(dataset, image)
 
@@ -114,11 +139,26 @@ class NetcdfFile(SourceFile):
 
 def open_object(root: Any, name: str) -> Any:
     """The HDF5 dataset behind a NetCDF variable."""
-    from h5py import h5o
-
     # A variable that shares its name with a dimension, but is not its coordinate, is stored renamed.
     renamed = path_in(group_of(name), f"_nc4_non_coord_{base_name(name)}").encode()
-    return h5o.open(root.id, renamed if root.id.links.exists(renamed) else name.encode())
+    return open_dataset(root.id, renamed if root.id.links.exists(renamed) else name.encode())
+
+
+def lacking_filters(filters: dict[int, str]) -> list[str]:
+    """Those that h5py does not have, as messages name them."""
+    from h5py import h5z
+
+    with LIBRARY_LOCK:
+        lacking = [number for number in filters if not h5z.filter_avail(number)]
+    return [f"{number} ({filters[number]})" if filters[number] else str(number) for number in lacking]
+
+
+def check_filters(label: str, filters: dict[int, str]) -> None:
+    if lacking := lacking_filters(filters):
+        raise GridtoolError(
+            f"{label} needs the HDF5 filter {lacking[0]}, which is not installed; "
+            "set HDF5_PLUGIN_PATH to a folder that has it"
+        )
 
 
 def is_read_with_header(shape: Shape) -> bool:
@@ -150,12 +190,21 @@ class LibraryArray(Array):
             variable = dataset[self.name]
             if self.chunks and variable.get_var_chunk_cache()[0] > MiB:
                 variable.set_var_chunk_cache(size=MiB)  # by default, up to 64 MiB for each variable
-            return stored_values(variable, box)
+            try:
+                return stored_values(variable, box)
+            except RuntimeError as error:
+                if NO_FILTER in str(error):
+                    with self.file.through_h5py() as root:
+                        filters = filters_of(open_object(root, self.name).get_create_plist())
+                    check_filters(f"{self.file.name}: {self.name}", filters)
+                raise
 
 
 class PlainHdf5Array(LibraryArray):
-    """A dataset of a type that NetCDF lacks and netCDF4 crashes on, such as float16 or fixed-width text."""
+    """A dataset that only h5py reads: by its filter, or its type, such as float16 or fixed-width text."""
 
     def _read(self, box: Box) -> Any:
         with self.file.through_h5py() as root:
-            return (root[self.name].asstr() if self.dtype == TEXT else root[self.name])[box]
+            stored = load_h5py().Dataset(open_object(root, self.name))
+            check_filters(f"{self.file.name}: {self.name}", filters_of(stored.id.get_create_plist()))
+            return (stored.asstr() if self.dtype == TEXT else stored)[box]

@@ -14,8 +14,15 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from gridtool.errors import GridtoolError
-from gridtool.formats.netcdf.library import NetcdfFile, is_read_with_header, load_h5py, open_object
-from gridtool.model.boxes import Box, intersection, shape_of, whole
+from gridtool.formats.netcdf.library import (
+    NetcdfFile,
+    is_read_with_header,
+    lacking_filters,
+    load_h5py,
+    open_object,
+)
+from gridtool.formats.netcdf.parts import filters_of
+from gridtool.model.boxes import Box, Tiling, intersection, shape_of, whole
 from gridtool.sizes import KiB
 from gridtool.storage.files import Buffer, Handles, OpenFile
 from gridtool.storage.remote.objects import RemoteObject
@@ -116,6 +123,11 @@ class RemoteNetcdfFile(NetcdfFile):
 
 
 def _fetch(stored: Any, box: Box) -> None:
+    if lacking_filters(filters_of(stored.id.get_create_plist())):
+        for tile in Tiling.regular(whole(stored.shape), stored.chunks).touching(box).tiles():
+            with suppress(RuntimeError):  # never written
+                stored.id.read_direct_chunk(tuple(span.start for span in tile))
+        return
     if stored.dtype.kind != "O" or not stored.chunks:
         stored[box]
         return

@@ -31,7 +31,7 @@ from gridtool.model.arrays import TEXT, DType, Values
 from gridtool.model.boxes import Box, Tiling, tile_index, whole
 from gridtool.model.dataset import Attrs, Dataset, StringAttr, Variable, base_name, group_of
 from gridtool.model.layout import Layout
-from gridtool.model.packing import DEFAULT_FILLS, fill_value
+from gridtool.model.packing import DEFAULT_FILLS, fill_value, numeric_attrs
 from gridtool.storage.checksums import Extent, ExtentWriter
 from gridtool.storage.files import Buffer
 from gridtool.storage.remote.url import Location
@@ -223,7 +223,7 @@ def _stored_dtype(variable: Variable) -> DType:
 
 def _variable_attrs(variable: Variable) -> Attrs:
     """NetCDF-4 insists that `_FillValue` has the variable's own type."""
-    attrs = _netcdf_attrs(variable.attrs)
+    attrs = _netcdf_attrs(numeric_attrs(variable))
     if "_FillValue" not in attrs:
         return attrs
     fill = fill_value(variable)

@@ -12,12 +12,14 @@ import numpy as np
 from gridtool.formats.netcdf.classic import classic_arrays
 from gridtool.formats.netcdf.hdf5 import Hdf5Array
 from gridtool.formats.netcdf.library import (
+    NO_FILTER,
     NetcdfFile,
     is_read_with_header,
     load_h5py,
     open_object,
     stored_values,
 )
+from gridtool.formats.netcdf.linked import LinkedArray
 from gridtool.formats.netcdf.remote import RemoteNetcdfFile
 from gridtool.formats.schema import plain_json
 from gridtool.model.arrays import TEXT, Array, InMemory
@@ -40,6 +42,7 @@ def open_netcdf(path: Location, attr_types: bool = True, locate: bool = False) -
         classic = classic_arrays(file) if file.is_classic else None
         if classic is None:
             load_h5py()  # now, since a child that is forked in the middle of a later import would hang
+            file.find_parts()
         with file.through_netcdf4() as root:
             dataset = _Header(file, root, classic).dataset()
         arrays = [it.data for it in dataset.variables.values() if locate and isinstance(it.data, Hdf5Array)]
@@ -96,7 +99,7 @@ class _Header:
             unlimited=frozenset(path for path, dim in self.dims.items() if dim.isunlimited()),
             unreadable=unreadable,
             notes=tuple(self.notes),
-            files=(self.file,),
+            files=(self.file, *self.file.parts.files.values()),
         )
 
     def _variable(self, path: str, variable: Any) -> Variable:
@@ -119,11 +122,17 @@ class _Header:
             with self.file.through_h5py() as root:
                 own = open_object(root, path).dtype
             dtype = own.newbyteorder("=") if own.kind in "iuf" else dtype
+        if sources := self.file.parts.sources.get(path):
+            return LinkedArray(self.file, path, shape, dtype, sources)
         if is_read_with_header(shape) and not self.is_plain_hdf5:
             values = np.empty(shape, dtype)
-            if values.size:
-                values[...] = stored_values(variable, ())
-            return InMemory(values)
+            try:
+                if values.size:
+                    values[...] = stored_values(variable, ())
+                return InMemory(values)
+            except RuntimeError as error:
+                if NO_FILTER not in str(error):  # which matters only if the variable is wanted
+                    raise
         chunks = variable.chunking()
         return Hdf5Array(self.file, path, shape, dtype, tuple(chunks) if isinstance(chunks, list) else None)
 

@@ -11,7 +11,7 @@ import numpy as np
 from gridtool.formats.schema import Json, plain_json
 from gridtool.model.arrays import Values
 from gridtool.model.dataset import Attrs, Dataset, Variable, base_name
-from gridtool.model.packing import fill_value, missing_values
+from gridtool.model.packing import fill_value, missing_values, numeric_attrs
 from gridtool.model.roles import referenced_by
 
 _TEXT_ATTRS = ("units", "calendar", "coordinates", "bounds", "_Unsigned")
@@ -32,7 +32,7 @@ def _is_finite(value: Any) -> bool:
 
 
 def _visible_attrs(variable: Variable) -> Json:
-    attrs = {key: value for key, value in variable.attrs.items() if key != "_FillValue"}
+    attrs = {key: value for key, value in numeric_attrs(variable).items() if key != "_FillValue"}
     missing = attrs.get("missing_value")
     if variable.dtype.kind == "f" and isinstance(missing, np.ndarray | np.floating):
         # From JSON, a number masks only if it is exactly the stored one.

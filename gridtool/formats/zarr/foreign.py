@@ -5,11 +5,13 @@ import json
 import math
 import re
 import warnings
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 import zarr
+from zarr.core.sync import sync
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.codecs import Blosc, Codec, Crc32c, Gzip, Zlib, Zstd
@@ -19,9 +21,10 @@ from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, Array, DType, Values
 from gridtool.model.boxes import Box, Tiling, whole
 from gridtool.model.dataset import Attrs, Dataset, Variable, base_name, group_of, look_up, path_in
+from gridtool.model.packing import as_numbers, fill_value
 from gridtool.storage.files import Folder
 from gridtool.storage.remote.client import bucket_store, requesting
-from gridtool.storage.remote.objects import RemoteFolder
+from gridtool.storage.remote.objects import RemoteFolder, all_at_once
 
 _CODECS: dict[str, Codec] = {
     "blosc": Blosc(),
@@ -39,26 +42,46 @@ _TIME_UNITS = {
     "us": "microseconds",
     "ns": "nanoseconds",
 }
+_BAD_METADATA = (ValueError, TypeError, LookupError, AttributeError, ImportError, NotImplementedError)
 _USUAL_INDEX = [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}]
 
 
 def open_foreign(folder: Folder) -> Dataset:
+    """An array that cannot be read is listed with the cause, so that it stops only those who want it."""
     dims: dict[str, int] = {}
     variables, groups, unreadable = {}, {"": Attrs()}, {}
-    for path, node in _nodes(folder):
-        attrs = {name: _typed(value) for name, value in node.attrs.items()}
-        if isinstance(node, zarr.Group):
-            groups[path] = attrs
+    nodes = _nodes(folder)
+    arrays = {path: node for path, node in nodes if isinstance(node, zarr.Array)}
+    # Where arrays disagree about a length, the coordinate is right.
+    lengths = {
+        path: it.shape[0] for path, it in arrays.items() if _dim_names(it) == [base_name(path)] and it.shape
+    }
+    for path, node in nodes:
+        if isinstance(node, str):
+            unreadable[path] = node
+        elif isinstance(node, zarr.Group):
+            groups[path] = _attrs(node)
         elif node.dtype.kind not in "biufcSUT" and not _time_attrs(node.dtype):
             unreadable[path] = "compound" if node.dtype.kind == "V" else node.dtype.name
         else:
             name = path or "data"
-            names = attrs.pop("_ARRAY_DIMENSIONS", None) or getattr(node.metadata, "dimension_names", None)
-            own = _dims(folder, name, names or [None] * node.ndim, node.shape, dims)
-            variables[name] = Variable(
-                own, _array(folder, path, node), _with_fill(node, attrs) | _time_attrs(node.dtype)
-            )
+            try:
+                own, data = _dims(name, node, dims, lengths), _array(folder, path, node)
+                attrs = _with_fill(node, data) | _time_attrs(node.dtype)
+            except _BAD_METADATA as error:
+                unreadable[name] = _cause(error)
+                continue
+            dims.update(zip(own, node.shape, strict=True))
+            variables[name] = Variable(own, data, attrs)
     return Dataset(folder.name, dims, variables, groups, unreadable=unreadable, files=(folder,))
+
+
+def _cause(error: Exception) -> str:
+    return f"unreadable: {' '.join(str(error).split()):.120}"
+
+
+def _attrs(node: Any) -> Attrs:
+    return {name: _typed(value) for name, value in node.attrs.items() if name != "_ARRAY_DIMENSIONS"}
 
 
 def _store(folder: Folder) -> Any:
@@ -82,26 +105,50 @@ def _nodes(folder: Folder) -> list[tuple[str, Any]]:
             if isinstance(root, zarr.Array):
                 return [("", root)]
             root = zarr.open_group(_store(folder), mode="r", use_consolidated=False)
-            return [
-                ("", root),
-                *sorted(root.members(max_depth=None), key=lambda it: (it[0].count("/"), it[0])),
-            ]
-    except (ValueError, TypeError, KeyError, FileNotFoundError) as error:
+            return [("", root), *sorted(_members(folder, root), key=lambda it: (it[0].count("/"), it[0]))]
+    except (*_BAD_METADATA, FileNotFoundError) as error:
         raise GridtoolError(f"{folder.name} has Zarr metadata that cannot be read ({error})") from None
 
 
-def _dims(folder: Folder, name: str, names: Any, shape: Any, known: dict[str, int]) -> tuple[str, ...]:
+def _members(folder: Folder, group: Any) -> Iterator[tuple[str, Any]]:
+    """Every node below a group, or why it does not open. zarr-python's own walk stops at the first such."""
+    markers = (".zarray", ".zgroup") if group.metadata.zarr_format == 2 else ("zarr.json",)
+
+    async def listed() -> list[str]:
+        return [name async for name in group.store.list_dir(group.path)]
+
+    def member(name: str) -> Any:
+        try:
+            return group[name]
+        except _BAD_METADATA as error:
+            is_node = any(folder.read(path_in(group.path, f"{name}/{it}")) is not None for it in markers)
+            return _cause(error) if is_node else None
+
+    names = [name for name in sync(listed()) if name and name not in (*markers, ".zattrs", ".zmetadata")]
+    for name, node in zip(names, (all_at_once if folder.is_remote else map)(member, names), strict=True):
+        if node is not None:
+            yield path_in(group.path, name), node
+        if isinstance(node, zarr.Group):
+            yield from _members(folder, node)
+
+
+def _dim_names(node: Any) -> Any:
+    names = node.attrs.get("_ARRAY_DIMENSIONS") or getattr(node.metadata, "dimension_names", None)
+    return list(names) if isinstance(names, list | tuple) else [None] * node.ndim
+
+
+def _dims(name: str, node: Any, known: dict[str, int], coordinates: dict[str, int]) -> tuple[str, ...]:
     """The paths of an array's dimensions. Those that a group above has with the same length are shared."""
-    paths = []
-    for axis, (dim, length) in enumerate(zip(names, shape, strict=True)):
+    paths, own = [], dict[str, int]()
+    if len(names := _dim_names(node)) != node.ndim:
+        raise ValueError(f"it names {len(names)} dimensions and has {node.ndim}")
+    for axis, (dim, length) in enumerate(zip(names, node.shape, strict=True)):
         dim = base_name(dim or f"{name}_dim_{axis}")
         path = look_up(dim, group_of(name), known)
         if path is None or known[path] != length or dim == base_name(name):
             path = path_in(group_of(name), dim)
-        if known.setdefault(path, length) != length:
-            raise GridtoolError(
-                f"{folder.name}: {dim} has length {length} in {name} and {known[path]} elsewhere"
-            )
+        if (usual := own.setdefault(path, known.get(path, coordinates.get(path, length)))) != length:
+            raise ValueError(f"{dim} has length {length} in it and {usual} elsewhere")
         paths.append(path)
     return tuple(paths)
 
@@ -125,22 +172,27 @@ def _time_attrs(dtype: DType) -> Attrs:
     return attrs | {"units": f"{_TIME_UNITS[unit]} since 1970-01-01", "calendar": "proleptic_gregorian"}
 
 
-def _with_fill(node: Any, attrs: Attrs) -> Attrs:
-    """Format 2 masks by the array's fill value; format 3 by an attribute, in base64 for floats."""
+def _with_fill(node: Any, data: Array) -> Attrs:
+    """xarray masks format 2 by the array's fill value, and format 3 by an attribute, in base64 for floats."""
+    attrs = _attrs(node)
     if node.dtype.kind not in "iuf":
         return attrs
-    fill = attrs.pop("_FillValue", None)
-    # Only in a store made for xarray; elsewhere the fill value is an ordinary 0.
-    if "_ARRAY_DIMENSIONS" in node.attrs and node.metadata.zarr_format == 2 and node.fill_value is not None:
-        fill = node.fill_value
+    fill, own = attrs.pop("_FillValue", None), node.fill_value
+    if "_ARRAY_DIMENSIONS" in node.attrs and node.metadata.zarr_format == 2 and own is not None:
+        fill = own
     elif isinstance(fill, str) and re.fullmatch(r"[A-Za-z0-9+/]{11}=", fill):
         fill = np.frombuffer(base64.b64decode(fill), "<f8")[0]
-    elif isinstance(fill, str):
-        try:
-            fill = float(fill)
-        except ValueError:
-            return attrs | {"_FillValue": fill}
-    return attrs if fill is None else {"_FillValue": np.array(fill).astype(node.dtype.type)[()], **attrs}
+    # GDAL and others keep nodata only there. But 0 is the default, and 1 is what `zarr.ones` leaves.
+    elif fill is None and own not in (None, 0, 1) and not (np.isnan(own) and "missing_value" in attrs):
+        fill = own
+    if fill is None:
+        return attrs
+    fill = as_numbers(fill)
+    if "_Unsigned" in attrs and isinstance(fill, np.integer):
+        fill = fill.astype(data.dtype)
+    # One that the type cannot hold stays as it is, and masks nothing.
+    held = fill_value(Variable((), data, {"_FillValue": fill}))
+    return {"_FillValue": fill if held is None else held, **attrs}
 
 
 def _array(folder: Folder, path: str, node: Any) -> Array:

@@ -8,7 +8,7 @@ from gridtool.formats.schema import Json, dtype_name, plain_json
 from gridtool.formats.zarr.array import Encoding
 from gridtool.formats.zarr.attrs import array_attrs, portable_attrs
 from gridtool.model.arrays import TEXT, DType
-from gridtool.model.dataset import Dataset, Variable, base_name, path_in
+from gridtool.model.dataset import Dataset, Variable, base_name, group_of, path_in
 from gridtool.model.layout import Layout
 from gridtool.model.packing import fill_value
 
@@ -29,8 +29,8 @@ def documents_v3(dataset: Dataset, layouts: dict[str, Layout]) -> dict[str, Json
         # xarray warns about any group that it opens without consolidated metadata.
         prefix = path_in(group, "")
         below = {
-            path.removeprefix(prefix): node
-            for path, node in nodes.items()
+            path.removeprefix(prefix): nodes[path]
+            for path in sorted(nodes, key=_family)
             if path and path.startswith(prefix)
         }
         consolidated = {"kind": "inline", "must_understand": False, "metadata": below}
@@ -39,6 +39,11 @@ def documents_v3(dataset: Dataset, layouts: dict[str, Layout]) -> dict[str, Json
     documents = {path: nodes[path] for path in dataset.variables}
     documents |= {group: with_members(group) for group in reversed(dataset.groups)}
     return {path_in(path, "zarr.json"): document for path, document in documents.items()}
+
+
+def _family(path: str) -> tuple[int, str]:
+    """zarr-python 3.1 loses nodes unless consolidated metadata lists each group's members side by side."""
+    return path.count("/"), group_of(path)
 
 
 def _array_v3(variable: Variable, layout: Layout, attrs: Json) -> Json:
@@ -107,7 +112,8 @@ def documents_v2(dataset: Dataset, layouts: dict[str, Layout]) -> dict[str, Json
     for path, attrs in reversed(dataset.groups.items()):
         documents[path_in(path, ".zattrs")] = portable_attrs(attrs)
         documents[path_in(path, ".zgroup")] = {"zarr_format": 2}
-    return {**documents, ".zmetadata": {"zarr_consolidated_format": 1, "metadata": documents}}
+    copies = {key: documents[key] for key in sorted(documents, key=lambda key: _family(group_of(key)))}
+    return {**documents, ".zmetadata": {"zarr_consolidated_format": 1, "metadata": copies}}
 
 
 def _blosc(layout: Layout) -> Json:

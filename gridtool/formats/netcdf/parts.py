@@ -1,0 +1,302 @@
+"""Find the other files that an HDF5 file takes values from, by virtual dataset, link or external storage.
+
+HDF5 looks for them in the working folder too, and gives fill values or zeros for what it cannot find. So
+each is found and checked here first, where HDF5 will look before it tries the working folder.
+"""
+
+import glob
+import itertools
+import math
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gridtool.errors import DamageError, GridtoolError
+from gridtool.model.boxes import Box, Shape
+from gridtool.model.dataset import path_in
+from gridtool.storage.files import SourceFile
+
+# HDF5's own limit for links. It also ends circles.
+_MOST_HOPS = 16
+
+
+class PartFile(SourceFile):
+    """A file that another one names."""
+
+    is_hdf5 = True
+
+
+@dataclass
+class Sources:
+    """Where the values of one dataset are."""
+
+    # The files that each region needs. None is all of the dataset.
+    regions: list[tuple[Box | None, list[PartFile]]] = field(default_factory=list)
+    chunks: Shape | None = None  # of a dataset that really holds values
+    filters: dict[int, str] = field(default_factory=dict)
+    maps_storage: bool = False  # whether it is virtual, over external storage
+    fault: str = ""  # why it cannot be read
+
+
+@dataclass
+class Parts:
+    files: dict[str, PartFile] = field(default_factory=dict)
+    sources: dict[str, Sources] = field(default_factory=dict)  # of the datasets that lie elsewhere
+    shape_header: bool = False  # whether names or shapes, and not just values, come from other files
+
+
+def find_parts(root: Any, name: str, is_remote: bool) -> Parts:
+    finder = _Finder(name, is_remote)
+    finder.visit(root.id, "", [], ())
+    return finder.parts
+
+
+@contextmanager
+def with_absolute_names(dataset: Any, name: str) -> Iterator[Any]:
+    """Under a virtual dataset HDF5 takes no prefix for external storage, so it is given a stand-in."""
+    import h5py
+
+    with tempfile.NamedTemporaryFile() as scratch:
+        with h5py.File(scratch.name, "w") as root:
+            _, path = _Finder(name, is_remote=False).stand_in(dataset, root)
+        # HDF5 opens the parts in the mode of this file.
+        with h5py.File(scratch.name, "r") as root:
+            yield root[path]
+
+
+def open_dataset(group: Any, name: bytes) -> Any:
+    """Without the prefix, HDF5 would look for external storage in the working folder alone."""
+    from h5py import h5d, h5p
+
+    access = h5p.create(h5p.DATASET_ACCESS)
+    access.set_efile_prefix(b"${ORIGIN}")
+    return h5d.open(group, name, access)
+
+
+def filters_of(properties: Any) -> dict[int, str]:
+    filters = map(properties.get_filter, range(properties.get_nfilters()))
+    return {number: name.decode(errors="replace").split(";")[0] for number, _, _, name in filters}
+
+
+class _Finder:
+    def __init__(self, name: str, is_remote: bool) -> None:
+        self.name, self.is_remote, self.parts = name, is_remote, Parts()
+
+    def visit(self, group: Any, path: str, via: list[PartFile], above: tuple[Any, ...]) -> None:
+        from h5py import h5d, h5g
+
+        if group in above:
+            raise GridtoolError(f"{self.name}: the group {path} is linked into itself")
+        for link in group:
+            name, files = path_in(path, link.decode(errors="replace")), list(via)
+            try:
+                node = self._follow(group, link, files, 0)
+            except GridtoolError as error:
+                raise type(error)(f"{self.name}: {name} {error}") from None
+            self.parts.shape_header |= bool(files)
+            if isinstance(node, h5g.GroupID):
+                self.visit(node, name, files, (*above, group))
+            elif isinstance(node, h5d.DatasetID) and (files or _lies_elsewhere(node)):
+                self._enter(name, node, files)
+
+    def _enter(self, name: str, dataset: Any, via: list[PartFile]) -> None:
+        if self.is_remote:
+            raise GridtoolError(f"{self.name}: {name} {_NOT_IN_A_BUCKET}")
+        sources = self.parts.sources[name.replace("_nc4_non_coord_", "")] = Sources([(None, via)])
+        try:
+            sources.regions += self._regions(dataset, sources, 0)
+        except DamageError as error:
+            sources.fault = f"{self.name}: {name} {error}"
+
+    def _follow(self, node: Any, path: bytes, files: list[PartFile], hops: int) -> Any:
+        """The object at `path`. The files on the way to it are added to `files`."""
+        from h5py import h5g, h5l, h5o
+
+        if hops > _MOST_HOPS:
+            raise DamageError("is linked in a circle")
+        node = h5o.open(node, b"/") if path.startswith(b"/") else node
+        for link in (it for it in path.split(b"/") if it not in (b"", b".")):
+            if not isinstance(node, h5g.GroupID) or not node.links.exists(link):
+                raise DamageError(f"needs {os.fsdecode(path)} in {_file_of(node)}, which is missing")
+            kind = node.links.get_info(link).type
+            if kind == h5l.TYPE_EXTERNAL:
+                file, target = node.links.get_val(link)
+                other = self._open(node, os.fsdecode(file), "HDF5_EXT_PREFIX", files)
+                node = self._follow(other, target, files, hops + 1)
+            elif kind == h5l.TYPE_SOFT:
+                node = self._follow(node, node.links.get_val(link), files, hops + 1)
+            else:
+                node = h5o.open(node, link)
+        return node
+
+    def _regions(
+        self, dataset: Any, sources: Sources, hops: int
+    ) -> Iterator[tuple[Box | None, list[PartFile]]]:
+        from h5py import h5d
+
+        properties = dataset.get_create_plist()
+        if hops > _MOST_HOPS:
+            raise DamageError("is made of itself")
+        if properties.get_layout() == h5d.CHUNKED:
+            sources.chunks = sources.chunks or properties.get_chunk()
+            sources.filters |= filters_of(properties)
+        if properties.get_external_count():
+            sources.maps_storage |= hops > 0
+            yield None, [file for file, _, _ in self._storage(dataset, properties)]
+        for n, target in _mappings(properties):
+            is_unlimited = _is_unlimited(target)
+            self.parts.shape_header |= is_unlimited
+            files: list[PartFile] = []
+            names = properties.get_virtual_filename(n), properties.get_virtual_dsetname(n)
+            for source in self._mapped(dataset, *names, files):
+                files += [file for _, some in self._regions(source, sources, hops + 1) for file in some]
+                if not is_unlimited and not _covers(source, properties.get_virtual_srcspace(n), target):
+                    raise DamageError(f"needs another shape of {names[1]} than {_file_of(source)} has")
+            yield None if is_unlimited else _bounds(target), files
+
+    def stand_in(self, dataset: Any, root: Any) -> tuple[bytes, bytes]:
+        """The file and the path of a dataset with the same values, whose parts have absolute names."""
+        from h5py import h5d, h5i, h5p
+
+        own, properties = dataset.get_create_plist(), h5p.create(h5p.DATASET_CREATE)
+        if not _lies_elsewhere(dataset):
+            return os.fsencode(_file_of(dataset)).replace(b"%", b"%%"), h5i.get_name(dataset).replace(
+                b"%", b"%%"
+            )
+        for file, offset, nbytes in self._storage(dataset, own):
+            properties.set_external(os.fsencode(file.path), offset, nbytes)
+        if own.get_layout() == h5d.VIRTUAL and own.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED:
+            own.get_fill_value(fill := np.zeros(1, dataset.dtype))
+            properties.set_fill_value(fill)
+        for n, target in _mappings(own):
+            if _is_unlimited(target):
+                raise GridtoolError(f"{self.name} maps external storage without limit, which cannot be read")
+            (source,) = self._mapped(dataset, own.get_virtual_filename(n), own.get_virtual_dsetname(n), [])
+            selection = own.get_virtual_srcspace(n)
+            selection.extent_copy(source.get_space())
+            properties.set_virtual(target, *self.stand_in(source, root), selection)
+        name = str(len(root)).encode()
+        h5d.create(root.id, name, dataset.get_type().copy(), dataset.get_space(), properties)
+        return b".", name
+
+    def _mapped(self, dataset: Any, file: str, name: str, files: list[PartFile]) -> Iterator[Any]:
+        """The source of a mapping or, where `%b` stands for a number, each of them."""
+        from h5py import h5d
+
+        def spelled(pattern: str, number: object) -> str:
+            return "%".join(it.replace("%b", str(number)) for it in pattern.split("%%"))
+
+        is_numbered = any(spelled(it, 0) != spelled(it, 1) for it in (file, name))
+        for number in itertools.count() if is_numbered else [0]:
+            try:
+                part = spelled(file, number)
+                root = dataset if part == "." else self._open(dataset, part, "HDF5_VDS_PREFIX", files)
+                source = self._follow(root, os.fsencode(f"/{spelled(name, number)}"), files, 0)
+            except DamageError:
+                # HDF5 takes the first gap for the end.
+                pattern = spelled(glob.escape(file), "[0-9]*")
+                if number and len(glob.glob(pattern, root_dir=_folder_of(dataset))) <= number:
+                    return
+                raise
+            if not isinstance(source, h5d.DatasetID):
+                raise DamageError(f"needs {name} in {_file_of(source)} to be a dataset")
+            yield source
+
+    def _storage(self, dataset: Any, properties: Any) -> Iterator[tuple[PartFile, int, int]]:
+        prefix = os.environ.get("HDF5_EXTFILE_PREFIX") or "${ORIGIN}"
+        folder = prefix.replace("${ORIGIN}", _folder_of(dataset))
+        left = math.prod(dataset.shape) * dataset.get_type().get_size()
+        for name, offset, nbytes in map(properties.get_external, range(properties.get_external_count())):
+            if not (nbytes := min(nbytes, left)):
+                continue
+            file = self._file([os.path.join(folder, os.fsdecode(name))])
+            file.is_hdf5, left = False, left - nbytes
+            if (size := os.path.getsize(file.path)) < offset + nbytes:
+                raise DamageError(f"needs {offset + nbytes:,} bytes of {file.name}, which has {size:,}")
+            yield file, offset, nbytes
+
+    def _open(self, node: Any, name: str, variable: str, files: list[PartFile]) -> Any:
+        from h5py import h5f, h5g
+
+        if self.is_remote:
+            raise GridtoolError(_NOT_IN_A_BUCKET)
+        home = _folder_of(node)
+        prefixes = filter(None, os.environ.get(variable, "").replace("${ORIGIN}", home).split(os.pathsep))
+        # A file that is no longer at its absolute path is looked for by its last name.
+        places, rest = ([name], os.path.basename(name)) if os.path.isabs(name) else ([], name)
+        files.append(file := self._file(places + [os.path.join(it, rest) for it in (*prefixes, home)]))
+        try:
+            return h5g.open(h5f.open(os.fsencode(file.path), h5f.ACC_RDONLY), b"/")
+        except OSError as error:
+            raise DamageError(f"needs {file.name}, which cannot be opened ({error})") from None
+
+    def _file(self, places: list[str]) -> PartFile:
+        if (path := next(filter(os.path.isfile, places), None)) is None:
+            raise DamageError(f"needs {places[-1]}, which is missing")
+        # The system resolves `..` after links, and a name's own link decides where its parts are.
+        path = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+        if path not in self.parts.files:
+            self.parts.files[path] = PartFile(Path(path))
+        return self.parts.files[path]
+
+
+_NOT_IN_A_BUCKET = (
+    "is a virtual dataset, an external link or external storage, which cannot be read in a bucket; "
+    "download the file with its parts"
+)
+
+
+def _lies_elsewhere(dataset: Any) -> bool:
+    from h5py import h5d
+
+    properties = dataset.get_create_plist()
+    return bool(properties.get_layout() == h5d.VIRTUAL or properties.get_external_count())
+
+
+def _mappings(properties: Any) -> Iterator[tuple[int, Any]]:
+    """The number of each mapping of a virtual dataset, and the cells that it fills."""
+    from h5py import h5d
+
+    for n in range(properties.get_virtual_count() if properties.get_layout() == h5d.VIRTUAL else 0):
+        target = properties.get_virtual_vspace(n)
+        if _is_unlimited(target) or target.get_select_npoints():
+            yield n, target
+
+
+def _file_of(node: Any) -> str:
+    from h5py import h5f
+
+    return os.fsdecode(h5f.get_name(node))
+
+
+def _folder_of(node: Any) -> str:
+    return os.path.dirname(_file_of(node))
+
+
+def _is_unlimited(space: Any) -> bool:
+    from h5py import h5s
+
+    with suppress(RuntimeError, ValueError):  # not a regular hyperslab
+        _, _, counts, blocks = space.get_regular_hyperslab()
+        return h5s.UNLIMITED in (*counts, *blocks)
+    return False
+
+
+def _bounds(space: Any) -> Box:
+    corners = space.get_select_bounds() if space.shape else ((), ())
+    return tuple(slice(first, last + 1) for first, last in zip(*corners, strict=True))
+
+
+def _covers(source: Any, selection: Any, target: Any) -> bool:
+    from h5py import h5s
+
+    if selection.get_select_type() == h5s.SEL_ALL:
+        return bool(math.prod(source.shape) == target.get_select_npoints())
+    stops = [span.stop for span in _bounds(selection)]
+    return len(stops) == source.rank and all(map(int.__le__, stops, source.shape))

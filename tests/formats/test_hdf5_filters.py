@@ -1,0 +1,52 @@
+import ctypes
+
+import h5py
+import numpy as np
+import pytest
+
+import gridtool
+from gridtool import DamageError, GridtoolError
+from tests.storage.test_remote import bucket, server  # noqa: F401
+from tests.support import field, stored_by_netcdf4, write_netcdf
+
+VALUES = field(60, 70)
+
+
+@pytest.mark.parametrize("filters", ["shuffle", "shuffle deflate", "fletcher32"])
+def test_unfiltered_edge_chunks(tmp_path, filters):
+    properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    properties.set_chunk((32, 32))
+    for name in filters.split():
+        getattr(properties, f"set_{name}")(*[1][: name == "deflate"])
+    assert ctypes.CDLL(h5py.defs.__file__).H5Pset_chunk_opts(ctypes.c_int64(properties.id), 2) >= 0
+    with h5py.File(tmp_path / "a.h5", "w", libver=("v110", "v110")) as root:
+        space = h5py.h5s.create_simple(VALUES.shape)
+        h5py.Dataset(h5py.h5d.create(root.id, b"v", h5py.h5t.IEEE_F32LE, space, properties))[:] = VALUES
+    np.testing.assert_array_equal(gridtool.open_grid(tmp_path / "a.h5")["v"][:], VALUES)
+    gridtool.convert(tmp_path / "a.h5", tmp_path / "b.nc", chunks="phony_dim_0=32,phony_dim_1=32")
+    np.testing.assert_array_equal(stored_by_netcdf4(tmp_path / "b.nc")["v"], VALUES)
+
+
+@pytest.mark.parametrize("shape", [(60,), (60, 70)])
+def test_a_filter_that_is_not_installed_is_named(tmp_path, shape):
+    path = write_netcdf(tmp_path / "a.nc", {"y": ("y", np.arange(60)), "x": ("x", np.arange(70))})
+    with h5py.File(path, "r+") as root:
+        root.create_dataset("lzf", data=VALUES // 100, compression="lzf")
+        odd = root.create_dataset(
+            "odd", shape, "f4", chunks=shape, compression=40001, allow_unknown_filter=True
+        )
+        odd.id.write_direct_chunk((0,) * len(shape), b"what only the filter reads")
+    grid = gridtool.open_grid(path)
+    np.testing.assert_array_equal(grid["lzf"][:], VALUES // 100)
+    with pytest.raises(GridtoolError, match=r"odd needs the HDF5 filter 40001.* not installed") as caught:
+        grid["odd"][:]
+    assert not isinstance(caught.value, DamageError)
+
+
+@pytest.mark.parametrize("compression", ["zstd", "bzip2"])
+def test_netcdfs_own_filters_in_a_bucket(bucket, tmp_path, compression):  # noqa: F811
+    options, values = {"compression": compression}, field(300, 400)
+    variables = {"y": ("y", np.arange(300), {}, options), "v": ("y x", values, {}, options)}
+    grid = gridtool.open_grid(bucket.upload(write_netcdf(tmp_path / "a.nc", variables)))
+    np.testing.assert_array_equal(grid["v"][:], values)
+    np.testing.assert_array_equal(grid["y"][:], np.arange(300))
