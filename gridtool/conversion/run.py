@@ -1,6 +1,8 @@
 """`convert`: from options to a report."""
 
 from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
 from time import perf_counter
 
 from gridtool import options
@@ -12,7 +14,7 @@ from gridtool.conversion.writing import Run
 from gridtool.errors import GridtoolError
 from gridtool.formats.table.options import Room
 from gridtool.grid.recipe import Recipe
-from gridtool.grid.sources import open_sources
+from gridtool.grid.sources import prepare
 from gridtool.grid.tables import are_tables
 from gridtool.options import Names, Pairs
 from gridtool.sizes import parse_size
@@ -115,13 +117,26 @@ def convert(
             cluster.check_sees([paths[0], paths[-1]])
         run = Run(paths, stamp(*paths), place, workers, cap_bytes, dry_run, progress, cluster)
         room = Room(run.scratch_folder, cap_bytes)
-        dataset = open_sources(paths, recipe, append, True, workers, room, cluster.map if cluster else None)
+        extends, cadence = append and place.exists(), None
+        if extends and recipe.accumulate:
+            from gridtool.conversion.append.sums import cadence_of
+
+            cadence = cadence_of(Path(str(place)), recipe.concat_dim)
+        source = prepare(
+            paths, recipe, append, True, workers, room, cluster.map if cluster else None, cadence
+        )
+        dataset, target = source.dataset, replace(target, lineage=source.lineage, sums=source.sums)
         opened.callback(dataset.close)
         target.check_types(dataset)
-        if append and place.exists():
+        if extends:
             outcome = run.append(dataset, target, recipe.given())
         else:
-            outcome = run.create(target.sink(dataset, recipe.given()), overwrite)
+            sink = target.sink(dataset, recipe.given())
+            if append and not dry_run:
+                from gridtool.conversion.append.steps import first_records
+
+                sink.records |= first_records(dataset, recipe.concat_dim, recipe.overlap, workers)
+            outcome = run.create(sink, overwrite)
         sink = outcome.sink
         return Conversion(
             dest=str(place),

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from gridtool.conversion.chunking import ACCESS_PATTERNS, chunked_layout, raw_layout
 from gridtool.errors import GridtoolError
@@ -13,12 +14,16 @@ from gridtool.formats.sink import Sink
 from gridtool.formats.table.options import ROW
 from gridtool.formats.zarr.sink import ZarrSink
 from gridtool.grid.choose import dims_named, refuse_unreadable
+from gridtool.grid.lineage import Lineage
 from gridtool.grid.recipe import Recipe
 from gridtool.model.dataset import CHANNEL, Dataset, Variable, listing
 from gridtool.model.layout import Compression, Layout
 from gridtool.model.roles import coordinates, time_axis, time_dims
 from gridtool.sizes import format_size
 from gridtool.storage.remote.url import Location, Url
+
+if TYPE_CHECKING:
+    from gridtool.grid.derived import Sums
 
 _KINDS = {".zarr": "zarr", ".raw": "raw", ".nc": "netcdf", ".nc4": "netcdf"}
 _DEFAULT_CODECS = {"zarr": "lz4", "raw": "none", "netcdf": "zlib"}
@@ -44,6 +49,9 @@ class Target:
     codec: str | None
     zarr_format: int
     will_grow: bool = False
+    # How the values that it is given came about.
+    lineage: Lineage = field(default_factory=Lineage)
+    sums: Mapping[str, "Sums"] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.access not in ACCESS_PATTERNS:
@@ -83,9 +91,13 @@ class Target:
             from gridtool.formats.netcdf.sink import NetcdfSink
 
             return NetcdfSink(dataset, layouts, recipe)
-        if self.kind == "raw":
-            return RawSink(dataset, layouts, recipe)
-        return ZarrSink(dataset, layouts, recipe, self.zarr_format)
+        sink = (
+            RawSink(dataset, layouts, recipe)
+            if self.kind == "raw"
+            else ZarrSink(dataset, layouts, recipe, self.zarr_format)
+        )
+        sink.records["lineage"] = self.lineage.to_json()
+        return sink
 
     def _layouts(self, dataset: Dataset, kept: Mapping[str, Layout]) -> dict[str, Layout]:
         fixed = {dim: n for name, n in self.chunks.items() for dim in dims_named("--chunks", name, dataset)}

@@ -21,6 +21,7 @@ from gridtool.storage.remote.url import Location
 # A part's chunks in storage order. Each array is good until the next one is asked for.
 Chunks = Iterable[tuple[Box, Values]]
 
+RECORDS = ("lineage", "fingerprints")
 _RESERVED = {MANIFEST, SUMS, "zarr.json", ".zarray", ".zattrs", ".zgroup", ".zmetadata"}
 
 
@@ -33,6 +34,7 @@ class Sink(ABC):
 
     def __init__(self, dataset: Dataset, layouts: dict[str, Layout], recipe: Json) -> None:
         self.dataset, self.layouts, self.recipe = dataset, layouts, recipe
+        self.records: Json = {}  # what a store remembers for later appends and checks
 
     @abstractmethod
     def write(self, root: Path, name: str, part: Box, chunks: Chunks) -> list[Extent]: ...
@@ -67,11 +69,13 @@ class StoreSink(Sink):
     def write_metadata(self, root: Path) -> list[Extent]: ...
 
     def finish(self, root: Path, extents: list[Extent]) -> None:
-        write_manifest(root, self.kind, self.content(), extents + self.write_metadata(root))
+        write_manifest(root, self.kind, self.content() | self.records, extents + self.write_metadata(root))
 
     def describes(self, dest: Location) -> bool:
         manifest = Manifest.read(open_folder(dest)) if dest.is_dir() else None
-        return manifest is not None and (manifest.kind, manifest.content) == (self.kind, self.content())
+        if manifest is None or manifest.kind != self.kind:
+            return False
+        return {key: it for key, it in manifest.content.items() if key not in RECORDS} == self.content()
 
 
 def variable_of(key: str, names: Container[str]) -> str | None:

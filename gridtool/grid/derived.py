@@ -1,21 +1,30 @@
 """`--accumulate` and `--scale`: variables computed from their own physical values."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
 from gridtool.errors import GridtoolError
 from gridtool.grid.choose import check_known, names_matching
+from gridtool.grid.instants import blocks, usual_step
+from gridtool.grid.lineage import SUM_METHOD, is_same_step
 from gridtool.grid.physical import physical
-from gridtool.grid.timeline import unbroken_starts
+from gridtool.grid.timeline import Timeline, find_timeline, unbroken_ends
 from gridtool.lazy import cached_property
 from gridtool.model import roles
 from gridtool.model.arrays import Array, DType, InMemory, Values, View
-from gridtool.model.boxes import Box, Tiling, with_span
+from gridtool.model.boxes import Box, Tiling, cells_in, with_span
 from gridtool.model.dataset import STACK, Attrs, Dataset, Variable, base_name
 from gridtool.model.packing import EXTENT_ATTRS, PACKING_ATTRS, missing_values
+from gridtool.model.times import step_slack
+from gridtool.sizes import MiB
+
+# A cache loads a whole tile for one cell, and the sums take twice as much again while they are added up.
+_MOST_CACHED_BYTES = 32 * MiB
+_TERMS_BYTES = 8 * MiB
 
 
 class AsFloat(View):
@@ -35,14 +44,16 @@ class AsFloat(View):
 class Accumulated(View):
     """The sum of each step and the `steps - 1` before it, or NaN where `is_whole` says some are lacking."""
 
-    def __init__(self, base: Array, axis: int, steps: int, is_whole: Values) -> None:
+    def __init__(self, base: Array, axis: int, steps: int, is_whole: Values, in_full: bool) -> None:
         super().__init__(base)
-        self.axis, self.steps, self.is_whole = axis, steps, is_whole
+        self.axis, self.steps, self.is_whole, self.in_full = axis, steps, is_whole, in_full
 
     @cached_property
     def tiling(self) -> Tiling:
         # Neighbouring sums share their terms. Reading this many together decodes each term at most twice.
         together = math.ceil(self.steps / self.base.tiling.largest[self.axis])
+        if not self.in_full:
+            together = min(together, max(1, _MOST_CACHED_BYTES // max(1, self.base.tile_bytes)))
         return self.base.tiling.merged(
             tuple(together if n == self.axis else 1 for n in range(len(self.shape)))
         )
@@ -55,22 +66,87 @@ class Accumulated(View):
         span, sums = box[self.axis], np.moveaxis(out, self.axis, 0)
         first = max(span.start, self.steps - 1)
         if first < span.stop:
-            terms = self.base.read(with_span(box, self.axis, first - self.steps + 1, span.stop))
-            windows = np.lib.stride_tricks.sliding_window_view(
-                np.moveaxis(terms, self.axis, 0), span.stop - first, 0
-            )
-            total = windows[0].astype(np.float64)
-            for term in windows[1:]:
-                total += term
-            sums[first - span.start :] = np.moveaxis(total, -1, 0)
+            # Adding to a negative zero changes nothing, not even the sign of a zero.
+            total = np.full_like(sums[first - span.start :], -0.0, np.float64)
+            for start, terms in self._terms(with_span(box, self.axis, first - self.steps + 1, span.stop)):
+                for place in range(max(0, start - len(total) + 1), min(self.steps, start + len(terms))):
+                    low, high = max(0, start - place), min(len(total), start + len(terms) - place)
+                    total[low:high] += terms[low + place - start : high + place - start]
+            sums[first - span.start :] = total
         sums[~self.is_whole[span]] = np.nan
 
+    def _terms(self, box: Box) -> Iterator[tuple[int, Values]]:
+        """The steps of `box` a few tiles at a time, each lot with its place in the box."""
+        span, tiling = box[self.axis], self.base.tiling
+        step_bytes = cells_in(with_span(box, self.axis, 0, 1)) * self.dtype.itemsize
+        together = max(1, _TERMS_BYTES // max(1, step_bytes * tiling.largest[self.axis]))
+        for start, stop in pairwise([*tiling.cropped(box).starts[self.axis][::together], span.stop]):
+            terms = self.base.read(with_span(box, self.axis, start, stop))
+            yield start - span.start, np.moveaxis(terms, self.axis, 0)
 
-def derive(dataset: Dataset, accumulate: Mapping[str, int], scale: Mapping[str, float]) -> Dataset:
-    variables, notes = dict(dataset.variables), list(dataset.notes)
+
+@dataclass(frozen=True)
+class Cadence:
+    """What a store knows of the time between the terms of its sums, which a few new files may not show."""
+
+    step: int = 0  # as it was recorded
+    instants: Values | None = None  # of the store, which may hold only some of its sources' steps
+
+    def step_for(self, timeline: Timeline, own: int) -> int:
+        """For new files with these times, whose usual step is `own`."""
+        if self.instants is None:
+            return self.step or own
+        together = usual_step([np.sort(np.append(self.instants, timeline.instants[0]))])
+        # Where finer steps prevail, it is the store's that were gaps.
+        is_outvoted = 0 < together < self.step and not is_same_step(together, self.step)
+        return min(own, together) if is_outvoted or not self.step else self.step
+
+
+@dataclass(frozen=True)
+class Sums:
+    """For each step of a variable that was accumulated, whether its sum is missing, and why."""
+
+    dim: str
+    is_whole: Values
+    is_early: Values  # its terms would begin before the sources do
+    step: int  # between the terms, or 0 where that is unknown
+
+    def at(self, positions: Values) -> "Sums":
+        return replace(self, is_whole=self.is_whole[positions], is_early=self.is_early[positions])
+
+
+def accumulated(
+    dataset: Dataset, accumulate: Mapping[str, int], cadence: Cadence, in_full: bool
+) -> tuple[Dataset, dict[str, Sums]]:
+    variables, sums = dict(dataset.variables), {}
     for pattern, steps in accumulate.items():
         for name in numeric_names("--accumulate", pattern, dataset):
-            variables[name] = _accumulated(dataset, name, as_float(name, variables[name]), steps, notes)
+            variable = as_float(name, variables[name])
+            # A forecast is summed over its own steps, not over one run and the next.
+            axis = roles.time_axis(variable, [*roles.lead_dims(dataset), *roles.time_dims(dataset)])
+            if axis is None:
+                raise GridtoolError(f"--accumulate: {name} in {dataset.name} has no time dimension")
+            sums[name] = own = _sums_along(dataset, variable.dims[axis], steps, cadence)
+            methods = f"{variable.text('cell_methods')} {base_name(own.dim)}: {SUM_METHOD.format(steps)}"
+            data = Accumulated(variable.data, axis, steps, own.is_whole, in_full)
+            variables[name] = replace(
+                variable, data=data, attrs=variable.attrs | {"cell_methods": methods.strip()}
+            )
+    return replace(dataset, variables=variables), sums
+
+
+def missing_sums_notes(sums: Mapping[str, Sums]) -> list[str]:
+    """That the first few are missing goes without saying, unless there are no others."""
+    return [
+        f"{np.count_nonzero(~it.is_whole):,} of the {len(it.is_whole):,} sums of {name} are missing: "
+        "they lack evenly spaced steps"
+        for name, it in sums.items()
+        if not (it.is_whole | it.is_early).all() or it.is_early.all()
+    ]
+
+
+def scaled(dataset: Dataset, scale: Mapping[str, float]) -> Dataset:
+    variables = dict(dataset.variables)
     for pattern, factor in scale.items():
         for name in numeric_names("--scale", pattern, dataset):
             variable = as_float(name, variables[name], factor=factor)
@@ -82,7 +158,7 @@ def derive(dataset: Dataset, accumulate: Mapping[str, int], scale: Mapping[str, 
             if name == STACK and (own := variables.get("channel_units")):
                 texts = [units and f"{1 / factor:.12g} {units}" for units in own.data.read()]
                 variables["channel_units"] = replace(own, data=InMemory(np.array(texts, own.dtype)))
-    return replace(dataset, variables=variables, notes=tuple(notes))
+    return replace(dataset, variables=variables)
 
 
 def numeric_names(option: str, pattern: str, dataset: Dataset) -> list[str]:
@@ -105,17 +181,22 @@ def as_float(name: str, variable: Variable, dtype: DType | None = None, factor: 
     return Variable(variable.dims, data, attrs | {"_FillValue": dtype.type("nan")}, physical=True)
 
 
-def _accumulated(dataset: Dataset, name: str, variable: Variable, steps: int, notes: list[str]) -> Variable:
-    # A forecast is summed over its own steps, not over one run and the next.
-    axis = roles.time_axis(variable, [*roles.lead_dims(dataset), *roles.time_dims(dataset)])
-    if axis is None:
-        raise GridtoolError(f"--accumulate: {name} in {dataset.name} has no time dimension")
-    dim, is_whole = variable.dims[axis], np.zeros(variable.shape[axis], bool)
-    is_whole[unbroken_starts(dataset, dim, steps - 1) + steps - 1] = True
-    if (lacking := np.count_nonzero(~is_whole)) >= min(steps, len(is_whole)):
-        notes.append(
-            f"{lacking:,} of the {len(is_whole):,} sums of {name} are missing: they lack evenly spaced steps"
-        )
-    methods = f"{variable.text('cell_methods')} {base_name(dim)}: sum (over the last {steps} steps)".strip()
-    data = Accumulated(variable.data, axis, steps, is_whole)
-    return replace(variable, data=data, attrs=variable.attrs | {"cell_methods": methods})
+def _sums_along(dataset: Dataset, dim: str, steps: int, cadence: Cadence) -> Sums:
+    is_whole, step = unbroken_ends(dataset, dim, steps - 1), 0
+    if steps > 1 and dim not in roles.lead_dims(dataset) and (timeline := find_timeline([dataset], dim)):
+        own = usual_step(values for _, values in blocks(timeline.parts[0]))
+        if (step := cadence.step_for(timeline, own)) != own:
+            is_whole = _unbroken_at(step, timeline, dataset.variables[timeline.name].dtype, steps - 1)
+    is_early = np.zeros_like(is_whole)
+    is_early[: steps - 1] = True
+    return Sums(dim, is_whole, is_early, step if is_whole.any() else 0)
+
+
+def _unbroken_at(step: int, timeline: Timeline, dtype: DType, span: int) -> Values:
+    """For each time, whether `span` steps of just that length lead up to it."""
+    (instants,) = timeline.instants
+    eps = float(np.finfo(dtype).eps) if dtype.kind == "f" else 0
+    slack = step_slack(step, eps * abs(instants - timeline.clock.epoch).max(initial=0))
+    is_break = abs(np.diff(instants, prepend=instants[:1]) - step) > slack
+    places = np.arange(len(instants))
+    return np.asarray(places - np.maximum.accumulate(places * is_break) >= span)

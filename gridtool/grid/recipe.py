@@ -15,6 +15,8 @@ from gridtool.storage.forms import COUNT, FLAG, some_of
 from gridtool.storage.manifest import Manifest
 
 _DIALECT = ("encoding", "delimiter", "header", "skip_rows", "skip_footer", "keep_empty_rows", "quotes")
+# The options that compute new values from the stored ones.
+DERIVING = ("accumulate", "scale", "keepbits")
 _STACK_DTYPES = ("float32", "float64")
 _STORED = {
     **{name: [str] for name in ("vars", "drop", "stack", "missing", "text")},

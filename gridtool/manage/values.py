@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -14,19 +15,28 @@ from gridtool.conversion.compare import differences
 from gridtool.errors import DamageError
 from gridtool.formats.detect import open_path
 from gridtool.formats.table.options import Room
+from gridtool.grid.choose import names_matching
+from gridtool.grid.derived import Cadence
+from gridtool.grid.join.axis import joining_dim, with_dim
+from gridtool.grid.lineage import Lineage, stored_lineage
 from gridtool.grid.physical import physical
 from gridtool.grid.reading.parallel import pieces_of
-from gridtool.grid.recipe import Recipe, stored_options
-from gridtool.grid.sources import open_sources
-from gridtool.grid.statistics import Statistic
+from gridtool.grid.recipe import DERIVING, Recipe, stored_options
+from gridtool.grid.scan import scan
+from gridtool.grid.sources import prepare
+from gridtool.grid.statistics import Statistic, has_statistics
+from gridtool.grid.timeline import find_timeline
 from gridtool.manage.damage import where_in
 from gridtool.manage.problems import Problem
+from gridtool.manage.selections import as_selected
+from gridtool.model.arrays import Values
 from gridtool.model.boxes import Box, whole
 from gridtool.model.dataset import Dataset, listing
 from gridtool.model.packing import stored_form
 from gridtool.packs.checks import differences_from
 from gridtool.storage.manifest import Manifest
 from gridtool.storage.paths import expand
+from gridtool.storage.remote.objects import open_folder
 from gridtool.storage.remote.url import Location
 from gridtool.storage.threads import Progress, thread_map
 
@@ -44,15 +54,48 @@ def check_against(
     if manifest and manifest.kind == "pack":
         return list(map(Problem, differences_from(manifest, expand(map(str, sources)), workers))), [], 0
     scratch = place.parent if isinstance(place, Path) else Path(tempfile.gettempdir())
-    options = stored_options(manifest) if manifest else {}
-    with (
-        closing(open_path(place)) as found,
-        closing(open_sources(sources, Recipe(**options | given), room=Room(scratch, cap_bytes))) as expected,
-    ):
-        problems = _compare(expected, found, workers, cap_bytes, scratch, progress)
-        extra = [name for name in found.variables if name not in expected.variables]
-        notes = [f"{listing(extra)} could not be compared: {expected.name} lacks them"] if extra else []
+    lineage = stored_lineage(manifest) if manifest else Lineage()
+    recipe = Recipe(**(_still_to_apply(manifest, sources[0]) if manifest else {}) | given)
+    source = prepare(sources, recipe, room=Room(scratch, cap_bytes), cadence=Cadence(lineage.step))
+    with closing(open_path(place)) as found, closing(source.dataset) as expected:
+        problems: list[Problem] = []
+        notes: list[str] = []
+        if dim := joining_dim([found], recipe.concat_dim):
+            times = partial(_times_of_files, sources, recipe, dim)
+            expected, problems, notes = as_selected(expected, found, dim, lineage, times)
+        problems += _compare(expected, found, workers, cap_bytes, scratch, progress)
+        if extra := [name for name in found.variables if name not in expected.variables]:
+            notes.append(f"{listing(extra)} could not be compared: {expected.name} lacks them")
         return problems, notes, len(expected.variables)
+
+
+def _still_to_apply(manifest: Manifest, source: Location) -> dict[str, Any]:
+    """A store that grew from files and from other stores has options that those stores have been through."""
+    options, ours = stored_options(manifest), stored_lineage(manifest)
+    other = Manifest.read(open_folder(source)) if source.is_dir() else None
+    if other is None or other.kind == "pack" or not options.keys() & {*DERIVING, "stack"}:
+        return options
+    with closing(open_path(source)) as store:
+        theirs, names = stored_lineage(other, store), [*store.variables, *store.dims]
+        is_stacked = has_statistics(store) and "stack" in options
+    if not is_stacked and not (
+        ours.derived and all(theirs.derived.get(it) == ours.derived[it] for it in ours.derived)
+    ):
+        return options
+    left = {key: it for key, it in options.items() if key not in (*DERIVING, "stack", "stack_dtype")}
+    # Nor does that store have what was chosen or renamed on the way to it.
+    for key in left.keys() & {"vars", "drop", "rename", "sel", "isel"}:
+        known = [it for it in left[key] if names_matching(it, names)]
+        left[key] = {it: left[key][it] for it in known} if isinstance(left[key], dict) else known
+    return left
+
+
+def _times_of_files(sources: list[Location], recipe: Recipe, dim: str) -> list[Values]:
+    files = with_dim(scan(sources, recipe, False, map), dim)
+    timelines = [find_timeline([it], dim) for it in files if dim in it.dims]
+    for file in files:
+        file.close()
+    return [it.instants[0] for it in timelines if it]
 
 
 def check_readable(path: Location, workers: int | None, progress: Progress | None) -> Iterator[Problem]:

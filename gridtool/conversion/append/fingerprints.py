@@ -1,0 +1,94 @@
+"""Short hashes by which a store without times knows its steps, without reading them again."""
+
+import re
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gridtool.formats.schema import Json
+from gridtool.grid.physical import physical
+from gridtool.grid.reading.parallel import pieces_of
+from gridtool.model import roles
+from gridtool.model.arrays import Array, Values
+from gridtool.model.boxes import Box, whole
+from gridtool.model.dataset import Dataset
+from gridtool.sizes import KiB
+from gridtool.storage.forms import fits
+from gridtool.storage.manifest import Manifest
+from gridtool.storage.threads import thread_map
+
+_DTYPE = np.dtype("<u4")
+# Smaller steps are read about as fast as their record would be, which every reader has to parse.
+_LEAST_STEP_BYTES = KiB
+
+
+@dataclass(frozen=True)
+class Fingerprints:
+    names: Sequence[str]  # of the variables that they cover
+    values: Values  # one a step
+
+    def records(self, dataset: Dataset) -> Json:
+        if sum(dataset.variables[name].nbytes for name in self.names) < _LEAST_STEP_BYTES * len(self.values):
+            return {}
+        return {"fingerprints": {"of": list(self.names), "steps": self.values.astype(_DTYPE).tobytes().hex()}}
+
+
+def fingerprints(
+    dataset: Dataset, dim: str, names: Sequence[str] | None = None, workers: int | None = None
+) -> Fingerprints:
+    """They follow from the physical values alone, however those are typed or tiled."""
+    if names is None:  # an append may count dates anew
+        dated = [name for name, it in dataset.variables.items() if roles.has_dates(it)]
+        dated += [path for name in dated for path in roles.bounds_of(dataset, name)]
+        names = [name for name, it in dataset.variables.items() if dim in it.dims and name not in dated]
+    total = np.zeros(dataset.dims[dim], np.uint64)
+    for name in names if len(total) else ():
+        array, axis = physical(name, dataset.variables[name]).data, dataset.variables[name].dims.index(dim)
+        jobs = [(array, box, axis) for box in pieces_of(array, whole(array.shape))]
+        for (_, box, _), share in zip(jobs, thread_map(_share, jobs, workers), strict=True):
+            total[box[axis]] += share
+        total = _mixed(total)
+    return Fingerprints(names, (total >> np.uint64(32)).astype(_DTYPE))
+
+
+def stored_fingerprints(manifest: Manifest, store: Dataset, dim: str) -> Fingerprints:
+    """A store that has no record of them is read for them."""
+    record = manifest.content.get("fingerprints")
+    along = tuple(name for name, it in store.variables.items() if dim in it.dims)
+    digits = 2 * _DTYPE.itemsize * store.dims[dim]
+    if (
+        record
+        and fits(record, {"of": [along], "steps": str})
+        and re.fullmatch(f"[0-9a-f]{{{digits}}}", record["steps"])
+    ):
+        return Fingerprints(record["of"], np.frombuffer(bytes.fromhex(record["steps"]), _DTYPE))
+    return fingerprints(store, dim)
+
+
+def _share(job: tuple[Array, Box, int]) -> Values:
+    """For each step, the sum of its cells in the box, each weighted by its place."""
+    array, box, axis = job
+    sums = np.moveaxis(_bits(array.read(box)), axis, 0)
+    for other in reversed([n for n in range(len(box)) if n != axis]):
+        places = np.arange(box[other].start, box[other].stop, dtype=np.uint64)
+        sums = sums @ (_mixed(places + np.uint64(other + 1 << 48)) | np.uint64(1))
+    return sums
+
+
+def _bits(values: Values) -> Values:
+    if values.dtype.kind not in "iufb":
+        hashes = [zlib.crc32(str(it).encode(errors="replace")) for it in values.flat]
+        return np.array(hashes, np.uint64).reshape(values.shape)
+    numbers = np.add(values, 0.0, dtype=np.float64)  # which makes the two zeros one
+    numbers[np.isnan(numbers)] = np.nan
+    bits = numbers.view(np.uint64)
+    bits ^= bits >> np.uint64(32)
+    return bits
+
+
+def _mixed(numbers: Values) -> Values:
+    for _ in range(2):
+        numbers = (numbers ^ (numbers >> np.uint64(31))) * np.uint64(0x9E3779B97F4A7C15)
+    return numbers

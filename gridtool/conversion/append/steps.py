@@ -1,0 +1,139 @@
+"""Tell the steps that a store lacks from those that it has."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gridtool.conversion.append.fingerprints import fingerprints, stored_fingerprints
+from gridtool.conversion.append.sums import early_steps, without_sums
+from gridtool.conversion.compare import Compare
+from gridtool.conversion.target import Target
+from gridtool.errors import GridtoolError
+from gridtool.formats.schema import Json
+from gridtool.grid.join.axis import joining_dim
+from gridtool.grid.physical import physical
+from gridtool.grid.reading.parallel import pieces_of
+from gridtool.grid.subset import take
+from gridtool.grid.timeline import Timeline, find_timeline, undecoded_timeline
+from gridtool.model.arrays import Values
+from gridtool.model.boxes import whole
+from gridtool.model.dataset import Dataset
+from gridtool.storage.manifest import Manifest
+
+
+def first_records(dataset: Dataset, concat_dim: str | None, overlap: str, workers: int | None) -> Json:
+    """What a new store must remember to know its steps again."""
+    dim = joining_dim([dataset], concat_dim)
+    if dim is None or dim not in dataset.dims or _timeline([dataset], dim, overlap):
+        return {}
+    return fingerprints(dataset, dim, workers=workers).records(dataset)
+
+
+@dataclass(frozen=True)
+class Offer:
+    """`both` has the steps of the store `old`, and then all those of `new`."""
+
+    old: Dataset
+    new: Dataset
+    both: Dataset
+    dim: str
+    overlap: str
+    target: Target
+    compare: Compare
+
+    def fresh_steps(self, manifest: Manifest) -> tuple[Values, Json]:
+        """The new steps that the store lacks, and what it must then remember of its steps."""
+        held, offered = self.old.dims[self.dim], np.arange(self.new.dims[self.dim])
+        timeline = _timeline([self.old, self.new], self.dim, self.overlap)
+        if timeline and self.overlap != "keep":
+            return self._by_time(timeline), {}
+        if timeline:
+            return offered[self._repeated(timeline.instants[0], timeline.instants[1], has_times=True) :], {}
+        stored = stored_fingerprints(manifest, self.old, self.dim)
+        given = fingerprints(take(self.both, {self.dim: held + offered}), self.dim, stored.names).values
+        fresh = offered[self._repeated(stored.values, given, has_times=False) :]
+        return fresh, replace(stored, values=np.append(stored.values, given[fresh])).records(self.both)
+
+    def _by_time(self, timeline: Timeline) -> Values:
+        stored_times, new_times = timeline.instants
+        is_held = np.isin(new_times, stored_times)
+        _check_later(self.old, self.new, timeline, new_times[~is_held])
+        order = np.argsort(stored_times, kind="stable")
+        places = order[np.searchsorted(stored_times, new_times[is_held], sorter=order)]
+        if self.overlap != "first" and (name := self._differing(places, np.flatnonzero(is_held))):
+            raise GridtoolError(
+                f"--append: {self.new.name} has other values of {name} for times that {self.old.name} has; "
+                "--overlap first keeps the store's, and only converting anew replaces them"
+            )
+        return np.flatnonzero(~is_held)
+
+    def _repeated(self, stored: Values, given: Values, has_times: bool) -> int:
+        """How many of the first new steps the store has in a row. Equal steps have equal marks."""
+        # The marks of a step whose sums are missing only here say nothing.
+        is_telling = has_times | ~early_steps(self.target.sums, self.dim, len(given))
+        if not len(given):
+            return 0
+        first = int(is_telling.argmax())
+        starts = np.flatnonzero(stored[first:] == given[first])
+        for start in starts[::-1]:
+            steps = np.arange(min(len(stored) - start, len(given)))
+            if ((stored[start + steps] != given[steps]) & is_telling[steps]).any() or self._differing(
+                start + steps, steps
+            ):
+                continue
+            if (
+                has_times
+                or self.overlap == "first"
+                or not _is_featureless(take(self.new, {self.dim: steps}), self.dim)
+            ):
+                return len(steps)
+            if self.overlap != "keep":
+                raise GridtoolError(
+                    f"--append: {self.new.name} has no times, and begins with one value throughout, "
+                    f"as a step of {self.old.name} does; --overlap keep appends it, "
+                    "and --overlap first skips it"
+                )
+        return 0
+
+    def _differing(self, stored: Values, given: Values) -> str | None:
+        """A variable in which some steps of the store differ from as many new ones."""
+        dim, held = self.dim, self.old.dims[self.dim]
+        is_early = early_steps(self.target.sums, dim, self.new.dims[dim])[given]
+        for dataset, chosen in (
+            (self.both, ~is_early),
+            (without_sums(self.both, self.target.lineage), is_early),
+        ):
+            timed = {name: it for name, it in dataset.variables.items() if dim in it.dims}
+            if chosen.any() and timed:
+                ours, theirs = (
+                    take(replace(dataset, variables=timed), {dim: it[chosen]})
+                    for it in (stored, held + given)
+                )
+                if name := self.compare(theirs, ours):
+                    return name
+        return None
+
+
+def _timeline(datasets: list[Dataset], dim: str, overlap: str) -> Timeline | None:
+    return find_timeline(datasets, dim) or (None if overlap == "keep" else undecoded_timeline(datasets, dim))
+
+
+def _is_featureless(steps: Dataset, dim: str) -> bool:
+    """Such as a field without snow, which many different steps have."""
+    if dim in steps.variables:  # its coordinate tells the steps apart
+        return False
+    for array in (physical(name, it).data for name, it in steps.variables.items() if dim in it.dims):
+        parts = map(array.read, pieces_of(array, whole(array.shape)))
+        present = (part[part == part] for part in parts)
+        if len({value for part in present for value in np.unique(part)[:2].tolist()}) > 1:
+            return False
+    return True
+
+
+def _check_later(old: Dataset, new: Dataset, timeline: Timeline, times: Values) -> None:
+    ends = np.concatenate([np.sort(timeline.instants[0])[-1:], times])
+    if len(at := np.flatnonzero(np.diff(ends) <= 0)):
+        earlier, later = map(timeline.clock.text, ends[at[0] : at[0] + 2])
+        raise GridtoolError(
+            f"--append: {later} in {new.name} does not come after {earlier}, so {old.name} cannot take it"
+        )

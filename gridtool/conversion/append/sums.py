@@ -1,0 +1,65 @@
+"""What an append must know about `--accumulate`, whose first sums need steps that came before."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from gridtool.formats.detect import open_path
+from gridtool.grid.derived import Cadence, Sums, missing_sums_notes
+from gridtool.grid.join.axis import joining_dim
+from gridtool.grid.lineage import Lineage, channels_of, stored_lineage
+from gridtool.grid.selected import take_along
+from gridtool.grid.timeline import find_timeline
+from gridtool.model.arrays import Values
+from gridtool.model.dataset import CHANNEL, Dataset
+from gridtool.model.times import gaps
+from gridtool.storage.files import Folder
+from gridtool.storage.manifest import Manifest
+
+
+def cadence_of(dest: Path, concat_dim: str | None) -> Cadence:
+    manifest = Manifest.read(Folder(dest)) if dest.is_dir() else None
+    if manifest is None:
+        return Cadence()
+    with closing(open_path(dest, in_full=True)) as store:
+        dim = joining_dim([store], concat_dim)
+        timeline = find_timeline([store], dim) if dim and dim in store.dims else None
+    return Cadence(stored_lineage(manifest).step, timeline.instants[0] if timeline else None)
+
+
+def early_steps(sums: Mapping[str, Sums], dim: str, length: int) -> Values:
+    """Whether each new step has a sum that begins before the new files do."""
+    return np.asarray(
+        np.any([np.zeros(length, bool), *(it.is_early for it in sums.values() if it.dim == dim)], axis=0)
+    )
+
+
+def without_sums(dataset: Dataset, lineage: Lineage) -> Dataset:
+    variables = {}
+    for name, variable in dataset.variables.items():
+        channels = channels_of(dataset, name) if name in lineage.derived else []
+        if plain := [n for n, it in enumerate(channels) if not lineage.of(name, it).accumulate]:
+            data = take_along(variable.data, variable.dims.index(CHANNEL), np.array(plain))
+            variables[name] = replace(variable, data=data)
+        elif not (channels or lineage.of(name).accumulate):
+            variables[name] = variable
+    return replace(dataset, variables=variables)
+
+
+def sums_notes(sums: Mapping[str, Sums], longer: Dataset, dim: str, fresh: Values) -> list[str]:
+    """About the sums that the append adds, and no others."""
+    if not len(fresh):
+        return []
+    added = {name: it.at(fresh) if it.dim == dim else it for name, it in sums.items()}
+    if not early_steps(added, dim, len(fresh)).any():
+        return missing_sums_notes(added)
+    timeline, held = find_timeline([longer], dim), longer.dims[dim] - len(fresh)
+    follows = not (timeline and held and gaps(timeline.instants[0])[held - 1])
+    note = (
+        "the first new sums lack steps, and are missing"
+        + "; give the last old file too to avoid that" * follows
+    )
+    return [note, *missing_sums_notes({name: it for name, it in added.items() if not it.is_early.all()})]
