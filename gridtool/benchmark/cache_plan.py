@@ -60,6 +60,9 @@ class _Chunk(NamedTuple):
     def nbytes(self, value: None) -> int:
         return self.weight
 
+    def still_holds(self, value: Any) -> bool:
+        return True
+
     def to_bytes(self, value: None) -> Buffer:
         return b""
 

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import PurePath
 
 from gridtool.errors import GridtoolError
-from gridtool.formats.schema import stored_dataset
+from gridtool.formats.schema import Json, stored_dataset
 from gridtool.model.dataset import Dataset, listing
 from gridtool.storage.checksums import digest, is_inside
 from gridtool.storage.files import Folder, OpenFile
@@ -19,6 +19,7 @@ from gridtool.storage.remote.url import Location, Url
 CLASSIC_SIGNATURES = (b"CDF\x01", b"CDF\x02", b"CDF\x05")
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
+_PACKING_ATTRS = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".psv", ".txt")
 _PACKED_SUFFIXES = (".gz", ".zst", ".bz2", ".xz", ".lz4", ".zip")
 # What downloads that are named .nc turn out to be.
@@ -122,9 +123,38 @@ def open_own(manifest: Manifest, checked: bool = False) -> Dataset:
 
     if manifest.kind not in ("zarr", "raw"):
         raise GridtoolError(f"{manifest.folder.name} holds a {manifest.kind}, not a grid")
+    manifest.folder.opened_as = manifest.content
     return stored_dataset(
         manifest, partial(RawArray, checked=checked) if manifest.kind == "raw" else ZarrArray.of_ours
     )
+
+
+def appended_state(folder: Folder) -> str | None:
+    """If a store has changed by our appends alone since it was opened: how far they have come."""
+    if folder.is_remote or not folder.opened_as or not (now := Manifest.read(folder)):
+        return None
+    before, after = folder.opened_as["dataset"], now.content.get("dataset")
+    if not after or not _grew(before, after) or (before["dims"] == after["dims"] and not now.unsettled):
+        return None
+    # An append may have begun since the manifest was read.
+    if edited_metadata(now) and now.current() == now:
+        return None
+    return "appending" if now.unsettled else str(now.document["checksum"])
+
+
+def _grew(before: Json, after: Json) -> bool:
+    """Whether the old description still holds for the old cells. Times are checked when they are read."""
+
+    def meanings(dataset: Json) -> Json:
+        return {
+            name: (it["dims"], it["dtype"], list(map(it["attrs"].get, _PACKING_ATTRS)))
+            for name, it in dataset["variables"].items()
+            if name in before["variables"] and " since " not in str(it["attrs"].get("units"))
+            if len(it["dims"]) > 1
+        }
+
+    is_no_shorter = all(after["dims"].get(dim, -1) >= length for dim, length in before["dims"].items())
+    return is_no_shorter and meanings(before) == meanings(after)
 
 
 def edited_metadata(manifest: Manifest) -> list[str]:

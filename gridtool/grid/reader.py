@@ -71,6 +71,9 @@ class Grid:
     def __reduce__(self) -> tuple[Any, ...]:
         return Grid, (self._session, self._group, self._decode)
 
+    def __dask_tokenize__(self) -> object:
+        return self._session.state(), self._group, self._decode
+
     def __getitem__(self, name: str) -> GridVariable:
         if name not in self._opened:
             self._opened[name] = GridVariable(self._session, self._key(name, None))
@@ -169,7 +172,8 @@ class Grid:
             raise GridtoolError(
                 f"{self._dataset.name}: {listing(keys)} has no time dimension to take windows of"
             )
-        return Windows(self._session, keys[names] if isinstance(names, str) else keys, dim, length, step)
+        wanted = keys[names] if isinstance(names, str) else keys
+        return self._session.relying_on(lambda: Windows(self._session, wanted, dim, length, step))
 
     def to_xarray(self, **options: Any) -> "xarray.Dataset":
         """This group as a lazy dataset. `options` are `xarray.open_dataset`'s, such as `chunks`."""

@@ -6,6 +6,7 @@ xarray imports this whenever it looks for engines, so the rest of gridtool loads
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import xarray
@@ -20,9 +21,38 @@ if TYPE_CHECKING:
 _SMALLEST_TASK_BYTES = 4 << 20
 
 
+class _Source:
+    """What the variables of one dataset share."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+
+    @cached_property
+    def token(self) -> str:
+        return self.session.state()
+
+
+class Variable(xarray.Variable):
+    """xarray names a Dask array by the path as it was typed and its time, which says too little of a glob
+    or a store. It gives an engine no say in that, so this adds the files and their stamps to the name.
+    """
+
+    __slots__ = ()
+
+    def chunk(self, *args: Any, **options: Any) -> Any:
+        data: Any = self._data
+        while hasattr(data, "array"):  # xarray's lazy wrappers
+            data = data.array
+        given = options.get("from_array_kwargs") or {}
+        if isinstance(data, _LazyArray) and given.get("name"):
+            options["from_array_kwargs"] = given | {"name": f"{given['name']}{data.source.token}"}
+        return xarray.Variable(self.dims, self._data, self.attrs, self.encoding).chunk(*args, **options)
+
+
 class _LazyArray(BackendArray):
-    def __init__(self, session: Session, key: Key) -> None:
-        self._session, self._key = session, key
+    def __init__(self, source: _Source, key: Key) -> None:
+        session = source.session
+        self.source, self._session, self._key = source, session, key
         variable = session.fetcher.variable(key)
         self.shape, self.dtype = variable.shape, variable.dtype
 
@@ -70,7 +100,8 @@ class GridtoolBackend(BackendEntrypoint):
             for path in session.dataset.variables
             if group_of(path) == grid._group
         ]
-        variables: Any = {base_name(key.name): _variable(session, key, bool(decode_times)) for key in keys}
+        source = _Source(session)
+        variables: Any = {base_name(key.name): _variable(source, key, bool(decode_times)) for key in keys}
         variables, attrs, coordinates = xarray.conventions.decode_cf_variables(
             variables,
             grid.attrs,
@@ -82,6 +113,9 @@ class GridtoolBackend(BackendEntrypoint):
             use_cftime=use_cftime,
             decode_timedelta=decode_timedelta,
         )
+        variables = {
+            name: Variable(it.dims, it._data, it.attrs, it.encoding) for name, it in variables.items()
+        }
         coords = {
             name: variables.pop(name)
             for name in list(variables)
@@ -112,12 +146,13 @@ class GridtoolBackend(BackendEntrypoint):
         return xarray.DataTree.from_dict(self.open_groups_as_dict(filename_or_obj, **options))
 
 
-def _variable(session: Session, key: Key, decodes_times: bool) -> Any:
+def _variable(source: _Source, key: Key, decodes_times: bool) -> Any:
     from gridtool.formats.zarr.attrs import blocking_attrs
     from gridtool.model.boxes import grow
     from gridtool.model.dataset import base_name
     from gridtool.model.times import unambiguous_units
 
+    session = source.session
     variable = session.fetcher.variable(key)
     dims, array = tuple(map(base_name, variable.dims)), variable.data
     attrs, encoding = dict(variable.attrs), dict[str, Any]()
@@ -131,4 +166,4 @@ def _variable(session: Session, key: Key, decodes_times: bool) -> Any:
     if array.is_chunked:
         chunks = grow(array.tiling.largest, array.shape, _SMALLEST_TASK_BYTES // array.dtype.itemsize)
         encoding["preferred_chunks"] = dict(zip(dims, chunks, strict=True))
-    return xarray.Variable(dims, indexing.LazilyIndexedArray(_LazyArray(session, key)), attrs, encoding)
+    return xarray.Variable(dims, indexing.LazilyIndexedArray(_LazyArray(source, key)), attrs, encoding)

@@ -82,7 +82,7 @@ class _Describer:
         if isinstance(value, Path):
             return str(value), value.exists() and stamp(value)
         if isinstance(value, Session):
-            return value.settings.identity(), value.version
+            return value.state()
         if isinstance(value, partial):
             return self.describe((value.func, value.args, value.keywords))
         if isinstance(value, ModuleType):

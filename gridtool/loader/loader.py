@@ -14,7 +14,7 @@ import numpy as np
 from gridtool.errors import GridtoolError
 from gridtool.loader.order import Order, Share, shuffled, shuffled_blocks
 from gridtool.loader.prefetch import Job, Prefetcher
-from gridtool.loader.source import OpenBlocks, Source
+from gridtool.loader.source import OpenBlocks, Source, is_ours
 from gridtool.loader.stages import Stages
 from gridtool.loader.stats import Stats
 from gridtool.sizes import parse_size
@@ -79,7 +79,7 @@ class Loader:
         self._cache_key, self._identity = cache_key, ""
         kept = Cache(self._cache_bytes, None, self._policy) if self._cache_bytes else None
         self._stages = Stages(source, transform, kept, augment, collate, self.batch_size, self.seed)
-        self._match_disk_cache()
+        self._match_cache()
         workers = (
             min(usable_cores(), _MOST_DEFAULT_WORKERS) if workers is None else _whole("workers", workers, 0)
         )
@@ -97,7 +97,7 @@ class Loader:
     def __iter__(self) -> Iterator[Any]:
         if self._has_begun:
             self._go_to(self.epoch + 1, 0)
-        self._match_disk_cache()
+        self._match_cache()
         self._stages.source.begin_pass()
         self._has_begun = True
         self._policy.next_epoch()
@@ -156,16 +156,17 @@ class Loader:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _match_disk_cache(self) -> None:
-        """Before every pass, since an array, or a setting that the transform reads, may have changed."""
-        if self._cache_dir is None:
+    def _match_cache(self) -> None:
+        """Before every pass, since a file, an array or a setting of the transform may have changed."""
+        if self._cache_dir is None and not (self._stages.cache and is_ours(self.dataset)):
             return
         from gridtool.loader.identity import identity
 
-        if (name := identity(self.dataset, self._stages.transform, self._cache_key)) != self._identity:
+        transform, key = (self._stages.transform, self._cache_key) if self._cache_dir else (None, "")
+        if (name := identity(self.dataset, transform, key)) != self._identity:
             if self._stages.cache:
                 self._stages.cache.clear()
-            disk = DiskTier(self._cache_dir, name, self._cache_dir_bytes)
+            disk = DiskTier(self._cache_dir, name, self._cache_dir_bytes) if self._cache_dir else None
             self._identity, self._policy = name, EpochFrequency()
             self._stages = replace(self._stages, cache=Cache(self._cache_bytes, disk, self._policy))
 

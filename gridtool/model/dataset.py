@@ -72,6 +72,10 @@ class Origin(Protocol):
     def version(self) -> tuple[int, ...]:
         """Differs between two openings if it was rewritten in between."""
 
+    @property
+    def sightings(self) -> tuple[tuple[str, Any], ...]:
+        """The paths and stamps of the files that describe it, if it is local."""
+
     def check(self) -> None:
         """Raise if it is no longer what was opened."""
 

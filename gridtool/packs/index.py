@@ -16,11 +16,12 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest as xxh3
 
-from gridtool.errors import DamageError
+from gridtool.errors import DamageError, GridtoolError
 from gridtool.packs.layout import INDEX, Contents
 from gridtool.storage.checksums import Extent, ExtentWriter, digest
 from gridtool.storage.forms import fits
 from gridtool.storage.manifest import MANIFEST, Manifest, to_json
+from gridtool.storage.stamp import stamp_of
 
 _FIELDS = struct.Struct("<iIIIQQQ")  # label, shard, length, key's length, offset, key's offset, data's sum
 _ROW = struct.Struct(_FIELDS.format + "Q")  # and the row's own sum
@@ -77,19 +78,24 @@ class Index:
             raise DamageError(
                 f"{manifest.folder.name}/{MANIFEST} is damaged: it lists more than {INDEX} holds"
             )
-        file = manifest.folder.open(INDEX)
+        self._manifest, self._path = manifest, str(manifest.folder.path / INDEX)
+        self._open()
+
+    def _open(self) -> None:
+        self._manifest.folder.drop_if_changed(INDEX)
+        file = self._manifest.folder.open(INDEX)
         if not file:
             raise DamageError(f"{self._name} is missing")
         if file.size != self._bytes:
             raise self._resized(file.size)
-        self._map = file.mapping
+        self._map, self._seen = file.mapping, file.stamp
 
     def rows(self, numbers: Iterable[int]) -> list[Row]:
-        self._check_size()
+        self._check_file()
         return list(map(self._row, numbers))
 
     def find(self, key: bytes) -> Row | None:
-        self._check_size()
+        self._check_file()
         wanted = xxh3(key)
         bucket = wanted % self._buckets
         first, stop, expected = _BUCKET.unpack_from(self._map, self._buckets_at + bucket * _BUCKET.size)
@@ -106,14 +112,14 @@ class Index:
         return None
 
     def labels(self) -> NDArray[np.int64]:
-        self._check_size()
+        self._check_file()
         labels = np.ndarray(self._records, "<i4", self._map, strides=_ROW.size).copy()
         if digest(labels) != self._facts["labels"]:
             raise self._garbled("a label")
         return labels.astype(np.int64)
 
     def classes(self) -> list[str]:
-        self._check_size()
+        self._check_file()
         text = self._map[self._keys_at + self._facts["key_bytes"] :]
         with suppress(ValueError, RecursionError):
             if digest(text) == self._facts["classes"] and fits(names := json.loads(text), [str]):
@@ -129,10 +135,16 @@ class Index:
             raise self._garbled(f"the row of record {number}")
         return key, label, shard, offset, length, data_sum
 
-    def _check_size(self) -> None:
-        # Touching a mapped page that has been cut off would kill the process.
-        if (size := self._map.size()) != self._bytes:
-            raise self._resized(size)
+    def _check_file(self) -> None:
+        """Touching a mapped page that has been cut off would kill the process."""
+        if stamp_of(self._path) == self._seen:
+            return
+        # After a `chmod` or a repair it is still the same pack, and every row has its checksum.
+        folder = self._manifest.folder
+        folder.check()
+        if self._manifest.current().document != self._manifest.document:
+            raise GridtoolError(f"{folder.name} was replaced while it was being read; open it again")
+        self._open()
 
     def _resized(self, size: int) -> DamageError:
         cause = "truncated" if size < self._bytes else "too long"

@@ -45,6 +45,11 @@ class Shards:
         if xxh3(buffer) != data_sum:
             raise self._damaged(row)
 
+    def refresh(self, rows: list[Row]) -> None:
+        """Let go of those of these records' shards that have changed since they were opened."""
+        for shard in {row[2] for row in rows}:
+            self._folder.drop_if_changed(self._name(shard))
+
     def announce(self, rows: list[Row]) -> None:
         """Have the disk fetch all these records at once, rather than each when its turn comes.
 
@@ -80,9 +85,11 @@ class Shards:
     def _fits_in_memory(self) -> bool:
         return bool(self._bytes < available_bytes() // 2)
 
+    def _name(self, shard: int) -> str:
+        return self._names.get(shard) or self._names.setdefault(shard, shard_name(shard))
+
     def _file(self, shard: int) -> OpenFile:
-        name = self._names.get(shard) or self._names.setdefault(shard, shard_name(shard))
-        if file := self._folder.open(name):
+        if file := self._folder.open(name := self._name(shard)):
             return file
         raise DamageError(f"{self._folder.name}/{name} is missing")
 

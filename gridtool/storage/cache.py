@@ -35,6 +35,9 @@ class Entry(Form[T], Protocol[T]):
 
     def load(self) -> T: ...
 
+    def still_holds(self, value: T) -> bool:
+        """Whether a value from the disk tier is what `load` would give."""
+
 
 @dataclass(slots=True)
 class Counts:
@@ -133,8 +136,10 @@ class Cache:
 
     def _load(self, key: Hashable, entry: Entry[T], counts: Counts) -> T:
         if self.disk and (data := self.disk.read(key)) is not None:
-            counts.add(hits=1)
-            return entry.from_bytes(data)
+            value = entry.from_bytes(data)
+            if entry.still_holds(value):
+                counts.add(hits=1)
+                return value
         value = entry.load()
         counts.add(misses=1)
         if self.disk:

@@ -14,6 +14,7 @@ from gridtool.errors import DamageError, GridtoolError
 from gridtool.lazy import cached_property
 from gridtool.sizes import GiB, MiB
 from gridtool.storage.remote.url import Location, Url
+from gridtool.storage.stamp import Sighting, changed_error, is_rewritten, note, stamp_of
 
 T = TypeVar("T")
 # Anything with the buffer protocol, which Python 3.11 has no type for.
@@ -63,7 +64,9 @@ class OpenFile(Descriptor):
     def __init__(self, path: str | Path, name: str, dir_fd: int | None = None) -> None:
         super().__init__(path, dir_fd)
         self.name = name
-        self.size = os.fstat(self.fd).st_size
+        stamp = stamp_of(self.fd)
+        assert stamp
+        self.stamp, self.size = stamp, stamp.size
         if self.size > MiB and hasattr(os, "posix_fadvise"):
             # Doubles the read-ahead, which scattered reads do not set off anyway.
             os.posix_fadvise(self.fd, 0, 0, os.POSIX_FADV_SEQUENTIAL)
@@ -94,55 +97,93 @@ class OpenFile(Descriptor):
 
 
 class SourceFile:
-    """A file that must stay as it was when first seen."""
+    """A file that must stay as it was when first seen.
+
+    A new ctime alone, as after `chmod`, stops no read. Whoever keeps or publishes values checks `sightings`.
+    """
 
     is_remote = False
 
     def __init__(self, path: Path) -> None:
         self.name = str(path)
         self.path = os.path.abspath(path)
-        self._seen = self._version(os.stat(path))
+        os.stat(path)  # so that a missing file is reported as one
+        self._seen = stamp_of(path)
+        self.sightings: tuple[Sighting, ...] = ((self.path, self._seen),)
         self._handles: Handles[OpenFile] = Handles()
 
     def open(self) -> OpenFile:
-        file = self._handles.get("") or self._handles.keep("", OpenFile(self.path, self.name))
+        note(self.sightings)
+        file = self._handles.get("")
+        if file is None:
+            self.check()
+            file = self._handles.keep("", OpenFile(self.path, self.name))
         self.check(file.fd)
         return file
 
     def check(self, descriptor: int | None = None) -> None:
-        with suppress(FileNotFoundError):
-            if self._version(os.stat(self.path if descriptor is None else descriptor)) == self._seen:
-                return
-        raise GridtoolError(f"{self.name} changed while it was being read; open it again")
+        note(self.sightings)
+        now = stamp_of(self.path if descriptor is None else descriptor)
+        if now != self._seen and is_rewritten(self._seen, now):
+            raise changed_error(self.name)
 
     def close(self) -> None:
         self._handles.clear()
 
     @property
     def version(self) -> tuple[int, ...]:
-        return self._seen
-
-    @staticmethod
-    def _version(status: os.stat_result) -> tuple[int, int]:
-        return status.st_size, status.st_mtime_ns
+        return self._seen.version if self._seen else ()
 
 
 class Folder:
     """The objects of a store. It keeps to the folder that it first opened, even if that is replaced."""
 
     is_remote = False
+    opened_as: dict[str, Any] | None = None  # what its manifest held, if it was opened as a grid of ours
 
     def __init__(self, path: Path) -> None:
         self.name = str(path)
         self.path = path.absolute()
+        self._prefix = os.path.join(self.path, "")
+        self._metadata: dict[str, list[Sighting]] = {}
         self._handles: Handles[OpenFile] = Handles()
         self._root: Descriptor | None = Descriptor(path)
         self._seen = os.fstat(self._root.fd)
 
     def open(self, key: str) -> OpenFile | None:
         """The object, or None where there is none."""
-        if file := self._handles.get(key):
-            return file
+        file = self._handles.get(key) or self._open(key)
+        note(((self._prefix + key, file.stamp if file else None),))
+        return file
+
+    def sighting(self, key: str) -> Sighting:
+        """An object as it is now."""
+        return self._prefix + key, stamp_of(self._prefix + key)
+
+    @property
+    def sightings(self) -> tuple[Sighting, ...]:
+        return tuple(it for each in self._metadata.values() for it in each)
+
+    def watch(self, array: str, keys: Iterable[str]) -> None:
+        """Remember the objects that say what an array's bytes mean."""
+        self._metadata[array] = [it for it in map(self.sighting, keys) if it[1]]
+
+    def note_metadata(self, array: str) -> None:
+        note(self._metadata[array])
+
+    def renew(self) -> None:
+        """Take the objects as they are now."""
+        self._handles.clear()
+        for array, seen in self._metadata.items():
+            self._metadata[array] = [(path, stamp_of(path)) for path, _ in seen]
+
+    def drop_if_changed(self, key: str) -> None:
+        """So that `open` gives the object as it is now."""
+        if (file := self._handles.get(key)) and stamp_of(self._prefix + key) != file.stamp:
+            self.check()
+            self._handles.pop(key, None)
+
+    def _open(self, key: str) -> OpenFile | None:
         root = self._root = self._root or self._reopen()
         try:
             return self._handles.keep(key, OpenFile(key, f"{self.name}/{key}", root.fd))
@@ -223,8 +264,11 @@ def _walk_through_links(path: Path, seen: set[Path]) -> Iterator[Path]:
             yield from _walk_through_links(linked, seen)
 
 
-def stamp(*paths: Location) -> str:
-    """Changes whenever any of the files, or any file in the folders, is written, replaced or moved."""
+def stamp(*paths: Location, lenient: bool = False) -> str:
+    """Changes whenever any of the files, or any file in the folders, is written, replaced or moved.
+
+    With `lenient`, a new ctime alone does not count, so equal stamps prove nothing.
+    """
     import xxhash
 
     digest = xxhash.xxh3_128()
@@ -235,8 +279,10 @@ def stamp(*paths: Location) -> str:
             )
             continue
         for file in _walk_through_links(path.resolve(), set()):
-            status = file.stat() if file.exists() else file.lstat()
-            digest.update(ascii((str(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
+            found = stamp_of(file) if file.exists() else None
+            if found is None:
+                file.lstat()  # only a link may lead nowhere
+            digest.update(ascii((str(file), found and (found.version if lenient else (*found,)))).encode())
     return digest.hexdigest()
 
 

@@ -13,6 +13,7 @@ from xxhash import xxh3_64_digest, xxh3_128
 from gridtool.errors import GridtoolError
 from gridtool.sizes import KiB
 from gridtool.storage.machine import usable_cores
+from gridtool.storage.stamp import Stamp, stamp_of
 from gridtool.storage.threads import Progress, thread_map
 
 R = TypeVar("R")
@@ -25,8 +26,8 @@ SAMPLE_BYTES = 4 * KiB
 MAX_DEFAULT_WORKERS = 4
 
 
-class Stamp(NamedTuple):
-    """What the file system says of a file. Unlike `modified_ns`, `changed_ns` cannot be set back."""
+class StoredStamp(NamedTuple):
+    """What an index keeps of its text file's `Stamp`."""
 
     size: int
     modified_ns: int
@@ -41,20 +42,23 @@ class TextFile:
             raise GridtoolError(f"{path}: a folder, pipe or device has no records; name a text file")
         self.path = path
         self.absolute_path = path.absolute()
+        self.location = os.fsencode(self.absolute_path)  # the fastest form to ask the system about
         self.descriptor = os.open(path, os.O_RDONLY)
         weakref.finalize(self, os.close, self.descriptor)
-        self.stamp = self.stamp_now()
-        self.size = self.stamp.size
+        self.adopt(self._own_stamp())
+        self.size = self.seen.size
 
-    def stamp_now(self) -> Stamp:
-        status = os.fstat(self.descriptor)
-        return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    def adopt(self, stamp: Stamp) -> None:
+        """Know the file by this stamp from now on."""
+        self.seen, self.stamp = stamp, StoredStamp(*stamp[:3])
 
-    def is_at_its_path(self) -> bool:
-        try:
-            return os.path.samestat(os.fstat(self.descriptor), self.absolute_path.stat())
-        except FileNotFoundError:
-            return False
+    def stamp_now(self) -> StoredStamp:
+        return StoredStamp(*self._own_stamp()[:3])
+
+    def _own_stamp(self) -> Stamp:
+        stamp = stamp_of(self.descriptor)
+        assert stamp
+        return stamp
 
     def changed(self) -> GridtoolError:
         return GridtoolError(

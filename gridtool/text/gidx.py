@@ -19,9 +19,11 @@ from xxhash import xxh3_64_intdigest
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.sizes import GiB, MiB
+from gridtool.storage.files import Descriptor
 from gridtool.storage.forms import COUNT, FLAG, check_form, fits, some_of
+from gridtool.storage.stamp import stamp_of
 from gridtool.text.dialect import FORMATS, Dialect, Options, Table
-from gridtool.text.file import Stamp
+from gridtool.text.file import StoredStamp
 
 SUFFIX = ".gidx"
 MAGIC = b"\x89GIDX\r\n\x1a"
@@ -61,7 +63,7 @@ _HEADER = {
 class Header:
     options: Options
     dialect: Dialect
-    stamp: Stamp
+    stamp: StoredStamp
     sample_hash: str
     block_bytes: int
     remembered: Options = field(default_factory=dict)  # what `index` was told, which later calls inherit
@@ -80,7 +82,7 @@ class Header:
         table = fields["dialect"]["table"]
         check_form(table, _TABLE if fields["dialect"]["format"] == "csv" else (None,))
         dialect = Dialect(**fields["dialect"] | {"table": table and Table(**table)})
-        header = cls(**fields | {"dialect": dialect, "stamp": Stamp(**fields["stamp"])})
+        header = cls(**fields | {"dialect": dialect, "stamp": StoredStamp(**fields["stamp"])})
         "\n".encode(dialect.encoding)  # raises if there is no such encoding
         if (
             max(dialect.start, dialect.stop, header.records) > header.stamp.size
@@ -143,11 +145,14 @@ class Index:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        with path.open("rb") as file:
+        self._file = Descriptor(path)
+        self._seen = stamp_of(self._file.fd)
+        with open(self._file.fd, "rb", closefd=False) as file:
             self.nbytes = os.fstat(file.fileno()).st_size
             self.header = self._read_header(file)
             self._start = file.tell()
             self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self._prefix = self._map[: _PREFIX.size]
         self._wraps = self.header.wraps
         pages = self.header.records // PAGE_RECORDS + 1
         self._stop = self._start + 4 * (self.header.records + 1)
@@ -159,6 +164,8 @@ class Index:
 
     def span(self, number: int) -> tuple[int, int]:
         """Where a record starts, and where the next does."""
+        if stamp_of(self._file.fd) != self._seen:
+            self._require_intact()
         if not self._checked[number // PAGE_RECORDS]:
             self._check(number // PAGE_RECORDS)
         low_bits = _unpack_pair(self._map, self._start + 4 * number)
@@ -168,6 +175,7 @@ class Index:
         return start + (bisect_right(wraps, number) << 32), stop + (bisect_right(wraps, number + 1) << 32)
 
     def spans(self, numbers: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        self._require_intact()
         pages = numbers // PAGE_RECORDS
         for page in set(pages[~np.frombuffer(self._checked, np.bool_)[pages]].tolist()):
             self._check(page)
@@ -181,7 +189,21 @@ class Index:
 
     def is_sound(self) -> bool:
         """Whether every page passes its checksum."""
-        return self.whole and all(map(self._passes, self._every_page()))
+        return self.whole and self._is_intact() and all(map(self._passes, self._every_page()))
+
+    def _require_intact(self) -> None:
+        if not self._is_intact():
+            raise self._damaged()
+
+    def _is_intact(self) -> bool:
+        """Touching the map of a file that has been cut would kill the process."""
+        now = stamp_of(self._file.fd)
+        if now != self._seen:
+            if not now or now.size != self.nbytes or self._map[: _PREFIX.size] != self._prefix:
+                return False
+            self._checked[:] = bytes(len(self._checked))
+            self._seen = now
+        return True
 
     def _every_page(self) -> Iterator[int]:
         for page in range(len(self._checked)):

@@ -4,7 +4,7 @@ import resource
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from os import fstat, pread
+from os import pread
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.sizes import KiB
 from gridtool.storage.files import Handles
+from gridtool.storage.stamp import stamp_of
 from gridtool.storage.threads import Progress
 from gridtool.text.dialect import Options
 from gridtool.text.fields import split_fields, without_ending
@@ -55,8 +56,7 @@ class RecordFile:
         # The usual case of `read`, `_require_unchanged` and `_decode` is spelled out, to save three calls.
         file = self._file
         data = pread(file.descriptor, stop - start, start)
-        status = fstat(file.descriptor)
-        if (status.st_size, status.st_mtime_ns, status.st_ctime_ns) != file.stamp:
+        if stamp_of(file.location) != file.seen:
             self._require_unchanged()
         if len(data) < stop - start:
             return self.take(np.array([number]))[0]
@@ -174,17 +174,17 @@ class RecordFile:
 
     def _require_unchanged(self) -> None:
         file = self._file
-        stamp = file.stamp_now()
-        if stamp == file.stamp:
+        stamp = stamp_of(file.location)
+        if stamp == file.seen:
             return
         # `touch`, `chmod` and `ln` change the times alone.
         if not (
-            stamp.size == file.size
-            and file.is_at_its_path()
+            stamp
+            and (stamp.size, stamp.inode) == (file.size, file.seen.inode)
             and full_hash(file, self.header.block_bytes) == self.header.full_hash
         ):
             raise file.changed()
-        file.stamp = stamp
+        file.adopt(stamp)
 
     def _rebuild(self) -> Index:
         self._require_unchanged()
@@ -206,7 +206,7 @@ class OpenFiles(Handles[RecordFile]):
     opened = deque()  # noqa: RUF012
 
     def keep(self, key: str, handle: RecordFile) -> RecordFile:
-        # A file takes up to three descriptors and two memory maps, and most of each belong to the caller.
+        # A file takes up to four descriptors and two memory maps, and most of each belong to the caller.
         limit = max(1, min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8, 16_384))
         if limit != OpenFiles.limit:
             OpenFiles.limit, OpenFiles.opened = limit, deque()  # a longer queue would never shrink

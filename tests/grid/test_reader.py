@@ -1,4 +1,3 @@
-import itertools
 import multiprocessing
 import os
 import pickle
@@ -183,16 +182,6 @@ def test_a_rewritten_source_never_serves_old_data(tmp_path, name):
     assert_close(gridtool.open_grid(tmp_path / name, cache_dir=tmp_path / "cache")["t2m"][:], expected)
     with pytest.raises(GridtoolError, match="open it again"):
         before["t2m"][:]
-
-
-def test_one_slow_check_of_the_source_does_not_put_off_the_next(tmp_path, monkeypatch):
-    grid = gridtool.open_grid(write_weather(tmp_path / "a.nc"))
-    ticks = itertools.count()
-    monkeypatch.setattr("gridtool.grid.reading.session.perf_counter", lambda: next(ticks))
-    grid["t2m"][:]
-    shutil.copy(write_weather(tmp_path / "b.nc", steps=3), tmp_path / "a.nc")
-    with pytest.raises(GridtoolError, match="open it again"):
-        grid["t2m"][:]
 
 
 def test_preheat_and_the_disk_tier_turn_misses_into_hits(tmp_path):

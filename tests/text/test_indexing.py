@@ -11,7 +11,7 @@ import xxhash
 import gridtool
 from gridtool import GridtoolError
 from gridtool.text.dialect import Dialect
-from gridtool.text.file import Stamp
+from gridtool.text.file import StoredStamp
 from gridtool.text.gidx import Header, Index, IndexWriter
 from gridtool.text.indexing import describe_text, has_index
 
@@ -71,7 +71,7 @@ def test_offsets_past_4_gib(tmp_path, batch):
     size = 7 * 2**32
     with (tmp_path / "a.gidx").open("wb") as file:
         writer = IndexWriter(
-            file, Header({}, Dialect("lines", "utf-8", "\n", 0, size), Stamp(size, 0, 0), "", 4)
+            file, Header({}, Dialect("lines", "utf-8", "\n", 0, size), StoredStamp(size, 0, 0), "", 4)
         )
         for first in range(0, len(starts), batch):
             writer.add(starts[first : first + batch])

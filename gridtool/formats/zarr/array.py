@@ -8,8 +8,9 @@ from typing import Any
 from gridtool.errors import DamageError
 from gridtool.formats.chunked import ChunkedArray
 from gridtool.formats.codecs import Blosc, Chain, Crc32c
-from gridtool.model.arrays import TEXT, DType
-from gridtool.model.boxes import Shape
+from gridtool.model.arrays import TEXT, DType, Values
+from gridtool.model.boxes import Box, Shape
+from gridtool.model.dataset import path_in
 from gridtool.model.layout import Layout
 from gridtool.storage.files import Buffer, Folder, OpenFile
 from gridtool.storage.manifest import Manifest
@@ -49,6 +50,11 @@ class Encoding:
         return f"{array}/{name}" if array else name
 
 
+def metadata_keys(array: str) -> list[str]:
+    """Where an array's description may be, in either format."""
+    return [path_in(array, name) for name in ("zarr.json", ".zarray", ".zattrs")]
+
+
 class ZarrArray(ChunkedArray):
     """With a `manifest`, the store is ours: every chunk was written, so an absent one is lost, not empty."""
 
@@ -65,6 +71,7 @@ class ZarrArray(ChunkedArray):
         super().__init__(f"{folder.name}: {path}", shape, encoding.chunks, dtype, fill)
         self.folder, self.path, self.encoding, self.manifest = folder, path, encoding, manifest
         self._per_shard, self.is_remote = encoding.chunks_per_shard, folder.is_remote
+        folder.watch(path, metadata_keys(path))
 
     @classmethod
     def of_ours(
@@ -72,6 +79,10 @@ class ZarrArray(ChunkedArray):
     ) -> "ZarrArray":
         encoding = Encoding.of_ours(manifest.content["zarr_format"], dtype, layout)
         return cls(manifest.folder, name, shape, dtype, encoding, manifest=manifest)
+
+    def read_into(self, box: Box, out: Values) -> None:
+        self.folder.note_metadata(self.path)
+        super().read_into(box, out)
 
     def fetch(self, index: Shape) -> tuple[Buffer, Chain] | None:
         outer, position = [], 0

@@ -1,5 +1,7 @@
 """A view that keeps decoded tiles in the cache."""
 
+import json
+import math
 from collections.abc import Hashable
 from copy import copy
 from typing import Literal, NamedTuple
@@ -11,9 +13,11 @@ from gridtool.grid.reading.buffers import Buffers
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import Array, Values, View
 from gridtool.model.boxes import Box, Tiling, intersection, shape_of, within
+from gridtool.model.dataset import Dataset
 from gridtool.sizes import KiB, MiB
 from gridtool.storage.cache import Cache, Counts
 from gridtool.storage.files import Buffer
+from gridtool.storage.stamp import Sighting, Stamp, note, outdated, trace
 
 # Smaller entries would cost more to look up than to decode.
 _SMALLEST_ENTRY_BYTES = 32 * KiB
@@ -21,56 +25,74 @@ _SMALLEST_ENTRY_BYTES = 32 * KiB
 _SMALLEST_SLOW_ENTRY_BYTES = 1024 * KiB
 
 
+class _Kept(NamedTuple):
+    values: Values
+    sources: tuple[Sighting, ...]  # as they were before the read, so a change during it shows
+
+
 class _Tile(NamedTuple):
     array: Array
     box: Box
     buffers: Buffers
 
-    def load(self) -> Values:
-        values = self.buffers.empty(shape_of(self.box), self.array.dtype)
-        self.array.read_into(self.box, values)
-        return values
+    def load(self) -> _Kept:
+        values, seen = self.buffers.empty(shape_of(self.box), self.array.dtype), set[Sighting]()
+        try:
+            trace(seen, self.array.read_into, self.box, values)
+        finally:
+            note(seen)
+        return _Kept(values, tuple(seen))
 
-    def nbytes(self, value: Values) -> int:
-        return value.nbytes
+    def still_holds(self, value: _Kept) -> bool:
+        return not outdated(value.sources)
 
-    def to_bytes(self, value: Values) -> Buffer:
-        return bytes_of(value)
+    def nbytes(self, value: _Kept) -> int:
+        return value.values.nbytes
 
-    def from_bytes(self, data: Buffer) -> Values:
-        return np.frombuffer(data, self.array.dtype).reshape(shape_of(self.box))
+    def to_bytes(self, value: _Kept) -> Buffer:
+        return b"".join([bytes_of(value.values).data, json.dumps(value.sources).encode()])
+
+    def from_bytes(self, data: Buffer) -> _Kept:
+        values = np.ndarray(shape_of(self.box), self.array.dtype, data)
+        sources = json.loads(bytes(data[values.nbytes :]))
+        return _Kept(values, tuple((path, stamp and Stamp(*stamp)) for path, stamp in sources))
 
 
 class _ReadTogether(View):
     """Serves some small tiles from one read of them all, which is much faster than a read each."""
 
-    def __init__(self, base: Array, tiles: Tiling) -> None:
+    def __init__(self, base: Array, tiles: Tiling, buffers: Buffers) -> None:
         super().__init__(base)
+        self._buffers = buffers
         self._box = tuple(slice(own[0], stop) for own, stop in zip(tiles.starts, tiles.stops, strict=True))
 
     @cached_property
-    def _values(self) -> Values:
-        return self.base.read(self._box)
+    def _kept(self) -> _Kept:
+        return _Tile(self.base, self._box, self._buffers).load()
 
     def read_into(self, box: Box, out: Values) -> None:
-        out[...] = self._values[within(box, self._box)]
+        note(self._kept.sources)
+        out[...] = self._kept.values[within(box, self._box)]
 
 
 class Cached(View):
     keeps: Literal["always", "again", "never"] = "always"  # a tile that the cache lacks
 
     def __init__(
-        self, base: Array, cache: Cache, key: Hashable, counts: Counts, buffers: Buffers, is_remote: bool
+        self, base: Array, cache: Cache, key: Hashable, counts: Counts, buffers: Buffers, dataset: Dataset
     ) -> None:
         super().__init__(base)
         self._entry_bytes = (
-            _SMALLEST_SLOW_ENTRY_BYTES if is_remote or not base.is_chunked else _SMALLEST_ENTRY_BYTES
+            _SMALLEST_SLOW_ENTRY_BYTES if dataset.is_remote or not base.is_chunked else _SMALLEST_ENTRY_BYTES
         )
+        self._files = max(1, len(dataset.files))
         self.cache, self.key, self.counts, self.buffers = cache, key, counts, buffers
 
     @cached_property
     def tiling(self) -> Tiling:
-        return self.base.tiling.grouped(max(1, self._entry_bytes // self.base.tile_bytes))
+        # An entry is checked against all of its files, so it holds no more than one file's share.
+        share = math.prod(self.base.tiling.counts) // self._files
+        return self.base.tiling.grouped(max(1, min(share, self._entry_bytes // self.base.tile_bytes)))
 
     def read_into(self, box: Box, out: Values) -> None:
         touched = self.tiling.touching(box)
@@ -82,9 +104,10 @@ class Cached(View):
             self.base.read_into(box, out)
             return
         is_batch = lacking > max(2, len(tiles) // 2) and len(tiles) * self.tile_bytes <= 4 * MiB
-        source = _ReadTogether(self.base, touched) if is_batch else self.base
+        source = _ReadTogether(self.base, touched, self.buffers) if is_batch else self.base
         for key, tile in tiles.items():
-            values = self.cache.get(key, _Tile(source, tile, self.buffers), self.counts)
+            values, sources = self.cache.get(key, _Tile(source, tile, self.buffers), self.counts)
+            note(sources)
             shared = intersection(tile, box)
             out[within(shared, box)] = values[within(shared, tile)]
 

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from threading import Event
 from typing import NamedTuple
 
 from gridtool.grid.physical import physical
 from gridtool.grid.reading.buffers import Buffers
 from gridtool.grid.reading.cached import Cached
+from gridtool.grid.reading.changes import FEW_FILES, Held, all_sightings
 from gridtool.grid.reading.parallel import Job, perform, split
 from gridtool.grid.reading.predictor import Read
 from gridtool.grid.reading.prefetch import Ready
@@ -19,12 +21,17 @@ from gridtool.model.dataset import Dataset, Variable
 from gridtool.sizes import MiB
 from gridtool.storage.cache import Cache, Counts
 from gridtool.storage.machine import keep_scratch_memory
+from gridtool.storage.stamp import Sighting, trace
 from gridtool.storage.threads import for_each, thread_map
 
 
 class Key(NamedTuple):
     name: str
     decode: bool
+
+
+# What to read, and a buffer for it that has an axis for each of the variable's.
+Request = tuple[Key, Sequence[Positions], Values]
 
 
 @dataclass(frozen=True)
@@ -59,17 +66,23 @@ class Fetcher:
             and not isinstance(stored.data, InMemory)
         ):
             arrays = [self.cached(key, variable, counts) for counts in (self.asked, self.ahead)]
+        elif isinstance(stored.data, InMemory) and variable.dims and len(self.dataset.files) > FEW_FILES:
+            arrays = [Held(variable, self.dataset)] * 2
         return self._views.setdefault(key, _Views(variable, *arrays))
 
     def cached(self, key: Key, variable: Variable, counts: Counts) -> Cached:
-        return Cached(variable.data, self.cache, tuple(key), counts, self.buffers, self.dataset.is_remote)
+        return Cached(variable.data, self.cache, tuple(key), counts, self.buffers, self.dataset)
 
     def array(self, key: Key, ahead: bool = False) -> Array:
         views = self._views.get(key) or self._open(key)
         return views.ahead if ahead else views.asked
 
-    def job(self, key: Key, positions: Sequence[Positions], out: Values, ahead: bool = False) -> Job:
-        """`out` has an axis for each of the variable's."""
+    def job(self, key: Key, positions: Sequence[Positions], out: Values) -> Request:
+        """A read for `Session.run`, which names no array, since it may be repeated on another opening."""
+        return key, positions, out
+
+    def _plan(self, request: Request, seen: set[Sighting], ahead: bool = False) -> Job:
+        key, positions, out = request
         views = self._views.get(key) or self._open(key)
         array, box = views.ahead if ahead else views.asked, _box(positions)
         if isinstance(array, Cached):
@@ -80,20 +93,37 @@ class Fetcher:
             (self.ahead if ahead else self.asked).misses += 1
             # Many short runs are gathered faster from a mapping than by a system call each.
             if array.is_mappable and (box is None or array.touched_bytes(box) > 4 * max(out.nbytes, MiB)):
-                array = array.mapped()
+                array = self.mapped(array, seen)
         return (array, box, out) if box is not None else (Selected(array, positions), whole(out.shape), out)
 
-    def run(self, jobs: Sequence[Job]) -> None:
+    def mapped(self, array: Array, seen: set[Sighting]) -> InMemory:
+        found: list[InMemory] = []
+        trace(seen, lambda: found.append(array.mapped()))
+        return found[0]
+
+    def fill(self, requests: Sequence[Request], seen: set[Sighting]) -> None:
+        """Every read here adds the files that it relies on to `seen`, for the caller to check."""
+        self.run([self._plan(request, seen) for request in requests], seen)
+
+    def run(self, jobs: Sequence[Job], seen: set[Sighting]) -> None:
         pieces = split(jobs, self.workers)
         if len(pieces) == 1:
-            perform(pieces[0])
+            self.perform(seen, pieces[0])
         elif self.dataset.is_remote:
             # In order, so that neighbours are wanted at the same moment and share a request.
-            list(thread_map(perform, pieces, self.workers))
+            list(thread_map(partial(self.perform, seen), pieces, self.workers))
         else:
             # Threads that only copy from a file leave their cores idle while the disk works.
             only_copy = self.workers > 1 and all(array.is_mappable for array, _, _ in jobs)
-            for_each(perform, pieces, self.workers * (2 if only_copy else 1))
+            for_each(partial(self.perform, seen), pieces, self.workers * (2 if only_copy else 1))
+
+    def perform(self, seen: set[Sighting], piece: Job) -> None:
+        own: set[Sighting] = set()
+        try:
+            trace(own, perform, piece)
+        finally:
+            # Values that name no file, such as a table's, were made from all of them.
+            seen.update(own or all_sightings(self.dataset))
 
     def as_read(self, keys: Sequence[Key], selections: Sequence[Sequence[Positions]]) -> Read | None:
         """The predictor's description of a request, or None for one with index lists."""
@@ -122,14 +152,15 @@ class Fetcher:
         parts = self._parts(read)
         arrays = [(self.variable(key).data, tuple(map(len, own))) for key, own in parts]
         results = [self.buffers.empty(shape, array.dtype, array.order) for array, shape in arrays]
-        jobs = [self.job(key, own, out, ahead=True) for (key, own), out in zip(parts, results, strict=True)]
+        seen: set[Sighting] = set()
+        jobs = [self._plan((*part, out), seen, ahead=True) for part, out in zip(parts, results, strict=True)]
         for_each(
-            lambda piece: None if unwanted.is_set() else perform(piece),
+            lambda piece: None if unwanted.is_set() else self.perform(seen, piece),
             split(jobs, self.workers),
             self.workers,
         )
         tiles = (array.tiling.cropped(box).counts if array.is_chunked else () for array, box, _ in jobs)
-        return Ready(results, sum(map(math.prod, tiles)))
+        return Ready(results, sum(map(math.prod, tiles)), seen)
 
     def _parts(self, read: Read) -> list[tuple[Key, list[range]]]:
         positions = dict(read.positions)

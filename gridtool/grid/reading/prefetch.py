@@ -16,6 +16,7 @@ from typing import NamedTuple
 from gridtool.grid.reading.predictor import Predictor, Read
 from gridtool.model.arrays import Values
 from gridtool.storage.cache import Cache
+from gridtool.storage.stamp import Sighting
 from gridtool.storage.threads import fork_safe_lock
 
 _DEEPEST = 32
@@ -31,6 +32,7 @@ _lock = fork_safe_lock()
 class Ready(NamedTuple):
     arrays: list[Values]
     hits: int  # what handing it over counts as
+    sources: set[Sighting]
 
 
 @dataclass
@@ -139,6 +141,13 @@ class Prefetcher:
             ahead.future.cancel()
             self._cache.reserve(-ahead.nbytes)
 
+    def discard(self) -> None:
+        """Give up what was read ahead."""
+        with _lock:
+            if self._thread and self._thread[0] != os.getpid():
+                self._forget_thread()
+            self._keep_only([])
+
     def _forget_thread(self) -> None:
         """After a fork, the thread is gone and its locks may be held for ever."""
         self._cache.reserve(-sum(ahead.nbytes for ahead in self._ahead.values()))
@@ -146,9 +155,7 @@ class Prefetcher:
 
     def close(self) -> None:
         with _lock:
-            if self._thread and self._thread[0] != os.getpid():
-                self._forget_thread()
-            self._keep_only([])
+            self.discard()
             thread, self._thread = self._thread, None
         if thread:
             thread[1].shutdown()

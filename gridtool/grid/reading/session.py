@@ -2,19 +2,21 @@
 
 import json
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from gridtool.errors import GridtoolError
-from gridtool.grid.reading.fetcher import Fetcher, Key
+from gridtool.formats.detect import appended_state
+from gridtool.grid.reading.changes import FEW_FILES, all_sightings, chunks_among, description_of
+from gridtool.grid.reading.fetcher import Fetcher, Key, Request
 from gridtool.grid.reading.indexing import Selection, advanced_view
-from gridtool.grid.reading.parallel import Job, pieces_of
+from gridtool.grid.reading.parallel import perform, pieces_of, split
 from gridtool.grid.reading.prefetch import Prefetcher
 from gridtool.grid.recipe import Recipe
 from gridtool.grid.selected import Selected
@@ -22,16 +24,21 @@ from gridtool.grid.sources import open_sources
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import InMemory, Values
 from gridtool.model.boxes import whole
+from gridtool.model.dataset import Dataset
 from gridtool.storage.cache import Cache
 from gridtool.storage.checksums import digest
 from gridtool.storage.disk_tier import DiskTier
-from gridtool.storage.files import stamp
+from gridtool.storage.files import Folder, stamp
 from gridtool.storage.remote.client import usual_workers
 from gridtool.storage.remote.url import Location
+from gridtool.storage.stamp import Sighting, Stamp, changed_error, is_rewritten, outdated, stamp_of, trace
 from gridtool.storage.threads import for_each
 from gridtool.version import __version__
 
-_FILES_ALWAYS_CHECKED = 8
+R = TypeVar("R")
+
+# How often a read is tried before its source counts as being written to.
+_ATTEMPTS = 4
 
 
 @dataclass(frozen=True)
@@ -66,38 +73,141 @@ class Stats:
 
 
 class Session:
+    """Every read ends by checking the files that its values came from, and is repeated if one has changed."""
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        folder = settings.cache_dir
-        disk = (
-            DiskTier(folder, settings.identity(), settings.cache_dir_bytes, settings.label())
-            if folder
-            else None
+        self._wait_s = 0.0
+        self._labels: dict[str, Stamp | None] = {}
+        self._adopt(*self._open())
+
+    def _open(self) -> tuple[Dataset, DiskTier | None]:
+        settings = self.settings
+        before = settings.identity() if settings.cache_dir else ""
+        dataset = self.relying_on(
+            partial(open_sources, settings.paths, settings.recipe, workers=settings.workers)
         )
-        self.dataset = open_sources(settings.paths, settings.recipe, workers=settings.workers)
+        if not settings.cache_dir:
+            return dataset, None
+        # The sources may have changed since `before`, so their sightings are in the name too.
+        name = json.dumps([before, all_sightings(dataset)])
+        return dataset, DiskTier(settings.cache_dir, name, settings.cache_dir_bytes, settings.label())
+
+    def _adopt(self, dataset: Dataset, disk: DiskTier | None) -> None:
+        settings = self.settings
         cache = Cache(settings.cache_bytes, disk)
-        self.fetcher = fetcher = Fetcher(
-            self.dataset, cache, settings.workers or usual_workers(self.dataset.is_remote)
-        )
+        fetcher = Fetcher(dataset, cache, settings.workers or usual_workers(dataset.is_remote))
         looks_ahead = settings.prefetch and settings.cache_bytes
         self._prefetcher = Prefetcher(cache, fetcher.clip, fetcher.load_ahead) if looks_ahead else None
-        self._wait_s = self._check_at = 0.0
+        self.dataset, self.fetcher = dataset, fetcher
+
+    def relying_on(self, decide: Callable[[], R]) -> R:
+        """Make a choice by a store's coordinates, which from then on must not be rewritten."""
+        seen, results = set[Sighting](), []
+        trace(seen, lambda: results.append(decide()))
+        chunks = chunks_among(seen, self.settings.paths)
+        # Every read checks these, so of a coordinate in very many chunks, the ends must do.
+        self._labels = dict(chunks[:FEW_FILES] + chunks[-FEW_FILES:]) | self._labels
+        return results[0]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopened, (pickle.dumps(self.settings), self.version)
 
     @cached_property
     def version(self) -> str:
-        return digest(repr([file.version for file in self.dataset.files]).encode())
+        versions = [file.version for file in self.dataset.files]
+        return digest(repr([versions, description_of(self.dataset)]).encode())
+
+    def state(self) -> str:
+        """A name for the values as they are now. It looks at every file."""
+        return digest(f"{self.settings.identity()} {self.version}".encode())
 
     def read(
         self, keys: Sequence[Key], selections: Sequence[Selection], outs: Sequence[Values | None]
     ) -> list[Values]:
-        started, fetcher = self._begin(), self.fetcher
+        return self._checked(partial(self._read, keys, selections, outs))
+
+    def gather(self, key: Key, index: Any) -> Any:
+        """The values at any NumPy index."""
+        return self._checked(partial(self._gather, key, index))
+
+    def run(self, requests: Sequence[Request]) -> None:
+        """Fill buffers, for reads that have no pattern to learn from."""
+        self._checked(lambda fetcher, seen: fetcher.fill(requests, seen))
+
+    def preheat(self, keys: Sequence[Key], selections: Sequence[Selection]) -> None:
+        waited_s = self._wait_s
+        self._checked(partial(self._preheat, keys, selections))
+        self._wait_s = waited_s
+
+    def _checked(self, read: Callable[[Fetcher, set[Sighting]], R]) -> R:
+        started, attempts = perf_counter(), 0
+        appended: list[str] = []
+        while True:
+            fetcher, seen = self.fetcher, set(self._labels.items())
+            try:
+                result = read(fetcher, seen)
+            except (GridtoolError, OSError):
+                # What looks like damage may be a change.
+                if attempts == _ATTEMPTS or not (stale := outdated(seen)):
+                    raise
+            else:
+                if not (stale := outdated(seen)):
+                    break
+                # An append keeps writing for a while, but leaves the old cells alone.
+                if appended and ((now := self._appended()) != appended or "appending" in now) and now:
+                    break
+            if attempts == _ATTEMPTS:
+                raise changed_error(stale[0][0])
+            attempts += 1
+            if fetcher is self.fetcher:  # or another thread has caught up already
+                appended = self._catch_up()
+        self._wait_s += perf_counter() - started
+        return result
+
+    def _appended(self) -> list[str]:
+        return [
+            state for it in self.dataset.files if isinstance(it, Folder) and (state := appended_state(it))
+        ]
+
+    def _catch_up(self) -> list[str]:
+        """Drop all that was read, or raise if the source is no longer the dataset that was opened."""
+        old, prefetcher = self.fetcher, self._prefetcher
+        for file in old.dataset.files:
+            file.check()
+        labels = {path: stamp_of(path) for path in self._labels}
+        if appended := self._appended():
+            for file in old.dataset.files:
+                if isinstance(file, Folder):
+                    file.renew()
+            self._adopt(old.dataset, old.cache.disk)
+        else:
+            if any(is_rewritten(self._labels[path], now) for path, now in labels.items()):
+                raise changed_error(old.dataset.name)
+            dataset, disk = self._open()
+            if description_of(dataset) != description_of(old.dataset):
+                raise changed_error(old.dataset.name)
+            self._adopt(dataset, disk)
+        self._labels = self._labels | labels
+        self.fetcher.asked, self.fetcher.ahead = old.asked, old.ahead
+        if prefetcher:
+            prefetcher.discard()
+        old.cache.clear()
+        return appended
+
+    def _read(
+        self,
+        keys: Sequence[Key],
+        selections: Sequence[Selection],
+        outs: Sequence[Values | None],
+        fetcher: Fetcher,
+        seen: set[Sighting],
+    ) -> list[Values]:
+        started = perf_counter()
         prefetcher = self._prefetcher if self._prefetcher and self._prefetcher.is_awake() else None
         read = prefetcher and fetcher.as_read(keys, [selection.positions for selection in selections])
         ready = prefetcher.take(read) if prefetcher and read else None
-        results, jobs = [], []
+        results, requests, copies = [], [], []
         for number, (key, (positions, shape), out) in enumerate(zip(keys, selections, outs, strict=True)):
             if ready and out is None:
                 results.append(ready.arrays[number].reshape(shape))
@@ -106,59 +216,42 @@ class Session:
                 array = fetcher.variable(key).data
                 out = np.empty(shape, array.dtype, array.order)
             full = out.reshape(tuple(map(len, positions)))  # adding axes of length 1 never copies
-            jobs.append(
-                (InMemory(ready.arrays[number]), whole(full.shape), full)
-                if ready
-                else fetcher.job(key, positions, full)
-            )
-            results.append(out)
-        if jobs:
-            fetcher.run(jobs)
-        if prefetcher and read:
             if ready:
-                fetcher.asked.add(hits=ready.hits)
+                copies.append((InMemory(ready.arrays[number]), whole(full.shape), full))
+            else:
+                requests.append((key, positions, full))
+            results.append(out)
+        if ready:
+            seen |= ready.sources
+            fetcher.asked.add(hits=ready.hits)
+            if copies:
+                for_each(perform, split(copies, fetcher.workers), fetcher.workers)
+        else:
+            fetcher.fill(requests, seen)
+        if prefetcher and read:
             prefetcher.after(read, None if ready else perf_counter() - started)
-        self._wait_s += perf_counter() - started
         return results
 
-    def gather(self, key: Key, index: Any) -> Any:
-        """The values at any NumPy index."""
-        started, array = self._begin(), self.fetcher.array(key)
+    def _gather(self, key: Key, index: Any, fetcher: Fetcher, seen: set[Sighting]) -> Any:
+        array = fetcher.array(key)
         if array.is_mappable:
-            mapping = array.mapped().values
+            mapping = fetcher.mapped(array, seen).values
             values = mapping[index]
-            values = values.copy() if np.may_share_memory(values, mapping) else values
-        else:
-            view, rest = advanced_view(array, index)
-            values = np.empty(view.shape, view.dtype)
-            self.fetcher.run([(view, whole(view.shape), values)])
-            values = values[rest]
-        self._wait_s += perf_counter() - started
-        return values
+            return values.copy() if np.may_share_memory(values, mapping) else values
+        view, rest = advanced_view(array, index)
+        values = np.empty(view.shape, view.dtype)
+        fetcher.run([(view, whole(view.shape), values)], seen)
+        return values[rest]
 
-    def run(self, jobs: Sequence[Job]) -> None:
-        """Fill buffers, for reads that have no pattern to learn from."""
-        started = self._begin()
-        self.fetcher.run(jobs)
-        self._wait_s += perf_counter() - started
-
-    def preheat(self, keys: Sequence[Key], selections: Sequence[Selection]) -> None:
-        self._begin()
+    def _preheat(
+        self, keys: Sequence[Key], selections: Sequence[Selection], fetcher: Fetcher, seen: set[Sighting]
+    ) -> None:
         views = [
-            Selected(self.fetcher.array(key, ahead=True), it.positions)
+            Selected(fetcher.array(key, ahead=True), it.positions)
             for key, it in zip(keys, selections, strict=True)
         ]
         pieces = [(view, box) for view in views for box in pieces_of(view, whole(view.shape))]
-        for_each(lambda piece: piece[0].read(piece[1]), pieces, self.fetcher.workers)
-
-    def _begin(self) -> float:
-        """Make sure that the source is still what the cache remembers. Many files take 1% of the time."""
-        now = perf_counter()
-        if now >= self._check_at or len(self.dataset.files) <= _FILES_ALWAYS_CHECKED:
-            for file in self.dataset.files:
-                file.check()
-            self._check_at = now + 100 * (perf_counter() - now)
-        return now
+        for_each(lambda piece: trace(seen, piece[0].read, piece[1]), pieces, fetcher.workers)
 
     @property
     def stats(self) -> Stats:

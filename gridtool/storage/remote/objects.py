@@ -142,6 +142,15 @@ class RemoteFolder(Folder):
     def read_all(self, keys: Iterable[str]) -> Iterator[bytes | None]:
         return all_at_once(self.read, keys)
 
+    def watch(self, array: str, keys: Iterable[str]) -> None:
+        """Nothing to do: an object in a bucket has no stamp."""
+
+    def note_metadata(self, array: str) -> None:
+        pass
+
+    def renew(self) -> None:
+        pass
+
     def check(self) -> None:
         """Nothing to do: gridtool never replaces a store in a bucket."""
 

@@ -1,0 +1,94 @@
+"""What "changed" means for a file, and how a read learns which files its values came from.
+
+A source notes each file that it is about to read, with the stamp that it knows it by. Whoever keeps the
+values keeps those sightings too, and the values hold for as long as the sightings do.
+"""
+
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import NamedTuple, TypeVarTuple
+
+from gridtool.errors import GridtoolError
+
+Arguments = TypeVarTuple("Arguments")
+
+
+class Stamp(NamedTuple):
+    """What the file system says of a file. Unlike `modified_ns`, `changed_ns` cannot be set back."""
+
+    size: int
+    modified_ns: int
+    changed_ns: int
+    inode: int
+
+    @property
+    def version(self) -> tuple[int, int, int]:
+        """What a `chmod` or a new link leaves alone. So does an edit whose time was put back."""
+        return self.size, self.modified_ns, self.inode
+
+
+def stamp_of(file: str | bytes | os.PathLike[str] | int) -> Stamp | None:
+    """The stamp of a path or a descriptor, or None where there is no file."""
+    try:
+        status = os.stat(file)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    # Every read comes here, and this takes half as long as calling the class.
+    return tuple.__new__(Stamp, (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino))
+
+
+def is_rewritten(before: Stamp | None, now: Stamp | None) -> bool:
+    """Whether the file surely changed. If its stamps differ in any other way, it must be read anew."""
+    return (before and before.version) != (now and now.version)
+
+
+def changed_error(name: str) -> GridtoolError:
+    return GridtoolError(f"{name} changed while it was being read; open it again")
+
+
+# An absolute path, and the stamp that was found there.
+Sighting = tuple[str, Stamp | None]
+
+_noting: ContextVar[Callable[[Iterable[Sighting]], None] | None] = ContextVar("noting", default=None)
+
+
+def outdated(sightings: Iterable[Sighting]) -> list[Sighting]:
+    return [it for it in sightings if stamp_of(it[0]) != it[1]]
+
+
+def note(sightings: Iterable[Sighting]) -> None:
+    """Say that the read on this thread relies on these files."""
+    if listener := _noting.get():
+        listener(sightings)
+
+
+def trace(seen: set[Sighting], read: Callable[[*Arguments], object], *arguments: *Arguments) -> None:
+    """Call `read`, and add the files that it relies on to `seen`, even if it fails."""
+    token = _noting.set(seen.update)
+    try:
+        read(*arguments)
+    finally:
+        _noting.reset(token)
+
+
+class _SightedError(Exception):
+    pass
+
+
+def first_sightings(read: Callable[[], object]) -> set[Sighting]:
+    """What `read` would turn to first. It is stopped there, so this costs no I/O."""
+    seen: set[Sighting] = set()
+
+    def stop(sightings: Iterable[Sighting]) -> None:
+        seen.update(sightings)
+        raise _SightedError
+
+    token = _noting.set(stop)
+    try:
+        with suppress(_SightedError):
+            read()
+    finally:
+        _noting.reset(token)
+    return seen

@@ -1,0 +1,44 @@
+"""Packs whose files change between two reads."""
+
+import os
+
+import pytest
+
+import gridtool
+from gridtool import GridtoolError
+from gridtool.packs.layout import INDEX, shard_name
+
+
+@pytest.fixture
+def pack(tmp_path):
+    (tmp_path / "files").mkdir()
+    (tmp_path / "files/a.bin").write_bytes(b"old")
+    gridtool.pack(tmp_path / "files", tmp_path / "a.pack")
+    opened = gridtool.open_pack(tmp_path / "a.pack")
+    assert opened[0]["data"] == b"old"
+    return opened
+
+
+def assert_every_read_raises(pack):
+    for read in (lambda: pack[0], lambda: pack.take([0]), lambda: pack.get("a.bin")):
+        with pytest.raises(GridtoolError):
+            read()
+
+
+def test_a_replaced_pack_is_an_error(pack, tmp_path):
+    (tmp_path / "files/a.bin").write_bytes(b"new")
+    gridtool.pack(tmp_path / "files", pack.path, overwrite=True)
+    assert_every_read_raises(pack)
+
+
+@pytest.mark.parametrize("harm", [os.remove, lambda path: os.truncate(path, 0)])
+@pytest.mark.parametrize("name", [INDEX, shard_name(0)])
+def test_a_cut_or_removed_file_is_an_error(pack, name, harm):
+    harm(pack.path / name)
+    assert_every_read_raises(pack)
+
+
+def test_chmod_stops_nothing(pack):
+    for file in pack.path.iterdir():
+        file.chmod(0o600)
+    assert pack[0]["data"] == b"old"
