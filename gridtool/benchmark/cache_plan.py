@@ -60,9 +60,6 @@ class _Chunk(NamedTuple):
     def nbytes(self, value: None) -> int:
         return self.weight
 
-    def still_holds(self, value: Any) -> bool:
-        return True
-
     def to_bytes(self, value: None) -> Buffer:
         return b""
 

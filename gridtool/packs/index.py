@@ -78,7 +78,7 @@ class Index:
             raise DamageError(
                 f"{manifest.folder.name}/{MANIFEST} is damaged: it lists more than {INDEX} holds"
             )
-        self._manifest, self._path = manifest, str(manifest.folder.path / INDEX)
+        self._manifest, self._path = manifest, bytes(manifest.folder.path / INDEX)
         self._open()
 
     def _open(self) -> None:

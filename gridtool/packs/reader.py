@@ -68,14 +68,14 @@ class Pack:
 
     def __getitem__(self, index: SupportsIndex) -> Sample:
         rows = self._index.rows([self._number(index)])
-        self._shards.refresh(rows)
+        self._shards.refresh(rows[0][2])
         self._shards.announce(rows)
         return self._sample(rows[0])
 
     def get(self, key: str, default: Any = _RAISE) -> Any:
         """The sample of a key such as `cats/1.jpg`. An absent key gives `default`, or else a KeyError."""
         if row := self._find(key):
-            self._shards.refresh([row])
+            self._shards.refresh(row[2])
             return self._sample(row)
         if default is _RAISE:
             raise KeyError(key)
@@ -176,7 +176,8 @@ class Pack:
         rows = self._index.rows(
             map(self._number, indices.tolist() if hasattr(indices, "tolist") else indices)
         )
-        self._shards.refresh(rows)
+        for shard in {row[2] for row in rows}:
+            self._shards.refresh(shard)
         self._shards.announce(rows)
         return rows
 

@@ -45,10 +45,9 @@ class Shards:
         if xxh3(buffer) != data_sum:
             raise self._damaged(row)
 
-    def refresh(self, rows: list[Row]) -> None:
-        """Let go of those of these records' shards that have changed since they were opened."""
-        for shard in {row[2] for row in rows}:
-            self._folder.drop_if_changed(self._name(shard))
+    def refresh(self, shard: int) -> None:
+        """Let go of a shard that has changed since it was opened."""
+        self._folder.drop_if_changed(self._name(shard))
 
     def announce(self, rows: list[Row]) -> None:
         """Have the disk fetch all these records at once, rather than each when its turn comes.

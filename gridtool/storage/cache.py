@@ -3,7 +3,7 @@
 import os
 import threading
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -34,9 +34,6 @@ class Entry(Form[T], Protocol[T]):
     """Also how to get a value that is in neither tier."""
 
     def load(self) -> T: ...
-
-    def still_holds(self, value: T) -> bool:
-        """Whether a value from the disk tier is what `load` would give."""
 
 
 @dataclass(slots=True)
@@ -73,8 +70,13 @@ class Cache:
         self._met: set[Hashable] = set()
         _caches.add(self)
 
-    def get(self, key: Hashable, entry: Entry[T], counts: Counts) -> T:
-        """The value under `key`. Threads that miss together share one load."""
+    def get(
+        self, key: Hashable, entry: Entry[T], counts: Counts, is_current: Callable[[T], bool] | None = None
+    ) -> T:
+        """The value under `key`. Threads that miss together share one load.
+
+        A value from the disk tier that fails `is_current` is loaded again.
+        """
         value: T
         own = _Load()
         # Plain locks in `with` blocks are released even if Ctrl-C lands between any two lines.
@@ -90,7 +92,7 @@ class Cache:
                     other = self._loading[key] = own
             if other is own:
                 try:
-                    own.values.append(value := self._load(key, entry, counts))
+                    own.values.append(value := self._load(key, entry, counts, is_current))
                     self._store(key, value, entry.nbytes(value))
                     return value
                 finally:
@@ -99,7 +101,7 @@ class Cache:
             pass
         # After a failure each thread tries for itself, so that one's Ctrl-C is not another's error.
         if not other.values:
-            return self.get(key, entry, counts)
+            return self.get(key, entry, counts, is_current)
         counts.add(hits=1)
         value = other.values[0]
         return value
@@ -134,10 +136,12 @@ class Cache:
             self._met.add(key)
             return is_known
 
-    def _load(self, key: Hashable, entry: Entry[T], counts: Counts) -> T:
+    def _load(
+        self, key: Hashable, entry: Entry[T], counts: Counts, is_current: Callable[[T], bool] | None
+    ) -> T:
         if self.disk and (data := self.disk.read(key)) is not None:
             value = entry.from_bytes(data)
-            if entry.still_holds(value):
+            if is_current is None or is_current(value):
                 counts.add(hits=1)
                 return value
         value = entry.load()

@@ -56,17 +56,25 @@ class Descriptor:
         # Without O_NONBLOCK, opening a named pipe would hang.
         self.fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK, dir_fd=dir_fd)
         weakref.finalize(self, os.close, self.fd)
+        stamp = stamp_of(self.fd)
+        assert stamp
+        self.stamp = stamp
+
+    def is_touched(self) -> bool:
+        """Whether its stamp has moved on. This is for the hottest reads: any change moves the ctime."""
+        status = os.fstat(self.fd)
+        return status.st_ctime_ns != self.stamp.changed_ns or status.st_size != self.stamp.size
 
 
 class OpenFile(Descriptor):
     """Reads by position, so threads and forked children can share it, and a cut file is an error."""
 
+    sightings: tuple[Sighting, ...] = ()
+
     def __init__(self, path: str | Path, name: str, dir_fd: int | None = None) -> None:
         super().__init__(path, dir_fd)
         self.name = name
-        stamp = stamp_of(self.fd)
-        assert stamp
-        self.stamp, self.size = stamp, stamp.size
+        self.size = self.stamp.size
         if self.size > MiB and hasattr(os, "posix_fadvise"):
             # Doubles the read-ahead, which scattered reads do not set off anyway.
             os.posix_fadvise(self.fd, 0, 0, os.POSIX_FADV_SEQUENTIAL)
@@ -153,7 +161,7 @@ class Folder:
     def open(self, key: str) -> OpenFile | None:
         """The object, or None where there is none."""
         file = self._handles.get(key) or self._open(key)
-        note(((self._prefix + key, file.stamp if file else None),))
+        note(file.sightings if file else [(self._prefix + key, None)])
         return file
 
     def sighting(self, key: str) -> Sighting:
@@ -179,14 +187,16 @@ class Folder:
 
     def drop_if_changed(self, key: str) -> None:
         """So that `open` gives the object as it is now."""
-        if (file := self._handles.get(key)) and stamp_of(self._prefix + key) != file.stamp:
+        if (file := self._handles.get(key)) and file.is_touched():
             self.check()
             self._handles.pop(key, None)
 
     def _open(self, key: str) -> OpenFile | None:
         root = self._root = self._root or self._reopen()
         try:
-            return self._handles.keep(key, OpenFile(key, f"{self.name}/{key}", root.fd))
+            file = OpenFile(key, f"{self.name}/{key}", root.fd)
+            file.sightings = ((self._prefix + key, file.stamp),)
+            return self._handles.keep(key, file)
         except (FileNotFoundError, NotADirectoryError):
             self.check()
             return None

@@ -146,7 +146,6 @@ class Index:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._file = Descriptor(path)
-        self._seen = stamp_of(self._file.fd)
         with open(self._file.fd, "rb", closefd=False) as file:
             self.nbytes = os.fstat(file.fileno()).st_size
             self.header = self._read_header(file)
@@ -164,7 +163,7 @@ class Index:
 
     def span(self, number: int) -> tuple[int, int]:
         """Where a record starts, and where the next does."""
-        if stamp_of(self._file.fd) != self._seen:
+        if self._file.is_touched():
             self._require_intact()
         if not self._checked[number // PAGE_RECORDS]:
             self._check(number // PAGE_RECORDS)
@@ -197,12 +196,12 @@ class Index:
 
     def _is_intact(self) -> bool:
         """Touching the map of a file that has been cut would kill the process."""
-        now = stamp_of(self._file.fd)
-        if now != self._seen:
+        if self._file.is_touched():
+            now = stamp_of(self._file.fd)
             if not now or now.size != self.nbytes or self._map[: _PREFIX.size] != self._prefix:
                 return False
             self._checked[:] = bytes(len(self._checked))
-            self._seen = now
+            self._file.stamp = now
         return True
 
     def _every_page(self) -> Iterator[int]:

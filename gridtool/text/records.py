@@ -4,7 +4,7 @@ import resource
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from os import pread
+from os import pread, stat
 from pathlib import Path
 
 import numpy as np
@@ -56,7 +56,11 @@ class RecordFile:
         # The usual case of `read`, `_require_unchanged` and `_decode` is spelled out, to save three calls.
         file = self._file
         data = pread(file.descriptor, stop - start, start)
-        if stamp_of(file.location) != file.seen:
+        try:
+            status = stat(file.location)
+        except (FileNotFoundError, NotADirectoryError):
+            raise file.changed() from None
+        if (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino) != file.seen:
             self._require_unchanged()
         if len(data) < stop - start:
             return self.take(np.array([number]))[0]

@@ -81,8 +81,8 @@ class ZarrArray(ChunkedArray):
         return cls(manifest.folder, name, shape, dtype, encoding, manifest=manifest)
 
     def read_into(self, box: Box, out: Values) -> None:
-        self.folder.note_metadata(self.path)
         super().read_into(box, out)
+        self.folder.note_metadata(self.path)
 
     def fetch(self, index: Shape) -> tuple[Buffer, Chain] | None:
         outer, position = [], 0

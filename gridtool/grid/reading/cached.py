@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Hashable
 from copy import copy
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from gridtool.model.dataset import Dataset
 from gridtool.sizes import KiB, MiB
 from gridtool.storage.cache import Cache, Counts
 from gridtool.storage.files import Buffer
-from gridtool.storage.stamp import Sighting, Stamp, note, outdated, trace
+from gridtool.storage.stamp import Sighting, Stamp, first_sightings, note, outdated, trace
 
 # Smaller entries would cost more to look up than to decode.
 _SMALLEST_ENTRY_BYTES = 32 * KiB
@@ -28,6 +29,9 @@ _SMALLEST_SLOW_ENTRY_BYTES = 1024 * KiB
 class _Kept(NamedTuple):
     values: Values
     sources: tuple[Sighting, ...]  # as they were before the read, so a change during it shows
+
+    def is_current(self) -> bool:
+        return not outdated(self.sources)
 
 
 class _Tile(NamedTuple):
@@ -42,9 +46,6 @@ class _Tile(NamedTuple):
         finally:
             note(seen)
         return _Kept(values, tuple(seen))
-
-    def still_holds(self, value: _Kept) -> bool:
-        return not outdated(value.sources)
 
     def nbytes(self, value: _Kept) -> int:
         return value.values.nbytes
@@ -75,6 +76,13 @@ class _ReadTogether(View):
         out[...] = self._kept.values[within(box, self._box)]
 
 
+def _ends_of(box: Box) -> tuple[Box, Box]:
+    """Its first cell and its last."""
+    return tuple(slice(it.start, it.start + 1) for it in box), tuple(
+        slice(it.stop - 1, it.stop) for it in box
+    )
+
+
 class Cached(View):
     keeps: Literal["always", "again", "never"] = "always"  # a tile that the cache lacks
 
@@ -85,7 +93,8 @@ class Cached(View):
         self._entry_bytes = (
             _SMALLEST_SLOW_ENTRY_BYTES if dataset.is_remote or not base.is_chunked else _SMALLEST_ENTRY_BYTES
         )
-        self._files = max(1, len(dataset.files))
+        self._is_remote = dataset.is_remote
+        self._files = 1 if self._is_remote else max(1, len(dataset.files))
         self.cache, self.key, self.counts, self.buffers = cache, key, counts, buffers
 
     @cached_property
@@ -104,19 +113,28 @@ class Cached(View):
             self.base.read_into(box, out)
             return
         is_batch = lacking > max(2, len(tiles) // 2) and len(tiles) * self.tile_bytes <= 4 * MiB
+        is_batch = is_batch and self._is_in_one_file(box)
         source = _ReadTogether(self.base, touched, self.buffers) if is_batch else self.base
         for key, tile in tiles.items():
-            values, sources = self.cache.get(key, _Tile(source, tile, self.buffers), self.counts)
+            values, sources = self.cache.get(
+                key, _Tile(source, tile, self.buffers), self.counts, _Kept.is_current
+            )
             note(sources)
             shared = intersection(tile, box)
             out[within(shared, box)] = values[within(shared, tile)]
+
+    def _is_in_one_file(self, box: Box) -> bool:
+        """Tiles that are read together are later checked against all the files of that read."""
+        if self._is_remote:
+            return True
+        first, last = (first_sightings(partial(self.base.read, cell)) for cell in _ends_of(box))
+        return first == last
 
     def _key_of(self, tile: Box) -> Hashable:
         return (self.key, *[(span.start, span.stop) for span in tile])
 
     def holds_an_end_of(self, box: Box) -> bool:
-        ends = ([slice(it.start, it.start + 1) for it in box], [slice(it.stop - 1, it.stop) for it in box])
-        tiles = (tile for cell in ends for tile in self.tiling.touching(tuple(cell)).tiles())
+        tiles = (tile for cell in _ends_of(box) for tile in self.tiling.touching(cell).tiles())
         return any(self.cache.holds(self._key_of(tile)) for tile in tiles)
 
     def for_read_of(self, nbytes: int, is_passing: bool) -> "Cached":

@@ -47,6 +47,8 @@ class Fetcher:
         keep_scratch_memory()
         self.asked, self.ahead = Counts(), Counts()
         self.buffers = Buffers(spare_bytes=cache.capacity_bytes // 8)
+        self._is_remote = dataset.is_remote  # which asks every file
+        self._has_many_files = len(dataset.files) > FEW_FILES and not self._is_remote
         self._views: dict[Key, _Views] = {}
 
     def variable(self, key: Key) -> Variable:
@@ -66,7 +68,7 @@ class Fetcher:
             and not isinstance(stored.data, InMemory)
         ):
             arrays = [self.cached(key, variable, counts) for counts in (self.asked, self.ahead)]
-        elif isinstance(stored.data, InMemory) and variable.dims and len(self.dataset.files) > FEW_FILES:
+        elif isinstance(stored.data, InMemory) and variable.dims and self._has_many_files:
             arrays = [Held(variable, self.dataset)] * 2
         return self._views.setdefault(key, _Views(variable, *arrays))
 
@@ -109,7 +111,7 @@ class Fetcher:
         pieces = split(jobs, self.workers)
         if len(pieces) == 1:
             self.perform(seen, pieces[0])
-        elif self.dataset.is_remote:
+        elif self._is_remote:
             # In order, so that neighbours are wanted at the same moment and share a request.
             list(thread_map(partial(self.perform, seen), pieces, self.workers))
         else:
