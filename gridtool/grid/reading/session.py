@@ -120,7 +120,8 @@ class Session:
 
     def state(self) -> str:
         """A name for the values as they are now. It looks at every file."""
-        return digest(f"{self.settings.identity()} {self.version}".encode())
+        stamps = [stamp_of(path) for path, _ in all_sightings(self.dataset)]  # a file may name others
+        return digest(json.dumps([self.settings.identity(), self.version, stamps]).encode())
 
     def read(
         self, keys: Sequence[Key], selections: Sequence[Selection], outs: Sequence[Values | None]
