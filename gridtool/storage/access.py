@@ -30,16 +30,13 @@ class Access:
         """What both allow."""
         if (self.group, self.acl) == (other.group, other.acl):
             return replace(self, mode=self.mode & other.mode)
-        if self._allows_everyone(other.mode) and not self.acl:
-            return replace(other, owner=self.owner)
-        return replace(self, mode=self.mode & other._for_any_group().mode)
-
-    def _allows_everyone(self, mode: int) -> bool:
-        return not mode & ~self._for_any_group().mode
+        # The group of the one that all may read matters less.
+        kept, blurred = (other, self) if self.mode & 0o044 == 0o044 and not self.acl else (self, other)
+        return replace(kept, owner=self.owner, mode=kept.mode & blurred._for_any_group().mode)
 
     def _for_any_group(self) -> "Access":
         """Under another group, anyone may fall in either class, so both get what both had."""
-        common = self.mode >> 3 & self.mode & _OTHERS
+        common = 0 if self.acl else self.mode >> 3 & self.mode & _OTHERS  # an ACL may shut anyone out
         return replace(self, mode=self.mode & ~(_GROUP | _OTHERS) | common << 3 | common, acl=None)
 
     def behind(self, folder: Path) -> "Access":

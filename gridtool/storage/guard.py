@@ -99,7 +99,8 @@ def _settle(dest: Path) -> None:
     home = staging_folder(dest)
     for old in filter(os.path.isdir, _former(dest)):
         if dest.is_dir() and any(dest.iterdir()):
-            throw_away(old, home)
+            with suppress(PermissionError):  # it is left for a user who may write it
+                throw_away(old, home)
         else:
             old.rename(dest)
             flush(dest.parent)
@@ -112,7 +113,7 @@ def restore(path: Path) -> None:
     if os.path.exists(path):
         return
     dest = Path(os.path.realpath(path))
-    if old := next(filter(os.path.isdir, _former(dest)), None):
+    if dest.name and (old := next(filter(os.path.isdir, _former(dest)), None)):
         try:
             with sole_writer(dest):
                 pass

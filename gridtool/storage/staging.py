@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from itertools import compress
+from itertools import compress, islice
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from gridtool.errors import DamageError, GridtoolError, UnreachableError
 from gridtool.sizes import MiB
 from gridtool.storage.access import Precedents
 from gridtool.storage.atomic import flush, naming
-from gridtool.storage.checksums import Extent, pack_extents, unpack_extents
+from gridtool.storage.checksums import Extent, digest, pack_extents, unpack_extents
 from gridtool.storage.files import Folder, walk
 from gridtool.storage.guard import LOCK, sole_writer, swap_in, throw_away
 from gridtool.storage.integrity import faults
@@ -61,23 +61,35 @@ class Staging:
 
     def __init__(self, dest: Path, lock: Lock) -> None:
         self.dest, self.home, self.lock = dest, lock.path.parent, lock
-        self.root = self.home / "new"
+        self._journal = self.home / "journal"
+        self.root = self._root_for(self._journal_lines(1)[0])
         self.outlet = Outlet(self.root)
         self.done: dict[str, Finished] = {}
-        self._journal = self.home / "journal"
-        if self._journal.exists() and not os.access(self._journal, os.W_OK):
-            self.discard()  # another user's work, which this one could neither add to nor move
         self.holds_earlier_work = self._journal.exists()
         # Flushing while later objects are computed hides the disk's time behind the processor's.
         self._flusher = ThreadPoolExecutor(4, "gridtool-flush")
         self._flushes: dict[str, Future[None]] = {}
         self._recorded_bytes = 0
 
+    def _root_for(self, job: bytes) -> Path:
+        """Each job has its own, so that a stalled run that wakes cannot write into its successor's."""
+        return self.home / f"new-{digest(job)[:8]}"
+
+    def _journal_lines(self, most: int | None = None) -> list[bytes]:
+        """The job, then its finished tasks. Another user's work could be neither added to nor moved."""
+        if not os.access(self._journal, os.W_OK):
+            return [b""]
+        with self._journal.open("rb") as journal:
+            return [line.rstrip(b"\n") for line in islice(journal, most)] or [b""]
+
     def begin(self, job: str) -> None:
         """Keep what an interrupted run of the same `job` finished, and discard anything else."""
         self.lock.check()
-        self.outlet = replace(self.outlet, job=job.encode())
-        lines = self._journal.read_bytes().splitlines() if self._journal.exists() else []
+        if self.dest.is_dir():
+            check_writable(self.dest, [self.dest])
+        self.root = self._root_for(job.encode())
+        self.outlet = replace(self.outlet, root=self.root, job=job.encode())
+        lines = self._journal_lines()
         if lines[:1] == [job.encode()] and self.root.is_dir():
             self.done = dict(self._intact(list(filter(None, map(_parsed_task, lines[1:])))))
             with self._journal.open("a") as journal:
@@ -103,7 +115,8 @@ class Staging:
     def discard(self) -> None:
         self.holds_earlier_work = False
         self._journal.unlink(missing_ok=True)
-        throw_away(self.root, self.home)
+        for root in list(self.home.glob("new*")):
+            throw_away(root, self.home)
 
     def check_distinct(self, names: Iterable[str]) -> None:
         """Refuse names that would be one file here, as `T` and `t` are on macOS."""
