@@ -9,13 +9,13 @@ import numpy as np
 
 from gridtool.formats.detect import open_path
 from gridtool.grid.derived import Cadence, Sums, missing_sums_notes
+from gridtool.grid.instants import usual_step
 from gridtool.grid.join.axis import joining_dim
 from gridtool.grid.lineage import Lineage, channels_of, stored_lineage
 from gridtool.grid.selected import take_along
 from gridtool.grid.timeline import find_timeline
 from gridtool.model.arrays import Values
 from gridtool.model.dataset import CHANNEL, Dataset
-from gridtool.model.times import gaps
 from gridtool.storage.files import Folder
 from gridtool.storage.manifest import Manifest
 
@@ -57,7 +57,8 @@ def sums_notes(sums: Mapping[str, Sums], longer: Dataset, dim: str, fresh: Value
     if not early_steps(added, dim, len(fresh)).any():
         return missing_sums_notes(added)
     timeline, held = find_timeline([longer], dim), longer.dims[dim] - len(fresh)
-    follows = not (timeline and held and gaps(timeline.instants[0])[held - 1])
+    times = timeline.instants[0] if timeline and held else None
+    follows = times is None or bool(times[held] - times[held - 1] <= 1.5 * usual_step([times]))
     note = (
         "the first new sums lack steps, and are missing"
         + "; give the last old file too to avoid that" * follows
