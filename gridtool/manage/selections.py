@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gridtool.conversion.append.fingerprints import fingerprints
+from gridtool.grid.instants import usual_step
 from gridtool.grid.lineage import Lineage
 from gridtool.grid.statistics import has_statistics, with_statistics, without_statistics
 from gridtool.grid.subset import take
@@ -12,7 +13,6 @@ from gridtool.grid.timeline import find_timeline
 from gridtool.manage.problems import Problem
 from gridtool.model.arrays import Values
 from gridtool.model.dataset import Dataset
-from gridtool.model.times import usual_step
 
 
 def as_selected(
@@ -84,7 +84,7 @@ def _is_within(instants: Values, lineage: Lineage) -> Values:
 
 def _is_beyond_selection(offered: Values, held: Values, files: list[Values]) -> Values:
     """For a store with no record: the times of the files that no likely selection would have passed over."""
-    stride, step = usual_step(held), usual_step(offered)
+    stride, step = usual_step([held]), usual_step([offered])
     shares = [np.count_nonzero(_is_among(it, held)) for it in files]
     is_cut = any(0 < share < len(it) for share, it in zip(shares, files, strict=True))
     if not is_cut and stride <= 1.5 * step:
