@@ -149,3 +149,32 @@ def test_a_linked_group_of_a_netcdf_file(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as root:
         root["g"] = h5py.ExternalLink("part.nc", "/g")
     np.testing.assert_array_equal(gridtool.open_grid(tmp_path / "a.h5")["g/short"][:], [5, 6, np.nan])
+
+
+def test_scalars_text_and_mappings_within_the_file(tmp_path):
+    with h5py.File(tmp_path / "part.h5", "w") as root:
+        root["one"], root["names"] = 1.5, np.array(["a", "bc"], h5py.string_dtype())
+    VALUES.tofile(tmp_path / "raw")
+    storage(tmp_path / "a.h5", "raw")
+    layout = h5py.VirtualLayout((2, 3), "f4")
+    layout[0] = h5py.VirtualSource(".", "v", VALUES.shape)[::2, 1]
+    with h5py.File(tmp_path / "a.h5", "r+") as root:
+        root["one"], root["names"] = (h5py.ExternalLink("part.h5", it) for it in ("one", "names"))
+        root["soft"] = h5py.SoftLink("/one")
+        root.create_virtual_dataset("picked", layout, fillvalue=-1)
+    gridtool.convert(tmp_path / "a.h5", tmp_path / "a.zarr")
+    found = {name: it.tolist() for name, it in stored_by_zarr(tmp_path / "a.zarr").items()}
+    picked = [VALUES[::2, 1].tolist(), [-1] * 3]
+    assert found == {"one": 1.5, "soft": 1.5, "names": ["a", "bc"], "v": VALUES.tolist(), "picked": picked}
+
+
+@pytest.mark.parametrize("name", ["part.h5", "virtual.h5", "link.h5", "storage.h5"])
+def test_the_caller_may_have_the_dataset_open(tmp_path, name):
+    plain(tmp_path / "part.h5")
+    VALUES.tofile(tmp_path / "raw")
+    for kind, part in ((virtual, "part.h5"), (link, "part.h5"), (storage, "raw")):
+        kind(tmp_path / f"{kind.__name__}.h5", part)
+    with h5py.File(tmp_path / name) as root:
+        held = root["v"]
+        np.testing.assert_array_equal(gridtool.open_grid(tmp_path / name)["v"][:], VALUES)
+        assert held.shape == VALUES.shape

@@ -15,7 +15,7 @@ import netCDF4
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.detect import CLASSIC_SIGNATURES
-from gridtool.formats.netcdf.parts import Parts, filters_of, find_parts, open_dataset
+from gridtool.formats.netcdf.parts import Parts, filters_of, find_parts
 from gridtool.model.arrays import TEXT, Array, DType, Values
 from gridtool.model.boxes import Box, Shape, Tiling, whole, within
 from gridtool.model.dataset import base_name, group_of, path_in
@@ -139,9 +139,11 @@ class NetcdfFile(SourceFile):
 
 def open_object(root: Any, name: str) -> Any:
     """The HDF5 dataset behind a NetCDF variable."""
+    from h5py import h5o
+
     # A variable that shares its name with a dimension, but is not its coordinate, is stored renamed.
     renamed = path_in(group_of(name), f"_nc4_non_coord_{base_name(name)}").encode()
-    return open_dataset(root.id, renamed if root.id.links.exists(renamed) else name.encode())
+    return h5o.open(root.id, renamed if root.id.links.exists(renamed) else name.encode())
 
 
 def lacking_filters(filters: dict[int, str]) -> list[str]:

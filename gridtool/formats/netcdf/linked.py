@@ -44,7 +44,9 @@ class LinkedArray(PlainHdf5Array):
     @cached_property
     def _corners(self) -> Values:
         boxes = [box or whole(self.shape) for box, _ in self.sources.regions]
-        return np.array([[(it.start, it.stop) for it in box] for box in boxes]).reshape(len(boxes), -1, 2)
+        return np.array([[(it.start, it.stop) for it in box] for box in boxes]).reshape(
+            len(boxes), len(self.shape), 2
+        )
 
     def _files_under(self, box: Box) -> list[PartFile]:
         starts, stops = [it.start for it in box], [it.stop for it in box]
@@ -70,16 +72,16 @@ class LinkedArray(PlainHdf5Array):
                 if file.is_hdf5:  # HDF5 would pass over one that it cannot open, such as a locked one
                     held.callback(h5f.open(os.fsencode(file.path), h5f.ACC_RDONLY).close)
             stored = Dataset(open_object(root, self.name))
-            if self.sources.maps_storage:
+            fill = stored.attrs.get("_FillValue", DEFAULT_FILLS.get(self.dtype.str[1:], 0))
+            if self.sources.has_storage:
                 stored = held.enter_context(with_absolute_names(stored.id, f"{self.file.name}: {self.name}"))
-            return self._padded(stored, box)
+            return self._padded(stored, box, fill)
 
-    def _padded(self, stored: Any, box: Box) -> Any:
+    def _padded(self, stored: Any, box: Box, fill: Any) -> Any:
         """A record variable may be shorter than its dimension."""
         values, written = stored.asstr() if self.dtype == TEXT else stored, whole(stored.shape)
         if (inside := intersection(box, written)) == box:
             return values[box]
-        fill = stored.attrs.get("_FillValue", DEFAULT_FILLS.get(self.dtype.str[1:], stored.fillvalue))
         out = np.full(shape_of(box), "" if self.dtype == TEXT else fill, self.dtype)
         if min(shape_of(inside)) > 0:
             out[within(inside, box)] = values[inside]

@@ -19,7 +19,7 @@ import numpy as np
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.model.boxes import Box, Shape
-from gridtool.model.dataset import path_in
+from gridtool.model.dataset import Dataset, path_in
 from gridtool.storage.files import SourceFile
 
 # HDF5's own limit for links. It also ends circles.
@@ -40,7 +40,7 @@ class Sources:
     regions: list[tuple[Box | None, list[PartFile]]] = field(default_factory=list)
     chunks: Shape | None = None  # of a dataset that really holds values
     filters: dict[int, str] = field(default_factory=dict)
-    maps_storage: bool = False  # whether it is virtual, over external storage
+    has_storage: bool = False  # whether any values are in external storage
     fault: str = ""  # why it cannot be read
 
 
@@ -51,6 +51,10 @@ class Parts:
     shape_header: bool = False  # whether names or shapes, and not just values, come from other files
 
 
+def part_paths(dataset: Dataset) -> list[Path]:
+    return list(dict.fromkeys(Path(it.path) for it in dataset.files if isinstance(it, PartFile)))
+
+
 def find_parts(root: Any, name: str, is_remote: bool) -> Parts:
     finder = _Finder(name, is_remote)
     finder.visit(root.id, "", [], ())
@@ -59,7 +63,7 @@ def find_parts(root: Any, name: str, is_remote: bool) -> Parts:
 
 @contextmanager
 def with_absolute_names(dataset: Any, name: str) -> Iterator[Any]:
-    """Under a virtual dataset HDF5 takes no prefix for external storage, so it is given a stand-in."""
+    """A stand-in, since HDF5 looks for external storage in the working folder alone."""
     import h5py
 
     with tempfile.NamedTemporaryFile() as scratch:
@@ -68,15 +72,6 @@ def with_absolute_names(dataset: Any, name: str) -> Iterator[Any]:
         # HDF5 opens the parts in the mode of this file.
         with h5py.File(scratch.name, "r") as root:
             yield root[path]
-
-
-def open_dataset(group: Any, name: bytes) -> Any:
-    """Without the prefix, HDF5 would look for external storage in the working folder alone."""
-    from h5py import h5d, h5p
-
-    access = h5p.create(h5p.DATASET_ACCESS)
-    access.set_efile_prefix(b"${ORIGIN}")
-    return h5d.open(group, name, access)
 
 
 def filters_of(properties: Any) -> dict[int, str]:
@@ -147,7 +142,7 @@ class _Finder:
             sources.chunks = sources.chunks or properties.get_chunk()
             sources.filters |= filters_of(properties)
         if properties.get_external_count():
-            sources.maps_storage |= hops > 0
+            sources.has_storage = True
             yield None, [file for file, _, _ in self._storage(dataset, properties)]
         for n, target in _mappings(properties):
             is_unlimited = _is_unlimited(target)
