@@ -3,6 +3,7 @@
 import json
 import shutil
 import tracemalloc
+from itertools import pairwise
 
 import netCDF4
 import numpy as np
@@ -306,3 +307,37 @@ def test_one_cached_sum_does_not_hold_every_term(tmp_path):
         assert tracemalloc.get_traced_memory()[1] < 150e6
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("name", ["a.zarr", "a.raw"])
+@pytest.mark.parametrize("cuts", [(1, 2, 3, 4), (2, 4), (1, 3, 4), (3, 4)])
+def test_an_attribute_that_differs_is_never_reported_as_the_stores(tmp_path, name, cuts):
+    slopes, dest, whole = [0.5, 0.5, 0.25, 2.0], tmp_path / name, tmp_path / f"whole{name}"
+    files = [
+        write_netcdf(
+            tmp_path / f"{n}.nc",
+            {"time": ("time", [n], HOURS), "v": ("time x", [[7.0, 8]], {"Slope": it, "data_max": 8.0 + n})},
+        )
+        for n, it in enumerate(slopes)
+    ]
+    for start, stop in pairwise((0, *cuts)):
+        gridtool.convert(files[start:stop], dest, append=True)
+    assert gridtool.convert(files, dest, append=True).status == "up to date"
+    assert values_in(dest)["v_Slope"].tolist() == slopes
+    gridtool.convert(files, whole)
+    assert gridtool.open_grid(dest)["v"].attrs == gridtool.open_grid(whole)["v"].attrs
+    assert gridtool.verify(dest, against=files).ok
+
+
+def test_text_times_order_appends_and_sums(tmp_path):
+    def wrf(times):
+        texts = np.array([list(f"2020-01-01_{it:02}:00:00") for it in times], "S1")
+        variables = {"Times": ("Time DateStrLen", texts), "RAIN": ("Time x", np.ones((len(times), 2)))}
+        return write_netcdf(tmp_path / f"{times[0]}.nc", variables)
+
+    dest, files = tmp_path / "a.zarr", [wrf(it) for it in ([1, 2, 3], [3, 4], [4, 12])]
+    for file in (*files, files[1]):
+        gridtool.convert(file, dest, append=True, accumulate="RAIN=2")
+    np.testing.assert_array_equal(values_in(dest)["RAIN"][:, 0], [np.nan, 2, 2, 2, np.nan])
+    with pytest.raises(GridtoolError, match="does not come after"):
+        gridtool.convert(wrf([7, 8]), dest, append=True, accumulate="RAIN=2")

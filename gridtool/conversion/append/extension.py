@@ -17,8 +17,11 @@ from gridtool.formats.detect import edited_metadata, open_path
 from gridtool.formats.raw import HEADER_BYTES, key_of
 from gridtool.formats.schema import Json, stored_layouts
 from gridtool.formats.sink import Sink, variable_of
+from gridtool.grid.join.attributes import is_summary, spread_attributes
 from gridtool.grid.join.axis import joining_dim, with_dim
+from gridtool.grid.join.followers import find_followers
 from gridtool.grid.join.join import join
+from gridtool.grid.physical import physical
 from gridtool.grid.recipe import stored_options
 from gridtool.grid.statistics import (
     STATISTICS,
@@ -32,7 +35,7 @@ from gridtool.model import roles
 from gridtool.model.arrays import TEXT
 from gridtool.model.dataset import STACK, Dataset, Variable, base_name, listing, matching
 from gridtool.model.layout import Layout
-from gridtool.model.packing import EXTENT_ATTRS, stored_form
+from gridtool.model.packing import EXTENT_ATTRS, PACKING_ATTRS, stored_form
 from gridtool.storage.checksums import Extent
 from gridtool.storage.files import Folder
 from gridtool.storage.manifest import Manifest
@@ -86,7 +89,8 @@ def plan_extension(dest: Path, new: Dataset, target: Target, recipe: Json, compa
         raise GridtoolError(
             f"--append: {dest} has no time dimension; write it anew with --append or --concat-dim"
         )
-    if len(namesakes := matching(base_name(dim), old.dims | new.dims)) > 1:
+    namesakes = [*matching(base_name(dim), old.dims | new.dims), *find_followers([old, new], dim)]
+    if len(namesakes := list(dict.fromkeys(namesakes))) > 1:
         raise GridtoolError(
             f"--append extends one dimension, and {dest} or its new steps have {listing(namesakes, 4)}; "
             "convert all the files anew, or give each group a store with --vars"
@@ -100,24 +104,25 @@ def plan_extension(dest: Path, new: Dataset, target: Target, recipe: Json, compa
     offer = Offer(old, new, both, dim, recipe.get("overlap", "error"), target, compare)
     fresh, records = offer.fresh_steps(manifest)
     longer = take(both, {dim: np.concatenate([np.arange(old.dims[dim]), old.dims[dim] + fresh])})
-    variables = {
-        name: _as_stored(name, it, longer.variables[name], dest) for name, it in old.variables.items()
-    }
+    variables = _longer_variables(old, longer, dest, is_raw=target.kind == "raw")
+    dims = {own: n for it in variables.values() for own, n in zip(it.dims, it.shape, strict=True)}
     notes = [
         *new.notes,
         *_notes(old, new, longer, dim, len(fresh)),
         *sums_notes(target.sums, longer, dim, fresh),
     ]
-    longer = replace(old, variables=variables, dims=old.dims | {dim: longer.dims[dim]}, notes=tuple(notes))
+    longer = replace(
+        old, variables=variables, dims=old.dims | dims | {dim: longer.dims[dim]}, notes=tuple(notes)
+    )
 
     layouts = stored_layouts(manifest)
     rewritten = {
         name
         for name, it in variables.items()
-        if not _can_grow(old.variables[name], it, dim, layouts[name], target)
+        if name not in old.variables or not _can_grow(old.variables[name], it, dim, layouts[name], target)
     }
     # Bounds are counted as their times are.
-    redefined = [name for name, it in variables.items() if _is_redefined(old.variables[name], it)]
+    redefined = [name for name, it in old.variables.items() if _is_redefined(it, variables[name], dim)]
     redefined += [path for name in redefined for path in roles.bounds_of(old, name)]
     rewritten.update(redefined)
     if len(fresh) or manifest.unsettled:
@@ -145,12 +150,27 @@ def plan_extension(dest: Path, new: Dataset, target: Target, recipe: Json, compa
 def _with_auxiliaries(new: Dataset, old: Dataset, dim: str) -> Dataset:
     """`new` with just the store's variables. What does not vary in time, it may take from the store."""
     static = {name: it for name, it in old.variables.items() if dim not in it.dims}
-    if lacking := old.variables.keys() - static.keys() - new.variables.keys():
+    if lacking := old.variables.keys() - static.keys() - new.variables.keys() - spread_attributes(old).keys():
         raise GridtoolError(
             f"--append: {old.name} has {listing(lacking)} for every step, and {new.name} lacks it"
         )
-    variables = static | {name: it for name, it in new.variables.items() if name in old.variables}
+    wanted = {*old.variables, *spread_attributes(new)}
+    variables = static | {name: it for name, it in new.variables.items() if name in wanted}
     return replace(new, variables=variables, dims=old.dims | new.dims)
+
+
+def _longer_variables(old: Dataset, longer: Dataset, dest: Path, is_raw: bool) -> dict[str, Variable]:
+    """The store's variables, and one for each attribute whose value the new steps do not share."""
+    variables = {
+        name: _as_stored(name, it, longer.variables[name], dest) for name, it in old.variables.items()
+    }
+    for name, (owner, key) in spread_attributes(longer).items():
+        if name not in variables and owner in variables:
+            variables[name] = physical(name, longer.variables[name]) if is_raw else longer.variables[name]
+            attrs = {own: it for own, it in variables[owner].attrs.items() if own != key}
+            attrs["coordinates"] = longer.variables[owner].attrs["coordinates"]
+            variables[owner] = replace(variables[owner], attrs=attrs)
+    return variables
 
 
 def _as_stored(name: str, stored: Variable, joined: Variable, dest: Path) -> Variable:
@@ -164,20 +184,23 @@ def _as_stored(name: str, stored: Variable, joined: Variable, dest: Path) -> Var
         raise GridtoolError(
             f"--append: {name} has other fill values in {dest}; convert everything anew with --unpack"
         )
-    attrs = {key: it for key, it in stored.attrs.items() if key in joined.attrs or key not in EXTENT_ATTRS}
+    outdated = [
+        key for key in stored.attrs.keys() - joined.attrs.keys() if key in EXTENT_ATTRS or is_summary(key)
+    ]
+    attrs = {key: it for key, it in stored.attrs.items() if key not in outdated or key in PACKING_ATTRS}
     return replace(joined, attrs=attrs, physical=stored.physical)
 
 
-def _is_redefined(stored: Variable, longer: Variable) -> bool:
-    return (stored.dims, stored.dtype, stored.text("units")) != (
-        longer.dims,
-        longer.dtype,
-        longer.text("units"),
-    )
+def _is_redefined(stored: Variable, longer: Variable, dim: str) -> bool:
+    def form(variable: Variable) -> object:
+        lengths = [n for own, n in zip(variable.dims, variable.shape, strict=True) if own != dim]
+        return variable.dims, lengths, variable.dtype, variable.text("units")
+
+    return form(stored) != form(longer)
 
 
 def _can_grow(stored: Variable, longer: Variable, dim: str, layout: Layout, target: Target) -> bool:
-    if _is_redefined(stored, longer):
+    if _is_redefined(stored, longer, dim):
         return False
     # A raw file grows only at its end, and its text may have to widen.
     is_at_end = longer.dims[:1] == (dim,) and layout.order == "C" and longer.dtype != TEXT
@@ -188,7 +211,9 @@ def _notes(old: Dataset, new: Dataset, longer: Dataset, dim: str, fresh: int) ->
     notes = [note for note in longer.notes if note not in new.notes and fresh]
     if skipped := new.dims[dim] - fresh:
         notes.append(f"skipped {skipped:,} step(s) that {old.name} has already")
-    if extra := [name for name in new.variables if name not in old.variables]:
+    if extra := [
+        name for name in new.variables if name not in old.variables and name not in longer.variables
+    ]:
         notes.append(f"left out {listing(extra)}, which {old.name} lacks")
     return notes
 

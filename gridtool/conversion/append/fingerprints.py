@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gridtool.formats.schema import Json
+from gridtool.grid.join.attributes import spread_attributes
 from gridtool.grid.physical import physical
 from gridtool.grid.reading.parallel import pieces_of
 from gridtool.model import roles
@@ -39,10 +40,11 @@ def fingerprints(
     dataset: Dataset, dim: str, names: Sequence[str] | None = None, workers: int | None = None
 ) -> Fingerprints:
     """They follow from the physical values alone, however those are typed or tiled."""
-    if names is None:  # an append may count dates anew
+    if names is None:  # an append may count dates anew, and widen what was an attribute
         dated = [name for name, it in dataset.variables.items() if roles.has_dates(it)]
         dated += [path for name in dated for path in roles.bounds_of(dataset, name)]
-        names = [name for name, it in dataset.variables.items() if dim in it.dims and name not in dated]
+        unsteady = {*dated, *spread_attributes(dataset)}
+        names = [name for name, it in dataset.variables.items() if dim in it.dims and name not in unsteady]
     total = np.zeros(dataset.dims[dim], np.uint64)
     for name in names if len(total) else ():
         array, axis = physical(name, dataset.variables[name]).data, dataset.variables[name].dims.index(dim)
