@@ -131,4 +131,11 @@ class Target:
         layout = chunked_layout(tuple(shape), itemsize, time, access, lengths, self.compression)
         if (nbytes := math.prod(layout.chunks) * itemsize) > MAX_CHUNK_BYTES:
             raise GridtoolError(f"--chunks: a chunk of {name} would hold {format_size(nbytes)}, over 2.1 GB")
-        return layout
+        return _in_full_parts(layout, time, shape[time]) if self.will_grow and time is not None else layout
+
+
+def _in_full_parts(layout: Layout, axis: int, steps: int) -> Layout:
+    """An append rewrites a last part that is not full. Appends as long as the first need not leave one."""
+    longest, chunk = layout.part[axis], layout.chunks[axis]
+    length = next((it for it in range(longest, longest // 2, -chunk) if steps % it == 0), longest)
+    return replace(layout, part=(*layout.part[:axis], length, *layout.part[axis + 1 :]))
