@@ -10,7 +10,7 @@ from gridtool.errors import GridtoolError
 from gridtool.grid.instants import BLOCK_STEPS, Decoded, blocks, row_blocks
 from gridtool.grid.timeline import check_calendars
 from gridtool.model.arrays import Array, DType, InMemory, Values, View
-from gridtool.model.boxes import Box
+from gridtool.model.boxes import Box, with_span
 from gridtool.model.dataset import Dataset, Variable
 from gridtool.model.packing import EXTENT_ATTRS, PACKING_ATTRS, missing_values, stored_form
 from gridtool.model.roles import bounds_of
@@ -135,9 +135,15 @@ class _Counted(View):
         return all(self._numbers(instants) is not None for _, instants in blocks(self.base))
 
     def working_bytes(self, cells: int) -> int:
-        return self.base.working_bytes(cells) + 8 * cells + 96 * min(cells, BLOCK_STEPS)
+        cells = cells if self.is_chunked else min(cells, 2 * BLOCK_STEPS)
+        return self.base.working_bytes(cells) + 8 * cells + 48 * min(cells, BLOCK_STEPS)
 
     def read_into(self, box: Box, out: Values) -> None:
+        if not self.is_chunked and out.ndim and len(out) > BLOCK_STEPS:
+            for rows in row_blocks(out):
+                start = box[0].start + rows.start
+                self.read_into(with_span(box, 0, start, start + len(out[rows])), out[rows])
+            return
         instants = self.base.read(box)
         for rows in row_blocks(out):
             out[rows] = self._numbers(instants[rows])
