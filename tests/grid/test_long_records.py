@@ -69,7 +69,7 @@ def test_joining_takes_no_memory_by_the_step():
 
 def test_what_cannot_fit_is_refused_beforehand():
     records = [record(np.arange(1_000_000) * 2 + n, n) for n in range(2)]
-    with capped(resident_bytes() + 40_000_000):
+    with capped(resident_bytes() + 20_000_000):
         assert forks_that_fit(8) < 2
-        with pytest.raises(GridtoolError, match=r"interleaving time needs --max-memory \d+MB"):
+        with pytest.raises(GridtoolError, match=r"ordering time needs --max-memory \d+MB"):
             join(records)

@@ -1,5 +1,6 @@
 """Views that put arrays end to end, or repeat one along a new axis."""
 
+import math
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Sequence
@@ -7,10 +8,11 @@ from itertools import accumulate
 
 import numpy as np
 
+from gridtool.grid.selected import Selected
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import Array, InMemory, Values, View
 from gridtool.model.boxes import Box, Tiling, with_span
-from gridtool.sizes import MiB
+from gridtool.sizes import KiB, MiB
 
 
 class Joined(Array):
@@ -63,6 +65,20 @@ def joined(pieces: Sequence[Array], axis: int) -> Array:
     values = [piece.values for piece in pieces if isinstance(piece, InMemory)]
     is_small = len(values) == len(pieces) and sum(it.nbytes for it in values) <= 4 * MiB
     return InMemory(np.concatenate(values, axis)) if is_small else Joined(pieces, axis)
+
+
+class Interleaved(Selected):
+    """Scattered steps of `base`. Each would be a tile, and tiles of a few bytes cost far more than they hold."""
+
+    def __init__(self, base: Array, axis: int, steps: Values) -> None:
+        super().__init__(base, [steps if n == axis else range(length) for n, length in enumerate(base.shape)])
+        self.axis = axis
+
+    @cached_property
+    def tiling(self) -> Tiling:
+        fine = Selected(self.base, self.positions).tiling
+        together = max(1, 32 * KiB // max(1, math.prod(fine.largest) * self.cell_bytes))
+        return fine.merged(tuple(together if n == self.axis else 1 for n in range(len(self.shape))))
 
 
 class Squeezed(View):

@@ -8,7 +8,7 @@ import numpy as np
 
 from gridtool.errors import GridtoolError
 from gridtool.grid.instants import BLOCK_STEPS, blocks, compact, fused, neighbours, usual_step
-from gridtool.grid.join.arrays import joined
+from gridtool.grid.join.arrays import Interleaved, joined
 from gridtool.grid.selected import Positions, selected, take_along
 from gridtool.grid.timeline import Timeline
 from gridtool.model.arrays import Array, InMemory, Values
@@ -43,7 +43,11 @@ class Arrangement:
         if isinstance(whole, InMemory):
             return joined([take_along(whole, axis, it) for it in self.chosen], axis)
         before, after = [*map(range, whole.shape[:axis])], [*map(range, whole.shape[axis + 1 :])]
-        return joined([selected(whole, [*before, it, *after]) for it in self.chosen], axis)
+        parts = [
+            selected(whole, [*before, it, *after]) if isinstance(it, range) else Interleaved(whole, axis, it)
+            for it in self.chosen
+        ]
+        return joined(parts, axis)
 
 
 class Steps:
@@ -79,7 +83,8 @@ class Steps:
             is_last = number == len(lows) - 1
             if count < 2 * left_over and not is_last:  # or times in no order would be sorted over and over
                 continue
-            make_room(96 * count, f"sorting {self.dim}", 96 * instants.shape[0])
+            step_bytes = 96 if count > 8 * BLOCK_STEPS else 16  # at worst, for times in no order or in some
+            make_room(96 * count, f"ordering {self.dim}", step_bytes * instants.shape[0])
             times, positions = map(np.concatenate, zip(*waiting, strict=True))
             if not (times[1:] > times[:-1]).all():
                 order = np.lexsort((positions, times))
@@ -102,12 +107,11 @@ class Steps:
         if not self.by_time:
             return Arrangement([range(self.count(holders))], winners, losers)
         chosen: list[Positions] = []
-        scattered, total = 0, self.count(holders)
+        total = self.count(holders)
         for period in self.periods(holders):
             chosen += (parts := compact(period.chosen))
-            # Planning the reads of scattered positions takes several numbers for each.
-            scattered += sum(len(it) for it in parts if not isinstance(it, range))
-            make_room(64 * scattered, f"interleaving {self.dim}", 72 * total)
+            purpose = f"ordering {self.dim}"
+            make_room(sum(it.nbytes for it in parts if not isinstance(it, range)), purpose, 16 * total)
             for tally, positions in ((winners, period.chosen[period.repeated]), (losers, period.dropped)):
                 numbers, counts = np.unique(self.files_at(holders, positions), return_counts=True)
                 for number, count in zip(numbers.tolist(), counts.tolist(), strict=True):
