@@ -68,7 +68,7 @@ def joined(pieces: Sequence[Array], axis: int) -> Array:
 
 
 class Interleaved(Selected):
-    """Scattered steps of `base`. Each would be a tile, and tiles of a few bytes cost far more than they hold."""
+    """Scattered steps of `base`. Each would be a tile, and tiny tiles cost far more than they hold."""
 
     def __init__(self, base: Array, axis: int, steps: Values) -> None:
         super().__init__(base, [steps if n == axis else range(length) for n, length in enumerate(base.shape)])
