@@ -11,7 +11,7 @@ PEERS_DIR ?= build/peers
 SUITES ?=
 REPEAT ?= 3
 
-.PHONY: demo test lint peers clean
+.PHONY: demo test test-lowest lint peers clean
 
 demo: $(VENV)/installed
 	rm -rf $(DEMO)
@@ -27,6 +27,14 @@ test: $(VENV)/installed-test
 	$(BIN)/python -m compileall -q gridtool
 	$(BIN)/pytest -q -n 2
 
+# The tests, with every library at the lower bound that pyproject.toml gives it.
+test-lowest:
+	$(PYTHON) -m venv .venv-lowest
+	$(PYTHON) .ci/lowest > .venv-lowest/bounds.txt
+	.venv-lowest/bin/python -m pip install --quiet --disable-pip-version-check \
+		--constraint .venv-lowest/bounds.txt --editable ".[test]"
+	.venv-lowest/bin/pytest -q -n 2
+
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -38,7 +46,7 @@ peers:
 	$(PEERS_VENV)/bin/python -m benchmarks --dir "$(PEERS_DIR)" --repeat $(REPEAT) $(SUITES)
 
 clean:
-	rm -rf .venv .venv-peers .venv-newest build dist
+	rm -rf .venv .venv-peers .venv-lowest .venv-newest build dist
 
 $(VENV)/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("gridtool needs Python 3.11 or later; try make PYTHON=python3.13")'

@@ -5,10 +5,15 @@ from typing import Any
 
 from gridtool.errors import GridtoolError
 
+# Messages name the library itself: gridtool is not on PyPI, so asking pip for an extra of it would not do.
+_DISTRIBUTIONS = {"PIL": "pillow"}
 
-def require(module: str, extra: str, purpose: str) -> Any:
-    """Import `module`, or say which extra `purpose` needs."""
+
+def require(module: str, purpose: str) -> Any:
+    """Import `module`, or say what to install for `purpose`."""
     try:
         return import_module(module)
-    except ModuleNotFoundError as error:
-        raise GridtoolError(f"{purpose} needs {error.name}; pip install 'gridtool[{extra}]'") from None
+    except ModuleNotFoundError:
+        package = module.partition(".")[0]
+        library = _DISTRIBUTIONS.get(package, package)
+        raise GridtoolError(f"{purpose} needs {library}; pip install {library}") from None

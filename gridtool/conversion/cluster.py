@@ -35,7 +35,7 @@ _one_at_a_time = threading.Lock()
 
 @contextmanager
 def connect(address: str) -> Iterator["Cluster"]:
-    require("distributed", "cluster", "--scheduler")
+    require("distributed", "--scheduler")
     import distributed
 
     try:

@@ -113,7 +113,7 @@ class Zstd(Codec):
 class Crc32c(Codec):
     @staticmethod
     def of(data: Buffer) -> bytes:
-        return int(google_crc32c.value(data)).to_bytes(4, "little")
+        return int(google_crc32c.value(np.frombuffer(data, np.uint8))).to_bytes(4, "little")
 
     def decode(self, data: Buffer, most_bytes: int, into: Values | None) -> Buffer:
         view = memoryview(data)

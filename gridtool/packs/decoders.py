@@ -27,11 +27,11 @@ _SIDEWAYS = (5, 6, 7, 8)
 
 
 def image_library() -> Any:
-    return require("PIL.Image", "images", "decoding images")
+    return require("PIL.Image", "decoding images")
 
 
 def dicom_library() -> Any:
-    return require("pydicom", "images", "decoding DICOM")
+    return require("pydicom", "decoding DICOM")
 
 
 def decode_image(data: bytes, name: str, size: Size | None = None) -> NDArray[np.uint8]:

@@ -59,7 +59,7 @@ class Coder:
     """pyeclib's fragments are cells behind a header that is the same in every stripe, so none is stored."""
 
     def __init__(self, code: Code, cell_bytes: int) -> None:
-        self._library = require("pyeclib.ec_iface", "parity", "parity, which works on Linux only,")
+        self._library = require("pyeclib.ec_iface", "parity, which works on Linux only,")
         self._driver = self._library.ECDriver(k=DATA_CELLS, m=code.parity_cells, **_BACKENDS[code.name])
         self._cell_bytes = cell_bytes
         # Once glibc has freed a block this large, it keeps each stripe's buffers for the next.

@@ -32,7 +32,7 @@ def bucket_store(scheme: str, bucket: str, prefix: str = "") -> Any:
 @lru_cache(maxsize=32)
 def _store(url: str, settings: tuple[tuple[str, str], ...]) -> Any:
     """obstore reads the `settings` itself. They are here so that changing one takes effect."""
-    require("obstore", "cloud", "an object store")
+    require("obstore", "an object store")
     from obstore.store import from_url
 
     if url.startswith("s3:"):
