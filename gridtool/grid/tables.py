@@ -63,6 +63,7 @@ def _choice(recipe: Recipe, source: str, names: list[str]) -> Choice:
     if not kept:
         raise GridtoolError(f"{source}: --drop leaves no variable")
     # These need a column's full precision before it is stacked.
-    stacked = [] if recipe.scale or recipe.accumulate or recipe.sel else recipe.stack
+    is_precise = recipe.scale or recipe.accumulate or recipe.sel or recipe.stack_dtype == "float64"
+    stacked = [] if is_precise else recipe.stack
     single = [old[name] for it in stacked for name in choose.names_matching(it, old) if name != ROW]
     return Choice([name for name in names if name in kept], meant("--text", recipe.text), single)

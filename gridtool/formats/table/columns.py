@@ -13,7 +13,7 @@ from gridtool.errors import GridtoolError
 from gridtool.formats.table.arrays import Codes, Numbers, Strings, middle_values, places_in, texts_in
 from gridtool.formats.table.blocks import Block, Hint
 from gridtool.formats.table.options import ROW
-from gridtool.formats.table.pieces import MOST_LABELS, TIME_UNITS, Piece
+from gridtool.formats.table.pieces import EXACT_IN_FLOAT32, MOST_LABELS, TIME_UNITS, Piece
 from gridtool.model.arrays import DType
 from gridtool.model.dataset import Attrs, Variable
 from gridtool.text.fields import MISSING
@@ -73,7 +73,7 @@ class Column:
         if self.counts["point"] > 0 == self.counts["clear point"] and self._has_semicolons:
             return None  # a later cell may settle it
         if self.counts["fraction"]:
-            return Hint("comma" if "comma" in self.kinds else "point", self.token, self.is_single)
+            return Hint("comma" if "comma" in self.kinds else "point", self.token, self._fits_float32)
         return Hint("integer", self.token) if self.counts["number"] and not self._is_identifier else None
 
     @property
@@ -82,6 +82,11 @@ class Column:
             # Times with and without a zone cannot be put on one axis.
             return bool(self.kinds - {"date", "empty"}) or 0 < self.counts["zoned"] < self.counts["date"]
         return self.is_forced_text or "text" in self.kinds or self._is_identifier
+
+    @property
+    def _fits_float32(self) -> bool:
+        """Larger numbers stay in full precision, for the stack to judge whether it would change them."""
+        return self.is_single and not self.counts["large"] and max(map(abs, self._span)) <= EXACT_IN_FLOAT32
 
     @property
     def _as_argument(self) -> str:
@@ -129,7 +134,7 @@ class Column:
         if self.is_stacked and (large := self.first.get("overflow")):
             raise GridtoolError(
                 f"{large.place}: {large} in column {self.name} is too large for float32; "
-                "leave the column out of --stack, or name the number in --missing"
+                "pass --stack-dtype float64, or name the number in --missing"
             )
         # Semicolons go with decimal commas, unless some cell clearly has a decimal point.
         favours_commas = self._has_semicolons and not in_table["clear point"]
@@ -187,7 +192,7 @@ class Column:
         if is_whole and not fits_float:
             data.fill = self._spare_integer(dtype)
         else:
-            data.dtype = _FLOAT32 if self.is_single else _FLOAT64
+            data.dtype = _FLOAT32 if self._fits_float32 else _FLOAT64
         attrs["_FillValue"] = data.dtype.type(data.fill)
         return Variable((ROW,), data, attrs, physical=data.dtype.kind == "f")
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -12,6 +13,7 @@ from gridtool.model.arrays import Values
 from gridtool.text.fields import FLOAT32_OVERFLOW, NO_NUMBER
 
 MOST_LABELS = 1000
+EXACT_IN_FLOAT32 = 2**24
 # Dates are parsed as microseconds. Each of these is a whole number of the next.
 TIME_UNITS = {"days": 86_400_000_000, "seconds": 1_000_000, "milliseconds": 1000, "microseconds": 1}
 
@@ -68,8 +70,8 @@ class Typist:
             matrix = np.where(np.isin(matrix, self.sentinels), np.nan, matrix)
         runs = self.shelf.put_rows(matrix)
         return [
-            Piece(frame.height, "point", Counter(number=frame.height - nulls, vast=int(vast)), values=run)
-            for run, nulls, vast in zip(runs, frame.null_count().row(0), _is_vast(matrix), strict=True)
+            Piece(frame.height, "point", Counter(number=frame.height - nulls, **_size(largest)), values=run)
+            for run, nulls, largest in zip(runs, frame.null_count().row(0), _largest(matrix), strict=True)
         ]
 
     def integers(self, numbers: pl.Series, piece: Piece | None = None) -> Piece:
@@ -163,7 +165,8 @@ class Typist:
         values = numbers.to_numpy()
         piece.kind = "comma" if piece.counts["comma"] or self.decimal == "," else "point"
         values = np.where(np.isin(values, self.sentinels), np.nan, values)
-        if _is_vast(values):
+        piece.counts.update(_size(_largest(values)))
+        if piece.counts["vast"]:
             is_large = pl.Series(np.abs(values) >= FLOAT32_OVERFLOW)
             piece.see("overflow", plain, is_large & ~plain.str.contains("(?i)inf"))
         piece.values = self.shelf.put(values)
@@ -198,7 +201,11 @@ class Typist:
         return values
 
 
-def _is_vast(values: Values) -> Values:
-    """Whether each row has a value that is infinite as float32."""
-    largest = np.fmax(np.fmax.reduce(values, -1), -np.fmin.reduce(values, -1))
-    return np.asarray(largest >= np.float64(FLOAT32_OVERFLOW))
+def _largest(values: Values) -> Any:
+    """The greatest magnitude in each row."""
+    return np.fmax(np.fmax.reduce(values, -1), -np.fmin.reduce(values, -1)).tolist()
+
+
+def _size(largest: float) -> dict[str, int]:
+    """As float32, a large number may be another integer, and a vast one is infinite."""
+    return {"large": int(largest >= EXACT_IN_FLOAT32), "vast": int(largest >= FLOAT32_OVERFLOW)}

@@ -154,9 +154,11 @@ def _parse(blocks: list[Block], columns: dict[str, Column], typist: Typist, work
             typed = typist.floats(pl.DataFrame(group))
             pieces.update(zip((cells.name for cells in group), typed, strict=True))
         # Only the text tells an infinity from a number that is too large for a stack.
-        if vast := [name for name, it in pieces.items() if it.counts["vast"] and columns[name].is_stacked]:
+        vast = [name for name, it in pieces.items() if it.counts["vast"] and columns[name].is_stacked]
+        rounded = [cells.name for cells in floats[True] if pieces[cells.name].counts["large"]]
+        if vast or rounded:
             frame = block.split({})
-            pieces |= {name: typist.any(frame[name], block.table.delimiter) for name in vast}
+            pieces |= {name: typist.any(frame[name], block.table.delimiter) for name in {*vast, *rounded}}
         return pieces
 
     done, length = 0, 1
