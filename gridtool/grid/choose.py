@@ -22,7 +22,11 @@ from gridtool.model.roles import REFERENCES, coordinates, ragged_dims, reference
 
 T = TypeVar("T")
 
-_MENTIONS = (*REFERENCES, "ancillary_variables", "cell_measures", "cell_methods")
+# Attributes that name variables or dimensions: CF's, and those of UGRID's meshes and CF's geometries.
+_MENTIONS = re.compile(
+    "|".join((*REFERENCES, "ancillary_variables", "cell_measures", "cell_methods", "mesh", "geometry"))
+    + r"|\w+_(connectivity|coordinates|dimension|node_count)|node_count|compress"
+)
 
 
 def names_matching(pattern: str, names: Collection[str]) -> list[str]:
@@ -155,7 +159,9 @@ def rename(dataset: Dataset, names: Mapping[str, str]) -> Dataset:
 
         # In these two, only the words before a colon are names, and only those after it.
         patterns = {"cell_methods": r"[^\s:(]+(?=:)", "formula_terms": r"(?<!\S)[^\s:]+(?!\S)"}
-        mentions = {key: value for key, value in attrs.items() if key in _MENTIONS and isinstance(value, str)}
+        mentions = {
+            key: value for key, value in attrs.items() if _MENTIONS.fullmatch(key) and isinstance(value, str)
+        }
         return attrs | {
             key: type(text)(re.sub(patterns.get(key, r"[^\s:]+"), word, text))
             for key, text in mentions.items()

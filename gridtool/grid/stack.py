@@ -13,7 +13,7 @@ from gridtool.grid.floats import Floats
 from gridtool.grid.join.arrays import Joined, Repeated
 from gridtool.grid.physical import physical
 from gridtool.grid.selected import take_along
-from gridtool.grid.subset import labels_of
+from gridtool.grid.labels import labels_of
 from gridtool.lazy import cached_property
 from gridtool.model import roles
 from gridtool.model.arrays import TEXT, Array, DType, InMemory, Values, View

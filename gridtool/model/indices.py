@@ -1,0 +1,123 @@
+"""Variables whose numbers are positions along a dimension: a mesh's connectivity, a radar's ray numbers."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from gridtool.model.dataset import Dataset, Variable, base_name, group_of, look_up
+from gridtool.model.packing import fill_value
+
+
+@dataclass(frozen=True)
+class Index:
+    name: str
+    dim: str
+    first: int = 0  # the number of the dimension's first position
+    # A neighbour may be absent, as at the edge of a mesh, and this number says so. A corner may not.
+    absent: Any = None
+    # A run's "start" and "end" are both inside it. "counts" tell positions only by adding up.
+    kind: Literal["position", "start", "end", "counts"] = "position"
+
+
+# Conventions that go by names alone. Each row is the variable, and then the fields of its `Index`.
+_NAMED: list[tuple[Any, ...]] = [
+    # CfRadial
+    ("sweep_start_ray_index", "time", 0, None, "start"),
+    ("sweep_end_ray_index", "time", 0, None, "end"),
+    ("r_calib_index", "r_calib"),
+    ("ray_start_index", "n_points", 0, None, "counts"),
+    # MPAS
+    ("cellsOn(Cell|Edge|Vertex)", "nCells", 1, 0),
+    ("edgesOn(Edge|Vertex)", "nEdges", 1, 0),
+    ("edgesOnCell", "nEdges", 1),
+    ("verticesOn(Cell|Edge)", "nVertices", 1),
+    # ICON
+    ("neighbor_cell_index|adjacent_cell_of_edge|cells_of_vertex", "cell", 1, -1),
+    ("edge_of_cell|edges_of_vertex", "edge", 1),
+    ("vertex_of_cell|edge_vertices|vertices_of_vertex", "vertex", 1),
+    # FVCOM and ESMF
+    ("nv", "node", 1),
+    ("nbe|nbve", "nele", 1, 0),
+    ("elementConn", "nodeCount", 1),
+]
+_ANY_NAMED = re.compile("|".join(row[0] for row in _NAMED))
+_CONNECTIVITY = re.compile(r"[a-z]+_(node|edge|face|volume)_connectivity")
+
+
+def indices(dataset: Dataset) -> list[Index]:
+    found = {index.name: index for index in (*_named(dataset), *_of_meshes(dataset))}
+    numbers = (it for it in found.values() if dataset.variables[it.name].dtype.kind in "iuf")
+    return [*numbers, *_of_geometries(dataset)]
+
+
+def _named(dataset: Dataset) -> Iterator[Index]:
+    for name, variable in dataset.variables.items():
+        if name in dataset.dims or not _ANY_NAMED.fullmatch(base_name(name)):
+            continue
+        _, own, first, *rest = (*next(it for it in _NAMED if re.fullmatch(it[0], base_name(name))), 0)
+        if dim := look_up(own, group_of(name), dataset.dims):
+            yield Index(name, dim, _first(variable, first), *rest[:-1])
+
+
+def _of_meshes(dataset: Dataset) -> Iterator[Index]:
+    """UGRID. A mesh names its connectivity, which outlives it under `--vars` and then has only its role."""
+    variables = dataset.variables
+    roles = {name: (None, it.text("cf_role")) for name, it in variables.items() if "cf_role" in it.attrs}
+    named: dict[str, tuple[str | None, str]] = {
+        path: (mesh, role)
+        for mesh, (_, own) in roles.items()
+        if own == "mesh_topology"
+        for role in filter(_CONNECTIVITY.fullmatch, variables[mesh].attrs)
+        for path in _paths(dataset, mesh, role)
+    }
+    for name, (mesh, role) in (roles | named).items():
+        variable = variables[name]
+        if role == "location_index_set":
+            mesh, place = next(iter(_paths(dataset, name, "mesh")), None), variable.text("location")
+        elif match := _CONNECTIVITY.fullmatch(role):
+            place = match[1]
+        else:
+            continue
+        is_neighbour = bool(re.match(r"(edge|face)_face|volume_volume|node_(?!node)", role))
+        if dim := _mesh_dim(dataset, mesh, place):
+            yield Index(name, dim, _first(variable, 0), fill_value(variable) if is_neighbour else None)
+
+
+def _mesh_dim(dataset: Dataset, mesh: str | None, place: str) -> str | None:
+    """The dimension that counts a mesh's nodes, edges or faces."""
+    variables, holders = dataset.variables, []
+    if mesh:
+        if dim := look_up(variables[mesh].text(f"{place}_dimension"), group_of(mesh), dataset.dims):
+            return dim
+        holders = _paths(dataset, mesh, f"{place}_coordinates") + _paths(
+            dataset, mesh, f"{place}_node_connectivity"
+        )
+    elif place != "node":
+        holders = [
+            name for name, it in variables.items() if it.text("cf_role") == f"{place}_node_connectivity"
+        ]
+    dims = [dim for name in holders for dim in variables[name].dims[:1]]
+    dims += [dim for dim in dataset.dims if place in base_name(dim).lower() and "max" not in dim.lower()]
+    dims += [dim for it in variables.values() if it.text("location") == place for dim in it.dims[-1:]]
+    return max(dims, key=dataset.dims.__getitem__, default=None) if not holders else next(iter(dims), None)
+
+
+def _of_geometries(dataset: Dataset) -> Iterator[Index]:
+    """CF's lines and polygons, whose nodes belong to them by count."""
+    for name in (name for name, it in dataset.variables.items() if "geometry_type" in it.attrs):
+        counts = _paths(dataset, name, "node_count") + _paths(dataset, name, "part_node_count")
+        for path in (*counts, *_paths(dataset, name, "node_coordinates")) if counts else ():
+            yield from (Index(counts[0], dim, kind="counts") for dim in dataset.variables[path].dims)
+
+
+def _paths(dataset: Dataset, name: str, attr: str) -> list[str]:
+    words = dataset.variables[name].text(attr).split()
+    return [path for word in words if (path := look_up(word, group_of(name), dataset.variables))]
+
+
+def _first(variable: Variable, default: int) -> int:
+    given = str(np.ravel(variable.attrs.get("start_index", default))[0])
+    return int(float(given)) if re.fullmatch(r"[01](\.0*)?", given) else default
