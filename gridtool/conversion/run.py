@@ -19,6 +19,7 @@ from gridtool.grid.tables import are_tables
 from gridtool.options import Names, Pairs
 from gridtool.sizes import parse_size
 from gridtool.storage.files import size_on_disk, stamp
+from gridtool.storage.memory_cap import capped
 from gridtool.storage.paths import PathLike, Paths, locate
 from gridtool.storage.remote.url import Url, location
 from gridtool.storage.staging import check_separate
@@ -108,7 +109,7 @@ def convert(
     recipe = target.complete(recipe)
     check_separate(place, paths)
     cap_bytes = None if max_memory is None else parse_size(max_memory)
-    with ExitStack() as opened:
+    with capped(cap_bytes), ExitStack() as opened:
         cluster = opened.enter_context(connect(scheduler)) if scheduler else None
         if cluster:
             paths = [path.absolute() for path in paths]

@@ -111,8 +111,12 @@ class Sums:
     is_early: Values  # its terms would begin before the sources do
     step: int  # between the terms, or 0 where that is unknown
 
-    def at(self, positions: Values) -> "Sums":
-        return replace(self, is_whole=self.is_whole[positions], is_early=self.is_early[positions])
+    def at(self, positions: Array) -> "Sums":
+        is_whole, is_early = np.empty((2, *positions.shape), bool)
+        for start, own in blocks(positions):
+            is_whole[start : start + len(own)] = self.is_whole[own]
+            is_early[start : start + len(own)] = self.is_early[own]
+        return replace(self, is_whole=is_whole, is_early=is_early)
 
 
 def accumulated(
@@ -138,10 +142,11 @@ def accumulated(
 def missing_sums_notes(sums: Mapping[str, Sums]) -> list[str]:
     """That the first few are missing goes without saying, unless there are no others."""
     return [
-        f"{np.count_nonzero(~it.is_whole):,} of the {len(it.is_whole):,} sums of {name} are missing: "
-        "they lack evenly spaced steps"
+        f"{len(it.is_whole) - np.count_nonzero(it.is_whole):,} of the {len(it.is_whole):,} sums of {name} "
+        "are missing: they lack evenly spaced steps"
         for name, it in sums.items()
-        if not (it.is_whole | it.is_early).all() or it.is_early.all()
+        if np.count_nonzero(it.is_whole) + np.count_nonzero(it.is_early) < len(it.is_whole)
+        or it.is_early.all()
     ]
 
 
@@ -187,7 +192,7 @@ def _sums_along(dataset: Dataset, dim: str, steps: int, cadence: Cadence) -> Sum
         own = usual_step(values for _, values in blocks(timeline.parts[0]))
         if (step := cadence.step_for(timeline, own)) != own:
             is_whole = _unbroken_at(step, timeline, dataset.variables[timeline.name].dtype, steps - 1)
-    is_early = np.zeros_like(is_whole)
+    is_early = np.zeros(len(is_whole), bool)  # takes memory only where it is set
     is_early[: steps - 1] = True
     return Sums(dim, is_whole, is_early, step if is_whole.any() else 0)
 

@@ -161,7 +161,11 @@ def selected(base: Array, positions: Sequence[Positions]) -> Array:
 
 
 def take_along(base: Array, axis: int, positions: Positions) -> Array:
-    if len(positions) and isinstance(span := _as_slice(np.asarray(positions)), slice):
+    if (
+        isinstance(positions, np.ndarray)
+        and len(positions)
+        and isinstance(span := _as_slice(positions), slice)
+    ):
         positions = range(base.shape[axis])[span]
     view = selected(base, [positions if n == axis else range(length) for n, length in enumerate(base.shape)])
     return InMemory(view.read()) if isinstance(base, InMemory) and view is not base else view

@@ -17,7 +17,6 @@ from gridtool.grid.scan import Spread, scan
 from gridtool.grid.statistics import has_statistics, with_statistics, without_statistics
 from gridtool.grid.tables import are_tables, read_tables
 from gridtool.model import roles
-from gridtool.model.arrays import InMemory
 from gridtool.model.dataset import Dataset, Variable
 from gridtool.storage.processes import process_map
 from gridtool.storage.remote.url import Location, Url
@@ -129,6 +128,7 @@ def _derived(source: Prepared, recipe: Recipe, cadence: "Cadence | None", in_ful
 
 
 def _selected(source: Prepared, recipe: Recipe) -> Prepared:
+    from gridtool.grid.instants import Even
     from gridtool.grid.join.axis import joining_dim
     from gridtool.grid.subset import subset
     from gridtool.grid.timeline import find_timeline
@@ -136,11 +136,11 @@ def _selected(source: Prepared, recipe: Recipe) -> Prepared:
     whole, lineage = source.dataset, source.lineage
     # Variables that count the steps show afterwards which ones were taken. No file can have their names.
     counters = {
-        f"{dim}\0": Variable((dim,), InMemory(np.arange(whole.dims[dim])), {})
+        f"{dim}\0": Variable((dim,), Even(np.array(0), 1, whole.dims[dim]), {})
         for dim in {it.dim for it in source.sums.values()}
     }
     part = subset(replace(whole, variables=whole.variables | counters), recipe.sel, recipe.isel)
-    sums = {name: it.at(part.variables[f"{it.dim}\0"].data.read()) for name, it in source.sums.items()}
+    sums = {name: it.at(part.variables[f"{it.dim}\0"].data) for name, it in source.sums.items()}
     dim = joining_dim([whole], recipe.concat_dim)
     if dim in whole.dims and dim and part.dims[dim] < whole.dims[dim]:
         timeline = find_timeline([whole], dim)

@@ -15,7 +15,7 @@ from gridtool.conversion.compare import differences
 from gridtool.errors import DamageError
 from gridtool.formats.detect import open_path
 from gridtool.formats.table.options import Room
-from gridtool.grid.choose import names_matching
+from gridtool.grid.choose import drop, names_matching
 from gridtool.grid.derived import Cadence
 from gridtool.grid.join.axis import joining_dim, with_dim
 from gridtool.grid.lineage import Lineage, stored_lineage
@@ -33,6 +33,7 @@ from gridtool.model.arrays import Values
 from gridtool.model.boxes import Box, whole
 from gridtool.model.dataset import Dataset, listing
 from gridtool.model.packing import stored_form
+from gridtool.model.roles import text_times
 from gridtool.packs.checks import differences_from
 from gridtool.storage.manifest import Manifest
 from gridtool.storage.paths import expand
@@ -60,6 +61,8 @@ def check_against(
     with closing(open_path(place)) as found, closing(source.dataset) as expected:
         problems: list[Problem] = []
         notes: list[str] = []
+        if recipe.vars:  # which kept no text times in 0.1.0
+            expected = drop(expected, [it for it in text_times(expected) if it not in found.variables])
         if dim := joining_dim([found], recipe.concat_dim):
             times = partial(_times_of_files, sources, recipe, dim)
             expected, problems, notes = as_selected(expected, found, dim, lineage, times)

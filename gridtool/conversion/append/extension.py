@@ -3,8 +3,6 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
 from gridtool.conversion.append.checks import check_stack_dtype, check_variables, joint_lineage
 from gridtool.conversion.append.damage import check_rewritten
 from gridtool.conversion.append.steps import Offer
@@ -17,6 +15,7 @@ from gridtool.formats.detect import edited_metadata, open_path
 from gridtool.formats.raw import HEADER_BYTES, key_of
 from gridtool.formats.schema import Json, stored_layouts
 from gridtool.formats.sink import Sink, variable_of
+from gridtool.grid.instants import compact, gathered
 from gridtool.grid.join.attributes import is_summary, spread_attributes
 from gridtool.grid.join.axis import joining_dim, with_dim
 from gridtool.grid.join.followers import find_followers
@@ -103,7 +102,8 @@ def plan_extension(dest: Path, new: Dataset, target: Target, recipe: Json, compa
     both = join([old, _with_auxiliaries(new, old, dim)], dim, "keep")
     offer = Offer(old, new, both, dim, recipe.get("overlap", "error"), target, compare)
     fresh, records = offer.fresh_steps(manifest)
-    longer = take(both, {dim: np.concatenate([np.arange(old.dims[dim]), old.dims[dim] + fresh])})
+    steps = [range(old.dims[dim]), *(compact(old.dims[dim] + fresh) if len(fresh) else [])]
+    longer = take(both, {dim: gathered([it for it in steps if len(it)], f"extending {dest}")})
     variables = _longer_variables(old, longer, dest, is_raw=target.kind == "raw")
     dims = {own: n for it in variables.values() for own, n in zip(it.dims, it.shape, strict=True)}
     notes = [

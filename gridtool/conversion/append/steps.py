@@ -10,15 +10,18 @@ from gridtool.conversion.compare import Compare
 from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError
 from gridtool.formats.schema import Json
+from gridtool.grid.instants import extent, positions_where
 from gridtool.grid.join.axis import joining_dim
 from gridtool.grid.physical import physical
 from gridtool.grid.reading.parallel import pieces_of
+from gridtool.grid.selected import take_along
 from gridtool.grid.subset import take
 from gridtool.grid.timeline import Timeline, find_timeline, undecoded_timeline
 from gridtool.model.arrays import Values
 from gridtool.model.boxes import whole
 from gridtool.model.dataset import Dataset
 from gridtool.storage.manifest import Manifest
+from gridtool.storage.memory_cap import make_room
 
 
 def first_records(dataset: Dataset, concat_dim: str | None, overlap: str, workers: int | None) -> Json:
@@ -55,11 +58,17 @@ class Offer:
         return fresh, replace(stored, values=np.append(stored.values, given[fresh])).records(self.both)
 
     def _by_time(self, timeline: Timeline) -> Values:
-        stored_times, new_times = timeline.instants
+        stored, given = timeline.parts
+        make_room(64 * given.shape[0], f"holding the times of {self.new.name}")
+        new_times, (earliest, _) = given.read(), extent(given)
+        # Only the end of a long store can have any of the new times.
+        near = positions_where(stored, lambda times: times >= earliest)
+        make_room(64 * len(near), f"holding the times of {self.old.name}")
+        stored_times = take_along(stored, 0, near).read()
         is_held = np.isin(new_times, stored_times)
         _check_later(self.old, self.new, timeline, new_times[~is_held])
         order = np.argsort(stored_times, kind="stable")
-        places = order[np.searchsorted(stored_times, new_times[is_held], sorter=order)]
+        places = np.asarray(near, int)[order[np.searchsorted(stored_times, new_times[is_held], sorter=order)]]
         if self.overlap != "first" and (name := self._differing(places, np.flatnonzero(is_held))):
             raise GridtoolError(
                 f"--append: {self.new.name} has other values of {name} for times that {self.old.name} has; "
@@ -131,8 +140,8 @@ def _is_featureless(steps: Dataset, dim: str) -> bool:
 
 
 def _check_later(old: Dataset, new: Dataset, timeline: Timeline, times: Values) -> None:
-    ends = np.concatenate([np.sort(timeline.instants[0])[-1:], times])
-    if len(at := np.flatnonzero(np.diff(ends) <= 0)):
+    ends = np.append(extent(timeline.parts[0])[1], times)
+    if len(at := np.flatnonzero(ends[1:] <= ends[:-1])):
         earlier, later = map(timeline.clock.text, ends[at[0] : at[0] + 2])
         raise GridtoolError(
             f"--append: {later} in {new.name} does not come after {earlier}, so {old.name} cannot take it"

@@ -14,7 +14,7 @@ from gridtool.grid.join.axis import joining_dim
 from gridtool.grid.lineage import Lineage, channels_of, stored_lineage
 from gridtool.grid.selected import take_along
 from gridtool.grid.timeline import find_timeline
-from gridtool.model.arrays import Values
+from gridtool.model.arrays import InMemory, Values
 from gridtool.model.dataset import CHANNEL, Dataset
 from gridtool.storage.files import Folder
 from gridtool.storage.manifest import Manifest
@@ -53,7 +53,7 @@ def sums_notes(sums: Mapping[str, Sums], longer: Dataset, dim: str, fresh: Value
     """About the sums that the append adds, and no others."""
     if not len(fresh):
         return []
-    added = {name: it.at(fresh) if it.dim == dim else it for name, it in sums.items()}
+    added = {name: it.at(InMemory(fresh)) if it.dim == dim else it for name, it in sums.items()}
     if not early_steps(added, dim, len(fresh)).any():
         return missing_sums_notes(added)
     timeline, held = find_timeline([longer], dim), longer.dims[dim] - len(fresh)
