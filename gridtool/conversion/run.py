@@ -23,9 +23,11 @@ from gridtool.storage.memory_cap import capped
 from gridtool.storage.paths import PathLike, Paths, locate
 from gridtool.storage.remote.url import Url, location
 from gridtool.storage.staging import check_separate
+from gridtool.storage.stamp import again_if_touched
 from gridtool.storage.threads import Progress
 
 
+@again_if_touched
 def convert(
     sources: Paths,
     dest: PathLike,
@@ -116,7 +118,8 @@ def convert(
             if are_tables(paths, recipe):
                 raise GridtoolError(f"{paths[0]}: a table is parsed on this machine; leave out --scheduler")
             cluster.check_sees([paths[0], paths[-1]])
-        run = Run(paths, stamp(*paths), place, workers, cap_bytes, dry_run, progress, cluster)
+        stamps = stamp(*paths), stamp(*paths, lenient=True)
+        run = Run(paths, *stamps, place, workers, cap_bytes, dry_run, progress, cluster)
         room = Room(run.scratch_folder, cap_bytes)
         extends, cadence = append and place.exists(), None
         if extends and recipe.accumulate:

@@ -24,7 +24,7 @@ from gridtool.model.dataset import Dataset
 from gridtool.sizes import format_size
 from gridtool.storage.checksums import Extent, digest
 from gridtool.storage.extending import extend, finish_extending
-from gridtool.storage.files import stamp
+from gridtool.storage.files import SourceFile, stamp
 from gridtool.storage.guard import restore, staging_folder
 from gridtool.storage.machine import usable_cores
 from gridtool.storage.manifest import to_json
@@ -32,6 +32,7 @@ from gridtool.storage.receipt import is_result_of, write_receipt
 from gridtool.storage.remote.upload import RemoteStaging, is_unfinished, stand_in
 from gridtool.storage.remote.url import Location, Url
 from gridtool.storage.staging import Staging, check_replaceable, staging_for
+from gridtool.storage.stamp import Sighting, TouchedError, is_rewritten, outdated, stamp_of
 from gridtool.storage.threads import Progress
 
 
@@ -43,10 +44,17 @@ class Outcome:
     notes: tuple[str, ...] = ()
 
 
+def _files_of(dataset: Dataset) -> list[Sighting]:
+    """These include the files that a source only names, such as the parts of a virtual dataset."""
+    files = (it for it in dataset.files if isinstance(it, SourceFile) and not it.is_remote)
+    return [it for file in files for it in file.sightings]
+
+
 @dataclass(frozen=True)
 class Run:
     sources: Sequence[Location]
     sources_stamp: str  # taken before they were opened
+    sources_version: str  # the same, without their ctimes
     dest: Location
     workers: int | None
     cap_bytes: int | None
@@ -135,7 +143,16 @@ class Run:
 
     def _job(self, sink: Sink) -> str:
         """Equal for two runs that would write the same bytes."""
-        return digest(to_json([sink.kind, sink.content(), self.sources_stamp]))
+        return digest(to_json([sink.kind, sink.content(), self.sources_stamp, _files_of(sink.dataset)]))
+
+    def _check_sources(self, dataset: Dataset) -> None:
+        stale = outdated(_files_of(dataset))
+        if stale or stamp(*self.sources) != self.sources_stamp:
+            is_edited = stamp(*self.sources, lenient=True) != self.sources_version or any(
+                is_rewritten(seen, stamp_of(path)) for path, seen in stale
+            )
+            error = GridtoolError if is_edited else TouchedError
+            raise error(f"{dataset.name} changed while it was being converted; run again")
 
     def _first_difference(self, expected: Dataset, found: Dataset) -> str | None:
         # Statistics follow from the values, and their last bits depend on the order of summing.
@@ -166,6 +183,5 @@ class Run:
             sink, plan, staging, needs, self.progress, self.cluster.write if self.cluster else on_threads
         )
         sink.finish(staging.root, [*kept, *staging.extents])
-        if stamp(*self.sources) != self.sources_stamp:
-            raise GridtoolError(f"{sink.dataset.name} changed while it was being converted; run again")
+        self._check_sources(sink.dataset)
         return (f"resumed, with {format_size(resumed_bytes)} written already",) if resumed_bytes else ()

@@ -8,11 +8,16 @@ import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import NamedTuple, TypeVarTuple
+from functools import wraps
+from typing import NamedTuple, ParamSpec, TypeVar, TypeVarTuple
 
 from gridtool.errors import GridtoolError
 
 Arguments = TypeVarTuple("Arguments")
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_REPEATS = 3
 
 
 class Stamp(NamedTuple):
@@ -42,6 +47,21 @@ def stamp_of(file: str | bytes | os.PathLike[str] | int) -> Stamp | None:
 def is_rewritten(before: Stamp | None, now: Stamp | None) -> bool:
     """Whether the file surely changed. If its stamps differ in any other way, it must be read anew."""
     return (before and before.version) != (now and now.version)
+
+
+class TouchedError(GridtoolError):
+    """Only a ctime moved during a job. That is most likely harmless, but only a new run can show it."""
+
+
+def again_if_touched(job: Callable[P, R]) -> Callable[P, R]:
+    @wraps(job)
+    def repeated(*arguments: P.args, **options: P.kwargs) -> R:
+        for _ in range(_REPEATS):
+            with suppress(TouchedError):
+                return job(*arguments, **options)
+        return job(*arguments, **options)
+
+    return repeated
 
 
 def changed_error(name: str) -> GridtoolError:

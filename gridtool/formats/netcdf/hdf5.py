@@ -63,6 +63,7 @@ class Hdf5Array(Array):
         return max(3 * self.tile_bytes, 4 * MiB) + copies
 
     def read_into(self, box: Box, out: Values) -> None:
+        self.file.open()  # which checks it, even if no chunk in the box was ever written
         self.reader.read_into(box, out)
 
     @property

@@ -7,6 +7,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -16,15 +17,16 @@ from zarr.core.sync import sync
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.codecs import Blosc, Codec, Crc32c, Gzip, Zlib, Zstd
 from gridtool.formats.schema import Json
-from gridtool.formats.zarr.array import Encoding, ZarrArray
+from gridtool.formats.zarr.array import Encoding, ZarrArray, metadata_keys
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, Array, DType, Values
-from gridtool.model.boxes import Box, Tiling, whole
+from gridtool.model.boxes import Box, Tiling, ceil_div, whole
 from gridtool.model.dataset import Attrs, Dataset, Variable, base_name, group_of, look_up, path_in
 from gridtool.model.packing import as_numbers, fill_value
-from gridtool.storage.files import Folder
+from gridtool.storage.files import Folder, walk
 from gridtool.storage.remote.client import bucket_store, requesting
 from gridtool.storage.remote.objects import RemoteFolder, all_at_once
+from gridtool.storage.stamp import note
 
 _CODECS: dict[str, Codec] = {
     "blosc": Blosc(),
@@ -251,17 +253,32 @@ class _LibraryArray(Array):
 
     def __init__(self, folder: Folder, path: str, node: Any, dtype: DType) -> None:
         self.label, self.node, self.shape, self.dtype = f"{folder.name}: {path}", node, node.shape, dtype
-        self.folder = folder
+        self.folder, self.path = folder, path
+        folder.watch(path, metadata_keys(path))
+
+    @cached_property
+    def _is_regular(self) -> bool:
+        return bool(self.node.metadata.to_dict().get("chunk_grid", {"name": "regular"})["name"] == "regular")
 
     @cached_property
     def tiling(self) -> Tiling:
-        is_regular = self.node.metadata.to_dict().get("chunk_grid", {"name": "regular"})["name"] == "regular"
-        return Tiling.regular(whole(self.shape), self.node.chunks) if is_regular else super().tiling
+        return Tiling.regular(whole(self.shape), self.node.chunks) if self._is_regular else super().tiling
 
     def working_bytes(self, cells: int) -> int:
         return 3 * (cells + math.prod(self.tiling.largest)) * self.cell_bytes
 
+    def _keys_under(self, box: Box) -> Iterator[str]:
+        if not self._is_regular:
+            return (str(it.relative_to(self.folder.path)) for it in walk(self.folder.path / self.path))
+        objects = self.node.shards or self.node.chunks
+        spans = zip(box, objects, strict=True)
+        indices = product(*(range(it.start // length, ceil_div(it.stop, length)) for it, length in spans))
+        return (path_in(self.path, self.node.metadata.encode_chunk_key(index)) for index in indices)
+
     def read_into(self, box: Box, out: Values) -> None:
+        if not self.folder.is_remote:
+            note(map(self.folder.sighting, self._keys_under(box)))
+            self.folder.note_metadata(self.path)
         try:
             with _requesting(self.folder):
                 out[...] = self.node[box]
