@@ -7,10 +7,13 @@ arrives, then metadata, then the new manifest. Every step can be repeated, so a 
 import os
 import shutil
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 from gridtool.storage.access import Access, Precedents
 from gridtool.storage.atomic import flush
+from gridtool.storage.checksums import pack_extents
 from gridtool.storage.files import Folder, check_unlinked
 from gridtool.storage.manifest import MANIFEST, SUMS, Manifest, write_document
 from gridtool.storage.staging import Staging, check_writable
@@ -42,6 +45,10 @@ def extend(
         "extended": {key: [new.objects[key][0].stop, in_place[key]] for key in changed if key in in_place},
         "redefined": redefined,
         "sums": new.document["sums"],
+        # If the staged files are lost, a rerun must still be able to check those that have arrived.
+        "extents": pack_extents(
+            it for key in changed if key not in in_place for it in new.objects[key]
+        ).hex(),
     }
     check_unlinked(staging.dest, [*changed, *appending["removed"]])
     touched = (staging.dest / key for key in [*changed, *appending["removed"], MANIFEST])
@@ -53,16 +60,18 @@ def extend(
     write_document(announcement, old.document | {"appending": appending})
     _move_in(staging, announcement / MANIFEST, MANIFEST, Precedents(staging.dest))
     flush(staging.dest)
-    finish_extending(staging)
+    finish_extending(staging, is_resumed=False)
 
 
-def finish_extending(staging: Staging) -> bool:
+def finish_extending(staging: Staging, is_resumed: bool = True) -> bool:
     """Carry out the append that the store's manifest announces, if what it needs is staged."""
     dest, root = staging.dest, staging.root
     old = Manifest.read(Folder(dest))
     new = Manifest.read(Folder(root)) if os.path.exists(root / MANIFEST) else None
     appending = old.document["appending"] if old and old.unsettled else None
     if not (appending and new and new.document["sums"] == appending["sums"]):
+        return False
+    if is_resumed and not _is_intact(new, appending):
         return False
     check_unlinked(dest, old.unsettled if old else ())
     precedents = Precedents(dest)
@@ -80,6 +89,17 @@ def finish_extending(staging: Staging) -> bool:
         flush(dest / folder)
     _move_in(staging, root / MANIFEST, MANIFEST, precedents)
     flush(dest)
+    return True
+
+
+def _is_intact(new: Manifest, appending: Mapping[str, Any]) -> bool:
+    """Whether what is still staged is as it was written. The checksums move last but for the manifest."""
+    with closing(new.folder) as folder:
+        for key in [*appending["extended"], *appending["replaced"]] if folder.open(SUMS) else ():
+            header_bytes, tail_offset = appending["extended"].get(key, (0, 0))
+            staged = [it for it in new.objects[key] if it.offset < header_bytes or it.stop > tail_offset]
+            if (file := folder.open(key)) and any(any(it.damaged_blocks(file)) for it in staged):
+                return False
     return True
 
 
