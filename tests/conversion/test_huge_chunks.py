@@ -2,6 +2,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import zarr
 
 from gridtool.conversion.engine import Engine
 from gridtool.conversion.plan import plan_route
@@ -36,3 +37,9 @@ def test_a_target_chunk_of_1_gb_fits_in_little_over_three():
     shape = (250, 1000, 1000)
     route = plan_route(Unread(shape, MAPS.chunks), Layout(shape, shape, LZ4), 4, 3_100_000_000)
     assert route.peak_bytes <= 3_100_000_000
+
+
+def test_the_plan_for_a_huge_zarr_chunk(tmp_path):
+    codec = zarr.codecs.BloscCodec(cname="lz4")
+    zarr.create_array(tmp_path / "a.zarr", data=np.ones(SHAPE, "f4"), chunks=SHAPE, compressors=codec)
+    assert_true_and_tight(open_path(tmp_path / "a.zarr").variables["data"].data)

@@ -1,5 +1,6 @@
 """Find a Zarr array's chunks, in objects of their own or inside shards."""
 
+import itertools
 import math
 import struct
 from dataclasses import dataclass
@@ -97,6 +98,15 @@ class ZarrArray(ChunkedArray):
         if data is None and self.manifest:
             raise self.damage(index, f"{key} is missing")
         return None if data is None else (data, self.encoding.chain)
+
+    def largest_stored(self) -> tuple[int, Chain]:
+        shard = self.encoding.shard or self.chunks
+        indexes = itertools.product(
+            *(range(-(-n // step)) for n, step in zip(self.shape, shard, strict=True))
+        )
+        sizes = (self.folder.size_of(self.encoding.key(self.path, index)) for index in indexes)
+        # A shard's size bounds its chunks'. No codec adds a hundredth.
+        return min(max(sizes, default=0), self.chunk_bytes * 101 // 100), self.encoding.chain
 
     def _from_object(self, key: str) -> Buffer:
         data = self.folder.read(key)
