@@ -12,6 +12,7 @@ from gridtool.conversion.report import Conversion, variable_reports
 from gridtool.conversion.target import Target, kind_of
 from gridtool.conversion.writing import Run
 from gridtool.errors import GridtoolError
+from gridtool.formats.netcdf.parts import part_paths
 from gridtool.formats.table.options import Room
 from gridtool.grid.recipe import Recipe
 from gridtool.grid.sources import prepare
@@ -132,6 +133,7 @@ def convert(
         dataset, target = source.dataset, replace(target, lineage=source.lineage, sums=source.sums)
         opened.callback(dataset.close)
         target.check_types(dataset)
+        check_separate(place, part_paths(dataset))
         if extends:
             outcome = run.append(dataset, target, recipe.given())
         else:

@@ -86,9 +86,15 @@ class Run:
         def is_current(dest_stamp: str) -> bool:
             if is_result_of(dest, job, partial(sink.describes, dest), same_values, thorough=overwrite):
                 return True
+            # An earlier version's result of this very job is replaced for its better metadata, losing nothing.
+            is_outdated = not overwrite and is_result_of(
+                dest, job, partial(sink.restates, dest), same_values, True
+            )
             if isinstance(dest, Url):
+                if is_outdated:
+                    return True
                 raise GridtoolError(f"{dest} holds something else; give another DEST, or remove it")
-            check_replaceable(dest, overwrite, as_file=sink.product != ".")
+            check_replaceable(dest, overwrite or is_outdated, as_file=sink.product != ".")
             return False
 
         def is_settled() -> bool:

@@ -47,6 +47,10 @@ class Sink(ABC):
     def describes(self, dest: Location) -> bool:
         """Whether `dest` has just the variables, attributes and layout that this sink would write."""
 
+    def restates(self, dest: Location) -> bool:
+        """Whether it would describe `dest` as it is, but for the wording of what other readers see."""
+        return False
+
     def content(self) -> Json:
         """Everything that decides the output, apart from the values."""
         return {
@@ -72,10 +76,20 @@ class StoreSink(Sink):
         write_manifest(root, self.kind, self.content() | self.records, extents + self.write_metadata(root))
 
     def describes(self, dest: Location) -> bool:
+        return self._matches(dest, RECORDS)
+
+    def restates(self, dest: Location) -> bool:
+        return not self.describes(dest) and self._matches(dest, {*RECORDS, "metadata"})
+
+    def _matches(self, dest: Location, ignored: Container[str]) -> bool:
         manifest = Manifest.read(open_folder(dest)) if dest.is_dir() else None
         if manifest is None or manifest.kind != self.kind:
             return False
-        return {key: it for key, it in manifest.content.items() if key not in RECORDS} == self.content()
+        found, wanted = (
+            {key: value for key, value in it.items() if key not in ignored}
+            for it in (manifest.content, self.content())
+        )
+        return found == wanted
 
 
 def variable_of(key: str, names: Container[str]) -> str | None:

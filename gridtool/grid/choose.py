@@ -111,7 +111,7 @@ def refuse_unreadable(dataset: Dataset, unfit: dict[str, str]) -> None:
     if len(rest) > 8:
         advice = f"pass --drop {','.join(unfit)}, or list the others in --vars"
     kinds = listing(f"{name} ({kind})" for name, kind in unfit.items())
-    raise GridtoolError(f"{dataset.name}: the target cannot hold the type of {kinds}; {advice}")
+    raise GridtoolError(f"{dataset.name}: cannot convert {kinds}; {advice}")
 
 
 def without_coordinates(variable: Variable, gone: Sequence[str]) -> Variable:

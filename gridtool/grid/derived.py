@@ -1,7 +1,7 @@
 """`--accumulate` and `--scale`: variables computed from their own physical values."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -9,36 +9,20 @@ import numpy as np
 
 from gridtool.errors import GridtoolError
 from gridtool.grid.choose import check_known, names_matching
+from gridtool.grid.floats import as_floats
 from gridtool.grid.instants import blocks, usual_step
 from gridtool.grid.lineage import SUM_METHOD, is_same_step
-from gridtool.grid.physical import physical
 from gridtool.grid.timeline import Timeline, find_timeline, unbroken_ends
 from gridtool.lazy import cached_property
 from gridtool.model import roles
 from gridtool.model.arrays import Array, DType, InMemory, Values, View
 from gridtool.model.boxes import Box, Tiling, cells_in, with_span
-from gridtool.model.dataset import STACK, Attrs, Dataset, Variable, base_name
-from gridtool.model.packing import EXTENT_ATTRS, PACKING_ATTRS, missing_values
-from gridtool.model.times import step_slack
+from gridtool.model.dataset import STACK, Dataset, base_name
 from gridtool.sizes import MiB
 
 # A cache loads a whole tile for one cell, and the sums take twice as much again while they are added up.
 _MOST_CACHED_BYTES = 32 * MiB
 _TERMS_BYTES = 8 * MiB
-
-
-class AsFloat(View):
-    """Physical values times a factor. The fills that 64-bit integers keep become NaN."""
-
-    def __init__(self, variable: Variable, dtype: DType, factor: float = 1.0) -> None:
-        super().__init__(variable.data, dtype)
-        self.factor, self.missing = factor, missing_values(variable, variable.dtype)
-
-    def read_into(self, box: Box, out: Values) -> None:
-        values = self.base.read(box)
-        np.multiply(values, self.factor, out=out, dtype=np.float64, casting="same_kind")
-        for fill in self.missing:
-            out[values == fill] = np.nan
 
 
 class Accumulated(View):
@@ -119,13 +103,22 @@ class Sums:
         return replace(self, is_whole=is_whole, is_early=is_early)
 
 
+def widened(dataset: Dataset, patterns: Sequence[str], dtype: DType) -> Dataset:
+    """Variables in the type of the stack that they will join, so that sums and factors keep its precision."""
+    names = [name for it in patterns for name in numeric_names("--stack", it, dataset)]
+    narrow = [name for name in names if dataset.variables[name].dtype.itemsize < dtype.itemsize]
+    return replace(
+        dataset, variables=dataset.variables | {it: as_floats(dataset, it, dtype) for it in narrow}
+    )
+
+
 def accumulated(
     dataset: Dataset, accumulate: Mapping[str, int], cadence: Cadence, in_full: bool
 ) -> tuple[Dataset, dict[str, Sums]]:
     variables, sums = dict(dataset.variables), {}
     for pattern, steps in accumulate.items():
         for name in numeric_names("--accumulate", pattern, dataset):
-            variable = as_float(name, variables[name])
+            variable = as_floats(replace(dataset, variables=variables), name)
             # A forecast is summed over its own steps, not over one run and the next.
             axis = roles.time_axis(variable, [*roles.lead_dims(dataset), *roles.time_dims(dataset)])
             if axis is None:
@@ -154,7 +147,7 @@ def scaled(dataset: Dataset, scale: Mapping[str, float]) -> Dataset:
     variables = dict(dataset.variables)
     for pattern, factor in scale.items():
         for name in numeric_names("--scale", pattern, dataset):
-            variable = as_float(name, variables[name], factor=factor)
+            variable = as_floats(replace(dataset, variables=variables), name, factor=factor)
             # Other tools' copies of the units, such as GRIB_units, would be wrong too.
             attrs = {key: value for key, value in variable.attrs.items() if not key.lower().endswith("units")}
             if units := variable.text("units"):
@@ -177,31 +170,11 @@ def numeric_names(option: str, pattern: str, dataset: Dataset) -> list[str]:
     return names
 
 
-def as_float(name: str, variable: Variable, dtype: DType | None = None, factor: float = 1.0) -> Variable:
-    variable = physical(name, variable)
-    dtype = np.result_type(variable.dtype, np.float32) if dtype is None else dtype
-    data = variable.data if (dtype, factor) == (variable.dtype, 1) else AsFloat(variable, dtype, factor)
-    outdated = (*PACKING_ATTRS, *EXTENT_ATTRS)
-    attrs: Attrs = {key: value for key, value in variable.attrs.items() if key not in outdated}
-    return Variable(variable.dims, data, attrs | {"_FillValue": dtype.type("nan")}, physical=True)
-
-
 def _sums_along(dataset: Dataset, dim: str, steps: int, cadence: Cadence) -> Sums:
-    is_whole, step = unbroken_ends(dataset, dim, steps - 1), 0
+    step = 0
     if steps > 1 and dim not in roles.lead_dims(dataset) and (timeline := find_timeline([dataset], dim)):
-        own = usual_step(values for _, values in blocks(timeline.parts[0]))
-        if (step := cadence.step_for(timeline, own)) != own:
-            is_whole = _unbroken_at(step, timeline, dataset.variables[timeline.name].dtype, steps - 1)
+        step = cadence.step_for(timeline, usual_step(values for _, values in blocks(timeline.parts[0])))
+    is_whole = unbroken_ends(dataset, dim, steps - 1, step)
     is_early = np.zeros(len(is_whole), bool)  # takes memory only where it is set
     is_early[: steps - 1] = True
     return Sums(dim, is_whole, is_early, step if is_whole.any() else 0)
-
-
-def _unbroken_at(step: int, timeline: Timeline, dtype: DType, span: int) -> Values:
-    """For each time, whether `span` steps of just that length lead up to it."""
-    (instants,) = timeline.instants
-    eps = float(np.finfo(dtype).eps) if dtype.kind == "f" else 0
-    slack = step_slack(step, eps * abs(instants - timeline.clock.epoch).max(initial=0))
-    is_break = abs(np.diff(instants, prepend=instants[:1]) - step) > slack
-    places = np.arange(len(instants))
-    return np.asarray(places - np.maximum.accumulate(places * is_break) >= span)

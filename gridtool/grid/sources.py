@@ -115,9 +115,12 @@ def _open_one(path: Location, in_full: bool) -> Dataset:
 
 
 def _derived(source: Prepared, recipe: Recipe, cadence: "Cadence | None", in_full: bool) -> Prepared:
-    from gridtool.grid.derived import Cadence, accumulated, numeric_names, scaled
+    from gridtool.grid.derived import Cadence, accumulated, numeric_names, scaled, widened
 
-    dataset, sums = accumulated(source.dataset, recipe.accumulate, cadence or Cadence(), in_full)
+    dataset = source.dataset
+    if recipe.stack_dtype == "float64":
+        dataset = widened(dataset, recipe.stack, np.dtype(recipe.stack_dtype))
+    dataset, sums = accumulated(dataset, recipe.accumulate, cadence or Cadence(), in_full)
     dataset, lineage = scaled(dataset, recipe.scale), source.lineage
     for pattern, steps in recipe.accumulate.items():
         lineage = lineage.then(numeric_names("--accumulate", pattern, dataset), Derivation((steps,)))

@@ -9,18 +9,15 @@ import numpy as np
 from gridtool.errors import GridtoolError
 from gridtool.grid.choose import names_matching
 from gridtool.grid.derived import numeric_names
-from gridtool.grid.floats import Floats
+from gridtool.grid.floats import as_floats
 from gridtool.grid.join.arrays import Joined, Repeated
-from gridtool.grid.physical import physical
-from gridtool.grid.selected import take_along
 from gridtool.grid.labels import labels_of
+from gridtool.grid.selected import take_along
 from gridtool.lazy import cached_property
 from gridtool.model import roles
 from gridtool.model.arrays import TEXT, Array, DType, InMemory, Values, View
 from gridtool.model.boxes import Box, Tiling
 from gridtool.model.dataset import CHANNEL, STACK, Dataset, Variable, base_name, listing
-
-_FLOAT32 = np.dtype("f4")
 
 
 class Transposed(View):
@@ -42,9 +39,7 @@ class Transposed(View):
         self.base.read_into(tuple(box[axis] for axis in self.back), out.transpose(self.back))
 
 
-def stack(
-    dataset: Dataset, patterns: Sequence[str], listed_dims: Collection[str], dtype: DType = _FLOAT32
-) -> Dataset:
+def stack(dataset: Dataset, patterns: Sequence[str], listed_dims: Collection[str], dtype: DType) -> Dataset:
     """Levels ascend, except along `listed_dims`, where the user has put them in order."""
     names = list(dict.fromkeys(name for it in patterns for name in numeric_names("--stack", it, dataset)))
     rest = {name: it for name, it in dataset.variables.items() if name not in names or name in dataset.dims}
@@ -57,10 +52,8 @@ def stack(
 
     pieces, channels = [], []
     for name in names:
-        variable, level = physical(name, dataset.variables[name]), levels[name]
+        variable, level = as_floats(dataset, name, dtype, is_exact=True), levels[name]
         data, labels = variable.data, [""]
-        if data.dtype != dtype:
-            data = Floats(f"{name} in {dataset.name}", variable, dtype)
         if level:
             order, labels = _level_order(
                 dataset, level, keep=level in listed_dims or base_name(level) in listed_dims

@@ -1,27 +1,23 @@
-"""Cut a dataset by position (`--isel`) or by label (`--sel`), and keep what describes it true."""
+"""Cut a dataset by position (`--isel`) or by label (`--sel`)."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from gridtool.errors import GridtoolError
 from gridtool.grid.choose import dims_named
-from gridtool.grid.geotransform import with_transforms
+from gridtool.grid.cut import kept_true, values_at
 from gridtool.grid.instants import gathered
+from gridtool.grid.join.followers import find_followers
 from gridtool.grid.labels import Cut, by_label
 from gridtool.grid.physical import physical
-from gridtool.grid.renumber import renumbered
-from gridtool.grid.selected import Positions, take_along
+from gridtool.grid.selected import Positions
 from gridtool.model.arrays import InMemory, Values
-from gridtool.model.dataset import Dataset, base_name, group_of, look_up
+from gridtool.model.dataset import Dataset, base_name
 from gridtool.model.packing import EXTENT_ATTRS
-from gridtool.model.roles import bounds_of, ragged_dims
-
-
-def take(dataset: Dataset, positions: Mapping[str, Positions]) -> Dataset:
-    """The given positions along some dimensions."""
-    return _kept_true(dataset, _values_at(dataset, positions), positions)
+from gridtool.model.roles import bounds_of, time_dims
 
 
 def subset(source: Dataset, sel: Mapping[str, str], isel: Mapping[str, str]) -> Dataset:
@@ -29,47 +25,26 @@ def subset(source: Dataset, sel: Mapping[str, str], isel: Mapping[str, str]) -> 
     for option, selections, find in (("--sel", sel, _by_label), ("--isel", isel, _by_position)):
         for name, text in selections.items():
             try:
-                cuts = {dim: find(dataset, dim, text) for dim in dims_named(option, name, dataset)}
+                cuts = _cuts(dataset, dims_named(option, name, dataset), partial(find, text=text))
             except ValueError as error:
                 raise GridtoolError(f"{dataset.name}: {option} {name}={text}: {error}") from None
             for dim, cut in cuts.items():
-                dataset = _turned(_values_at(dataset, {dim: cut.positions}), dim, cut)
+                dataset = _turned(values_at(dataset, {dim: cut.positions}), dim, cut)
                 positions[dim] = _then(positions[dim], cut.positions) if dim in positions else cut.positions
     # Only now, since one cut may take away the faces whose nodes another took.
-    return _kept_true(source, dataset, positions)
+    return kept_true(source, dataset, positions)
 
 
-def refuse_ragged(dataset: Dataset, dims: Collection[str]) -> None:
-    for dim, name in ragged_dims(dataset).items():
-        if dim in dims:
-            raise GridtoolError(
-                f"{dataset.name} is a ragged array: {name} would no longer fit if {dim} were cut, joined or "
-                f"reordered; convert each file whole, or pass --drop {name}"
-            )
-
-
-def _values_at(dataset: Dataset, positions: Mapping[str, Positions]) -> Dataset:
-    refuse_ragged(dataset, positions)
-    variables = {}
-    for name, variable in dataset.variables.items():
-        data = variable.data
-        for axis, dim in enumerate(variable.dims):
-            if dim in positions:
-                data = take_along(data, axis, positions[dim])
-        variables[name] = replace(variable, data=data)
-    lengths = {dim: len(own) for dim, own in positions.items()}
-    return replace(dataset, variables=variables, dims=dataset.dims | lengths)
-
-
-def _kept_true(source: Dataset, cut: Dataset, positions: Mapping[str, Positions]) -> Dataset:
-    moved = {dim: it for dim, it in positions.items() if not _is_everything(it, source.dims[dim])}
-    return with_transforms(source, renumbered(source, cut, moved), positions)
-
-
-def _is_everything(positions: Positions, length: int) -> bool:
-    if isinstance(positions, range):
-        return positions == range(length)
-    return len(positions) == length and bool((np.diff(positions) == 1).all())
+def _cuts(dataset: Dataset, dims: list[str], find: Callable[[Dataset, str], Cut]) -> dict[str, Cut]:
+    """A group's dimension that has no labels of its own is cut as the one that it follows."""
+    followers = find_followers([dataset], dims[0]) if len(dataset.groups) > 1 else {}
+    followers = {
+        own: leader
+        for own, leader in followers.items()
+        if own not in dataset.variables and leader in dims and (own in dims or leader in time_dims(dataset))
+    }
+    cuts = {dim: find(dataset, dim) for dim in dims if dim not in followers}
+    return cuts | {own: Cut(cuts[leader].positions) for own, leader in followers.items()}
 
 
 def _then(first: Positions, second: Positions) -> Positions:
@@ -99,10 +74,6 @@ def _by_position(dataset: Dataset, dim: str, text: str) -> Cut:
 def _by_label(dataset: Dataset, dim: str, text: str) -> Cut:
     if cut := by_label(dataset, dim, text):
         return cut
-    # A group's dimension without labels follows its namesake above, if that is as long.
-    above = look_up(base_name(dim), group_of(group_of(dim)), dataset.dims) if group_of(dim) else None
-    if above and dataset.dims[above] == dataset.dims[dim]:
-        return Cut(_by_label(dataset, above, text).positions)
     raise ValueError(f"{dim} has no coordinate to look labels up in; use --isel")
 
 

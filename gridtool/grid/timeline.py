@@ -73,8 +73,8 @@ def unbroken_starts(dataset: Dataset, dim: str, span: int) -> Values:
     return np.flatnonzero(unbroken_ends(dataset, dim, span)[span:])
 
 
-def unbroken_ends(dataset: Dataset, dim: str, span: int) -> Values:
-    """For each step along `dim`, whether `span` steps lead up to it with no break in time."""
+def unbroken_ends(dataset: Dataset, dim: str, span: int, usual: int = 0) -> Values:
+    """For each step along `dim`, whether `span` steps of the `usual` length lead up to it."""
     timeline = find_timeline([dataset], dim) or undecoded_timeline([dataset], dim) or _elapsed(dataset, dim)
     make_room(2 * dataset.dims[dim], f"finding the breaks along {dim} in {dataset.name}")
     is_whole = np.ones(dataset.dims[dim], bool)
@@ -89,7 +89,7 @@ def unbroken_ends(dataset: Dataset, dim: str, span: int) -> Values:
     dtype, precision = dataset.variables[timeline.name].dtype, 0.0
     if dtype.kind == "f":
         precision = float(np.finfo(dtype).eps) * max(abs(it - timeline.clock.epoch) for it in extent(part))
-    usual = max(usual_step(values for _, values in blocks(part)), 1)
+    usual = usual or max(usual_step(values for _, values in blocks(part)), 1)
     done, run_start = 1, 0
     for _, steps in neighbours(values for _, values in blocks(part)):
         ends = done + np.arange(len(steps))

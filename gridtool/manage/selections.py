@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from gridtool.conversion.append.fingerprints import fingerprints
+from gridtool.grid.cut import take
 from gridtool.grid.instants import usual_step
 from gridtool.grid.lineage import Lineage
 from gridtool.grid.statistics import has_statistics, with_statistics, without_statistics
-from gridtool.grid.subset import take
 from gridtool.grid.timeline import find_timeline
 from gridtool.manage.problems import Problem
 from gridtool.model.arrays import Values

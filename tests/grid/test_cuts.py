@@ -185,3 +185,16 @@ def test_a_group_with_an_unlabelled_time_of_the_same_length_is_cut_alike(tmp_pat
         file["g"].createVariable("w", "i4", ("time",))[:] = [0, 1, 2]
     grid = gridtool.open_grid(tmp_path / "a.nc", sel="time=2000-01-03,2000-01-02")
     assert grid["g/w"][:].tolist() == grid["v"][:].tolist() == [2, 1]
+
+
+def test_a_group_that_was_joined_in_step_stays_so_in_later_cuts(tmp_path):
+    for start, length in ((0, 2), (2, 3)):
+        steps = np.arange(start, start + length)
+        with netCDF4.Dataset(
+            write_netcdf(tmp_path / f"{start}.nc", {"time": ("time", steps, HOURS)}), "a"
+        ) as file:
+            file.createGroup("g").createDimension("scan", length)
+            file["g"].createVariable("w", "i4", ("scan",))[:] = steps
+    gridtool.convert(tmp_path / "*.nc", tmp_path / "a.zarr")
+    for source in ("*.nc", "a.zarr"):
+        assert gridtool.open_grid(tmp_path / source, isel="time=4,1")["g/w"][:].tolist() == [4, 1]

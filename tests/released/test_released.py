@@ -116,6 +116,12 @@ def test_the_conversion_that_made_a_store_finds_it_up_to_date(name, options):
     assert gridtool.convert(DAYS[0], name, **options).status == "up to date"
 
 
+def test_a_rerun_mends_the_metadata_of_nested_groups():
+    statuses = [gridtool.convert("inputs/groups.nc", "groups.zarr").status for _ in range(2)]
+    assert statuses == ["converted", "up to date"]
+    assert xr.open_datatree("groups.zarr", engine="zarr").equals(xr.open_datatree("inputs/groups.nc"))
+
+
 def test_packs_read():
     files, pixels = gridtool.open_pack("files.pack"), gridtool.open_pack("pixels.pack")
     assert files.classes == pixels.classes == ["cat", "dog"]

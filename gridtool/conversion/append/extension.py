@@ -15,6 +15,7 @@ from gridtool.formats.detect import edited_metadata, open_path
 from gridtool.formats.raw import HEADER_BYTES, key_of
 from gridtool.formats.schema import Json, stored_layouts
 from gridtool.formats.sink import Sink, variable_of
+from gridtool.grid.cut import take
 from gridtool.grid.instants import compact, gathered
 from gridtool.grid.join.attributes import is_summary, spread_attributes
 from gridtool.grid.join.axis import joining_dim, with_dim
@@ -29,7 +30,6 @@ from gridtool.grid.statistics import (
     with_statistics,
     without_statistics,
 )
-from gridtool.grid.subset import take
 from gridtool.model import roles
 from gridtool.model.arrays import TEXT
 from gridtool.model.dataset import STACK, Dataset, Variable, base_name, listing, matching

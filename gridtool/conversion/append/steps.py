@@ -10,12 +10,12 @@ from gridtool.conversion.compare import Compare
 from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError
 from gridtool.formats.schema import Json
+from gridtool.grid.cut import take
 from gridtool.grid.instants import extent, positions_where
 from gridtool.grid.join.axis import joining_dim
 from gridtool.grid.physical import physical
 from gridtool.grid.reading.parallel import pieces_of
 from gridtool.grid.selected import take_along
-from gridtool.grid.subset import take
 from gridtool.grid.timeline import Timeline, find_timeline, undecoded_timeline
 from gridtool.model.arrays import Values
 from gridtool.model.boxes import whole

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from gridtool.errors import GridtoolError
+from gridtool.grid.cut import take
 from gridtool.grid.instants import Decoded
 from gridtool.grid.physical import physical
-from gridtool.grid.subset import take
 from gridtool.model.arrays import Array, Values, same_values
 from gridtool.model.boxes import whole
 from gridtool.model.dataset import Dataset, Variable, base_name, listing, same_attr

@@ -79,7 +79,14 @@ def with_followers(dataset: Dataset, originals: Sequence[Dataset], followers: di
     lengths = {own: dataset.dims[leader] for own, leader in followers.items()}
     order = dict.fromkeys(name for file in (*originals, dataset) for name in file.dims)
     dims = dataset.dims | lengths
-    return replace(dataset, dims={name: dims[name] for name in order if name in dims}, variables=variables)
+    # Where only the files together showed it, being unlimited tells later cuts that it runs along time.
+    marked = {own for own, leader in followers.items() if base_name(own) != base_name(leader)}
+    return replace(
+        dataset,
+        dims={name: dims[name] for name in order if name in dims},
+        variables=variables,
+        unlimited=dataset.unlimited | marked,
+    )
 
 
 def _along(variable: Variable, names: dict[str, str]) -> Variable:

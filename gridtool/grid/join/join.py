@@ -7,17 +7,17 @@ import numpy as np
 
 from gridtool.errors import GridtoolError
 from gridtool.grid.choose import only
+from gridtool.grid.cut import refuse_ragged
+from gridtool.grid.geotransform import check_same_transforms, with_transforms
 from gridtool.grid.instants import extent
 from gridtool.grid.join.agreement import align_labels, merged_groups
-from gridtool.grid.join.attributes import (
-    as_attributes,
-)
+from gridtool.grid.join.attributes import as_attributes
 from gridtool.grid.join.axis import joining_dim, with_dim
 from gridtool.grid.join.followers import find_followers, in_step, with_followers
 from gridtool.grid.join.rebase import rebase_times
 from gridtool.grid.join.steps import OVERLAPS, Steps
 from gridtool.grid.join.variables import Joiner
-from gridtool.grid.subset import refuse_ragged
+from gridtool.grid.renumber import refuse_indices
 from gridtool.grid.timeline import Timeline, find_timeline, undecoded_timeline
 from gridtool.model.dataset import Dataset, base_name, listing, matching
 
@@ -80,12 +80,15 @@ def _join_along(datasets: Sequence[Dataset], dim: str | None, overlap: str) -> D
     ordered, rebased = rebase_times([*timed, *(dataset for dataset in datasets if dim not in dataset.dims)])
     ordered, aligned = align_labels(ordered, dim)
     joiner = Joiner(ordered, Steps(ordered[: len(timed)], dim or "", timeline, overlap))
+    check_same_transforms(ordered, dim)
+    if dim and timed and joiner.moves_steps:
+        refuse_indices(timed[0], dim)
     variables = joiner.variables()
     groups, differing = merged_groups(ordered)
     dims = {name: length for dataset in ordered for name, length in dataset.dims.items()}
     dims |= {name: n for it in variables.values() for name, n in zip(it.dims, it.shape, strict=True)}
     own = dict.fromkeys(note for dataset in ordered for note in dataset.notes)
-    return Dataset(
+    whole = Dataset(
         name=ordered[0].name + (f" and {len(ordered) - 1:,} more" if len(ordered) > 1 else ""),
         dims=dims,
         variables=variables,
@@ -95,3 +98,4 @@ def _join_along(datasets: Sequence[Dataset], dim: str | None, overlap: str) -> D
         notes=(*own, *joiner.notes, *rebased, *aligned, *differing),
         files=tuple(file for dataset in ordered for file in dataset.files),
     )
+    return with_transforms(ordered[0], whole, {dim: None}) if dim and timed and joiner.moves_steps else whole

@@ -8,6 +8,7 @@ import numpy as np
 
 from gridtool.errors import GridtoolError
 from gridtool.grid.choose import without_coordinates
+from gridtool.grid.cut import is_everything
 from gridtool.grid.join.agreement import check_alike, same_arrays, same_variable
 from gridtool.grid.join.arrays import joined
 from gridtool.grid.join.attributes import (
@@ -50,6 +51,15 @@ class Joiner:
 
     def _first(self, name: str) -> Variable:
         return self.datasets[self.holders[name][0]].variables[name]
+
+    @property
+    def moves_steps(self) -> bool:
+        """Whether any step ends up at another position than it has in its file."""
+        chosen = [self.arrange(it).chosen for it in self.families if len(it) == 1]
+        length = self.datasets[0].dims[self.dim]
+        return len(chosen) < len(self.families) or not all(
+            len(it) == 1 and is_everything(it[0], length) for it in chosen
+        )
 
     def variables(self) -> dict[str, Variable]:
         if self.families and len(self.families[0]) + (self.steps.overlap != "error") > 1:
