@@ -86,7 +86,7 @@ class Run:
         def is_current(dest_stamp: str) -> bool:
             if is_result_of(dest, job, partial(sink.describes, dest), same_values, thorough=overwrite):
                 return True
-            # An earlier version's result of this very job is replaced for its better metadata, losing nothing.
+            # An earlier version's result of this very job is replaced, for better metadata.
             is_outdated = not overwrite and is_result_of(
                 dest, job, partial(sink.restates, dest), same_values, True
             )

@@ -51,7 +51,7 @@ def _then(first: Positions, second: Positions) -> Positions:
     """The positions that `second` takes among `first`."""
     if isinstance(first, range) and isinstance(second, range):
         return range(first[second[0]], first[second[-1]] + first.step * second.step, first.step * second.step)
-    return np.asarray(first)[np.asarray(second)]
+    return np.take(first, second)
 
 
 def _by_position(dataset: Dataset, dim: str, text: str) -> Cut:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -22,28 +22,28 @@ class Index:
     kind: Literal["position", "start", "end", "counts"] = "position"
 
 
-# Conventions that go by names alone. Each row is the variable, and then the fields of its `Index`.
-_NAMED: list[tuple[Any, ...]] = [
+# Conventions that go by names alone. Each `name` here is a pattern.
+_NAMED = [
     # CfRadial
-    ("sweep_start_ray_index", "time", 0, None, "start"),
-    ("sweep_end_ray_index", "time", 0, None, "end"),
-    ("r_calib_index", "r_calib"),
-    ("ray_start_index", "n_points", 0, None, "counts"),
+    Index("sweep_start_ray_index", "time", kind="start"),
+    Index("sweep_end_ray_index", "time", kind="end"),
+    Index("r_calib_index", "r_calib"),
+    Index("ray_start_index", "n_points", kind="counts"),
     # MPAS
-    ("cellsOn(Cell|Edge|Vertex)", "nCells", 1, 0),
-    ("edgesOn(Edge|Vertex)", "nEdges", 1, 0),
-    ("edgesOnCell", "nEdges", 1),
-    ("verticesOn(Cell|Edge)", "nVertices", 1),
+    Index("cellsOn(Cell|Edge|Vertex)", "nCells", first=1, absent=0),
+    Index("edgesOn(Edge|Vertex)", "nEdges", first=1, absent=0),
+    Index("edgesOnCell", "nEdges", first=1),
+    Index("verticesOn(Cell|Edge)", "nVertices", first=1),
     # ICON
-    ("neighbor_cell_index|adjacent_cell_of_edge|cells_of_vertex", "cell", 1, -1),
-    ("edge_of_cell|edges_of_vertex", "edge", 1),
-    ("vertex_of_cell|edge_vertices|vertices_of_vertex", "vertex", 1),
+    Index("neighbor_cell_index|adjacent_cell_of_edge|cells_of_vertex", "cell", first=1, absent=-1),
+    Index("edge_of_cell|edges_of_vertex", "edge", first=1),
+    Index("vertex_of_cell|edge_vertices|vertices_of_vertex", "vertex", first=1),
     # FVCOM and ESMF
-    ("nv", "node", 1),
-    ("nbe|nbve", "nele", 1, 0),
-    ("elementConn", "nodeCount", 1),
+    Index("nv", "node", first=1),
+    Index("nbe|nbve", "nele", first=1, absent=0),
+    Index("elementConn", "nodeCount", first=1),
 ]
-_ANY_NAMED = re.compile("|".join(row[0] for row in _NAMED))
+_ANY_NAMED = re.compile("|".join(it.name for it in _NAMED))
 _CONNECTIVITY = re.compile(r"[a-z]+_(node|edge|face|volume)_connectivity")
 
 
@@ -57,9 +57,9 @@ def _named(dataset: Dataset) -> Iterator[Index]:
     for name, variable in dataset.variables.items():
         if name in dataset.dims or not _ANY_NAMED.fullmatch(base_name(name)):
             continue
-        _, own, first, *rest = (*next(it for it in _NAMED if re.fullmatch(it[0], base_name(name))), 0)
-        if dim := look_up(own, group_of(name), dataset.dims):
-            yield Index(name, dim, _first(variable, first), *rest[:-1])
+        usual = next(it for it in _NAMED if re.fullmatch(it.name, base_name(name)))
+        if dim := look_up(usual.dim, group_of(name), dataset.dims):
+            yield replace(usual, name=name, dim=dim, first=_first(variable, usual.first))
 
 
 def _of_meshes(dataset: Dataset) -> Iterator[Index]:

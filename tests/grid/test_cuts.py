@@ -46,7 +46,7 @@ def test_a_mesh_keeps_its_corners_and_neighbours(tmp_path, first, through):
 
 def test_a_face_that_loses_a_corner_is_refused(tmp_path):
     path = write_mesh(tmp_path / "mesh.nc")
-    with pytest.raises(GridtoolError, match="corners counts positions along n.* --drop corners"):
+    with pytest.raises(GridtoolError, match=r"corners counts positions along n.* --drop corners"):
         gridtool.open_grid(path, isel="n=1:")
     assert gridtool.open_grid(path, isel="n=1:", drop="corners")["x"][0] == 10
 

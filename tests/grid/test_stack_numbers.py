@@ -59,7 +59,7 @@ def test_an_integer_past_float64_is_refused(tmp_path):
 
 def test_scaling_does_not_overflow_unseen(tmp_path):
     path = write(tmp_path, np.array([1e30], "f4"))
-    with pytest.raises(GridtoolError, match="id in .* float32 cannot hold"):
+    with pytest.raises(GridtoolError, match=r"id in .* float32 cannot hold"):
         gridtool.open_grid(path, stack="id", scale="id=1e10")["data"][:]
     grid = gridtool.open_grid(path, stack="id", scale="id=1e10", stack_dtype="float64")
     assert grid["data"][0, 0, 0] == pytest.approx(1e40)
