@@ -94,6 +94,10 @@ class Index:
         self._check_file()
         return list(map(self._row, numbers))
 
+    def row(self, number: int) -> Row:
+        self._check_file()
+        return self._row(number)
+
     def find(self, key: bytes) -> Row | None:
         self._check_file()
         wanted = xxh3(key)

@@ -67,10 +67,11 @@ class Pack:
         return self._records
 
     def __getitem__(self, index: SupportsIndex) -> Sample:
-        rows = self._index.rows([self._number(index)])
-        self._shards.refresh(rows[0][2])
-        self._shards.announce(rows)
-        return self._sample(rows[0])
+        is_usual = type(index) is int and 0 <= index < self._records
+        row = self._index.row(operator.index(index) if is_usual else self._number(index))
+        self._shards.refresh(row[2])
+        self._shards.announce([row])
+        return self._sample(row)
 
     def get(self, key: str, default: Any = _RAISE) -> Any:
         """The sample of a key such as `cats/1.jpg`. An absent key gives `default`, or else a KeyError."""

@@ -7,11 +7,12 @@ import json
 import mmap
 import os
 import struct
+import weakref
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -143,8 +144,14 @@ class Index:
     A file cut short still opens, since its header holds the user's options; see `whole`.
     """
 
+    # A copy of a checked page stays true whatever becomes of the file, so reading it takes no system call.
+    # All indexes share this allowance, since copies, unlike the map, are not shared between processes.
+    spare_copies: ClassVar[int] = 32 * MiB // _PAGE_BYTES
+
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._copies: dict[int, bytes] = {}
+        weakref.finalize(self, _give_back, self._copies)
         self._file = Descriptor(path)
         with open(self._file.fd, "rb", closefd=False) as file:
             self.nbytes = os.fstat(file.fileno()).st_size
@@ -163,11 +170,17 @@ class Index:
 
     def span(self, number: int) -> tuple[int, int]:
         """Where a record starts, and where the next does."""
-        if self._file.is_touched():
-            self._require_intact()
-        if not self._checked[number // PAGE_RECORDS]:
-            self._check(number // PAGE_RECORDS)
-        low_bits = _unpack_pair(self._map, self._start + 4 * number)
+        page = number // PAGE_RECORDS
+        if copy := self._copies.get(page):
+            low_bits = _unpack_pair(copy, number % PAGE_RECORDS * 4)
+        else:
+            if self._file.is_touched():
+                self._require_intact()
+            if not self._checked[page]:
+                self._check(page)
+            if Index.spare_copies > 0:
+                self._copy(page)
+            low_bits = _unpack_pair(self._map, self._start + 4 * number)
         if not (wraps := self._wraps):
             return low_bits
         start, stop = low_bits
@@ -189,6 +202,12 @@ class Index:
     def is_sound(self) -> bool:
         """Whether every page passes its checksum."""
         return self.whole and self._is_intact() and all(map(self._passes, self._every_page()))
+
+    def _copy(self, page: int) -> None:
+        start = self._start + page * _PAGE_BYTES
+        copy = self._map[start : min(start + _PAGE_BYTES + 4, self._stop)]
+        if not self._file.is_touched() and self._copies.setdefault(page, copy) is copy:
+            Index.spare_copies -= 1
 
     def _require_intact(self) -> None:
         if not self._is_intact():
@@ -254,6 +273,10 @@ class Index:
 
     def _damaged(self) -> DamageError:
         return DamageError(f"{self.path}: is damaged; `gridtool index` rebuilds it")
+
+
+def _give_back(copies: dict[int, bytes]) -> None:
+    Index.spare_copies += len(copies)
 
 
 def _page_checksum(offsets_from_page: memoryview, page: int) -> int:
