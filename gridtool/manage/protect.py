@@ -16,6 +16,7 @@ from gridtool.storage.parity.file import MAGIC, Parity, StoredParity, parity_pat
 from gridtool.storage.parity.lock import without_writers
 from gridtool.storage.paths import PathLike, locate
 from gridtool.storage.remote.url import Location
+from gridtool.storage.stamp import TouchedError, again_if_touched
 from gridtool.storage.threads import Progress
 
 
@@ -33,6 +34,7 @@ class Protection:
     too_large: list[str]  # files that cannot be rebuilt whole
 
 
+@again_if_touched
 def protect(
     path: PathLike,
     *,
@@ -52,7 +54,7 @@ def protect(
         raise GridtoolError(f"{others[0]}: protect takes one dataset at a time")
     dataset = local_folder(place, "protect")
     with without_writers(dataset) as lock:
-        before = stamp(dataset)
+        before, version = stamp(dataset), stamp(dataset, lenient=True)
         manifest = _settled_manifest(dataset)
         old = _earlier_parity(dataset)
         usual = old.code if old else Code("rs", 3)
@@ -67,7 +69,8 @@ def protect(
         def check() -> None:
             soundness.result()
             if stamp(dataset) != before:
-                raise GridtoolError(f"{dataset} changed while it was being protected; run protect again")
+                error = TouchedError if stamp(dataset, lenient=True) == version else GridtoolError
+                raise error(f"{dataset} changed while it was being protected; run protect again")
 
         keys = [*manifest.content.get("metadata", ()), SUMS, MANIFEST]
         parity = Parity(dataset, wanted, {key: manifest.folder.read(key) or b"" for key in keys}, None)

@@ -45,7 +45,11 @@ class Source:
         descriptor = os.open(os.fsdecode(self._root + key), os.O_RDONLY | os.O_NONBLOCK)
         try:
             data = os.read(descriptor, version[0])
-            changed = len(data) != version[0] or _version(os.fstat(descriptor)) != version
+            now = _version(os.fstat(descriptor))
+            if now != version and now[:2] == version[:2]:  # a `chmod`, or an edit that may have torn the read
+                data, version = os.pread(descriptor, now[0], 0), now
+                now = _version(os.fstat(descriptor))
+            changed = len(data) != version[0] or now != version
         finally:
             os.close(descriptor)
         if changed:
