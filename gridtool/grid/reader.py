@@ -173,7 +173,7 @@ class Grid:
                 f"{self._dataset.name}: {listing(keys)} has no time dimension to take windows of"
             )
         wanted = keys[names] if isinstance(names, str) else keys
-        return self._session.relying_on(lambda: Windows(self._session, wanted, dim, length, step))
+        return Windows(self._session, wanted, dim, length, step)
 
     def to_xarray(self, **options: Any) -> "xarray.Dataset":
         """This group as a lazy dataset. `options` are `xarray.open_dataset`'s, such as `chunks`."""

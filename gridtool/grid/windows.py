@@ -13,6 +13,12 @@ from gridtool.grid.reading.session import Session
 from gridtool.grid.timeline import find_timeline, unbroken_starts
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import Values
+from gridtool.model.dataset import Dataset
+
+
+def _dates(dataset: Dataset, dim: str) -> Values:
+    timeline = find_timeline([dataset], dim)
+    return np.asarray(timeline.clock.dates(timeline.instants[0]) if timeline else range(dataset.dims[dim]))
 
 
 class Windows:
@@ -28,7 +34,7 @@ class Windows:
             raise GridtoolError(f"windows need a length and a step of 1 or more, not {length} and {step}")
         self._session, self._keys, self._dim, self.length, self.step = session, keys, dim, length, step
         self._span = (length - 1) * step
-        self.starts = unbroken_starts(session.dataset, dim, self._span)
+        self.starts = session.choose(unbroken_starts, dim, self._span)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Windows, (self._session, self._keys, self._dim, self.length, self.step)
@@ -39,9 +45,9 @@ class Windows:
     @cached_property
     def times(self) -> Values:
         """`datetime64` or cftime dates; where the dataset has no real times, the steps' positions."""
-        timeline = find_timeline([self._session.dataset], self._dim)
+        dates = self._session.choose(_dates, self._dim)
         steps = np.add.outer(self.starts, np.arange(self.length) * self.step)
-        times = np.asarray(timeline.clock.dates(timeline.instants[0]))[steps] if timeline else steps
+        times = dates[steps]
         times.flags.writeable = False
         return times
 

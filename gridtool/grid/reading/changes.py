@@ -1,6 +1,7 @@
 """Which files values in memory came from, and whether two openings describe the same dataset."""
 
 import json
+import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -14,10 +15,31 @@ from gridtool.model.dataset import Dataset, Variable
 from gridtool.storage.checksums import digest
 from gridtool.storage.manifest import MANIFEST, SUMS
 from gridtool.storage.remote.url import Location
-from gridtool.storage.stamp import Sighting, first_sightings, note
+from gridtool.storage.stamp import Sighting, Stamp, first_sightings, note, outdated
 
 # Finding a position's file costs about as much as checking this many files.
 FEW_FILES = 8
+# How far a file system's clock may lag behind ours.
+_CLOCK_LAG_NS = 2 * 10**9
+
+
+class Labels:
+    """The chunks of the coordinates that a selection or windows went by."""
+
+    def __init__(self, stamps: dict[str, Stamp | None]) -> None:
+        self.stamps, self._checked_ns = stamps, 0
+        chunks = sorted(stamps.items())
+        self._ends = {*chunks[:FEW_FILES], *chunks[-FEW_FILES:]}
+
+    def outdated_with(self, seen: set[Sighting]) -> list[Sighting]:
+        """Many chunks are all checked only if the read met a file newer than the last such check."""
+        if len(self._ends) < len(self.stamps):
+            now_ns = time.time_ns() - _CLOCK_LAG_NS
+            if not self._checked_ns or any(it and it.changed_ns > self._checked_ns for _, it in seen):
+                if stale := outdated(self.stamps.items()):
+                    return stale
+                self._checked_ns = now_ns
+        return outdated(seen | self._ends if self._ends else seen)
 
 
 class Held(View):
@@ -67,8 +89,12 @@ def chunks_among(seen: set[Sighting], sources: Sequence[Location]) -> list[Sight
     return sorted({it for path, it in present if path.name not in metadata and stores & {*path.parents}})
 
 
+def digest_of(values: Values) -> str:
+    is_plain = values.dtype != TEXT and not values.dtype.hasobject
+    return digest(bytes_of(values.flatten()) if is_plain else ascii(values.tolist()).encode())
+
+
 def description_of(dataset: Dataset) -> str:
     """A digest of what opening settled: names, shapes, attributes, and the values that came with them."""
-    arrays = (it.data.values for it in dataset.variables.values() if isinstance(it.data, InMemory))
-    held = [it.tolist() if it.dtype == TEXT else digest(bytes_of(it.flatten())) for it in arrays]
+    held = [digest_of(it.data.values) for it in dataset.variables.values() if isinstance(it.data, InMemory)]
     return digest(json.dumps([describe(dataset), held]).encode())

@@ -13,7 +13,7 @@ import numpy as np
 
 from gridtool.errors import GridtoolError
 from gridtool.formats.detect import appended_state
-from gridtool.grid.reading.changes import FEW_FILES, all_sightings, chunks_among, description_of
+from gridtool.grid.reading.changes import Labels, all_sightings, chunks_among, description_of, digest_of
 from gridtool.grid.reading.fetcher import Fetcher, Key, Request
 from gridtool.grid.reading.indexing import Selection, advanced_view
 from gridtool.grid.reading.parallel import perform, pieces_of, split
@@ -31,7 +31,7 @@ from gridtool.storage.disk_tier import DiskTier
 from gridtool.storage.files import Folder, stamp
 from gridtool.storage.remote.client import usual_workers
 from gridtool.storage.remote.url import Location
-from gridtool.storage.stamp import Sighting, Stamp, changed_error, is_rewritten, outdated, stamp_of, trace
+from gridtool.storage.stamp import Sighting, changed_error, is_rewritten, stamp_of, trace
 from gridtool.storage.threads import for_each
 from gridtool.version import __version__
 
@@ -78,13 +78,14 @@ class Session:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self._wait_s = 0.0
-        self._labels: dict[str, Stamp | None] = {}
+        self._labels = Labels({})
+        self._choices: dict[tuple[Callable[..., Values], tuple[object, ...]], str] = {}
         self._adopt(*self._open())
 
     def _open(self) -> tuple[Dataset, DiskTier | None]:
         settings = self.settings
         before = settings.identity() if settings.cache_dir else ""
-        dataset = self.relying_on(
+        dataset = self._relying_on(
             partial(open_sources, settings.paths, settings.recipe, workers=settings.workers)
         )
         if not settings.cache_dir:
@@ -101,13 +102,17 @@ class Session:
         self._prefetcher = Prefetcher(cache, fetcher.clip, fetcher.load_ahead) if looks_ahead else None
         self.dataset, self.fetcher = dataset, fetcher
 
-    def relying_on(self, decide: Callable[[], R]) -> R:
+    def choose(self, decide: Callable[..., Values], *arguments: object) -> Values:
+        """`decide(dataset, *arguments)`, which must come out the same whenever the source is opened anew."""
+        values = self._relying_on(lambda: decide(self.dataset, *arguments))
+        self._choices = {(decide, arguments): digest_of(values)} | self._choices
+        return values
+
+    def _relying_on(self, decide: Callable[[], R]) -> R:
         """Make a choice by a store's coordinates, which from then on must not be rewritten."""
         seen, results = set[Sighting](), []
         trace(seen, lambda: results.append(decide()))
-        chunks = chunks_among(seen, self.settings.paths)
-        # Every read checks these, so of a coordinate in very many chunks, the ends must do.
-        self._labels = dict(chunks[:FEW_FILES] + chunks[-FEW_FILES:]) | self._labels
+        self._labels = Labels(dict(chunks_among(seen, self.settings.paths)) | self._labels.stamps)
         return results[0]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -145,15 +150,15 @@ class Session:
         started, attempts = perf_counter(), 0
         appended: list[str] = []
         while True:
-            fetcher, seen = self.fetcher, set(self._labels.items())
+            fetcher, seen = self.fetcher, set[Sighting]()
             try:
                 result = read(fetcher, seen)
             except (GridtoolError, OSError):
                 # What looks like damage may be a change.
-                if attempts == _ATTEMPTS or not (stale := outdated(seen)):
+                if attempts == _ATTEMPTS or not (stale := self._labels.outdated_with(seen)):
                     raise
             else:
-                if not (stale := outdated(seen)):
+                if not (stale := self._labels.outdated_with(seen)):
                     break
                 # An append keeps writing for a while, but leaves the old cells alone.
                 if appended and ((now := self._appended()) != appended or "appending" in now) and now:
@@ -176,20 +181,23 @@ class Session:
         old, prefetcher = self.fetcher, self._prefetcher
         for file in old.dataset.files:
             file.check()
-        labels = {path: stamp_of(path) for path in self._labels}
+        labels = {path: stamp_of(path) for path in self._labels.stamps}
         if appended := self._appended():
             for file in old.dataset.files:
                 if isinstance(file, Folder):
                     file.renew()
             self._adopt(old.dataset, old.cache.disk)
         else:
-            if any(is_rewritten(self._labels[path], now) for path, now in labels.items()):
+            if any(is_rewritten(self._labels.stamps[path], now) for path, now in labels.items()):
                 raise changed_error(old.dataset.name)
             dataset, disk = self._open()
-            if description_of(dataset) != description_of(old.dataset):
+            if description_of(dataset) != description_of(old.dataset) or any(
+                digest_of(decide(dataset, *arguments)) != made
+                for (decide, arguments), made in self._choices.items()
+            ):
                 raise changed_error(old.dataset.name)
             self._adopt(dataset, disk)
-        self._labels = self._labels | labels
+        self._labels = Labels(self._labels.stamps | labels)
         self.fetcher.asked, self.fetcher.ahead = old.asked, old.ahead
         if prefetcher:
             prefetcher.discard()
