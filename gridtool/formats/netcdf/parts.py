@@ -84,14 +84,17 @@ class _Finder:
         self.name, self.is_remote, self.parts = name, is_remote, Parts()
 
     def visit(self, group: Any, path: str, via: list[PartFile], above: tuple[Any, ...]) -> None:
-        from h5py import h5d, h5g
+        from h5py import h5d, h5g, h5l, h5o
 
         if group in above:
             raise GridtoolError(f"{self.name}: the group {path} is linked into itself")
-        for link in group:
+        # Every header pays for this walk, so the usual link is opened without further questions.
+        kinds: dict[bytes, int] = {}
+        group.links.iterate(lambda link, info: kinds.update({link: info.type}), info=True)
+        for link, kind in kinds.items():
             name, files = path_in(path, link.decode(errors="replace")), list(via)
             try:
-                node = self._follow(group, link, files, 0)
+                node = h5o.open(group, link) if kind == h5l.TYPE_HARD else self._follow(group, link, files, 0)
             except GridtoolError as error:
                 raise type(error)(f"{self.name}: {name} {error}") from None
             self.parts.shape_header |= bool(files)
