@@ -69,12 +69,15 @@ def _slack(labels: Values, wraps: bool) -> Values:
         return np.zeros_like(numbers)
     slack = np.abs(numbers) * 1e-14 + np.nanmax(np.abs(numbers), initial=0) * 1e-12
     # Large whole numbers, such as stations' codes, must not match their neighbours.
-    most = np.diff(np.unique(numbers[np.isfinite(numbers)])).min(initial=np.inf) / 4
+    steps = np.diff(np.unique(numbers[np.isfinite(numbers)]))
+    most = steps.min(initial=np.inf) / 4
+    # A label that was computed as start + n * step has the error of that product, even near zero.
+    product = len(steps) * steps.min() if len(steps) else 0
     # A longitude that was turned by 360 degrees keeps the error that it had.
     for former in (numbers, numbers % 360, (numbers + 180) % 360 - 180) if wraps else (numbers,):
         with np.errstate(over="ignore"):
             if same_values(former.astype(np.float32), former).all():
-                slack = np.maximum(slack, np.minimum(np.abs(former) * 1e-7, most))
+                slack = np.maximum(slack, np.minimum((np.abs(former) + product) * 1e-7, most))
     return np.asarray(slack)
 
 

@@ -69,3 +69,11 @@ def test_longitudes_that_were_turned_after_float32_match_too(tmp_path):
 def test_exact_labels_match_only_themselves(tmp_path):
     assert selected(tmp_path, 16e6 + np.arange(4.0), {}, "16000001") == [1]
     assert selected(tmp_path, [1.0, 1.00000001, 2.0], {}, "1") == [0]
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_labels_that_were_computed_in_float32_match_near_zero(tmp_path, dtype):
+    labels = (np.arange(1801, dtype="f4") * np.float32(0.1) - np.float32(90)).astype(dtype)
+    assert selected(tmp_path, labels, {}, "0.3..0.7") == list(range(903, 908))
+    assert selected(tmp_path, labels, {}, "0.1,-0.2") == [901, 898]
+    assert selected(tmp_path, labels, {}, "0.301..0.699") == list(range(904, 907))
