@@ -112,7 +112,7 @@ def _moved(
             return None
         # GDAL writes rows from south to north, under the transform of the picture with north up.
         if spacing * matrix[column - 1, column] < 0:
-            places = len(before) - 1 - places[::-1]
+            places = len(before) - 1 - (places[::-1] if places[0] < places[-1] else places)
     if places is None or len(steps := np.unique(np.diff(places))) > 1 or (steps == 0).any():
         return None
     step, matrix = steps[0] if len(steps) else 1.0, matrix.copy()

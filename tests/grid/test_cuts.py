@@ -146,6 +146,12 @@ def test_a_transform_of_rows_stored_from_the_south_stays_north_up(tmp_path):
     assert centres(grid)[1] == [845, 835, 825]
 
 
+@pytest.mark.parametrize("isel", ["y=::-1", "y=4:0:-2"])
+def test_rows_from_the_south_that_are_turned_over_match_their_transform(tmp_path, isel):
+    grid = gridtool.open_grid(write_raster(tmp_path / "a.nc", rows=slice(None, None, -1)), isel=isel)
+    assert centres(grid)[1] == grid["y"][:].tolist()
+
+
 def test_a_transform_follows_longitudes_across_the_seam(tmp_path):
     variables = {
         "x": ("x", np.arange(12) * 30.0 + 15, {"units": "degrees_east"}),
