@@ -18,6 +18,7 @@ from gridtool.model.dataset import (
     matching,
     path_in,
 )
+from gridtool.model.indices import marks_for_renaming
 from gridtool.model.roles import REFERENCES, coordinates, ragged_dims, referenced_by
 
 T = TypeVar("T")
@@ -167,8 +168,11 @@ def rename(dataset: Dataset, names: Mapping[str, str]) -> Dataset:
             for key, text in mentions.items()
         }
 
+    marks = marks_for_renaming(dataset, new)
     variables = {
-        name: replace(it, dims=tuple(map(new, it.dims)), attrs=retold(it.attrs, group_of(name)))
+        name: replace(
+            it, dims=tuple(map(new, it.dims)), attrs=retold(it.attrs, group_of(name)) | marks.get(name, {})
+        )
         for name, it in dataset.variables.items()
     }
     return replace(

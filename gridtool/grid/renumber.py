@@ -10,7 +10,7 @@ from gridtool.grid.reading.parallel import pieces_of
 from gridtool.grid.selected import Positions
 from gridtool.model.arrays import Array, InMemory, Values, View
 from gridtool.model.boxes import Box, whole
-from gridtool.model.dataset import Dataset, base_name, listing
+from gridtool.model.dataset import Dataset, base_name, group_of, listing
 from gridtool.model.indices import Index, indices
 from gridtool.model.packing import EXTENT_ATTRS
 
@@ -54,11 +54,11 @@ def renumbered(source: Dataset, cut: Dataset, positions: Mapping[str, Positions]
         variables[index.name] = replace(
             variable, data=InMemory(data.read()) if is_small else data, attrs=attrs
         )
-    ends = {it.kind: it for it in moved if it.kind != "position"}
-    if len(ends) == 2:
-        start, end = (variables[ends[kind].name].data.read() for kind in ("start", "end"))
-        if (start > end).any():
-            raise _dangling(source, ends["start"])
+    ends = {(it.dim, group_of(it.name)): variables[it.name] for it in moved if it.kind == "end"}
+    for start in (it for it in moved if it.kind == "start"):
+        end = ends.get((start.dim, group_of(start.name)))
+        if end and (variables[start.name].data.read() > end.data.read()).any():
+            raise _dangling(source, start)
     return replace(cut, variables=variables)
 
 

@@ -1,13 +1,13 @@
 """Variables whose numbers are positions along a dimension: a mesh's connectivity, a radar's ray numbers."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
-from gridtool.model.dataset import Dataset, Variable, base_name, group_of, look_up
+from gridtool.model.dataset import Attrs, Dataset, Variable, base_name, group_of, look_up
 from gridtool.model.packing import fill_value
 
 
@@ -44,6 +44,8 @@ _NAMED = [
     Index("elementConn", "nodeCount", first=1),
 ]
 _ANY_NAMED = re.compile("|".join(it.name for it in _NAMED))
+# What such a variable still is after a renaming, as in "cellsOnCell along cell".
+_RENAMED = "renamed_index"
 _CONNECTIVITY = re.compile(r"[a-z]+_(node|edge|face|volume)_connectivity")
 
 
@@ -53,12 +55,28 @@ def indices(dataset: Dataset) -> list[Index]:
     return [*numbers, *_of_geometries(dataset)]
 
 
+def marks_for_renaming(dataset: Dataset, new: Callable[[str], str]) -> dict[str, Attrs]:
+    """Attributes by which the indices that go by names alone are still known under `new` names."""
+    return {
+        it.name: {_RENAMED: f"{_known_as(dataset, it.name)[0]} along {base_name(new(it.dim))}"}
+        for it in _named(dataset)
+        if (new(it.name), new(it.dim)) != (it.name, it.dim)
+    }
+
+
+def _known_as(dataset: Dataset, name: str) -> tuple[str, str]:
+    """A variable's name by convention, and the dimension that it counts if that was renamed."""
+    former, _, dim = dataset.variables[name].text(_RENAMED).partition(" along ")
+    return former or base_name(name), dim
+
+
 def _named(dataset: Dataset) -> Iterator[Index]:
     for name, variable in dataset.variables.items():
-        if name in dataset.dims or not _ANY_NAMED.fullmatch(base_name(name)):
+        known_as, along = _known_as(dataset, name)
+        if name in dataset.dims or not _ANY_NAMED.fullmatch(known_as):
             continue
-        usual = next(it for it in _NAMED if re.fullmatch(it.name, base_name(name)))
-        if dim := look_up(usual.dim, group_of(name), dataset.dims):
+        usual = next(it for it in _NAMED if re.fullmatch(it.name, known_as))
+        if dim := look_up(along or usual.dim, group_of(name), dataset.dims):
             yield replace(usual, name=name, dim=dim, first=_first(variable, usual.first))
 
 

@@ -87,6 +87,29 @@ def test_an_empty_or_reversed_sweep_is_refused(tmp_path, isel):
         gridtool.open_grid(write_radar(tmp_path / "a.nc"), isel=isel)
 
 
+@pytest.mark.parametrize("rename", [{"time": "ray"}, {"sweep_start_ray_index": "first", "time": "ray"}])
+def test_sweeps_keep_their_rays_under_new_names(tmp_path, rename):
+    path, start = write_radar(tmp_path / "a.nc"), rename.get("sweep_start_ray_index", "sweep_start_ray_index")
+    gridtool.convert(path, tmp_path / "a.zarr", rename=rename)
+    for grid in (
+        gridtool.open_grid(path, rename=rename, isel="ray=2:"),
+        gridtool.open_grid(tmp_path / "a.zarr", isel="ray=2:"),
+        gridtool.open_grid(tmp_path / "a.zarr", rename="ray=time", isel="time=2:"),
+    ):
+        assert (grid[start][:].tolist(), grid["sweep_end_ray_index"][:].tolist()) == ([0, 2], [1, 5])
+
+
+def test_an_empty_sweep_is_refused_in_any_group(tmp_path):
+    path = tmp_path / "a.nc"
+    for group, (starts, ends) in {"a": ([0, 2, 4], [1, 3, 7]), "b": ([0], [7])}.items():
+        sweeps = {"sweep_start_ray_index": ("sweep", starts), "sweep_end_ray_index": ("sweep", ends)}
+        xr.Dataset(sweeps | {"v": ("time", field(8))}).to_netcdf(
+            path, "a" if path.exists() else "w", group=group
+        )
+    with pytest.raises(GridtoolError, match="a/sweep_start_ray_index"):
+        gridtool.open_grid(path, isel={"time": "0,1,4,5"})
+
+
 def test_radar_files_are_not_joined_under_the_first_ones_sweeps(tmp_path):
     paths = [write_radar(tmp_path / f"{start}.nc", start) for start in (0, 8)]
     with pytest.raises(GridtoolError, match="sweep_start_ray_index"):
