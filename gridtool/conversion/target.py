@@ -14,7 +14,7 @@ from gridtool.formats.sink import Sink
 from gridtool.formats.table.options import ROW
 from gridtool.formats.zarr.sink import ZarrSink
 from gridtool.grid.choose import dims_named, refuse_unreadable
-from gridtool.grid.lineage import Lineage
+from gridtool.grid.lineage import Lineage, with_records
 from gridtool.grid.recipe import Recipe
 from gridtool.model.dataset import CHANNEL, Dataset, Variable, listing
 from gridtool.model.layout import Compression, Layout
@@ -87,6 +87,7 @@ class Target:
     def sink(self, dataset: Dataset, recipe: Json, kept: Mapping[str, Layout] | None = None) -> Sink:
         """The layouts in `kept` stand in for new ones."""
         layouts = self._layouts(dataset, kept or {})
+        dataset = with_records(dataset, self.lineage if self.kind == "netcdf" else Lineage())
         if self.kind == "netcdf":
             from gridtool.formats.netcdf.sink import NetcdfSink
 

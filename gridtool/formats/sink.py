@@ -22,6 +22,8 @@ from gridtool.storage.remote.url import Location
 Chunks = Iterable[tuple[Box, Values]]
 
 RECORDS = ("lineage", "fingerprints")
+# NetCDF has no manifest, so there each derived variable has its record in this attribute.
+RECORD_ATTR = "gridtool_derived"
 _RESERVED = {MANIFEST, SUMS, "zarr.json", ".zarray", ".zattrs", ".zgroup", ".zmetadata"}
 
 

@@ -3,16 +3,19 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 
 from gridtool.errors import GridtoolError
 from gridtool.grid.choose import check_known, names_matching
 from gridtool.grid.floats import as_floats
-from gridtool.grid.instants import blocks, usual_step
+from gridtool.grid.instants import blocks, extent, positions_where, usual_step
+from gridtool.grid.join.axis import joining_dim
+from gridtool.grid.join.followers import find_followers
 from gridtool.grid.lineage import SUM_METHOD, is_same_step
-from gridtool.grid.timeline import Timeline, find_timeline, unbroken_ends
+from gridtool.grid.selected import take_along
+from gridtool.grid.timeline import Timeline, broken_ends, find_timeline
 from gridtool.lazy import cached_property
 from gridtool.model import roles
 from gridtool.model.arrays import Array, DType, InMemory, Values, View
@@ -26,11 +29,11 @@ _TERMS_BYTES = 8 * MiB
 
 
 class Accumulated(View):
-    """The sum of each step and the `steps - 1` before it, or NaN where `is_whole` says some are lacking."""
+    """The sum of each step and the `steps - 1` before it, or NaN where `is_broken` says some are lacking."""
 
-    def __init__(self, base: Array, axis: int, steps: int, is_whole: Values, in_full: bool) -> None:
+    def __init__(self, base: Array, axis: int, steps: int, is_broken: Values, in_full: bool) -> None:
         super().__init__(base)
-        self.axis, self.steps, self.is_whole, self.in_full = axis, steps, is_whole, in_full
+        self.axis, self.steps, self.is_broken, self.in_full = axis, steps, is_broken, in_full
 
     @cached_property
     def tiling(self) -> Tiling:
@@ -57,7 +60,7 @@ class Accumulated(View):
                     low, high = max(0, start - place), min(len(total), start + len(terms) - place)
                     total[low:high] += terms[low + place - start : high + place - start]
             sums[first - span.start :] = total
-        sums[~self.is_whole[span]] = np.nan
+        sums[self.is_broken[span]] = np.nan
 
     def _terms(self, box: Box) -> Iterator[tuple[int, Values]]:
         """The steps of `box` a few tiles at a time, each lot with its place in the box."""
@@ -74,13 +77,17 @@ class Cadence:
     """What a store knows of the time between the terms of its sums, which a few new files may not show."""
 
     step: int = 0  # as it was recorded
-    instants: Values | None = None  # of the store, which may hold only some of its sources' steps
+    instants: Array | None = None  # of the store, which may hold only some of its sources' steps
 
     def step_for(self, timeline: Timeline, own: int) -> int:
         """For new files with these times, whose usual step is `own`."""
         if self.instants is None:
             return self.step or own
-        together = usual_step([np.sort(np.append(self.instants, timeline.instants[0]))])
+        # Only the end of a long store can mingle with the new times.
+        earliest, _ = extent(timeline.parts[0])
+        near = take_along(self.instants, 0, positions_where(self.instants, lambda times: times >= earliest))
+        before = (times[times < earliest] for _, times in blocks(self.instants))
+        together = usual_step(chain(before, [np.sort(np.append(near.read(), timeline.instants[0]))]))
         # Where finer steps prevail, it is the store's that were gaps.
         is_outvoted = 0 < together < self.step and not is_same_step(together, self.step)
         return min(own, together) if is_outvoted or not self.step else self.step
@@ -91,16 +98,16 @@ class Sums:
     """For each step of a variable that was accumulated, whether its sum is missing, and why."""
 
     dim: str
-    is_whole: Values
+    is_broken: Values
     is_early: Values  # its terms would begin before the sources do
     step: int  # between the terms, or 0 where that is unknown
 
     def at(self, positions: Array) -> "Sums":
-        is_whole, is_early = np.empty((2, *positions.shape), bool)
+        is_broken, is_early = np.empty((2, *positions.shape), bool)
         for start, own in blocks(positions):
-            is_whole[start : start + len(own)] = self.is_whole[own]
+            is_broken[start : start + len(own)] = self.is_broken[own]
             is_early[start : start + len(own)] = self.is_early[own]
-        return replace(self, is_whole=is_whole, is_early=is_early)
+        return replace(self, is_broken=is_broken, is_early=is_early)
 
 
 def widened(dataset: Dataset, patterns: Sequence[str], dtype: DType) -> Dataset:
@@ -116,6 +123,8 @@ def accumulated(
     dataset: Dataset, accumulate: Mapping[str, int], cadence: Cadence, in_full: bool
 ) -> tuple[Dataset, dict[str, Sums]]:
     variables, sums = dict(dataset.variables), {}
+    time = joining_dim([dataset], None)
+    leaders = find_followers([dataset], time) if time and accumulate else {}
     for pattern, steps in accumulate.items():
         for name in numeric_names("--accumulate", pattern, dataset):
             variable = as_floats(replace(dataset, variables=variables), name)
@@ -123,9 +132,10 @@ def accumulated(
             axis = roles.time_axis(variable, [*roles.lead_dims(dataset), *roles.time_dims(dataset)])
             if axis is None:
                 raise GridtoolError(f"--accumulate: {name} in {dataset.name} has no time dimension")
-            sums[name] = own = _sums_along(dataset, variable.dims[axis], steps, cadence)
-            methods = f"{variable.text('cell_methods')} {base_name(own.dim)}: {SUM_METHOD.format(steps)}"
-            data = Accumulated(variable.data, axis, steps, own.is_whole, in_full)
+            dim = variable.dims[axis]
+            sums[name] = own = _sums_along(dataset, leaders.get(dim, dim), steps, cadence)
+            methods = f"{variable.text('cell_methods')} {base_name(dim)}: {SUM_METHOD.format(steps)}"
+            data = Accumulated(variable.data, axis, steps, own.is_broken, in_full)
             variables[name] = replace(
                 variable, data=data, attrs=variable.attrs | {"cell_methods": methods.strip()}
             )
@@ -135,11 +145,10 @@ def accumulated(
 def missing_sums_notes(sums: Mapping[str, Sums]) -> list[str]:
     """That the first few are missing goes without saying, unless there are no others."""
     return [
-        f"{len(it.is_whole) - np.count_nonzero(it.is_whole):,} of the {len(it.is_whole):,} sums of {name} "
+        f"{np.count_nonzero(it.is_broken):,} of the {len(it.is_broken):,} sums of {name} "
         "are missing: they lack evenly spaced steps"
         for name, it in sums.items()
-        if np.count_nonzero(it.is_whole) + np.count_nonzero(it.is_early) < len(it.is_whole)
-        or it.is_early.all()
+        if np.count_nonzero(it.is_broken) > np.count_nonzero(it.is_early) or it.is_early.all()
     ]
 
 
@@ -174,7 +183,7 @@ def _sums_along(dataset: Dataset, dim: str, steps: int, cadence: Cadence) -> Sum
     step = 0
     if steps > 1 and dim not in roles.lead_dims(dataset) and (timeline := find_timeline([dataset], dim)):
         step = cadence.step_for(timeline, usual_step(values for _, values in blocks(timeline.parts[0])))
-    is_whole = unbroken_ends(dataset, dim, steps - 1, step)
-    is_early = np.zeros(len(is_whole), bool)  # takes memory only where it is set
+    is_broken = broken_ends(dataset, dim, steps - 1, step)
+    is_early = np.zeros(len(is_broken), bool)  # takes memory only where it is set
     is_early[: steps - 1] = True
-    return Sums(dim, is_whole, is_early, step if is_whole.any() else 0)
+    return Sums(dim, is_broken, is_early, 0 if is_broken.all() else step)

@@ -1,7 +1,9 @@
 """What was done to a dataset's values on their way from the first sources. Every copy carries it on."""
 
+import json
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any, Self
@@ -9,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from gridtool.errors import GridtoolError
+from gridtool.formats.sink import RECORD_ATTR
 from gridtool.grid.choose import names_matching
 from gridtool.grid.instants import blocks, extent, usual_step
 from gridtool.grid.recipe import Recipe, stored_options
@@ -24,8 +27,9 @@ SUM_METHOD = "sum (over the last {} steps)"
 _SUMS = re.compile(re.escape(SUM_METHOD).replace(r"\{\}", r"(\d{1,9})"))
 _EVERY_CHANNEL = ""
 _MOST_SPANS = 1000
+_CHANNELS_FORM = {...: {"accumulate": [COUNT], "scale": float, "keepbits": optional(COUNT)}}
 _FORM = {
-    "derived": {...: {...: {"accumulate": [COUNT], "scale": float, "keepbits": optional(COUNT)}}},
+    "derived": {...: _CHANNELS_FORM},
     "step": COUNT,
     "selected": [lambda span: fits(span, [range(-(2**63), 2**63)]) and len(span) == 2],
     "complete": FLAG,
@@ -138,14 +142,50 @@ def stored_lineage(manifest: Manifest, dataset: Dataset | None = None) -> Lineag
         )
     manifest.check({"content": {"lineage": _FORM}})
     record = manifest.content["lineage"]
-    derived = {
-        name: {
-            key: Derivation(tuple(it["accumulate"]), it["scale"], it.get("keepbits"))
-            for key, it in own.items()
-        }
-        for name, own in record["derived"].items()
-    }
+    derived = {name: _derivations(own) for name, own in record["derived"].items()}
     return Lineage(derived, record["step"], record["selected"], record["complete"])
+
+
+def _derivations(channels: Mapping[str, Any]) -> dict[str, Derivation]:
+    return {
+        key: Derivation(tuple(it["accumulate"]), it["scale"], it.get("keepbits"))
+        for key, it in channels.items()
+    }
+
+
+def with_records(dataset: Dataset, lineage: Lineage) -> Dataset:
+    """With `lineage` in its variables' attributes, in place of the one that they came with."""
+    derived, variables = lineage.to_json()["derived"], dict(dataset.variables)
+    for name, variable in dataset.variables.items():
+        if name in derived:
+            record = json.dumps({"channels": derived[name], "step": lineage.step})
+            variables[name] = replace(variable, attrs=variable.attrs | {RECORD_ATTR: record})
+        elif RECORD_ATTR in variable.attrs:
+            attrs = {key: it for key, it in variable.attrs.items() if key != RECORD_ATTR}
+            variables[name] = replace(variable, attrs=attrs)
+    return replace(dataset, variables=variables)
+
+
+def _with_recorded(lineage: Lineage, dataset: Dataset) -> Lineage:
+    derived, step = dict(lineage.derived), lineage.step
+    for name in (name for name, it in dataset.variables.items() if RECORD_ATTR in it.attrs):
+        with suppress(ValueError):
+            record = json.loads(dataset.variables[name].text(RECORD_ATTR))
+            if fits(record, {"channels": _CHANNELS_FORM, "step": COUNT}):
+                derived[name], step = _derivations(record["channels"]), step or record["step"]
+    return replace(lineage, derived=derived, step=step)
+
+
+def _passes_for(name: str, first: Dataset, ours: Lineage, other: Dataset, theirs: Lineage) -> bool:
+    """Whether a NetCDF file without a record, as 0.1.0 wrote them, shows all that one with a record does."""
+    here, there = first.variables[name], other.variables[name]
+    return (
+        RECORD_ATTR in here.attrs
+        and RECORD_ATTR not in there.attrs
+        and not any(isinstance(it, Folder) for it in other.files)
+        and ours.of(name).accumulate == theirs.of(name).accumulate
+        and (ours.of(name).scale == 1 or "" != here.text("units") == there.text("units"))
+    )
 
 
 def inherited(datasets: Sequence[Dataset], renames: Mapping[str, str]) -> Lineage:
@@ -156,7 +196,8 @@ def inherited(datasets: Sequence[Dataset], renames: Mapping[str, str]) -> Lineag
         holders = [pair for pair in zip(datasets, lineages, strict=True) if name in pair[0].variables]
         first, ours = max(holders, key=lambda pair: (name in pair[1].derived, pair[1].step > 0))
         for other, theirs in holders:
-            if found := difference(first, ours, other, theirs, [name]):
+            found = difference(first, ours, other, theirs, [name])
+            if found and not _passes_for(name, first, ours, other, theirs):
                 raise GridtoolError(
                     f"{found[0]} was converted with {found[1]} in {first.name}, and with {found[2]} in "
                     f"{other.name}, so they cannot be joined; convert both alike, or pass --drop {name}"
@@ -196,7 +237,7 @@ def _lineage_of(dataset: Dataset, renames: Mapping[str, str]) -> Lineage:
     folder = next((it for it in dataset.files if isinstance(it, Folder)), None)
     manifest = Manifest.read(folder) if folder else None
     if manifest is None:
-        return _implied(dataset, Recipe())
+        return _with_recorded(_implied(dataset, Recipe()), dataset)
 
     def new(path: str) -> str:
         return path_in(group_of(path), renames.get(path) or renames.get(base_name(path)) or base_name(path))

@@ -70,17 +70,17 @@ def find_timeline(datasets: Sequence[Dataset], dim: str) -> Timeline | None:
 
 def unbroken_starts(dataset: Dataset, dim: str, span: int) -> Values:
     """The positions along `dim` from which `span` more steps follow with no break in time."""
-    return np.flatnonzero(unbroken_ends(dataset, dim, span)[span:])
+    return np.flatnonzero(~broken_ends(dataset, dim, span)[span:])
 
 
-def unbroken_ends(dataset: Dataset, dim: str, span: int, usual: int = 0) -> Values:
-    """For each step along `dim`, whether `span` steps of the `usual` length lead up to it."""
+def broken_ends(dataset: Dataset, dim: str, span: int, usual: int = 0) -> Values:
+    """For each step along `dim`, whether fewer than `span` steps of the `usual` length lead up to it."""
     timeline = find_timeline([dataset], dim) or undecoded_timeline([dataset], dim) or _elapsed(dataset, dim)
     make_room(2 * dataset.dims[dim], f"finding the breaks along {dim} in {dataset.name}")
-    is_whole = np.ones(dataset.dims[dim], bool)
-    is_whole[:span] = False
-    if timeline is None or not span or len(is_whole) < 2:
-        return is_whole
+    is_broken = np.zeros(dataset.dims[dim], bool)  # takes memory only where it is set
+    is_broken[:span] = True
+    if timeline is None or not span or len(is_broken) < 2:
+        return is_broken
     (part,) = timeline.parts
     if all((steps < 0).all() for _, steps in neighbours(values for _, values in blocks(part))):
         raise GridtoolError(
@@ -95,9 +95,9 @@ def unbroken_ends(dataset: Dataset, dim: str, span: int, usual: int = 0) -> Valu
         ends = done + np.arange(len(steps))
         is_break = abs(steps - usual) > step_slack(usual, precision)
         run_starts = np.maximum.accumulate(np.where(is_break, ends, run_start))
-        is_whole[ends] = ends - run_starts >= span
+        is_broken[ends[ends - run_starts < span]] = True
         done, run_start = done + len(steps), run_starts[-1]
-    return is_whole
+    return is_broken
 
 
 def _elapsed(dataset: Dataset, dim: str) -> Timeline | None:

@@ -14,6 +14,7 @@ from gridtool.sizes import parse_size
 from gridtool.storage.files import size_on_disk
 from gridtool.storage.integrity import faults
 from gridtool.storage.manifest import MANIFEST, Manifest
+from gridtool.storage.memory_cap import capped
 from gridtool.storage.parity.file import parity_path
 from gridtool.storage.paths import PathLike, Paths, locate
 from gridtool.storage.remote.objects import open_folder
@@ -84,7 +85,10 @@ def verify(
 
         cap_bytes = None if max_memory is None else parse_size(max_memory)
         manifest = Manifest.read(open_folder(place)) if place.is_dir() else None
-        problems, notes, count = check_against(place, manifest, sources, given, cap_bytes, workers, progress)
+        with capped(cap_bytes):
+            problems, notes, count = check_against(
+                place, manifest, sources, given, cap_bytes, workers, progress
+            )
         notes = result.notes + notes
         result = replace(result, ok=not problems, problems=problems, notes=notes, compared_variables=count)
     return result

@@ -3,7 +3,6 @@ import pytest
 from numpy.testing import assert_equal
 
 import gridtool
-from gridtool import GridtoolError
 from tests.grid.test_join_meaning import write
 
 
@@ -34,5 +33,5 @@ def test_a_group_that_runs_in_step_is_not_left_behind(tmp_path):
             root.createGroup("g").createDimension("scan", 1)
             root["g"].createVariable("w", "f4", ("scan",))[:] = n
     gridtool.convert(tmp_path / "0.nc", tmp_path / "a.zarr", append=True)
-    with pytest.raises(GridtoolError, match="have time, g/scan"):
-        gridtool.convert(tmp_path / "1.nc", tmp_path / "a.zarr", append=True)
+    gridtool.convert(tmp_path / "1.nc", tmp_path / "a.zarr", append=True)
+    assert gridtool.open_grid(tmp_path / "a.zarr")["g/w"][:].tolist() == [0, 1]

@@ -19,7 +19,7 @@ from gridtool.grid.cut import take
 from gridtool.grid.instants import compact, gathered
 from gridtool.grid.join.attributes import is_summary, spread_attributes
 from gridtool.grid.join.axis import joining_dim, with_dim
-from gridtool.grid.join.followers import find_followers
+from gridtool.grid.join.followers import find_followers, in_step, with_followers
 from gridtool.grid.join.join import join
 from gridtool.grid.physical import physical
 from gridtool.grid.recipe import stored_options
@@ -43,7 +43,7 @@ from gridtool.storage.manifest import Manifest
 @dataclass(frozen=True)
 class Extension:
     manifest: Manifest
-    old: Dataset
+    old: Dataset  # with `dim` for the dimensions that run in step with it
     sink: Sink  # for the longer dataset
     dim: str
     rewritten: frozenset[str]  # variables that cannot simply grow
@@ -57,13 +57,15 @@ class Extension:
     def changing(self) -> list[str]:
         return [
             name
-            for name, it in self.sink.dataset.variables.items()
-            if self.dim in it.dims or name in self.rewritten
+            for name in self.sink.dataset.variables
+            if name in self.rewritten or self.dim in self.old.variables[name].dims
         ]
 
     def needs(self, task: Task) -> bool:
-        dims = self.sink.dataset.variables[task.name].dims
-        return task.name in self.rewritten or task.part[dims.index(self.dim)].stop > self.old.dims[self.dim]
+        if task.name in self.rewritten:
+            return True
+        stop: int = task.part[self.old.variables[task.name].dims.index(self.dim)].stop
+        return stop > self.old.dims[self.dim]
 
     @property
     def kept_extents(self) -> list[Extent]:
@@ -88,8 +90,9 @@ def plan_extension(dest: Path, new: Dataset, target: Target, recipe: Json, compa
         raise GridtoolError(
             f"--append: {dest} has no time dimension; write it anew with --append or --concat-dim"
         )
-    namesakes = [*matching(base_name(dim), old.dims | new.dims), *find_followers([old, new], dim)]
-    if len(namesakes := list(dict.fromkeys(namesakes))) > 1:
+    originals, followers = [old, new], find_followers([old, new], dim)
+    old, new = (in_step(it, followers) for it in originals)
+    if len(namesakes := matching(base_name(dim), old.dims | new.dims)) > 1:
         raise GridtoolError(
             f"--append extends one dimension, and {dest} or its new steps have {listing(namesakes, 4)}; "
             "convert all the files anew, or give each group a store with --vars"
@@ -133,6 +136,7 @@ def plan_extension(dest: Path, new: Dataset, target: Target, recipe: Json, compa
         # An interrupted append may have replaced the stored statistics already.
         longer = with_statistics(longer, continued_tally(variables[STACK], stored, not manifest.unsettled))
         rewritten.update(STATISTICS)
+    longer = with_followers(longer, originals, {it: dim for it in followers if it in stored.dims})
     kept = {name: layout for name, layout in layouts.items() if name not in rewritten}
     stored_target = replace(
         target,

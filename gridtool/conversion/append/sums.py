@@ -9,15 +9,17 @@ import numpy as np
 
 from gridtool.formats.detect import open_path
 from gridtool.grid.derived import Cadence, Sums, missing_sums_notes
-from gridtool.grid.instants import usual_step
+from gridtool.grid.instants import as_even, blocks, usual_step
+from gridtool.grid.join.arrays import joined
 from gridtool.grid.join.axis import joining_dim
 from gridtool.grid.lineage import Lineage, channels_of, stored_lineage
 from gridtool.grid.selected import take_along
 from gridtool.grid.timeline import find_timeline
-from gridtool.model.arrays import InMemory, Values
+from gridtool.model.arrays import Array, InMemory, Values
 from gridtool.model.dataset import CHANNEL, Dataset
 from gridtool.storage.files import Folder
 from gridtool.storage.manifest import Manifest
+from gridtool.storage.memory_cap import make_room
 
 
 def cadence_of(dest: Path, concat_dim: str | None) -> Cadence:
@@ -27,7 +29,17 @@ def cadence_of(dest: Path, concat_dim: str | None) -> Cadence:
     with closing(open_path(dest, in_full=True)) as store:
         dim = joining_dim([store], concat_dim)
         timeline = find_timeline([store], dim) if dim and dim in store.dims else None
-    return Cadence(stored_lineage(manifest).step, timeline.instants[0] if timeline else None)
+        instants = _held(timeline.parts[0]) if timeline else None
+    return Cadence(stored_lineage(manifest).step, instants)
+
+
+def _held(instants: Array) -> Array | None:
+    """So that they outlive their store. Even stretches take no memory."""
+    parts: list[Array] = []
+    for _, values in blocks(instants):
+        make_room(values.nbytes, "holding the times of the store")
+        parts.append(as_even(values) or InMemory(values))
+    return joined(parts, 0) if parts else None
 
 
 def early_steps(sums: Mapping[str, Sums], dim: str, length: int) -> Values:
@@ -57,8 +69,10 @@ def sums_notes(sums: Mapping[str, Sums], longer: Dataset, dim: str, fresh: Value
     if not early_steps(added, dim, len(fresh)).any():
         return missing_sums_notes(added)
     timeline, held = find_timeline([longer], dim), longer.dims[dim] - len(fresh)
-    times = timeline.instants[0] if timeline and held else None
-    follows = times is None or bool(times[held] - times[held - 1] <= 1.5 * usual_step([times]))
+    follows = True
+    if timeline and held:
+        last, first = timeline.parts[0].read((slice(held - 1, held + 1),))
+        follows = bool(first - last <= 1.5 * usual_step(times for _, times in blocks(timeline.parts[0])))
     note = (
         "the first new sums lack steps, and are missing"
         + "; give the last old file too to avoid that" * follows

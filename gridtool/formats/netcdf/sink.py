@@ -26,7 +26,7 @@ from gridtool.formats.detect import open_path
 from gridtool.formats.netcdf.hdf5 import Hdf5Array, Hdf5Chunks
 from gridtool.formats.netcdf.library import LIBRARY_LOCK, NetcdfFile, load_h5py, open_object
 from gridtool.formats.schema import Json, describe, plain_json
-from gridtool.formats.sink import Chunks, Sink, padded
+from gridtool.formats.sink import RECORD_ATTR, Chunks, Sink, padded
 from gridtool.model.arrays import TEXT, DType, Values
 from gridtool.model.boxes import Box, Tiling, tile_index, whole
 from gridtool.model.dataset import Attrs, Dataset, StringAttr, Variable, base_name, group_of
@@ -198,9 +198,20 @@ class NetcdfSink(Sink):
             return False
         with closing(found), closing(NetcdfFile(dest)) as file, file.through_netcdf4() as root:
             wanted = {name: storage for name in self.layouts if (storage := self._storage(name))}
-            return describe(found) == describe(self.dataset) and all(
+            ours = describe(self.dataset)
+            if not any(RECORD_ATTR in it.attrs for it in found.variables.values()):  # as 0.1.0 wrote it
+                ours = describe(_without_records(self.dataset))
+            return describe(found) == ours and all(
                 _storage_of(root[name]) == storage for name, storage in wanted.items()
             )
+
+
+def _without_records(dataset: Dataset) -> Dataset:
+    variables = {
+        name: replace(it, attrs={key: own for key, own in it.attrs.items() if key != RECORD_ATTR})
+        for name, it in dataset.variables.items()
+    }
+    return replace(dataset, variables=variables)
 
 
 def _storage_of(variable: Any) -> dict[str, Any]:

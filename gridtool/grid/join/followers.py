@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from gridtool.errors import GridtoolError
 from gridtool.grid.join.agreement import same_variable
 from gridtool.grid.timeline import find_timeline, undecoded_timeline
 from gridtool.model.dataset import Dataset, Variable, base_name, group_of, matching
@@ -26,12 +27,22 @@ def find_followers(datasets: Sequence[Dataset], dim: str) -> dict[str, str]:
     return followers
 
 
+def refuse_doubtful(dataset: Dataset, dim: str) -> None:
+    """For a lone file whose steps are about to move. No other file shows whether a group should follow."""
+    for own in (it for it, length in dataset.dims.items() if group_of(it) and length == dataset.dims[dim]):
+        if own != dim and _follows([dataset], own, dim, if_doubtful=True):
+            raise GridtoolError(
+                f"{dim} is out of order in {dataset.name}, and {own}, which is as long, may run in step with "
+                "it; give more files with it, or pass --overlap keep to take the steps as they come"
+            )
+
+
 def _has_times(datasets: Sequence[Dataset], dim: str) -> bool:
     files = [it for it in datasets if dim in it.dims]
     return bool(find_timeline(files, dim) or undecoded_timeline(files, dim))
 
 
-def _follows(files: Sequence[Dataset], own: str, leader: str) -> bool:
+def _follows(files: Sequence[Dataset], own: str, leader: str, if_doubtful: bool = False) -> bool:
     users = {name: it for file in files for name, it in file.variables.items() if own in it.dims}
     if any(leader in it.dims or it.dims.count(own) > 1 for it in users.values()):
         return False
@@ -43,7 +54,8 @@ def _follows(files: Sequence[Dataset], own: str, leader: str) -> bool:
         return True
     # One length may be chance, so more must speak for it: a name, or values that change from file to file.
     return all(it.dims[0] == own for it in users.values()) and (
-        own in time_dims(files[0])
+        (if_doubtful and bool(users))
+        or own in time_dims(files[0])
         or any(
             it.shape == other.shape and not same_variable(name, it, other, False)
             for name, it in users.items()

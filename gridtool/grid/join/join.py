@@ -13,7 +13,7 @@ from gridtool.grid.instants import extent
 from gridtool.grid.join.agreement import align_labels, merged_groups
 from gridtool.grid.join.attributes import as_attributes
 from gridtool.grid.join.axis import joining_dim, with_dim
-from gridtool.grid.join.followers import find_followers, in_step, with_followers
+from gridtool.grid.join.followers import find_followers, in_step, refuse_doubtful, with_followers
 from gridtool.grid.join.rebase import rebase_times
 from gridtool.grid.join.steps import OVERLAPS, Steps
 from gridtool.grid.join.variables import Joiner
@@ -83,6 +83,8 @@ def _join_along(datasets: Sequence[Dataset], dim: str | None, overlap: str) -> D
     check_same_transforms(ordered, dim)
     if dim and timed and joiner.moves_steps:
         refuse_indices(timed[0], dim)
+        if len(timed) == 1:
+            refuse_doubtful(timed[0], dim)
     variables = joiner.variables()
     groups, differing = merged_groups(ordered)
     dims = {name: length for dataset in ordered for name, length in dataset.dims.items()}
