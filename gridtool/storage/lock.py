@@ -1,7 +1,8 @@
 """A lock between processes and machines that needs no `flock`: a lease, renewed while its holder lives.
 
-filelock makes, renews and releases the lease. It takes one over only by swapping two names, which NFS and
-Lustre cannot do, so a dead holder's is removed here. Whatever is published is checked against the lock first.
+filelock makes, renews and releases the lease. Its takeovers trust the clock, and some need a swap of names
+that NFS and Lustre lack, so a dead holder's is removed here. Whatever is published is checked against the
+lock first.
 """
 
 import os
@@ -17,6 +18,7 @@ from gridtool.errors import GridtoolError
 # filelock refuses a lease of another length, so every version of gridtool must use this one.
 LEASE_S = 15.0
 _RENEWAL_S, _POLL_S = 1.0, 0.05
+_CONTAINER = b"container="
 
 
 class BusyError(GridtoolError):
@@ -52,10 +54,16 @@ class Lock:
         seen = self._last_renewal()
         if seen and self._holder_has_died():
             self._remove(seen)
-        with suppress(Timeout):
+        if self._lease.owner:
+            return False  # asked, filelock would judge the holder by this machine's clock and processes
+        try:
             self._lease.acquire(blocking=False)
-            return True
-        return False
+        except Timeout:
+            return False
+        # filelock ignores lines that it does not know.
+        with suppress(OSError), open(os.open(self.path, os.O_WRONLY | os.O_APPEND), "ab") as file:
+            file.write(_container_line())
+        return True
 
     def acquire(self, wait: bool) -> None:
         """Watch a holder until it shows a sign of life or its lease ends. With `wait`, outlast a live one."""
@@ -108,13 +116,24 @@ class Lock:
         return False
 
     def _local_pid(self) -> int | None:
-        owner = self._lease.owner
-        return owner.pid if owner and owner.hostname == _this_machine() else None
+        if (owner := self._lease.owner) and owner.hostname == _this_machine():
+            with suppress(OSError):
+                record = self.path.read_bytes()
+                if _CONTAINER not in record or record.endswith(_container_line()):
+                    return owner.pid
+        return None
+
+
+def _container_line() -> bytes:
+    """Containers may share a host name, yet each numbers its processes for itself."""
+    with suppress(OSError):
+        return b"%s%d\n" % (_CONTAINER, os.stat("/proc/self/ns/pid").st_ino)
+    return _CONTAINER + b"\n"
 
 
 @cache
 def _this_machine() -> str | None:
-    """As filelock records it, which tells containers with one host name apart."""
+    """As filelock records it, which differs between its versions."""
     from filelock import SoftFileLease
 
     with TemporaryDirectory() as folder, SoftFileLease(Path(folder, "lease")) as lease:

@@ -113,6 +113,22 @@ def test_a_holder_elsewhere_keeps_the_lock_until_its_lease_ends(tmp_path, monkey
     successor.release()
 
 
+def test_a_clock_that_runs_ahead_takes_no_live_holders_lock(tmp_path, monkeypatch):
+    with holder(tmp_path / "lock", "elsewhere"), pytest.raises(BusyError):
+        monkeypatch.setattr(time, "time", lambda real=time.time: real() + 3600)
+        lock.Lock(tmp_path / "lock", "it").acquire(wait=False)
+
+
+def test_a_process_number_from_another_container_proves_no_death(tmp_path, monkeypatch):
+    with holder(tmp_path / "lock", socket.gethostname()):
+        pass
+    with monkeypatch.context() as patch:
+        patch.setattr(lock, "_container_line", lambda: b"container=another\n")
+        assert not lock.Lock(tmp_path / "lock", "it").try_acquire()
+    assert (successor := lock.Lock(tmp_path / "lock", "it")).try_acquire()
+    successor.release()
+
+
 def test_an_empty_lock_file_does_not_stick(tmp_path, monkeypatch):
     (tmp_path / "lock").touch()
     successor = lock.Lock(tmp_path / "lock", "it")
