@@ -1,6 +1,7 @@
 import ctypes
 
 import h5py
+import netCDF4
 import numpy as np
 import pytest
 
@@ -43,6 +44,7 @@ def test_a_filter_that_is_not_installed_is_named(tmp_path, shape):
     assert not isinstance(caught.value, DamageError)
 
 
+@pytest.mark.skipif(not netCDF4.__has_zstandard_support__, reason="this netCDF4 has no filter plug-ins")
 @pytest.mark.parametrize("compression", ["zstd", "bzip2"])
 def test_netcdfs_own_filters_in_a_bucket(bucket, tmp_path, compression):  # noqa: F811
     options, values = {"compression": compression}, field(300, 400)

@@ -145,7 +145,8 @@ def test_a_linked_group_of_a_netcdf_file(tmp_path):
         group = root.createGroup("g")
         group.createDimension("t", None)
         group.createVariable("t", "i4", "t")[:] = [1, 2, 3]
-        group.createVariable("short", "f4", "t", compression="zstd")[:2] = [5, 6]
+        codec = "zstd" if netCDF4.__has_zstandard_support__ else "zlib"
+        group.createVariable("short", "f4", "t", compression=codec)[:2] = [5, 6]
     with h5py.File(tmp_path / "a.h5", "w") as root:
         root["g"] = h5py.ExternalLink("part.nc", "/g")
     np.testing.assert_array_equal(gridtool.open_grid(tmp_path / "a.h5")["g/short"][:], [5, 6, np.nan])

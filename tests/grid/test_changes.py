@@ -192,6 +192,9 @@ def test_a_file_that_is_cut_between_reads_is_an_error(tmp_path, name):
 
 @pytest.mark.parametrize("source", ["*.nc", "a.zarr"])
 def test_dask_names_come_from_the_files_and_their_stamps(tmp_path, monkeypatch, source):
+    if "*" in source and tuple(map(int, xr.__version__.split(".")[:2])) < (2026, 7):
+        pytest.skip("this xarray takes chunks= only for a path that exists")
+
     def opened(folder):
         monkeypatch.chdir(tmp_path / folder)
         return xr.open_dataset(source, engine="gridtool", chunks={}).v
