@@ -125,7 +125,8 @@ def test_a_process_number_from_another_container_proves_no_death(tmp_path, monke
     with monkeypatch.context() as patch:
         patch.setattr(lock, "_container_line", lambda: b"container=another\n")
         assert not lock.Lock(tmp_path / "lock", "it").try_acquire()
-    assert (successor := lock.Lock(tmp_path / "lock", "it")).try_acquire()
+    successor = lock.Lock(tmp_path / "lock", "it")
+    assert successor.try_acquire()
     successor.release()
 
 
