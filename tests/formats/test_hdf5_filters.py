@@ -44,6 +44,16 @@ def test_a_filter_that_is_not_installed_is_named(tmp_path, shape):
     assert not isinstance(caught.value, DamageError)
 
 
+def test_zstd_netcdf_is_written_or_refused_by_name(tmp_path, monkeypatch):
+    source = write_netcdf(tmp_path / "a.nc", {"v": ("y x", VALUES)})
+    if netCDF4.__has_zstandard_support__:
+        gridtool.convert(source, tmp_path / "b.nc", codec="zstd")
+        np.testing.assert_array_equal(stored_by_netcdf4(tmp_path / "b.nc")["v"], VALUES)
+        monkeypatch.setattr(netCDF4, "__has_zstandard_support__", 0)
+    with pytest.raises(GridtoolError, match=r"without zstd.*--codec zlib"):
+        gridtool.convert(source, tmp_path / "c.nc", codec="zstd")
+
+
 @pytest.mark.skipif(not netCDF4.__has_zstandard_support__, reason="this netCDF4 has no filter plug-ins")
 @pytest.mark.parametrize("compression", ["zstd", "bzip2"])
 def test_netcdfs_own_filters_in_a_bucket(bucket, tmp_path, compression):  # noqa: F811

@@ -54,6 +54,10 @@ class NetcdfSink(Sink):
         groups = {path: _netcdf_attrs(attrs) for path, attrs in dataset.groups.items()}
         super().__init__(replace(dataset, variables=variables, groups=groups), layouts, recipe)
         self._numbers = {name: number for number, name in enumerate(variables)}
+        if not netCDF4.__has_zstandard_support__ and any(
+            it.compression.name == "zstd" for it in layouts.values()
+        ):
+            raise GridtoolError("this netCDF4 was built without zstd; upgrade it, or pass --codec zlib")
         # Names that NetCDF refuses should stop the conversion now, not at its end.
         try:
             with LIBRARY_LOCK, netCDF4.Dataset("header.nc", "w", memory=1) as root:
