@@ -7,7 +7,8 @@ import numpy as np
 
 from gridtool.errors import GridtoolError
 from gridtool.text.fields import split_fields
-from gridtool.text.inference import is_units, may_be_record, rows_from_total
+from gridtool.text.inference.header import is_units, may_be_record
+from gridtool.text.inference.totals import rows_from_total
 from gridtool.text.records import RecordFile
 
 _EDGE_ROWS = 30

@@ -10,7 +10,10 @@ from gridtool.sizes import KiB, MiB
 from gridtool.text.dialect import Dialect, Options, Table
 from gridtool.text.fields import split_fields, split_rows
 from gridtool.text.file import BlockPass, TextFile
-from gridtool.text.inference import SAMPLE_ROWS, commonest, count_title_rows, find_delimiter, has_header
+from gridtool.text.inference.cells import SAMPLE_ROWS, commonest
+from gridtool.text.inference.delimiter import find_delimiter
+from gridtool.text.inference.header import has_header
+from gridtool.text.inference.titles import count_title_rows
 from gridtool.text.table_scanner import LooseQuotesError, scan_table
 
 _HEAD_BYTES = 256 * KiB

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from gridtool.errors import GridtoolError
 from gridtool.text.fields import FLOAT32_OVERFLOW, is_missing, split_fields
-from gridtool.text.inference import SAMPLE_ROWS, commonest
+from gridtool.text.inference.cells import SAMPLE_ROWS, commonest
 from gridtool.text.records import RecordFile
 
 # Beside decimal commas a point may group thousands, so it becomes a comma, which no number holds.
