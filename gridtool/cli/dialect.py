@@ -15,8 +15,16 @@ def dialect_options(command: F) -> F:
         table_option(
             "--encoding", metavar="NAME", help="Of a file with no byte order mark.  [default: utf-8]"
         ),
-        table_option("--delimiter", metavar="CHAR", help="One character, or tab.  [default: inferred]"),
+        table_option(
+            "--delimiter",
+            metavar="CHAR",
+            help="One character, tab, or space for aligned columns.  [default: inferred]",
+        ),
         table_option("--header/--no-header", default=None, help="Whether the first row names the columns."),
+        table_option("--units/--no-units", default=None, help="Whether a row of units follows the header."),
+        table_option(
+            "--comment", metavar="CHAR", help="What comment lines begin with, or none.  [default: inferred]"
+        ),
         table_option(
             "--skip-rows", type=int, metavar="N", help="Rows above the header.  [default: inferred]"
         ),
@@ -29,6 +37,7 @@ def dialect_options(command: F) -> F:
         table_option(
             "--quotes/--no-quotes", default=None, help="Whether quotes enclose fields or are only text."
         ),
+        table_option("--escape", metavar="CHAR", help="What escapes a quote, or none.  [default: inferred]"),
     ]
     for option in reversed(options):
         command = option(command)

@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
+from typing import Unpack
 
 from gridtool import options
 from gridtool.conversion.cluster import connect
@@ -26,6 +27,7 @@ from gridtool.storage.remote.url import Url, location
 from gridtool.storage.staging import check_separate
 from gridtool.storage.stamp import again_if_touched
 from gridtool.storage.threads import Progress
+from gridtool.text.dialect import TableOptions
 
 
 @again_if_touched
@@ -55,13 +57,6 @@ def convert(
     text: Names = None,
     fill_missing: bool = False,
     decimal: str | None = None,
-    encoding: str | None = None,
-    delimiter: str | None = None,
-    header: bool | None = None,
-    skip_rows: int | None = None,
-    skip_footer: int | None = None,
-    keep_empty_rows: bool | None = None,
-    quotes: bool | None = None,
     max_memory: int | str | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -69,6 +64,7 @@ def convert(
     overwrite: bool = False,
     dry_run: bool = False,
     progress: Progress | None = None,
+    **dialect: Unpack[TableOptions],
 ) -> Conversion:
     """Rechunk `sources` into `dest`. The options are those of `gridtool convert`."""
     options.check_least(1, workers=workers)
@@ -101,13 +97,7 @@ def convert(
         text=text,
         fill_missing=fill_missing,
         decimal=decimal,
-        encoding=encoding,
-        delimiter=delimiter,
-        header=header,
-        skip_rows=skip_rows,
-        skip_footer=skip_footer,
-        keep_empty_rows=keep_empty_rows,
-        quotes=quotes,
+        **dialect,
     )
     recipe = target.complete(recipe)
     check_separate(place, paths)

@@ -13,8 +13,8 @@ from gridtool.errors import GridtoolError
 from gridtool.options import Names, Pairs
 from gridtool.storage.forms import COUNT, FLAG, some_of
 from gridtool.storage.manifest import Manifest
+from gridtool.text.dialect import STORED_OPTIONS, TableOptions
 
-_DIALECT = ("encoding", "delimiter", "header", "skip_rows", "skip_footer", "keep_empty_rows", "quotes")
 # The options that compute new values from the stored ones.
 DERIVING = ("accumulate", "scale", "keepbits")
 _STACK_DTYPES = ("float32", "float64")
@@ -27,7 +27,7 @@ _STORED = {
     "scale": {...: float},
     "keepbits": COUNT,
     "stack_dtype": _STACK_DTYPES,
-    "dialect": some_of(dict(zip(_DIALECT, (str, str, FLAG, COUNT, COUNT, FLAG, FLAG), strict=True))),
+    "dialect": STORED_OPTIONS,
 }
 
 
@@ -69,7 +69,11 @@ class Recipe:
         stack_dtype: DTypeLike | None = None,
         **plain: Any,
     ) -> Self:
-        dialect = {name: value for name in _DIALECT if (value := plain.pop(name, None)) is not None}
+        dialect = {
+            name: value
+            for name in TableOptions.__annotations__
+            if (value := plain.pop(name, None)) is not None
+        }
         known = [it.name for it in fields(cls) if it.name != "dialect"]
         if unknown := [name for name in plain if name not in known]:
             raise TypeError(

@@ -2,34 +2,48 @@
 
 import codecs
 import re
-from dataclasses import dataclass
-from typing import Any, TypedDict
+from dataclasses import dataclass, replace
+from typing import Any, TypedDict, get_args
 
 import numpy as np
 
 from gridtool.errors import GridtoolError
 from gridtool.sizes import KiB
+from gridtool.storage.forms import COUNT, FLAG, some_of
+from gridtool.text.fields import ALIGNED, split_fields
 from gridtool.text.file import TextFile
 
 # What the user set, by keyword. An option that was not set is absent.
 Options = dict[str, Any]
 
 
-class DialectOptions(TypedDict, total=False):
+class TableOptions(TypedDict, total=False):
     """None leaves an option to the index, which remembers it, or else to inference."""
 
-    format: str | None
     encoding: str | None
     delimiter: str | None
     header: bool | None
+    units: bool | None
+    comment: str | None
     skip_rows: int | None
     skip_footer: int | None
     keep_empty_rows: bool | None
     quotes: bool | None
+    escape: str | None
 
 
-TABLE_OPTIONS = ("delimiter", "header", "skip_rows", "skip_footer", "keep_empty_rows", "quotes")
+class DialectOptions(TableOptions, total=False):
+    format: str | None
+
+
+ONLY_FOR_TABLES = tuple(name for name in TableOptions.__annotations__ if name != "encoding")
 FORMATS = ("lines", "jsonl", "csv")
+_FORM_BY_TYPE = {str: str, bool: FLAG, int: COUNT}
+STORED_OPTIONS = some_of(
+    {name: _FORM_BY_TYPE[get_args(hint)[0]] for name, hint in TableOptions.__annotations__.items()}
+    | {"format": FORMATS}
+)
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|"}
 _FORMAT_BY_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".tsv": "csv"}
 
 # UTF-32 comes first because its little-endian mark begins with UTF-16's.
@@ -58,14 +72,27 @@ _SEARCH_BYTES = 64 * KiB
 
 @dataclass(frozen=True)
 class Table:
-    delimiter: str
+    delimiter: str  # one character, or ALIGNED
     quoted: bool
     strict: bool  # whether `quoted` rests on every quote being well placed
     keeps_empty: bool
     columns: int
-    title_rows: int
-    header_start: int | None  # the header runs from here to the dialect's `start`
+    title_rows: int  # all the rows above the table, its `comment_rows` among them
+    header_start: int | None  # the header runs from here to `units_start`, or the dialect's `start`
     footer_rows: int = 0
+    units_start: int | None = None  # the row of units runs from here to the dialect's `start`
+    comment: str | None = None  # what comment lines begin with
+    comment_rows: int = 0  # how many lie above the table
+    inner_comments: bool = False  # whether they may also lie within and below it
+    escape: str | None = None  # makes text of a quote, or of another such character, that follows it
+    may_escape: bool = False  # whether the scan is to look out for quotes that a backslash escapes
+    trailing: bool = False  # whether a row may end in a delimiter, which adds nothing to its `columns`
+
+    def split(self, row: str) -> list[str]:
+        fields = split_fields(row, self.delimiter, self.quoted, self.escape)
+        if self.trailing and len(fields) == self.columns + 1 and not fields[-1].strip(" "):
+            del fields[-1]
+        return fields
 
 
 @dataclass(frozen=True)
@@ -90,6 +117,39 @@ def given(**options: Any) -> Options:
     if unknown := options.keys() - DialectOptions.__annotations__.keys():
         raise TypeError(f"{min(unknown)!r} is not an option for text files")
     return {name: value for name, value in options.items() if value is not None}
+
+
+def chosen_delimiter(options: Options) -> str | None:
+    if (chosen := options.get("delimiter")) in (None, "space"):
+        return chosen and ALIGNED
+    delimiter: str = _DELIMITER_NAMES.get(chosen, chosen)
+    if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n':
+        raise GridtoolError(
+            f"--delimiter takes one ASCII character, or the word tab or space, not {delimiter!r}"
+        )
+    return delimiter
+
+
+def chosen_mark(options: Options, name: str) -> str | None:
+    """The character given for `comment` or `escape`. None if that is "none", or was not given."""
+    mark: str = options.get(name) or "none"
+    if mark == "none":
+        return None
+    if len(mark) != 1 or not "!" <= mark <= "~" or mark in ('"', chosen_delimiter(options)):
+        raise GridtoolError(
+            f"--{name} takes none, or one ASCII character that is no quote or delimiter, not {mark!r}"
+        )
+    return mark
+
+
+def with_marks(table: Table, options: Options) -> Table:
+    """`table` with what follows from the options `comment` and `escape`."""
+    comment, escape = chosen_mark(options, "comment"), chosen_mark(options, "escape")
+    if "comment" in options:
+        table = replace(table, comment=comment, inner_comments=bool(comment))
+    if "escape" in options:
+        return replace(table, escape=escape)
+    return replace(table, may_escape=table.quoted and not table.escape and table.delimiter != "\\")
 
 
 def find_dialect(file: TextFile, options: Options) -> Dialect:

@@ -13,7 +13,7 @@ NO_NUMBER = (*MISSING, "na", "N.A.", "n.a.", "Null", "None", "none", "NaT", "-",
 _NO_NUMBER_IN_ANY_CASE = frozenset(map(str.lower, NO_NUMBER))
 FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the least number that rounds to infinity
 
-_QUOTED = r'(?:"((?:[^"]++|"")*+)"?)?'
+ALIGNED = " \t"  # as a delimiter: any run of these parts two fields, and those at a row's ends part none
 
 
 def is_missing(cell: str) -> bool:
@@ -21,16 +21,26 @@ def is_missing(cell: str) -> bool:
     return cell.strip().lower() in _NO_NUMBER_IN_ANY_CASE
 
 
-def split_fields(row: str, delimiter: str, quoted: bool) -> list[str]:
-    if not (quoted and '"' in row):
+def split_fields(row: str, delimiter: str, quoted: bool, escape: str | None = None) -> list[str]:
+    if not ((quoted and '"' in row) or (escape and escape in row)):
+        if delimiter == ALIGNED:
+            return list(filter(None, row.replace("\t", " ").split(" "))) or [""]
         return row.split(delimiter)
-    return [inner.replace('""', '"') + rest for inner, rest in _field(delimiter).findall(delimiter + row)]
+    fields = _fields(delimiter, quoted, escape).findall(delimiter[0] + row)
+    if not (escape and escape in row):
+        return [inner.replace('""', '"') + rest for inner, rest in fields]
+    inside, outside = _escapes(delimiter, escape)
+    return [inside.sub(_last, inner) + outside.sub(_last, rest) for inner, rest in fields]
 
 
-def split_rows(text: str, delimiter: str, quoted: bool) -> Iterator[tuple[str, int]]:
-    """Each row without its line ending, and where the next one starts."""
-    field = rf"{_QUOTED * quoted}[^{re.escape(delimiter)}\r\n]*+".replace('"((', '"(?:(')
-    for match in re.finditer(rf"(?!\Z)({field}(?:{re.escape(delimiter)}{field})*+)(?:\r\n?|\n|\Z)", text):
+def split_rows(
+    text: str, delimiter: str, quoted: bool, escape: str | None = None, comment: str | None = None
+) -> Iterator[tuple[str, int]]:
+    """Each row without its line ending, and where the next one starts. A comment is a row of one line."""
+    field = _field(delimiter, quoted, escape, r"\r\n", "?:")
+    remark = rf"{re.escape(comment)}[^\r\n]*+|" if comment else ""
+    row = rf"(?!\Z)({remark}{field}(?:[{re.escape(delimiter)}]{field})*+)(?:\r\n?|\n|\Z)"
+    for match in re.finditer(row, text):
         yield match[1], match.end()
 
 
@@ -40,6 +50,27 @@ def without_ending(text: str, delimiter: str) -> str:
     return text[: len(text) - len(text[filled:].lstrip(delimiter))]
 
 
+def _field(delimiter: str, quoted: bool, escape: str | None, ends: str = "", group: str = "") -> str:
+    """The pattern of a field, with a group for what its quotes enclose and one for the rest."""
+    mark, stops = re.escape(escape or ""), re.escape(delimiter)
+    pair = f'|{mark}["{mark}{stops}]?' if escape else ""
+    enclosed = f'(?:"({group}(?:[^"{mark}]++|""{pair})*+)"?)?' if quoted else f"({group})"
+    rest = f"(?:[^{stops}{mark}{ends}]++{pair})*+" if escape else f"[^{stops}{ends}]*+"
+    return f"{enclosed}({group}{rest})"
+
+
 @cache
-def _field(delimiter: str) -> re.Pattern[str]:
-    return re.compile(f"{re.escape(delimiter)}{_QUOTED}([^{re.escape(delimiter)}]*)")
+def _fields(delimiter: str, quoted: bool, escape: str | None) -> re.Pattern[str]:
+    gap = r"[ \t]++(?!\Z)" if delimiter == ALIGNED else re.escape(delimiter)
+    return re.compile(gap + _field(delimiter, quoted, escape))
+
+
+@cache
+def _escapes(delimiter: str, escape: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
+    """The pairs that stand for their second character, inside quotes and outside them."""
+    pair = f'{re.escape(escape)}["{re.escape(escape + delimiter)}]'
+    return re.compile(f'""|{pair}'), re.compile(pair)
+
+
+def _last(pair: re.Match[str]) -> str:
+    return pair[0][-1]

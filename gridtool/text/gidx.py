@@ -21,14 +21,15 @@ from xxhash import xxh3_64_intdigest
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.sizes import GiB, MiB
 from gridtool.storage.files import Descriptor
-from gridtool.storage.forms import COUNT, FLAG, check_form, fits, some_of
+from gridtool.storage.forms import COUNT, FLAG, check_form, fits
 from gridtool.storage.stamp import stamp_of
-from gridtool.text.dialect import FORMATS, Dialect, Options, Table
+from gridtool.text.dialect import FORMATS, STORED_OPTIONS, Dialect, Options, Table
+from gridtool.text.fields import ALIGNED
 from gridtool.text.file import StoredStamp
 
 SUFFIX = ".gidx"
 MAGIC = b"\x89GIDX\r\n\x1a"
-VERSION = 1
+VERSION = 2
 PAGE_RECORDS = 4096
 
 _PREFIX = struct.Struct("<8sIIQ")  # magic, version, header length, header checksum
@@ -37,20 +38,20 @@ _PAGE_BYTES = 4 * PAGE_RECORDS
 _RESIDENT_PAGES = 1024
 _MOST_HEADER_BYTES = 16 * MiB
 
-_OPTIONS = {
-    "format": FORMATS,
-    **dict.fromkeys(["encoding", "delimiter"], str),
-    **dict.fromkeys(["header", "keep_empty_rows", "quotes"], FLAG),
-    **dict.fromkeys(["skip_rows", "skip_footer"], range(2**62)),
-}
+
+def _is_character(value: Any) -> bool:
+    return isinstance(value, str) and len(value) == 1 and value.isascii()
+
+
 _TABLE = {
-    "delimiter": lambda it: isinstance(it, str) and len(it) == 1 and it.isascii(),
-    **dict.fromkeys(["quoted", "strict", "keeps_empty"], FLAG),
-    **dict.fromkeys(["columns", "title_rows", "footer_rows"], COUNT),
-    "header_start": lambda it: it is None or fits(it, COUNT),
+    "delimiter": lambda it: it == ALIGNED or _is_character(it),
+    **dict.fromkeys(["quoted", "strict", "keeps_empty", "inner_comments", "may_escape", "trailing"], FLAG),
+    **dict.fromkeys(["columns", "title_rows", "footer_rows", "comment_rows"], COUNT),
+    **dict.fromkeys(["header_start", "units_start"], lambda it: it is None or fits(it, COUNT)),
+    **dict.fromkeys(["comment", "escape"], lambda it: it is None or _is_character(it)),
 }
 _HEADER = {
-    **dict.fromkeys(["options", "remembered"], some_of(_OPTIONS)),
+    **dict.fromkeys(["options", "remembered"], STORED_OPTIONS),
     "dialect": {"format": FORMATS, "encoding": str, "newline": ("\n", "\r"), "start": COUNT, "stop": COUNT},
     "stamp": {"size": COUNT, "modified_ns": int, "changed_ns": int},
     **dict.fromkeys(["sample_hash", "full_hash"], str),
@@ -80,9 +81,10 @@ class Header:
     def from_json(cls, text: bytes) -> "Header":
         fields = json.loads(text)
         check_form(fields, _HEADER)
-        table = fields["dialect"]["table"]
-        check_form(table, _TABLE if fields["dialect"]["format"] == "csv" else (None,))
-        dialect = Dialect(**fields["dialect"] | {"table": table and Table(**table)})
+        stored = fields["dialect"]["table"]
+        table = None if stored is None else Table(**stored)  # what version 1 lacks has a default
+        check_form(table and asdict(table), _TABLE if fields["dialect"]["format"] == "csv" else (None,))
+        dialect = Dialect(**fields["dialect"] | {"table": table})
         header = cls(**fields | {"dialect": dialect, "stamp": StoredStamp(**fields["stamp"])})
         "\n".encode(dialect.encoding)  # raises if there is no such encoding
         if (
@@ -159,6 +161,8 @@ class Index:
             self._start = file.tell()
             self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         self._prefix = self._map[: _PREFIX.size]
+        # Version 1 split tables by other rules.
+        self.is_outdated = bool(self.header.dialect.table) and _PREFIX.unpack(self._prefix)[1] < VERSION
         self._wraps = self.header.wraps
         pages = self.header.records // PAGE_RECORDS + 1
         self._stop = self._start + 4 * (self.header.records + 1)
@@ -261,7 +265,7 @@ class Index:
                 f"{self.path}: is index format {version}, and this gridtool reads up to {VERSION}; "
                 "upgrade gridtool, or delete the index"
             )
-        if (magic, version) != (MAGIC, VERSION) or length > min(self.nbytes, _MOST_HEADER_BYTES):
+        if magic != MAGIC or not version or length > min(self.nbytes, _MOST_HEADER_BYTES):
             raise self._damaged()
         text = file.read(length)
         if xxh3_64_intdigest(text) != checksum:

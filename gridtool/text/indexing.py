@@ -20,14 +20,16 @@ from gridtool.storage.machine import cache_folder, keep_scratch_memory
 from gridtool.storage.paths import PathLike, Paths, expand
 from gridtool.storage.threads import Progress
 from gridtool.text.dialect import (
-    TABLE_OPTIONS,
+    ONLY_FOR_TABLES,
     Dialect,
     DialectOptions,
     Options,
     find_dialect,
     find_format,
     given,
+    with_marks,
 )
+from gridtool.text.fields import ALIGNED
 from gridtool.text.file import BlockPass, TextFile, full_hash
 from gridtool.text.gidx import SUFFIX, Header, Index, IndexWriter
 from gridtool.text.layout import find_table
@@ -84,24 +86,29 @@ def find_fault(path: Path, workers: int | None = None, progress: Progress | None
     """What is wrong with an indexed file, after reading all of it and of its index. Writes nothing."""
     file = TextFile(path)
     found = Indexer(file, {}, thorough=True, workers=workers, progress=progress).inspect()
-    if not found.index:
+    if not (stored := found.index or found.outdated):
         return f"the index is {found.status}; `gridtool index` builds it"
-    header = found.index.header
+    header = stored.header
     # With other times, the file was hashed just now.
     if header.stamp == file.stamp and header.full_hash != full_hash(
         file, header.block_bytes, workers, progress
     ):
-        return f"its bytes are not those that were indexed; restore it, or delete {found.index.path}"
+        return f"its bytes are not those that were indexed; restore it, or delete {stored.path}"
     return None
 
 
 def notes_on(header: Header) -> list[str]:
     """What was left out of the records, and what was inferred that a user might not expect."""
     table, notes = header.dialect.table, []
-    if table and table.title_rows:
-        notes.append(
-            f"skipped {_counted(table.title_rows, 'row')} above the table; --skip-rows sets how many"
-        )
+    if table and table.comment_rows:
+        comments = _counted(table.comment_rows, "comment line")
+        notes.append(f"skipped {comments} above the table; --comment sets their mark, or none")
+    if table and (titles := table.title_rows - table.comment_rows) > 0:
+        notes.append(f"skipped {_counted(titles, 'row')} above the table; --skip-rows sets how many")
+    if table and table.units_start is not None and "units" not in header.options:
+        notes.append("the row below the header is read as units; pass --no-units if it is a record")
+    if table and table.escape and "escape" not in header.options:
+        notes.append("a backslash escapes its quotes; pass --escape none if backslashes are only text")
     if table and table.footer_rows and "skip_footer" in header.remembered:
         notes.append(f"skipped {_counted(table.footer_rows, 'row')} at the end; --skip-footer sets how many")
     if table and table.header_start is None and header.records and "header" not in header.options:
@@ -112,7 +119,9 @@ def notes_on(header: Header) -> list[str]:
         notes.append(
             "its quotes do not all enclose fields, so they are read as text; --quotes overrules that"
         )
-    if table and header.skipped:
+    if table and table.inner_comments and header.skipped:
+        notes.append(f"skipped {_counted(header.skipped, 'line')} of comments or blanks among the records")
+    elif table and header.skipped:
         notes.append(f"skipped {_counted(header.skipped, 'empty row')}; --keep-empty-rows keeps them")
     elif header.skipped:
         notes.append(f"skipped {_counted(header.skipped, 'blank line')}")
@@ -146,6 +155,7 @@ class Finding:
     status: str
     wanted: Header  # what an index of the file as it is now would begin with
     index: Index | None = None  # one that holds the right offsets
+    outdated: Index | None = None  # one of the same table, split by the rules of an earlier release
 
 
 @dataclass(frozen=True)
@@ -160,7 +170,7 @@ class Indexer:
 
     def inspect(self) -> Finding:
         """Judge the file's index, changing nothing."""
-        status, stored = "missing", []
+        status, stored, outdated = "missing", [], None
         for place in self._places():
             try:
                 stored.append(Index(place))
@@ -171,11 +181,11 @@ class Indexer:
         remembered = next((it.header.remembered for it in stored if it.path != self._private_place()), {})
         options = remembered | self.options
         format = find_format(self.file, options)
-        if format != "csv" and (misplaced := [name for name in TABLE_OPTIONS if name in self.options]):
+        if format != "csv" and (misplaced := [name for name in ONLY_FOR_TABLES if name in self.options]):
             option = misplaced[0].replace("_", "-")
             raise GridtoolError(f"{self.file.path}: is read as {format}, and --{option} needs --format csv")
         if format != "csv":
-            options = {name: value for name, value in options.items() if name not in TABLE_OPTIONS}
+            options = {name: value for name, value in options.items() if name not in ONLY_FOR_TABLES}
         sample = self.file.sample()
         has_short_lines = self.file.size > _SHORT_LINE_BLOCK_BYTES and (
             max(map(sample.count, b"\n\r")) * _SHORT_LINE_BYTES > len(sample)
@@ -194,15 +204,17 @@ class Indexer:
             header = candidate.header
             if not (candidate.is_sound() if self.thorough else candidate.whole):
                 status = "damaged"
-            elif self._is_same_text(header, sample_hash) and (
-                # The same bytes and options need no second inference.
-                (header.options | {"format": header.dialect.format}) == (options | {"format": format})
-                or header.dialect == inferred()
-            ):
+                continue
+            status = "stale"
+            if not self._is_same_text(header, sample_hash):
+                continue
+            # The same bytes and options need no second inference.
+            is_same = (header.options | {"format": header.dialect.format}) == (options | {"format": format})
+            if candidate.is_outdated:
+                outdated = candidate if is_same else outdated
+            elif is_same or header.dialect == inferred():
                 return Finding("current", describe(header.dialect), candidate)
-            else:
-                status = "stale"
-        return Finding(status, describe(inferred()))
+        return Finding(status, describe(inferred()), outdated=outdated)
 
     def ensure(self) -> Finding:
         """The file's index, built if need be. Of many processes, one builds it and the others wait."""
@@ -216,11 +228,13 @@ class Indexer:
                 return replace(self, private=True).ensure()
         try:
             return self._write_in_turn(home, found, before)
-        except PermissionError:
+        except OSError as error:
             # In a folder such as /tmp, what another user's killed run left cannot be removed.
-            if self.private or self.remembers:
+            if isinstance(error, PermissionError) and not (self.private or self.remembers):
+                return replace(self, private=True).ensure()
+            if self.remembers or not found.outdated:
                 raise
-            return replace(self, private=True).ensure()
+            return replace(found, index=found.outdated)  # with nowhere to write, it serves as it did
 
     def _write_in_turn(self, home: Path, found: Finding, before: tuple[int, int] | None) -> Finding:
         home.parent.mkdir(parents=True, exist_ok=True)
@@ -249,7 +263,10 @@ class Indexer:
 
     def _dialect(self, options: Options) -> Dialect:
         dialect = find_dialect(self.file, options)
-        return find_table(self.file, dialect, options) if dialect.format == "csv" else dialect
+        if dialect.format != "csv":
+            return dialect
+        dialect = find_table(self.file, dialect, options)
+        return replace(dialect, table=dialect.table and with_marks(dialect.table, options))
 
     def _needs_no_writing(self, found: Finding) -> bool:
         if not found.index:
@@ -341,8 +358,13 @@ def _describe(file: TextFile, found: Finding) -> dict[str, Any]:
         "format": dialect.format,
         "encoding": dialect.encoding,
         "newline": dialect.newline,
-        "delimiter": table and table.delimiter,
+        "delimiter": table and ("space" if table.delimiter == ALIGNED else table.delimiter),
+        "trailing_delimiter": table and table.trailing,
         "quotes": table and table.quoted,
+        "escape": table and table.escape,
+        "comment": table and table.comment,
+        "comment_rows": table and table.comment_rows,
+        "units": table and table.units_start is not None,
         "header": table and table.header_start is not None,
         "columns": table and table.columns,
         "title_rows": table and table.title_rows,

@@ -16,7 +16,7 @@ from gridtool.storage.files import Handles
 from gridtool.storage.stamp import stamp_of
 from gridtool.storage.threads import Progress
 from gridtool.text.dialect import Options
-from gridtool.text.fields import split_fields, without_ending
+from gridtool.text.fields import without_ending
 from gridtool.text.file import TextFile, full_hash
 from gridtool.text.gather import Gatherer
 from gridtool.text.gidx import PAGE_RECORDS, Header, Index
@@ -81,15 +81,25 @@ class RecordFile:
         return self._cut(data, ends - (stops - starts), ends, numbers)
 
     def header_row(self) -> str | None:
-        if not self._table or self._table.header_start is None:
+        table = self._table
+        return table and self._row_above(table.header_start, table.units_start)
+
+    def names(self) -> list[str] | None:
+        return self._fields(self.header_row())
+
+    def units(self) -> list[str] | None:
+        """The cells of the row of units, if there is one."""
+        return self._fields(self._table and self._row_above(self._table.units_start))
+
+    def _row_above(self, start: int | None, stop: int | None = None) -> str | None:
+        if start is None:
             return None
-        data = self._file.read(self._table.header_start, self.header.dialect.start)
+        data = self._file.read(start, stop or self.header.dialect.start)
         self._require_unchanged()
         return self._decode(data, None)
 
-    def names(self) -> list[str] | None:
-        row, table = self.header_row(), self._table
-        return split_fields(row, table.delimiter, table.quoted) if table and row is not None else None
+    def _fields(self, row: str | None) -> list[str] | None:
+        return self._table.split(row) if self._table and row is not None else None
 
     def offset(self, number: int) -> int:
         """Where a record starts. The number after the last gives where the records stop."""
