@@ -15,22 +15,12 @@ from gridtool.storage.files import Folder, OpenFile
 from gridtool.storage.manifest import MANIFEST, MARKER, Manifest
 from gridtool.storage.remote.objects import RemoteObject, all_at_once, open_folder
 from gridtool.storage.remote.url import Location, Url
+from gridtool.storage.signatures import CLASSIC_NETCDF, HDF5, HEAD_BYTES, likely_kind
 
-CLASSIC_SIGNATURES = (b"CDF\x01", b"CDF\x02", b"CDF\x05")
-_HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
 _PACKING_ATTRS = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".psv", ".txt")
 _PACKED_SUFFIXES = (".gz", ".zst", ".bz2", ".xz", ".lz4", ".zip")
-# What downloads that are named .nc turn out to be.
-_IMPOSTORS = {
-    b"PK\x03\x04": "a zip archive; unzip it first",
-    b"\x1f\x8b": "gzip data; gunzip it first",
-    b"GRIB": "GRIB; convert it with grib_to_netcdf or cdo first",
-    b"\x0e\x03\x13\x01": "HDF4; convert it with h4tonccf first",
-    b"<": "a web page, perhaps from a failed download",
-    b"version https://git-lfs": "a Git LFS pointer; run git lfs pull",
-}
 
 
 def is_table(path: Location, any_name: bool = False) -> bool:
@@ -42,7 +32,7 @@ def is_table(path: Location, any_name: bool = False) -> bool:
     ):
         return False
     with path.open("rb") as file:
-        return not file.read(8).startswith((*CLASSIC_SIGNATURES, _HDF5_SIGNATURE))
+        return not file.read(8).startswith((*CLASSIC_NETCDF, HDF5))
 
 
 def layout_of(path: Location) -> str:
@@ -75,10 +65,10 @@ def _remote_layout(url: Url) -> str:
 
 
 def _check_netcdf(file: OpenFile) -> None:
-    head = bytes(file.read(0, min(file.size, 32)))
+    head = bytes(file.read(0, min(file.size, HEAD_BYTES)))
     # HDF5 may follow a user block of 512, 1024, 2048... bytes.
     offsets = (offset for offset in (0, *(512 << n for n in range(12))) if offset + 8 <= file.size)
-    if head.startswith(CLASSIC_SIGNATURES) or any(file.read(at, 8) == _HDF5_SIGNATURE for at in offsets):
+    if head.startswith(CLASSIC_NETCDF) or any(file.read(at, 8) == HDF5 for at in offsets):
         return
     if not head:
         raise GridtoolError(f"{file.name} is empty")
@@ -87,7 +77,7 @@ def _check_netcdf(file: OpenFile) -> None:
             raise GridtoolError(f"{file.name} is a compressed table; unpack it first")
         if isinstance(file, RemoteObject):
             raise GridtoolError(f"{file.name} is a table, which must be a local file; download it first")
-    guess = next((f": it is {kind}" for start, kind in _IMPOSTORS.items() if head.startswith(start)), "")
+    guess = f": it is {kind}" if (kind := likely_kind(head)) else ""
     raise GridtoolError(f"{file.name} is not a NetCDF file{guess}")
 
 

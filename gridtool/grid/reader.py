@@ -11,6 +11,7 @@ from gridtool.grid.reading.fetcher import Key
 from gridtool.grid.reading.indexing import Selection, outer_selection
 from gridtool.grid.reading.session import Session, Settings, Stats
 from gridtool.grid.recipe import Recipe
+from gridtool.grid.tables import stored_stack_notes
 from gridtool.grid.variable import GridVariable, ValuesOf
 from gridtool.lazy import cached_property
 from gridtool.model import roles
@@ -123,7 +124,7 @@ class Grid:
     @property
     def notes(self) -> tuple[str, ...]:
         """What joining the files involved, such as a gap in time."""
-        return self._dataset.notes
+        return (*self._dataset.notes, *stored_stack_notes(self._dataset))
 
     @property
     def stats(self) -> Stats:

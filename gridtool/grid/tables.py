@@ -11,7 +11,7 @@ from gridtool.formats.detect import is_table
 from gridtool.formats.table.options import ROW, Choice, Reading, Room
 from gridtool.grid import choose
 from gridtool.grid.recipe import Recipe
-from gridtool.model.dataset import Dataset
+from gridtool.model.dataset import CHANNEL, STACK, Dataset, listing
 from gridtool.storage.remote.url import Location
 
 # polars waits for ever on the threads that a fork left behind.
@@ -64,6 +64,21 @@ def _choice(recipe: Recipe, source: str, names: list[str]) -> Choice:
         raise GridtoolError(f"{source}: --drop leaves no variable")
     # These need a column's full precision before it is stacked.
     is_precise = recipe.scale or recipe.accumulate or recipe.sel or recipe.stack_dtype == "float64"
-    stacked = [] if is_precise else recipe.stack
-    single = [old[name] for it in stacked for name in choose.names_matching(it, old) if name != ROW]
-    return Choice([name for name in names if name in kept], meant("--text", recipe.text), single)
+    stacked = [old[name] for it in recipe.stack for name in choose.names_matching(it, old) if name != ROW]
+    wanted = [name for name in names if name in kept]
+    named = [old[name] for name in recipe.stack if name in old]
+    return Choice(wanted, meant("--text", recipe.text), [] if is_precise else stacked, stacked, named)
+
+
+def stored_stack_notes(dataset: Dataset) -> list[str]:
+    """What the conversion of a table said of its stack's missing cells, said again for the store."""
+    stack, counts = dataset.variables.get(STACK), dataset.variables.get("channel_missing")
+    if not stack or not counts or stack.dims != (ROW, CHANNEL) or CHANNEL not in dataset.variables:
+        return []
+    from gridtool.grid.statistics import tally_of
+
+    if tally_of(dataset):  # it is not stored, and counting would read it all
+        return []
+    names = dataset.variables[CHANNEL].data.read()[counts.data.read() > 0].tolist()
+    cause = f"the stack has missing or infinite cells in {listing(names, 6)}"
+    return [f"{cause}; convert the table with --fill-missing to fill the missing ones"] if names else []

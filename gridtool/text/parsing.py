@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from gridtool.errors import GridtoolError
 from gridtool.text.fields import FLOAT32_OVERFLOW, is_missing, split_fields
 from gridtool.text.inference.cells import SAMPLE_ROWS, commonest
+from gridtool.text.minus import with_plain_minus
 from gridtool.text.records import RecordFile
 
 # Beside decimal commas a point may group thousands, so it becomes a comma, which no number holds.
@@ -109,14 +110,15 @@ class Floats(Parser):
         cells = self._fields(record) if record else [""] * self.width
         if len(cells) != self.width:
             raise GridtoolError(f"{self._path}: record {number} has {len(cells)} fields, not {self.width}")
-        return [self._value(cell, number) for cell in cells]
+        return [self._value(cell, number, column) for column, cell in enumerate(cells, 1)]
 
-    def _value(self, cell: str, number: int) -> float:
+    def _value(self, cell: str, number: int, column: int) -> float:
         if is_missing(cell):
             return np.nan
         with suppress(ValueError):
             if "_" not in cell:  # which only Python takes for a group mark
-                value = float(cell.translate(_SWAP_MARKS) if self._decimal_comma else cell)
+                plain = with_plain_minus(cell)
+                value = float(plain.translate(_SWAP_MARKS) if self._decimal_comma else plain)
                 if abs(value) >= FLOAT32_OVERFLOW and "inf" not in cell.lower():
                     raise GridtoolError(
                         f"{self._path}: record {number} holds {cell[:40]!r}, which is too large for float32; "
@@ -124,7 +126,8 @@ class Floats(Parser):
                     )
                 return value
         raise GridtoolError(
-            f"{self._path}: record {number} holds {cell[:40]!r}, which is not clearly a number; "
+            f"{self._path}: record {number} holds {cell[:40]!r}, which is not clearly a number, "
+            f"in column {column}; "
             "decimal= names the mark, and `gridtool convert --stack` takes --drop and --missing"
         )
 

@@ -14,13 +14,13 @@ from typing import Any
 import netCDF4
 
 from gridtool.errors import DamageError, GridtoolError
-from gridtool.formats.detect import CLASSIC_SIGNATURES
 from gridtool.formats.netcdf.parts import Parts, filters_of, find_parts
 from gridtool.model.arrays import TEXT, Array, DType, Values
 from gridtool.model.boxes import Box, Shape, Tiling, whole, within
 from gridtool.model.dataset import base_name, group_of, path_in
 from gridtool.sizes import MiB
 from gridtool.storage.files import Handles, SourceFile
+from gridtool.storage.signatures import CLASSIC_NETCDF
 from gridtool.storage.threads import fork_safe_lock, hold_during_forks
 
 LIBRARY_LOCK = fork_safe_lock()
@@ -113,7 +113,7 @@ class NetcdfFile(SourceFile):
 
     @property
     def is_classic(self) -> bool:
-        return self.open().read(0, 4) in CLASSIC_SIGNATURES
+        return self.open().read(0, 4) in CLASSIC_NETCDF
 
     def _mapped(self) -> mmap.mmap:
         return mmap.mmap(self.open().fd, 0, access=mmap.ACCESS_READ)

@@ -13,13 +13,12 @@ from gridtool.errors import GridtoolError
 from gridtool.formats.table.arrays import Codes, Numbers, Strings, middle_values, places_in, texts_in
 from gridtool.formats.table.blocks import Block, Hint
 from gridtool.formats.table.options import ROW
-from gridtool.formats.table.pieces import EXACT_IN_FLOAT32, MOST_LABELS, TIME_UNITS, Piece
+from gridtool.formats.table.pieces import EXACT_IN_FLOAT32, EXACT_IN_FLOAT64, MOST_LABELS, TIME_UNITS, Piece
 from gridtool.model.arrays import DType
 from gridtool.model.dataset import Attrs, Variable
 from gridtool.text.fields import MISSING
 
 _FLOAT32, _FLOAT64 = np.dtype("f4"), np.dtype("f8")
-_EXACT_IN_FLOAT = 2**53
 _MOST_TITLE_ROWS = 30
 _MONTH = (
     r"(?i:jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?"
@@ -49,6 +48,9 @@ class Column:
     is_forced_text: bool
     is_single: bool
     is_stacked: bool
+    has_named_mark: bool  # the user's word that cells with a fraction are numbers
+    is_logged: bool = False  # padded as a logger pads, to two digits with fixed decimals
+    doubt: str | None = None  # what made it text, where that is no reason to stop
     pieces: list[Piece] = field(default_factory=list)
     kinds: set[str] = field(default_factory=set)
     counts: Counter[str] = field(default_factory=Counter)
@@ -70,11 +72,13 @@ class Column:
     def hint(self) -> Hint | None:
         if self.kinds & {"text", "date"} or self.counts["comma"] > 0 == self.counts["clear comma"]:
             return None
+        if self.counts["padded"] or self._is_identifier:
+            return None
         if self.counts["point"] > 0 == self.counts["clear point"] and self._has_semicolons:
             return None  # a later cell may settle it
         if self.counts["fraction"]:
             return Hint("comma" if "comma" in self.kinds else "point", self.token, self._fits_float32)
-        return Hint("integer", self.token) if self.counts["number"] and not self._is_identifier else None
+        return Hint("integer", self.token) if self.counts["number"] else None
 
     @property
     def is_text(self) -> bool:
@@ -106,11 +110,40 @@ class Column:
 
     @property
     def _is_identifier(self) -> bool:
-        """Whole numbers with leading zeros, or too long for 64 bits."""
+        """Whether a number would lose something of a cell: leading zeros, digits, or its whole value."""
         if self.counts["fraction"]:
-            return False
+            return bool(self._code)
         low, high = self._span
         return bool(self.counts["padded"] or self.counts["huge"] or (low < 0 and high >= 2**63))
+
+    @property
+    def _code(self) -> str | None:
+        """Among numbers with fractions, the cell that shows them to be codes, and how."""
+        if cell := self.first.get("out of range"):
+            return f"{cell} is beyond the range of a float; if it means missing, name it in --missing"
+        if self.has_named_mark:
+            return None
+        if cell := self.first.get("long"):
+            return f"a float would round {cell}; if these are measurements, pass {self._mark_option}"
+        if (cell := self.first.get("padded")) and not self.is_logged:
+            return f"{cell} has a leading zero; if these are measurements, pass {self._mark_option}"
+        return None
+
+    @property
+    def _mark_option(self) -> str:
+        return "--decimal ," if self.counts["comma"] else "--decimal ."
+
+    @property
+    def may_be_logged(self) -> bool:
+        is_padded = self.counts["padded"] and self.counts["fraction"] and not self.has_named_mark
+        return bool(is_padded) and not self.is_forced_text
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether any of its numbers or dates is missing."""
+        return bool(self.counts["gap"]) or any(
+            it.values is None or it.absent is not None for it in self.pieces
+        )
 
     def check(self, in_table: Counter[str]) -> None:
         """Refuse what could be read in two ways. `in_table` counts the traits of all the numeric columns."""
@@ -158,9 +191,22 @@ class Column:
     def note(self) -> str | None:
         """Why a column is not what it may have been meant to be."""
         cell, counts = self.first.get("stray"), self.counts
+        if self.doubt:
+            return f"{self.name} stays text, outside the stack. {self.doubt}"
         if not self.is_text:
-            is_rounded = counts["fraction"] and max(map(abs, self._span)) > _EXACT_IN_FLOAT
-            return f"{self.name} has fractions, so its integers past 2^53 are rounded" if is_rounded else None
+            if counts["fraction"] and counts["long"]:
+                return f"{self.name} has fractions, so its integers past 2^53 are rounded"
+            if padded := self.first.get("padded"):
+                option = f"--text {self._as_argument}"
+                return f"{padded} in {self.name} is read as a number; if it is a code, pass {option}"
+            return None
+        if counts["fraction"] and not cell and self._code:
+            return f"{self.name} stays text: {self._code}"
+        if 2 * counts["quantity"] > counts["stray"]:
+            return (
+                f"{self.name} is not read as numbers, since cells such as {self.first['quantity']} "
+                "have a unit; if they are measurements, remove it"
+            )
         if counts["date"]:
             return f"{self.name} stays text: only some of its cells are ISO dates, or have a time zone"
         if cell and _is_grouped(cell.text):
@@ -178,10 +224,9 @@ class Column:
             attrs = {"units": f"{unit} since 1970-01-01", "calendar": "proleptic_gregorian"}
         is_whole = not self.counts["fraction"] and bool(self.counts["number"] or is_date)
         dtype: DType = np.dtype("u8" if high >= 2**63 else "i8") if is_whole else _FLOAT64
-        fits_float = max(-low, high) // step <= _EXACT_IN_FLOAT
-        has_gaps = any(piece.values is None or piece.absent is not None for piece in self.pieces)
+        fits_float = max(-low, high) // step <= EXACT_IN_FLOAT64
         data = Numbers(self.pieces, dtype, np.nan, step)
-        if is_whole and not has_gaps:
+        if is_whole and not self.has_gaps:
             return Variable((ROW,), data, attrs)
         if fill_missing and self._has_missing(data) and (middle := middle_values(data.present)):
             data.fill = middle[0]

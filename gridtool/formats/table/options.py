@@ -25,6 +25,8 @@ class Choice:
     wanted: Sequence[str]  # the others are not typed, so their cells cannot stop a conversion
     text: Sequence[str] = ()
     single: Sequence[str] = ()  # wanted only as float32, which halves what has to wait
+    stacked: Sequence[str] = ()  # if there are any, a doubt about another column makes it text
+    named: Sequence[str] = ()  # those of them that are stacked by name, and not by a glob
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -11,9 +10,11 @@ from gridtool.formats.table.options import Reading
 from gridtool.formats.table.shelf import Shelf, Shelved
 from gridtool.model.arrays import Values
 from gridtool.text.fields import FLOAT32_OVERFLOW, NO_NUMBER
+from gridtool.text.minus import MINUS_SIGNS
 
 MOST_LABELS = 1000
 EXACT_IN_FLOAT32 = 2**24
+EXACT_IN_FLOAT64 = 2**53
 # Dates are parsed as microseconds. Each of these is a whole number of the next.
 TIME_UNITS = {"days": 86_400_000_000, "seconds": 1_000_000, "milliseconds": 1000, "microseconds": 1}
 
@@ -22,6 +23,14 @@ _DATE = rf"^[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}({_CLOCK}(Z|[+-][0-9]{{2}}(:?[0-9]{{
 _ZONE = r"(:[0-9.]+)(Z|[+-][0-9:]+)$"
 # As in 1,234 or 1.234, where the mark may also be one that groups thousands.
 _UNCLEAR = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
+_PADDED = r"^[+-]?0[0-9]"
+_NOT_ZERO = r"^[^eE]*[1-9]"
+# As in 12.5 mm, -3°C or 4 m/s2, but not 2nd.
+_QUANTITY = (
+    rf"^[-+{MINUS_SIGNS}]?[.,]?[0-9][0-9.,]*([eE][-+]?[0-9]+)?"
+    r"(\s*[\p{L}°%‰][\p{L}°/·]{0,11}[23²³]?|\s+[\p{L}°][^\s]{0,11}( \S{1,4}[0-9])?)$"
+)
+_ORDINAL = r"^[0-9]+(st|nd|rd|th)\b"
 
 
 @dataclass(slots=True)
@@ -70,8 +79,8 @@ class Typist:
             matrix = np.where(np.isin(matrix, self.sentinels), np.nan, matrix)
         runs = self.shelf.put_rows(matrix)
         return [
-            Piece(frame.height, "point", Counter(number=frame.height - nulls, **_size(largest)), values=run)
-            for run, nulls, largest in zip(runs, frame.null_count().row(0), _largest(matrix), strict=True)
+            Piece(frame.height, "point", Counter(number=frame.height - nulls, **size), values=run)
+            for run, nulls, size in zip(runs, frame.null_count().row(0), _sizes(matrix), strict=True)
         ]
 
     def integers(self, numbers: pl.Series, piece: Piece | None = None) -> Piece:
@@ -112,11 +121,14 @@ class Typist:
         if piece.counts["number"]:
             spelled = cells.set(~numbers.is_not_nan().fill_null(False), None)
             self._see_spelling(piece, spelled, plain, may_have_commas=delimiter != "," and not self.decimal)
+            self._see_losses(piece, spelled, plain, numbers)
         if not piece.see("stray", cells, is_stray):
             return self._numbers(piece, plain.set(numbers.is_nan().fill_null(False), None), numbers)
         strays = cells.filter(is_stray)
         piece.counts["word"] = int(strays.str.contains(r"\p{L}").sum())
         piece.counts["other stray"] = int((strays != strays[0]).sum())
+        if piece.counts["word"] and piece.see("quantity", cells, is_stray & cells.str.contains(_QUANTITY)):
+            piece.counts["quantity"] -= int(strays.str.contains(_ORDINAL).sum())
         if piece.see("date", cells, cells.str.contains(_DATE)) == cells.count() and self._dates(piece, cells):
             return piece
         return self.text(written, piece)
@@ -127,6 +139,10 @@ class Typist:
         if numbers.null_count() > cells.null_count():
             return False
         values = numbers.to_numpy()
+        if (np.abs(values) >= EXACT_IN_FLOAT64).any() or cells.str.contains(_PADDED).any():
+            return False
+        if cells.filter(numbers == 0).str.contains(_NOT_ZERO).any():
+            return False
         if fractions := int(np.count_nonzero(np.modf(values)[0] ** 2 > 0)):
             piece.counts.update(number=numbers.count(), fraction=fractions)
             self._numbers(piece, cells, numbers)
@@ -134,7 +150,7 @@ class Typist:
 
     def _plain(self, cells: pl.Series, delimiter: str) -> pl.Series:
         """Numbers as Python spells them. Digits are taken as grouped only if the user has named the mark."""
-        cells = cells.str.replace("^\u2212", "-")
+        cells = cells.str.replace_all(f"[{MINUS_SIGNS}]", "-")
         if self.decimal:
             groups = f"[{'.' if self.decimal == ',' else ','}' \u00a0\u202f\u2019]"
             is_grouped = cells.str.contains(rf"^[+-]?[1-9]\d{{0,2}}({groups}\d{{3}})+([{self.decimal}]\d*)?$")
@@ -149,12 +165,23 @@ class Typist:
         self, piece: Piece, numbers: pl.Series, plain: pl.Series, may_have_commas: bool
     ) -> None:
         is_fraction = ~plain.str.contains(r"^[+-]?[0-9]+$") & numbers.is_not_null()
-        piece.see("padded", numbers, numbers.str.contains(r"^[+-]?0[0-9]+$"))
         if piece.see("fraction", numbers, is_fraction) and may_have_commas:
             is_clear = ~numbers.str.contains(_UNCLEAR)
             for trait, mark in (("point", "."), ("comma", ",")):
                 if piece.see(trait, numbers, has_mark := numbers.str.contains(mark, literal=True)):
                     piece.see(f"clear {trait}", numbers, has_mark & is_clear)
+
+    def _see_losses(self, piece: Piece, cells: pl.Series, plain: pl.Series, numbers: pl.Series) -> None:
+        """The cells that a float would not keep: 007.1, an id of 18 digits, or 475E590003."""
+        counts = cells.is_not_null() & ~numbers.is_in(self.sentinels)
+        piece.see("padded", cells, counts & plain.str.contains(_PADDED))
+        is_long = counts & (numbers.abs() >= float(EXACT_IN_FLOAT64))
+        if is_long.any():
+            piece.see("long", cells, is_long & ~plain.str.contains("[a-zA-Z]"))
+        # A missing 0 does not stand for a number that only vanishes.
+        is_extreme = (counts & numbers.is_infinite()) | (numbers == 0)
+        if is_extreme.any():
+            piece.see("out of range", cells, is_extreme & plain.str.contains(_NOT_ZERO))
 
     def _numbers(self, piece: Piece, plain: pl.Series, numbers: pl.Series) -> Piece:
         if not piece.counts["fraction"]:
@@ -165,7 +192,7 @@ class Typist:
         values = numbers.to_numpy()
         piece.kind = "comma" if piece.counts["comma"] or self.decimal == "," else "point"
         values = np.where(np.isin(values, self.sentinels), np.nan, values)
-        piece.counts.update(_size(_largest(values)))
+        piece.counts.update(_sizes(values[None])[0])
         if piece.counts["vast"]:
             is_large = pl.Series(np.abs(values) >= FLOAT32_OVERFLOW)
             piece.see("overflow", plain, is_large & ~plain.str.contains("(?i)inf"))
@@ -201,11 +228,21 @@ class Typist:
         return values
 
 
-def _largest(values: Values) -> Any:
-    """The greatest magnitude in each row."""
-    return np.fmax(np.fmax.reduce(values, -1), -np.fmin.reduce(values, -1)).tolist()
-
-
-def _size(largest: float) -> dict[str, int]:
+def _sizes(rows: Values) -> list[dict[str, int]]:
     """As float32, a large number may be another integer, and a vast one is infinite."""
-    return {"large": int(largest >= EXACT_IN_FLOAT32), "vast": int(largest >= FLOAT32_OVERFLOW)}
+    largest = np.maximum(rows.max(axis=1), -rows.min(axis=1))
+    if (has_gaps := np.isnan(largest)).any():
+        largest = np.fmax(np.fmax.reduce(rows, 1), -np.fmin.reduce(rows, 1))
+    limits = {"large": EXACT_IN_FLOAT32, "inexact": EXACT_IN_FLOAT64, "vast": FLOAT32_OVERFLOW}
+    return [
+        {trait: 1 for trait, limit in limits.items() if size >= limit} | ({"gap": 1} if has_gap else {})
+        for size, has_gap in zip(largest.tolist(), has_gaps.tolist(), strict=True)
+    ]
+
+
+def logged_decimals(written: pl.Series, tokens: list[str]) -> set[int]:
+    """How many decimals the numbers have, with -1 for any that is not written as a logger's 05.3 is."""
+    cells = written.drop_nulls().str.strip_chars()
+    cells = cells.filter(~cells.is_in([*NO_NUMBER, *tokens]))
+    decimals = cells.str.extract(r"^(?:-[0-9]|[+-]?(?:0[0-9]|[1-9][0-9]+))[.,]([0-9]+)$").str.len_bytes()
+    return set(decimals.cast(pl.Int64).fill_null(-1).unique())

@@ -15,7 +15,7 @@ from gridtool.formats.table.blocks import Block, Hint
 from gridtool.formats.table.columns import Column
 from gridtool.formats.table.names import label_names, variable_names
 from gridtool.formats.table.options import ROW, Choice, Reading, Room
-from gridtool.formats.table.pieces import Piece, Typist
+from gridtool.formats.table.pieces import Piece, Typist, logged_decimals
 from gridtool.formats.table.shelf import Shelf
 from gridtool.model.arrays import TEXT, InMemory
 from gridtool.model.dataset import Dataset, Variable, listing
@@ -56,7 +56,9 @@ def open_tables(
     # Medians and missing numbers are found in full precision.
     text, stacked = set(choice.text), set(choice.single)
     single = () if reading.fill_missing or reading.missing else stacked
-    columns = {it: Column(it, it in text, it in single, it in stacked) for it in choice.wanted}
+    columns = {
+        it: Column(it, it in text, it in single, it in stacked, bool(reading.decimal)) for it in choice.wanted
+    }
     workers, memory_bytes = _share_memory(
         name, room.cap_bytes, workers or usable_cores(), len(columns), len(blocks)
     )
@@ -67,9 +69,8 @@ def open_tables(
     last = columns.get(names[-1])
     if last and len(columns) > 1 and last.kinds == {"empty"} and (tables[0].names or "?")[-1] == "":
         del columns[last.name]
-    in_table = sum((it.counts for it in columns.values() if not it.is_text), Counter[str]())
-    for column in columns.values():
-        column.check(in_table)
+    _find_logged(blocks, [it for it in columns.values() if it.may_be_logged], typist, workers)
+    _check(columns, choice)
     for table in tables:
         if table.doubts.total:
             raise GridtoolError(table.doubts.total)
@@ -92,6 +93,7 @@ def open_tables(
         *filter(None, (it for table in tables for it in (table.doubts.header, table.doubts.units))),
         *([f"among the columns, {listing(renamed, 6)}"] if renamed else []),
         *filter(None, (column.note for column in columns.values())),
+        *_missing_notes([columns[it] for it in choice.stacked if it in columns], variables, reading),
     ]
     return Dataset(name, dims, variables, {"": {}}, notes=tuple(notes), files=files)
 
@@ -153,12 +155,16 @@ def _parse(blocks: list[Block], columns: dict[str, Column], typist: Typist, work
         for group in filter(None, floats.values()):
             typed = typist.floats(pl.DataFrame(group))
             pieces.update(zip((cells.name for cells in group), typed, strict=True))
-        # Only the text tells an infinity from a number that is too large for a stack.
-        vast = [name for name, it in pieces.items() if it.counts["vast"] and columns[name].is_stacked]
-        rounded = [cells.name for cells in floats[True] if pieces[cells.name].counts["large"]]
-        if vast or rounded:
+        # Only the text tells an infinity from an overflow, and a long id from a large measurement.
+        doubtful = [
+            cells.name
+            for is_single, group in floats.items()
+            for cells in group
+            if pieces[cells.name].counts["large" if is_single else "inexact"]
+        ]
+        if doubtful:
             frame = block.split({})
-            pieces |= {name: typist.any(frame[name], block.table.delimiter) for name in {*vast, *rounded}}
+            pieces |= {name: typist.any(frame[name], block.table.delimiter) for name in doubtful}
         return pieces
 
     done, length = 0, 1
@@ -169,6 +175,45 @@ def _parse(blocks: list[Block], columns: dict[str, Column], typist: Typist, work
                 for name, piece in pieces.items():
                     columns[name].add(block, piece)
         done, length = done + length, _WAVE_BLOCKS
+
+
+def _find_logged(blocks: list[Block], columns: list[Column], typist: Typist, workers: int) -> None:
+    """Cells such as 05.3 are measurements if all have the same decimals, so that no two can collide."""
+
+    def decimals_in(block: Block) -> list[set[int]]:
+        frame = block.split({})
+        return [logged_decimals(frame[column.name], typist.tokens) for column in columns]
+
+    found = list(thread_map(decimals_in, blocks if columns else [], workers))
+    for number, column in enumerate(columns):
+        decimals = set[int]().union(*(it[number] for it in found))
+        column.is_logged = len(decimals) == 1 and -1 not in decimals
+
+
+def _check(columns: dict[str, Column], choice: Choice) -> None:
+    in_table = sum((it.counts for it in columns.values() if not it.is_text), Counter[str]())
+    for column in columns.values():
+        try:
+            column.check(in_table)
+        except GridtoolError as error:
+            if not choice.stacked or column.name in choice.stacked:
+                raise
+            column.is_forced_text, column.doubt = True, str(error)
+        if column.name in choice.named and column.is_text and column.counts["fraction"] and column.note:
+            raise GridtoolError(
+                f"--stack: in {next(iter(column.first.values())).block.table.path}, {column.note}"
+            )
+
+
+def _missing_notes(stacked: list[Column], variables: dict[str, Variable], reading: Reading) -> list[str]:
+    def has_nan(column: Column) -> bool:
+        attrs = variables[column.name].attrs
+        return "_FillValue" in attrs and (column.is_text or column.has_gaps)
+
+    if not (names := list(dict.fromkeys(it.name for it in stacked if has_nan(it)))):
+        return []
+    remedy = "--fill-missing finds no value there" if reading.fill_missing else "--fill-missing fills them"
+    return [f"the stack has missing cells, as NaN, in {listing(names, 6)}; {remedy}"]
 
 
 def _reread_as_text(blocks: list[Block], columns: list[Column], typist: Typist, workers: int) -> None:
