@@ -4,9 +4,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-_ZERO, _PLUS, _COMMA, _MINUS, _E = b"0+,-e"
-_WINDOW_BYTES = 1 << 17  # so that the masks stay in the processor's cache
-_REACH = 6  # of the longest pattern
+_ZERO, _PLUS, _COMMA, _MINUS = b"0+,-"
+_WINDOW_BYTES = 1 << 18  # so that the masks stay in the processor's cache
+_AFTER_LETTER = np.arange(1, 6)[:, None]
 _MANY_ZEROS = b"0" * 100
 
 
@@ -21,41 +21,46 @@ def loses_spelling(data: bytes, frame: pl.DataFrame, delimiter: str) -> bool:
         return False
     # Counting them again in the text columns is far cheaper than finding the column of each.
     for cells in texts:
-        suspects -= _count_suspects(cells.str.join("\n").cast(pl.Binary).item(), ord(delimiter))
+        lines = cells.str.join("\n").cast(pl.Binary).item() + b"\n"
+        suspects -= _count_suspects(lines, ord(delimiter))
     return suspects != 0
 
 
 def _count_suspects(data: bytes, delimiter: int) -> int:
     units = np.frombuffer(data, np.uint8)
-    has_exponents = b"e" in data or b"E" in data
-    count = 0
-    for start in range(0, len(units), _WINDOW_BYTES):
-        # Each window has two bytes before it and a pattern's reach after, which are newlines past the ends.
-        window = units[max(0, start - 2) : start + _WINDOW_BYTES + _REACH]
-        if not start or len(window) < 2 + _WINDOW_BYTES + _REACH:
-            size = 2 + min(_WINDOW_BYTES, len(units) - start) + _REACH
-            window = np.frombuffer((b"\n\n" * (not start) + window.tobytes()).ljust(size, b"\n"), np.uint8)
-        count += _count_in(window, delimiter, has_exponents)
+    count = int(data[:1] == b"0" and data[1:2].isdigit())
+    for start in range(0, len(data), _WINDOW_BYTES):
+        stop = start + _WINDOW_BYTES
+        count += _count_padded(units[start : stop + 2], delimiter)
+        for letter in b"eE":
+            if data.find(letter, start, stop) >= 0:
+                count += _correct_for_exponents(units, start + np.flatnonzero(units[start:stop] == letter))
     return count
 
 
-def _count_in(window: NDArray[np.uint8], delimiter: int, has_exponents: bool) -> int:
-    def at(array: np.ndarray, shift: int) -> np.ndarray:
-        return array[2 + shift : len(array) - _REACH + shift]
-
-    is_digit, is_zero, before = window - _ZERO < 10, window == _ZERO, at(window, -1)
-    begins = before <= _MINUS  # a sign, a quote, a comma or white space
+def _count_padded(window: NDArray[np.uint8], delimiter: int) -> int:
+    before = window[:-2]
+    found = before <= _MINUS  # a sign, a quote, a comma or white space
     if delimiter != _COMMA:
-        begins = (begins & (before != _COMMA)) | (before == delimiter)
-    found = begins & at(is_zero, 0)
-    found &= at(is_digit, 1)
-    if has_exponents:
-        is_e = window | 32 == _E
-        found &= ~(at(is_e, -2) & ((before == _MINUS) | (before == _PLUS)))
-        is_long = at(is_e, -1) & (at(window, 0) == _MINUS) & at(is_digit, 2) & at(is_digit, 3)
-        if is_long.any():  # from e-200 on
-            found |= is_long & ((at(window, 1) > _ZERO + 1) | at(is_digit, 4))
+        found &= before != _COMMA
+        found |= before == delimiter
+    found &= window[1:-1] == _ZERO
+    found &= window[2:] - _ZERO < 10
     return int(np.count_nonzero(found))
+
+
+def _correct_for_exponents(units: NDArray[np.uint8], letters: NDArray[np.intp]) -> int:
+    """The zero of e-05 pads no number, while from e-200 on a number may vanish."""
+    # The data ends in a newline, which thus stands for whatever lies past it.
+    signs = units.take(letters + 1, mode="clip")
+    at = letters[(signs == _MINUS) | (signs == _PLUS)]
+    if not at.size:
+        return 0
+    after = units.take(at + _AFTER_LETTER, mode="clip")
+    is_digit = after - _ZERO < 10
+    is_padded = (after[1] == _ZERO) & is_digit[2]
+    is_tiny = (after[0] == _MINUS) & is_digit[2] & is_digit[3] & ((after[1] > _ZERO + 1) | is_digit[4])
+    return int(np.count_nonzero(is_tiny) - np.count_nonzero(is_padded))
 
 
 def _has_many_zeros(data: bytes) -> bool:

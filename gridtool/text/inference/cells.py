@@ -4,6 +4,7 @@ import re
 from collections import Counter
 
 from gridtool.text.fields import is_missing
+from gridtool.text.minus import with_plain_minus
 
 Rows = list[list[str]]
 SAMPLE_ROWS = 200
@@ -15,6 +16,7 @@ def kind_of(cell: str) -> str | None:
     cell = cell.strip()
     if is_missing(cell):
         return None
+    cell = with_plain_minus(cell)
     return "date" if _DATE.match(cell) else "number" if _NUMBER.fullmatch(cell) else "text"
 
 
