@@ -141,7 +141,7 @@ class Typist:
         values = numbers.to_numpy()
         if (np.abs(values) >= EXACT_IN_FLOAT64).any() or cells.str.contains(_PADDED).any():
             return False
-        if cells.filter(numbers == 0).str.contains(_NOT_ZERO).any():
+        if not values.all() and cells.filter(numbers == 0).str.contains(_NOT_ZERO).any():
             return False
         if fractions := int(np.count_nonzero(np.modf(values)[0] ** 2 > 0)):
             piece.counts.update(number=numbers.count(), fraction=fractions)

@@ -29,13 +29,13 @@ def loses_spelling(data: bytes, frame: pl.DataFrame, delimiter: str) -> bool:
 def _count_suspects(data: bytes, delimiter: int) -> int:
     units = np.frombuffer(data, np.uint8)
     count = int(data[:1] == b"0" and data[1:2].isdigit())
+    letters = []
     for start in range(0, len(data), _WINDOW_BYTES):
         stop = start + _WINDOW_BYTES
         count += _count_padded(units[start : stop + 2], delimiter)
-        for letter in b"eE":
-            if data.find(letter, start, stop) >= 0:
-                count += _correct_for_exponents(units, start + np.flatnonzero(units[start:stop] == letter))
-    return count
+        present = (it for it in b"eE" if data.find(it, start, stop) >= 0)
+        letters += [start + (units[start:stop] == it).nonzero()[0] for it in present]
+    return count + _correct_for_exponents(units, np.concatenate(letters)) if letters else count
 
 
 def _count_padded(window: NDArray[np.uint8], delimiter: int) -> int:
