@@ -28,6 +28,7 @@ from gridtool.errors import GridtoolError
 from gridtool.storage.atomic import replacing
 from gridtool.storage.files import stamp
 from gridtool.text.dialect import DialectOptions, find_dialect, find_format
+from gridtool.text.fields import ALIGNED
 from gridtool.text.file import TextFile
 from gridtool.text.gidx import SUFFIX
 from gridtool.text.indexing import index, text_paths
@@ -148,7 +149,13 @@ class Texts(Kind):
             text = io.TextIOWrapper(file, dialect.encoding, errors="replace", newline="")
             # Only an open quote makes the reader take this extra empty line into a row.
             extra = iter(["\n"])
-            rows = csv.reader(chain(text, extra), delimiter=dialect.table.delimiter, quoting=quoting)
+            rows = csv.reader(
+                chain(text, extra),
+                delimiter=dialect.table.delimiter[0],
+                skipinitialspace=dialect.table.delimiter == ALIGNED,
+                escapechar=dialect.table.escape,
+                quoting=quoting,
+            )
             try:
                 for row in filter(any, rows):
                     if not length_hint(extra):

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, TypedDict, get_args
 
@@ -10,7 +11,7 @@ import numpy as np
 from gridtool.errors import GridtoolError
 from gridtool.sizes import KiB
 from gridtool.storage.forms import COUNT, FLAG, some_of
-from gridtool.text.fields import ALIGNED, split_fields
+from gridtool.text.fields import ALIGNED, split_fields, split_in_bulk, split_rows, without_ending
 from gridtool.text.file import TextFile
 
 # What the user set, by keyword. An option that was not set is absent.
@@ -84,13 +85,30 @@ class Table:
     comment: str | None = None  # what comment lines begin with
     comment_rows: int = 0  # how many lie above the table
     inner_comments: bool = False  # whether they may also lie within and below it
-    escape: str | None = None  # makes text of a quote, or of another such character, that follows it
+    escape: str | None = None  # makes text of a quote, delimiter, line ending or escape that follows it
     may_escape: bool = False  # whether the scan is to look out for quotes that a backslash escapes
+    trusts_quotes: bool = False  # whether a field may span lines and close in its middle
     trailing: bool = False  # whether a row may end in a delimiter, which adds nothing to its `columns`
 
     def split(self, row: str) -> list[str]:
         fields = split_fields(row, self.delimiter, self.quoted, self.escape)
-        if self.trailing and len(fields) == self.columns + 1 and not fields[-1].strip(" "):
+        return self._without_trailing(fields) if self.trailing else fields
+
+    def split_all(self, rows: list[str]) -> Iterable[list[str]]:
+        """As `split` for each, but in C where that gives the same."""
+        split = split_in_bulk(rows, self.delimiter, self.quoted, self.escape)
+        if split is None:
+            return map(self.split, rows)
+        return map(self._without_trailing, split) if self.trailing else split
+
+    def first_row(self, text: str) -> str:
+        """The row that `text` begins with, given that only skipped rows follow it."""
+        if (self.escape and self.escape in text) or (self.comment and self.comment in text):
+            return next(split_rows(text, self.delimiter, self.quoted, self.escape))[0]
+        return without_ending(text, self.delimiter)
+
+    def _without_trailing(self, fields: list[str]) -> list[str]:
+        if len(fields) == self.columns + 1 and not fields[-1].strip(" "):
             del fields[-1]
         return fields
 
@@ -122,7 +140,7 @@ def given(**options: Any) -> Options:
 def chosen_delimiter(options: Options) -> str | None:
     if (chosen := options.get("delimiter")) in (None, "space"):
         return chosen and ALIGNED
-    delimiter: str = _DELIMITER_NAMES.get(chosen, chosen)
+    delimiter: str = _DELIMITER_NAMES.get(options["delimiter"], options["delimiter"])
     if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n':
         raise GridtoolError(
             f"--delimiter takes one ASCII character, or the word tab or space, not {delimiter!r}"
@@ -143,7 +161,8 @@ def chosen_mark(options: Options, name: str) -> str | None:
 
 
 def with_marks(table: Table, options: Options) -> Table:
-    """`table` with what follows from the options `comment` and `escape`."""
+    """`table` with what follows from the options `comment`, `quotes` and `escape`."""
+    table = replace(table, trusts_quotes=bool(options.get("quotes")))
     comment, escape = chosen_mark(options, "comment"), chosen_mark(options, "escape")
     if "comment" in options:
         table = replace(table, comment=comment, inner_comments=bool(comment))

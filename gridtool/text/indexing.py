@@ -34,7 +34,7 @@ from gridtool.text.file import BlockPass, TextFile, full_hash
 from gridtool.text.gidx import SUFFIX, Header, Index, IndexWriter
 from gridtool.text.layout import find_table
 from gridtool.text.scanner import scan_lines
-from gridtool.text.table_scanner import LooseQuotesError, scan_table
+from gridtool.text.table_scanner import EscapedQuotesError, LooseQuotesError, scan_table
 
 # Threads queue for the interpreter between NumPy calls, so 4 MiB blocks scan a third faster than 2 MiB ones.
 BLOCK_BYTES = 4 * MiB
@@ -44,6 +44,7 @@ _SHORT_LINE_BLOCK_BYTES = 1 * MiB
 
 # File systems allow 255 bytes, and the index's temporary name adds 14.
 _LONGEST_NAME = 241
+_ESCAPED = {"escape": "\\"}
 _PRIVATE = ".private"
 _TEXT_SUFFIXES = (".txt", ".jsonl", ".ndjson", ".csv", ".tsv")
 
@@ -240,13 +241,17 @@ class Indexer:
         home.parent.mkdir(parents=True, exist_ok=True)
         # Taking over a lock lengthens its name, for which the file's own may leave no room.
         with locked(home.with_name(f".{xxh3_128_hexdigest(os.fsencode(home.name))}.lock"), home) as lock:
-            try:
-                if _inode(home) != before and self._needs_no_writing(found := self.inspect()):
-                    return found
-                return self._write(home, found, lock)
-            except LooseQuotesError:
-                unquoted = self._dialect(found.wanted.options | {"quotes": False})
-                return self._write(home, replace(found, wanted=replace(found.wanted, dialect=unquoted)), lock)
+            if _inode(home) != before and self._needs_no_writing(found := self.inspect()):
+                return found
+            options = found.wanted.options
+            while True:  # each of these turns off the check that raised it
+                try:
+                    return self._write(home, found, lock)
+                except EscapedQuotesError:
+                    dialect = self._dialect(options | _ESCAPED)
+                except LooseQuotesError:
+                    dialect = self._dialect(options | {"quotes": False})
+                found = replace(found, wanted=replace(found.wanted, dialect=dialect))
 
     def _would_displace_another(self) -> bool:
         """Whether this is a read with options of its own, of a file whose index suits reads without."""
@@ -265,7 +270,10 @@ class Indexer:
         dialect = find_dialect(self.file, options)
         if dialect.format != "csv":
             return dialect
-        dialect = find_table(self.file, dialect, options)
+        try:
+            dialect = find_table(self.file, dialect, options)
+        except EscapedQuotesError:  # from the search for a footer
+            return self._dialect(options | _ESCAPED)
         return replace(dialect, table=dialect.table and with_marks(dialect.table, options))
 
     def _needs_no_writing(self, found: Finding) -> bool:

@@ -1,18 +1,16 @@
 """Turning records into fields, JSON values or numbers."""
 
-import csv
 import json
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from itertools import repeat
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gridtool.errors import GridtoolError
-from gridtool.text.fields import FLOAT32_OVERFLOW, is_missing, split_fields
+from gridtool.text.fields import ALIGNED, FLOAT32_OVERFLOW, is_missing
 from gridtool.text.inference.cells import SAMPLE_ROWS, commonest
 from gridtool.text.minus import with_plain_minus
 from gridtool.text.records import RecordFile
@@ -40,8 +38,7 @@ class Parser:
         return batch
 
     def _fields(self, record: str) -> list[str]:
-        table = self._table
-        return split_fields(record, table.delimiter, table.quoted) if table else record.split()
+        return self._table.split(record) if self._table else record.split()
 
 
 class Fields(Parser):
@@ -49,15 +46,7 @@ class Fields(Parser):
         return list(self.stream(records, numbers))
 
     def stream(self, records: list[str], numbers: Iterable[int]) -> Iterable[list[str]]:
-        if not (table := self._table):
-            return map(str.split, records)
-        if not table.quoted or '"' not in (text := "".join(records)):
-            return map(str.split, records, repeat(table.delimiter))
-        limit = csv.field_size_limit()
-        # `csv` is faster, but refuses long fields, and gives an empty record no field.
-        if all(records) and (len(text) < limit or max(map(len, records)) < limit):
-            return csv.reader(records, delimiter=table.delimiter)
-        return map(self._fields, records)
+        return self._table.split_all(records) if self._table else map(str.split, records)
 
 
 class Json(Parser):
@@ -88,16 +77,18 @@ class Floats(Parser):
         table = self._table
         first = file.take(np.arange(min(file.header.records, SAMPLE_ROWS)))
         self.width = table.columns if table else commonest([len(record.split()) for record in first])
-        self._delimiter = table.delimiter if table else None
+        self._delimiter = table.delimiter if table and table.delimiter != ALIGNED else None
         self._quote = '"' if table and table.quoted else None
         self._decimal_comma = (
             decimal == "," if decimal else _has_decimal_commas("\n".join(first), self._delimiter)
         )
 
     def parse(self, records: list[str], numbers: Iterable[int]) -> NDArray[np.float32]:
-        if records and records[0].strip():  # or NumPy would warn of an empty file
+        if records and records[0].strip().strip(self._delimiter):  # or NumPy would warn of an empty file
             with suppress(ValueError):  # the way below reads missing cells, and names any others
                 lines = [it.translate(_SWAP_MARKS) for it in records] if self._decimal_comma else records
+                if self._table and self._table.trailing:  # a row that this leaves short goes the way below
+                    lines = [it.rstrip(" ").removesuffix(self._table.delimiter) for it in lines]
                 values = np.loadtxt(
                     lines, np.float32, None, self._delimiter, quotechar=self._quote, ndmin=2, encoding=None
                 )
@@ -107,7 +98,7 @@ class Floats(Parser):
         return np.array(rows, np.float32).reshape(len(records), self.width)
 
     def _row(self, record: str, number: int) -> list[float]:
-        cells = self._fields(record) if record else [""] * self.width
+        cells = self._fields(record) if record.strip(ALIGNED) else [""] * self.width
         if len(cells) != self.width:
             raise GridtoolError(f"{self._path}: record {number} has {len(cells)} fields, not {self.width}")
         return [self._value(cell, number, column) for column, cell in enumerate(cells, 1)]

@@ -16,7 +16,6 @@ from gridtool.storage.files import Handles
 from gridtool.storage.stamp import stamp_of
 from gridtool.storage.threads import Progress
 from gridtool.text.dialect import Options
-from gridtool.text.fields import without_ending
 from gridtool.text.file import TextFile, full_hash
 from gridtool.text.gather import Gatherer
 from gridtool.text.gidx import PAGE_RECORDS, Header, Index
@@ -82,14 +81,14 @@ class RecordFile:
 
     def header_row(self) -> str | None:
         table = self._table
-        return table and self._row_above(table.header_start, table.units_start)
+        return self._row_above(table.header_start, table.units_start) if table else None
 
     def names(self) -> list[str] | None:
         return self._fields(self.header_row())
 
     def units(self) -> list[str] | None:
         """The cells of the row of units, if there is one."""
-        return self._fields(self._table and self._row_above(self._table.units_start))
+        return self._fields(self._row_above(self._table.units_start)) if self._table else None
 
     def _row_above(self, start: int | None, stop: int | None = None) -> str | None:
         if start is None:
@@ -115,7 +114,7 @@ class RecordFile:
         if self._gapless_bytes and self._encoding == "utf-8":
             data = self._file.read(self.offset(first), self.offset(last))
             self._require_unchanged()
-            if b"\r" in data and b'"' not in data:
+            if b"\r" in data and b'"' not in data and not self._escapes_return(data):
                 data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
             with suppress(UnicodeError):  # the way below names the record
                 if b"\r" not in data and (data.isascii() or data.decode()):
@@ -149,7 +148,7 @@ class RecordFile:
         """The records in `data`, which they fill."""
         encoding = self._encoding
         with suppress(UnicodeError):  # the way below names the record
-            if self._gapless_bytes:
+            if self._gapless_bytes and not self._escapes_return(data):
                 units = np.frombuffer(data, np.uint8)
                 ends = stops - (units[stops - 1] == ord("\n" if self._table else self._newline))
                 is_long = len(data) > _LONG_RECORD_BYTES * starts.size
@@ -171,9 +170,12 @@ class RecordFile:
             ]
         return [self._decode(data[a:b], n) for a, b, n in zip(starts, stops, numbers, strict=True)]
 
+    def _escapes_return(self, data: bytes) -> bool:
+        return bool(self._table and self._table.escape and f"{self._table.escape}\r".encode() in data)
+
     def _trim(self, text: str) -> str:
         if self._table:
-            return without_ending(text, self._table.delimiter)
+            return self._table.first_row(text)
         return text.partition(self._newline)[0].removesuffix("\r")
 
     def _decode(self, data: bytes, number: int | None) -> str:

@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 from gridtool.sizes import KiB
 from gridtool.text.bits import pack, positions
 from gridtool.text.dialect import Dialect
+from gridtool.text.fields import ALIGNED
 from gridtool.text.file import TextFile
+from gridtool.text.quotes import is_among
 
 _LOOKAHEAD_BYTES = 4 * KiB
 
@@ -40,37 +42,34 @@ def scan_lines(file: TextFile, dialect: Dialect, offset: int, block: memoryview)
 def without_blanks(
     file: TextFile, dialect: Dialect, offset: int, units: NDArray[Any], lines: NDArray[np.int64]
 ) -> NDArray[np.int64]:
-    """The lines that hold more than white space or, in a table, more than delimiters."""
+    """The lines that hold more than white space and, in a table, more than delimiters."""
+    table = dialect.table
+    ends = "\r\n" if table else dialect.newline
+    kinds = {ALIGNED, table.delimiter} if table else {" \t\n\v\f\r"}
     # Nearly every line shows by its first character that it is not blank.
-    if lines[-1] < units.size and _visible(units[lines], dialect).all():
-        return lines
-    kept = np.logical_or.reduceat(np.append(_visible(units, dialect), False), lines)
-    if not kept[-1] and not _ends(units[lines[-1] :], dialect).any():  # it goes on in the next block
-        kept[-1] = _shows_before_line_end(file, dialect, offset + units.nbytes)
-    return lines[kept]
+    firsts = units[lines] if lines[-1] < units.size else None
+    kept = None
+    for blank in (kind + ends for kind in kinds):
+        if firsts is not None and not is_among(firsts, blank).any():
+            continue
+        # Most others show it by one of their last.
+        shows = ~is_among(units.take(np.maximum(lines, np.append(lines[1:] - 3, 0)), mode="clip"), blank)
+        shows[-1] = not is_among(units[lines[-1] :], blank).all()
+        if not shows[:-1].all():
+            shows = np.logical_or.reduceat(np.append(~is_among(units, blank), False), lines)
+        if not shows[-1] and not is_among(units[lines[-1] :], ends).any():  # it goes on in the next block
+            shows[-1] = _shows_before_line_end(file, dialect, offset + units.nbytes, blank, ends)
+        kept = shows if kept is None else kept & shows
+    return lines if kept is None else lines[kept]
 
 
-def _shows_before_line_end(file: TextFile, dialect: Dialect, start: int) -> bool:
+def _shows_before_line_end(file: TextFile, dialect: Dialect, start: int, blank: str, ends: str) -> bool:
     for offset in range(start, dialect.stop, _LOOKAHEAD_BYTES):
         units = to_units(file.read(offset, offset + _LOOKAHEAD_BYTES), dialect)
-        ends = _ends(units, dialect)
-        if (deciding := np.flatnonzero(ends | _visible(units, dialect))).size:
-            return not ends[deciding[0]]
+        is_end = is_among(units, ends)
+        if (deciding := np.flatnonzero(is_end | ~is_among(units, blank))).size:
+            return not is_end[deciding[0]]
     return False
-
-
-def _ends(units: NDArray[Any], dialect: Dialect) -> NDArray[np.bool_]:
-    ends: NDArray[np.bool_] = units == ord("\n" if dialect.table else dialect.newline)
-    return ends | (units == ord("\r")) if dialect.table else ends
-
-
-def _visible(units: NDArray[Any], dialect: Dialect) -> NDArray[np.bool_]:
-    visible: NDArray[np.bool_] = units != ord(dialect.table.delimiter if dialect.table else " ")
-    if dialect.table:
-        visible &= ~_ends(units, dialect)
-    else:
-        visible &= units - ord("\t") > ord("\r") - ord("\t")  # unsigned, so lower codes wrap
-    return visible
 
 
 def to_units(data: bytes | memoryview, dialect: Dialect) -> NDArray[Any]:

@@ -30,7 +30,7 @@ class TableFile:
         self._header = file.header
         self.path = file.path.absolute()
         self.delimiter = table.delimiter
-        self.quoted = table.quoted  # False when quotes are only text
+        self.dialect = table
         self.encoding = file.header.dialect.encoding
         self.names = file.names()  # None without a header
         self.columns = table.columns

@@ -58,7 +58,11 @@ def test_records_equal_the_csv_modules_wherever_blocks_end(
                 gridtool.index(path, workers=2, **options)
             return
         gridtool.index(path, workers=2, **options)
-    expected = [(row, fields) for row, fields in by_csv_module(body, quotes) if keep or row.strip(",")]
+    expected = [
+        (row, fields)
+        for row, fields in by_csv_module(body, quotes)
+        if keep or (row.strip(",") and row.strip(" "))
+    ]
     text, rows = gridtool.open_text(path), [row for row, _ in expected]
     assert list(text) == rows
     assert [text[number] for number in range(len(text))] == rows

@@ -10,10 +10,11 @@ import numpy as np
 import polars as pl
 
 from gridtool.errors import GridtoolError
+from gridtool.formats.table.plain import PlainCsv, plain_csv
+from gridtool.text.fields import ALIGNED, split_rows
 from gridtool.text.table import TableFile
-from gridtool.text.table_scanner import stray_quotes
 
-_QUOTE, _NEWLINE, _ZERO = b'"\n0'
+_ZERO = ord("0")
 
 
 @dataclass(frozen=True)
@@ -51,29 +52,21 @@ class Block:
             raise GridtoolError(
                 f"{self.place(row)} holds a NUL character; repair the file, or pass --encoding"
             )
-        units = np.frombuffer(data, np.uint8)
-        quotes = np.flatnonzero(units == _QUOTE) if table.quoted and b'"' in data else np.empty(0, int)
-        delimiter = ord(table.delimiter)
-        if has_strays := not _are_regular(quotes, units, delimiter):
-            units = units.copy()
-            units[stray_quotes(units, delimiter)] = 0  # NUL, which the data lacks, stands in for them
-            quotes = quotes[units[quotes] != 0]
-            if not _are_regular(quotes, units, delimiter):
-                return self._read_slowly(data)
-        hints, regular = _safe(hints, data), units.tobytes() if has_strays else data
-        for attempt in (hints, {}) if hints else ({},):
-            frame = self._read(regular, attempt, has_quotes=bool(quotes.size))
-            if frame is not None and self._is_whole(frame, units, quotes):
-                return pl.DataFrame(list(map(_with_quotes, frame))) if has_strays else frame
+        if plain := plain_csv(data, table.dialect):
+            hints = _safe(hints, data)
+            for attempt in (hints, {}) if hints else ({},):
+                frame = self._read(plain, attempt)
+                if frame is not None and self._is_whole(frame, plain):
+                    return pl.DataFrame(list(map(plain.restored, frame))) if plain.stand_ins else frame
         return self._read_slowly(data)
 
-    def _read(self, data: bytes, hints: Mapping[str, Hint], has_quotes: bool) -> pl.DataFrame | None:
+    def _read(self, plain: PlainCsv, hints: Mapping[str, Hint]) -> pl.DataFrame | None:
         try:
             return pl.read_csv(
-                data,
+                plain.data,
                 has_header=False,
-                separator=self.table.delimiter,
-                quote_char='"' if has_quotes else None,
+                separator=plain.delimiter,
+                quote_char='"' if plain.quotes.size else None,
                 schema={name: hints[name].dtype if name in hints else pl.String for name in self.names},
                 null_values={name: hint.missing for name, hint in hints.items() if hint.missing} or None,
                 decimal_comma=any(hint.kind == "comma" for hint in hints.values()),
@@ -81,13 +74,13 @@ class Block:
         except (pl.exceptions.PolarsError, OSError):
             return None
 
-    def _is_whole(self, frame: pl.DataFrame, units: np.ndarray, quotes: np.ndarray) -> bool:
+    def _is_whole(self, frame: pl.DataFrame, plain: PlainCsv) -> bool:
         """polars refuses a long row, but pads a short one with nulls."""
         if frame.height != self.rows:
             return False
         if not frame.to_series(frame.width - 1).null_count():
             return True
-        is_delimiter = units == ord(self.table.delimiter)
+        is_delimiter, quotes = np.frombuffer(plain.data, np.uint8) == ord(plain.delimiter), plain.quotes
         before = np.searchsorted(np.flatnonzero(is_delimiter), quotes) if quotes.size else quotes
         quoted = (before[1::2] - before[::2]).sum()
         return bool(np.count_nonzero(is_delimiter) - quoted == self.rows * (frame.width - 1))
@@ -96,9 +89,7 @@ class Block:
         width = len(self.names)
         columns: list[list[str]] = [[] for _ in range(width)]
         for row, cells in enumerate(self._records(data)):
-            if len(cells) != width and "".join(cells).isspace():
-                raise GridtoolError(f"{self.place(row)} has nothing but spaces; remove it")
-            if len(cells) != width and any(cells):
+            if len(cells) != width and "".join(cells).strip(ALIGNED):
                 raise GridtoolError(
                     f"{self.place(row)} has {len(cells)} field{'s' * (len(cells) != 1)}, not {width}; "
                     "repair it, or see --delimiter, --no-quotes, --skip-rows and --skip-footer"
@@ -108,23 +99,13 @@ class Block:
         return pl.DataFrame([pl.Series(*it, pl.String) for it in zip(self.names, columns, strict=True)])
 
     def _records(self, data: bytes) -> Iterator[list[str]]:
-        table = self.table
+        table = self.table.dialect
+        if table.escape or table.trailing or table.delimiter == ALIGNED:
+            rows = split_rows(data.decode(), table.delimiter, table.quoted, table.escape)
+            return (table.split(row) for row, _ in rows)
         csv.field_size_limit(max(csv.field_size_limit(), len(data)))
         quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if table.quoted else csv.QUOTE_NONE
         return csv.reader(io.StringIO(data.decode(), ""), delimiter=table.delimiter, quoting=quoting)
-
-
-def _with_quotes(cells: pl.Series) -> pl.Series:
-    return cells.str.replace_all("\0", '"', literal=True) if cells.dtype == pl.String else cells
-
-
-def _are_regular(quotes: np.ndarray, units: np.ndarray, delimiter: int) -> bool:
-    """Whether quotes only open fields, close them or escape each other. polars misreads `12" pipe`."""
-    if quotes.size % 2:
-        return False
-    # The block ends in a newline, which thus also stands before its first byte.
-    outside = np.concatenate([units[quotes[::2] - 1], units[quotes[1::2] + 1]])
-    return bool(np.isin(outside, (delimiter, _NEWLINE, _QUOTE)).all())
 
 
 def _safe(hints: Mapping[str, Hint], data: bytes) -> Mapping[str, Hint]:

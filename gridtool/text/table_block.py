@@ -1,0 +1,185 @@
+"""Finds where rows start in one block of a table, exactly as Python's `csv` module would.
+
+Each kind of character becomes a mask of one bit a place, and a running XOR of the quotes tells what is inside
+them. That holds while every opening quote starts a field. A block that breaks the rule first has its stray
+quotes taken out of the mask. Escaped characters, and the quotes in comments, are painted over beforehand.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gridtool.sizes import KiB
+from gridtool.text.bits import Bits, pack, positions, running_xor, shifted
+from gridtool.text.dialect import Dialect, Table
+from gridtool.text.file import TextFile
+from gridtool.text.quotes import (
+    FEED,
+    QUOTE,
+    RETURN,
+    Places,
+    State,
+    Units,
+    commented_quotes,
+    escaped,
+    is_among,
+    stray_quotes,
+)
+from gridtool.text.scanner import Starts, to_units, without_blanks
+
+_BACKSLASH = ord("\\")
+_PAINT = 0x80  # no delimiter or mark, since those are ASCII
+_LOOKAHEAD_BYTES = 4 * KiB
+
+
+class Quoting(NamedTuple):
+    """What is amiss with a block's quotes. Places are offsets in the file."""
+
+    strays: int = 0  # quotes within fields that no quote opened
+    loose: int = 0  # quoted fields that go on after their closing quote
+    # Where those of them open and close that may span lines. None is in an earlier block.
+    suspects: tuple[tuple[int | None, int], ...] = ()
+    last_opening: int | None = None
+    follows_backslash: bool = False  # whether any quote does
+
+
+class Scan(NamedTuple):
+    span: tuple[int, int]
+    entry: State
+    exit: State
+    starts: Starts
+    quoting: Quoting
+
+
+def scan_block(
+    file: TextFile, dialect: Dialect, offset: int, block: memoryview, entry: State | None = None
+) -> Scan | None:
+    """Without an `entry`, it guesses the state that the block begins in."""
+    table, width = dialect.table, dialect.unit.itemsize
+    assert table
+    start, stop = max(offset, dialect.start), min(offset + len(block), dialect.stop)
+    if table.escape or table.inner_comments:  # whole lines begin in no escape and in no comment
+        start = _next_line(file, dialect, start, stop)
+        stop = _next_line(file, dialect, stop, dialect.stop) if start < stop else start
+        offset, block = start, memoryview(file.read(start, stop))
+    if stop - start < width:
+        return None
+    units = to_units(block[start - offset : stop - offset], dialect)
+    before = int(to_units(file.read(start - width, start), dialect)[0]) if start > dialect.start else FEED
+    separators, scratch = tuple(map(ord, table.delimiter + "\r\n")), np.empty(units.size, np.bool_)
+    is_known = entry is not None or start == dialect.start or table.inner_comments
+    entry = entry or State(False, before in separators or (table.quoted and before == QUOTE))
+    if table.escape or table.inner_comments:
+        units = _painted(units, table, entry)
+
+    def mask(code: int) -> Bits:
+        return pack(np.equal(units, code, out=scratch))
+
+    def may_hold(code: int) -> bool:  # several times faster than making the mask
+        return code in block.obj  # type: ignore[operator]
+
+    ends = feeds = mask(FEED)
+    after_end = shifted(ends, before == FEED)
+    if before == RETURN or may_hold(RETURN):
+        returns = mask(RETURN)
+        ends = feeds | returns
+        after_end |= shifted(returns, before == RETURN) & ~feeds
+
+    follows_closing = entry == (False, True) and before == QUOTE
+    ends_inside, ends_in_quote, quoting = entry.inside, False, Quoting()
+    if table.quoted and (follows_closing or may_hold(QUOTE)):
+        quotes, strays = mask(QUOTE), 0
+        follows_backslash = (
+            table.may_escape
+            and (before == _BACKSLASH or may_hold(_BACKSLASH))
+            and bool((quotes & shifted(mask(_BACKSLASH), before == _BACKSLASH)).any())
+        )
+        borders = ends | quotes
+        for delimiter in table.delimiter:
+            borders |= mask(ord(delimiter))
+        mid_field = quotes & ~shifted(borders, entry.acts)  # such a quote cannot open a field
+        inside = running_xor(quotes, entry.inside)
+        if (mid_field & inside).any():
+            if not is_known and not (mid_field & ~inside).any():
+                entry, inside, follows_closing = State(True, True), ~inside, False
+            else:
+                places = stray_quotes(units, quotes, table.delimiter, entry)
+                scratch[:], scratch[places] = False, True
+                quotes, strays = quotes ^ pack(scratch), places.size
+                inside = running_xor(quotes, entry.inside)
+        after_closing = shifted(quotes & ~inside, follows_closing)
+        openings = quotes & inside & ~after_closing
+        loose = positions(after_closing & ~borders)
+        loose = loose[loose < units.size]
+        suspects = _suspects(loose, openings, ends & inside, start, width)
+        last_opening = start + _last(openings) * width if openings.any() else None
+        quoting = Quoting(strays, loose.size, suspects, last_opening, follows_backslash)
+        after_end &= ~(inside ^ quotes)
+        word, bit = divmod(units.size - 1, 64)
+        ends_inside, ends_in_quote = bool(int(inside[word]) >> bit & 1), bool(int(quotes[word]) >> bit & 1)
+    elif entry.inside:
+        after_end[:] = 0
+
+    rows = positions(after_end)
+    rows = rows[:-1] if rows.size and rows[-1] == units.size else rows
+    count = rows.size
+    if count and not table.keeps_empty:
+        rows = without_blanks(file, dialect, start, units, rows)
+    if table.inner_comments and table.comment:
+        rows = rows[units[rows] != ord(table.comment)]
+    if width > 1:
+        rows *= width
+    rows += start
+    exit = State(ends_inside, ends_inside or ends_in_quote or int(units[-1]) in separators)
+    return Scan((start, stop), entry, exit, Starts(rows, count - rows.size), quoting)
+
+
+def _suspects(
+    loose: Places, openings: Bits, inner_ends: Bits, start: int, width: int
+) -> tuple[tuple[int | None, int], ...]:
+    if not loose.size:
+        return ()
+    opened, breaks = np.append(-1, positions(openings)), positions(inner_ends)
+    opened = opened[opened.searchsorted(loose) - 1]
+    may_span = (opened < 0) | (breaks.searchsorted(opened) < breaks.searchsorted(loose))
+    pairs = zip(opened[may_span].tolist(), loose[may_span].tolist(), strict=True)
+    return tuple(
+        (start + first * width if first >= 0 else None, start + last * width) for first, last in pairs
+    )
+
+
+def _last(bits: Bits) -> int:
+    word = bits.size - 1 - int((bits[::-1] != 0).argmax())
+    return 64 * word + int(bits[word]).bit_length() - 1
+
+
+def _painted(units: Units, table: Table, entry: State) -> Units:
+    units, comment = units.copy(), table.comment if table.inner_comments else None
+    if table.escape:
+        places = escaped(units, table.escape, table.delimiter)
+        if comment and (is_end := is_among(units[places], "\r\n")).any():  # a comment ends at any line end
+            starts = np.append(0, np.flatnonzero(is_among(units, "\r\n")) + 1)
+            firsts = units[starts[starts.searchsorted(places, "right") - 1]]
+            places = places[~is_end | (firsts != ord(comment))]
+        units[places] = _PAINT
+    if comment and table.quoted:
+        units[commented_quotes(units, comment, table.delimiter, entry)] = _PAINT
+    return units
+
+
+def _next_line(file: TextFile, dialect: Dialect, start: int, stop: int) -> int:
+    """The first place from `start` that follows a line ending with no escape before it, or else `stop`."""
+    assert dialect.table
+    width, escape = dialect.unit.itemsize, dialect.table.escape
+    if start == dialect.start:
+        return start
+    for offset in range(start, stop, _LOOKAHEAD_BYTES):
+        base = max(dialect.start, offset - 2 * width)
+        units = to_units(file.read(base, min(offset + _LOOKAHEAD_BYTES, stop)), dialect)
+        is_end = is_among(units, "\r\n")
+        if escape:
+            is_end[1:] &= units[:-1] != ord(escape)
+        found = base + (np.flatnonzero(is_end) + 1) * width
+        if (found := found[found >= offset]).size:
+            return int(found[0])
+    return stop
