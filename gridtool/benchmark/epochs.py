@@ -90,6 +90,7 @@ def _loop(has_prefetch: bool, has_cache: bool, source: _Source, workers: int) ->
             epoch.batch_size,
             shuffle=True,
             seed=epoch.seed,
+            world_size=1,
             workers=workers if has_prefetch else 0,
             cache=2 * epoch.nbytes + 1000 * epoch.length if has_cache else None,  # room for all
         )

@@ -13,6 +13,9 @@ from gridtool.grid.reading.session import Session
 from gridtool.model.arrays import Values
 from gridtool.model.dataset import base_name
 
+# Each may cost a chunk.
+_FINGERPRINT_CELLS = 16
+
 
 class GridVariable:
     def __init__(self, session: Session, key: Key) -> None:
@@ -37,6 +40,14 @@ class GridVariable:
     def __getitems__(self, indices: Any) -> list[Values]:
         """PyTorch's DataLoader reads a batch through this."""
         return list(self.take(indices))
+
+    def _fingerprint(self) -> object:
+        """What a Loader's state knows this by: name, shape, coordinates, and cells along the diagonal."""
+        dataset, last = self._session.dataset, _FINGERPRINT_CELLS - 1
+        dims = [dim for dim in dataset.variables[self._key.name].dims if dim in dataset.variables]
+        coordinates = [GridVariable(self._session, Key(dim, False))[...] for dim in dims]
+        places = {tuple(n * (length - 1) // last for length in self.shape) for n in range(last + 1)}
+        return self.name, self.shape, coordinates, [self[it] for it in sorted(places) if self.size]
 
     def __len__(self) -> int:
         if not self.shape:

@@ -11,6 +11,7 @@ from gridtool.grid.reading.fetcher import Key
 from gridtool.grid.reading.indexing import Selection
 from gridtool.grid.reading.session import Session
 from gridtool.grid.timeline import find_timeline, unbroken_starts
+from gridtool.grid.variable import GridVariable
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import Values
 from gridtool.model.dataset import Dataset
@@ -38,6 +39,11 @@ class Windows:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Windows, (self._session, self._keys, self._dim, self.length, self.step)
+
+    def _fingerprint(self) -> object:
+        """What a Loader's state knows this by."""
+        variables = [GridVariable(self._session, key)._fingerprint() for key in sorted(self._key_list)]
+        return variables, self.starts, self.length, self.step
 
     def __len__(self) -> int:
         return len(self.starts)

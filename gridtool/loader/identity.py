@@ -14,6 +14,7 @@ import xxhash
 
 from gridtool.errors import GridtoolError
 from gridtool.grid.reading.session import Session
+from gridtool.loader.probes import digest
 from gridtool.loader.source import is_ours
 from gridtool.storage.files import stamp
 from gridtool.version import __version__
@@ -30,19 +31,25 @@ _PROBES = 64
 
 def identity(dataset: Any, transform: Any, cache_key: str | None) -> str:
     """`cache_key` vouches only for what cannot be seen. A change in the rest still gives another name."""
-    parts: list[object] = [__version__, sys.version, np.__version__, cache_key, len(dataset)]
+    parts: list[object] = [__version__, sys.version, np.__version__, cache_key]
     for role, value in (("dataset", dataset), ("transform", transform)):
         describer = _Describer()
-        if role == "dataset" and not (isinstance(value, np.ndarray) or is_ours(value)):
-            parts.append(describer.instance(value))
-        else:
-            parts.append(describer.describe(value))
+        parts.append(describer.describe(value))
         if describer.unknowns and cache_key is None:
-            raise GridtoolError(
-                f"cache_dir cannot tell when the {role} changes, since it involves {describer.unknowns[0]};"
-                ' pass cache_key="v1", and change that whenever the samples would change'
-            )
+            raise key_needed(role, describer.unknowns[0])
     return repr(parts)
+
+
+def key_needed(role: str, unknown: str) -> GridtoolError:
+    return GridtoolError(
+        f"cache_dir cannot tell when the {role} changes, since it involves {unknown};"
+        ' pass cache_key="v1", and change that whenever the samples would change'
+    )
+
+
+def describe(value: Any) -> object:
+    """All that can be seen of a value."""
+    return _Describer().describe(value)
 
 
 class _Describer:
@@ -115,14 +122,7 @@ class _Describer:
             # The path may by now name another file than the one that is mapped.
             probes = root.flat[:: root.size // _PROBES + 1].tobytes()
             return stamp(Path(root.filename)), start, array.strides, xxhash.xxh3_128_hexdigest(probes)
-        digest = xxhash.xxh3_128()
-        for start in range(0, array.size, step := 1 << 20):
-            digest.update(
-                (array.reshape(-1) if array.flags.c_contiguous else array.flat)[
-                    start : start + step
-                ].tobytes()
-            )
-        return digest.hexdigest()
+        return digest(array)
 
     def _function(self, function: FunctionType) -> object:
         cells = tuple(cell.cell_contents for cell in function.__closure__ or ())

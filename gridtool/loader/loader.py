@@ -12,8 +12,12 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from gridtool.errors import GridtoolError
+from gridtool.lazy import cached_property
+from gridtool.loader.fingerprint import fingerprint
 from gridtool.loader.order import Order, Share, shuffled, shuffled_blocks
 from gridtool.loader.prefetch import Job, Prefetcher
+from gridtool.loader.ranks import require_share
+from gridtool.loader.sighted import SightedBatch
 from gridtool.loader.source import OpenBlocks, Source, is_ours
 from gridtool.loader.stages import Stages
 from gridtool.loader.stats import Stats
@@ -23,8 +27,9 @@ from gridtool.storage.disk_tier import DiskTier
 from gridtool.storage.machine import usable_cores
 from gridtool.storage.paths import PathLike
 from gridtool.storage.policies import EpochFrequency
+from gridtool.storage.stamp import outdated
 
-_STATE_VERSION = 1
+_STATE_VERSION = 2
 # Python code in a transform runs on one thread at a time, so many more would mostly wait for each other.
 _MOST_DEFAULT_WORKERS = 8
 
@@ -51,8 +56,8 @@ class Loader:
         augment: Callable[[Any, np.random.Generator], Any] | None = None,
         collate: Callable[[list[Any]], Any] | None = None,
         drop_last: bool = False,
-        rank: int = 0,
-        world_size: int = 1,
+        rank: int | None = None,
+        world_size: int | None = None,
         workers: int | None = None,
         prefetch: int | str = "256MB",
         block_length: int | None = None,
@@ -65,13 +70,15 @@ class Loader:
             raise GridtoolError(f"{dataset!r} is no dataset; open it with open_text, open_grid or open_pack")
         if shuffle not in (True, False, "blocks"):
             raise GridtoolError(f'shuffle takes True, False or "blocks", not {shuffle!r}')
-        self.dataset, self.drop_last, self._length = dataset, drop_last, len(dataset)
+        source = Source(dataset, is_thread_safe=workers is not None)
+        self.dataset, self.drop_last, self._length = dataset, drop_last, len(source.dataset)
         self.shuffle = shuffle if shuffle == "blocks" else bool(shuffle)
         self.batch_size, self.seed = _whole("batch_size", batch_size, 1), _whole("seed", seed, 0)
+        require_share(rank, world_size)
+        rank, world_size = 0 if rank is None else rank, 1 if world_size is None else world_size
         self.rank, self.world_size = _whole("rank", rank, 0), _whole("world_size", world_size, 1)
         if rank >= world_size:
             raise GridtoolError(f"rank must be below world_size, which is {world_size}, but is {rank}")
-        source = Source(dataset, is_thread_safe=workers is not None)
         block_length = None if block_length is None else _whole("block_length", block_length, 1)
         self.blocks = source.find_blocks(block_length) if shuffle == "blocks" else None
         self._cache_bytes, self._policy = parse_size(cache or 0), EpochFrequency()
@@ -124,7 +131,8 @@ class Loader:
         """The place after the last batch that was handed out, as plain JSON, the same on every rank."""
         position = self._share.position_after(self._delivered) if self._delivered else self._share.start
         epoch, position = (self.epoch + 1, 0) if position == self._length > 0 else (self.epoch, position)
-        return {"version": _STATE_VERSION, "epoch": epoch, "position": position, **self._order_settings()}
+        place = {"version": _STATE_VERSION, "epoch": epoch, "position": position}
+        return {**place, **self._order_settings(), "dataset": dict(self._fingerprint)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass the rest of the saved epoch."""
@@ -132,13 +140,19 @@ class Loader:
             raise GridtoolError(
                 f"this loader state has version {state['version']}; upgrade gridtool to load it"
             )
-        if missing := self.state_dict().keys() - state.keys():
+        if missing := {"version", "epoch", "position", *self._order_settings()} - state.keys():
             raise GridtoolError(f"this is not a Loader's state_dict: it has no {min(missing)!r}")
         for name, value in self._order_settings().items():
             if state[name] != value:
                 raise GridtoolError(
                     f"the state was saved with {name} {state[name]}, but this loader has {value}"
                 )
+        # Version 1 did not know its dataset.
+        if any(self._fingerprint.get(name, it) != it for name, it in (state.get("dataset") or {}).items()):
+            raise GridtoolError(
+                "the state was saved with another dataset, or with these samples or files in another order; "
+                'to resume at its position all the same, delete its "dataset"'
+            )
         position = _whole("the state's position", state["position"], 0)
         if position > self._length:
             raise GridtoolError(f"the state's position, {position}, is past the end of the dataset")
@@ -156,14 +170,23 @@ class Loader:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @cached_property
+    def _fingerprint(self) -> dict[str, str]:
+        with self._stages.source.turn:
+            return fingerprint(self._stages.source)
+
+    @cached_property
+    def _cache_name(self) -> Callable[[], str]:
+        from gridtool.loader.cache_name import cache_namer
+
+        transform, key = (self._stages.transform, self._cache_key) if self._cache_dir else (None, "")
+        return cache_namer(self._stages.source, transform, key)
+
     def _match_cache(self) -> None:
         """Before every pass, since a file, an array or a setting of the transform may have changed."""
         if self._cache_dir is None and not (self._stages.cache and is_ours(self.dataset)):
             return
-        from gridtool.loader.identity import identity
-
-        transform, key = (self._stages.transform, self._cache_key) if self._cache_dir else (None, "")
-        if (name := identity(self.dataset, transform, key)) != self._identity:
+        if (name := self._cache_name()) != self._identity:
             if self._stages.cache:
                 self._stages.cache.clear()
             disk = DiskTier(self._cache_dir, name, self._cache_dir_bytes) if self._cache_dir else None
@@ -178,6 +201,8 @@ class Loader:
                 stats.wait_s += ready_at - asked_at
                 try:
                     for batch in group:
+                        if type(batch) is SightedBatch:
+                            batch = batch.remake() if outdated(batch.sightings) else batch.value
                         self._delivered += 1
                         stats.batches += 1
                         yield batch

@@ -2,8 +2,9 @@
 
 import pickle
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -22,16 +23,14 @@ def is_tensor(value: Any) -> bool:
 
 
 def collate(samples: list[Any]) -> Any:
-    """Stack arrays and numbers, field by field in tuples and dicts. What does not stack stays a list."""
+    """Stack arrays, numbers and lists of numbers, field by field in tuples and dicts. Others stay a list."""
     first = samples[0]
 
     def all_are(kind: Any) -> bool:
         return all(issubclass(each, kind) for each in set(map(type, samples)))
 
-    if all_are(_NUMBERS):
-        numbers = np.array(samples)
-        # NumPy makes floats of integers that no one type holds.
-        return samples if numbers.dtype.kind in "fO" and all_are((int, np.integer)) else numbers
+    if all_are((list, *_NUMBERS)):
+        return _stack_numbers(samples)
     if all_are(np.ndarray | np.void) and len({it.shape for it in samples}) == 1:
         return np.ma.array(samples) if any(map(np.ma.isMaskedArray, samples)) else np.array(samples)
     if is_tensor(first) and all_are(type(first)) and len({it.shape for it in samples}) == 1:
@@ -39,8 +38,37 @@ def collate(samples: list[Any]) -> Any:
     if all_are(Mapping) and all(it.keys() == first.keys() for it in samples):
         return {key: collate([it[key] for it in samples]) for key in first}
     if all_are(tuple) and len(set(map(len, samples))) == 1:
-        return _tuple_like(first, (collate(list(field)) for field in zip(*samples, strict=True)))
+        return tuple_like(first, (collate(list(field)) for field in zip(*samples, strict=True)))
     return samples
+
+
+def _stack_numbers(samples: list[Any]) -> Any:
+    """Numbers, or lists of them that have one shape, as an array, if that holds every integer exactly."""
+    cells, shape = samples, [len(samples)]
+    while (kinds := set(map(type, cells))) == {list} and len(set(map(len, cells))) == 1:
+        shape.append(len(cells[0]))
+        cells = list(chain.from_iterable(cells))
+    if not cells or not all(issubclass(it, _NUMBERS) for it in kinds):
+        return samples
+    numbers = np.array(cells)
+    are_integers = [issubclass(it, int | np.integer) for it in kinds]
+    if numbers.dtype.kind in "fcO" and any(are_integers):
+        pairs = zip(cells, numbers.tolist(), strict=True)
+        # NumPy makes floats of integers that no one type holds, and of those beside a float.
+        if all(are_integers) or any(
+            isinstance(it, int | np.integer) and int(it) != held for it, held in pairs
+        ):
+            return samples
+    return numbers.reshape(shape)
+
+
+def cut_up(taken: Any, cuts: list[slice]) -> Iterator[Any]:
+    """Slices of an array, or of every array in a tuple or a dict."""
+    if isinstance(taken, dict):
+        return (dict(zip(taken, it, strict=True)) for it in cut_up(tuple(taken.values()), cuts))
+    if isinstance(taken, tuple):
+        return (tuple_like(taken, it) for it in zip(*(cut_up(it, cuts) for it in taken), strict=True))
+    return map(taken.__getitem__, cuts)
 
 
 def as_batch(taken: Any) -> Any:
@@ -48,7 +76,7 @@ def as_batch(taken: Any) -> Any:
     if isinstance(taken, Mapping):
         return {key: as_batch(field) for key, field in taken.items()}
     if isinstance(taken, tuple):
-        return _tuple_like(taken, map(as_batch, taken))
+        return tuple_like(taken, map(as_batch, taken))
     return collate(taken) if isinstance(taken, list) else taken
 
 
@@ -56,7 +84,7 @@ def as_samples(taken: Any) -> list[Any]:
     if isinstance(taken, Mapping):
         return [dict(zip(taken, row, strict=True)) for row in as_samples(tuple(taken.values()))]
     if isinstance(taken, tuple):
-        return [_tuple_like(taken, row) for row in zip(*map(as_samples, taken), strict=True)]
+        return [tuple_like(taken, row) for row in zip(*map(as_samples, taken), strict=True)]
     return list(taken)
 
 
@@ -108,5 +136,5 @@ class SampleForm:
         return pickle.loads(data)
 
 
-def _tuple_like(model: tuple[Any, ...], fields: Iterable[Any]) -> Any:
+def tuple_like(model: tuple[Any, ...], fields: Iterable[Any]) -> Any:
     return getattr(model, "_make", tuple)(fields)

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -10,8 +10,10 @@ import numpy as np
 
 from gridtool.errors import GridtoolError
 from gridtool.loader.order import Blocks, Indices
-from gridtool.loader.samples import as_samples, duplicate, is_tensor, weight
+from gridtool.loader.samples import as_samples, duplicate, is_tensor, tuple_like, weight
+from gridtool.loader.sighted import Sighted, sighted
 from gridtool.sizes import MiB
+from gridtool.storage.stamp import note
 
 # Where a dataset has no chunks: enough that a seek or a request is a small part of reading a block.
 _BLOCK_BYTES = MiB
@@ -46,6 +48,10 @@ def _offers(dataset: Any, method: str) -> bool:
     return method in next((it for it in owners if method in it or "__getitem__" in it), ())
 
 
+def _is_plain_tensor(value: Any) -> bool:
+    return is_tensor(value) and type(value).__name__ == "Tensor" and not value.is_sparse
+
+
 def _count(taken: Any) -> int:
     """Samples in a list or a batch."""
     while isinstance(taken, dict | tuple) and taken:
@@ -53,14 +59,78 @@ def _count(taken: Any) -> int:
     return len(taken) if hasattr(taken, "__len__") else 0
 
 
+def _is_column(value: Any) -> bool:
+    if isinstance(value, Mapping) or type(value) is tuple:
+        return _has_columns(value) and all(map(_is_column, _members(value).values()))
+    is_sized = hasattr(value, "__len__") and hasattr(value, "__getitem__") and getattr(value, "ndim", 1) != 0
+    return is_sized and not isinstance(value, str | bytes)
+
+
+def _members(dataset: Any) -> dict[Any, Any]:
+    return dict(dataset if isinstance(dataset, Mapping) else enumerate(dataset))
+
+
+def _has_columns(dataset: Any) -> bool:
+    """A tuple of numbers or strings holds samples, and so does a dict that is keyed by their numbers."""
+    if isinstance(dataset, Mapping):
+        return bool(dataset) and 0 not in dataset
+    is_tuple = type(dataset) is tuple or (isinstance(dataset, tuple) and hasattr(dataset, "_fields"))
+    return is_tuple and bool(dataset) and all(map(_is_column, dataset))
+
+
+class Columns:
+    """A tuple or a dict of datasets of one length. Sample `n` has that form, and holds row `n` of each."""
+
+    def __init__(self, columns: Any, is_thread_safe: bool) -> None:
+        self._form, members = columns, _members(columns)
+        self.kind = type(columns).__qualname__, getattr(columns, "_fields", ())
+        for name, column in members.items():
+            if not _is_column(column):
+                raise GridtoolError(f"the dataset's {name!r} is a {type(column).__name__}, which has no rows")
+        self.sources = {name: Source(column, is_thread_safe) for name, column in members.items()}
+        lengths = {name: len(it.dataset) for name, it in self.sources.items()}
+        (first, self._length), *_ = lengths.items()
+        for name, length in lengths.items():
+            if length != self._length:
+                raise GridtoolError(
+                    f"a dataset's arrays need equal lengths, but [{first!r}] has {self._length} rows and "
+                    f"[{name!r}] has {length}; if each is one sample, pass them in a list"
+                )
+        chunks = [np.max(own[0]) for it in self.sources.values() if (own := _chunks_of(it.dataset))]
+        self.chunks = (max(chunks),) if chunks else None
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: int) -> Any:
+        return self._formed([it.dataset[index] for it in self.sources.values()])
+
+    def take(self, indices: Indices) -> Any:
+        return self._formed([it.read(indices) for it in self.sources.values()])
+
+    def _formed(self, fields: list[Any]) -> Any:
+        if isinstance(self._form, tuple):
+            return tuple_like(self._form, fields)
+        return dict(zip(self.sources, fields, strict=True))
+
+
+def _chunks_of(dataset: Any) -> Any:
+    return getattr(dataset, "chunks", None)
+
+
 class Source:
     def __init__(self, dataset: Any, is_thread_safe: bool) -> None:
         if hasattr(type(dataset), "iloc"):
             raise GridtoolError(f"[n] is not row n of a {type(dataset).__name__}; pass its .to_numpy()")
-        self.dataset = np.asarray(dataset) if isinstance(dataset, np.memmap) else dataset
-        self.is_array = isinstance(dataset, np.ndarray)
+        self.dataset: Any = np.asarray(dataset) if isinstance(dataset, np.memmap) else dataset
+        # An array, or columns that are.
+        self.is_array: bool = isinstance(dataset, np.ndarray) or _is_plain_tensor(dataset)
         # A dataset that seeks in one open file would give two threads each other's samples.
-        self._is_thread_safe = is_thread_safe or self.is_array or is_ours(dataset)
+        self._is_thread_safe: bool = is_thread_safe or self.is_array or is_ours(dataset)
+        if _has_columns(dataset):
+            self.dataset = Columns(dataset, is_thread_safe)
+            self.is_array = all(it.is_array for it in self.dataset.sources.values())
+            self._is_thread_safe = all(it._is_thread_safe for it in self.dataset.sources.values())
         self.begin_pass()
 
     def begin_pass(self) -> None:
@@ -77,7 +147,7 @@ class Source:
             self._read_each(indices)  # to find the sample at fault
             error.add_note(f"in a read of samples {np.array2string(indices, threshold=16)}")
             raise
-        if not isinstance(taken, list | tuple | dict | np.ndarray):
+        if not isinstance(taken, list | tuple | dict | np.ndarray) and not self.is_array:
             return self._read_each(indices)
         if (count := _count(taken)) != len(indices):
             raise GridtoolError(f"the dataset's take gave {count} samples for {len(indices)} indices")
@@ -85,7 +155,9 @@ class Source:
 
     def _batched_reader(self) -> Reader | None:
         dataset: Any = self.dataset
-        if self.is_array:
+        if _is_plain_tensor(dataset):
+            return lambda indices: dataset[indices]
+        if isinstance(dataset, np.ndarray):
             # `take` is the faster, but it first copies the whole of any other array.
             is_plain = dataset.flags.c_contiguous and dataset.flags.aligned
             return (lambda indices: dataset.take(indices, axis=0)) if is_plain else dataset.__getitem__
@@ -112,7 +184,7 @@ class Source:
             sample_bytes = max(1, math.prod(dataset.shape[1:]) * dataset.dtype.itemsize)
         else:
             sample_bytes = max(1, weight(dataset[0]) if len(dataset) else 0)
-        if length is None and (chunks := getattr(dataset, "chunks", None)):
+        if length is None and (chunks := _chunks_of(dataset)):
             length = int(np.max(chunks[0]))
         length = length or max(1, min(_BLOCK_BYTES // sample_bytes, len(dataset) // _MOST_MIXED))
         fitting = max(1, _OPEN_BLOCKS_BYTES // (length * sample_bytes))
@@ -125,15 +197,19 @@ class _Block:
     def __init__(self, source: Source, first: int, length: int) -> None:
         self._source, self._first, self._length = source, first, length
         self._lock = threading.Lock()
-        self._samples: Any = None
+        self._samples: Sighted | None = None
 
     def __getitem__(self, index: int) -> Any:
         with self._lock:
             if self._samples is None:
                 stop = min(self._first + self._length, len(self._source.dataset))
-                taken = self._source.read(np.arange(self._first, stop))
-                self._samples = taken if isinstance(taken, np.ndarray) else as_samples(taken)
-        return self._samples[index - self._first]
+                self._samples = sighted(self._read, np.arange(self._first, stop))
+        note(self._samples.sightings)
+        return self._samples.value[index - self._first]
+
+    def _read(self, indices: Indices) -> Any:
+        taken = self._source.read(indices)
+        return taken if isinstance(taken, np.ndarray) else as_samples(taken)
 
 
 class OpenBlocks:

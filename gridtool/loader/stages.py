@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 from time import perf_counter, thread_time
 from typing import Any
 
@@ -10,10 +11,12 @@ import numpy as np
 
 from gridtool.errors import GridtoolError
 from gridtool.loader.order import Indices
-from gridtool.loader.samples import SampleForm, as_batch, as_samples, collate, duplicate
+from gridtool.loader.samples import SampleForm, as_batch, as_samples, collate, cut_up, duplicate
+from gridtool.loader.sighted import Runs, Sighted, SightedBatch, sighted
 from gridtool.loader.source import Reader, Source, blame
 from gridtool.loader.stats import Stats
 from gridtool.storage.cache import Cache
+from gridtool.storage.stamp import note
 
 _FORM = SampleForm()
 
@@ -27,26 +30,38 @@ class Stages:
     collate: Callable[[list[Any]], Any] | None
     batch_size: int
     seed: int
+    runs: Runs = field(default_factory=Runs)
 
     def batches(self, indices: Indices, read: Reader, epoch: int, stats: Stats) -> Iterator[Any]:
+        """A batch from files that gridtool reads is a `SightedBatch`, to be checked when it is handed out."""
         cuts = [slice(start, start + self.batch_size) for start in range(0, len(indices), self.batch_size)]
-        is_plain = not (self.transform or self.cache or self.augment or self.collate)
-        if is_plain and self.source.is_array:
+        if self._is_plain and self.source.is_array:
             # One gather for many batches, so that the thread seldom needs the interpreter.
-            yield from map(self._read(indices, read, stats).__getitem__, cuts)
+            yield from cut_up(self._read(indices, read, stats), cuts)
             return
-        join: Callable[[Any], Any]
         for cut in cuts:
-            if is_plain:
-                taken, join = self._read(indices[cut], read, stats), as_batch
-            else:
-                taken, join = (
-                    self._samples(indices[cut].tolist(), read, epoch, stats),
-                    self.collate or collate,
-                )
-            with _timed(stats, "batch"):
-                batch = join(taken)
-            yield batch
+            batch = sighted(self._batch, indices[cut], read, epoch, stats)
+            remake = partial(self._remake, indices[cut], epoch)
+            yield SightedBatch(batch.value, batch.sightings, remake) if batch.sightings else batch.value
+
+    @property
+    def _is_plain(self) -> bool:
+        return not (self.transform or self.cache or self.augment or self.collate)
+
+    def _batch(self, indices: Indices, read: Reader, epoch: int, stats: Stats) -> Any:
+        join: Callable[[Any], Any]
+        if self._is_plain:
+            taken, join = self._read(indices, read, stats), as_batch
+        else:
+            taken, join = self._samples(indices.tolist(), read, epoch, stats), self.collate or collate
+        with _timed(stats, "batch"):
+            return join(taken)
+
+    def _remake(self, indices: Indices, epoch: int) -> Any:
+        """Straight from the dataset, which gives its new values or raises."""
+        if self.cache:
+            self.cache.clear()
+        return replace(self, cache=None)._batch(indices, self.source.read, epoch, Stats())
 
     def _samples(self, indices: list[int], read: Reader, epoch: int, stats: Stats) -> list[Any]:
         samples = (
@@ -69,12 +84,18 @@ class Stages:
         missing = [index for index in indices if index not in found]
         stats.hits += len(found)
         stats.misses += len(missing)
-        fresh = self._transformed(missing, read, stats) if missing else []
+        fresh = [
+            Sighted(duplicate(sample), run.sightings)
+            for run in self.runs.read(lambda run: self._transformed(run, read, stats), missing)
+            for sample in run.value
+        ]
         with _timed(stats, "cache"):
             for index, sample in zip(missing, fresh, strict=True):
-                found[index] = duplicate(sample)
-                self.cache.offer(index, found[index], _FORM)
-            return [duplicate(found[index]) for index in indices]
+                found[index] = sample
+                self.cache.offer(index, sample, _FORM)
+            for sightings in {it.sightings for it in found.values()}:
+                note(sightings)
+            return [duplicate(found[index].value) for index in indices]
 
     def _transformed(self, indices: list[int], read: Reader, stats: Stats) -> list[Any]:
         taken = self._read(np.array(indices), read, stats)

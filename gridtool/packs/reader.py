@@ -63,6 +63,10 @@ class Pack:
         self._shards = Shards(manifest)
         self._index  # noqa: B018 (a missing or cut index is reported now)
 
+    def _fingerprint(self) -> object:
+        """What a Loader's state knows this by."""
+        return self.version
+
     def __len__(self) -> int:
         return self._records
 
@@ -179,6 +183,7 @@ class Pack:
         )
         for shard in {row[2] for row in rows}:
             self._shards.refresh(shard)
+            self._shards.note(shard)
         self._shards.announce(rows)
         return rows
 

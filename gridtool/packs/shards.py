@@ -49,6 +49,10 @@ class Shards:
         """Let go of a shard that has changed since it was opened."""
         self._folder.drop_if_changed(self._name(shard))
 
+    def note(self, shard: int) -> None:
+        """Say that this thread relies on a shard, though others may be the ones to read it."""
+        self._folder.open(self._name(shard))
+
     def announce(self, rows: list[Row]) -> None:
         """Have the disk fetch all these records at once, rather than each when its turn comes.
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from gridtool.errors import GridtoolError
 from gridtool.storage.paths import Paths
+from gridtool.storage.stamp import note, stamp_of
 from gridtool.storage.threads import Progress
 from gridtool.text.dialect import DialectOptions, Options, given
 from gridtool.text.doubts import doubts_on
@@ -93,7 +94,7 @@ class Text(Generic[Record, Batch]):
         for part, header in enumerate(self._headers):
             if header.dialect.table:
                 file = self._part(part)
-                notes += [f"{file.path}: {note}" for note in notes_on(header)]
+                notes += [f"{file.path}: {it}" for it in notes_on(header)]
                 doubts = doubts_on(file)
                 notes += filter(None, (doubts.header, doubts.units, doubts.total))
                 first = first or file
@@ -112,6 +113,10 @@ class Text(Generic[Record, Batch]):
         """The header as it is written, if there is one."""
         self._require_same_columns()
         return self._part(self._filled[0]).header_row()
+
+    def _fingerprint(self) -> object:
+        """What a Loader's state knows this by. A full hash would depend on how the index was built."""
+        return [(it.records, it.stamp.size, it.sample_hash) for it in self._headers if it.records]
 
     def __len__(self) -> int:
         return self._firsts[-1]
@@ -182,6 +187,7 @@ class Text(Generic[Record, Batch]):
         return str(self.paths[0]) + (f" and {len(self.paths) - 1} more" if len(self.paths) > 1 else "")
 
     def _take(self, part: int, numbers: Numbers) -> Batch:
+        note((str(it), stamp_of(it)) for it in [self.paths[part]])  # lazy, since usually nobody listens
         records = self._part(part).take(numbers) if numbers.size else []
         batch: Batch = self._parsers[part].parse(records, numbers)
         return batch

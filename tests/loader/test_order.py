@@ -135,7 +135,7 @@ def test_a_state_resumes_with_another_world_size():
     [
         ({"seed": 1}, "seed"),
         ({"length": 9}, "length"),
-        ({"version": 2}, "upgrade"),
+        ({"version": 3}, "upgrade"),
         ({"position": 11}, "past"),
     ],
 )

@@ -61,6 +61,18 @@ def test_datasets_work_in_a_loader(datasets):
             assert np.array_equal(samples(loader), [expected[n] for n in samples(indices)])
 
 
+def test_the_halves_of_a_random_split_share_neither_cache_nor_state(tmp_path):
+    whole = torch.utils.data.TensorDataset(torch.arange(80))
+    halves = torch.utils.data.random_split(whole, [40, 40], torch.Generator().manual_seed(0))
+    for hit_rate in (0, 1):
+        loaders = [gridtool.Loader(it, 40, cache_dir=tmp_path, cache_key="v1") for it in halves]
+        for loader, half in zip(loaders, halves, strict=True):
+            ((rows,),) = loader
+            assert (rows.tolist(), loader.stats.hit_rate) == (half.indices, hit_rate)
+    with pytest.raises(gridtool.GridtoolError, match="another dataset"):
+        loaders[0].load_state_dict(loaders[1].state_dict())
+
+
 def test_the_manuals_training_loop_learns(tmp_path, monkeypatch):
     manual = (Path(__file__).parents[2] / "docs/training.md").read_text()
     code = re.search(r"## Training on a CSV.*?```python\n(.*?)```", manual, re.S)[1]

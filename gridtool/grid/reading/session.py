@@ -31,7 +31,7 @@ from gridtool.storage.disk_tier import DiskTier
 from gridtool.storage.files import Folder, stamp
 from gridtool.storage.remote.client import usual_workers
 from gridtool.storage.remote.url import Location
-from gridtool.storage.stamp import Sighting, changed_error, is_rewritten, stamp_of, trace
+from gridtool.storage.stamp import Sighting, changed_error, is_rewritten, note, stamp_of, trace
 from gridtool.storage.threads import for_each
 from gridtool.version import __version__
 
@@ -169,6 +169,7 @@ class Session:
             if fetcher is self.fetcher:  # or another thread has caught up already
                 appended = self._catch_up()
         self._wait_s += perf_counter() - started
+        note(seen)  # for a caller that keeps the values
         return result
 
     def _appended(self) -> list[str]:

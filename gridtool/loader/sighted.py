@@ -1,0 +1,58 @@
+"""Samples and batches that are kept for later, with the files that they came from."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVarTuple
+
+from gridtool.loader.samples import weight
+from gridtool.storage.stamp import Sighting, trace
+
+Arguments = TypeVarTuple("Arguments")
+
+_FEW_FILES = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Sighted:
+    """The value holds for as long as the sightings do."""
+
+    value: Any
+    sightings: frozenset[Sighting]
+
+    @property
+    def nbytes(self) -> int:
+        return weight(self.value)
+
+
+@dataclass(frozen=True, slots=True)
+class SightedBatch(Sighted):
+    remake: Callable[[], Any]
+
+
+def sighted(read: Callable[[*Arguments], Any], *arguments: *Arguments) -> Sighted:
+    seen, results = set[Sighting](), []
+    trace(seen, lambda: results.append(read(*arguments)))
+    return Sighted(results[0], frozenset(seen))
+
+
+class Runs:
+    """Cuts reads into runs that touch about as few files as one sample does.
+
+    A cached sample is checked against all the files of its read, and that must not grow with the dataset.
+    """
+
+    def __init__(self) -> None:
+        self._length, self._most_files = 1, _FEW_FILES
+
+    def read(self, read: Callable[[list[int]], Any], indices: list[int]) -> Iterator[Sighted]:
+        start = 0
+        while run := indices[start : start + self._length]:
+            start += len(run)
+            yield (samples := sighted(read, run))
+            files = len(samples.sightings)
+            if len(run) == 1:
+                self._most_files = files + max(files, _FEW_FILES)
+            if files > self._most_files:
+                self._length = max(1, len(run) // 2)
+            else:
+                self._length = max(self._length, 2 * len(run))
