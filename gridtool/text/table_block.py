@@ -29,6 +29,7 @@ from gridtool.text.scanner import Starts, to_units, without_blanks
 
 _BACKSLASH = ord("\\")
 _PAINT = 0x80  # no delimiter or mark, since those are ASCII
+_TAIL_WORDS = 64
 _LOOKAHEAD_BYTES = 4 * KiB
 
 
@@ -107,14 +108,20 @@ def scan_block(
                 scratch[:], scratch[places] = False, True
                 quotes, strays = quotes ^ pack(scratch), places.size
                 inside = running_xor(quotes, entry.inside)
-        after_closing = shifted(quotes & ~inside, follows_closing)
-        openings = quotes & inside & ~after_closing
-        loose = positions(after_closing & ~borders)
-        loose = loose[loose < units.size]
-        suspects = _suspects(loose, openings, ends & inside, start, width)
-        last_opening = start + _last(openings) * width if openings.any() else None
-        quoting = Quoting(strays, loose.size, suspects, last_opening, follows_backslash)
-        after_end &= ~(inside ^ quotes)
+        outside = ~(inside ^ quotes)  # before each place
+        after_end &= outside
+        after_closing = shifted(quotes & ~outside, follows_closing)
+        loose = np.bitwise_and(np.invert(borders, out=borders), after_closing, out=borders)
+        places = positions(loose) if loose.any() else np.empty(0, np.int64)
+        places = places[places < units.size]
+        # Only the last field can go on in the next block, and it seldom opens far from the end.
+        for first in (0,) if places.size else (max(0, quotes.size - _TAIL_WORDS), 0):
+            openings = positions(quotes[first:] & inside[first:] & ~after_closing[first:]) + 64 * first
+            if openings.size:
+                break
+        suspects = _suspects(places, openings, ends & inside, start, width) if places.size else ()
+        last_opening = start + int(openings[-1]) * width if openings.size else None
+        quoting = Quoting(strays, places.size, suspects, last_opening, follows_backslash)
         word, bit = divmod(units.size - 1, 64)
         ends_inside, ends_in_quote = bool(int(inside[word]) >> bit & 1), bool(int(quotes[word]) >> bit & 1)
     elif entry.inside:
@@ -135,22 +142,15 @@ def scan_block(
 
 
 def _suspects(
-    loose: Places, openings: Bits, inner_ends: Bits, start: int, width: int
+    loose: Places, openings: Places, inner_ends: Bits, start: int, width: int
 ) -> tuple[tuple[int | None, int], ...]:
-    if not loose.size:
-        return ()
-    opened, breaks = np.append(-1, positions(openings)), positions(inner_ends)
+    opened, breaks = np.append(-1, openings), positions(inner_ends)
     opened = opened[opened.searchsorted(loose) - 1]
     may_span = (opened < 0) | (breaks.searchsorted(opened) < breaks.searchsorted(loose))
     pairs = zip(opened[may_span].tolist(), loose[may_span].tolist(), strict=True)
     return tuple(
         (start + first * width if first >= 0 else None, start + last * width) for first, last in pairs
     )
-
-
-def _last(bits: Bits) -> int:
-    word = bits.size - 1 - int((bits[::-1] != 0).argmax())
-    return 64 * word + int(bits[word]).bit_length() - 1
 
 
 def _painted(units: Units, table: Table, entry: State) -> Units:

@@ -37,7 +37,7 @@ def status(path, **options):
 def test_the_file_follows_its_specification(path):
     data, text = gidx(path).read_bytes(), path.read_bytes()
     magic, version, length, checksum = struct.unpack_from("<8sIIQ", data)
-    assert (magic, version, length % 8) == (b"\x89GIDX\r\n\x1a", 1, 0)
+    assert (magic, version, length % 8) == (b"\x89GIDX\r\n\x1a", 2, 0)
     assert checksum == xxhash.xxh3_64_intdigest(data[24 : 24 + length])
     stat, samples = path.stat(), [(len(text) - 4096) * k // 15 for k in range(16)]
     assert json.loads(data[24 : 24 + length]) == {
@@ -151,7 +151,7 @@ def test_another_dialect_needs_another_index(path):
 
 def test_a_newer_index_is_refused_and_kept(path):
     newer = bytearray(gidx(path).read_bytes())
-    newer[8] = 2
+    newer[8] = 3
     gidx(path).write_bytes(newer)
     with pytest.raises(GridtoolError, match="upgrade gridtool"):
         gridtool.open_text(path)
