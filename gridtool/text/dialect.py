@@ -11,8 +11,10 @@ import numpy as np
 from gridtool.errors import GridtoolError
 from gridtool.sizes import KiB
 from gridtool.storage.forms import COUNT, FLAG, some_of
+from gridtool.storage.signatures import HEAD_BYTES, JSON_ARRAY, binary_kind, looks_binary
 from gridtool.text.fields import ALIGNED, split_fields, split_in_bulk, split_rows, without_ending
 from gridtool.text.file import TextFile
+from gridtool.text.json_array import is_json_array
 
 # What the user set, by keyword. An option that was not set is absent.
 Options = dict[str, Any]
@@ -57,16 +59,6 @@ _ENCODING_BY_BOM = {
 }
 _WIDE_UNITS = {"utf-16-le": "<u2", "utf-16-be": ">u2", "utf-32-le": "<u4", "utf-32-be": ">u4"}
 
-_NOT_TEXT = {
-    rb"\x1f\x8b": "is compressed with gzip; unpack it first with `gzip -dk`",
-    rb"\x28\xb5\x2f\xfd": "is compressed with zstd; unpack it first with `zstd -d`",
-    rb"BZh[1-9]1AY&SY": "is compressed with bzip2; unpack it first with `bzip2 -dk`",
-    rb"\xfd7zXZ\x00": "is compressed with xz; unpack it first with `xz -dk`",
-    rb"\x04\x22\x4d\x18": "is compressed with lz4; unpack it first with `lz4 -d`",
-    rb"PK\x03\x04": "is a zip archive or a workbook; unpack it, or save it as text, first",
-    rb"PAR1\x15": "is Parquet, not text",
-    rb"\x89HDF|CDF[\x01\x02\x05]": "is NetCDF or HDF5, not text; `gridtool convert` reads it",
-}
 _ALTERNATING_NULS = rb"[^\0]\0[^\0]\0|\0[^\0]\0[^\0]"
 _SEARCH_BYTES = 64 * KiB
 
@@ -172,12 +164,15 @@ def with_marks(table: Table, options: Options) -> Table:
 
 
 def find_dialect(file: TextFile, options: Options) -> Dialect:
-    head = file.read(0, 16)
-    for signature, cause in _NOT_TEXT.items():
-        if re.match(signature, head):
-            raise GridtoolError(f"{file.path}: {cause}")
+    head = file.read(0, HEAD_BYTES)
+    if kind := binary_kind(head):
+        raise GridtoolError(f"{file.path}: is {kind}")
     format = find_format(file, options)
     encoding, start = _encoding(file, head, options.get("encoding"))
+    if not start and "encoding" not in options and looks_binary(head):
+        raise GridtoolError(f"{file.path}: is binary data, not text; if it is text, name its --encoding")
+    if options.get("format") != "lines" and is_json_array(file, start, encoding, format == "jsonl"):
+        raise GridtoolError(f"{file.path}: is {JSON_ARRAY}, or pass --format lines")
     newline, stop = _newline(file, encoding)
     return Dialect(format, encoding, newline, start, file.size if format == "csv" else stop)
 

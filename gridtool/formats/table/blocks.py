@@ -11,10 +11,9 @@ import polars as pl
 
 from gridtool.errors import GridtoolError
 from gridtool.formats.table.plain import PlainCsv, plain_csv
+from gridtool.formats.table.spelling import loses_spelling
 from gridtool.text.fields import ALIGNED, split_rows
 from gridtool.text.table import TableFile
-
-_ZERO = ord("0")
 
 
 @dataclass(frozen=True)
@@ -57,6 +56,8 @@ class Block:
             for attempt in (hints, {}) if hints else ({},):
                 frame = self._read(plain, attempt)
                 if frame is not None and self._is_whole(frame, plain):
+                    if loses_spelling(plain.data, frame, plain.delimiter):
+                        continue
                     return pl.DataFrame(list(map(plain.restored, frame))) if plain.stand_ins else frame
         return self._read_slowly(data)
 
@@ -109,27 +110,8 @@ class Block:
 
 
 def _safe(hints: Mapping[str, Hint], data: bytes) -> Mapping[str, Hint]:
-    """polars would read 007 as 7, and with decimal commas it takes points too."""
-    kinds = {hint.kind for hint in hints.values()}
-    unsafe = set()
-    if "integer" in kinds and _has_leading_zero(data):
-        unsafe.add("integer")
-    if "comma" in kinds:
-        unsafe.add("comma" if b"." in data else "point")
-    return {name: hint for name, hint in hints.items() if hint.kind not in unsafe}
-
-
-def _has_leading_zero(data: bytes) -> bool:
-    """Whether a 0 that follows no digit, decimal mark or part of a date has a digit after it."""
-    units = np.frombuffer(data, np.uint8)
-    step = 1 << 17  # so that the masks stay in the processor's cache
-    for start in range(0, len(units), step):
-        window = units[start : start + step + 2]
-        is_digit = window - _ZERO < 10
-        found = (window[1:-1] == _ZERO) & is_digit[2:] & ~is_digit[:-2] & (window[:-2] != ord("."))
-        at = np.flatnonzero(found) + start
-        before, earlier = units[at], units[at - 1]
-        is_inner = np.isin(before, tuple(b"-:/+T")) & ((earlier - _ZERO < 10) | (earlier | 32 == ord("e")))
-        if not is_inner.all():
-            return True
-    return data[:1] == b"0" and data[1:2].isdigit()
+    """With decimal commas polars takes points too."""
+    if all(hint.kind != "comma" for hint in hints.values()):
+        return hints
+    unsafe = "comma" if b"." in data else "point"
+    return {name: hint for name, hint in hints.items() if hint.kind != unsafe}

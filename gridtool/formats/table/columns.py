@@ -56,10 +56,12 @@ class Column:
     counts: Counter[str] = field(default_factory=Counter)
     first: dict[str, Cell] = field(default_factory=dict)
     token: str | None = None
+    span: tuple[int, int] = (0, 0)  # takes in 0 and all its integers or dates
 
     def add(self, block: Block, piece: Piece) -> None:
         self.pieces.append(piece)
         self.kinds.add(piece.kind)
+        self.span = min(self.span[0], piece.span[0]), max(self.span[1], piece.span[1])
         self.token = piece.token or self.token
         for trait, count in piece.counts.items():
             self.counts[trait] += count
@@ -90,7 +92,7 @@ class Column:
     @property
     def _fits_float32(self) -> bool:
         """Larger numbers stay in full precision, for the stack to judge whether it would change them."""
-        return self.is_single and not self.counts["large"] and max(map(abs, self._span)) <= EXACT_IN_FLOAT32
+        return self.is_single and not self.counts["large"] and max(map(abs, self.span)) <= EXACT_IN_FLOAT32
 
     @property
     def _as_argument(self) -> str:
@@ -104,16 +106,11 @@ class Column:
         return bool(self.counts["fraction"] or self.counts["date"] or (cell and _FIGURE.fullmatch(cell.text)))
 
     @property
-    def _span(self) -> tuple[int, int]:
-        ends = [end for piece in self.pieces for end in piece.span]
-        return min(ends, default=0), max(ends, default=0)
-
-    @property
     def _is_identifier(self) -> bool:
         """Whether a number would lose something of a cell: leading zeros, digits, or its whole value."""
         if self.counts["fraction"]:
             return bool(self._code)
-        low, high = self._span
+        low, high = self.span
         return bool(self.counts["padded"] or self.counts["huge"] or (low < 0 and high >= 2**63))
 
     @property
@@ -132,7 +129,7 @@ class Column:
     @property
     def _long_number(self) -> Cell | int | None:
         """One past 2^53 that is written in full. Blocks that were read as integers have only their span."""
-        furthest = max(self._span, key=abs)
+        furthest = max(self.span, key=abs)
         return self.first.get("long") or (furthest if abs(furthest) > EXACT_IN_FLOAT64 else None)
 
     @property
@@ -223,7 +220,7 @@ class Column:
 
     def numbers(self, fill_missing: bool) -> Variable:
         attrs: Attrs = {}
-        step, (low, high) = 1, self._span
+        step, (low, high) = 1, self.span
         if is_date := "date" in self.kinds:
             step = min(piece.step for piece in self.pieces)
             unit = next(name for name, length in TIME_UNITS.items() if length == step)
@@ -252,7 +249,7 @@ class Column:
         return sum(map(len, data.present())) < data.shape[0]
 
     def _spare_integer(self, dtype: DType) -> int:
-        limits, (low, high) = np.iinfo(dtype), self._span
+        limits, (low, high) = np.iinfo(dtype), self.span
         if limits.min < low or high < limits.max:
             return limits.min if limits.min < low else limits.max
         raise GridtoolError(
