@@ -81,6 +81,7 @@ class Table:
     may_escape: bool = False  # whether the scan is to look out for quotes that a backslash escapes
     trusts_quotes: bool = False  # whether a field may span lines and close in its middle
     trailing: bool = False  # whether a row may end in a delimiter, which adds nothing to its `columns`
+    header_is_guess: bool = False  # whether nothing told the first row from a record
 
     def split(self, row: str) -> list[str]:
         fields = split_fields(row, self.delimiter, self.quoted, self.escape)

@@ -45,7 +45,9 @@ def _is_character(value: Any) -> bool:
 
 _TABLE = {
     "delimiter": lambda it: it == ALIGNED or _is_character(it),
-    **dict.fromkeys(["quoted", "strict", "keeps_empty", "inner_comments", "trailing"], FLAG),
+    **dict.fromkeys(
+        ["quoted", "strict", "keeps_empty", "inner_comments", "trailing", "header_is_guess"], FLAG
+    ),
     **dict.fromkeys(["may_escape", "trusts_quotes"], FLAG),
     **dict.fromkeys(["columns", "title_rows", "footer_rows", "comment_rows"], COUNT),
     **dict.fromkeys(["header_start", "units_start"], lambda it: it is None or fits(it, COUNT)),

@@ -112,6 +112,10 @@ def notes_on(header: Header) -> list[str]:
         notes.append("a backslash escapes its quotes; pass --escape none if backslashes are only text")
     if table and table.footer_rows and "skip_footer" in header.remembered:
         notes.append(f"skipped {_counted(table.footer_rows, 'row')} at the end; --skip-footer sets how many")
+    if table and table.header_is_guess and header.records:
+        notes.append("the first row is taken as a header; pass --no-header if it is a record")
+    if table and table.delimiter == ALIGNED and "delimiter" not in header.options:
+        notes.append("spaces part its columns; pass --delimiter , if each line is one cell")
     if table and table.header_start is None and header.records and "header" not in header.options:
         notes.append("the first row looks like data; pass --header if it names the columns")
     if table and (table.delimiter, table.columns) == (";", 1) and "delimiter" not in header.options:

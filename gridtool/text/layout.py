@@ -1,25 +1,26 @@
 """Where in a CSV or TSV file the header and the records lie."""
 
+import re
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 
 from gridtool.errors import GridtoolError
-from gridtool.sizes import KiB, MiB
-from gridtool.text.dialect import Dialect, Options, Table
-from gridtool.text.fields import split_fields, split_rows
+from gridtool.sizes import MiB
+from gridtool.text.dialect import Dialect, Options, Table, with_marks
+from gridtool.text.fields import ALIGNED
 from gridtool.text.file import BlockPass, TextFile
-from gridtool.text.inference.cells import SAMPLE_ROWS, commonest
-from gridtool.text.inference.delimiter import find_delimiter
-from gridtool.text.inference.header import has_header
+from gridtool.text.head import Head, read_head
+from gridtool.text.inference.cells import Rows
+from gridtool.text.inference.comments import MARKS
+from gridtool.text.inference.header import judge_header
 from gridtool.text.inference.titles import count_title_rows
+from gridtool.text.inference.units import is_units
+from gridtool.text.inference.width import count_columns
 from gridtool.text.table_scanner import LooseQuotesError, scan_table
 
-_HEAD_BYTES = 256 * KiB
-_ENOUGH_HEAD_BYTES = 16 * MiB
-_FEWEST_ROWS = 8
-_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
+# Among aligned columns, the mark of `# x y` would otherwise be a column.
+_LONE_MARK = re.compile(rf" *[{MARKS}]+[ \t]+")
 
 
 def find_table(file: TextFile, dialect: Dialect, options: Options) -> Dialect:
@@ -34,70 +35,94 @@ def find_table(file: TextFile, dialect: Dialect, options: Options) -> Dialect:
 
 
 def _below_header(file: TextFile, dialect: Dialect, options: Options) -> Dialect:
-    # Latin-1 keeps every byte in its place, and the structure is all ASCII.
-    codec = dialect.encoding if dialect.unit.itemsize > 1 else "latin-1"
-    skip, size = options.get("skip_rows", 0), _HEAD_BYTES
-    while True:
-        data = file.read(dialect.start, dialect.start + size)
-        text = data[: len(data) - len(data) % dialect.unit.itemsize].decode(codec, "surrogatepass")
-        delimiter = _delimiter(file, text, options)
-        quoted = options.get("quotes", True)
-        found = list(islice(split_rows(text, delimiter, quoted), skip + SAMPLE_ROWS + 1))
-        if dialect.start + size >= file.size:
-            break
-        del found[-1:]  # it may be cut short
-        filled = sum(bool(row.strip(delimiter)) for row, _ in found[skip:])
-        if filled >= _FEWEST_ROWS or len(found) >= skip + SAMPLE_ROWS:
-            break
-        if size >= _ENOUGH_HEAD_BYTES and len(found) >= skip:
-            break
-        size *= 4
-    if dialect.start + size >= file.size and len(found) <= skip + SAMPLE_ROWS:  # the footer has no say
-        found = found[: max(skip + 1, len(found) - options.get("skip_footer", 0))]
-    rows = [split_fields(row, delimiter, quoted) for row, _ in found]
-    is_filled = [bool(row.strip(delimiter)) for row, _ in found]
-    keeps_empty = bool(options.get("keep_empty_rows"))
-    top = min(skip, len(rows))
-    if "skip_rows" not in options:
-        top = 1 if text.startswith(f"sep={delimiter}") else 0
-        top += count_title_rows(rows[top:])
-        if options.get("header") is False and keeps_empty and not any(is_filled[:top]):
-            top = 0
-    filled_rows = [number for number in range(top, len(rows)) if is_filled[number]]
-    first, *below = [rows[number] for number in filled_rows] or [[]]
-    header = options.get("header", None if first else False)
-    header = has_header(first, below) if header is None else header
-    if header and filled_rows:
-        top = filled_rows[0]
-    elif header and dialect.start + size < file.size:
+    head = read_head(file, dialect, options)
+    rows = list(map(head.split, head.lines))
+    marks = _drop_lone_marks(head, rows)
+    top = _count_rows_above(head, rows, options)
+    filled = [number for number in range(top, len(rows)) if head.is_filled(head.lines[number])]
+    header, units = _header_and_units([rows[number] for number in filled], options)
+    if options.get("header") and not filled and not head.is_whole:
         raise GridtoolError(f"{file.path}: no header ends near the start; try --skip-rows or --no-quotes")
-    header = bool(header and first)
+    if options.get("units") and options.get("header") is False:
+        raise GridtoolError(f"{file.path}: --units needs a header above them; --skip-rows 1 leaves a row out")
+    above = filled[: (header is not False) + units]
+    columns, trailing = count_columns(
+        rows[above[0]] if above else None, [rows[number] for number in filled[len(above) :]]
+    )
 
-    def offset(row: int) -> int:
-        return dialect.start + len(text[: found[row - 1][1] if row else 0].encode(codec, "surrogatepass"))
+    def offset(row: int, characters: int = 0) -> int:
+        return dialect.start + head.nbytes(head.starts[row] + characters)
+
+    has_empty_column = trailing and all(len(rows[number]) == columns + 1 for number in filled)
+    if has_empty_column and _fills_last_column(file, dialect, offset(len(rows)), head.delimiter, columns):
+        columns, trailing = columns + 1, False
 
     table = Table(
-        delimiter,
-        quoted,
-        strict=quoted and delimiter == "\t" and "quotes" not in options,
-        keeps_empty=keeps_empty,
-        columns=len(first) if header else commonest([len(row) for row in (first, *below)]),
-        title_rows=top,
-        header_start=offset(top) if header else None,
+        head.delimiter,
+        head.quoted,
+        strict=head.quoted and head.delimiter == "\t" and "quotes" not in options,
+        keeps_empty=bool(options.get("keep_empty_rows")),
+        columns=columns,
+        title_rows=head.comment_rows + (above[0] if above else top),
+        header_start=offset(above[0], marks.get(above[0], 0)) if above else None,
+        header_is_guess=header is None,
+        units_start=offset(above[1], marks.get(above[1], 0)) if units else None,
+        comment=head.comment,
+        comment_rows=head.comment_rows,
+        escape=head.escape,
+        trailing=trailing,
     )
-    return replace(dialect, start=offset(top + header), table=table)
+    return replace(dialect, start=offset(above[-1] + 1 if above else top), table=with_marks(table, options))
 
 
-def _delimiter(file: TextFile, text: str, options: Options) -> str:
-    if "delimiter" not in options:
-        skip = options.get("skip_rows", 0)
-        text = "".join(text.splitlines(keepends=True)[skip:]) if skip else text
-        return find_delimiter(text, "\t" if file.path.suffix.lower() == ".tsv" else ",")
-    chosen: str = options["delimiter"]
-    delimiter = _DELIMITER_NAMES.get(chosen, chosen)
-    if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n':
-        raise GridtoolError(f"--delimiter takes one ASCII character or the word tab, not {delimiter!r}")
-    return delimiter
+def _fills_last_column(file: TextFile, dialect: Dialect, start: int, delimiter: str, others: int) -> bool:
+    """Whether a line from `start` on has a value where the first rows only end in a delimiter."""
+    mark = re.escape(delimiter)
+    filled = re.compile(rf"(?m)^(?:[^{mark}\n]*+{mark}){{{others}}} *[^\s{mark}][^{mark}\n]*\n")
+    rest = ""
+    for offset in range(start, file.size, MiB):
+        text = rest + file.read(offset, offset + MiB).decode(dialect.encoding, "replace").replace("\r", "\n")
+        rest = text[text.rfind("\n") + 1 :]
+        is_plain = text.count(delimiter + "\n") + text.count("\n\n") >= text.count("\n")
+        if not is_plain and filled.search(text):
+            return True
+    return bool(filled.search(rest + "\n"))
+
+
+def _drop_lone_marks(head: Head, rows: Rows) -> dict[int, int]:
+    """Takes them from the rows of names and units, and returns how many characters each took."""
+    marks = {}
+    for number, line in enumerate(head.lines[:2] if head.delimiter == ALIGNED else ()):
+        if (mark := _LONE_MARK.match(line)) and len(rows[number]) == len(rows[-1]) + 1:
+            marks[number] = mark.end()
+            del rows[number][0]
+    return marks
+
+
+def _count_rows_above(head: Head, rows: Rows, options: Options) -> int:
+    if "skip_rows" in options:
+        return min(int(options["skip_rows"]), len(rows))
+    top = 1 if head.text.startswith(f"sep={head.delimiter}") else 0
+    top += count_title_rows(rows[top:])
+    keeps_all = options.get("header") is False and options.get("keep_empty_rows")
+    return 0 if keeps_all and not any(map(head.is_filled, head.lines[:top])) else top
+
+
+def _header_and_units(rows: Rows, options: Options) -> tuple[bool | None, bool]:
+    """Whether the first row is a header, or None if nothing tells; and whether the second is units."""
+    if not rows or options.get("header") is False:
+        return False, False
+    if len(rows) > 1 and options.get("units"):
+        return True, True
+    first, *below = rows
+    if below and "units" not in options:
+        second = [
+            below[0][0].lstrip(MARKS) if first[0].startswith(tuple(MARKS)) else below[0][0],
+            *below[0][1:],
+        ]
+        if is_units(second, below[1:]) and options.get("header", judge_header(first, below[1:])):
+            return True, True
+    return options.get("header") or judge_header(first, below), False
 
 
 def _without_footer(file: TextFile, dialect: Dialect, count: int) -> Dialect:

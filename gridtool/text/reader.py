@@ -20,6 +20,7 @@ from gridtool.text.gidx import Header
 from gridtool.text.indexing import notes_on, text_paths
 from gridtool.text.parsing import PARSERS, Floats, Parser
 from gridtool.text.records import Numbers, OpenFiles, RecordFile
+from gridtool.text.shards import HEADERLESS, Top, headerless_shards
 
 Record = TypeVar("Record")
 Batch = TypeVar("Batch")
@@ -77,10 +78,18 @@ class Text(Generic[Record, Batch]):
         self._open = OpenFiles()
         self._headers: list[Header] = []
         self._parsers: list[Parser] = []
+        tops = []
         for part, path in enumerate(paths):
             file = self._open.keep(str(part), RecordFile(path, options, progress))
             self._headers.append(file.header)
             self._parsers.append(PARSERS[parse](file, decimal))
+            tops.append(Top.of(file) if len(paths) > 1 else Top(None, False))
+        self._headerless = headerless_shards(tops)
+        if self._headerless:
+            self._open = OpenFiles()
+        for part in self._headerless:
+            file = self._open.keep(str(part), RecordFile(paths[part], options | {"header": False}, progress))
+            self._headers[part], self._parsers[part] = file.header, PARSERS[parse](file, decimal)
         self._firsts = [0, *accumulate(header.records for header in self._headers)]
         self._filled = [part for part, header in enumerate(self._headers) if header.records] or [0]
         self._plain_records = 0 if parse else self._firsts[1]
@@ -90,13 +99,13 @@ class Text(Generic[Record, Batch]):
     @property
     def notes(self) -> list[str]:
         """Of each table, what was skipped, and which records may not be data."""
-        notes, first = [], None
+        notes, first = [f"{self.paths[part]}: {HEADERLESS}" for part in self._headerless], None
         for part, header in enumerate(self._headers):
             if header.dialect.table:
                 file = self._part(part)
                 notes += [f"{file.path}: {it}" for it in notes_on(header)]
                 doubts = doubts_on(file)
-                notes += filter(None, (doubts.header, doubts.units, doubts.total))
+                notes += filter(None, (doubts.units, doubts.total))
                 first = first or file
                 if file.names() and file.names() != first.names():
                     notes.append(f"{file.path}: its first row is taken as a header, unlike {first.path}'s")

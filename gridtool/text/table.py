@@ -1,5 +1,7 @@
 """A CSV or TSV file as blocks of clean records, for a parser to turn into columns."""
 
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
 
@@ -8,8 +10,11 @@ from gridtool.storage.paths import PathLike
 from gridtool.storage.threads import Progress
 from gridtool.text.dialect import DialectOptions, given
 from gridtool.text.doubts import doubts_on
+from gridtool.text.fields import is_missing
 from gridtool.text.indexing import notes_on
+from gridtool.text.inference.comments import MARKS
 from gridtool.text.records import OpenFiles, RecordFile
+from gridtool.text.shards import HEADERLESS, Top, headerless_shards
 
 
 def open_table(
@@ -17,6 +22,16 @@ def open_table(
 ) -> "TableFile":
     """Uses the file's index if that is current, and else one in the cache folder, which remembers nothing."""
     return TableFile(RecordFile(Path(path), given(**options) | {"format": "csv"}, progress, private=True))
+
+
+def open_shards(paths: Sequence[PathLike], **options: Unpack[DialectOptions]) -> list["TableFile"]:
+    """Files that are parts of one table."""
+    tables = [open_table(path, **options) for path in paths]
+    options["header"] = False
+    for number in headerless_shards([table.top for table in tables]):
+        tables[number] = open_table(paths[number], **options)
+        tables[number].notes.append(f"{paths[number]}: {HEADERLESS}")
+    return tables
 
 
 class TableFile:
@@ -33,6 +48,8 @@ class TableFile:
         self.dialect = table
         self.encoding = file.header.dialect.encoding
         self.names = file.names()  # None without a header
+        self.top = Top.of(file)
+        self.units = _units(file)  # one a column, and empty where it has none
         self.columns = table.columns
         self.records = file.header.records
         self.notes = [f"{file.path}: {note}" for note in notes_on(file.header)]
@@ -65,3 +82,11 @@ class TableFile:
         file = RecordFile(self.path, self._header.options, private=True)
         file.require_same(self._header)
         return self._open.keep("0", file)
+
+
+def _units(file: RecordFile) -> list[str]:
+    cells = [cell.strip() for cell in file.units() or ()]
+    if cells and (mark := (file.header_row() or " ")[0]) in MARKS:  # as `#yr` below `#YY`
+        cells[0] = cells[0].removeprefix(mark).strip()
+    cells = [re.sub(r"^\[(.*)\]$|^\(([^()]*)\)$", r"\1\2", cell) for cell in cells]
+    return ["" if is_missing(cell) and cell != "nA" else cell for cell in cells]

@@ -93,7 +93,7 @@ def test_records_equal_the_csv_modules_wherever_blocks_end(
             for title in ("2024,\n,", "08.01.2024\n", "Created:,2024-01-08")
         ],
         ("Report,,Page 1\n\na,b,c\n1,2,3\n4,5,6\n", ["a", "b", "c"], [["1", "2", "3"], ["4", "5", "6"]]),
-        ("a,b\n\ns,K\n1,2\n", ["a", "b"], [["s", "K"], ["1", "2"]]),
+        ("a,b\n\ns,K\n1,2\n", ["a", "b"], [["1", "2"]]),
         ("Al:,hi\nBo:,ho\n", ["Al:", "hi"], [["Bo:", "ho"]]),
         ("Name:,Mail\nAl,x\nBo,y\n", ["Name:", "Mail"], [["Al", "x"], ["Bo", "y"]]),
         ("At:,Oslo\nOn:,2024-01-08\n\na,b\nx,y\nu,v\n", ["a", "b"], [["x", "y"], ["u", "v"]]),
@@ -179,8 +179,8 @@ def test_rows_that_may_be_lost_get_a_note(write):
     gridtool.index(write("a,b\n1,2\n3,4\n"), skip_footer=1)
     assert "1 row at the end" in gridtool.open_text(write("a,b\n1,2\n")).notes[0]
     assert "--no-header" in gridtool.open_text(write("1,2,x\n3,4,5\n6,7,8\n", "stray.csv")).notes[0]
-    parts = [write("name,city\nAl,Rome\n", "1.csv"), write("Cy,Bern\nDi,Riga\n", "2.csv")]
-    assert "2.csv: its first row is taken as a header" in gridtool.open_text(parts).notes[0]
+    parts = [write("name,city\nAl,1\n", "1.csv"), write("Cy,Bern\nDi,Riga\n", "2.csv")]
+    assert "2.csv: its first row is taken as a header" in gridtool.open_text(parts).notes[-1]
 
 
 def test_a_total_is_not_silently_taken_for_data(write, tmp_path):
@@ -196,7 +196,7 @@ def test_a_total_is_not_silently_taken_for_data(write, tmp_path):
 
 
 def test_a_row_of_units_gets_a_note(write):
-    assert "may hold units" in gridtool.open_text(write("city,t\n,K\nBern,1\nOslo,2\n")).notes[0]
+    assert "read as units" in gridtool.open_text(write("city,t\n,K\nBern,1\nOslo,2\n")).notes[0]
 
 
 def test_a_table_can_be_read_as_lines_after_all(write):

@@ -23,7 +23,7 @@ from gridtool.sizes import GiB, KiB, MiB
 from gridtool.storage.files import SourceFile
 from gridtool.storage.machine import available_bytes, resident_bytes, usable_cores
 from gridtool.storage.threads import thread_map
-from gridtool.text.table import TableFile, open_table
+from gridtool.text.table import TableFile, open_shards
 
 # The first block is read as text, which is slow, to learn how to read the others.
 _FIRST_BLOCK_BYTES, _BLOCK_BYTES = 64 * KiB, 8 * MiB
@@ -47,7 +47,7 @@ def open_tables(
     """The files end to end, typed as one table. `choose` is given the names of its variables."""
     name = str(paths[0]) if len(paths) == 1 else f"{paths[0]} and the other files"
     files = tuple(map(SourceFile, paths))
-    tables = [open_table(path, **reading.dialect) for path in paths]
+    tables = open_shards(paths, **reading.dialect)
     names = variable_names(_header(tables[0]))
     if not names:
         raise GridtoolError(f"{paths[0]} is empty")
@@ -65,32 +65,33 @@ def open_tables(
     typist = Typist(reading, Shelf(room.folder, memory_bytes))
 
     _parse(blocks, columns, typist, workers)
-    # A delimiter at the end of every line makes a column with neither a name nor a value.
-    last = columns.get(names[-1])
-    if last and len(columns) > 1 and last.kinds == {"empty"} and (tables[0].names or "?")[-1] == "":
-        del columns[last.name]
     _find_logged(blocks, [it for it in columns.values() if it.may_be_logged], typist, workers)
-    _check(columns, choice)
+    try:
+        _check(columns, choice)
+    except GridtoolError as error:
+        for doubt in [table.doubts.units for table in tables if table.doubts.units][:1]:
+            error.add_note(doubt)
+        raise
     for table in tables:
         if table.doubts.total:
             raise GridtoolError(table.doubts.total)
         if (dash := table.doubts.dash) and dash not in typist.tokens and not text >= columns.keys():
             raise GridtoolError(
                 f"{table.path}, line {table.line_number(0)}: the row below the header holds only {dash!r}, "
-                f"as a row of units may; remove it, or pass --missing={dash} to keep it as missing values"
+                f"as a row of units may; pass --units, or --missing={dash} to keep it as missing values"
             )
     _reread_as_text(blocks, [it for it in columns.values() if it.is_text], typist, workers)
     for file in files:
         file.check()
 
     titles = dict(zip(names, _header(tables[0]), strict=True))
-    variables = _variables(columns, titles, typist.tokens, reading.fill_missing)
+    variables = _variables(columns, titles, _units(tables), typist.tokens, reading.fill_missing)
     dims = {ROW: sum(block.rows for block in blocks)}
     dims |= {it.dims[0]: it.shape[0] for it in variables.values()}
     renamed = [f"{titles[it]!r} is {it}" for it in columns if titles[it].strip() not in (it, "")]
     notes = [
         *(note for table in tables for note in table.notes),
-        *filter(None, (it for table in tables for it in (table.doubts.header, table.doubts.units))),
+        *filter(None, (table.doubts.units for table in tables)),
         *([f"among the columns, {listing(renamed, 6)}"] if renamed else []),
         *filter(None, (column.note for column in columns.values())),
         *_missing_notes([columns[it] for it in choice.stacked if it in columns], variables, reading),
@@ -100,6 +101,20 @@ def open_tables(
 
 def _header(table: TableFile) -> list[str]:
     return list(table.names or [""] * table.columns)
+
+
+def _units(tables: list[TableFile]) -> dict[str, str]:
+    units: dict[str, str] = {}
+    for table in tables:
+        for name, unit in zip(
+            variable_names(_header(table)) if table.units else (), table.units, strict=False
+        ):
+            if unit and units.setdefault(name, unit) != unit:
+                raise GridtoolError(
+                    f"{table.path} cannot be joined to the files before it: "
+                    f"its column {name} is in {unit}, and theirs in {units[name]}"
+                )
+    return units
 
 
 def _same_names(table: TableFile, first: TableFile, names: list[str]) -> list[str]:
@@ -229,7 +244,11 @@ def _reread_as_text(blocks: list[Block], columns: list[Column], typist: Typist, 
 
 
 def _variables(
-    columns: dict[str, Column], titles: dict[str, str], tokens: list[str], fill_missing: bool
+    columns: dict[str, Column],
+    titles: dict[str, str],
+    units: dict[str, str],
+    tokens: list[str],
+    fill_missing: bool,
 ) -> dict[str, Variable]:
     variables, label_name = {}, label_names(titles, titles)
     for name, column in columns.items():
@@ -237,6 +256,7 @@ def _variables(
             column.text(tokens, fill_missing) if column.is_text else (column.numbers(fill_missing), [])
         )
         attrs = {"long_name": titles[name]} if titles[name].strip() not in (name, "") else {}
+        attrs |= {"units": units[name]} if name in units else {}
         attrs |= {"labels": label_name[name]} if labels else {}
         variables[name] = replace(variable, attrs=attrs | variable.attrs)
         if labels:

@@ -40,3 +40,24 @@ def is_labelled(row: list[str]) -> bool:
 def commonest(values: list[int]) -> int:
     counts = Counter(values)
     return max(counts, key=lambda value: (counts[value], value), default=0)
+
+
+def cells_in(rows: Rows, column: int) -> list[str]:
+    """Those that are not empty."""
+    return [cell for row in rows if column < len(row) and (cell := row[column].strip())]
+
+
+def holds_figures(rows: Rows, column: int) -> bool:
+    """Whether the column is of numbers or dates, but for a few stray cells."""
+    kinds = kinds_in(rows, column)
+    return 4 * kinds["text"] < kinds.total()
+
+
+def names_typed_columns(first: list[str], below: Rows) -> bool:
+    """Whether some text stands above a column of numbers or dates."""
+    return any(holds_figures(below, column) for column, cell in enumerate(first) if kind_of(cell) == "text")
+
+
+def is_wordy(first: list[str], below: Rows) -> bool:
+    """Whether the row has no number or date, and text where the rows below have those."""
+    return not any(map(is_figure, first)) and names_typed_columns(first, below)

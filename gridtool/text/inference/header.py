@@ -1,41 +1,35 @@
-"""Whether the first row of a table names its columns, and the second gives their units."""
+"""Whether the first row of a table names its columns."""
 
 import re
 from itertools import pairwise
 
-from gridtool.text.inference.cells import (
-    Rows,
-    is_figure,
-    kind_of,
-    kinds_in,
-)
+from gridtool.text.inference.cells import Rows, cells_in, is_figure, kind_of, kinds_in, names_typed_columns
+from gridtool.text.inference.patterns import follows_pattern, is_recurring_label, is_sentence
 
 _YEAR = re.compile(r"(1[89]|2[01])\d\d")
+_COLUMNS_COMPARED = 50
 
 
 def has_header(first: list[str], below: Rows) -> bool:
-    counted = first[1:] if first[0] == "" else first
-    if len(first) > 1 and counted == [str(number) for number in range(len(counted))]:
-        return True  # as pandas names columns
-    if first == ["0"] and below and all("." in row[0] for row in below):
-        return True
-    kinds = [kind_of(cell) for cell in first]
-    if "number" not in kinds or names_typed_columns(first, below) or _names_years(first, below):
-        return True
-    columns = (kinds_in(below, column) for column, kind in enumerate(kinds) if kind == "number")
-    return any(column and not column["number"] for column in columns)
+    return judge_header(first, below) is not False
 
 
-def _names_years(first: list[str], below: Rows) -> bool:
-    """As in `Country,2019,2020`: its numbers are years at one step, and none of those below is."""
-    columns = [column for column, cell in enumerate(first) if kind_of(cell) == "number"]
-    if not below or not all(_YEAR.fullmatch(first[it]) for it in columns):
+def judge_header(first: list[str], below: Rows) -> bool | None:
+    """True if the row differs from those below, False if it is like them, and None if nothing tells."""
+    if _counts_columns(first, below) or _names_years(first, below):
+        return True
+    likenesses = _likenesses(first, below)
+    if names_typed_columns(first, below):
+        return None if may_be_record(first, below) or True in likenesses else True
+    if numbers := [kinds_in(below, at) for at, cell in enumerate(first) if kind_of(cell) == "number"]:
+        if all(column["number"] or not column for column in numbers):
+            return False
+        return False if True in likenesses else None
+    if True in likenesses:
+        return False if likenesses.count(True) >= likenesses.count(False) else None
+    if below and all(is_sentence(it) and not it.endswith("?") for it in (*first, *below[0])):
         return False
-    steps = {int(first[b]) - int(first[a]) for a, b in pairwise(columns)}
-    has_years_below = any(
-        _YEAR.fullmatch(cell) for row in below for it in columns for cell in row[it : it + 1]
-    )
-    return steps in ({1}, {-1}, {5}, {10}) and not has_years_below
+    return True if False in likenesses else None
 
 
 def may_be_record(header: list[str], below: Rows) -> bool:
@@ -45,12 +39,38 @@ def may_be_record(header: list[str], below: Rows) -> bool:
     return has_numbers and names_typed_columns(header, below)
 
 
-def is_units(first: list[str], below: Rows) -> bool:
-    """Whether the row has no number or date, and text where the rows below have those."""
-    return not any(map(is_figure, first)) and names_typed_columns(first, below)
+def _likenesses(first: list[str], below: Rows) -> list[bool | None]:
+    others = [row for row in below if row != first]
+    if len(set(map(tuple, others))) == len(others):
+        below = others  # a header recurs whole where files were joined
+    return [_is_like(cell.strip(), cells_in(below, at)) for at, cell in enumerate(first[:_COLUMNS_COMPARED])]
 
 
-def names_typed_columns(first: list[str], below: Rows) -> bool:
-    """Whether some text stands above a column of numbers or dates."""
-    columns = (kinds_in(below, column) for column, cell in enumerate(first) if kind_of(cell) == "text")
-    return any(4 * column["text"] < column.total() for column in columns)
+def _is_like(cell: str, column: list[str]) -> bool | None:
+    kind = kind_of(cell)
+    if not cell or not column or kind == "number":
+        return None
+    if kind is None:
+        return True if cell in column or all(map(is_figure, column)) else None
+    column = [it for it in column if kind_of(it)]
+    if kind == "date" and column:
+        return "date" in map(kind_of, column)
+    return is_recurring_label(cell, column) or follows_pattern(cell, column)
+
+
+def _counts_columns(first: list[str], below: Rows) -> bool:
+    """As pandas names columns that have no names."""
+    counted = first[1:] if first[0] == "" else first
+    if len(first) > 1:
+        return counted == [str(number) for number in range(len(counted))]
+    return first == ["0"] and bool(below) and all("." in row[0] for row in below)
+
+
+def _names_years(first: list[str], below: Rows) -> bool:
+    """As in `Country,2019,2020`: its numbers are years at one step, and none of those below is."""
+    columns = [column for column, cell in enumerate(first) if kind_of(cell) == "number"]
+    if not below or not all(_YEAR.fullmatch(first[it]) for it in columns):
+        return False
+    steps = {int(first[b]) - int(first[a]) for a, b in pairwise(columns)}
+    has_years_below = any(_YEAR.fullmatch(cell) for it in columns for cell in cells_in(below, it))
+    return steps in ({1}, {-1}, {5}, {10}) and not has_years_below

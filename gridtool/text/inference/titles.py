@@ -1,11 +1,22 @@
 """The rows of titles and remarks above a table."""
 
-from gridtool.text.inference.cells import Rows, commonest, is_figure, is_labelled, kind_of, reach_of
-from gridtool.text.inference.header import has_header, is_units, may_be_record, names_typed_columns
+from gridtool.text.inference.cells import (
+    Rows,
+    commonest,
+    is_figure,
+    is_labelled,
+    is_wordy,
+    kind_of,
+    names_typed_columns,
+    reach_of,
+)
+from gridtool.text.inference.header import has_header, judge_header, may_be_record
+from gridtool.text.inference.units import has_known_units
 
 
 def count_title_rows(rows: Rows) -> int:
     """How many rows, empty ones among them, lie above the header or the first record."""
+    rows = _with_titles_at_left(rows)
     filled = [number for number, row in enumerate(rows) if reach_of(row)]
     if not filled:
         return 0
@@ -29,6 +40,23 @@ def count_title_rows(rows: Rows) -> int:
     return next((it for it in above if reach_of(rows[it]) > 1 and not _is_wide_title(rows, it, filled)), top)
 
 
+def _with_titles_at_left(rows: Rows) -> Rows:
+    """A lone cell above the header is a title, in whichever column it stands."""
+    cells = [[cell for cell in row if cell.strip()] for row in rows]
+    top = next((number for number, row in enumerate(cells) if len(row) > 1), 0)
+    if not any(cells[number] and not rows[number][0].strip() for number in range(top)):
+        return rows
+    first, *below = filter(reach_of, rows[top:])
+    verdict = judge_header(first, below)
+    # `,price` above two columns is how pandas heads a series.
+    is_clear = verdict or (verdict is None and (len(cells[top]) > 2 or not cells[top - 1]))
+    if not is_clear or (
+        len(first) == 2 and cells[top - 1] and has_known_units(first[1:], [it[1:] for it in below])
+    ):
+        return rows
+    return [row or [""] for row in cells[:top]] + rows[top:]
+
+
 def _is_wide_title(rows: Rows, number: int, filled: list[int]) -> bool:
     """Such as `Created:,2024-01-08`, or `Report,,Page 1` set apart from a row that names more columns."""
     row, later = rows[number], [it for it in filled if it > number]
@@ -40,7 +68,7 @@ def _is_wide_title(rows: Rows, number: int, filled: list[int]) -> bool:
         if is_labelled(header):
             return _is_wide_title(rows, later[0], filled)
         follows_label = number > 0 and is_labelled(rows[number - 1])
-        is_no_header = follows_label or any(map(is_figure, row)) or is_units(header, below)
+        is_no_header = follows_label or any(map(is_figure, row)) or is_wordy(header, below)
         return is_set_apart or len(row) < len(header) or (is_no_header and has_header(header, below))
     names_more = sum(map(bool, header)) > sum(map(bool, row))
-    return is_set_apart and names_more and is_units(header, below)
+    return is_set_apart and names_more and is_wordy(header, below)
