@@ -11,8 +11,8 @@ from gridtool.text.dialect import Dialect, Options, Table, with_marks
 from gridtool.text.fields import ALIGNED
 from gridtool.text.file import BlockPass, TextFile
 from gridtool.text.head import Head, read_head
-from gridtool.text.inference.cells import Rows
-from gridtool.text.inference.comments import MARKS
+from gridtool.text.inference.cells import Rows, reach_of
+from gridtool.text.inference.comments import MARKS, count_comments
 from gridtool.text.inference.header import judge_header
 from gridtool.text.inference.titles import count_title_rows
 from gridtool.text.inference.units import is_units
@@ -103,9 +103,23 @@ def _count_rows_above(head: Head, rows: Rows, options: Options) -> int:
     if "skip_rows" in options:
         return min(int(options["skip_rows"]), len(rows))
     top = 1 if head.text.startswith(f"sep={head.delimiter}") else 0
+    if "comment" not in options:
+        top = _end_of_late_comments(head, rows) or top
     top += count_title_rows(rows[top:])
     keeps_all = options.get("header") is False and options.get("keep_empty_rows")
     return 0 if keeps_all and not any(map(head.is_filled, head.lines[:top])) else top
+
+
+def _end_of_late_comments(head: Head, rows: Rows) -> int:
+    """Where comments end that have a title above them, or else 0."""
+    is_marked = [line.startswith(tuple(MARKS)) for line in head.lines]
+    start = is_marked.index(True) if any(is_marked) else 0
+    stop = next((at for at in range(start, len(rows)) if not is_marked[at]), start)
+    below = [row for row in rows[stop:] if reach_of(row)]
+    if not start or not below or len(below[-1]) < 2 or any(reach_of(row) > 1 for row in rows[:start]):
+        return 0
+    count = count_comments(list(head.lines[start:stop]), head.split, below)
+    return count and start + count
 
 
 def _header_and_units(rows: Rows, options: Options) -> tuple[bool | None, bool]:

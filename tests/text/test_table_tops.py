@@ -35,6 +35,7 @@ SAME_TABLE = {
     "a comment of the same width": "#a,b,c\n" + TABLE,
     "a quote in a comment": '# by,"Al\n# x;y;z\n' + TABLE,
     "comments from a spreadsheet": '"# a, b",,\n,,\n# c,,\n' + TABLE,
+    "comments below a title": "Means\n# a, b, c\n" + TABLE,
     "units": "year,mean,unc\nyr,µmol/mol,[%]\n" + BODY,
     "units after a blank": "year,mean,unc\n\n,ppm,-\n" + BODY,
     "aligned": PADDED,
