@@ -131,9 +131,12 @@ def given(**options: Any) -> Options:
 
 
 def chosen_delimiter(options: Options) -> str | None:
-    if (chosen := options.get("delimiter")) in (None, "space"):
-        return chosen and ALIGNED
-    delimiter: str = _DELIMITER_NAMES.get(options["delimiter"], options["delimiter"])
+    if "delimiter" not in options:
+        return None
+    chosen: str = options["delimiter"]
+    if chosen == "space":
+        return ALIGNED
+    delimiter = _DELIMITER_NAMES.get(chosen, chosen)
     if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n':
         raise GridtoolError(
             f"--delimiter takes one ASCII character, or the word tab or space, not {delimiter!r}"

@@ -27,12 +27,12 @@ from gridtool.text.dialect import (
     find_dialect,
     find_format,
     given,
-    with_marks,
 )
 from gridtool.text.fields import ALIGNED
 from gridtool.text.file import BlockPass, TextFile, full_hash
 from gridtool.text.gidx import SUFFIX, Header, Index, IndexWriter
 from gridtool.text.layout import find_table
+from gridtool.text.notes import notes_on
 from gridtool.text.scanner import scan_lines
 from gridtool.text.table_scanner import EscapedQuotesError, LooseQuotesError, scan_table
 
@@ -98,45 +98,6 @@ def find_fault(path: Path, workers: int | None = None, progress: Progress | None
     return None
 
 
-def notes_on(header: Header) -> list[str]:
-    """What was left out of the records, and what was inferred that a user might not expect."""
-    table, notes = header.dialect.table, []
-    if table and table.comment_rows:
-        comments = _counted(table.comment_rows, "comment line")
-        notes.append(f"skipped {comments} above the table; --comment sets their mark, or none")
-    if table and (titles := table.title_rows - table.comment_rows) > 0:
-        notes.append(f"skipped {_counted(titles, 'row')} above the table; --skip-rows sets how many")
-    if table and table.units_start is not None and "units" not in header.options:
-        notes.append("the row below the header is read as units; pass --no-units if it is a record")
-    if table and table.escape and "escape" not in header.options:
-        notes.append("a backslash escapes its quotes; pass --escape none if backslashes are only text")
-    if table and table.footer_rows and "skip_footer" in header.remembered:
-        notes.append(f"skipped {_counted(table.footer_rows, 'row')} at the end; --skip-footer sets how many")
-    if table and table.header_is_guess and header.records:
-        notes.append("the first row is taken as a header; pass --no-header if it is a record")
-    if table and table.delimiter == ALIGNED and "delimiter" not in header.options:
-        notes.append("spaces part its columns; pass --delimiter , if each line is one cell")
-    if table and table.header_start is None and header.records and "header" not in header.options:
-        notes.append("the first row looks like data; pass --header if it names the columns")
-    if table and (table.delimiter, table.columns) == (";", 1) and "delimiter" not in header.options:
-        notes.append("its commas are read as decimal marks; pass --delimiter , if they part two columns")
-    if table and not table.quoted and "quotes" not in header.options:
-        notes.append(
-            "its quotes do not all enclose fields, so they are read as text; --quotes overrules that"
-        )
-    if table and table.inner_comments and header.skipped:
-        notes.append(f"skipped {_counted(header.skipped, 'line')} of comments or blanks among the records")
-    elif table and header.skipped:
-        notes.append(f"skipped {_counted(header.skipped, 'empty row')}; --keep-empty-rows keeps them")
-    elif header.skipped:
-        notes.append(f"skipped {_counted(header.skipped, 'blank line')}")
-    return notes
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def is_text(path: Path) -> bool:
     """Whether this is a file that is named as text, or has an index."""
     return path.is_file() and (path.suffix.lower() in _TEXT_SUFFIXES or has_index(path))
@@ -181,7 +142,7 @@ class Indexer:
                 stored.append(Index(place))
             except DamageError:
                 status = "damaged"
-            except (FileNotFoundError, PermissionError):
+            except (FileNotFoundError, NotADirectoryError, PermissionError):
                 pass
         remembered = next((it.header.remembered for it in stored if it.path != self._private_place()), {})
         options = remembered | self.options
@@ -272,13 +233,10 @@ class Indexer:
 
     def _dialect(self, options: Options) -> Dialect:
         dialect = find_dialect(self.file, options)
-        if dialect.format != "csv":
-            return dialect
         try:
-            dialect = find_table(self.file, dialect, options)
+            return find_table(self.file, dialect, options) if dialect.format == "csv" else dialect
         except EscapedQuotesError:  # from the search for a footer
             return self._dialect(options | _ESCAPED)
-        return replace(dialect, table=dialect.table and with_marks(dialect.table, options))
 
     def _needs_no_writing(self, found: Finding) -> bool:
         if not found.index:
@@ -348,7 +306,7 @@ def _in_cache(path: Path) -> Path:
 
 
 def _inode(path: Path) -> tuple[int, int] | None:
-    with suppress(FileNotFoundError):
+    with suppress(OSError):
         status = path.stat()
         return status.st_ino, status.st_ctime_ns
     return None

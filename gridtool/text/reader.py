@@ -17,7 +17,8 @@ from gridtool.storage.threads import Progress
 from gridtool.text.dialect import DialectOptions, Options, given
 from gridtool.text.doubts import doubts_on
 from gridtool.text.gidx import Header
-from gridtool.text.indexing import notes_on, text_paths
+from gridtool.text.indexing import text_paths
+from gridtool.text.notes import notes_on
 from gridtool.text.parsing import PARSERS, Floats, Parser
 from gridtool.text.records import Numbers, OpenFiles, RecordFile
 from gridtool.text.shards import HEADERLESS, Top, headerless_shards

@@ -11,8 +11,8 @@ from gridtool.storage.threads import Progress
 from gridtool.text.dialect import DialectOptions, given
 from gridtool.text.doubts import doubts_on
 from gridtool.text.fields import is_missing
-from gridtool.text.indexing import notes_on
 from gridtool.text.inference.comments import MARKS
+from gridtool.text.notes import notes_on
 from gridtool.text.records import OpenFiles, RecordFile
 from gridtool.text.shards import HEADERLESS, Top, headerless_shards
 

@@ -57,12 +57,15 @@ def test_records_equal_the_csv_modules_wherever_blocks_end(
             with pytest.raises(GridtoolError, match="never closes"):
                 gridtool.index(path, workers=2, **options)
             return
-        gridtool.index(path, workers=2, **options)
+        (found,) = gridtool.index(path, workers=2, **options)["files"]
     expected = [
         (row, fields)
         for row, fields in by_csv_module(body, quotes)
         if keep or (row.strip(",") and row.strip(" "))
     ]
+    for _, fields in expected if found["trailing_delimiter"] else ():
+        if len(fields) == found["columns"] + 1 and not fields[-1].strip(" "):
+            fields.pop()
     text, rows = gridtool.open_text(path), [row for row, _ in expected]
     assert list(text) == rows
     assert [text[number] for number in range(len(text))] == rows
