@@ -41,11 +41,14 @@ def _below_header(file: TextFile, dialect: Dialect, options: Options) -> Dialect
     top = _count_rows_above(head, rows, options)
     filled = [number for number in range(top, len(rows)) if head.is_filled(head.lines[number])]
     header, units = _header_and_units([rows[number] for number in filled], options)
+    is_logger = top == 1 and _is_toa5(head) and options.get("header", True) and options.get("units", True)
+    if is_logger:
+        header, units = True, True
     if options.get("header") and not filled and not head.is_whole:
         raise GridtoolError(f"{file.path}: no header ends near the start; try --skip-rows or --no-quotes")
     if options.get("units") and options.get("header") is False:
         raise GridtoolError(f"{file.path}: --units needs a header above them; --skip-rows 1 leaves a row out")
-    above = filled[: (header is not False) + units]
+    above = filled[: (header is not False) + units + bool(is_logger)]
     columns, trailing = count_columns(
         rows[above[0]] if above else None, [rows[number] for number in filled[len(above) :]]
     )
@@ -102,12 +105,19 @@ def _drop_lone_marks(head: Head, rows: Rows) -> dict[int, int]:
 def _count_rows_above(head: Head, rows: Rows, options: Options) -> int:
     if "skip_rows" in options:
         return min(int(options["skip_rows"]), len(rows))
+    if _is_toa5(head):
+        return 1
     top = 1 if head.text.startswith(f"sep={head.delimiter}") else 0
     if "comment" not in options:
         top = _end_of_late_comments(head, rows) or top
     top += count_title_rows(rows[top:])
     keeps_all = options.get("header") is False and options.get("keep_empty_rows")
     return 0 if keeps_all and not any(map(head.is_filled, head.lines[:top])) else top
+
+
+def _is_toa5(head: Head) -> bool:
+    """Campbell's loggers write the station, names, units, and how each column was sampled."""
+    return sum(map(head.is_filled, head.lines[:4])) == 4 and head.split(head.lines[0])[0] == "TOA5"
 
 
 def _end_of_late_comments(head: Head, rows: Rows) -> int:

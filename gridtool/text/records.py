@@ -16,6 +16,7 @@ from gridtool.storage.files import Handles
 from gridtool.storage.stamp import stamp_of
 from gridtool.storage.threads import Progress
 from gridtool.text.dialect import Options
+from gridtool.text.fields import split_rows
 from gridtool.text.file import TextFile, full_hash
 from gridtool.text.gather import Gatherer
 from gridtool.text.gidx import PAGE_RECORDS, Header, Index
@@ -88,7 +89,10 @@ class RecordFile:
 
     def units(self) -> list[str] | None:
         """The cells of the row of units, if there is one."""
-        return self._fields(self._row_above(self._table.units_start)) if self._table else None
+        table = self._table
+        if not table or not (rows := self._row_above(table.units_start)):
+            return None
+        return self._fields(next(split_rows(rows, table.delimiter, table.quoted, table.escape))[0])
 
     def _row_above(self, start: int | None, stop: int | None = None) -> str | None:
         if start is None:

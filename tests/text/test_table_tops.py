@@ -174,3 +174,46 @@ def test_a_last_column_that_fills_late_is_kept(write):
     assert {len(row) for row in fields(path)[1]} == {3}
     assert gridtool.open_grid(path)["column_3"][-1] == 3
     assert {len(row) for row in fields(write("1,2,\r\n" * 300))[1]} == {2}
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("#,Name,,Note", "1,Al,x,y"),
+        ("#,Country,2019,2020", "1,Peru,3,4"),
+        ("#,Q1: age,Q2: sex", "1,31,m"),
+        ("#id,name,", "1,Al"),
+        ("#id,name", "1,Al,"),
+        ("#id, first given name, age", "1, Al, 3"),
+        ("# name,city", "Al,Rome"),
+    ],
+)
+def test_a_marked_header_is_no_comment(write, header, row):
+    rows = [row, row.replace("1", "2").replace("Al", "Bo").replace("Rome", "Bern")]
+    text = gridtool.open_text(write("\n".join([header, *rows])))
+    assert (text.header, list(text)) == (header, rows)
+
+
+def test_a_marked_record_may_lack_a_cell(write):
+    assert len(fields(write("#ff0000,,3\nred,1,4\nblue,2,5\n"))[1]) == 3
+
+
+def test_a_power_of_ten_is_a_unit(write):
+    grid = gridtool.open_grid(write("time,sal,chl\nUTC,1e-3,mg m-3\n2020-01-01,34.5,2.5\n"))
+    assert (grid["sal"].attrs["units"], grid["sal"][:].tolist()) == ("1e-3", [34.5])
+
+
+def test_a_manifest_of_paths_and_numbers_has_columns(write):
+    rows = [[f"train/{n}.jpg", str(n % 2)] for n in range(4)]
+    assert fields(write("\n".join(map(" ".join, rows)))) == (None, rows)
+
+
+@pytest.mark.parametrize("width", [2, 8])
+def test_a_campbell_logger_file_has_four_rows_above_its_records(write, width):
+    names = ["RECORD", *"abcdefg"][:width]
+    top = [["TOA5", "Hill", "CR1000", "12", "Std.32", "CPU:x.CR1", "56", "Hourly"], names]
+    top += [["RN", *["Deg C"] * (width - 1)], ["", *["Avg"] * (width - 1)]]
+    rows = [[str(n)] * width for n in range(5)]
+    path = write("".join('"' + '","'.join(row) + '"\r\n' for row in top + rows))
+    assert fields(path) == (names, rows)
+    assert gridtool.open_grid(path)["a"].attrs["units"] == "Deg C"

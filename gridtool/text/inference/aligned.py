@@ -4,6 +4,7 @@ import re
 from itertools import pairwise
 
 from gridtool.text.inference.cells import SAMPLE_ROWS, Rows, commonest, holds_figures, is_wordy
+from gridtool.text.inference.patterns import is_path
 
 _WORD = re.compile(r'"[^"]*"(?!\S)|\S+')
 _GAP = re.compile(r"\s{2,}")
@@ -18,7 +19,7 @@ def lacks_delimiter(text: str, delimiter: str) -> bool:
 
 
 def is_aligned(text: str) -> bool:
-    """Rows of equally many words, which line up or are mostly numbers."""
+    """Rows of equally many words, which line up or are mostly numbers, or paths with numbers."""
     lines = _lines(text)
     rows = list(map(_WORD.findall, lines))
     width = commonest(list(map(len, rows)))
@@ -34,6 +35,8 @@ def is_aligned(text: str) -> bool:
         return True
     below = below[1:] if is_wordy(below[0], below[1:]) else below
     figures = [column for column in range(width) if holds_figures(below, column)]
+    if figures == list(range(1, width)) and all(is_path(row[0]) for row in below):
+        return top == 0 or len(rows[0]) > 1
     has_fractions = any(re.fullmatch(r"[-+]?\d*\.\d\S*", row[it]) for row in below for it in figures)
     if is_wordy(first, below):
         return 2 * len(figures) > width or (any(figures) and (has_fractions or width > 2))

@@ -32,13 +32,17 @@ def is_recurring_label(cell: str, column: list[str]) -> bool:
     return counts[cell] > 2 or (counts[cell] == 2 and 2 * recurring >= counts.total())
 
 
+def is_path(cell: str) -> bool:
+    return _form(cell) == "file"
+
+
 def is_sentence(cell: str) -> bool:
     return len(cell.split()) >= _SENTENCE_WORDS
 
 
 def _is_close(cell: str, column: list[str], pattern_of: Callable[[str], str | None]) -> bool:
     """`file.name` has the form of a file's name, but not the suffix of any below it."""
-    if pattern_of is not _form or _form(cell) != "file" or re.search(r"[/\\]", cell):
+    if pattern_of is not _form or not is_path(cell) or re.search(r"[/\\]", cell):
         return True
     return any(it.endswith(cell[cell.rindex(".") :]) for it in column)
 

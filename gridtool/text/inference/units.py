@@ -19,7 +19,7 @@ def is_units(row: list[str], below: Rows) -> bool:
     """Units stand above the columns of numbers, and nothing in the row looks like a value."""
     known, unknown, labels, ones = set(), [], 0, 0
     for column, cell in enumerate(map(str.strip, row)):
-        if cell == "1":  # the unit of a ratio
+        if re.fullmatch(r"1(e-\d+)?", cell):  # the unit of a ratio
             ones += 1
         elif is_figure(cell):
             return False
