@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gridtool.loader.identity import describe, identity, key_needed
-from gridtool.loader.probes import digest, probe
+from gridtool.loader.probes import are_scalars, attributes_of, digest, probe
 from gridtool.loader.samples import is_tensor
 from gridtool.loader.source import Columns, Source, is_ours
 
@@ -83,9 +83,7 @@ def _fields(value: Any) -> dict[Any, Any]:
     is_whole = isinstance(value, PurePath | logging.Logger) or hasattr(type(value), "iloc")
     if is_whole or _is_described(value) or is_tensor(value):
         return {}
-    state: Any = object.__getstate__(value)  # with slots, a pair of dicts
-    parts = state if isinstance(state, tuple) else [state]
-    return {name: it for part in parts if part for name, it in part.items()}
+    return attributes_of(value)
 
 
 def _contents(value: Any, has_fields: bool, owners: tuple[int, ...]) -> object:
@@ -107,7 +105,7 @@ def _contents(value: Any, has_fields: bool, owners: tuple[int, ...]) -> object:
     if isinstance(value, dict):
         return list(map(nested, value.items()))
     if isinstance(value, list | tuple):
-        return list(map(nested, value))
+        return value if are_scalars(value) else list(map(nested, value))
     if not has_fields:
         with suppress(Exception):  # an open file or a lock says nothing of the samples
             return pickle.dumps(value)

@@ -3,7 +3,10 @@
 import json
 import random
 import shutil
+from datetime import timedelta
+from decimal import Decimal
 from itertools import islice
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -115,6 +118,21 @@ def test_saving_a_state_draws_no_random_numbers():
     assert random.getstate() == before
 
 
+def test_saving_a_state_draws_none_from_numpy_or_torch():
+    torch = pytest.importorskip("torch")
+    own = torch.Generator()
+    dataset = Holder(
+        lambda it, _: (np.random.rand(), torch.rand(1), torch.rand(1, generator=it.own)), own=own
+    )
+
+    def first_sample(prepare):
+        np.random.seed(0), torch.manual_seed(0), own.manual_seed(0)
+        prepare(dataset)
+        return list(map(float, dataset[0]))
+
+    assert first_sample(state_of) == first_sample(len)
+
+
 def write_files(folder, shift=0):
     (folder / "files").mkdir(parents=True, exist_ok=True)
     for name in "ab":
@@ -191,3 +209,70 @@ def test_a_cached_sample_is_checked_against_few_files(tmp_path, monkeypatch):
         monkeypatch.setattr("gridtool.loader.loader.outdated", lambda it: counts.append(len(it)))
         list(loader)
     assert 0 < counts[0] < 20
+
+
+class Holder:
+    def __init__(self, compute=None, **attributes):
+        vars(self).update(attributes, compute=compute)
+
+    def __len__(self):
+        return 200
+
+    def __getitem__(self, index):
+        return self.compute(self, index)
+
+
+@pytest.mark.parametrize("name", ["epoch", "_epoch", "rank"])
+def test_a_state_fits_a_dataset_that_follows_its_epoch_or_rank(name):
+    def at(number, indices=range(200)):
+        return Subset(Holder(lambda it, n: n + getattr(it, name), **{name: number}), indices)
+
+    Loader(at(0)).load_state_dict(state_of(at(3)))
+    assert_told_apart([lambda: at(0), lambda: at(0, swapped(200))])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda paths: computed(lambda n: (n, paths[n])),
+        lambda paths: computed(lambda n: {"about": {"path": paths[n]}}),
+        lambda paths: [[it, 0] for it in paths],
+        lambda paths: [SimpleNamespace(path=it) for it in paths],
+        np.array,
+    ],
+)
+def test_a_state_knows_paths_in_any_folder(make):
+    def state(folder, numbers):
+        return state_of(make([f"{folder}/{n}.png" for n in numbers]))
+
+    assert state("/a", range(200)) == state("/b/c", range(200)) != state("/a", range(200, 0, -1))
+
+
+@pytest.mark.parametrize("make", [lambda n: SimpleNamespace(n=n), timedelta, Decimal, lambda n: {n}])
+def test_samples_of_any_class_tell_datasets_apart(tmp_path, make):
+    make_each = [lambda shift=shift: computed(lambda n: make(n + shift)) for shift in (0, 1)]
+    for dataset in (it() for it in make_each):
+        assert next(iter(Loader(dataset, cache_dir=tmp_path, cache_key="v1"))) == [dataset[0]]
+    assert_told_apart(make_each)
+
+
+def test_probes_leave_a_datasets_own_generators_alone(tmp_path):
+    def make():
+        inner = Holder(rngs=[np.random.default_rng(0), np.random.RandomState(0), random.Random(0)])
+        return Holder(lambda it, _: [rng.random() for rng in it.inner.rngs], inner=inner)
+
+    Loader(dataset := make(), cache_dir=tmp_path, cache_key="v1").state_dict()
+    assert dataset[0] == make()[0]
+
+
+def test_a_dataset_may_hold_itself():
+    dataset = Holder(lambda _, n: n)
+    dataset.dataset = dataset
+    Loader(dataset).load_state_dict(state_of(dataset))
+
+
+def test_a_state_fits_objects_that_have_since_loaded_their_data():
+    def items(image):
+        return [SimpleNamespace(label=n, image=image, _reads=int(image is None)) for n in range(9)]
+
+    assert state_of(items(None)) == state_of(items(np.zeros(3))) != state_of(items(None)[::-1])
