@@ -117,3 +117,12 @@ def test_a_stray_cell_stops_only_a_stack_that_has_its_column(table):
     assert "line 92" in notes
     with pytest.raises(GridtoolError, match="line 92"):
         read(path, stack=["a", "x"], stack_dtype="float64")
+
+
+@pytest.mark.parametrize("place", [0, 200])
+@pytest.mark.parametrize("form", ["{!r}", "{:.0f}", "{:.6f}", "{:.18e}"])  # pandas, R, C and NumPy
+def test_large_floats_written_in_full_stay_numbers(table, form, place):
+    numbers = [9.5e15, -9876543210987654.0, 1.2345678901234567e17] * 60
+    cells = [form.format(it) for it in numbers]
+    cells.insert(place, "0.5")
+    assert read(table(x=cells)) == (list(map(float, cells)), "")

@@ -120,17 +120,11 @@ class Column:
             return f"{cell} is beyond the range of a float; if it means missing, name it in --missing"
         if self.has_named_mark:
             return None
-        if long := self._long_number:
+        if long := self.first.get("long"):
             return f"a float would round {long}; if these are measurements, pass {self._mark_option}"
         if (cell := self.first.get("padded")) and not self.is_logged:
             return f"{cell} has a leading zero; if these are measurements, pass {self._mark_option}"
         return None
-
-    @property
-    def _long_number(self) -> Cell | int | None:
-        """One past 2^53 that is written in full. Blocks that were read as integers have only their span."""
-        furthest = max(self.span, key=abs)
-        return self.first.get("long") or (furthest if abs(furthest) > EXACT_IN_FLOAT64 else None)
 
     @property
     def _mark_option(self) -> str:
@@ -197,7 +191,7 @@ class Column:
         if self.doubt:
             return f"{self.name} stays text, outside the stack. {self.doubt}"
         if not self.is_text:
-            if counts["fraction"] and self._long_number:
+            if counts["fraction"] and self.first.get("long"):
                 return f"{self.name} has fractions, so its integers past 2^53 are rounded"
             if padded := self.first.get("padded"):
                 option = f"--text {self._as_argument}"

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from decimal import Decimal
 
 import numpy as np
 import polars as pl
@@ -88,6 +89,9 @@ class Typist:
         piece.kind = "integer"
         exact = [int(it) for it in self.sentinels if abs(it) < 2**53 and it == int(it)]
         self._keep_exactly(piece, numbers, exact)
+        if max(map(abs, piece.span)) > EXACT_IN_FLOAT64:  # another block may have fractions
+            cells = numbers.cast(pl.String)
+            self._see_long(piece, cells, cells, numbers.cast(pl.Float64))
         return piece
 
     def text(self, cells: pl.Series, piece: Piece | None = None) -> Piece:
@@ -175,13 +179,22 @@ class Typist:
         """The cells that a float would not keep: 007.1, an id of 18 digits, or 475E590003."""
         counts = cells.is_not_null() & ~numbers.is_in(self.sentinels)
         piece.see("padded", cells, counts & plain.str.contains(_PADDED))
-        is_long = counts & (numbers.abs() >= float(EXACT_IN_FLOAT64))
-        if is_long.any():
-            piece.see("long", cells, is_long & ~plain.str.contains("[a-zA-Z]"))
+        self._see_long(piece, cells, plain, numbers)
         # A missing 0 does not stand for a number that only vanishes.
         is_extreme = (counts & numbers.is_infinite()) | (numbers == 0)
         if is_extreme.any():
             piece.see("out of range", cells, is_extreme & plain.str.contains(_NOT_ZERO))
+
+    def _see_long(self, piece: Piece, cells: pl.Series, plain: pl.Series, numbers: pl.Series) -> None:
+        """The first number written in full that a float would round. pandas and R write floats exactly."""
+        is_long = (numbers.abs() >= float(EXACT_IN_FLOAT64)) & ~numbers.is_in(self.sentinels)
+        if not is_long.any():
+            return
+        rows = (is_long & ~plain.str.contains("[a-zA-Z]")).arg_true()
+        for row, text in zip(rows, plain.gather(rows), strict=True):
+            if Decimal(text) != Decimal.from_float(float(text)):
+                piece.first["long"] = row, cells[row]
+                return
 
     def _numbers(self, piece: Piece, plain: pl.Series, numbers: pl.Series) -> Piece:
         if not piece.counts["fraction"]:

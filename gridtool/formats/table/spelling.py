@@ -6,7 +6,8 @@ from numpy.typing import NDArray
 
 _ZERO, _PLUS, _COMMA, _MINUS = b"0+,-"
 _WINDOW_BYTES = 1 << 18  # so that the masks stay in the processor's cache
-_AFTER_LETTER = np.arange(1, 6)[:, None]
+_MARGIN = 3  # how far from a place its neighbours are looked at
+_LOWER_CASE = 0x20
 _MANY_ZEROS = b"0" * 100
 
 
@@ -27,40 +28,42 @@ def loses_spelling(data: bytes, frame: pl.DataFrame, delimiter: str) -> bool:
 
 
 def _count_suspects(data: bytes, delimiter: int) -> int:
-    units = np.frombuffer(data, np.uint8)
-    count = int(data[:1] == b"0" and data[1:2].isdigit())
-    letters = []
+    units, count = np.frombuffer(data, np.uint8), 0
     for start in range(0, len(data), _WINDOW_BYTES):
-        stop = start + _WINDOW_BYTES
-        count += _count_padded(units[start : stop + 2], delimiter)
-        present = (it for it in b"eE" if data.find(it, start, stop) >= 0)
-        letters += [start + (units[start:stop] == it).nonzero()[0] for it in present]
-    return count + _correct_for_exponents(units, np.concatenate(letters)) if letters else count
+        first, last = start - _MARGIN, start + _WINDOW_BYTES + _MARGIN
+        window = units[max(first, 0) : last]
+        if first < 0 or last > len(data):
+            before, after = max(-first, 0), min(max(last - len(data), 0), _MARGIN)
+            window = np.frombuffer(b"\n" * before + window.tobytes() + b"\n" * after, np.uint8)
+        has_letter = any(data.find(it, max(first, 0), last) >= 0 for it in b"eE")
+        count += _count_in_window(window, delimiter, has_letter)
+    return count
 
 
-def _count_padded(window: NDArray[np.uint8], delimiter: int) -> int:
-    before = window[:-2]
-    found = before <= _MINUS  # a sign, a quote, a comma or white space
+def _count_in_window(window: NDArray[np.uint8], delimiter: int, has_letter: bool) -> int:
+    """Of the places within its margins, how many start a padded number or an exponent from e-200 down."""
+
+    def at(step: int) -> NDArray[np.uint8]:
+        return window[_MARGIN + step : window.size - _MARGIN + step]
+
+    def is_digit(step: int) -> NDArray[np.bool_]:
+        return at(step) - _ZERO < 10
+
+    padded = at(-1) <= _MINUS  # a sign, a quote, a comma or white space
     if delimiter != _COMMA:
-        found &= before != _COMMA
-        found |= before == delimiter
-    found &= window[1:-1] == _ZERO
-    found &= window[2:] - _ZERO < 10
-    return int(np.count_nonzero(found))
-
-
-def _correct_for_exponents(units: NDArray[np.uint8], letters: NDArray[np.intp]) -> int:
-    """The zero of e-05 pads no number, while from e-200 on a number may vanish."""
-    # The data ends in a newline, which thus stands for whatever lies past it.
-    signs = units.take(letters + 1, mode="clip")
-    at = letters[(signs == _MINUS) | (signs == _PLUS)]
-    if not at.size:
-        return 0
-    after = units.take(at + _AFTER_LETTER, mode="clip")
-    is_digit = after - _ZERO < 10
-    is_padded = (after[1] == _ZERO) & is_digit[2]
-    is_tiny = (after[0] == _MINUS) & is_digit[2] & is_digit[3] & ((after[1] > _ZERO + 1) | is_digit[4])
-    return int(np.count_nonzero(is_tiny) - np.count_nonzero(is_padded))
+        padded &= at(-1) != _COMMA
+        padded |= at(-1) == delimiter
+    padded &= at(0) == _ZERO
+    padded &= is_digit(1)
+    if not has_letter:
+        return int(np.count_nonzero(padded))
+    follows_letter = at(-2) | _LOWER_CASE == ord("e")
+    tiny = follows_letter & (at(-1) == _MINUS)
+    padded &= ~(tiny | follows_letter & (at(-1) == _PLUS))  # the zero of e-05 pads no number
+    tiny &= is_digit(2)
+    if tiny.any():
+        tiny &= is_digit(1) & ((at(0) > _ZERO + 1) | is_digit(3))
+    return int(np.count_nonzero(padded) + np.count_nonzero(tiny))
 
 
 def _has_many_zeros(data: bytes) -> bool:
