@@ -35,7 +35,7 @@ JSON_ARRAY = "a JSON array, not lines; write one record a line with `jq -c '.[]'
 _TEXTUAL = {
     rb"<": "a web page, perhaps from a failed download",
     rb"version https://git-lfs": "a Git LFS pointer; run git lfs pull",
-    rb'\s*\[\s*[{["]|\s*\[[-\d.\s]+,': JSON_ARRAY,
+    rb'(\xef\xbb\xbf)?\s*\[(\s*[{["]|[-\d.\s]+,)': JSON_ARRAY,
 }
 # Without those that delimit fields, ring a terminal's bell or colour a log.
 _CONTROLS = re.compile(rb"[\x00\x02-\x06\x0e-\x1a]")
