@@ -28,6 +28,10 @@ def is_figure(cell: str) -> bool:
     return kind_of(cell) in ("number", "date")
 
 
+def are_numbers(cells: list[str]) -> bool:
+    return bool(cells) and all(map(_NUMBER.fullmatch, cells))
+
+
 def reach_of(row: list[str]) -> int:
     """The row's width without the empty fields that pad it."""
     return next((width for width in range(len(row), 0, -1) if row[width - 1].strip()), 0)

@@ -3,7 +3,16 @@
 import re
 from itertools import pairwise
 
-from gridtool.text.inference.cells import Rows, cells_in, is_figure, kind_of, kinds_in, names_typed_columns
+from gridtool.text.fields import is_missing
+from gridtool.text.inference.cells import (
+    Rows,
+    are_numbers,
+    cells_in,
+    is_figure,
+    kind_of,
+    kinds_in,
+    names_typed_columns,
+)
 from gridtool.text.inference.patterns import follows_pattern, is_recurring_label, is_sentence
 
 _YEAR = re.compile(r"(1[89]|2[01])\d\d")
@@ -52,7 +61,9 @@ def _is_like(cell: str, column: list[str]) -> bool | None:
         return None
     if kind is None:
         return True if cell in column or all(map(is_figure, column)) else None
-    column = [it for it in column if kind_of(it)]
+    column = [it for it in column if not is_missing(it)]
+    if are_numbers(column):  # the commonest case, and patterns are slow to find
+        return False
     if kind == "date" and column:
         return "date" in map(kind_of, column)
     return is_recurring_label(cell, column) or follows_pattern(cell, column)
