@@ -85,7 +85,9 @@ class RecordFile:
         return self._row_above(table.header_start, table.units_start) if table else None
 
     def names(self) -> list[str] | None:
-        return self._fields(self.header_row())
+        names = self._fields(self.header_row())
+        is_short = names and self._table and len(names) == self._table.columns - 1
+        return ["", *names] if names and is_short else names  # R gives the column of row names none
 
     def units(self) -> list[str] | None:
         """The cells of the row of units, if there is one."""

@@ -141,6 +141,7 @@ def test_files_in_other_units_are_not_joined(write):
         "Full name\nAl Smith\nBo Jones\n",
         "Product name\nPixel 7\nGalaxy 10\n",
         "start time\n2024-01-01 10:00:00\n2024-01-02 11:00:00\n",
+        "Date of birth\n1 Jan 2020\n12 Feb 2021\n3 March 1999\n",
         "phone\n555 0100\n555 0101\n555 0102\n",
         "length\n12.5 mm\n13.5 mm\n",
         "address\n12 Main St\n14 High St\n",
@@ -217,3 +218,18 @@ def test_a_campbell_logger_file_has_four_rows_above_its_records(write, width):
     path = write("".join('"' + '","'.join(row) + '"\r\n' for row in top + rows))
     assert fields(path) == (names, rows)
     assert gridtool.open_grid(path)["a"].attrs["units"] == "Deg C"
+
+
+@pytest.mark.parametrize(
+    "text", ['"a" "b"\n"1" 1.5 2\n"2" 2.5 3\n"3" 3.5 4\n', "a,b\n1,1.5,2\n2,2.5,3\n3,3.5,4\n"]
+)
+def test_row_names_do_not_shift_the_names(write, text):
+    assert fields(write(text))[0] == ["", "a", "b"]
+    assert gridtool.open_grid(write(text))["a"][:].tolist() == [1.5, 2.5, 3.5]
+
+
+def test_two_words_for_missing_are_not_taken_for_units(write):
+    path = write("x,y\nunknown,absent\n" + "1.5,2.5\n" * 9)
+    assert fields(path)[1][0] == ["unknown", "absent"]
+    with pytest.raises(GridtoolError, match="--units"):
+        gridtool.open_grid(path)

@@ -7,6 +7,7 @@ from gridtool.text.inference.cells import SAMPLE_ROWS, Rows, commonest, holds_fi
 from gridtool.text.inference.patterns import is_path
 
 _WORD = re.compile(r'"[^"]*"(?!\S)|\S+')
+_SPELLED_DATE = re.compile(r"(\d\d? [^\W\d]{3,9}\.?|[^\W\d]{3,9}\.? \d\d?) \d{4}( \d\d?:[\d:]+)?")
 _GAP = re.compile(r"\s{2,}")
 
 
@@ -25,6 +26,8 @@ def is_aligned(text: str) -> bool:
     width = commonest(list(map(len, rows)))
     fitting = [number for number, row in enumerate(rows) if len(row) == width]
     if width < 2 or len(fitting) < 2 or 4 * len(fitting) < 3 * (len(rows) - fitting[0]):
+        return False
+    if all(map(_SPELLED_DATE.fullmatch, lines[fitting[1] :])):
         return False
     top, (first, *below) = fitting[0], [rows[number] for number in fitting]
     if 2 * len(fitting) < len(rows) and not is_wordy(first, below):

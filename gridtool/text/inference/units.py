@@ -35,7 +35,9 @@ def is_units(row: list[str], below: Rows) -> bool:
             unknown.append(cell)
     if labels or ones:
         return len(known) > 1
-    return bool(known) or len(set(unknown)) == len(unknown) > 1
+    # Two plain words may as well be a record's way to say that its values are missing.
+    are_telling = len(unknown) > 2 or not all(cell.isalpha() for cell in unknown)
+    return bool(known) or (len(set(unknown)) == len(unknown) > 1 and are_telling)
 
 
 def has_known_units(row: list[str], below: Rows) -> bool:
