@@ -14,16 +14,16 @@ if TYPE_CHECKING:
     from gridtool.conversion.run import convert
     from gridtool.grid.reader import open_grid
     from gridtool.loader.loader import Loader
-    from gridtool.manage.cache_upkeep import cache_prune, cache_status
-    from gridtool.manage.cache_warm import cache_warm
-    from gridtool.manage.info import info
-    from gridtool.manage.protect import protect
-    from gridtool.manage.verify import verify
     from gridtool.packs.build import pack
     from gridtool.packs.reader import open_pack
+    from gridtool.parity.protect import protect
     from gridtool.text.indexing import index
     from gridtool.text.reader import open_text
     from gridtool.text.rows import rows
+    from gridtool.upkeep.cache_upkeep import cache_prune, cache_status
+    from gridtool.upkeep.cache_warm import cache_warm
+    from gridtool.upkeep.info import info
+    from gridtool.upkeep.verify import verify
 
 __all__ = [
     "DamageError",
@@ -53,21 +53,21 @@ _HOMES = {
     "Loader": "loader.loader",
     "bench": "benchmark.run",
     "cache_plan": "benchmark.cache_plan",
-    "cache_prune": "manage.cache_upkeep",
-    "cache_status": "manage.cache_upkeep",
-    "cache_warm": "manage.cache_warm",
+    "cache_prune": "upkeep.cache_upkeep",
+    "cache_status": "upkeep.cache_upkeep",
+    "cache_warm": "upkeep.cache_warm",
     "convert": "conversion.run",
     "index": "text.indexing",
-    "info": "manage.info",
+    "info": "upkeep.info",
     "open_grid": "grid.reader",
     "open_pack": "packs.reader",
     "open_text": "text.reader",
     "pack": "packs.build",
-    "protect": "manage.protect",
+    "protect": "parity.protect",
     "rows": "text.rows",
     "sample": "benchmark.sample",
     "tune": "benchmark.tuning.run",
-    "verify": "manage.verify",
+    "verify": "upkeep.verify",
 }
 
 

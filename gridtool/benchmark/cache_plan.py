@@ -12,18 +12,18 @@ import numpy as np
 from gridtool import options
 from gridtool.benchmark.grids import inspect
 from gridtool.benchmark.workloads import WORKLOADS, Request, Subject
+from gridtool.cache.disk_tier import CacheDir, assured_bytes, entry_bytes, tier_root
+from gridtool.cache.tiers import Cache, Counts
 from gridtool.errors import GridtoolError
 from gridtool.grid.reader import open_grid
 from gridtool.grid.reading.cached import Cached
 from gridtool.grid.reading.fetcher import Key
-from gridtool.manage.cache_upkeep import cache_status
+from gridtool.io.files import Buffer, size_on_disk
+from gridtool.io.paths import Paths, locate
+from gridtool.io.remote.client import CONCURRENT_REQUESTS
 from gridtool.model.boxes import cells_in, whole
 from gridtool.sizes import format_size, parse_size
-from gridtool.storage.cache import Cache, Counts
-from gridtool.storage.disk_tier import CacheDir, assured_bytes, entry_bytes, tier_root
-from gridtool.storage.files import Buffer, size_on_disk
-from gridtool.storage.paths import Paths, locate
-from gridtool.storage.remote.client import CONCURRENT_REQUESTS
+from gridtool.upkeep.cache_upkeep import cache_status
 
 _SHARES = (0, 0.125, 0.25, 0.5, 0.75, 1)
 # About ten seconds of replay for each size.

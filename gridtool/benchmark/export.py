@@ -14,8 +14,8 @@ from gridtool.benchmark import wording
 from gridtool.benchmark.chart import chart
 from gridtool.benchmark.record import Report
 from gridtool.errors import GridtoolError
+from gridtool.io.atomic import replacing
 from gridtool.printing import printable
-from gridtool.storage.atomic import replacing
 
 
 def check_export(path: Path, inputs: Iterable[Path]) -> None:

@@ -23,13 +23,13 @@ from gridtool.benchmark.pictures import write_sample_pictures
 from gridtool.benchmark.workloads import counted
 from gridtool.benchmark.workshop import Workshop
 from gridtool.errors import GridtoolError
+from gridtool.io.files import walk
 from gridtool.packs.layout import decode_key, pack_manifest
 from gridtool.packs.reader import open_pack
 from gridtool.packs.source import Source
 from gridtool.packs.writing import write_pack
-from gridtool.storage.files import walk
-from gridtool.storage.staging import staging_for
-from gridtool.storage.threads import thread_map
+from gridtool.runtime.threads import thread_map
+from gridtool.store.staging import staging_for
 
 _BATCH_FILES = 256
 # Threads that wait for a disk need no core.

@@ -10,7 +10,7 @@ from typing import Any
 
 from gridtool import __version__
 from gridtool.errors import GridtoolError
-from gridtool.storage.machine import usable_cores
+from gridtool.runtime.machine import usable_cores
 
 SCHEMA = 1
 

@@ -26,12 +26,12 @@ from gridtool.benchmark.record import (
 from gridtool.benchmark.texts import Texts
 from gridtool.benchmark.workshop import open_workshop
 from gridtool.errors import GridtoolError
+from gridtool.io.files import size_on_disk
+from gridtool.io.paths import PathLike, Paths, expand, local_path
 from gridtool.options import Names, check_least
+from gridtool.runtime.machine import available_bytes, usable_cores
+from gridtool.runtime.threads import Progress
 from gridtool.sizes import format_size, parse_size
-from gridtool.storage.files import size_on_disk
-from gridtool.storage.machine import available_bytes, usable_cores
-from gridtool.storage.paths import PathLike, Paths, expand, local_path
-from gridtool.storage.threads import Progress
 
 # The first that accepts a source takes it.
 KINDS: list[type[Kind]] = [Grids, Texts, Packs, Epochs]

@@ -13,12 +13,12 @@ import numpy as np
 from gridtool.benchmark.pictures import write_sample_pictures
 from gridtool.benchmark.weather import grid_shape, write_grid
 from gridtool.errors import GridtoolError
+from gridtool.io.atomic import flush
+from gridtool.io.files import size_on_disk, walk
+from gridtool.io.paths import PathLike, local_path
+from gridtool.io.scratch import scratch_folder
+from gridtool.runtime.threads import Progress, for_each
 from gridtool.sizes import format_size, parse_size
-from gridtool.storage.atomic import flush
-from gridtool.storage.files import size_on_disk, walk
-from gridtool.storage.paths import PathLike, local_path
-from gridtool.storage.scratch import scratch_folder
-from gridtool.storage.threads import Progress, for_each
 
 _BLOCK_RECORDS = 2000
 _MOST_IMAGE_BYTES = 4_000_000

@@ -25,8 +25,8 @@ from gridtool.benchmark.text_methods import DELIMITER, METHODS, Lines, Numbers
 from gridtool.benchmark.workloads import counted
 from gridtool.benchmark.workshop import Workshop
 from gridtool.errors import GridtoolError
-from gridtool.storage.atomic import replacing
-from gridtool.storage.files import stamp
+from gridtool.io.atomic import replacing
+from gridtool.io.files import stamp
 from gridtool.text.dialect import DialectOptions, find_dialect, find_format
 from gridtool.text.fields import ALIGNED
 from gridtool.text.file import TextFile

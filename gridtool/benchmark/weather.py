@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gridtool.storage.threads import Progress, thread_map
+from gridtool.runtime.threads import Progress, thread_map
 
 # Grid points around the equator, from a quarter of a degree to thirty degrees.
 _WIDTHS = (1440, 720, 360, 180, 120, 72, 36, 12)

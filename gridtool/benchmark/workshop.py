@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gridtool.benchmark.record import SCHEMA, Layout, check_schema, filesystem_of
-from gridtool.storage.atomic import replacing
-from gridtool.storage.files import size_on_disk
-from gridtool.storage.machine import cache_folder
-from gridtool.storage.paths import PathLike, local_path
-from gridtool.storage.scratch import scratch_folder
+from gridtool.io.atomic import replacing
+from gridtool.io.files import size_on_disk
+from gridtool.io.paths import PathLike, local_path
+from gridtool.io.scratch import scratch_folder
+from gridtool.runtime.machine import cache_folder
 
 
 class Workshop:

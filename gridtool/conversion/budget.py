@@ -7,8 +7,8 @@ from gridtool.errors import GridtoolError
 from gridtool.model.boxes import ceil_div
 from gridtool.model.dataset import Dataset
 from gridtool.model.layout import Layout
+from gridtool.runtime.machine import available_bytes, resident_bytes, usable_cores
 from gridtool.sizes import GiB, MiB, format_size
-from gridtool.storage.machine import available_bytes, resident_bytes, usable_cores
 
 # For libraries that load later, thread stacks, and what the allocator keeps between uses.
 _RESERVE_BYTES = 32 * MiB

@@ -14,12 +14,12 @@ from gridtool.conversion.parts import PartWriter
 from gridtool.conversion.plan import Route
 from gridtool.errors import GridtoolError, UnreachableError
 from gridtool.extras import require
+from gridtool.io.atomic import flush
+from gridtool.io.remote.url import Location
 from gridtool.model.boxes import Box, shape_of
 from gridtool.model.dataset import Dataset
-from gridtool.storage.atomic import flush
-from gridtool.storage.remote.url import Location
-from gridtool.storage.staging import Finished
-from gridtool.storage.threads import Progress
+from gridtool.runtime.threads import Progress
+from gridtool.store.staging import Finished
 from gridtool.version import __version__
 
 T = TypeVar("T")

@@ -16,8 +16,8 @@ from gridtool.model.arrays import Array, Values, same_values
 from gridtool.model.boxes import Box, Shape, grow
 from gridtool.model.dataset import Dataset
 from gridtool.model.layout import Compression, Layout
+from gridtool.runtime.threads import Progress
 from gridtool.sizes import MiB
-from gridtool.storage.threads import Progress
 
 # The name of a variable in which two datasets differ, if there is one.
 Compare = Callable[[Dataset, Dataset], str | None]

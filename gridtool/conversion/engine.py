@@ -13,7 +13,7 @@ from gridtool.conversion.plan import Route
 from gridtool.conversion.stages import Stage, Stages
 from gridtool.formats.sink import Chunks
 from gridtool.model.boxes import Box, Tiling, cells_in, shape_of, whole, within
-from gridtool.storage.threads import Progress, thread_map
+from gridtool.runtime.threads import Progress, thread_map
 
 R = TypeVar("R")
 

@@ -10,11 +10,11 @@ from gridtool.conversion.budget import Plan
 from gridtool.conversion.engine import Engine, Task
 from gridtool.conversion.plan import Route
 from gridtool.formats.sink import Chunks, Sink
-from gridtool.grid.statistics import Moments, Statistic, Tally, tally_of
 from gridtool.model.boxes import Box, whole
 from gridtool.model.dataset import STACK
-from gridtool.storage.staging import Finished, Outlet, Staging
-from gridtool.storage.threads import Progress
+from gridtool.recipe.statistics import Moments, Statistic, Tally, tally_of
+from gridtool.runtime.threads import Progress
+from gridtool.store.staging import Finished, Outlet, Staging
 
 
 @dataclass(frozen=True)

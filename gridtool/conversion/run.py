@@ -15,18 +15,18 @@ from gridtool.conversion.writing import Run
 from gridtool.errors import GridtoolError
 from gridtool.formats.netcdf.parts import part_paths
 from gridtool.formats.table.options import Room
-from gridtool.grid.recipe import Recipe
-from gridtool.grid.sources import prepare
-from gridtool.grid.tables import are_tables
+from gridtool.io.files import size_on_disk, stamp
+from gridtool.io.paths import PathLike, Paths, locate
+from gridtool.io.remote.url import Url, location
+from gridtool.io.stamp import again_if_touched
 from gridtool.options import Names, Pairs
+from gridtool.recipe.recipe import Recipe
+from gridtool.recipe.sources import prepare
+from gridtool.recipe.tables import are_tables
+from gridtool.runtime.memory_cap import capped
+from gridtool.runtime.threads import Progress
 from gridtool.sizes import parse_size
-from gridtool.storage.files import size_on_disk, stamp
-from gridtool.storage.memory_cap import capped
-from gridtool.storage.paths import PathLike, Paths, locate
-from gridtool.storage.remote.url import Url, location
-from gridtool.storage.staging import check_separate
-from gridtool.storage.stamp import again_if_touched
-from gridtool.storage.threads import Progress
+from gridtool.store.staging import check_separate
 from gridtool.text.dialect import TableOptions
 
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from gridtool.conversion.plan import Route
 from gridtool.formats.codecs import bytes_of
+from gridtool.io.files import read_fully
 from gridtool.model.arrays import TEXT, Values
 from gridtool.model.boxes import Box, cells_in, shape_of, within
-from gridtool.storage.files import read_fully
 
 
 class Stage(Protocol):

@@ -13,17 +13,17 @@ from gridtool.formats.schema import Json
 from gridtool.formats.sink import Sink
 from gridtool.formats.table.options import ROW
 from gridtool.formats.zarr.sink import ZarrSink
-from gridtool.grid.choose import dims_named, refuse_unreadable
-from gridtool.grid.lineage import Lineage, with_records
-from gridtool.grid.recipe import Recipe
+from gridtool.io.remote.url import Location, Url
 from gridtool.model.dataset import CHANNEL, Dataset, Variable, listing
 from gridtool.model.layout import Compression, Layout
 from gridtool.model.roles import coordinates, time_axis, time_dims
+from gridtool.recipe.choose import dims_named, refuse_unreadable
+from gridtool.recipe.lineage import Lineage, with_records
+from gridtool.recipe.recipe import Recipe
 from gridtool.sizes import format_size
-from gridtool.storage.remote.url import Location, Url
 
 if TYPE_CHECKING:
-    from gridtool.grid.derived import Sums
+    from gridtool.recipe.derived import Sums
 
 _KINDS = {".zarr": "zarr", ".raw": "raw", ".nc": "netcdf", ".nc4": "netcdf"}
 _DEFAULT_CODECS = {"zarr": "lz4", "raw": "none", "netcdf": "zlib"}

@@ -19,21 +19,22 @@ from gridtool.errors import GridtoolError
 from gridtool.formats.detect import open_path
 from gridtool.formats.schema import Json
 from gridtool.formats.sink import Sink
-from gridtool.grid.statistics import without_statistics
+from gridtool.io.files import SourceFile, stamp
+from gridtool.io.guard import restore, staging_folder
+from gridtool.io.hashing import digest
+from gridtool.io.remote.url import Location, Url
+from gridtool.io.stamp import Sighting, TouchedError, is_rewritten, outdated, stamp_of
 from gridtool.model.dataset import Dataset
+from gridtool.recipe.statistics import without_statistics
+from gridtool.runtime.machine import usable_cores
+from gridtool.runtime.threads import Progress
 from gridtool.sizes import format_size
-from gridtool.storage.checksums import Extent, digest
-from gridtool.storage.extending import extend, finish_extending
-from gridtool.storage.files import SourceFile, stamp
-from gridtool.storage.guard import restore, staging_folder
-from gridtool.storage.machine import usable_cores
-from gridtool.storage.manifest import to_json
-from gridtool.storage.receipt import is_result_of, write_receipt
-from gridtool.storage.remote.upload import RemoteStaging, is_unfinished, stand_in
-from gridtool.storage.remote.url import Location, Url
-from gridtool.storage.staging import Staging, check_replaceable, staging_for
-from gridtool.storage.stamp import Sighting, TouchedError, is_rewritten, outdated, stamp_of
-from gridtool.storage.threads import Progress
+from gridtool.store.checksums import Extent
+from gridtool.store.extending import extend, finish_extending
+from gridtool.store.manifest import to_json
+from gridtool.store.receipt import is_result_of, write_receipt
+from gridtool.store.staging import Staging, check_replaceable, staging_for
+from gridtool.store.upload import RemoteStaging, is_unfinished, stand_in
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,12 @@ import numpy as np
 
 from gridtool.errors import DamageError
 from gridtool.formats.codecs import Chain, copies_to_decode, decode
+from gridtool.io.files import Buffer
+from gridtool.io.remote.objects import all_at_once
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, Array, DType, Values
 from gridtool.model.boxes import Box, Shape, Tiling, shared_tiling
 from gridtool.sizes import MiB
-from gridtool.storage.files import Buffer
-from gridtool.storage.remote.objects import all_at_once
 
 # From this size a chunk decides a plan, and the allocator hands its memory straight back to the system.
 HUGE_BYTES = 32 * MiB

@@ -14,9 +14,9 @@ import numpy as np
 from numcodecs import blosc
 
 from gridtool.errors import DamageError
+from gridtool.io.files import Buffer
 from gridtool.model.arrays import TEXT, Values
 from gridtool.sizes import KiB
-from gridtool.storage.files import Buffer
 
 # Blosc's own threads make its output vary from run to run, and ours already fill the cores.
 blosc.use_threads = False

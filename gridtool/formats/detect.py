@@ -9,13 +9,14 @@ from pathlib import PurePath
 
 from gridtool.errors import GridtoolError
 from gridtool.formats.schema import Json, stored_dataset
+from gridtool.io.files import Folder, OpenFile
+from gridtool.io.hashing import digest
+from gridtool.io.remote.objects import RemoteObject, all_at_once, open_folder
+from gridtool.io.remote.url import Location, Url
+from gridtool.io.signatures import CLASSIC_NETCDF, HDF5, HEAD_BYTES, likely_kind
 from gridtool.model.dataset import Dataset, listing
-from gridtool.storage.checksums import digest, is_inside
-from gridtool.storage.files import Folder, OpenFile
-from gridtool.storage.manifest import MANIFEST, MARKER, Manifest
-from gridtool.storage.remote.objects import RemoteObject, all_at_once, open_folder
-from gridtool.storage.remote.url import Location, Url
-from gridtool.storage.signatures import CLASSIC_NETCDF, HDF5, HEAD_BYTES, likely_kind
+from gridtool.store.checksums import is_inside
+from gridtool.store.manifest import MANIFEST, MARKER, Manifest
 
 _ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
 _PACKING_ATTRS = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")

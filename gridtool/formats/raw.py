@@ -12,13 +12,13 @@ from numpy.lib import format as npy
 from gridtool.errors import DamageError
 from gridtool.formats.sink import Chunks, StoreSink
 from gridtool.formats.strided import SCRATCH_BYTES, Strides, c_steps
+from gridtool.io.files import OpenFile
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, Array, DType, InMemory, Values, cheap_tiling
 from gridtool.model.boxes import Box, Order, Shape, Tiling, whole
 from gridtool.model.layout import Layout
-from gridtool.storage.checksums import Extent, ExtentWriter, write_extent
-from gridtool.storage.files import OpenFile
-from gridtool.storage.manifest import MANIFEST, Manifest
+from gridtool.store.checksums import Extent, ExtentWriter, write_extent
+from gridtool.store.manifest import MANIFEST, Manifest
 
 # Values start on a page boundary, which suits mapping and direct I/O.
 HEADER_BYTES = 4096

@@ -16,9 +16,9 @@ from gridtool.model.dataset import CHANNEL, STACK, Attrs, Dataset, EnumType, Str
 from gridtool.model.layout import Compression, Layout
 from gridtool.model.roles import bounds_of, has_dates, is_duration
 from gridtool.sizes import GiB
-from gridtool.storage.checksums import BLOCK_BYTES, is_inside
-from gridtool.storage.forms import COUNT, MOST_NESTING, is_shallow, optional
-from gridtool.storage.manifest import MANIFEST, SUMS, Manifest
+from gridtool.store.checksums import BLOCK_BYTES, is_inside
+from gridtool.store.forms import COUNT, MOST_NESTING, is_shallow, optional
+from gridtool.store.manifest import MANIFEST, SUMS, Manifest
 
 Json = dict[str, Any]
 

@@ -9,14 +9,14 @@ import numpy as np
 
 from gridtool.errors import GridtoolError
 from gridtool.formats.schema import Json, describe, describe_layouts
+from gridtool.io.remote.objects import open_folder
+from gridtool.io.remote.url import Location
 from gridtool.model.arrays import Values
 from gridtool.model.boxes import Box, Shape, whole
 from gridtool.model.dataset import Dataset
 from gridtool.model.layout import Layout
-from gridtool.storage.checksums import Extent, is_inside
-from gridtool.storage.manifest import MANIFEST, SUMS, Manifest, write_manifest
-from gridtool.storage.remote.objects import open_folder
-from gridtool.storage.remote.url import Location
+from gridtool.store.checksums import Extent, is_inside
+from gridtool.store.manifest import MANIFEST, SUMS, Manifest, write_manifest
 
 # A part's chunks in storage order. Each array is good until the next one is asked for.
 Chunks = Iterable[tuple[Box, Values]]

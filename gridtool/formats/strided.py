@@ -11,10 +11,10 @@ from operator import mul
 import numpy as np
 
 from gridtool.formats.codecs import bytes_of
+from gridtool.io.files import OpenFile, SourceFile
 from gridtool.model.arrays import Array, DType, Values
 from gridtool.model.boxes import Box, Shape, shape_of
 from gridtool.sizes import KiB, MiB
-from gridtool.storage.files import OpenFile, SourceFile
 
 # One more system call costs as much as copying this many unwanted bytes.
 _CALL_BYTES = 16 * KiB

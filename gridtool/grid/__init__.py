@@ -1,1 +1,1 @@
-"""Open gridded data and read it: views, cache and indexing."""
+"""`open_grid`: indexing, cache, prefetch, windows and the xarray engine."""

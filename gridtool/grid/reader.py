@@ -6,21 +6,21 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from gridtool.cache.disk_tier import tier_root
 from gridtool.errors import GridtoolError
 from gridtool.grid.reading.fetcher import Key
 from gridtool.grid.reading.indexing import Selection, outer_selection
 from gridtool.grid.reading.session import Session, Settings, Stats
-from gridtool.grid.recipe import Recipe
-from gridtool.grid.tables import stored_stack_notes
 from gridtool.grid.variable import GridVariable, ValuesOf
+from gridtool.io.paths import PathLike, Paths, locate
 from gridtool.lazy import cached_property
 from gridtool.model import roles
 from gridtool.model.arrays import Values
 from gridtool.model.dataset import Attrs, base_name, group_of, listing, look_up, path_in
 from gridtool.options import check_least
+from gridtool.recipe.recipe import Recipe
+from gridtool.recipe.tables import stored_stack_notes
 from gridtool.sizes import parse_size
-from gridtool.storage.disk_tier import tier_root
-from gridtool.storage.paths import PathLike, Paths, locate
 
 if TYPE_CHECKING:
     import xarray

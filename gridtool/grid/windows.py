@@ -10,11 +10,11 @@ from gridtool.errors import GridtoolError
 from gridtool.grid.reading.fetcher import Key
 from gridtool.grid.reading.indexing import Selection
 from gridtool.grid.reading.session import Session
-from gridtool.grid.timeline import find_timeline, unbroken_starts
 from gridtool.grid.variable import GridVariable
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import Values
 from gridtool.model.dataset import Dataset
+from gridtool.recipe.timeline import find_timeline, unbroken_starts
 
 
 def _dates(dataset: Dataset, dim: str) -> Values:

@@ -14,9 +14,9 @@ import xxhash
 
 from gridtool.errors import GridtoolError
 from gridtool.grid.reading.session import Session
+from gridtool.io.files import stamp
 from gridtool.loader.probes import digest
 from gridtool.loader.source import is_ours
-from gridtool.storage.files import stamp
 from gridtool.version import __version__
 
 # Code that uses one of these names may depend on something that is not in the program.

@@ -11,7 +11,12 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from gridtool.cache.disk_tier import DiskTier
+from gridtool.cache.policies import EpochFrequency
+from gridtool.cache.tiers import Cache
 from gridtool.errors import GridtoolError
+from gridtool.io.paths import PathLike
+from gridtool.io.stamp import outdated
 from gridtool.lazy import cached_property
 from gridtool.loader.fingerprint import fingerprint
 from gridtool.loader.order import Order, Share, shuffled, shuffled_blocks
@@ -21,13 +26,8 @@ from gridtool.loader.sighted import SightedBatch
 from gridtool.loader.source import OpenBlocks, Source, is_ours
 from gridtool.loader.stages import Stages
 from gridtool.loader.stats import Stats
+from gridtool.runtime.machine import usable_cores
 from gridtool.sizes import parse_size
-from gridtool.storage.cache import Cache
-from gridtool.storage.disk_tier import DiskTier
-from gridtool.storage.machine import usable_cores
-from gridtool.storage.paths import PathLike
-from gridtool.storage.policies import EpochFrequency
-from gridtool.storage.stamp import outdated
 
 _STATE_VERSION = 2
 # Python code in a transform runs on one thread at a time, so many more would mostly wait for each other.

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVarTuple
 
+from gridtool.io.stamp import Sighting, trace
 from gridtool.loader.samples import weight
-from gridtool.storage.stamp import Sighting, trace
 
 Arguments = TypeVarTuple("Arguments")
 

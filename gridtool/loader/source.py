@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from gridtool.errors import GridtoolError
+from gridtool.io.stamp import note
 from gridtool.loader.order import Blocks, Indices
 from gridtool.loader.samples import as_samples, duplicate, is_tensor, tuple_like, weight
 from gridtool.loader.sighted import Sighted, sighted
 from gridtool.sizes import MiB
-from gridtool.storage.stamp import note
 
 # Where a dataset has no chunks: enough that a seek or a request is a small part of reading a block.
 _BLOCK_BYTES = MiB

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from gridtool.cache.tiers import Cache
 from gridtool.errors import GridtoolError
+from gridtool.io.stamp import note
 from gridtool.loader.order import Indices
 from gridtool.loader.samples import SampleForm, as_batch, as_samples, collate, cut_up, duplicate
 from gridtool.loader.sighted import Runs, Sighted, SightedBatch, sighted
 from gridtool.loader.source import Reader, Source, blame
 from gridtool.loader.stats import Stats
-from gridtool.storage.cache import Cache
-from gridtool.storage.stamp import note
 
 _FORM = SampleForm()
 

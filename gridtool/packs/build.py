@@ -6,18 +6,18 @@ from functools import cache
 from typing import Literal
 
 from gridtool.errors import GridtoolError
+from gridtool.io.files import size_on_disk, stamp
+from gridtool.io.guard import staging_folder
+from gridtool.io.paths import PathLike, local_path
 from gridtool.options import check_least
 from gridtool.packs.checks import differences
 from gridtool.packs.layout import Size, pack_manifest, parse_resize
 from gridtool.packs.source import Source
 from gridtool.packs.writing import write_pack
+from gridtool.runtime.threads import Progress
 from gridtool.sizes import format_size
-from gridtool.storage.files import size_on_disk, stamp
-from gridtool.storage.guard import staging_folder
-from gridtool.storage.paths import PathLike, local_path
-from gridtool.storage.receipt import is_result_of, write_receipt
-from gridtool.storage.staging import Staging, check_replaceable, check_separate, staging_for
-from gridtool.storage.threads import Progress
+from gridtool.store.receipt import is_result_of, write_receipt
+from gridtool.store.staging import Staging, check_replaceable, check_separate, staging_for
 
 
 @dataclass(frozen=True)

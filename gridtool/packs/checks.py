@@ -8,15 +8,15 @@ from typing import Any
 from xxhash import xxh3_64_intdigest as xxh3
 
 from gridtool.errors import DamageError, GridtoolError
+from gridtool.io.files import size_on_disk
 from gridtool.packs.index import Index
 from gridtool.packs.layout import INDEX, NO_LABEL, check_pack, decode_key, parse_resize, shard_name
 from gridtool.packs.reader import open_pack
 from gridtool.packs.shards import Shards
 from gridtool.packs.source import Source
 from gridtool.packs.writing import loaded
-from gridtool.storage.files import size_on_disk
-from gridtool.storage.integrity import Fault
-from gridtool.storage.manifest import Manifest
+from gridtool.store.integrity import Fault
+from gridtool.store.manifest import Manifest
 
 _NAMED = 3
 

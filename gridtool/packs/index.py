@@ -17,11 +17,12 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest as xxh3
 
 from gridtool.errors import DamageError, GridtoolError
+from gridtool.io.hashing import digest
+from gridtool.io.stamp import stamp_of
 from gridtool.packs.layout import INDEX, Contents
-from gridtool.storage.checksums import Extent, ExtentWriter, digest
-from gridtool.storage.forms import fits
-from gridtool.storage.manifest import MANIFEST, Manifest, to_json
-from gridtool.storage.stamp import stamp_of
+from gridtool.store.checksums import Extent, ExtentWriter
+from gridtool.store.forms import fits
+from gridtool.store.manifest import MANIFEST, Manifest, to_json
 
 _FIELDS = struct.Struct("<iIIIQQQ")  # label, shard, length, key's length, offset, key's offset, data's sum
 _ROW = struct.Struct(_FIELDS.format + "Q")  # and the row's own sum

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gridtool.errors import GridtoolError
+from gridtool.io.files import Folder
 from gridtool.sizes import GiB, MiB
-from gridtool.storage.files import Folder
-from gridtool.storage.forms import COUNT, fits
-from gridtool.storage.manifest import Manifest
+from gridtool.store.forms import COUNT, fits
+from gridtool.store.manifest import Manifest
 
 KIND = "pack"
 VERSION = 1

@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridtool.errors import GridtoolError
+from gridtool.io.paths import PathLike, local_path
 from gridtool.lazy import cached_property
 from gridtool.options import check_least
 from gridtool.packs.decoders import decode_dicom, decode_image, dicom_library, image_library
 from gridtool.packs.index import Index, Row
 from gridtool.packs.layout import Size, decode_key, encode_key, pack_manifest, parse_resize
 from gridtool.packs.shards import Shards
-from gridtool.storage.paths import PathLike, local_path
-from gridtool.storage.threads import for_each
+from gridtool.runtime.threads import for_each
 
 Sample = dict[str, Any]
 Decode = Literal["image", "dicom"] | None

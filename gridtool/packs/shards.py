@@ -7,14 +7,14 @@ from contextlib import suppress
 from xxhash import xxh3_64_intdigest as xxh3
 
 from gridtool.errors import DamageError
+from gridtool.io.files import Buffer, OpenFile
 from gridtool.lazy import cached_property
 from gridtool.packs.index import Row
 from gridtool.packs.layout import decode_key, shard_name
+from gridtool.runtime.machine import available_bytes
+from gridtool.runtime.threads import for_each
 from gridtool.sizes import MiB
-from gridtool.storage.files import Buffer, OpenFile
-from gridtool.storage.machine import available_bytes
-from gridtool.storage.manifest import Manifest
-from gridtool.storage.threads import for_each
+from gridtool.store.manifest import Manifest
 
 _REGION_BYTES = 8 * MiB
 # So that a few batches stay cheap, and an epoch has its regions within its first few per cent.

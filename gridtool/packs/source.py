@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gridtool.errors import GridtoolError
+from gridtool.io.hashing import digest
 from gridtool.packs.decoders import decode_image, image_library
 from gridtool.packs.layout import LARGEST_RECORD_BYTES, Contents, Size, decode_key
 from gridtool.sizes import format_size
-from gridtool.storage.checksums import digest
 
 # What Windows and macOS leave in folders and archives, and hide by other means than a leading dot.
 _HIDDEN = {b"Thumbs.db", b"desktop.ini", b"__MACOSX"}

@@ -8,12 +8,12 @@ from xxhash import xxh3_64_intdigest as xxh3
 from gridtool.packs import layout
 from gridtool.packs.index import Place, write_index
 from gridtool.packs.layout import Contents, Size, runs, shard_name
+from gridtool.runtime.machine import usable_cores
+from gridtool.runtime.threads import Progress, thread_map
 from gridtool.sizes import MiB
-from gridtool.storage.checksums import ExtentWriter
-from gridtool.storage.machine import usable_cores
-from gridtool.storage.manifest import write_manifest
-from gridtool.storage.staging import Finished, Staging
-from gridtool.storage.threads import Progress, thread_map
+from gridtool.store.checksums import ExtentWriter
+from gridtool.store.manifest import write_manifest
+from gridtool.store.staging import Finished, Staging
 
 _TASK_BYTES, _TASK_RECORDS = 2 * MiB, 256
 _IN_FLIGHT_BYTES = 256 * MiB

@@ -9,9 +9,9 @@ from typing import Any, TypedDict, get_args
 import numpy as np
 
 from gridtool.errors import GridtoolError
+from gridtool.io.signatures import HEAD_BYTES, JSON_ARRAY, binary_kind, looks_binary
 from gridtool.sizes import KiB
-from gridtool.storage.forms import COUNT, FLAG, some_of
-from gridtool.storage.signatures import HEAD_BYTES, JSON_ARRAY, binary_kind, looks_binary
+from gridtool.store.forms import COUNT, FLAG, some_of
 from gridtool.text.fields import ALIGNED, split_fields, split_in_bulk, split_rows, without_ending
 from gridtool.text.file import TextFile
 from gridtool.text.json_array import is_json_array

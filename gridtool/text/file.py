@@ -11,10 +11,10 @@ from typing import NamedTuple, TypeVar
 from xxhash import xxh3_64_digest, xxh3_128
 
 from gridtool.errors import GridtoolError
+from gridtool.io.stamp import Stamp, stamp_of
+from gridtool.runtime.machine import usable_cores
+from gridtool.runtime.threads import Progress, thread_map
 from gridtool.sizes import KiB
-from gridtool.storage.machine import usable_cores
-from gridtool.storage.stamp import Stamp, stamp_of
-from gridtool.storage.threads import Progress, thread_map
 
 R = TypeVar("R")
 

@@ -19,10 +19,10 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from gridtool.errors import DamageError, GridtoolError
+from gridtool.io.files import Descriptor
+from gridtool.io.stamp import stamp_of
 from gridtool.sizes import GiB, MiB
-from gridtool.storage.files import Descriptor
-from gridtool.storage.forms import COUNT, FLAG, check_form, fits
-from gridtool.storage.stamp import stamp_of
+from gridtool.store.forms import COUNT, FLAG, check_form, fits
 from gridtool.text.dialect import FORMATS, STORED_OPTIONS, Dialect, Options, Table
 from gridtool.text.fields import ALIGNED
 from gridtool.text.file import StoredStamp

@@ -11,14 +11,14 @@ from typing import Any, Unpack
 from xxhash import xxh3_128_hexdigest
 
 from gridtool.errors import DamageError, GridtoolError
+from gridtool.io.access import Access
+from gridtool.io.atomic import replacing
+from gridtool.io.lock import Lock, locked
+from gridtool.io.paths import PathLike, Paths, expand
 from gridtool.options import check_least
+from gridtool.runtime.machine import cache_folder, keep_scratch_memory
+from gridtool.runtime.threads import Progress
 from gridtool.sizes import MiB
-from gridtool.storage.access import Access
-from gridtool.storage.atomic import replacing
-from gridtool.storage.lock import Lock, locked
-from gridtool.storage.machine import cache_folder, keep_scratch_memory
-from gridtool.storage.paths import PathLike, Paths, expand
-from gridtool.storage.threads import Progress
 from gridtool.text.dialect import (
     ONLY_FOR_TABLES,
     Dialect,

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridtool.errors import GridtoolError
-from gridtool.storage.paths import Paths
-from gridtool.storage.stamp import note, stamp_of
-from gridtool.storage.threads import Progress
+from gridtool.io.paths import Paths
+from gridtool.io.stamp import note, stamp_of
+from gridtool.runtime.threads import Progress
 from gridtool.text.dialect import DialectOptions, Options, given
 from gridtool.text.doubts import doubts_on
 from gridtool.text.gidx import Header

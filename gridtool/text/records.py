@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridtool.errors import DamageError, GridtoolError
+from gridtool.io.files import Handles
+from gridtool.io.stamp import stamp_of
+from gridtool.runtime.threads import Progress
 from gridtool.sizes import KiB
-from gridtool.storage.files import Handles
-from gridtool.storage.stamp import stamp_of
-from gridtool.storage.threads import Progress
 from gridtool.text.dialect import Options
 from gridtool.text.fields import split_rows
 from gridtool.text.file import TextFile, full_hash

@@ -7,9 +7,9 @@ from itertools import chain
 from typing import Literal, Unpack, overload
 
 from gridtool.errors import GridtoolError
+from gridtool.io.paths import Paths
 from gridtool.options import check_least
-from gridtool.storage.paths import Paths
-from gridtool.storage.threads import Progress
+from gridtool.runtime.threads import Progress
 from gridtool.text.dialect import DialectOptions
 from gridtool.text.reader import Text, open_text
 

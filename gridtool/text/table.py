@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Unpack
 
 from gridtool.errors import GridtoolError
-from gridtool.storage.paths import PathLike
-from gridtool.storage.threads import Progress
+from gridtool.io.paths import PathLike
+from gridtool.runtime.threads import Progress
 from gridtool.text.dialect import DialectOptions, given
 from gridtool.text.doubts import doubts_on
 from gridtool.text.fields import is_missing

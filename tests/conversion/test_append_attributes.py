@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_equal
 
 import gridtool
-from tests.grid.test_join_meaning import write
+from tests.recipe.test_join_meaning import write
 
 
 def contents(path):

@@ -11,7 +11,7 @@ import pytest
 
 import gridtool
 from gridtool import GridtoolError
-from gridtool.storage.manifest import write_document
+from gridtool.store.manifest import write_document
 from tests.conversion.test_append import Killed, killed_at, values_in
 from tests.support import HOURS, files_in, write_netcdf
 

@@ -19,7 +19,7 @@ from tests.support import HOURS, files_in, write_netcdf, write_weather
 # Sends itself a signal once the first of three parts is in the journal.
 STOPPED_RUN = """
 import os, sys
-import gridtool.cli, gridtool.storage.staging as staging
+import gridtool.cli, gridtool.store.staging as staging
 record = staging.Staging.record
 def record_then_stop(self, task, *rest, **options):
     record(self, task, *rest, **options)

@@ -7,7 +7,7 @@ import pytest
 
 import gridtool
 from gridtool import DamageError, GridtoolError
-from tests.storage.test_remote import bucket, server  # noqa: F401
+from tests.io.test_remote import bucket, server  # noqa: F401
 from tests.support import field, stored_by_netcdf4, write_netcdf
 
 VALUES = field(60, 70)

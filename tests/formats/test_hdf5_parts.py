@@ -11,7 +11,7 @@ import pytest
 
 import gridtool
 from gridtool import GridtoolError
-from tests.storage.test_remote import bucket, server  # noqa: F401
+from tests.io.test_remote import bucket, server  # noqa: F401
 from tests.support import field, stored_by_zarr, write_netcdf
 
 VALUES = field(6, 7)

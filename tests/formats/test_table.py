@@ -18,7 +18,7 @@ import gridtool
 from gridtool import GridtoolError
 from gridtool.formats.table import source
 from gridtool.formats.table.arrays import middle_values
-from gridtool.storage.machine import resident_bytes
+from gridtool.runtime.machine import resident_bytes
 
 NAN = np.nan
 

@@ -7,8 +7,8 @@ import pytest
 
 import gridtool
 from gridtool import DamageError, GridtoolError
-from gridtool.storage.files import Folder
-from gridtool.storage.manifest import Manifest, write_document
+from gridtool.io.files import Folder
+from gridtool.store.manifest import Manifest, write_document
 
 
 @pytest.fixture

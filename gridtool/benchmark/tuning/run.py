@@ -14,16 +14,16 @@ from gridtool.benchmark.tuning.search import TIE, Measured, Search, Setting
 from gridtool.benchmark.tuning.specimen import Specimen, take_specimen
 from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError
-from gridtool.grid.recipe import Recipe
-from gridtool.grid.sources import open_sources
-from gridtool.grid.tables import are_tables
+from gridtool.io.paths import Paths, expand
 from gridtool.model.boxes import Shape
 from gridtool.model.dataset import Dataset, listing
 from gridtool.options import Pairs, check_least
+from gridtool.recipe.recipe import Recipe
+from gridtool.recipe.sources import open_sources
+from gridtool.recipe.tables import are_tables
+from gridtool.runtime.machine import usable_cores
+from gridtool.runtime.threads import Progress
 from gridtool.sizes import parse_size
-from gridtool.storage.machine import usable_cores
-from gridtool.storage.paths import Paths, expand
-from gridtool.storage.threads import Progress
 
 
 @dataclass(frozen=True)

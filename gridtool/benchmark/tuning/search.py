@@ -13,8 +13,8 @@ from gridtool.benchmark.tuning.standin import StandIn
 from gridtool.benchmark.workloads import Reads
 from gridtool.model.boxes import Shape, ceil_div
 from gridtool.model.layout import Compression
+from gridtool.runtime.threads import Progress
 from gridtool.sizes import MiB
-from gridtool.storage.threads import Progress
 
 _CODECS = [Compression.parse(text) for text in ("lz4", "none", "lz4:9", "zstd:1", "zstd:3", "zlib:1")]
 _LARGEST_CHUNK_BYTES = 17 * MiB

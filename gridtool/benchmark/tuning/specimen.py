@@ -8,15 +8,15 @@ import numpy as np
 
 from gridtool.benchmark.workloads import Field, Subject
 from gridtool.errors import GridtoolError
-from gridtool.grid.physical import physical
-from gridtool.grid.reading.parallel import perform, split
 from gridtool.model import roles
 from gridtool.model.arrays import Array, Values, same_values
 from gridtool.model.boxes import Box, Shape, Tiling, ceil_div, cells_in, shape_of, whole, with_span
 from gridtool.model.dataset import Dataset, Variable
+from gridtool.model.parallel import perform, split
+from gridtool.model.physical import physical
+from gridtool.runtime.machine import usable_cores
+from gridtool.runtime.threads import for_each
 from gridtool.sizes import MiB
-from gridtool.storage.machine import usable_cores
-from gridtool.storage.threads import for_each
 
 # For each variable that is sampled.
 _KEPT_BYTES, _DECODED_BYTES = 32 * MiB, 256 * MiB

@@ -17,13 +17,13 @@ from gridtool.formats.codecs import Chain
 from gridtool.formats.zarr.sink import ZarrSink
 from gridtool.grid.reader import Grid
 from gridtool.grid.reading.session import Session, Settings
-from gridtool.grid.recipe import Recipe
+from gridtool.io.files import Buffer
 from gridtool.model.arrays import InMemory, Values
 from gridtool.model.boxes import Shape, Tiling, whole
 from gridtool.model.dataset import Dataset, Variable
 from gridtool.model.layout import Compression, Layout
+from gridtool.recipe.recipe import Recipe
 from gridtool.sizes import MiB
-from gridtool.storage.files import Buffer
 
 _STORED_BYTES, _STORED_CHUNKS = 8 * MiB, 256
 # A larger request is timed on its first chunks, and scaled by their number.

@@ -6,12 +6,12 @@ import numpy as np
 
 from gridtool.errors import GridtoolError
 from gridtool.formats.schema import Json
-from gridtool.grid.lineage import Lineage, difference, stored_lineage
-from gridtool.grid.recipe import DERIVING, stored_options
 from gridtool.model import roles
 from gridtool.model.dataset import STACK, Dataset, listing
 from gridtool.model.packing import missing_values, stored_form
-from gridtool.storage.manifest import Manifest
+from gridtool.recipe.lineage import Lineage, difference, stored_lineage
+from gridtool.recipe.recipe import DERIVING, stored_options
+from gridtool.store.manifest import Manifest
 
 
 def check_variables(old: Dataset, new: Dataset, dim: str) -> None:

@@ -9,9 +9,9 @@ from gridtool.formats.schema import stored_layouts
 from gridtool.formats.sink import variable_of
 from gridtool.formats.zarr.array import Encoding
 from gridtool.model.dataset import Dataset
-from gridtool.storage.checksums import Extent, unpack_extents
-from gridtool.storage.manifest import Manifest
-from gridtool.storage.threads import thread_map
+from gridtool.runtime.threads import thread_map
+from gridtool.store.checksums import Extent, unpack_extents
+from gridtool.store.manifest import Manifest
 
 
 def check_rewritten(manifest: Manifest, old: Dataset, dim: str, rewritten: Collection[str]) -> None:

@@ -15,29 +15,29 @@ from gridtool.formats.detect import edited_metadata, open_path
 from gridtool.formats.raw import HEADER_BYTES, key_of
 from gridtool.formats.schema import Json, stored_layouts
 from gridtool.formats.sink import Sink, variable_of
-from gridtool.grid.cut import take
-from gridtool.grid.instants import compact, gathered
-from gridtool.grid.join.attributes import is_summary, spread_attributes
-from gridtool.grid.join.axis import joining_dim, with_dim
-from gridtool.grid.join.followers import find_followers, in_step, with_followers
-from gridtool.grid.join.join import join
-from gridtool.grid.physical import physical
-from gridtool.grid.recipe import stored_options
-from gridtool.grid.statistics import (
+from gridtool.io.files import Folder
+from gridtool.model import roles
+from gridtool.model.arrays import TEXT
+from gridtool.model.dataset import STACK, Dataset, Variable, base_name, listing, matching
+from gridtool.model.layout import Layout
+from gridtool.model.packing import EXTENT_ATTRS, PACKING_ATTRS, stored_form
+from gridtool.model.physical import physical
+from gridtool.recipe.cut import take
+from gridtool.recipe.instants import compact, gathered
+from gridtool.recipe.join.attributes import is_summary, spread_attributes
+from gridtool.recipe.join.axis import joining_dim, with_dim
+from gridtool.recipe.join.followers import find_followers, in_step, with_followers
+from gridtool.recipe.join.join import join
+from gridtool.recipe.recipe import stored_options
+from gridtool.recipe.statistics import (
     STATISTICS,
     continued_tally,
     has_statistics,
     with_statistics,
     without_statistics,
 )
-from gridtool.model import roles
-from gridtool.model.arrays import TEXT
-from gridtool.model.dataset import STACK, Dataset, Variable, base_name, listing, matching
-from gridtool.model.layout import Layout
-from gridtool.model.packing import EXTENT_ATTRS, PACKING_ATTRS, stored_form
-from gridtool.storage.checksums import Extent
-from gridtool.storage.files import Folder
-from gridtool.storage.manifest import Manifest
+from gridtool.store.checksums import Extent
+from gridtool.store.manifest import Manifest
 
 
 @dataclass(frozen=True)

@@ -8,17 +8,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from gridtool.formats.schema import Json
-from gridtool.grid.join.attributes import spread_attributes
-from gridtool.grid.physical import physical
-from gridtool.grid.reading.parallel import pieces_of
 from gridtool.model import roles
 from gridtool.model.arrays import Array, Values
 from gridtool.model.boxes import Box, whole
 from gridtool.model.dataset import Dataset
+from gridtool.model.parallel import pieces_of
+from gridtool.model.physical import physical
+from gridtool.recipe.join.attributes import spread_attributes
+from gridtool.runtime.threads import thread_map
 from gridtool.sizes import KiB
-from gridtool.storage.forms import fits
-from gridtool.storage.manifest import Manifest
-from gridtool.storage.threads import thread_map
+from gridtool.store.forms import fits
+from gridtool.store.manifest import Manifest
 
 _DTYPE = np.dtype("<u4")
 # Smaller steps are read about as fast as their record would be, which every reader has to parse.

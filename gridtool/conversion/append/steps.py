@@ -10,18 +10,18 @@ from gridtool.conversion.compare import Compare
 from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError
 from gridtool.formats.schema import Json
-from gridtool.grid.cut import take
-from gridtool.grid.instants import extent, positions_where
-from gridtool.grid.join.axis import joining_dim
-from gridtool.grid.physical import physical
-from gridtool.grid.reading.parallel import pieces_of
-from gridtool.grid.selected import take_along
-from gridtool.grid.timeline import Timeline, find_timeline, undecoded_timeline
 from gridtool.model.arrays import Values
 from gridtool.model.boxes import whole
 from gridtool.model.dataset import Dataset
-from gridtool.storage.manifest import Manifest
-from gridtool.storage.memory_cap import make_room
+from gridtool.model.parallel import pieces_of
+from gridtool.model.physical import physical
+from gridtool.model.selected import take_along
+from gridtool.recipe.cut import take
+from gridtool.recipe.instants import extent, positions_where
+from gridtool.recipe.join.axis import joining_dim
+from gridtool.recipe.timeline import Timeline, find_timeline, undecoded_timeline
+from gridtool.runtime.memory_cap import make_room
+from gridtool.store.manifest import Manifest
 
 
 def first_records(dataset: Dataset, concat_dim: str | None, overlap: str, workers: int | None) -> Json:

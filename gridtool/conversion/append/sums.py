@@ -8,18 +8,18 @@ from pathlib import Path
 import numpy as np
 
 from gridtool.formats.detect import open_path
-from gridtool.grid.derived import Cadence, Sums, missing_sums_notes
-from gridtool.grid.instants import as_even, blocks, usual_step
-from gridtool.grid.join.arrays import joined
-from gridtool.grid.join.axis import joining_dim
-from gridtool.grid.lineage import Lineage, channels_of, stored_lineage
-from gridtool.grid.selected import take_along
-from gridtool.grid.timeline import find_timeline
+from gridtool.io.files import Folder
 from gridtool.model.arrays import Array, InMemory, Values
 from gridtool.model.dataset import CHANNEL, Dataset
-from gridtool.storage.files import Folder
-from gridtool.storage.manifest import Manifest
-from gridtool.storage.memory_cap import make_room
+from gridtool.model.joined import joined
+from gridtool.model.selected import take_along
+from gridtool.recipe.derived import Cadence, Sums, missing_sums_notes
+from gridtool.recipe.instants import as_even, blocks, usual_step
+from gridtool.recipe.join.axis import joining_dim
+from gridtool.recipe.lineage import Lineage, channels_of, stored_lineage
+from gridtool.recipe.timeline import find_timeline
+from gridtool.runtime.memory_cap import make_room
+from gridtool.store.manifest import Manifest
 
 
 def cadence_of(dest: Path, concat_dim: str | None) -> Cadence:

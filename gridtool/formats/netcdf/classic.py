@@ -7,9 +7,9 @@ import numpy as np
 
 from gridtool.errors import DamageError
 from gridtool.formats.strided import StridedArray, Strides, c_steps
+from gridtool.io.files import OpenFile, SourceFile
 from gridtool.model.arrays import DType
 from gridtool.sizes import KiB
-from gridtool.storage.files import OpenFile, SourceFile
 
 _TYPE_CODES = ("i1", "S1", ">i2", ">i4", ">f4", ">f8", "u1", ">u2", ">u4", ">i8", ">u8")
 _TYPES = dict(enumerate(map(np.dtype, _TYPE_CODES), start=1))

@@ -13,11 +13,11 @@ from gridtool.formats.codecs import Blosc, Chain, Codec, Fletcher32, Shuffle, Zl
 from gridtool.formats.netcdf.library import LibraryArray, NetcdfFile, PlainHdf5Array, open_object
 from gridtool.formats.netcdf.parts import filters_of
 from gridtool.formats.strided import StridedArray, Strides, c_steps
+from gridtool.io.files import Buffer
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, Array, DType, Values
 from gridtool.model.boxes import Box, Shape, Tiling, ceil_div, shape_of, shared_tiling, within
 from gridtool.sizes import KiB, MiB
-from gridtool.storage.files import Buffer
 
 # Below this, the C library's loop over chunks beats Python's, even on one thread.
 _SMALLEST_CHUNK_BYTES = 2 * KiB

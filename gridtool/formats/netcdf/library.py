@@ -15,13 +15,13 @@ import netCDF4
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.netcdf.parts import Parts, filters_of, find_parts
+from gridtool.io.files import Handles, SourceFile
+from gridtool.io.signatures import CLASSIC_NETCDF
 from gridtool.model.arrays import TEXT, Array, DType, Values
 from gridtool.model.boxes import Box, Shape, Tiling, whole, within
 from gridtool.model.dataset import base_name, group_of, path_in
+from gridtool.runtime.threads import fork_safe_lock, hold_during_forks
 from gridtool.sizes import MiB
-from gridtool.storage.files import Handles, SourceFile
-from gridtool.storage.signatures import CLASSIC_NETCDF
-from gridtool.storage.threads import fork_safe_lock, hold_during_forks
 
 LIBRARY_LOCK = fork_safe_lock()
 

@@ -18,9 +18,9 @@ from typing import Any
 import numpy as np
 
 from gridtool.errors import DamageError, GridtoolError
+from gridtool.io.files import SourceFile
 from gridtool.model.boxes import Box, Shape
 from gridtool.model.dataset import Dataset, path_in
-from gridtool.storage.files import SourceFile
 
 # HDF5's own limit for links. It also ends circles.
 _MOST_HOPS = 16

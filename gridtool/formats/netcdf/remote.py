@@ -22,11 +22,11 @@ from gridtool.formats.netcdf.library import (
     open_object,
 )
 from gridtool.formats.netcdf.parts import filters_of
+from gridtool.io.files import Buffer, Handles, OpenFile
+from gridtool.io.remote.objects import RemoteObject
+from gridtool.io.remote.url import Url
 from gridtool.model.boxes import Box, Tiling, intersection, shape_of, whole
 from gridtool.sizes import KiB
-from gridtool.storage.files import Buffer, Handles, OpenFile
-from gridtool.storage.remote.objects import RemoteObject
-from gridtool.storage.remote.url import Url
 
 _BLOCK_BYTES = 64 * KiB
 

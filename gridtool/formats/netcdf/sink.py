@@ -27,14 +27,14 @@ from gridtool.formats.netcdf.hdf5 import Hdf5Array, Hdf5Chunks
 from gridtool.formats.netcdf.library import LIBRARY_LOCK, NetcdfFile, load_h5py, open_object
 from gridtool.formats.schema import Json, describe, plain_json
 from gridtool.formats.sink import RECORD_ATTR, Chunks, Sink, padded
+from gridtool.io.files import Buffer
+from gridtool.io.remote.url import Location
 from gridtool.model.arrays import TEXT, DType, Values
 from gridtool.model.boxes import Box, Tiling, tile_index, whole
 from gridtool.model.dataset import Attrs, Dataset, StringAttr, Variable, base_name, group_of
 from gridtool.model.layout import Layout
 from gridtool.model.packing import DEFAULT_FILLS, fill_value, numeric_attrs
-from gridtool.storage.checksums import Extent, ExtentWriter
-from gridtool.storage.files import Buffer
-from gridtool.storage.remote.url import Location
+from gridtool.store.checksums import Extent, ExtentWriter
 
 # Attributes that NetCDF-4 keeps for itself, and that NetCDF-3 files and Zarr stores may have all the same.
 _RESERVED = {"CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST", "_NCProperties", "_ARRAY_DIMENSIONS"}

@@ -22,10 +22,10 @@ from gridtool.formats.netcdf.library import (
 from gridtool.formats.netcdf.linked import LinkedArray
 from gridtool.formats.netcdf.remote import RemoteNetcdfFile
 from gridtool.formats.schema import plain_json
+from gridtool.io.remote.url import Location, Url
 from gridtool.model.arrays import TEXT, Array, InMemory
 from gridtool.model.boxes import Shape
 from gridtool.model.dataset import Attrs, Dataset, EnumType, StringAttr, Variable, look_up, path_in
-from gridtool.storage.remote.url import Location, Url
 
 _FEW_CHUNKS = 64
 _SKIPPED = re.compile(r"variable '(.+)' has unsupported (compound|VLEN|Enum|)")

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import count
 
-from gridtool.storage.manifest import MANIFEST
+from gridtool.store.manifest import MANIFEST
 
 # The stores' own files, and the statistics that a stack would put in their place.
 _RESERVED = (MANIFEST, "zarr.json", "channel_mean", "channel_std", "channel_missing")

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gridtool.errors import GridtoolError
+from gridtool.io.files import read_fully
 from gridtool.model.arrays import DType, Values
-from gridtool.storage.files import read_fully
-from gridtool.storage.machine import cache_folder
+from gridtool.runtime.machine import cache_folder
 
 
 class Filed(NamedTuple):

@@ -17,12 +17,12 @@ from gridtool.formats.table.names import label_names, variable_names
 from gridtool.formats.table.options import ROW, Choice, Reading, Room
 from gridtool.formats.table.pieces import Piece, Typist, logged_decimals
 from gridtool.formats.table.shelf import Shelf
+from gridtool.io.files import SourceFile
 from gridtool.model.arrays import TEXT, InMemory
 from gridtool.model.dataset import Dataset, Variable, listing
+from gridtool.runtime.machine import available_bytes, resident_bytes, usable_cores
+from gridtool.runtime.threads import thread_map
 from gridtool.sizes import GiB, KiB, MiB
-from gridtool.storage.files import SourceFile
-from gridtool.storage.machine import available_bytes, resident_bytes, usable_cores
-from gridtool.storage.threads import thread_map
 from gridtool.text.table import TableFile, open_shards
 
 # The first block is read as text, which is slow, to learn how to read the others.

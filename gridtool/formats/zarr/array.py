@@ -9,12 +9,12 @@ from typing import Any
 from gridtool.errors import DamageError
 from gridtool.formats.chunked import ChunkedArray
 from gridtool.formats.codecs import Blosc, Chain, Crc32c
+from gridtool.io.files import Buffer, Folder, OpenFile
 from gridtool.model.arrays import TEXT, DType, Values
 from gridtool.model.boxes import Box, Shape
 from gridtool.model.dataset import path_in
 from gridtool.model.layout import Layout
-from gridtool.storage.files import Buffer, Folder, OpenFile
-from gridtool.storage.manifest import Manifest
+from gridtool.store.manifest import Manifest
 
 # A shard's index has one of these a chunk: its offset and its length.
 INDEX_ENTRY = struct.Struct("<QQ")

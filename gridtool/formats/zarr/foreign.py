@@ -18,15 +18,15 @@ from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.codecs import Blosc, Codec, Crc32c, Gzip, Zlib, Zstd
 from gridtool.formats.schema import Json
 from gridtool.formats.zarr.array import Encoding, ZarrArray, metadata_keys
+from gridtool.io.files import Folder, walk
+from gridtool.io.remote.client import bucket_store, requesting
+from gridtool.io.remote.objects import RemoteFolder, all_at_once
+from gridtool.io.stamp import note
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, Array, DType, Values
 from gridtool.model.boxes import Box, Tiling, ceil_div, whole
 from gridtool.model.dataset import Attrs, Dataset, Variable, base_name, group_of, look_up, path_in
 from gridtool.model.packing import as_numbers, fill_value
-from gridtool.storage.files import Folder, walk
-from gridtool.storage.remote.client import bucket_store, requesting
-from gridtool.storage.remote.objects import RemoteFolder, all_at_once
-from gridtool.storage.stamp import note
 
 _CODECS: dict[str, Codec] = {
     "blosc": Blosc(),

@@ -13,15 +13,16 @@ from gridtool.formats.schema import Json
 from gridtool.formats.sink import Chunks, StoreSink, padded
 from gridtool.formats.zarr.array import ABSENT, Encoding
 from gridtool.formats.zarr.metadata import documents_v2, documents_v3, padding
+from gridtool.io.files import Buffer
+from gridtool.io.hashing import digest
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, Values
 from gridtool.model.boxes import Box, tile_index
 from gridtool.model.dataset import Dataset
 from gridtool.model.layout import Compression, Layout
 from gridtool.sizes import KiB, MiB
-from gridtool.storage.checksums import Extent, ExtentWriter, digest, write_extent
-from gridtool.storage.files import Buffer
-from gridtool.storage.manifest import to_json
+from gridtool.store.checksums import Extent, ExtentWriter, write_extent
+from gridtool.store.manifest import to_json
 
 # Trying both shuffles on this much, this often, costs about 2% of the compression time.
 _SAMPLE_BYTES, _BYTES_BETWEEN_SAMPLES = 128 * KiB, 16 * MiB

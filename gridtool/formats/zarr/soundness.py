@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from gridtool.errors import DamageError
 from gridtool.formats.codecs import Crc32c
 from gridtool.formats.zarr.array import ABSENT, INDEX_ENTRY
-from gridtool.storage.files import Buffer, Folder, OpenFile
+from gridtool.io.files import Buffer, Folder, OpenFile
 
 _CRC_BYTES = 4
 

@@ -9,16 +9,16 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from gridtool.cache.tiers import Cache, Counts
 from gridtool.formats.codecs import bytes_of
 from gridtool.grid.reading.buffers import Buffers
+from gridtool.io.files import Buffer
+from gridtool.io.stamp import Sighting, Stamp, first_sightings, note, outdated, trace
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import Array, Values, View
 from gridtool.model.boxes import Box, Tiling, intersection, shape_of, within
 from gridtool.model.dataset import Dataset
 from gridtool.sizes import KiB, MiB
-from gridtool.storage.cache import Cache, Counts
-from gridtool.storage.files import Buffer
-from gridtool.storage.stamp import Sighting, Stamp, first_sightings, note, outdated, trace
 
 # Smaller entries would cost more to look up than to decode.
 _SMALLEST_ENTRY_BYTES = 32 * KiB

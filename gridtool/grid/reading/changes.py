@@ -8,14 +8,14 @@ from pathlib import Path
 from gridtool.formats.codecs import bytes_of
 from gridtool.formats.schema import describe
 from gridtool.formats.zarr.array import metadata_keys
+from gridtool.io.hashing import digest
+from gridtool.io.remote.url import Location
+from gridtool.io.stamp import Sighting, Stamp, first_sightings, note, outdated
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, InMemory, Values, View
 from gridtool.model.boxes import Box, with_span
 from gridtool.model.dataset import Dataset, Variable
-from gridtool.storage.checksums import digest
-from gridtool.storage.manifest import MANIFEST, SUMS
-from gridtool.storage.remote.url import Location
-from gridtool.storage.stamp import Sighting, Stamp, first_sightings, note, outdated
+from gridtool.store.manifest import MANIFEST, SUMS
 
 # Finding a position's file costs about as much as checking this many files.
 FEW_FILES = 8

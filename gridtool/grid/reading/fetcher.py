@@ -7,22 +7,22 @@ from functools import partial
 from threading import Event
 from typing import NamedTuple
 
-from gridtool.grid.physical import physical
+from gridtool.cache.tiers import Cache, Counts
 from gridtool.grid.reading.buffers import Buffers
 from gridtool.grid.reading.cached import Cached
 from gridtool.grid.reading.changes import FEW_FILES, Held, all_sightings
-from gridtool.grid.reading.parallel import Job, perform, split
 from gridtool.grid.reading.predictor import Read
 from gridtool.grid.reading.prefetch import Ready
-from gridtool.grid.selected import Positions, Selected
+from gridtool.io.stamp import Sighting, trace
 from gridtool.model.arrays import TEXT, Array, InMemory, Values
 from gridtool.model.boxes import Box, whole
 from gridtool.model.dataset import Dataset, Variable
+from gridtool.model.parallel import Job, perform, split
+from gridtool.model.physical import physical
+from gridtool.model.selected import Positions, Selected
+from gridtool.runtime.machine import keep_scratch_memory
+from gridtool.runtime.threads import for_each, thread_map
 from gridtool.sizes import MiB
-from gridtool.storage.cache import Cache, Counts
-from gridtool.storage.machine import keep_scratch_memory
-from gridtool.storage.stamp import Sighting, trace
-from gridtool.storage.threads import for_each, thread_map
 
 
 class Key(NamedTuple):

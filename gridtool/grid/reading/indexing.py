@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gridtool.grid.selected import Positions, Selected, tile_numbers
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import Array, Values, View
 from gridtool.model.boxes import Box, Shape, Tiling
+from gridtool.model.selected import Positions, Selected, tile_numbers
 from gridtool.sizes import MiB
 
 _EVERYTHING = slice(None)

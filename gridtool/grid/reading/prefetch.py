@@ -13,11 +13,11 @@ from threading import Event
 from time import perf_counter
 from typing import NamedTuple
 
+from gridtool.cache.tiers import Cache
 from gridtool.grid.reading.predictor import Predictor, Read
+from gridtool.io.stamp import Sighting
 from gridtool.model.arrays import Values
-from gridtool.storage.cache import Cache
-from gridtool.storage.stamp import Sighting
-from gridtool.storage.threads import fork_safe_lock
+from gridtool.runtime.threads import fork_safe_lock
 
 _DEEPEST = 32
 # Reading ahead pays only if the caller does something between reads, and a read outlasts the hand-over.

@@ -11,28 +11,28 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from gridtool.cache.disk_tier import DiskTier
+from gridtool.cache.tiers import Cache
 from gridtool.errors import GridtoolError
 from gridtool.formats.detect import appended_state
 from gridtool.grid.reading.changes import Labels, all_sightings, chunks_among, description_of, digest_of
 from gridtool.grid.reading.fetcher import Fetcher, Key, Request
 from gridtool.grid.reading.indexing import Selection, advanced_view
-from gridtool.grid.reading.parallel import perform, pieces_of, split
 from gridtool.grid.reading.prefetch import Prefetcher
-from gridtool.grid.recipe import Recipe
-from gridtool.grid.selected import Selected
-from gridtool.grid.sources import open_sources
+from gridtool.io.files import Folder, stamp
+from gridtool.io.hashing import digest
+from gridtool.io.remote.client import usual_workers
+from gridtool.io.remote.url import Location
+from gridtool.io.stamp import Sighting, changed_error, is_rewritten, note, stamp_of, trace
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import InMemory, Values
 from gridtool.model.boxes import whole
 from gridtool.model.dataset import Dataset
-from gridtool.storage.cache import Cache
-from gridtool.storage.checksums import digest
-from gridtool.storage.disk_tier import DiskTier
-from gridtool.storage.files import Folder, stamp
-from gridtool.storage.remote.client import usual_workers
-from gridtool.storage.remote.url import Location
-from gridtool.storage.stamp import Sighting, changed_error, is_rewritten, note, stamp_of, trace
-from gridtool.storage.threads import for_each
+from gridtool.model.parallel import perform, pieces_of, split
+from gridtool.model.selected import Selected
+from gridtool.recipe.recipe import Recipe
+from gridtool.recipe.sources import open_sources
+from gridtool.runtime.threads import for_each
 from gridtool.version import __version__
 
 R = TypeVar("R")

@@ -1,0 +1,1 @@
+"""Tiers, policies, and all else that lives in the cache folder."""

@@ -1,0 +1,9 @@
+"""The hash by which things are named and recognised."""
+
+import xxhash
+
+from gridtool.io.files import Buffer
+
+
+def digest(data: Buffer) -> str:
+    return xxhash.xxh3_128_hexdigest(data)

@@ -1,0 +1,63 @@
+"""From what users type to the files they mean."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from gridtool.errors import GridtoolError
+from gridtool.io.guard import restore, restore_matches
+from gridtool.io.remote.url import Location, Url, location
+
+PathLike = str | os.PathLike[str]
+Paths = PathLike | Iterable[PathLike]
+
+
+def expand(paths: Paths) -> list[Path]:
+    """`locate`, for what cannot be in a bucket."""
+    return [path for given in _each(paths) for path in _local_matches(given)]
+
+
+def locate(paths: Paths) -> list[Location]:
+    """The places in the order given, each glob replaced by its matches, with `part2` before `part10`."""
+    found: list[Location] = []
+    for given in _each(paths):
+        if not isinstance(place := location(given), Url):
+            found += _local_matches(given)
+        elif matches := place.matches():
+            found += sorted(matches, key=lambda url: _natural_order(url.key))
+        else:
+            raise GridtoolError(f"{place}: matches no object")
+    return found
+
+
+def _each(paths: Paths) -> list[PathLike]:
+    if not (each := [paths] if isinstance(paths, str | os.PathLike) else list(paths)):
+        raise GridtoolError("no source was given")
+    return each
+
+
+def local_path(given: PathLike) -> Path:
+    """Taken for a path, `s3://bucket` would become a folder named `s3:`."""
+    if isinstance(place := location(given), Url):
+        raise GridtoolError(f"{place}: only convert, open_grid, info and verify work in a bucket")
+    restore(place)
+    return place
+
+
+def _local_matches(given: PathLike) -> list[Path]:
+    local_path(given)
+    text = os.path.expanduser(given)
+    if glob.has_magic(text):
+        restore_matches(text)
+    matches = [text] if os.path.exists(text) else glob.glob(text, recursive=True)
+    if not matches:
+        raise GridtoolError(
+            f"{text}: {'matches no file' if glob.has_magic(text) else 'no such file or folder'}"
+        )
+    return list(map(Path, sorted(matches, key=_natural_order)))
+
+
+def _natural_order(text: str) -> tuple[str, str]:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), text), text

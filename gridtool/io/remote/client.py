@@ -1,0 +1,93 @@
+"""Requests to a bucket, with errors that name the cause and never a secret."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import lru_cache
+from typing import Any
+
+from gridtool.errors import GridtoolError, UnreachableError
+from gridtool.extras import require
+from gridtool.runtime.machine import usable_cores
+
+# Requests mostly wait, so it takes this many at once to fill a connection.
+CONCURRENT_REQUESTS = 48
+# Timeouts and 5xx replies are tried again, with growing pauses: about 6 s of them in all.
+_RETRIES = {"max_retries": 7, "retry_timeout": timedelta(minutes=3)}
+
+_requesting_processes: set[int] = set()
+
+
+def usual_workers(is_remote: bool) -> int:
+    return max(usable_cores(), CONCURRENT_REQUESTS if is_remote else 1)
+
+
+def bucket_store(scheme: str, bucket: str, prefix: str = "") -> Any:
+    settings = tuple(it for it in os.environ.items() if it[0].startswith(("AWS_", "GOOGLE_", "AZURE_")))
+    return _store(f"{scheme}://{bucket}/{prefix}", settings)
+
+
+@lru_cache(maxsize=32)
+def _store(url: str, settings: tuple[tuple[str, str], ...]) -> Any:
+    """obstore reads the `settings` itself. They are here so that changing one takes effect."""
+    require("obstore", "an object store")
+    from obstore.store import from_url
+
+    if url.startswith("s3:"):
+        _check_aws(dict(settings))
+
+    return from_url(url, retry_config=_RETRIES)  # type: ignore[call-overload]
+
+
+def _check_aws(settings: dict[str, str]) -> None:
+    """obstore panics on these slips, or says only that a request failed. Values may be secret."""
+    for name, value in settings.items():
+        is_endpoint = name in ("AWS_ENDPOINT", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3")
+        if value != value.strip() and (is_endpoint or re.match("AWS_.*(KEY|TOKEN|REGION)", name)):
+            raise GridtoolError(f"{name} begins or ends with a space or a line ending; remove it")
+        if is_endpoint and value and not value.startswith(("http://", "https://")):
+            raise GridtoolError(f"{name} must begin with https:// or http://")
+        if is_endpoint and value.startswith("http:") and "AWS_ALLOW_HTTP" not in settings:
+            raise GridtoolError(f"{name} is not encrypted; set AWS_ALLOW_HTTP=true to use it")
+        if name == "AWS_TIMEOUT" and value.isdigit():
+            raise GridtoolError(f"{name} needs a unit, as in {value}s")
+
+
+@contextmanager
+def requesting(name: object) -> Iterator[None]:
+    """Around every request about `name`. A missing object raises FileNotFoundError."""
+    if _requesting_processes - {os.getpid()}:
+        raise GridtoolError(
+            f"{name}: a forked process cannot use an object store that its parent has used; "
+            "start workers with spawn, as in DataLoader(multiprocessing_context='spawn')"
+        )
+    _requesting_processes.add(os.getpid())
+    try:
+        yield
+    except FileNotFoundError:
+        raise FileNotFoundError(2, "no such object or bucket", str(name)) from None
+    except Exception as error:
+        if not type(error).__module__.startswith(("obstore", "pyo3_object_store")):
+            raise
+        raise UnreachableError(f"{name}: {_cause(error)}") from None
+
+
+def _cause(error: Exception) -> str:
+    """obstore's own text can quote signed URLs and request headers, so only known fragments are passed on."""
+    kind, text = type(error).__name__, str(error)
+    status = re.search(r"status(?: code)?: (\d{3})\b", text)
+    code = re.search(r"<Code>([A-Za-z]+)</Code>", text)
+    reply = " ".join(filter(None, [status and f"HTTP {status[1]}", code and code[1]]))
+    if kind == "PreconditionError":
+        return "it changed while it was being read; open it again"
+    if kind in ("PermissionDeniedError", "UnauthenticatedError"):
+        return f"access was refused ({reply or kind}); check the credentials in the environment"
+    if code and code[1] == "NoSuchBucket":
+        return "there is no such bucket; create it first"
+    if reply:
+        return f"the object store kept answering {reply}"
+    if re.search(r"timed? ?out", text.replace("retry_timeout", ""), re.IGNORECASE):
+        return "the object store did not answer in time"
+    return "the object store cannot be reached; check the endpoint, region and credentials in the environment"

@@ -1,0 +1,94 @@
+"""Tell damage from a dataset that has moved on since it was protected, which repair must never undo."""
+
+import json
+import re
+from collections.abc import Collection
+from contextlib import closing
+from typing import Any
+
+from gridtool.errors import DamageError, GridtoolError
+from gridtool.io.files import Folder, walk
+from gridtool.parity.file import StoredParity
+from gridtool.store.integrity import Fault
+from gridtool.store.manifest import MANIFEST, SUMS, Manifest
+
+_DATASET_FILE = re.compile(r"zarr\.json|\.zarray|\.zgroup|c|[\d.]+|.*\.npy|shard-\d+\.bin")
+
+
+def objection(parity: StoredParity, faults: Collection[Fault]) -> str | None:
+    """Why the differences from what was protected may not be damage, if there is a reason."""
+    with closing(Folder(parity.dataset)) as folder:
+        return _doubt_about_age(parity, folder, faults) or _foreign_edit(parity, folder, faults)
+
+
+def outdated(parity: StoredParity) -> str:
+    return (
+        f"{parity.path.name} was made before the dataset was appended to or replaced; "
+        "run gridtool protect again when the dataset is sound"
+    )
+
+
+def _doubt_about_age(parity: StoredParity, folder: Folder, faults: Collection[Fault]) -> str | None:
+    remains = folder.read(MANIFEST) or b""
+    is_ours = parity.manifest.document["checksum"].encode() in remains
+    try:
+        if manifest := Manifest.read(folder):
+            return None if parity.protects(manifest) else outdated(parity)
+    except DamageError:
+        pass
+    except GridtoolError:
+        if not is_ours:  # else a flipped bit made the version newer
+            raise
+    if is_ours:
+        return None
+    doubt = f"{MANIFEST} is unreadable, and the dataset may be newer than {parity.path.name}"
+    if added := _added_file(parity) or next((it.key for it in faults if it.kind == "too long"), None):
+        return f"{doubt}: {added} has been added or has grown"
+    if faults and folder.read(SUMS) != parity.copies[SUMS]:
+        return f"{doubt}: {SUMS} differs too, and so does {next(iter(faults)).key}"
+    # A raw store's attributes are in the manifest alone, so its other files cannot show that they changed.
+    if parity.manifest.kind == "raw" and _all_written_later(parity):
+        return f"{doubt}: every file was written later. If they were only copied, touch {parity.path.name}"
+    return None
+
+
+def _foreign_edit(parity: StoredParity, folder: Folder, faults: Collection[Fault]) -> str | None:
+    changed = dict.fromkeys(fault.key for fault in faults if fault.key in parity.copies)
+    if changed and (added := _added_file(parity)):
+        return f"another tool has added {added}, and {next(iter(changed))} has changed too"
+    rewritten = [it.key for it in faults if it.kind != "missing" and it.key not in parity.copies]
+    for key in changed:
+        old, new = parity.copies[key], folder.read(key) or b""
+        if (edited := _json_object(new)) is None:
+            continue
+        # Rot that leaves JSON valid changes a byte or two in place; a tool writes the file anew.
+        is_slight = len(old) == len(new) and sum(a != b for a, b in zip(old, new, strict=True)) <= 2
+        array = key.rpartition("/")[0] + "/"
+        was_resized = edited.get("shape") != json.loads(old).get("shape")
+        if not is_slight or (was_resized and any(it.startswith(array) for it in rewritten)):
+            return f"another tool has edited {key}; to undo that, delete the file and repair again"
+    return None
+
+
+def _json_object(data: bytes) -> dict[str, Any] | None:
+    try:
+        document = json.loads(data)
+    except (ValueError, RecursionError):
+        return None
+    return document if isinstance(document, dict) else None
+
+
+def _added_file(parity: StoredParity) -> str | None:
+    files = (file for file in walk(parity.dataset) if _DATASET_FILE.fullmatch(file.name))
+    keys = (str(file.relative_to(parity.dataset)) for file in files)
+    return next((key for key in keys if key not in parity.manifest.objects), None)
+
+
+def _was_written_later(parity: StoredParity, key: str) -> bool:
+    file = parity.dataset / key
+    return file.is_file() and file.stat().st_mtime_ns > parity.path.stat().st_mtime_ns
+
+
+def _all_written_later(parity: StoredParity) -> bool:
+    present = (key for key in parity.manifest.objects if (parity.dataset / key).exists())
+    return all(_was_written_later(parity, key) for key in present)

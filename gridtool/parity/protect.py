@@ -1,0 +1,134 @@
+"""`protect`: add parity beside a dataset, so that `verify --repair` can heal it."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from gridtool.errors import DamageError, GridtoolError
+from gridtool.io.access import Access, common_access
+from gridtool.io.files import Folder, stamp
+from gridtool.io.paths import PathLike, locate
+from gridtool.io.remote.url import Location
+from gridtool.io.stamp import TouchedError, again_if_touched
+from gridtool.options import check_least
+from gridtool.parity.codes import Code
+from gridtool.parity.file import MAGIC, Parity, StoredParity, parity_path
+from gridtool.parity.lock import without_writers
+from gridtool.runtime.threads import Progress
+from gridtool.store.integrity import faults
+from gridtool.store.manifest import MANIFEST, SUMS, Manifest
+
+
+@dataclass(frozen=True)
+class Protection:
+    path: str
+    parity: str
+    up_to_date: bool
+    code: str
+    data_bytes: int
+    parity_bytes: int
+    survives_faults: int  # flipped bits, or lost files of up to `survives_each_bytes`, anywhere
+    survives_each_bytes: int
+    survives_file_bytes: int  # one lost file, or run of bytes
+    too_large: list[str]  # files that cannot be rebuilt whole
+
+
+@again_if_touched
+def protect(
+    path: PathLike,
+    *,
+    overhead: float | None = None,
+    code: str | None = None,
+    workers: int | None = None,
+    progress: Progress | None = None,
+) -> Protection:
+    """Write `NAME.parity` beside a Zarr store, raw store or pack that gridtool wrote.
+
+    `overhead` is a percentage, and `code` is `"rs"` or `"lrc"`. They default to those of the parity that is
+    already there, or else to 15 and `"rs"`.
+    """
+    check_least(1, workers=workers)
+    place, *others = locate(path)
+    if others:
+        raise GridtoolError(f"{others[0]}: protect takes one dataset at a time")
+    dataset = local_folder(place, "protect")
+    with without_writers(dataset) as lock:
+        before, version = stamp(dataset), stamp(dataset, lenient=True)
+        manifest = _settled_manifest(dataset)
+        old = _earlier_parity(dataset)
+        usual = old.code if old else Code("rs", 3)
+        name = code or usual.name
+        wanted = Code(name, usual.parity_cells) if overhead is None else Code.with_overhead(name, overhead)
+        if old and old.protects(manifest) and old.code == wanted and old.is_sound(workers):
+            _refuse_damage(manifest, workers)
+            # The dataset may have been closed to some readers since.
+            (Access.of(old.path) & common_access(dataset).for_derived_file()).give_to(old.path)
+            return _report(old, up_to_date=True)
+
+        def check() -> None:
+            soundness.result()
+            if stamp(dataset) != before:
+                error = TouchedError if stamp(dataset, lenient=True) == version else GridtoolError
+                raise error(f"{dataset} changed while it was being protected; run protect again")
+
+        keys = [*manifest.content.get("metadata", ()), SUMS, MANIFEST]
+        parity = Parity(dataset, wanted, {key: manifest.folder.read(key) or b"" for key in keys}, None)
+        with ThreadPoolExecutor(1) as checker:
+            soundness = checker.submit(_refuse_damage, manifest, 1)
+            parity.write(check, progress, lock)
+    return _report(parity, up_to_date=False)
+
+
+def local_folder(place: Location, action: str) -> Path:
+    if not isinstance(place, Path):
+        raise GridtoolError(f"{place} is in a bucket, and {action} works on local datasets only")
+    if not place.is_dir():
+        raise GridtoolError(f"{place} is a file, and {action} needs a Zarr store, raw store or pack")
+    return place
+
+
+def _settled_manifest(dataset: Path) -> Manifest:
+    manifest = Manifest.read(Folder(dataset))
+    if not manifest:
+        raise GridtoolError(f"gridtool did not write {dataset}, so it has no checksums; convert it first")
+    if manifest.unsettled:
+        raise GridtoolError(f"an append to {dataset} was interrupted; run it again, then protect")
+    return manifest
+
+
+def _refuse_damage(manifest: Manifest, workers: int | None) -> None:
+    if fault := next(faults(manifest, workers), None):
+        raise DamageError(
+            f"{manifest.folder.name} was not protected: {fault.key} is {fault.kind}; see verify --repair"
+        )
+
+
+def _earlier_parity(dataset: Path) -> StoredParity | None:
+    path = parity_path(dataset)
+    if not path.exists():
+        return None
+    with suppress(DamageError):
+        return StoredParity(dataset)
+    if path.is_file():
+        with path.open("rb") as file:
+            if MAGIC.startswith(file.read(len(MAGIC))):
+                return None
+    raise GridtoolError(f"{path} exists and is not gridtool's parity; move it or remove it")
+
+
+def _report(parity: Parity, up_to_date: bool) -> Protection:
+    stripes, tolerance = parity.stripes, parity.code.tolerance
+    reach = tolerance * stripes.count
+    return Protection(
+        path=str(parity.dataset),
+        parity=str(parity.path),
+        up_to_date=up_to_date,
+        code=parity.code.name,
+        data_bytes=stripes.total_bytes + sum(map(len, parity.copies.values())),
+        parity_bytes=parity.path.stat().st_size,
+        survives_faults=tolerance,
+        survives_each_bytes=stripes.longest_run(1),
+        survives_file_bytes=stripes.longest_run(tolerance),
+        too_large=[k for k, size in stripes.sizes.items() if len(stripes.cells_of(k, range(size))) > reach],
+    )

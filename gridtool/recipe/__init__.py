@@ -1,0 +1,1 @@
+"""The steps that choose values: pick, join, derive, subset, stack and round."""

@@ -1,0 +1,286 @@
+"""What was done to a dataset's values on their way from the first sources. Every copy carries it on."""
+
+import json
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from typing import Any, Self
+
+import numpy as np
+
+from gridtool.errors import GridtoolError
+from gridtool.formats.sink import RECORD_ATTR
+from gridtool.io.files import Folder
+from gridtool.model import roles
+from gridtool.model.arrays import TEXT, Array
+from gridtool.model.dataset import CHANNEL, STACK, Dataset, base_name, group_of, path_in
+from gridtool.recipe.choose import names_matching
+from gridtool.recipe.instants import blocks, extent, usual_step
+from gridtool.recipe.recipe import Recipe, stored_options
+from gridtool.store.forms import COUNT, FLAG, fits, optional
+from gridtool.store.manifest import Manifest
+
+# How `--accumulate` describes its sums, which also tells them in NetCDF.
+SUM_METHOD = "sum (over the last {} steps)"
+_SUMS = re.compile(re.escape(SUM_METHOD).replace(r"\{\}", r"(\d{1,9})"))
+_EVERY_CHANNEL = ""
+_MOST_SPANS = 1000
+_CHANNELS_FORM = {...: {"accumulate": [COUNT], "scale": float, "keepbits": optional(COUNT)}}
+_FORM = {
+    "derived": {...: _CHANNELS_FORM},
+    "step": COUNT,
+    "selected": [lambda span: fits(span, [range(-(2**63), 2**63)]) and len(span) == 2],
+    "complete": FLAG,
+}
+
+
+@dataclass(frozen=True)
+class Derivation:
+    accumulate: tuple[int, ...] = ()
+    scale: float = 1.0
+    keepbits: int | None = None
+
+    def then(self, later: "Derivation") -> "Derivation":
+        bits = min((it.keepbits for it in (self, later) if it.keepbits is not None), default=None)
+        return Derivation(self.accumulate + later.accumulate, float(f"{self.scale * later.scale:.15g}"), bits)
+
+    def contrast(self, other: "Derivation", name: str) -> tuple[str, str]:
+        """The options in which two derivations differ, as each had them."""
+        pairs = [it for it in zip(self._options(name), other._options(name), strict=True) if it[0] != it[1]]
+        return " and ".join(it[0] for it in pairs), " and ".join(it[1] for it in pairs)
+
+    def _options(self, name: str) -> list[str]:
+        return [
+            " then ".join(f"--accumulate {name}={it}" for it in self.accumulate) or "no --accumulate",
+            "no --scale" if self.scale == 1 else f"--scale {name}={self.scale:.15g}",
+            "no --keepbits" if self.keepbits is None else f"--keepbits {self.keepbits}",
+        ]
+
+
+_UNTOUCHED = Derivation()
+
+
+@dataclass(frozen=True)
+class Lineage:
+    # By variable, then by channel.
+    derived: Mapping[str, Mapping[str, Derivation]] = field(default_factory=dict)
+    step: int = 0  # between the terms of the sums, where that is known
+    # The first and last instants of the stretches of the sources from which only some steps were taken.
+    selected: Sequence[Sequence[int]] = ()
+    complete: bool = True  # not so in a store that began before gridtool recorded this
+
+    def of(self, name: str, channel: str = _EVERY_CHANNEL) -> Derivation:
+        own = self.derived.get(name, {})
+        return own.get(channel) or own.get(_EVERY_CHANNEL, _UNTOUCHED)
+
+    def then(self, names: Iterable[str], later: Derivation) -> Self:
+        derived = dict(self.derived)
+        for name in names if later != _UNTOUCHED else ():
+            channels = dict.fromkeys([_EVERY_CHANNEL, *derived.get(name, ())])
+            derived[name] = {channel: self.of(name, channel).then(later) for channel in channels}
+        return replace(self, derived=derived)
+
+    def stacked(self, dataset: Dataset, names: Collection[str]) -> Self:
+        """For `dataset`, whose stack was made of `names`."""
+        paths = {base_name(name): name for name in names}
+        own = {it: self.of(paths.get(_variable_of(it, paths), "")) for it in channels_of(dataset, STACK)}
+        derived = {name: it for name, it in self.derived.items() if name not in names}
+        own = {channel: it for channel, it in own.items() if it != _UNTOUCHED}
+        return replace(self, derived=derived | ({STACK: own} if own else {}))
+
+    def with_selected(self, spans: Iterable[Sequence[int]]) -> Self:
+        merged: list[list[int]] = []
+        for first, last in sorted(map(tuple, [*self.selected, *spans])):
+            if merged and first <= merged[-1][1]:
+                merged[-1][1] = max(merged[-1][1], last)
+            else:
+                merged.append([first, last])
+        return replace(self, selected=merged)
+
+    def to_json(self) -> dict[str, Any]:
+        def entry(it: Derivation) -> dict[str, Any]:
+            bits = {} if it.keepbits is None else {"keepbits": it.keepbits}
+            return {"accumulate": list(it.accumulate), "scale": it.scale, **bits}
+
+        return {
+            "derived": {
+                name: {key: entry(it) for key, it in own.items()} for name, own in self.derived.items()
+            },
+            "step": self.step,
+            "selected": list(map(list, self.selected)),
+            "complete": self.complete,
+        }
+
+
+def channels_of(dataset: Dataset, name: str) -> list[str]:
+    labels = dataset.variables.get(CHANNEL)
+    if labels is None or (labels.dims, labels.dtype) != ((CHANNEL,), TEXT):
+        return []
+    return list(labels.data.read()) if name != CHANNEL and CHANNEL in dataset.variables[name].dims else []
+
+
+def spans_of(instants: Array) -> list[list[int]]:
+    """The first and last instants of the stretches between gaps, or of them all where gaps are very many."""
+    step, (low, high) = usual_step(values for _, values in blocks(instants)), extent(instants)
+    ends, last = [low], low
+    for _, values in blocks(instants):
+        times = np.maximum.accumulate(np.append(last, values))
+        before = np.flatnonzero(np.diff(times) > 1.5 * step)[:_MOST_SPANS]
+        ends, last = ends + np.stack([times[before], times[before + 1]], axis=1).ravel().tolist(), times[-1]
+        if len(ends) > 2 * _MOST_SPANS or (np.diff(values) < 0).any():
+            return [[int(low), int(high)]]
+    return [[int(first), int(last)] for first, last in zip(ends[::2], [*ends[1::2], high], strict=True)]
+
+
+def stored_lineage(manifest: Manifest, dataset: Dataset | None = None) -> Lineage:
+    """For a store without the record, `dataset` lets its options tell what they can."""
+    if "lineage" not in manifest.content:
+        return replace(
+            _implied(dataset, Recipe(**stored_options(manifest))) if dataset else Lineage(), complete=False
+        )
+    manifest.check({"content": {"lineage": _FORM}})
+    record = manifest.content["lineage"]
+    derived = {name: _derivations(own) for name, own in record["derived"].items()}
+    return Lineage(derived, record["step"], record["selected"], record["complete"])
+
+
+def _derivations(channels: Mapping[str, Any]) -> dict[str, Derivation]:
+    return {
+        key: Derivation(tuple(it["accumulate"]), it["scale"], it.get("keepbits"))
+        for key, it in channels.items()
+    }
+
+
+def with_records(dataset: Dataset, lineage: Lineage) -> Dataset:
+    """With `lineage` in its variables' attributes, in place of the one that they came with."""
+    derived, variables = lineage.to_json()["derived"], dict(dataset.variables)
+    for name, variable in dataset.variables.items():
+        if name in derived:
+            record = json.dumps({"channels": derived[name], "step": lineage.step})
+            variables[name] = replace(variable, attrs=variable.attrs | {RECORD_ATTR: record})
+        elif RECORD_ATTR in variable.attrs:
+            attrs = {key: it for key, it in variable.attrs.items() if key != RECORD_ATTR}
+            variables[name] = replace(variable, attrs=attrs)
+    return replace(dataset, variables=variables)
+
+
+def _with_recorded(lineage: Lineage, dataset: Dataset) -> Lineage:
+    derived, step = dict(lineage.derived), lineage.step
+    for name in (name for name, it in dataset.variables.items() if RECORD_ATTR in it.attrs):
+        with suppress(ValueError):
+            record = json.loads(dataset.variables[name].text(RECORD_ATTR))
+            if fits(record, {"channels": _CHANNELS_FORM, "step": COUNT}):
+                derived[name], step = _derivations(record["channels"]), step or record["step"]
+    return replace(lineage, derived=derived, step=step)
+
+
+def _passes_for(name: str, first: Dataset, ours: Lineage, other: Dataset, theirs: Lineage) -> bool:
+    """Whether a NetCDF file without a record, as 0.1.0 wrote them, shows all that one with a record does."""
+    here, there = first.variables[name], other.variables[name]
+    return (
+        RECORD_ATTR in here.attrs
+        and RECORD_ATTR not in there.attrs
+        and not any(isinstance(it, Folder) for it in other.files)
+        and ours.of(name).accumulate == theirs.of(name).accumulate
+        and (ours.of(name).scale == 1 or "" != here.text("units") == there.text("units"))
+    )
+
+
+def inherited(datasets: Sequence[Dataset], renames: Mapping[str, str]) -> Lineage:
+    """The lineage of the datasets together, which have been through `renames`. They must agree."""
+    lineages = [_lineage_of(dataset, renames) for dataset in datasets]
+    derived = {name: own for it in lineages for name, own in it.derived.items()}
+    for name in derived:
+        holders = [pair for pair in zip(datasets, lineages, strict=True) if name in pair[0].variables]
+        first, ours = max(holders, key=lambda pair: (name in pair[1].derived, pair[1].step > 0))
+        for other, theirs in holders:
+            found = difference(first, ours, other, theirs, [name])
+            if found and not _passes_for(name, first, ours, other, theirs):
+                raise GridtoolError(
+                    f"{found[0]} was converted with {found[1]} in {first.name}, and with {found[2]} in "
+                    f"{other.name}, so they cannot be joined; convert both alike, or pass --drop {name}"
+                )
+    step = next((it.step for it in lineages if it.step), 0)
+    return Lineage(derived, step).with_selected(span for it in lineages for span in it.selected)
+
+
+def difference(
+    a: Dataset, ours: Lineage, b: Dataset, theirs: Lineage, names: Iterable[str]
+) -> tuple[str, str, str] | None:
+    """A variable or channel that two datasets derived differently, and how each did."""
+    for name in (it for it in names if it in a.variables and it in b.variables):
+        listed = [*ours.derived.get(name, ()), *theirs.derived.get(name, ())]
+        shared = set(channels_of(b, name)) if listed else set()
+        for channel in [it for it in channels_of(a, name) if it in shared] or listed if listed else ():
+            here, there, label = ours.of(name, channel), theirs.of(name, channel), channel or name
+            if here.keepbits != there.keepbits and not all(name in roles.fields(it) for it in (a, b)):
+                here = replace(here, keepbits=there.keepbits)  # coordinates are never rounded
+            if here != there:
+                return label, *here.contrast(there, label)
+            if here.accumulate and ours.step and theirs.step and not is_same_step(ours.step, theirs.step):
+                return label, f"steps of {step_text(ours.step)}", f"steps of {step_text(theirs.step)}"
+    return None
+
+
+def step_text(step: int) -> str:
+    return str(timedelta(microseconds=step))
+
+
+def is_same_step(a: int, b: int) -> bool:
+    """Clocks jitter, and months are uneven."""
+    return abs(a - b) <= 0.11 * max(a, b)
+
+
+def _lineage_of(dataset: Dataset, renames: Mapping[str, str]) -> Lineage:
+    folder = next((it for it in dataset.files if isinstance(it, Folder)), None)
+    manifest = Manifest.read(folder) if folder else None
+    if manifest is None:
+        return _with_recorded(_implied(dataset, Recipe()), dataset)
+
+    def new(path: str) -> str:
+        return path_in(group_of(path), renames.get(path) or renames.get(base_name(path)) or base_name(path))
+
+    # Where a variable takes the name of one that is dropped, the renamed one comes last and counts.
+    stored = sorted(manifest.content["dataset"]["variables"], key=lambda name: new(name) != name)
+    old = {new(name): name for name in stored if new(name) in dataset.variables}
+    variables = {old.get(name, name): it for name, it in dataset.variables.items()}
+    lineage = stored_lineage(manifest, replace(dataset, variables=variables))
+    derived = {name: lineage.derived[it] for name, it in old.items() if it in lineage.derived}
+    return replace(lineage, derived=derived)
+
+
+def _implied(dataset: Dataset, recipe: Recipe) -> Lineage:
+    """What the attributes of a dataset, and the options that made it, say of its values."""
+    lineage = Lineage()
+    for name, variable in dataset.variables.items():
+        if "cell_methods" in variable.attrs:
+            lineage = lineage.then(
+                [name], Derivation(tuple(map(int, _SUMS.findall(variable.text("cell_methods")))))
+            )
+    if not (recipe.accumulate or recipe.scale or recipe.keepbits is not None):
+        return lineage
+    fields = roles.fields(dataset)
+    channels = channels_of(dataset, STACK) if recipe.stack and STACK in dataset.variables else []
+    named = [base_name(it) for it in (*recipe.stack, *recipe.accumulate, *recipe.scale)]
+    stacked = list(
+        dict.fromkeys(_variable_of(it, named, re.compile(r"_?[-\d.]*").fullmatch) for it in channels)
+    )
+    for pattern, steps in recipe.accumulate.items():
+        lineage = lineage.then(names_matching(base_name(pattern), stacked), Derivation((steps,)))
+    for pattern, factor in recipe.scale.items():
+        names = names_matching(pattern, [it for it in fields if it != STACK or not channels])
+        lineage = lineage.then(
+            {*names, *names_matching(base_name(pattern), stacked)}, Derivation(scale=factor)
+        )
+    lineage = lineage.stacked(dataset, stacked) if channels else lineage
+    return lineage.then(fields, Derivation(keepbits=recipe.keepbits))
+
+
+def _variable_of(
+    channel: str, names: Iterable[str], is_level: Callable[[str], object] = lambda text: True
+) -> str:
+    """A channel is named by its variable and then its level."""
+    fitting = (name for name in names if channel.startswith(name) and is_level(channel.removeprefix(name)))
+    return max(fitting, key=len, default=channel)

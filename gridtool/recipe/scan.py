@@ -1,0 +1,149 @@
+"""Read the headers of many files, choosing and renaming in each."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+from typing import Any
+
+from gridtool.errors import GridtoolError
+from gridtool.formats.detect import open_path
+from gridtool.io.remote.url import Location
+from gridtool.model import roles
+from gridtool.model.arrays import InMemory, same_values
+from gridtool.model.dataset import Dataset, Variable, same_attrs
+from gridtool.recipe import choose
+from gridtool.recipe.recipe import Recipe
+from gridtool.runtime.machine import resident_bytes
+from gridtool.runtime.memory_cap import make_room
+
+# Like `map`, on other processes or on a cluster.
+Spread = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
+
+# A batch takes a process about 50 ms, which is several times the cost of starting one.
+_BATCH_FILES = 32
+
+
+@dataclass(frozen=True)
+class _Batch:
+    datasets: list[Dataset]
+    names: dict[str, None]  # of the variables before choosing and renaming
+    dims: dict[str, None]
+    fields: list[list[str] | None]  # of each file that has none of `vars`
+    series_fields: set[str]  # of the files that have some
+
+
+def scan(paths: Sequence[Location], recipe: Recipe, in_full: bool, spread: Spread) -> list[Dataset]:
+    # For more files than this, tables of chunks would take too much memory, and are loaded when needed.
+    scan_batch = partial(_scan_batch, recipe, in_full, in_full and len(paths) <= 10_000)
+    # The first file goes alone, since it loads the libraries that the other processes should inherit.
+    first = scan_batch(paths[:1], is_first=True)
+    rest = [paths[start : start + _BATCH_FILES] for start in range(1, len(paths), _BATCH_FILES)]
+    seen: dict[str, Variable] = {}
+    batches, started, done = [], resident_bytes() if rest else 0, 0
+    for batch in chain([first], spread(scan_batch, rest)):
+        batches.append(replace(batch, datasets=[_sharing(dataset, seen) for dataset in batch.datasets]))
+        if 1 < (done := done + len(batch.datasets)) < len(paths):
+            # The join takes about as much again.
+            each = max(0, resident_bytes() - started) // done
+            make_room(
+                each * _BATCH_FILES,
+                f"holding the headers of {len(paths):,} files",
+                each * (2 * len(paths) - done),
+            )
+    if rest:
+        first.datasets[0].close()
+
+    source = f"{paths[0]} and the other files" if rest else str(paths[0])
+    names = {name: None for batch in batches for name in batch.names}
+    choose.check_known(
+        "--rename", recipe.rename, names | {dim: None for it in batches for dim in it.dims}, source
+    )
+    for option, patterns in (("--vars", recipe.vars), ("--drop", recipe.drop)):
+        choose.check_known(option, patterns, [*names, *recipe.rename.values()], source)
+    # A file without the wanted variables still counts if it is of their series, which it leaves a hole in.
+    series = set[str]().union(*(batch.series_fields for batch in batches))
+    files = (pair for batch in batches for pair in zip(batch.datasets, batch.fields, strict=True))
+    datasets = [dataset for dataset, fields in files if fields is None or series.intersection(fields)]
+    if recipe.drop and not any(map(choose.all_names, datasets)):
+        raise GridtoolError(f"{source}: --drop leaves no variable")
+    return datasets
+
+
+def _scan_batch(
+    recipe: Recipe, in_full: bool, locate: bool, paths: Sequence[Location], is_first: bool = False
+) -> _Batch:
+    batch = _Batch([], {}, {}, [], set())
+    seen: dict[str, Variable] = {}
+    for path in paths:
+        dataset = open_path(path, attr_types=is_first and in_full, in_full=in_full, locate=locate)
+        if not is_first:
+            dataset.close()
+            dataset = _with_even_times(dataset)
+        batch.names.update(dict.fromkeys(choose.all_names(dataset)))
+        batch.dims.update(dict.fromkeys(dataset.dims))
+        chosen, fields = _chosen(dataset, recipe), None
+        if recipe.vars and choose.all_names(chosen):
+            batch.series_fields.update(roles.fields(dataset))
+        elif recipe.vars:
+            chosen, fields = _only_times(dataset), roles.fields(dataset)
+        batch.datasets.append(
+            _sharing(choose.rename(chosen, recipe.rename) if recipe.rename else chosen, seen)
+        )
+        batch.fields.append(fields)
+    return batch
+
+
+def _chosen(dataset: Dataset, recipe: Recipe) -> Dataset:
+    """Variables may be chosen by their old names or their new ones."""
+
+    def in_this_file(patterns: list[str]) -> list[str]:
+        absent = [it for it in patterns if it not in dataset.variables]
+        return patterns + [old for old, new in recipe.rename.items() if new in absent]
+
+    kept = choose.keep(dataset, in_this_file(recipe.vars)) if recipe.vars else dataset
+    # No attribute points to WRF's Times, yet the steps have no meaning without it.
+    times = [name for name in roles.text_times(dataset) if dataset.variables[name].dims[0] in kept.dims]
+    if recipe.vars and times:
+        kept = choose.keep(dataset, [*in_this_file(recipe.vars), *times])
+    return choose.drop(kept, in_this_file(recipe.drop))
+
+
+def _only_times(dataset: Dataset) -> Dataset:
+    variables = dataset.variables.items()
+    dated = [name for name, it in variables if len(it.dims) < 2 and roles.has_dates(it)]
+    return choose.keep(dataset, [*dated, *roles.text_times(dataset)])
+
+
+def _with_even_times(dataset: Dataset) -> Dataset:
+    """Times that came with the header add up over many files, unless they are held as a start and a step."""
+    variables = dict(dataset.variables)
+    for name, variable in dataset.variables.items():
+        if variable.nbytes >= 1024 and roles.has_dates(variable):
+            from gridtool.recipe.instants import as_even
+
+            for path in (name, *roles.bounds_of(dataset, name)):
+                if (
+                    isinstance(data := variables[path].data, InMemory)
+                    and data.shape
+                    and data.dtype.kind in "iuf"
+                ):
+                    variables[path] = replace(variables[path], data=as_even(data.values) or data)
+    return replace(dataset, variables=variables)
+
+
+def _sharing(dataset: Dataset, seen: dict[str, Variable]) -> Dataset:
+    """Reuse the attributes and coordinates of the file before, so that 10,000 files take little memory."""
+    variables = {}
+    for name, variable in dataset.variables.items():
+        if (earlier := seen.get(name)) and same_attrs(earlier.attrs, variable.attrs):
+            ours, theirs = variable.data, earlier.data
+            is_same = (
+                isinstance(ours, InMemory)
+                and isinstance(theirs, InMemory)
+                and (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+                and same_values(ours.values, theirs.values).all()
+            )
+            variable = replace(variable, attrs=earlier.attrs, data=theirs if is_same else ours)
+        variables[name] = seen[name] = variable
+    return replace(dataset, variables=variables)

@@ -1,0 +1,151 @@
+"""`--stack`: gather variables and their levels into one array of floats along `channel`."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from gridtool.errors import GridtoolError
+from gridtool.lazy import cached_property
+from gridtool.model import roles
+from gridtool.model.arrays import TEXT, Array, DType, InMemory, Values, View
+from gridtool.model.boxes import Box, Tiling
+from gridtool.model.dataset import CHANNEL, STACK, Dataset, Variable, base_name, listing
+from gridtool.model.joined import Joined, Repeated
+from gridtool.model.selected import take_along
+from gridtool.recipe.choose import names_matching
+from gridtool.recipe.derived import numeric_names
+from gridtool.recipe.floats import as_floats
+from gridtool.recipe.labels import labels_of
+
+
+class Transposed(View):
+    """`base` with its axes in the order `axes`."""
+
+    def __init__(self, base: Array, axes: Sequence[int]) -> None:
+        super().__init__(base)
+        self.axes, self.shape = axes, tuple(base.shape[axis] for axis in axes)
+        self.back = np.argsort(axes).tolist()
+
+    @cached_property
+    def tiling(self) -> Tiling:
+        return Tiling(tuple(self.base.tiling.starts[axis] for axis in self.axes), self.shape)
+
+    def working_bytes(self, cells: int) -> int:
+        return self.base.working_bytes(cells)
+
+    def read_into(self, box: Box, out: Values) -> None:
+        self.base.read_into(tuple(box[axis] for axis in self.back), out.transpose(self.back))
+
+
+def stack(dataset: Dataset, patterns: Sequence[str], listed_dims: Collection[str], dtype: DType) -> Dataset:
+    """Levels ascend, except along `listed_dims`, where the user has put them in order."""
+    names = list(dict.fromkeys(name for it in patterns for name in numeric_names("--stack", it, dataset)))
+    rest = {name: it for name, it in dataset.variables.items() if name not in names or name in dataset.dims}
+    if taken := {STACK, CHANNEL, "channel_units"} & {*rest, *dataset.dims}:
+        raise GridtoolError(
+            f"--stack needs the name {listing(taken)}, which {dataset.name} uses; pass --rename"
+        )
+    lead, levels, grid = _arrange(dataset, names)
+    dims = (*lead, CHANNEL, *grid)
+
+    pieces, channels = [], []
+    for name in names:
+        variable, level = as_floats(dataset, name, dtype, is_exact=True), levels[name]
+        data, labels = variable.data, [""]
+        if level:
+            order, labels = _level_order(
+                dataset, level, keep=level in listed_dims or base_name(level) in listed_dims
+            )
+            data = take_along(data, variable.dims.index(level), order)
+        pieces.append(
+            _conformed(data, [CHANNEL if dim == level else dim for dim in variable.dims], dims, dataset)
+        )
+        channels += [(base_name(name), label, variable.text("units")) for label in labels]
+
+    beside = {path for name in names for path in roles.referenced_by(dataset, name, ("coordinates",))}
+    coordinates = [name for name in rest if name in beside and set(rest[name].dims) <= set(dims)]
+    attrs = {"_FillValue": dtype.type("nan"), "coordinates": " ".join([*coordinates, "channel_units"])}
+    added = {
+        CHANNEL: _text(_channel_names(dataset, channels), "variable and level"),
+        "channel_units": _text([units for *_, units in channels], "units of each channel"),
+        STACK: Variable(dims, Joined(pieces, len(lead)), attrs, physical=True),
+    }
+    matched = {name for it in patterns for name in names_matching(it, rest)}
+    texts = [
+        name for name, it in rest.items() if name in matched and it.dtype == TEXT and it.dims == dims[:1]
+    ]
+    notes = [f"--stack leaves out {listing(texts, 6)}, which is text"] if texts else []
+    return replace(
+        dataset,
+        dims=dataset.dims | {CHANNEL: len(channels)},
+        variables=rest | added,
+        notes=(*dataset.notes, *notes),
+    )
+
+
+def _arrange(dataset: Dataset, names: list[str]) -> tuple[list[str], dict[str, str | None], list[str]]:
+    """The dimension before `channel`, each variable's level dimension, and the dimensions after."""
+    dims = {name: dataset.variables[name].dims for name in names}
+    used = {dim for own in dims.values() for dim in own}
+    lead = [dim for dim in roles.step_dims(dataset) if dim in used][:1]
+    if not lead and len(used) == 1:
+        return list(used), dict.fromkeys(names), []  # the columns of a table
+    for name in names:
+        if lead and lead[0] not in dims[name] and (times := set(dims[name]) & set(roles.time_dims(dataset))):
+            raise GridtoolError(f"--stack: {name} runs along {min(times)}, and the stack along {lead[0]}")
+    others = {name: [dim for dim in own if dim not in lead] for name, own in dims.items()}
+    levels = {
+        name: next((dim for dim in own if roles.is_vertical(dataset, dim)), None)
+        for name, own in others.items()
+    }
+    grids = {name: [dim for dim in own if dim != levels[name]] for name, own in others.items()}
+    widest = max(names, key=lambda name: (len(grids[name]) <= 2, len(grids[name])))
+    grid = grids[widest]
+    for name, own in grids.items():
+        extra = [dim for dim in own if dim not in grid]
+        # Whatever else a variable has besides the whole grid serves as its levels.
+        if len(extra) == 1 and not levels[name] and set(grid) <= set(own):
+            levels[name] = extra[0]
+        elif extra or len(set(dims[name])) < len(dims[name]):
+            raise GridtoolError(
+                f"--stack: {name} ({listing(dims[name])}) is not on the grid of "
+                f"{widest} ({listing(dims[widest])})"
+            )
+    return lead, levels, grid
+
+
+def _level_order(dataset: Dataset, dim: str, keep: bool) -> tuple[Values, list[str]]:
+    labels = labels_of(dataset, dim)
+    labels = np.arange(dataset.dims[dim]) if labels is None else labels
+    order = np.arange(len(labels)) if keep or labels.dtype == TEXT else np.argsort(labels, kind="stable")
+    return order, [str(label).removesuffix(".0") for label in labels[order]]
+
+
+def _conformed(array: Array, own: list[str], dims: Sequence[str], dataset: Dataset) -> Array:
+    """`array`, whose dimensions are `own`, transposed to `dims` and repeated along those it lacks."""
+    axes = [own.index(dim) for dim in dims if dim in own]
+    array = array if axes == sorted(axes) else Transposed(array, axes)
+    for axis, dim in enumerate(dims):
+        if dim not in own:
+            array = Repeated(array, axis, dataset.dims.get(dim, 1))
+    return array
+
+
+def _channel_names(dataset: Dataset, channels: list[tuple[str, str, str]]) -> list[str]:
+    """`z500`; but `u_10` where u at 10 hPa would share its name with the wind at 10 m."""
+    counts = Counter(name + level for name, level, _ in channels)
+    names = [
+        f"{name}_{level}" if level and counts[name + level] > 1 else name + level
+        for name, level, _ in channels
+    ]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise GridtoolError(
+            f"--stack: two channels of {dataset.name} would be {listing(repeated)}; pass --rename"
+        )
+    return names
+
+
+def _text(values: list[str], meaning: str) -> Variable:
+    return Variable((CHANNEL,), InMemory(np.array(values, TEXT)), {"long_name": meaning})

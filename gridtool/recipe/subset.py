@@ -1,0 +1,91 @@
+"""Cut a dataset by position (`--isel`) or by label (`--sel`)."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from gridtool.errors import GridtoolError
+from gridtool.model.arrays import InMemory, Values
+from gridtool.model.dataset import Dataset, base_name
+from gridtool.model.packing import EXTENT_ATTRS
+from gridtool.model.physical import physical
+from gridtool.model.roles import bounds_of, time_dims
+from gridtool.model.selected import Positions
+from gridtool.recipe.choose import dims_named
+from gridtool.recipe.cut import kept_true, values_at
+from gridtool.recipe.instants import gathered
+from gridtool.recipe.join.followers import find_followers
+from gridtool.recipe.labels import Cut, by_label
+
+
+def subset(source: Dataset, sel: Mapping[str, str], isel: Mapping[str, str]) -> Dataset:
+    dataset, positions = source, dict[str, Positions]()
+    for option, selections, find in (("--sel", sel, _by_label), ("--isel", isel, _by_position)):
+        for name, text in selections.items():
+            try:
+                cuts = _cuts(dataset, dims_named(option, name, dataset), partial(find, text=text))
+            except ValueError as error:
+                raise GridtoolError(f"{dataset.name}: {option} {name}={text}: {error}") from None
+            for dim, cut in cuts.items():
+                dataset = _turned(values_at(dataset, {dim: cut.positions}), dim, cut)
+                positions[dim] = _then(positions[dim], cut.positions) if dim in positions else cut.positions
+    # Only now, since one cut may take away the faces whose nodes another took.
+    return kept_true(source, dataset, positions)
+
+
+def _cuts(dataset: Dataset, dims: list[str], find: Callable[[Dataset, str], Cut]) -> dict[str, Cut]:
+    """A group's dimension that has no labels of its own is cut as the one that it follows."""
+    followers = find_followers([dataset], dims[0]) if len(dataset.groups) > 1 else {}
+    followers = {
+        own: leader
+        for own, leader in followers.items()
+        if own not in dataset.variables and leader in dims and (own in dims or leader in time_dims(dataset))
+    }
+    cuts = {dim: find(dataset, dim) for dim in dims if dim not in followers}
+    return cuts | {own: Cut(cuts[leader].positions) for own, leader in followers.items()}
+
+
+def _then(first: Positions, second: Positions) -> Positions:
+    """The positions that `second` takes among `first`."""
+    if isinstance(first, range) and isinstance(second, range):
+        return range(first[second[0]], first[second[-1]] + first.step * second.step, first.step * second.step)
+    return np.take(first, second)
+
+
+def _by_position(dataset: Dataset, dim: str, text: str) -> Cut:
+    everything = range(dataset.dims[dim])
+    runs: list[range | Values] = []
+    for item in text.split(","):
+        try:
+            numbers = [int(part) if part.strip() else None for part in item.split(":")]
+            at = 0 if ":" in item else everything[int(item)]
+            runs.append(everything[slice(*numbers)] if ":" in item else range(at, at + 1))
+        except (ValueError, TypeError):
+            raise ValueError("write positions like 0:24, 0:96:6 or 3,7") from None
+        except IndexError:
+            raise ValueError(f"{dim} has {len(everything)} positions, counted from 0") from None
+    if not any(map(len, runs)):
+        raise ValueError(f"this selects nothing from its {len(everything)} positions")
+    return Cut(gathered([it for it in runs if len(it)], f"choosing along {dim}"))
+
+
+def _by_label(dataset: Dataset, dim: str, text: str) -> Cut:
+    if cut := by_label(dataset, dim, text):
+        return cut
+    raise ValueError(f"{dim} has no coordinate to look labels up in; use --isel")
+
+
+def _turned(dataset: Dataset, dim: str, cut: Cut) -> Dataset:
+    """Longitudes, and their bounds, labelled as they were asked for."""
+    if cut.shifts is None:
+        return dataset
+    variables = dict(dataset.variables)
+    for name in (it for it in (dim, *bounds_of(dataset, dim)) if dim in variables[it].dims):
+        variable = physical(name, variables[name])
+        values = variable.data.read() + cut.shifts.reshape([-1 if it == dim else 1 for it in variable.dims])
+        attrs = {key: value for key, value in variable.attrs.items() if key not in EXTENT_ATTRS}
+        dtype = variable.dtype if variable.dtype.kind in "if" else np.dtype("i4")
+        variables[name] = replace(variable, data=InMemory(values.astype(dtype)), attrs=attrs)
+    return replace(dataset, variables=variables, notes=(*dataset.notes, f"{base_name(dim)} {cut.note}"))

@@ -1,0 +1,1 @@
+"""Threads, forks and the machine's limits."""

@@ -1,1 +1,0 @@
-"""Files, manifests, publishing, caching and threads."""

@@ -1,0 +1,1 @@
+"""What every folder that gridtool writes shares: manifest, checksums, staging and publishing."""

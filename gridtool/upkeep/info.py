@@ -1,0 +1,85 @@
+"""`info`: what a dataset holds, how it is laid out, and which reads that favours."""
+
+import math
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from gridtool.formats.detect import layout_of
+from gridtool.formats.schema import dtype_name, plain_json
+from gridtool.io.files import size_on_disk
+from gridtool.io.paths import Paths, locate
+from gridtool.model import roles
+from gridtool.model.arrays import Array
+from gridtool.model.boxes import Box, cells_in, whole, with_span
+from gridtool.model.dataset import Dataset, base_name
+from gridtool.packs.checks import describe_pack
+from gridtool.packs.layout import pack_manifest
+from gridtool.recipe.sources import open_sources
+from gridtool.sizes import MiB
+from gridtool.text.indexing import describe_text, is_text
+
+
+def info(path: Paths) -> dict[str, Any]:
+    """Describe NetCDF, Zarr, raw, a pack or a text file, as a dictionary that is ready for JSON."""
+    paths = locate(path)
+    first = paths[0]
+    if len(paths) == 1 and isinstance(first, Path) and is_text(first):
+        return {"kind": "text", **describe_text(first)}
+    if len(paths) == 1 and isinstance(first, Path) and (manifest := pack_manifest(first)):
+        return {"kind": "pack", **describe_pack(manifest)}
+    with closing(open_sources(paths)) as dataset:
+        times, fields = roles.time_dims(dataset), roles.fields(dataset)
+        variables = {name: _describe(dataset, name, times) for name in dataset.variables}
+        largest = max(fields, key=lambda name: dataset.variables[name].nbytes, default="")
+        return {
+            "kind": layout_of(first),
+            "path": dataset.name,
+            "stored_bytes": size_on_disk(*paths),
+            "value_bytes": dataset.nbytes,
+            "dims": dataset.dims,
+            "time_dim": times[0] if times else None,
+            "favours": _favours(variables[largest]) if largest else None,
+            "fields": fields,
+            "variables": variables,
+            "unreadable": dataset.unreadable,
+            "groups": plain_json(dataset.groups),
+            "notes": list(dataset.notes),
+        }
+
+
+def _describe(dataset: Dataset, name: str, times: list[str]) -> dict[str, Any]:
+    variable = dataset.variables[name]
+    array, axis = variable.data, roles.time_axis(variable, times)
+    entry = {
+        "dims": [base_name(dim) for dim in variable.dims],
+        "shape": list(variable.shape),
+        "dtype": dtype_name(variable.dtype),
+        "chunks": list(array.tiling.largest) if array.is_chunked else None,
+        "bytes": variable.nbytes,
+        "attrs": plain_json(variable.attrs),
+    }
+    if axis is not None and len(array.shape) > 1 and all(array.shape):
+        point = tuple(slice(0, 1) for _ in array.shape)
+        entry["map_read"] = _read_cost(array, with_span(whole(array.shape), axis, 0, 1))
+        entry["series_read"] = _read_cost(array, with_span(point, axis, 0, array.shape[axis]))
+    return entry
+
+
+def _read_cost(array: Array, box: Box) -> dict[str, int]:
+    tiles, itemsize = array.tiling.touching(box), array.cell_bytes
+    touched = math.prod(stop - starts[0] for starts, stop in zip(tiles.starts, tiles.stops, strict=True))
+    return {"wanted_bytes": cells_in(box) * itemsize, "touched_bytes": touched * itemsize}
+
+
+def _favours(entry: dict[str, Any]) -> str | None:
+    """Which read wastes clearly less. There is no answer without a time axis, or for very little data."""
+    if "map_read" not in entry or entry["bytes"] < MiB:
+        return None
+    reads = (entry["map_read"], entry["series_read"])
+    on_maps, on_series = (read["touched_bytes"] - read["wanted_bytes"] for read in reads)
+    if on_maps >= entry["bytes"] / 2 <= on_series:
+        return "neither"
+    if on_series > 4 * on_maps and reads[0]["touched_bytes"] < max(2 * reads[0]["wanted_bytes"], MiB):
+        return "maps"
+    return "series" if on_maps > 4 * on_series and on_series < MiB else "balanced"

@@ -1,0 +1,180 @@
+"""The checks of `verify` that decode values: that they can be read, and that they equal their sources."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gridtool.conversion.compare import differences
+from gridtool.errors import DamageError
+from gridtool.formats.detect import open_path
+from gridtool.formats.table.options import Room
+from gridtool.io.paths import expand
+from gridtool.io.remote.objects import open_folder
+from gridtool.io.remote.url import Location
+from gridtool.model.arrays import Values
+from gridtool.model.boxes import Box, whole
+from gridtool.model.dataset import Dataset, listing
+from gridtool.model.packing import stored_form
+from gridtool.model.parallel import pieces_of
+from gridtool.model.physical import physical
+from gridtool.model.roles import text_times
+from gridtool.packs.checks import differences_from
+from gridtool.recipe.choose import drop, names_matching
+from gridtool.recipe.derived import Cadence
+from gridtool.recipe.join.axis import joining_dim, with_dim
+from gridtool.recipe.lineage import Lineage, stored_lineage
+from gridtool.recipe.recipe import DERIVING, Recipe, stored_options
+from gridtool.recipe.scan import scan
+from gridtool.recipe.sources import prepare
+from gridtool.recipe.statistics import Statistic, has_statistics
+from gridtool.recipe.timeline import find_timeline
+from gridtool.runtime.threads import Progress, thread_map
+from gridtool.store.manifest import Manifest
+from gridtool.store.problems import Problem
+from gridtool.upkeep.damage import where_in
+from gridtool.upkeep.selections import as_selected
+
+
+def check_against(
+    place: Location,
+    manifest: Manifest | None,
+    sources: list[Location],
+    given: dict[str, Any],
+    cap_bytes: int | None,
+    workers: int | None,
+    progress: Progress | None,
+) -> tuple[list[Problem], list[str], int]:
+    """The problems, any notes, and how many variables were compared."""
+    if manifest and manifest.kind == "pack":
+        return list(map(Problem, differences_from(manifest, expand(map(str, sources)), workers))), [], 0
+    scratch = place.parent if isinstance(place, Path) else Path(tempfile.gettempdir())
+    lineage = stored_lineage(manifest) if manifest else Lineage()
+    recipe = Recipe(**(_still_to_apply(manifest, sources[0]) if manifest else {}) | given)
+    source = prepare(sources, recipe, room=Room(scratch, cap_bytes), cadence=Cadence(lineage.step))
+    with closing(open_path(place)) as found, closing(source.dataset) as expected:
+        problems: list[Problem] = []
+        notes: list[str] = []
+        if recipe.vars:  # which kept no text times in 0.1.0
+            expected = drop(expected, [it for it in text_times(expected) if it not in found.variables])
+        if dim := joining_dim([found], recipe.concat_dim):
+            times = partial(_times_of_files, sources, recipe, dim)
+            expected, problems, notes = as_selected(expected, found, dim, lineage, times)
+        problems += _compare(expected, found, workers, cap_bytes, scratch, progress)
+        if extra := [name for name in found.variables if name not in expected.variables]:
+            notes.append(f"{listing(extra)} could not be compared: {expected.name} lacks them")
+        return problems, notes, len(expected.variables)
+
+
+def _still_to_apply(manifest: Manifest, source: Location) -> dict[str, Any]:
+    """A store that grew from files and from other stores has options that those stores have been through."""
+    options, ours = stored_options(manifest), stored_lineage(manifest)
+    other = Manifest.read(open_folder(source)) if source.is_dir() else None
+    if other is None or other.kind == "pack" or not options.keys() & {*DERIVING, "stack"}:
+        return options
+    with closing(open_path(source)) as store:
+        theirs, names = stored_lineage(other, store), [*store.variables, *store.dims]
+        is_stacked = has_statistics(store) and "stack" in options
+    if not is_stacked and not (
+        ours.derived and all(theirs.derived.get(it) == ours.derived[it] for it in ours.derived)
+    ):
+        return options
+    left = {key: it for key, it in options.items() if key not in (*DERIVING, "stack", "stack_dtype")}
+    # Nor does that store have what was chosen or renamed on the way to it.
+    for key in left.keys() & {"vars", "drop", "rename", "sel", "isel"}:
+        known = [it for it in left[key] if names_matching(it, names)]
+        left[key] = {it: left[key][it] for it in known} if isinstance(left[key], dict) else known
+    return left
+
+
+def _times_of_files(sources: list[Location], recipe: Recipe, dim: str) -> list[Values]:
+    files = with_dim(scan(sources, recipe, False, map), dim)
+    timelines = [find_timeline([it], dim) for it in files if dim in it.dims]
+    for file in files:
+        file.close()
+    return [it.instants[0] for it in timelines if it]
+
+
+def check_readable(path: Location, workers: int | None, progress: Progress | None) -> Iterator[Problem]:
+    def attempt(job: tuple[str, Box]) -> Problem | None:
+        name, box = job
+        try:
+            dataset.variables[name].data.read(box)
+        except DamageError as error:
+            return Problem(str(error), variable=name)
+        return None
+
+    with closing(open_path(path)) as dataset:
+        jobs = [
+            (name, box)
+            for name, it in dataset.variables.items()
+            for box in pieces_of(it.data, whole(it.shape))
+        ]
+        for done, problem in enumerate(thread_map(attempt, jobs, workers), start=1):
+            if progress:
+                progress(done, len(jobs))
+            if problem:
+                yield problem
+
+
+def _compare(
+    expected: Dataset,
+    found: Dataset,
+    workers: int | None,
+    cap_bytes: int | None,
+    spill_folder: Path,
+    progress: Progress | None,
+) -> list[Problem]:
+    problems = [
+        Problem(f"{name} of {expected.name} is missing", variable=name) for name in expected.unreadable
+    ]
+    ours, theirs = {}, {}
+    for name, source in expected.variables.items():
+        stored = found.variables.get(name)
+        if stored is None:
+            problems.append(Problem(f"{name} of {expected.name} is missing", variable=name))
+        elif (stored.shape, stored.text("units")) != (source.shape, source.text("units")):
+            what, here, there = (
+                ("shape", stored.shape, source.shape)
+                if stored.shape != source.shape
+                else ("units", stored.text("units"), source.text("units"))
+            )
+            problems.append(
+                Problem(f"{name} has {what} {here}, and {there} in {expected.name}", variable=name)
+            )
+        elif isinstance(source.data, Statistic):
+            # The last bits of a statistic depend on the order of summing.
+            wanted = source.data.read()
+            slack = 1e-9 * (abs(wanted) + np.nan_to_num(source.data.tally.values("channel_std")))
+            if not np.isclose(
+                stored.data.read(), wanted, rtol=0, atol=np.nan_to_num(slack), equal_nan=True
+            ).all():
+                problems.append(Problem(f"{name} is not that of {expected.name}", variable=name))
+        elif stored_form(name, stored) == stored_form(name, source):
+            ours[name], theirs[name] = stored, source
+        else:
+            ours[name], theirs[name] = physical(name, stored), physical(name, source)
+    each = differences(
+        replace(expected, variables=theirs),
+        replace(found, variables=ours),
+        workers,
+        cap_bytes,
+        spill_folder,
+        progress,
+    )
+    for name, parts in groupby(each, lambda difference: difference.name):
+        own = list(parts)
+        first = min(own, key=lambda difference: difference.first)
+        where, region = where_in(name, ours[name], tuple(slice(at, at + 1) for at in first.first))
+        count = sum(difference.cells for difference in own)
+        message = (
+            f"{where} is {first.found}, and {first.expected} in {expected.name}; {count:,} value(s) differ"
+        )
+        problems.append(Problem(message, variable=name, region=region))
+    return problems

@@ -1,0 +1,143 @@
+"""`verify`: check a dataset's checksums and completeness, and on request every value against its sources."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from gridtool.errors import DamageError, GridtoolError
+from gridtool.io.files import size_on_disk
+from gridtool.io.paths import PathLike, Paths, locate
+from gridtool.io.remote.objects import open_folder
+from gridtool.io.remote.url import Location
+from gridtool.options import check_least
+from gridtool.parity.file import parity_path
+from gridtool.parity.healing import check_parity, heal
+from gridtool.parity.protect import local_folder
+from gridtool.runtime.memory_cap import capped
+from gridtool.runtime.threads import Progress
+from gridtool.sizes import parse_size
+from gridtool.store.integrity import faults
+from gridtool.store.manifest import MANIFEST, Manifest
+from gridtool.store.problems import Problem
+from gridtool.upkeep.schedule import Rota
+
+# Checksums need no NumPy, so whatever decodes values is imported only when it is used.
+
+
+@dataclass(frozen=True)
+class Verification:
+    path: str
+    ok: bool
+    checked_bytes: int
+    compared_variables: int
+    problems: list[Problem]
+    notes: list[str] = field(default_factory=list)
+    repaired: list[str] = field(default_factory=list)
+    repair_read_bytes: int = 0  # read to rebuild the damage, once it was found
+
+
+def verify(
+    path: PathLike,
+    *,
+    against: Paths | None = None,
+    repair: bool = False,
+    changed: bool = False,
+    max_memory: int | str | None = None,
+    workers: int | None = None,
+    progress: Progress | None = None,
+    **recipe: Any,
+) -> Verification:
+    """Damage is reported in the result, not raised.
+
+    `repair` heals it from the parity that `protect` made. `changed` checks only what has changed since it was
+    last checked, and the tenth of the dataset that is longest unchecked.
+
+    The sources in `against` go through the options that the store was converted with. A NetCDF file does
+    not record those, so `recipe` takes `convert`'s options for choosing values, such as `vars` and `sel`.
+    """
+    check_least(1, workers=workers)
+    place, *others = locate(path)
+    if others:
+        raise GridtoolError(f"{others[0]}: verify takes one dataset at a time")
+    if repair or changed:
+        dataset = local_folder(place, "--repair" if repair else "--changed")
+    sources = locate(against) if against else []
+    given = _given(recipe) if sources or any(recipe.values()) else {}
+    try:
+        result = _check(place, changed, bool(sources), workers, progress)
+    except GridtoolError as error:
+        if not repair:
+            raise
+        result = _report(place, [Problem(str(error))])  # a flipped bit can pass for a newer version
+    if repair and not result.ok:
+        healed = heal(dataset, workers, progress)
+        if healed.repaired:
+            result = _check(place, changed, bool(sources), workers, progress)
+        result = replace(
+            result,
+            problems=result.problems + healed.problems,
+            notes=result.notes + healed.notes,
+            repaired=healed.repaired,
+            repair_read_bytes=healed.read_bytes,
+        )
+    if sources and result.ok:
+        from gridtool.upkeep.values import check_against
+
+        cap_bytes = None if max_memory is None else parse_size(max_memory)
+        manifest = Manifest.read(open_folder(place)) if place.is_dir() else None
+        with capped(cap_bytes):
+            problems, notes, count = check_against(
+                place, manifest, sources, given, cap_bytes, workers, progress
+            )
+        notes = result.notes + notes
+        result = replace(result, ok=not problems, problems=problems, notes=notes, compared_variables=count)
+    return result
+
+
+def _given(recipe: dict[str, Any]) -> dict[str, Any]:
+    from gridtool.recipe.recipe import Recipe
+
+    return Recipe.parse(**recipe).given()
+
+
+def _check(
+    place: Location, changed: bool, as_grid: bool, workers: int | None, progress: Progress | None
+) -> Verification:
+    try:
+        if manifest := Manifest.read(open_folder(place)) if place.is_dir() else None:
+            return _check_objects(place, manifest, changed, workers, progress)
+        if isinstance(place, Path) and place.is_dir() and (parity := parity_path(place)).exists():
+            raise DamageError(f"{place / MANIFEST} is missing, though {parity.name} shows that there was one")
+        from gridtool.text.indexing import find_fault, is_text
+
+        if not as_grid and isinstance(place, Path) and is_text(place):
+            return _report(place, [Problem(fault)] if (fault := find_fault(place, workers, progress)) else [])
+        from gridtool.upkeep.values import check_readable
+
+        note = f"{place} has no gridtool checksums, so only damage that stops it decoding is found"
+        return _report(place, list(check_readable(place, workers, progress)), note)
+    except DamageError as error:
+        return _report(place, [Problem(str(error))])
+
+
+def _check_objects(
+    place: Location, manifest: Manifest, changed: bool, workers: int | None, progress: Progress | None
+) -> Verification:
+    rota = Rota(place, manifest) if isinstance(place, Path) else None
+    due = rota.narrow() if rota and changed else manifest
+    found = [fault for fault in faults(due, workers, progress) if fault.key not in manifest.unsettled]
+    problems = [Problem("an append was interrupted; run it again to finish it")] if manifest.unsettled else []
+    if found:
+        from gridtool.upkeep.damage import describe
+
+        problems += {it.message: it for it in describe(manifest, found)}.values()
+    if not (rota and isinstance(place, Path)):
+        return _report(place, problems)
+    parity = check_parity(place, manifest, rota.parity_is_due, workers)
+    rota.record({*manifest.unsettled, *(fault.key for fault in found)}, not parity.problems)
+    result = _report(place, problems + parity.problems, *parity.notes)
+    return replace(result, checked_bytes=rota.due_bytes) if changed else result
+
+
+def _report(place: Location, problems: list[Problem], *notes: str) -> Verification:
+    return Verification(str(place), not problems, size_on_disk(place), 0, problems, list(notes))

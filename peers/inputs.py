@@ -1,0 +1,38 @@
+"""Inputs for the suites, all from the generator behind `gridtool sample`."""
+
+import subprocess
+
+from peers.harness import script
+
+STEPS = 96
+TENFOLD = "grid-x10.nc"
+
+
+def era5_like(harness):
+    """Four float32 variables of 96 x 721 x 1440: 1.6 GB of values, in compressed NetCDF-4."""
+    return harness.input("grid.nc", lambda path: _write("write_grid.py", path, STEPS))
+
+
+def tenfold(harness):
+    """`era5_like` with ten times the steps."""
+    return harness.input(TENFOLD, lambda path: _write("write_grid.py", path, 10 * STEPS))
+
+
+def packed(harness):
+    """`era5_like` as int16 in NetCDF-3: 797 MB."""
+    return harness.input("grid-int16.nc", lambda path: _write("write_packed.py", era5_like(harness), path))
+
+
+def small_files(harness):
+    """A folder of 1,000 compressed NetCDF-4 files, each one step of four variables of 181 x 360."""
+    return harness.input("small-files", lambda path: _write("write_small_files.py", path, 1000))
+
+
+def _write(name, *arguments):
+    subprocess.run([*script(name), *map(str, arguments)], check=True)
+
+
+def text_file(harness, name, kind, size):
+    """At least `size` bytes of one of the kinds in `scripts/write_text.py`."""
+    write = script("write_text.py")
+    return harness.input(name, lambda path: subprocess.run([*write, path, kind, str(size)], check=True))
