@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gridtool.benchmark.grids import Grids, generate, inspect
-from gridtool.benchmark.kind import BASELINE, Delivery, Entry, Kind, Method, Reader, Settings
+from gridtool.benchmark.grids import GridKind, generate, inspect
+from gridtool.benchmark.kind import BASELINE, BenchSettings, Delivery, Kind, Method, MethodInput, Reader
 from gridtool.benchmark.workloads import counted
-from gridtool.benchmark.workshop import Workshop
+from gridtool.benchmark.workshop import Workspace
 from gridtool.errors import GridtoolError
 from gridtool.grid.reader import open_grid
 from gridtool.loader.loader import Loader
@@ -47,7 +47,7 @@ class Epoch:
 
 
 @dataclass(frozen=True)
-class _Source:
+class _EpochSource:
     paths: list[Path]
     variable: str | None  # None for a pack
 
@@ -82,7 +82,7 @@ class _Leading:
 
 
 @contextmanager
-def _loop(has_prefetch: bool, has_cache: bool, source: _Source, workers: int) -> Iterator[Reader]:
+def _loop(has_prefetch: bool, has_cache: bool, source: _EpochSource, workers: int) -> Iterator[Reader]:
     @cache
     def loader_for(epoch: Epoch) -> Loader:
         return Loader(
@@ -110,7 +110,7 @@ def _loop(has_prefetch: bool, has_cache: bool, source: _Source, workers: int) ->
     loader_for.cache_clear()
 
 
-class Epochs(Kind):
+class EpochKind(Kind):
     name = "epoch"
     workloads = ("epoch",)
     methods = {  # noqa: RUF012 (Kind declares it a class variable)
@@ -120,17 +120,21 @@ class Epochs(Kind):
     }
     default_limit = "100MB"
 
-    def __init__(self, given: list[str], paths: list[Path], settings: Settings, workshop: Workshop) -> None:
+    def __init__(
+        self, given: list[str], paths: list[Path], settings: BenchSettings, workshop: Workspace
+    ) -> None:
         super().__init__(given, paths, settings, workshop)
         files = paths or [generate(settings, workshop)]
         if len(files) == 1 and files[0].is_dir() and pack_manifest(files[0]):
-            self._source = _Source(files, None)
+            self._source = _EpochSource(files, None)
         elif other := next((it for it in files if not self.accepts(it)), None):
             raise GridtoolError(
                 f"{other}: --workload epoch takes a grid or one pack; `gridtool convert` or `pack` makes one"
             )
         else:
-            self._source = _Source(files, max(inspect(files).fields, key=lambda it: math.prod(it.shape)).name)
+            self._source = _EpochSource(
+                files, max(inspect(files).fields, key=lambda it: math.prod(it.shape)).name
+            )
         self._length = self._nbytes = 0
         with self._source.open(settings.workers) as dataset:
             self._total = len(dataset)
@@ -141,7 +145,7 @@ class Epochs(Kind):
 
     @staticmethod
     def accepts(path: Path) -> bool:
-        return Grids.accepts(path)
+        return GridKind.accepts(path)
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -160,8 +164,8 @@ class Epochs(Kind):
             description, self._nbytes, self._length, batch_size, compute_ms / 1000, self.settings.seed
         )
 
-    def enter(self, method: str, workload: str) -> Entry:
-        return Entry(self._source, self._source.paths)
+    def enter(self, method: str, workload: str) -> MethodInput:
+        return MethodInput(self._source, self._source.paths)
 
     def compare(self, task: Epoch, values: list[NDArray[Any]], expected: list[NDArray[Any]]) -> str | None:
         same = sum(left.tobytes() == right.tobytes() for left, right in zip(values, expected, strict=False))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 
-from gridtool.benchmark.kind import Entry
+from gridtool.benchmark.kind import MethodInput
 from gridtool.benchmark.record import Result, Verdict
 from gridtool.model.dataset import listing
 
@@ -13,7 +13,7 @@ _NOISY = 0.1
 _LEAST_SAVING = 0.1
 
 
-def verdict(workload: str, rows: list[Result], entries: Mapping[str, Entry]) -> Verdict | None:
+def verdict(workload: str, rows: list[Result], entries: Mapping[str, MethodInput]) -> Verdict | None:
     """The fastest copy against the fastest way that needs none. None if no copy was timed."""
     cold = sorted(
         (row for row in rows if row.state == "cold" and not row.mismatch), key=lambda row: row.median_s

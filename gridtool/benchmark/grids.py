@@ -15,13 +15,13 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_hexdigest
 
 from gridtool.benchmark.agreement import count_differences
-from gridtool.benchmark.kind import Entry, Kind, Settings, Skip
-from gridtool.benchmark.methods import METHODS, Piece, Source
-from gridtool.benchmark.packs import Packs
-from gridtool.benchmark.pieces import Holding, Labels, dates, in_order
+from gridtool.benchmark.kind import BenchSettings, Kind, MethodInput, Skip
+from gridtool.benchmark.methods import METHODS, FileSteps, GridFiles
+from gridtool.benchmark.packs import PackKind
+from gridtool.benchmark.pieces import Holding, LabelOrder, dates, in_order
 from gridtool.benchmark.weather import grid_shape, write_grid
 from gridtool.benchmark.workloads import WORKLOADS, Field, Reads, Subject, counted
-from gridtool.benchmark.workshop import Workshop
+from gridtool.benchmark.workshop import Workspace
 from gridtool.conversion.run import convert
 from gridtool.errors import GridtoolError
 from gridtool.formats.detect import is_table, layout_of
@@ -44,13 +44,15 @@ def _are_split_by_variable(paths: list[Path]) -> bool:
     return len(found) > 1
 
 
-class Grids(Kind):
+class GridKind(Kind):
     name = "grid"
     workloads = WORKLOADS
     methods = METHODS
     default_limit = "500MB"
 
-    def __init__(self, given: list[str], paths: list[Path], settings: Settings, workshop: Workshop) -> None:
+    def __init__(
+        self, given: list[str], paths: list[Path], settings: BenchSettings, workshop: Workspace
+    ) -> None:
         super().__init__(given, paths, settings, workshop)
         everything = paths or [generate(settings, workshop)]
         sizes = accumulate(map(size_on_disk, everything))
@@ -76,7 +78,7 @@ class Grids(Kind):
             self._part = f"the first {counted(self._subject.steps, 'step')}{total}{among}"
         self._encodings: dict[str, tuple[np.dtype[Any], dict[str, Any]]] = {}
         pieces, repeats = self._locate(files)
-        self._source = Source(format, files, pieces, "first" if repeats else "error")
+        self._source = GridFiles(format, files, pieces, "first" if repeats else "error")
         if repeats:
             self.notes.append("some times repeat, so every method reads the first copy of each")
         if format == "raw":
@@ -86,7 +88,7 @@ class Grids(Kind):
 
     @staticmethod
     def accepts(path: Path) -> bool:
-        if Packs.accepts(path):
+        if PackKind.accepts(path):
             return False
         return path.suffix.lower() in _SUFFIXES or not is_table(path, any_name=True)
 
@@ -108,10 +110,10 @@ class Grids(Kind):
         description = f"{reads.description}, each then {self.settings.compute_ms:g} ms of model time"
         return replace(reads, description=description, compute_s=self.settings.compute_ms / 1000)
 
-    def enter(self, method: str, workload: str) -> Entry | Skip:
+    def enter(self, method: str, workload: str) -> MethodInput | Skip:
         format = self.methods[method].layout
         if format in ("source", self._source.format):
-            return Entry(self._source, self._source.paths)
+            return MethodInput(self._source, self._source.paths)
         if format == "netcdf":
             return Skip("the source is not NetCDF")
         access = WORKLOADS[workload].access
@@ -140,7 +142,7 @@ class Grids(Kind):
             overlap = ["--overlap", "first"] if self._source.overlap == "first" else []
             command = self.command("convert", name, options=["--access", access, *overlap])
         layout = self.workshop.layout(dest, format, access, command, make)
-        return Entry(Source(format, [dest]), [dest], layout)
+        return MethodInput(GridFiles(format, [dest]), [dest], layout)
 
     def compare(self, task: Reads, values: list[NDArray[Any]], expected: list[NDArray[Any]]) -> str | None:
         for (_, field), delivered, right in zip(task.parts(), values, expected, strict=True):
@@ -148,14 +150,14 @@ class Grids(Kind):
                 return f"{wrong} of {right.size} values of {field.name} differ"
         return None
 
-    def _locate(self, files: list[Path]) -> tuple[dict[str, list[Piece]], bool]:
+    def _locate(self, files: list[Path]) -> tuple[dict[str, list[FileSteps]], bool]:
         """Which file holds which steps, and whether a time repeats.
 
         It orders the steps itself, and so checks gridtool's join.
         """
         dim = self._subject.time_dim
         holdings: dict[str, list[Holding]] = defaultdict(list)
-        labels = Labels({side for field in self._subject.fields for side in field.dims} - {dim or ""})
+        labels = LabelOrder({side for field in self._subject.fields for side in field.dims} - {dim or ""})
         for path in files:
             with open_grid(path, cache=0, decode=False) as grid:
                 times = dates(grid, dim) if len(files) > 1 else []
@@ -171,7 +173,7 @@ class Grids(Kind):
         return pieces, repeats
 
 
-def generate(settings: Settings, workshop: Workshop) -> Path:
+def generate(settings: BenchSettings, workshop: Workspace) -> Path:
     shape = grid_shape(min(_GENERATED_BYTES, settings.limit_bytes))
     path = workshop.folder / f"synthetic-{'x'.join(map(str, shape))}-{settings.seed}.nc"
     if not path.exists():

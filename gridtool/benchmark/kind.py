@@ -9,15 +9,15 @@ from typing import Any, ClassVar, Protocol
 
 from numpy.typing import NDArray
 
-from gridtool.benchmark.record import Layout
+from gridtool.benchmark.record import PreparedCopy
 from gridtool.benchmark.tuning.command import quoted
-from gridtool.benchmark.workshop import Workshop
+from gridtool.benchmark.workshop import Workspace
 
 BASELINE = "traditional"
 
 
 @dataclass(frozen=True)
-class Settings:
+class BenchSettings:
     steps: int
     compute_ms: float
     seed: int
@@ -34,7 +34,7 @@ class Delivery:
     hit_rate: float | None = None
 
 
-class Task(Protocol):
+class ReadTask(Protocol):
     """The reads of one sample. It is pickled to each method's process, and only `read` is on the clock."""
 
     @property
@@ -43,7 +43,7 @@ class Task(Protocol):
     @property
     def nbytes(self) -> int: ...
 
-    def rehearsal(self) -> "Task":
+    def rehearsal(self) -> "ReadTask":
         """The least work that still uses all of a method's code."""
 
     def blank(self, last: Delivery | None) -> Delivery:
@@ -63,12 +63,12 @@ class Method:
 
 
 @dataclass(frozen=True)
-class Entry:
+class MethodInput:
     """What one method reads in one workload."""
 
     source: Any
     files: list[Path]  # the files and folders to evict
-    layout: Layout | None = None  # None for the user's data as it is
+    layout: PreparedCopy | None = None  # None for the user's data as it is
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,9 @@ class Kind(ABC):
     methods: ClassVar[Mapping[str, Method]]
     default_limit: ClassVar[str]
 
-    def __init__(self, given: list[str], paths: list[Path], settings: Settings, workshop: Workshop) -> None:
+    def __init__(
+        self, given: list[str], paths: list[Path], settings: BenchSettings, workshop: Workspace
+    ) -> None:
         """`given` is how the user spelled `paths`, globs and all, for the commands that are suggested."""
         self.given, self.paths, self.settings, self.workshop = given, paths, settings, workshop
         self.notes: list[str] = []
@@ -101,7 +103,7 @@ class Kind(ABC):
         """
 
     @abstractmethod
-    def task(self, workload: str) -> Task: ...
+    def task(self, workload: str) -> ReadTask: ...
 
     def command(self, verb: str, *more: str, options: Iterable[str] = ()) -> str:
         """A command on the user's files and `more` paths, none of which may pass for an option."""
@@ -113,7 +115,7 @@ class Kind(ABC):
         return self.methods[name]
 
     @abstractmethod
-    def enter(self, method: str, workload: str) -> Entry | Skip:
+    def enter(self, method: str, workload: str) -> MethodInput | Skip:
         """Make what the method needs, or say why it does not apply."""
 
     @abstractmethod

@@ -21,7 +21,7 @@ Out = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
-class Piece:
+class FileSteps:
     """The steps of one field that one file holds."""
 
     path: Path
@@ -31,12 +31,12 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Source:
+class GridFiles:
     """Only gridtool joins files. Other libraries are told, off the clock, which `pieces` each field has."""
 
     format: str
     paths: list[Path]
-    pieces: dict[str, list[Piece]] = field(default_factory=dict)
+    pieces: dict[str, list[FileSteps]] = field(default_factory=dict)
     overlap: str = "error"
 
 
@@ -50,7 +50,7 @@ class _Copy:
     out: NDArray[Any]
 
 
-def _copies(source: Source, dim: str | None, request: Request, out: Out, steps: range) -> Iterator[_Copy]:
+def _copies(source: GridFiles, dim: str | None, request: Request, out: Out, steps: range) -> Iterator[_Copy]:
     """What to read from each file for some of a request's steps."""
 
     def replaced(field: Field, index: Any, by: list[slice]) -> tuple[slice, ...]:
@@ -83,7 +83,7 @@ def _turns(reads: Reads, delivery: Delivery) -> Iterator[tuple[range, list[tuple
 
 
 @contextmanager
-def _reopening(source: Source, workers: int) -> Iterator[Reader]:
+def _reopening(source: GridFiles, workers: int) -> Iterator[Reader]:
     import xarray
 
     def reopen(path: Path, reads: Reads) -> AbstractContextManager[Any]:
@@ -121,7 +121,7 @@ def _reopening(source: Source, workers: int) -> Iterator[Reader]:
 
 
 @contextmanager
-def _netcdf4(source: Source, workers: int) -> Iterator[Reader]:
+def _netcdf4(source: GridFiles, workers: int) -> Iterator[Reader]:
     import netCDF4
 
     @cache
@@ -158,7 +158,7 @@ def _unpack(stored: NDArray[Any], attrs: dict[str, Any], out: NDArray[Any]) -> N
 
 
 @contextmanager
-def _gridtool(source: Source, workers: int, cache: int | str = 0) -> Iterator[Reader]:
+def _gridtool(source: GridFiles, workers: int, cache: int | str = 0) -> Iterator[Reader]:
     def read(reads: Reads, delivery: Delivery) -> None:
         before = grid.stats
         for _, together in _turns(reads, delivery):

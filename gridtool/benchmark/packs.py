@@ -18,15 +18,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gridtool.benchmark.kind import BASELINE, Delivery, Entry, Kind, Method, Reader, Settings
+from gridtool.benchmark.kind import BASELINE, BenchSettings, Delivery, Kind, Method, MethodInput, Reader
 from gridtool.benchmark.pictures import write_sample_pictures
 from gridtool.benchmark.workloads import counted
-from gridtool.benchmark.workshop import Workshop
+from gridtool.benchmark.workshop import Workspace
 from gridtool.errors import GridtoolError
 from gridtool.io.files import walk
 from gridtool.packs.layout import decode_key, pack_manifest
 from gridtool.packs.reader import open_pack
-from gridtool.packs.source import Source
+from gridtool.packs.source import FolderListing
 from gridtool.packs.writing import write_pack
 from gridtool.runtime.threads import thread_map
 from gridtool.store.staging import staging_for
@@ -84,7 +84,7 @@ def _packed(path: Path, workers: int) -> Iterator[Reader]:
         yield read
 
 
-class Packs(Kind):
+class PackKind(Kind):
     name = "files"
     workloads = ("shuffled", "sequential")
     methods = {  # noqa: RUF012 (Kind declares it a class variable)
@@ -94,12 +94,14 @@ class Packs(Kind):
     }
     default_limit = "100MB"
 
-    def __init__(self, given: list[str], paths: list[Path], settings: Settings, workshop: Workshop) -> None:
+    def __init__(
+        self, given: list[str], paths: list[Path], settings: BenchSettings, workshop: Workspace
+    ) -> None:
         super().__init__(given, paths, settings, workshop)
         if len(paths) > 1:
             raise GridtoolError(f"{paths[1]}: bench takes one pack, or one folder of small files, at a time")
         self._path = paths[0] if paths else self._generate()
-        self._source = None if pack_manifest(self._path) else Source(self._path, None)
+        self._source = None if pack_manifest(self._path) else FolderListing(self._path, None)
         if self._source:
             contents = self._source.contents
             self._total, self._lengths = len(contents.keys), self._leading(contents.lengths)
@@ -130,11 +132,11 @@ class Packs(Kind):
         description = f"{counted(len(numbers), 'file')} {'in random order' if shuffled else 'in order'}"
         return Order(description, sum(self._lengths), numbers.tolist())
 
-    def enter(self, method: str, workload: str) -> Entry:
+    def enter(self, method: str, workload: str) -> MethodInput:
         if self.methods[method].layout == "loose":
-            return Entry(self._files, list(map(Path, self._files)))
+            return MethodInput(self._files, list(map(Path, self._files)))
         if not (source := self._source):
-            return Entry(self._path, list(walk(self._path)))
+            return MethodInput(self._path, list(walk(self._path)))
         dest = self.workshop.folder / f"files-{source.job[:8]}-{len(self._files)}.pack"
 
         def make() -> float | None:
@@ -152,7 +154,7 @@ class Packs(Kind):
 
         command = shlex.join(["gridtool", "pack", str(self._path), f"{self._path.resolve().name}.pack"])
         layout = self.workshop.layout(dest, "pack", "any", command if self.paths else None, make)
-        return Entry(dest, [dest], layout)
+        return MethodInput(dest, [dest], layout)
 
     def compare(self, task: Order, values: list[NDArray[Any]], expected: list[NDArray[Any]]) -> str | None:
         wrong = len(expected) - sum(map(np.array_equal, values, expected))

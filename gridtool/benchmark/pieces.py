@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gridtool.benchmark.methods import Piece
+from gridtool.benchmark.methods import FileSteps
 from gridtool.errors import GridtoolError
 from gridtool.grid.reader import Grid
 
@@ -37,7 +37,7 @@ def dates(grid: Grid, dim: str | None) -> list[Date]:
     return []
 
 
-def in_order(holdings: list[Holding]) -> list[Piece]:
+def in_order(holdings: list[Holding]) -> list[FileSteps]:
     """By date, with the earliest file's copy of a repeated one. Without dates, as the files are given."""
     steps = [(held, at) for held in holdings for at in range(len(held))]
     if all(len(held.dates) == len(held) for held in holdings):
@@ -46,16 +46,16 @@ def in_order(holdings: list[Holding]) -> list[Piece]:
             for at, date in enumerate(held.dates):
                 firsts.setdefault(date, (held, at))
         steps = [firsts[date] for date in sorted(firsts)]
-    pieces: list[Piece] = []
+    pieces: list[FileSteps] = []
     for number, (held, at) in enumerate(steps):
         if pieces and (last := pieces[-1]).path == held.path and last.offset + len(last.steps) == at:
             pieces[-1] = replace(last, steps=range(last.steps.start, number + 1))
         else:
-            pieces.append(Piece(held.path, range(number, number + 1), held.steps is not None, at))
+            pieces.append(FileSteps(held.path, range(number, number + 1), held.steps is not None, at))
     return pieces
 
 
-class Labels:
+class LabelOrder:
     """The order in which the first file to have each of `dims` labels it."""
 
     def __init__(self, dims: set[str]) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from gridtool.benchmark.kind import BASELINE, Entry, Kind, Task
+from gridtool.benchmark.kind import BASELINE, Kind, MethodInput, ReadTask
 from gridtool.benchmark.record import Result
 from gridtool.benchmark.trial import Remote, Sample, Trial, isolated
 
@@ -30,8 +30,8 @@ class Effort:
 def race(
     kind: Kind,
     workload: str,
-    task: Task,
-    entries: dict[str, Entry],
+    task: ReadTask,
+    entries: dict[str, MethodInput],
     effort: Effort,
     advance: Callable[[], None],
 ) -> list[Result]:
@@ -39,7 +39,7 @@ def race(
     samples: dict[tuple[str, str], list[Sample]] = defaultdict(list)
     mismatches: dict[tuple[str, str], str] = {}
     spent_s: dict[str, float] = defaultdict(float)
-    referee = _Referee(kind, task)
+    referee = _Checker(kind, task)
     with ExitStack() as stack:
         trials = {}
         for method, entry in entries.items():
@@ -96,10 +96,10 @@ def _typical(figures: Iterable[float | None]) -> float | None:
     return median(known) if known else None
 
 
-class _Referee:
+class _Checker:
     """Holds the values of the first sample it judges, the baseline's, and compares the rest with them."""
 
-    def __init__(self, kind: Kind, task: Task) -> None:
+    def __init__(self, kind: Kind, task: ReadTask) -> None:
         self._kind, self._task = kind, task
         self._expected: list[NDArray[Any]] = []
         self._verdicts: dict[str, str | None] = {}

@@ -58,7 +58,7 @@ class Skipped:
 
 
 @dataclass(frozen=True)
-class Layout:
+class PreparedCopy:
     """A converted copy of the source, or an index."""
 
     format: str
@@ -88,7 +88,7 @@ class Report:
     source: dict[str, Any]
     settings: dict[str, Any]
     workloads: dict[str, str]  # what each one read, in words
-    layouts: list[Layout]
+    layouts: list[PreparedCopy]
     results: list[Result]
     skipped: list[Skipped]
     verdicts: list[Verdict]

@@ -9,11 +9,11 @@ from typing import Any
 
 from gridtool import options
 from gridtool.benchmark import findings, gates
-from gridtool.benchmark.epochs import Epochs
+from gridtool.benchmark.epochs import EpochKind
 from gridtool.benchmark.export import check_export, write_export
-from gridtool.benchmark.grids import Grids
-from gridtool.benchmark.kind import BASELINE, Entry, Kind, Settings, Skip
-from gridtool.benchmark.packs import Packs
+from gridtool.benchmark.grids import GridKind
+from gridtool.benchmark.kind import BASELINE, BenchSettings, Kind, MethodInput, Skip
+from gridtool.benchmark.packs import PackKind
 from gridtool.benchmark.race import STATES, Effort, race
 from gridtool.benchmark.record import (
     Report,
@@ -23,7 +23,7 @@ from gridtool.benchmark.record import (
     filesystem_of,
     library_versions,
 )
-from gridtool.benchmark.texts import Texts
+from gridtool.benchmark.texts import TextKind
 from gridtool.benchmark.workshop import open_workshop
 from gridtool.errors import GridtoolError
 from gridtool.io.files import size_on_disk
@@ -34,7 +34,7 @@ from gridtool.runtime.threads import Progress
 from gridtool.sizes import format_size, parse_size
 
 # The first that accepts a source takes it.
-KINDS: list[type[Kind]] = [Grids, Texts, Packs, Epochs]
+KINDS: list[type[Kind]] = [GridKind, TextKind, PackKind, EpochKind]
 
 _DEFAULT_EFFORT = Effort(repeat=5, budget_s=1.5)
 _USUAL_TOLERANCE = 25
@@ -90,7 +90,7 @@ def bench(
         check_export(path, paths + old)
     limit_bytes = parse_size(kind_type.default_limit if limit is None else limit)
     check_least(1, limit=limit_bytes)
-    settings = Settings(steps, compute_ms, seed, workers or usable_cores(), limit_bytes)
+    settings = BenchSettings(steps, compute_ms, seed, workers or usable_cores(), limit_bytes)
     usual_budget = None if repeat else _DEFAULT_EFFORT.budget_s
     effort = Effort(repeat or _DEFAULT_EFFORT.repeat, usual_budget if budget is None else budget)
     turns = count(1)
@@ -123,7 +123,7 @@ def bench(
         results: list[Result] = []
         skipped, verdicts = [], []
         for name, task in tasks.items():
-            entries: dict[str, Entry] = {}
+            entries: dict[str, MethodInput] = {}
             for each in methods:
                 if isinstance(entry := kind.enter(each, name), Skip):
                     skipped.append(Skipped(name, each, entry.reason))
@@ -160,7 +160,7 @@ def _kind_for(paths: list[Path], workloads: list[str], methods: list[str]) -> ty
     if "epoch" in workloads:
         if len(set(workloads)) > 1:
             raise GridtoolError("--workload epoch has methods of its own, so run it by itself")
-        return Epochs
+        return EpochKind
     if not paths:
         fitting = (it for it in KINDS if {*workloads} <= {*it.workloads} and {*methods} <= {*it.methods})
         return next(fitting, KINDS[0])

@@ -19,11 +19,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridtool.benchmark import csv_methods
-from gridtool.benchmark.kind import Entry, Kind, Method, Settings, Skip
+from gridtool.benchmark.kind import BenchSettings, Kind, Method, MethodInput, Skip
 from gridtool.benchmark.sample import sample
 from gridtool.benchmark.text_methods import DELIMITER, METHODS, Lines, Numbers
 from gridtool.benchmark.workloads import counted
-from gridtool.benchmark.workshop import Workshop
+from gridtool.benchmark.workshop import Workspace
 from gridtool.errors import GridtoolError
 from gridtool.io.atomic import replacing
 from gridtool.io.files import stamp
@@ -41,13 +41,15 @@ _PYARROW_LONGEST_BYTES = 1 << 20
 _FIELD_BYTES = 1 << 24  # allowed however small the limit
 
 
-class Texts(Kind):
+class TextKind(Kind):
     name = "text"
     workloads = ("random", "batched", "sequential")
     methods = METHODS
     default_limit = "50MB"
 
-    def __init__(self, given: list[str], paths: list[Path], settings: Settings, workshop: Workshop) -> None:
+    def __init__(
+        self, given: list[str], paths: list[Path], settings: BenchSettings, workshop: Workspace
+    ) -> None:
         super().__init__(given, paths, settings, workshop)
         files = text_paths(paths) if paths else [self._generate()]
         self._is_table = all(find_format(TextFile(path), {}) == "csv" for path in files)
@@ -103,7 +105,7 @@ class Texts(Kind):
     def method(self, name: str) -> Method:
         return (csv_methods.METHODS if self._is_table else self.methods)[name]
 
-    def enter(self, method: str, workload: str) -> Entry | Skip:
+    def enter(self, method: str, workload: str) -> MethodInput | Skip:
         layout = self.method(method).layout
         if method == "pyarrow" and not find_spec("pyarrow"):
             return Skip("not installed; pip install pyarrow")
@@ -116,7 +118,7 @@ class Texts(Kind):
         if layout == "lines" and self._has_breaks:
             return Skip("it would split rows at the line breaks in their fields")
         if layout != "index":
-            return Entry(self._source, [self._copy])
+            return MethodInput(self._source, [self._copy])
         gidx = self._copy.with_name(self._copy.name + SUFFIX)
 
         def make() -> float | None:
@@ -126,7 +128,7 @@ class Texts(Kind):
             return None if done["status"] == "current" else time.perf_counter() - start
 
         command = self.command("index") if self.paths else None
-        return Entry(
+        return MethodInput(
             self._source, [self._copy, gidx], self.workshop.layout(gidx, "index", "any", command, make)
         )
 

@@ -21,7 +21,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from gridtool.benchmark.kind import Delivery, Entry, Method, Reader, Task
+from gridtool.benchmark.kind import Delivery, Method, MethodInput, Reader, ReadTask
 from gridtool.benchmark.pagecache import evict
 from gridtool.errors import GridtoolError
 
@@ -40,7 +40,7 @@ class Trial:
     _delivery: Delivery
     _read: Reader
 
-    def __init__(self, method: Method, entry: Entry, task: Task, workers: int) -> None:
+    def __init__(self, method: Method, entry: MethodInput, task: ReadTask, workers: int) -> None:
         self._method, self._entry, self._task, self._workers = method, entry, task, workers
         self._open = ExitStack()
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from gridtool.benchmark.record import SCHEMA, Layout, check_schema, filesystem_of
+from gridtool.benchmark.record import SCHEMA, PreparedCopy, check_schema, filesystem_of
 from gridtool.io.atomic import replacing
 from gridtool.io.files import size_on_disk
 from gridtool.io.paths import PathLike, local_path
@@ -14,14 +14,14 @@ from gridtool.io.scratch import scratch_folder
 from gridtool.runtime.machine import cache_folder
 
 
-class Workshop:
+class Workspace:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.layouts: dict[Path, Layout] = {}
+        self.layouts: dict[Path, PreparedCopy] = {}
 
     def layout(
         self, path: Path, format: str, access: str, command: str | None, make: Callable[[], float | None]
-    ) -> Layout:
+    ) -> PreparedCopy:
         """`make` writes `path` and returns the seconds it took, or None if it was up to date."""
         if path not in self.layouts:
             memo = path.with_name(f"{path.name}.json")
@@ -32,22 +32,22 @@ class Workshop:
                     file.write(json.dumps({"schema": SCHEMA, "convert_s": seconds}).encode())
             elif memo.exists():
                 seconds = check_schema(memo)["convert_s"]
-            self.layouts[path] = Layout(
+            self.layouts[path] = PreparedCopy(
                 format, access, size_on_disk(path), seconds, filesystem_of(path), reused, command
             )
         return self.layouts[path]
 
 
 @contextmanager
-def open_workshop(work_dir: PathLike | None, source: Path | None) -> Iterator[Workshop]:
+def open_workshop(work_dir: PathLike | None, source: Path | None) -> Iterator[Workspace]:
     """By default beside the source, so that all methods read one disk. The temporary folder may be memory."""
     if work_dir is not None:
         (kept := local_path(work_dir)).mkdir(parents=True, exist_ok=True)
-        yield Workshop(kept)
+        yield Workspace(kept)
         return
     folder = source.resolve().parent if source else None
     if not folder or not os.access(folder, os.W_OK):
         folder = cache_folder()
         folder.mkdir(parents=True, exist_ok=True)
     with scratch_folder(folder, ".gridtool-bench-") as scratch:
-        yield Workshop(scratch)
+        yield Workspace(scratch)

@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from gridtool.conversion.plan import Route
-from gridtool.conversion.stages import Stage, Stages
+from gridtool.conversion.stages import Stage, StagePool
 from gridtool.formats.sink import Chunks
 from gridtool.model.boxes import Box, Tiling, cells_in, shape_of, whole, within
 from gridtool.runtime.threads import Progress, thread_map
@@ -57,7 +57,7 @@ class Engine(Generic[R]):
         for workers, names in groupby(direct, key=lambda name: direct[name].workers):
             tasks = (task for name in names for task in self._tasks(name, extent(direct[name])))
             yield from self._write(tasks, None, workers)
-        with closing(Stages(self._spill_folder)) as stages:
+        with closing(StagePool(self._spill_folder)) as stages:
             for name, route in self._routes.items():
                 for region in route.regions().cropped(extent(route)).tiles() if name not in direct else ():
                     yield from self._write_region(name, region, stages.lend(route))

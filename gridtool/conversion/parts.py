@@ -14,7 +14,7 @@ from gridtool.model.boxes import Box, whole
 from gridtool.model.dataset import STACK
 from gridtool.recipe.statistics import Moments, Statistic, Tally, tally_of
 from gridtool.runtime.threads import Progress
-from gridtool.store.staging import Finished, Outlet, Staging
+from gridtool.store.staging import Finished, Staging, TaskOutput
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class PartWriter:
     """Picklable, so that a cluster's workers write as local threads do."""
 
     sink: Sink
-    outlet: Outlet
+    outlet: TaskOutput
 
     def __call__(self, name: str, part: Box, chunks: Chunks) -> Finished:
         tally = tally_of(self.sink.dataset) if name == STACK else None

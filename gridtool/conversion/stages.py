@@ -76,7 +76,7 @@ class SpillStage:
         return int(cells) * self._route.source.dtype.itemsize
 
 
-class Stages:
+class StagePool:
     """Lends the same memory, or the same file, to one variable after another: fresh pages are slow."""
 
     def __init__(self, spill_folder: Path | None) -> None:

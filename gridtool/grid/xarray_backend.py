@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _SMALLEST_TASK_BYTES = 4 << 20
 
 
-class _Source:
+class _SharedGrid:
     """What the variables of one dataset share."""
 
     def __init__(self, session: Session) -> None:
@@ -32,7 +32,7 @@ class _Source:
         return self.session.state()
 
 
-class Variable(xarray.Variable):
+class GridtoolVariable(xarray.Variable):
     """xarray names a Dask array by the path as it was typed and its time, which says too little of a glob
     or a store. It gives an engine no say in that, so this adds the files and their stamps to the name.
     """
@@ -50,7 +50,7 @@ class Variable(xarray.Variable):
 
 
 class _LazyArray(BackendArray):
-    def __init__(self, source: _Source, key: Key) -> None:
+    def __init__(self, source: _SharedGrid, key: Key) -> None:
         session = source.session
         self.source, self._session, self._key = source, session, key
         variable = session.fetcher.variable(key)
@@ -100,7 +100,7 @@ class GridtoolBackend(BackendEntrypoint):
             for path in session.dataset.variables
             if group_of(path) == grid._group
         ]
-        source = _Source(session)
+        source = _SharedGrid(session)
         variables: Any = {base_name(key.name): _variable(source, key, bool(decode_times)) for key in keys}
         variables, attrs, coordinates = xarray.conventions.decode_cf_variables(
             variables,
@@ -114,7 +114,7 @@ class GridtoolBackend(BackendEntrypoint):
             decode_timedelta=decode_timedelta,
         )
         variables = {
-            name: Variable(it.dims, it._data, it.attrs, it.encoding) for name, it in variables.items()
+            name: GridtoolVariable(it.dims, it._data, it.attrs, it.encoding) for name, it in variables.items()
         }
         coords = {
             name: variables.pop(name)
@@ -146,7 +146,7 @@ class GridtoolBackend(BackendEntrypoint):
         return xarray.DataTree.from_dict(self.open_groups_as_dict(filename_or_obj, **options))
 
 
-def _variable(source: _Source, key: Key, decodes_times: bool) -> Any:
+def _variable(source: _SharedGrid, key: Key, decodes_times: bool) -> Any:
     from gridtool.formats.zarr.attrs import blocking_attrs
     from gridtool.model.boxes import grow
     from gridtool.model.dataset import base_name

@@ -14,18 +14,18 @@ import numpy as np
 from gridtool.loader.identity import describe, identity, key_needed
 from gridtool.loader.probes import are_scalars, attributes_of, digest, probe
 from gridtool.loader.samples import is_tensor
-from gridtool.loader.source import Columns, Source, is_ours
+from gridtool.loader.source import Columns, SampleSource, is_ours
 
 _MOST_DEPTH = 16
 
 
-def cache_namer(source: Source, transform: Any, cache_key: str | None) -> Callable[[], str]:
+def cache_namer(source: SampleSource, transform: Any, cache_key: str | None) -> Callable[[], str]:
     """A function that gives the name for the samples as they are at that time."""
     dataset = _dataset_namer(source, cache_key)
     return lambda: repr([len(source.dataset), dataset(), identity(None, transform, cache_key)])
 
 
-def _dataset_namer(source: Source, cache_key: str | None) -> Callable[[], object]:
+def _dataset_namer(source: SampleSource, cache_key: str | None) -> Callable[[], object]:
     dataset = source.dataset
     if isinstance(dataset, Columns):
         columns = {name: _dataset_namer(it, cache_key) for name, it in dataset.sources.items()}

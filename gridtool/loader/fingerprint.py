@@ -14,7 +14,7 @@ import numpy as np
 from gridtool.errors import GridtoolError
 from gridtool.loader.probes import attributes_of, digest, held_by, probe, spread
 from gridtool.loader.samples import is_tensor
-from gridtool.loader.source import Columns, Source, is_ours
+from gridtool.loader.source import Columns, SampleSource, is_ours
 from gridtool.sizes import MiB
 
 # Up to here, hashing all takes a fraction of a second.
@@ -28,7 +28,7 @@ _MOST_FIELDS = 16
 _EPOCH_OR_RANK = re.compile(r"(.*_)?(epoch|rank)")
 
 
-def fingerprint(source: Source) -> dict[str, str]:
+def fingerprint(source: SampleSource) -> dict[str, str]:
     """Digests by name. Two datasets differ if they have different digests under one name."""
     dataset = source.dataset
     if isinstance(dataset, Columns):

@@ -20,12 +20,12 @@ from gridtool.io.stamp import outdated
 from gridtool.lazy import cached_property
 from gridtool.loader.fingerprint import fingerprint
 from gridtool.loader.order import Order, Share, shuffled, shuffled_blocks
-from gridtool.loader.prefetch import Job, Prefetcher
+from gridtool.loader.prefetch import BatchPrefetcher, Job
 from gridtool.loader.ranks import require_share
 from gridtool.loader.sighted import SightedBatch
-from gridtool.loader.source import OpenBlocks, Source, is_ours
-from gridtool.loader.stages import Stages
-from gridtool.loader.stats import Stats
+from gridtool.loader.source import OpenBlocks, SampleSource, is_ours
+from gridtool.loader.stages import Pipeline
+from gridtool.loader.stats import LoaderStats
 from gridtool.runtime.machine import usable_cores
 from gridtool.sizes import parse_size
 
@@ -70,7 +70,7 @@ class Loader:
             raise GridtoolError(f"{dataset!r} is no dataset; open it with open_text, open_grid or open_pack")
         if shuffle not in (True, False, "blocks"):
             raise GridtoolError(f'shuffle takes True, False or "blocks", not {shuffle!r}')
-        source = Source(dataset, is_thread_safe=workers is not None)
+        source = SampleSource(dataset, is_thread_safe=workers is not None)
         self.dataset, self.drop_last, self._length = dataset, drop_last, len(source.dataset)
         self.shuffle = shuffle if shuffle == "blocks" else bool(shuffle)
         self.batch_size, self.seed = _whole("batch_size", batch_size, 1), _whole("seed", seed, 0)
@@ -85,14 +85,14 @@ class Loader:
         self._cache_dir, self._cache_dir_bytes = cache_dir, parse_size(cache_dir_size)
         self._cache_key, self._identity = cache_key, ""
         kept = Cache(self._cache_bytes, None, self._policy) if self._cache_bytes else None
-        self._stages = Stages(source, transform, kept, augment, collate, self.batch_size, self.seed)
+        self._stages = Pipeline(source, transform, kept, augment, collate, self.batch_size, self.seed)
         self._match_cache()
         workers = (
             min(usable_cores(), _MOST_DEFAULT_WORKERS) if workers is None else _whole("workers", workers, 0)
         )
         budget_bytes = parse_size(prefetch or 0)
-        self._stats = Stats(workers if budget_bytes else 0)
-        self._prefetcher = Prefetcher(self._stats.workers, budget_bytes, self._stats)
+        self._stats = LoaderStats(workers if budget_bytes else 0)
+        self._prefetcher = BatchPrefetcher(self._stats.workers, budget_bytes, self._stats)
         self._pass: weakref.ref[Generator[Any, None, None]] | None = None
         self._has_begun = False
         self._go_to(0, 0)
@@ -119,7 +119,7 @@ class Loader:
         return self._share.padding
 
     @property
-    def stats(self) -> Stats:
+    def stats(self) -> LoaderStats:
         return deepcopy(self._stats)
 
     def set_epoch(self, epoch: int) -> None:

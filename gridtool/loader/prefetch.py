@@ -11,7 +11,7 @@ from typing import Any
 
 from gridtool.errors import GridtoolError
 from gridtool.loader.samples import weight
-from gridtool.loader.stats import Stats
+from gridtool.loader.stats import LoaderStats
 from gridtool.sizes import MiB
 
 # Handing work to a thread and back costs about 0.1 ms, so cheap batches travel in groups.
@@ -21,22 +21,22 @@ _GROUP_BYTES = 4 * MiB
 _MOST_GROUPS_A_WORKER = 16
 _THREAD_NAME = "gridtool-loader"
 
-Job = Callable[[Stats], Iterator[Any]]  # makes some batches, and counts its work
+Job = Callable[[LoaderStats], Iterator[Any]]  # makes some batches, and counts its work
 
 
 @dataclass
 class Group:
     batches: list[Any] = field(default_factory=list)
-    work: Stats = field(default_factory=Stats)
+    work: LoaderStats = field(default_factory=LoaderStats)
     seconds: float = 0
     batch_bytes: int = 0
     error: Exception | None = None  # what came instead of the next batch
 
 
-class Prefetcher:
+class BatchPrefetcher:
     """What it learns of the batches in one epoch serves the next."""
 
-    def __init__(self, workers: int, budget_bytes: int, stats: Stats) -> None:
+    def __init__(self, workers: int, budget_bytes: int, stats: LoaderStats) -> None:
         self._workers, self._budget_bytes, self._stats = workers, budget_bytes, stats
         self._depth = workers + 1  # in groups
         self._group_length = 1

@@ -87,7 +87,7 @@ class Columns:
         for name, column in members.items():
             if not _is_column(column):
                 raise GridtoolError(f"the dataset's {name!r} is a {type(column).__name__}, which has no rows")
-        self.sources = {name: Source(column, is_thread_safe) for name, column in members.items()}
+        self.sources = {name: SampleSource(column, is_thread_safe) for name, column in members.items()}
         lengths = {name: len(it.dataset) for name, it in self.sources.items()}
         (first, self._length), *_ = lengths.items()
         for name, length in lengths.items():
@@ -118,7 +118,7 @@ def _chunks_of(dataset: Any) -> Any:
     return getattr(dataset, "chunks", None)
 
 
-class Source:
+class SampleSource:
     def __init__(self, dataset: Any, is_thread_safe: bool) -> None:
         if hasattr(type(dataset), "iloc"):
             raise GridtoolError(f"[n] is not row n of a {type(dataset).__name__}; pass its .to_numpy()")
@@ -194,7 +194,7 @@ class Source:
 class _Block:
     """Read whole by the first thread that wants one of its samples."""
 
-    def __init__(self, source: Source, first: int, length: int) -> None:
+    def __init__(self, source: SampleSource, first: int, length: int) -> None:
         self._source, self._first, self._length = source, first, length
         self._lock = threading.Lock()
         self._samples: Sighted | None = None
@@ -215,7 +215,7 @@ class _Block:
 class OpenBlocks:
     """Makes readers, in the epoch's order, that share blocks. A block goes with its last reader."""
 
-    def __init__(self, source: Source, blocks: Blocks) -> None:
+    def __init__(self, source: SampleSource, blocks: Blocks) -> None:
         self._source, self._blocks = source, blocks
         self._open: dict[int, _Block] = {}
 

@@ -15,15 +15,15 @@ from gridtool.io.stamp import note
 from gridtool.loader.order import Indices
 from gridtool.loader.samples import SampleForm, as_batch, as_samples, collate, cut_up, duplicate
 from gridtool.loader.sighted import Runs, Sighted, SightedBatch, sighted
-from gridtool.loader.source import Reader, Source, blame
-from gridtool.loader.stats import Stats
+from gridtool.loader.source import Reader, SampleSource, blame
+from gridtool.loader.stats import LoaderStats
 
 _FORM = SampleForm()
 
 
 @dataclass(frozen=True)
-class Stages:
-    source: Source
+class Pipeline:
+    source: SampleSource
     transform: Callable[[Any], Any] | None
     cache: Cache | None
     augment: Callable[[Any, np.random.Generator], Any] | None
@@ -32,7 +32,7 @@ class Stages:
     seed: int
     runs: Runs = field(default_factory=Runs)
 
-    def batches(self, indices: Indices, read: Reader, epoch: int, stats: Stats) -> Iterator[Any]:
+    def batches(self, indices: Indices, read: Reader, epoch: int, stats: LoaderStats) -> Iterator[Any]:
         """A batch from files that gridtool reads is a `SightedBatch`, to be checked when it is handed out."""
         cuts = [slice(start, start + self.batch_size) for start in range(0, len(indices), self.batch_size)]
         if self._is_plain and self.source.is_array:
@@ -48,7 +48,7 @@ class Stages:
     def _is_plain(self) -> bool:
         return not (self.transform or self.cache or self.augment or self.collate)
 
-    def _batch(self, indices: Indices, read: Reader, epoch: int, stats: Stats) -> Any:
+    def _batch(self, indices: Indices, read: Reader, epoch: int, stats: LoaderStats) -> Any:
         join: Callable[[Any], Any]
         if self._is_plain:
             taken, join = self._read(indices, read, stats), as_batch
@@ -61,9 +61,9 @@ class Stages:
         """Straight from the dataset, which gives its new values or raises."""
         if self.cache:
             self.cache.clear()
-        return replace(self, cache=None)._batch(indices, self.source.read, epoch, Stats())
+        return replace(self, cache=None)._batch(indices, self.source.read, epoch, LoaderStats())
 
-    def _samples(self, indices: list[int], read: Reader, epoch: int, stats: Stats) -> list[Any]:
+    def _samples(self, indices: list[int], read: Reader, epoch: int, stats: LoaderStats) -> list[Any]:
         samples = (
             self._cached(indices, read, stats) if self.cache else self._transformed(indices, read, stats)
         )
@@ -77,7 +77,7 @@ class Stages:
 
         return _each("augment", augmented, indices, samples, stats)
 
-    def _cached(self, indices: list[int], read: Reader, stats: Stats) -> list[Any]:
+    def _cached(self, indices: list[int], read: Reader, stats: LoaderStats) -> list[Any]:
         assert self.cache
         with _timed(stats, "cache"):
             found = self.cache.find(indices, _FORM)
@@ -97,14 +97,14 @@ class Stages:
                 note(sightings)
             return [duplicate(found[index].value) for index in indices]
 
-    def _transformed(self, indices: list[int], read: Reader, stats: Stats) -> list[Any]:
+    def _transformed(self, indices: list[int], read: Reader, stats: LoaderStats) -> list[Any]:
         taken = self._read(np.array(indices), read, stats)
         samples = as_samples(taken)
         if not (transform := self.transform):
             return samples
         return _each("transform", lambda _, sample: transform(duplicate(sample)), indices, samples, stats)
 
-    def _read(self, indices: Indices, read: Reader, stats: Stats) -> Any:
+    def _read(self, indices: Indices, read: Reader, stats: LoaderStats) -> Any:
         with self.source.turn, _timed(stats, "read"):
             start = thread_time()
             taken = read(indices)
@@ -113,7 +113,11 @@ class Stages:
 
 
 def _each(
-    stage: str, function: Callable[[int, Any], Any], indices: Iterable[int], samples: list[Any], stats: Stats
+    stage: str,
+    function: Callable[[int, Any], Any],
+    indices: Iterable[int],
+    samples: list[Any],
+    stats: LoaderStats,
 ) -> list[Any]:
     results = []
     with _timed(stats, stage):
@@ -129,7 +133,7 @@ def _each(
 
 
 @contextmanager
-def _timed(stats: Stats, stage: str) -> Iterator[None]:
+def _timed(stats: LoaderStats, stage: str) -> Iterator[None]:
     start = perf_counter()
     yield
     stats.stage_s[stage] += perf_counter() - start

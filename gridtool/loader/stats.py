@@ -8,7 +8,7 @@ _SLIGHT_WAIT = 0.1
 
 
 @dataclass
-class Stats:
+class LoaderStats:
     """Since the loader was made. The stages' times are summed over the workers."""
 
     workers: int = 0
@@ -39,7 +39,7 @@ class Stats:
         is_idle = self.read_cpu_s < read_s / (2 * max(1, self.workers))
         return "storage" if is_idle and read_s == max(self.stage_s.values()) else "decoding"
 
-    def add_work(self, other: "Stats") -> None:
+    def add_work(self, other: "LoaderStats") -> None:
         self.hits += other.hits
         self.misses += other.misses
         self.read_cpu_s += other.read_cpu_s

@@ -12,7 +12,7 @@ from gridtool.model.packing import fill_value
 
 
 @dataclass(frozen=True)
-class Index:
+class IndexVariable:
     name: str
     dim: str
     first: int = 0  # the number of the dimension's first position
@@ -25,23 +25,23 @@ class Index:
 # Conventions that go by names alone. Each `name` here is a pattern.
 _NAMED = [
     # CfRadial
-    Index("sweep_start_ray_index", "time", kind="start"),
-    Index("sweep_end_ray_index", "time", kind="end"),
-    Index("r_calib_index", "r_calib"),
-    Index("ray_start_index", "n_points", kind="counts"),
+    IndexVariable("sweep_start_ray_index", "time", kind="start"),
+    IndexVariable("sweep_end_ray_index", "time", kind="end"),
+    IndexVariable("r_calib_index", "r_calib"),
+    IndexVariable("ray_start_index", "n_points", kind="counts"),
     # MPAS
-    Index("cellsOn(Cell|Edge|Vertex)", "nCells", first=1, absent=0),
-    Index("edgesOn(Edge|Vertex)", "nEdges", first=1, absent=0),
-    Index("edgesOnCell", "nEdges", first=1),
-    Index("verticesOn(Cell|Edge)", "nVertices", first=1),
+    IndexVariable("cellsOn(Cell|Edge|Vertex)", "nCells", first=1, absent=0),
+    IndexVariable("edgesOn(Edge|Vertex)", "nEdges", first=1, absent=0),
+    IndexVariable("edgesOnCell", "nEdges", first=1),
+    IndexVariable("verticesOn(Cell|Edge)", "nVertices", first=1),
     # ICON
-    Index("neighbor_cell_index|adjacent_cell_of_edge|cells_of_vertex", "cell", first=1, absent=-1),
-    Index("edge_of_cell|edges_of_vertex", "edge", first=1),
-    Index("vertex_of_cell|edge_vertices|vertices_of_vertex", "vertex", first=1),
+    IndexVariable("neighbor_cell_index|adjacent_cell_of_edge|cells_of_vertex", "cell", first=1, absent=-1),
+    IndexVariable("edge_of_cell|edges_of_vertex", "edge", first=1),
+    IndexVariable("vertex_of_cell|edge_vertices|vertices_of_vertex", "vertex", first=1),
     # FVCOM and ESMF
-    Index("nv", "node", first=1),
-    Index("nbe|nbve", "nele", first=1, absent=0),
-    Index("elementConn", "nodeCount", first=1),
+    IndexVariable("nv", "node", first=1),
+    IndexVariable("nbe|nbve", "nele", first=1, absent=0),
+    IndexVariable("elementConn", "nodeCount", first=1),
 ]
 _ANY_NAMED = re.compile("|".join(it.name for it in _NAMED))
 # What such a variable still is after a renaming, as in "cellsOnCell along cell".
@@ -49,7 +49,7 @@ _RENAMED = "renamed_index"
 _CONNECTIVITY = re.compile(r"[a-z]+_(node|edge|face|volume)_connectivity")
 
 
-def indices(dataset: Dataset) -> list[Index]:
+def indices(dataset: Dataset) -> list[IndexVariable]:
     found = {index.name: index for index in (*_named(dataset), *_of_meshes(dataset))}
     numbers = (it for it in found.values() if dataset.variables[it.name].dtype.kind in "iuf")
     return [*numbers, *_of_geometries(dataset)]
@@ -70,7 +70,7 @@ def _known_as(dataset: Dataset, name: str) -> tuple[str, str]:
     return former or base_name(name), dim
 
 
-def _named(dataset: Dataset) -> Iterator[Index]:
+def _named(dataset: Dataset) -> Iterator[IndexVariable]:
     for name, variable in dataset.variables.items():
         known_as, along = _known_as(dataset, name)
         if name in dataset.dims or not _ANY_NAMED.fullmatch(known_as):
@@ -80,7 +80,7 @@ def _named(dataset: Dataset) -> Iterator[Index]:
             yield replace(usual, name=name, dim=dim, first=_first(variable, usual.first))
 
 
-def _of_meshes(dataset: Dataset) -> Iterator[Index]:
+def _of_meshes(dataset: Dataset) -> Iterator[IndexVariable]:
     """UGRID. A mesh names its connectivity, which outlives it under `--vars` and then has only its role."""
     variables = dataset.variables
     roles = {name: (None, it.text("cf_role")) for name, it in variables.items() if "cf_role" in it.attrs}
@@ -101,7 +101,9 @@ def _of_meshes(dataset: Dataset) -> Iterator[Index]:
             continue
         is_neighbour = bool(re.match(r"(edge|face)_face|volume_volume|node_(?!node)", role))
         if dim := _mesh_dim(dataset, mesh, place):
-            yield Index(name, dim, _first(variable, 0), fill_value(variable) if is_neighbour else None)
+            yield IndexVariable(
+                name, dim, _first(variable, 0), fill_value(variable) if is_neighbour else None
+            )
 
 
 def _mesh_dim(dataset: Dataset, mesh: str | None, place: str) -> str | None:
@@ -123,12 +125,12 @@ def _mesh_dim(dataset: Dataset, mesh: str | None, place: str) -> str | None:
     return max(dims, key=dataset.dims.__getitem__, default=None) if not holders else next(iter(dims), None)
 
 
-def _of_geometries(dataset: Dataset) -> Iterator[Index]:
+def _of_geometries(dataset: Dataset) -> Iterator[IndexVariable]:
     """CF's lines and polygons, whose nodes belong to them by count."""
     for name in (name for name, it in dataset.variables.items() if "geometry_type" in it.attrs):
         counts = _paths(dataset, name, "node_count") + _paths(dataset, name, "part_node_count")
         for path in (*counts, *_paths(dataset, name, "node_coordinates")) if counts else ():
-            yield from (Index(counts[0], dim, kind="counts") for dim in dataset.variables[path].dims)
+            yield from (IndexVariable(counts[0], dim, kind="counts") for dim in dataset.variables[path].dims)
 
 
 def _paths(dataset: Dataset, name: str, attr: str) -> list[str]:

@@ -16,7 +16,7 @@ from gridtool.sizes import MiB
 Positions = range | Values
 
 
-class _Run(NamedTuple):
+class _AxisRun(NamedTuple):
     """Positions along one axis that are read together."""
 
     span: slice  # what to read from the base
@@ -102,11 +102,13 @@ class Selected(View):
                 return [with_span(box, axis, span.start, middle), with_span(box, axis, middle, span.stop)]
         return []
 
-    def _runs(self, axis: int, positions: Positions) -> list[_Run]:
+    def _runs(self, axis: int, positions: Positions) -> list[_AxisRun]:
         """Group positions so that no tile is decoded twice, and none that is not needed."""
         if isinstance(positions, range) and abs(positions.step) == 1:
             low = min(positions[0], positions[-1])
-            return [_Run(slice(low, low + len(positions)), _EVERYTHING, slice(None, None, positions.step))]
+            return [
+                _AxisRun(slice(low, low + len(positions)), _EVERYTHING, slice(None, None, positions.step))
+            ]
         order = np.argsort(positions, kind="stable")
         ascending = np.asarray(positions)[order]
         apart = (np.diff(self._tiles(axis, ascending)) > 0) & (np.diff(ascending) > 1)
@@ -116,7 +118,7 @@ class Selected(View):
             take = _as_slice(ascending[start:stop] - low)
             is_dense = isinstance(take, slice) and take.step == 1
             runs.append(
-                _Run(slice(low, high), _EVERYTHING if is_dense else take, _as_slice(order[start:stop]))
+                _AxisRun(slice(low, high), _EVERYTHING if is_dense else take, _as_slice(order[start:stop]))
             )
         return runs
 

@@ -12,7 +12,7 @@ from gridtool.io.paths import PathLike, local_path
 from gridtool.options import check_least
 from gridtool.packs.checks import differences
 from gridtool.packs.layout import Size, pack_manifest, parse_resize
-from gridtool.packs.source import Source
+from gridtool.packs.source import FolderListing
 from gridtool.packs.writing import write_pack
 from gridtool.runtime.threads import Progress
 from gridtool.sizes import format_size
@@ -21,7 +21,7 @@ from gridtool.store.staging import Staging, check_replaceable, check_separate, s
 
 
 @dataclass(frozen=True)
-class Packing:
+class Packed:
     path: str
     status: Literal["packed", "up to date"]
     records: int
@@ -38,7 +38,7 @@ def pack(
     overwrite: bool = False,
     workers: int | None = None,
     progress: Progress | None = None,
-) -> Packing:
+) -> Packed:
     """Pack the files under `folder`, labelled by their top subfolder. `progress` counts files.
 
     With `resize`, such as `"224x224"`, every file must be an image, and its decoded pixels are stored.
@@ -46,7 +46,7 @@ def pack(
     folder, path, size = local_path(folder), local_path(dest), parse_resize(resize)
     check_least(1, workers=workers)
     check_separate(path, [folder])
-    source = Source(folder, size)
+    source = FolderListing(folder, size)
 
     def same_layout() -> bool:
         manifest = pack_manifest(path)
@@ -77,7 +77,7 @@ def pack(
                 status = "packed"
     write_receipt(path, source.job)
     records, classes = len(source.contents.keys), len(source.contents.classes)
-    return Packing(
+    return Packed(
         str(path), status, records, classes, size_on_disk(path), dict(sorted(source.skipped.items()))
     )
 

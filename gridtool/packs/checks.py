@@ -9,11 +9,11 @@ from xxhash import xxh3_64_intdigest as xxh3
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.files import size_on_disk
-from gridtool.packs.index import Index
+from gridtool.packs.index import PackIndex
 from gridtool.packs.layout import INDEX, NO_LABEL, check_pack, decode_key, parse_resize, shard_name
 from gridtool.packs.reader import open_pack
 from gridtool.packs.shards import Shards
-from gridtool.packs.source import Source
+from gridtool.packs.source import FolderListing
 from gridtool.packs.writing import loaded
 from gridtool.store.integrity import Fault
 from gridtool.store.manifest import Manifest
@@ -43,7 +43,7 @@ def damage_reports(manifest: Manifest, faults: list[Fault]) -> Iterator[tuple[st
     kinds = {fault.key: fault.kind for fault in faults}
     lost: dict[str, list[str]] = {key: [] for key in kinds}
     if INDEX not in kinds:
-        index, shards = Index(manifest), Shards(manifest)
+        index, shards = PackIndex(manifest), Shards(manifest)
         for number in range(manifest.content["records"]):
             (row,) = index.rows([number])
             if (name := shard_name(row[2])) in lost:
@@ -61,11 +61,11 @@ def differences_from(manifest: Manifest, sources: list[Path], workers: int | Non
             f"--against {sources[1]}: a pack is compared with the one folder it was made from"
         )
     check_pack(manifest)
-    source = Source(sources[0], parse_resize(manifest.content["resize"]))
+    source = FolderListing(sources[0], parse_resize(manifest.content["resize"]))
     return differences(Path(manifest.folder.name), source, workers)
 
 
-def differences(path: Path, source: Source, workers: int | None = None) -> Iterator[str]:
+def differences(path: Path, source: FolderListing, workers: int | None = None) -> Iterator[str]:
     """How the pack at `path` differs from what `source` would give."""
     contents = source.contents
     with open_pack(path) as pack:

@@ -67,7 +67,7 @@ def write_index(root: Path, contents: Contents, places: Iterable[Place]) -> tupl
     }
 
 
-class Index:
+class PackIndex:
     def __init__(self, manifest: Manifest) -> None:
         self._name = f"{manifest.folder.name}/{INDEX}"
         self._facts, self._records = manifest.content["index"], manifest.content["records"]

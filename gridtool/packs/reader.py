@@ -14,7 +14,7 @@ from gridtool.io.paths import PathLike, local_path
 from gridtool.lazy import cached_property
 from gridtool.options import check_least
 from gridtool.packs.decoders import decode_dicom, decode_image, dicom_library, image_library
-from gridtool.packs.index import Index, Row
+from gridtool.packs.index import PackIndex, Row
 from gridtool.packs.layout import Size, decode_key, encode_key, pack_manifest, parse_resize
 from gridtool.packs.shards import Shards
 from gridtool.runtime.threads import for_each
@@ -157,8 +157,8 @@ class Pack:
         return f"<gridtool pack: {len(self):,} records in {self.name}>"
 
     @cached_property
-    def _index(self) -> Index:
-        return Index(self._manifest)
+    def _index(self) -> PackIndex:
+        return PackIndex(self._manifest)
 
     def _find(self, key: object) -> Row | None:
         try:

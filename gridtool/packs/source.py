@@ -18,7 +18,7 @@ _HIDDEN = {b"Thumbs.db", b"desktop.ini", b"__MACOSX"}
 _Version = tuple[int, int, int]  # size, and the times of the last write and the last change
 
 
-class Source:
+class FolderListing:
     """A folder as it was when listed. Files come in the order of their keys' bytes."""
 
     def __init__(self, folder: Path, resize: Size | None) -> None:

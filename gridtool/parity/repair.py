@@ -19,7 +19,7 @@ from gridtool.parity.codes import Coder
 from gridtool.parity.file import StoredParity, write_at
 from gridtool.parity.history import objection
 from gridtool.parity.keeping import keep
-from gridtool.parity.stripes import Piece, Stripes
+from gridtool.parity.stripes import Segment, Stripes
 from gridtool.runtime.threads import Progress
 from gridtool.store.checksums import BLOCK_BYTES
 from gridtool.store.integrity import Fault, faults
@@ -88,19 +88,19 @@ def _before_cut(stripes: Stripes, cut: Fault) -> Fault:
     return Fault(cut.key, "corrupt", range(min(stop, max(0, end - BLOCK_BYTES)), stop))
 
 
-def _overwritten(size: int, patches: list[tuple[Piece, int]]) -> list[range]:
+def _overwritten(size: int, patches: list[tuple[Segment, int]]) -> list[range]:
     """The patched bytes, and any past the right size."""
     return [*(range(it.offset, it.offset + it.length) for it, _ in patches), range(size, sys.maxsize)]
 
 
 def _rebuild(
     parity: StoredParity, found: Collection[Fault], spool: IO[bytes], outcome: Repair
-) -> tuple[dict[str, list[tuple[Piece, int]]], list[Piece]]:
+) -> tuple[dict[str, list[tuple[Segment, int]]], list[Segment]]:
     """Each file's pieces to write, with their places in `spool`, and the pieces that are lost."""
     stripes = parity.stripes
     suspects = {cell for fault in found for cell in stripes.cells_of(fault.key, fault.span)}
-    patches: dict[str, list[tuple[Piece, int]]] = {}
-    lost: list[Piece] = []
+    patches: dict[str, list[tuple[Segment, int]]] = {}
+    lost: list[Segment] = []
     coder = Coder(parity.code, stripes.cell_bytes) if suspects else None
     in_order = sorted((cell % stripes.count, cell // stripes.count) for cell in suspects)
     for stripe, own in groupby(in_order, lambda place: place[0]):
@@ -158,7 +158,7 @@ def _for_patching(path: Path, access: Access, lock: Lock | None) -> Iterator[IO[
         yield copy
 
 
-def _patch(file: IO[bytes], size: int, patches: list[tuple[Piece, int]], spool: IO[bytes]) -> None:
+def _patch(file: IO[bytes], size: int, patches: list[tuple[Segment, int]], spool: IO[bytes]) -> None:
     """Only damaged cells are written, so a repair that is interrupted can be run again."""
     for piece, at in patches:
         spool.seek(at)
@@ -167,7 +167,7 @@ def _patch(file: IO[bytes], size: int, patches: list[tuple[Piece, int]], spool: 
     os.fsync(file.fileno())
 
 
-def _runs(lost: list[Piece], found: Collection[Fault]) -> dict[str, list[range]]:
+def _runs(lost: list[Segment], found: Collection[Fault]) -> dict[str, list[range]]:
     """The lost pieces, joined up, less any that only share a cell with damage."""
     spans: dict[str, list[range]] = {}
     for fault in found:

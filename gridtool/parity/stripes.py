@@ -19,7 +19,7 @@ ALIGNMENT = 64
 _FEWEST_STRIPES = 32
 
 
-class Piece(NamedTuple):
+class Segment(NamedTuple):
     key: str
     offset: int
     length: int
@@ -41,12 +41,12 @@ class Stripes:
         start, stop = (self._start_of[key] + min(at, self.sizes[key]) for at in (span.start, span.stop))
         return range(start // self.cell_bytes, -(-stop // self.cell_bytes) if stop > start else 0)
 
-    def pieces(self, cell: int) -> Iterator[Piece]:
+    def pieces(self, cell: int) -> Iterator[Segment]:
         at, stop = cell * self.cell_bytes, min((cell + 1) * self.cell_bytes, self.total_bytes)
         while at < stop:
             file = bisect_right(self._starts, at) - 1
             length = min(stop, self._starts[file + 1]) - at
-            yield Piece(self._keys[file], at - self._starts[file], length)
+            yield Segment(self._keys[file], at - self._starts[file], length)
             at += length
 
     def read_into(self, folder: Folder, cell: int, buffer: memoryview) -> None:

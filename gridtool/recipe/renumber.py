@@ -9,7 +9,7 @@ from gridtool.errors import GridtoolError
 from gridtool.model.arrays import Array, InMemory, Values, View
 from gridtool.model.boxes import Box, whole
 from gridtool.model.dataset import Dataset, base_name, group_of, listing
-from gridtool.model.indices import Index, indices
+from gridtool.model.indices import IndexVariable, indices
 from gridtool.model.packing import EXTENT_ATTRS
 from gridtool.model.parallel import pieces_of
 from gridtool.model.selected import Positions
@@ -20,7 +20,7 @@ _GONE = -1
 class Renumbered(View):
     """`places` has the new position of each old one. Numbers outside it, such as fills, stay as they are."""
 
-    def __init__(self, base: Array, index: Index, places: Values) -> None:
+    def __init__(self, base: Array, index: IndexVariable, places: Values) -> None:
         super().__init__(base)
         self.index, self.places = index, places
 
@@ -68,7 +68,7 @@ def refuse_indices(dataset: Dataset, dim: str) -> None:
         raise _refusal(dataset, found, "would no longer fit after a join", "convert each file by itself")
 
 
-def _places(index: Index, kept: Values, length: int) -> Values:
+def _places(index: IndexVariable, kept: Values, length: int) -> Values:
     if index.kind == "position":
         places = np.full(length, _GONE)
         places[kept[::-1]] = np.arange(len(kept))[::-1]
@@ -80,13 +80,13 @@ def _places(index: Index, kept: Values, length: int) -> Values:
     return np.where(places < len(kept), places, _GONE)
 
 
-def _dangling(source: Dataset, index: Index) -> GridtoolError:
+def _dangling(source: Dataset, index: IndexVariable) -> GridtoolError:
     dims = [it for it in source.variables[index.name].dims if it != index.dim]
     rows = max(dims, key=source.dims.__getitem__, default=index.dim)
     return _refusal(source, [index], "some that it names are left out", f"cut {base_name(rows)} to match")
 
 
-def _refusal(source: Dataset, found: list[Index], cause: str, advice: str) -> GridtoolError:
+def _refusal(source: Dataset, found: list[IndexVariable], cause: str, advice: str) -> GridtoolError:
     dim = found[0].dim
     names = list(dict.fromkeys(it.name for it in indices(source) if it.dim == dim))
     return GridtoolError(

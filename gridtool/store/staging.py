@@ -38,7 +38,7 @@ class Finished(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Outlet:
+class TaskOutput:
     """Where a task writes its objects, from whichever process it runs in."""
 
     root: Path
@@ -64,7 +64,7 @@ class Staging:
         self.dest, self.home, self.lock = dest, lock.path.parent, lock
         self._journal = self.home / "journal"
         self.root = self._root_for(self._journal_lines(1)[0])
-        self.outlet = Outlet(self.root)
+        self.outlet = TaskOutput(self.root)
         self.done: dict[str, Finished] = {}
         self.holds_earlier_work = self._journal.exists()
         # Flushing while later objects are computed hides the disk's time behind the processor's.

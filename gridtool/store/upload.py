@@ -21,14 +21,14 @@ from gridtool.io.remote.url import Url
 from gridtool.runtime.machine import cache_folder
 from gridtool.runtime.threads import for_each
 from gridtool.store.manifest import MANIFEST, MARKER, SUMS
-from gridtool.store.staging import Finished, Outlet, Staging
+from gridtool.store.staging import Finished, Staging, TaskOutput
 
 # What makes the store open, for other tools and then for gridtool.
 _LAST = ("zarr.json", ".zgroup", ".zmetadata", SUMS, MANIFEST)
 
 
 @dataclass(frozen=True)
-class BucketOutlet(Outlet):
+class BucketOutput(TaskOutput):
     dest: Url = field(kw_only=True)
 
     def check_is_current(self, is_whole: bool = True) -> None:
@@ -53,14 +53,14 @@ class BucketOutlet(Outlet):
 
 
 class RemoteStaging(Staging):
-    outlet: BucketOutlet
+    outlet: BucketOutput
 
     def __init__(self, url: Url, stand_in: Path, lock: Lock) -> None:
         super().__init__(stand_in, lock)
-        self.url, self.outlet = url, BucketOutlet(self.root, dest=url)
+        self.url, self.outlet = url, BucketOutput(self.root, dest=url)
 
     def begin(self, job: str) -> None:
-        self.outlet = BucketOutlet(self.root, job.encode(), dest=self.url)
+        self.outlet = BucketOutput(self.root, job.encode(), dest=self.url)
         if (earlier := RemoteFolder(self.url).read(MARKER)) != self.outlet.job:
             self.discard()
             if earlier is not None:

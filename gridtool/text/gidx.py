@@ -143,7 +143,7 @@ class IndexWriter:
         self._file.write(_PREFIX.pack(MAGIC, VERSION, len(text), xxh3_64_intdigest(text)) + text)
 
 
-class Index:
+class TextIndex:
     """A mapped index. A page is checked when it is first used, so opening takes the same time at any size.
 
     A file cut short still opens, since its header holds the user's options; see `whole`.
@@ -185,7 +185,7 @@ class Index:
                 self._require_intact()
             if not self._checked[page]:
                 self._check(page)
-            if Index.spare_copies > 0:
+            if TextIndex.spare_copies > 0:
                 self._copy(page)
             low_bits = _unpack_pair(self._map, self._start + 4 * number)
         if not (wraps := self._wraps):
@@ -214,7 +214,7 @@ class Index:
         start = self._start + page * _PAGE_BYTES
         copy = self._map[start : min(start + _PAGE_BYTES + 4, self._stop)]
         if not self._file.is_touched() and self._copies.setdefault(page, copy) is copy:
-            Index.spare_copies -= 1
+            TextIndex.spare_copies -= 1
 
     def _require_intact(self) -> None:
         if not self._is_intact():
@@ -283,7 +283,7 @@ class Index:
 
 
 def _give_back(copies: dict[int, bytes]) -> None:
-    Index.spare_copies += len(copies)
+    TextIndex.spare_copies += len(copies)
 
 
 def _page_checksum(offsets_from_page: memoryview, page: int) -> int:

@@ -30,7 +30,7 @@ from gridtool.text.dialect import (
 )
 from gridtool.text.fields import ALIGNED
 from gridtool.text.file import BlockPass, TextFile, full_hash
-from gridtool.text.gidx import SUFFIX, Header, Index, IndexWriter
+from gridtool.text.gidx import SUFFIX, Header, IndexWriter, TextIndex
 from gridtool.text.layout import find_table
 from gridtool.text.notes import notes_on
 from gridtool.text.scanner import scan_lines
@@ -120,8 +120,8 @@ def text_paths(files: Paths) -> list[Path]:
 class Finding:
     status: str
     wanted: Header  # what an index of the file as it is now would begin with
-    index: Index | None = None  # one that holds the right offsets
-    outdated: Index | None = None  # one of the same table, split by the rules of an earlier release
+    index: TextIndex | None = None  # one that holds the right offsets
+    outdated: TextIndex | None = None  # one of the same table, split by the rules of an earlier release
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,7 @@ class Indexer:
         status, stored, outdated = "missing", [], None
         for place in self._places():
             try:
-                stored.append(Index(place))
+                stored.append(TextIndex(place))
             except DamageError:
                 status = "damaged"
             except (FileNotFoundError, NotADirectoryError, PermissionError):
@@ -266,7 +266,7 @@ class Indexer:
             if self.file.stamp_now() != found.wanted.stamp:
                 raise self.file.changed()
         status = "current" if old else "built" if found.status == "missing" else "rebuilt"
-        return Finding(status, found.wanted, Index(home))
+        return Finding(status, found.wanted, TextIndex(home))
 
     def _scan(self, header: Header, writer: IndexWriter) -> None:
         blocks = BlockPass(self.file, header.block_bytes, self.workers, self.progress)

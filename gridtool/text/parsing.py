@@ -69,7 +69,7 @@ class Json(Parser):
             raise GridtoolError(f"{self._path}: record {number} is not JSON: {error}") from None
 
 
-class Floats(Parser):
+class FloatRows(Parser):
     """The first records settle the width and the decimal mark, so no value depends on its batch."""
 
     def __init__(self, file: RecordFile, decimal: str | None) -> None:
@@ -132,4 +132,4 @@ def _has_decimal_commas(sample: str, delimiter: str | None) -> bool:
     )
 
 
-PARSERS: dict[str | None, type[Parser]] = {None: Parser, "fields": Fields, "json": Json, "numbers": Floats}
+PARSERS: dict[str | None, type[Parser]] = {None: Parser, "fields": Fields, "json": Json, "numbers": FloatRows}

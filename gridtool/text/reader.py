@@ -19,7 +19,7 @@ from gridtool.text.doubts import doubts_on
 from gridtool.text.gidx import Header
 from gridtool.text.indexing import text_paths
 from gridtool.text.notes import notes_on
-from gridtool.text.parsing import PARSERS, Floats, Parser
+from gridtool.text.parsing import PARSERS, FloatRows, Parser
 from gridtool.text.records import Numbers, OpenFiles, RecordFile
 from gridtool.text.shards import HEADERLESS, Top, headerless_shards
 
@@ -205,7 +205,7 @@ class Text(Generic[Record, Batch]):
     def _require_same_columns(self) -> None:
         def columns(part: int) -> object:
             parser = self._parsers[part]
-            return self._part(part).names(), isinstance(parser, Floats) and parser.width
+            return self._part(part).names(), isinstance(parser, FloatRows) and parser.width
 
         first, *others = self._filled
         expected = others and columns(first)

@@ -19,7 +19,7 @@ from gridtool.text.dialect import Options
 from gridtool.text.fields import split_rows
 from gridtool.text.file import TextFile, full_hash
 from gridtool.text.gather import Gatherer
-from gridtool.text.gidx import PAGE_RECORDS, Header, Index
+from gridtool.text.gidx import PAGE_RECORDS, Header, TextIndex
 from gridtool.text.indexing import Indexer
 from gridtool.text.table_scanner import line_at
 
@@ -208,7 +208,7 @@ class RecordFile:
             raise file.changed()
         file.adopt(stamp)
 
-    def _rebuild(self) -> Index:
+    def _rebuild(self) -> TextIndex:
         self._require_unchanged()
         index = self._ensure(Indexer(self._file, self.header.options, thorough=True, private=self._private))
         self.require_same(index.header)
@@ -216,7 +216,7 @@ class RecordFile:
         return index
 
     @staticmethod
-    def _ensure(indexer: Indexer) -> Index:
+    def _ensure(indexer: Indexer) -> TextIndex:
         index = indexer.ensure().index
         assert index is not None
         return index

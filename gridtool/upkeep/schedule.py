@@ -19,7 +19,7 @@ _RUNS_FOR_ALL = 10
 _PARITY = "../parity"
 
 
-class Rota:
+class CheckSchedule:
     """The parts are the manifest's extents, and the parity. A record that cannot be read counts as none."""
 
     def __init__(self, dataset: Path, manifest: Manifest) -> None:

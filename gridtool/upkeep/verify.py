@@ -19,7 +19,7 @@ from gridtool.sizes import parse_size
 from gridtool.store.integrity import faults
 from gridtool.store.manifest import MANIFEST, Manifest
 from gridtool.store.problems import Problem
-from gridtool.upkeep.schedule import Rota
+from gridtool.upkeep.schedule import CheckSchedule
 
 # Checksums need no NumPy, so whatever decodes values is imported only when it is used.
 
@@ -123,7 +123,7 @@ def _check(
 def _check_objects(
     place: Location, manifest: Manifest, changed: bool, workers: int | None, progress: Progress | None
 ) -> Verification:
-    rota = Rota(place, manifest) if isinstance(place, Path) else None
+    rota = CheckSchedule(place, manifest) if isinstance(place, Path) else None
     due = rota.narrow() if rota and changed else manifest
     found = [fault for fault in faults(due, workers, progress) if fault.key not in manifest.unsettled]
     problems = [Problem("an append was interrupted; run it again to finish it")] if manifest.unsettled else []

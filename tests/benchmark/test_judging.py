@@ -11,12 +11,16 @@ import gridtool
 from gridtool import GridtoolError
 from gridtool.benchmark import findings, gates
 from gridtool.benchmark.export import write_export
-from gridtool.benchmark.kind import Entry
-from gridtool.benchmark.record import Layout, Report, Result, Verdict
+from gridtool.benchmark.kind import MethodInput
+from gridtool.benchmark.record import PreparedCopy, Report, Result, Verdict
 
 NAME = "=$x^$ [a](b) <i>|.nc"
-LAYOUT = Layout("raw", "maps", 100, 3.1, "ext4", False, "gridtool convert a.nc a.raw")
-ENTRIES = {"traditional": Entry(None, []), "direct": Entry(None, []), "mmap": Entry(None, [], LAYOUT)}
+LAYOUT = PreparedCopy("raw", "maps", 100, 3.1, "ext4", False, "gridtool convert a.nc a.raw")
+ENTRIES = {
+    "traditional": MethodInput(None, []),
+    "direct": MethodInput(None, []),
+    "mmap": MethodInput(None, [], LAYOUT),
+}
 
 
 def results(mmap_s=0.5, evicted=True, spread=0.01):

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import gridtool
-from gridtool.benchmark.grids import Grids
-from gridtool.benchmark.kind import Method, Settings, Skip
-from gridtool.benchmark.texts import Texts
-from gridtool.benchmark.workshop import Workshop
+from gridtool.benchmark.grids import GridKind
+from gridtool.benchmark.kind import BenchSettings, Method, Skip
+from gridtool.benchmark.texts import TextKind
+from gridtool.benchmark.workshop import Workspace
 from tests.benchmark import methods
 from tests.support import field, write_netcdf
 
@@ -19,7 +19,7 @@ VALUES = {"a": field(6, 4, 7), "b": field(6, 4, 7, seed=1)}
 
 def prepare(kind, paths, folder, limit=10**9):
     (folder / "work").mkdir()
-    return kind(list(map(str, paths)), paths, Settings(6, 0, 0, 2, limit), Workshop(folder / "work"))
+    return kind(list(map(str, paths)), paths, BenchSettings(6, 0, 0, 2, limit), Workspace(folder / "work"))
 
 
 def deliveries(kind):
@@ -58,19 +58,19 @@ SOURCES = {
 @pytest.mark.parametrize("source", SOURCES)
 def test_grid_methods_deliver_the_values(source, tmp_path):
     ran = set()
-    for name, reads, buffers in deliveries(prepare(Grids, SOURCES[source](tmp_path), tmp_path)):
+    for name, reads, buffers in deliveries(prepare(GridKind, SOURCES[source](tmp_path), tmp_path)):
         ran.add(name)
         for request, out in zip(reads.requests, buffers, strict=True):
             for each in request.fields:
                 np.testing.assert_array_equal(out[each.name], VALUES[each.name][request.index(each)], name)
-    assert set(Grids.methods) - ran == ({"netcdf", "direct"} if source in ("zarr", "raw") else set())
+    assert set(GridKind.methods) - ran == ({"netcdf", "direct"} if source in ("zarr", "raw") else set())
 
 
 def test_a_repeated_time_is_read_once_from_the_earlier_file(tmp_path):
     paths = [write(tmp_path / "1.nc", slice(2, 6)), write(tmp_path / "2.nc", slice(4))]
     with netCDF4.Dataset(paths[0], "a") as later:
         later["a"][:2] = -1
-    kind = prepare(Grids, paths, tmp_path)
+    kind = prepare(GridKind, paths, tmp_path)
     for name, reads, buffers in deliveries(kind):
         for request, out in zip(reads.requests, buffers, strict=True):
             for each in request.fields:
@@ -84,7 +84,7 @@ def test_files_that_order_a_coordinate_differently_are_refused(tmp_path):
         with netCDF4.Dataset(path, "a") as file:
             file.createVariable("y", "f4", ["y"])[:] = labels
     with pytest.raises(gridtool.GridtoolError, match="orders y differently"):
-        prepare(Grids, paths, tmp_path)
+        prepare(GridKind, paths, tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -96,31 +96,31 @@ def test_csv_methods_deliver_the_fields(odd, skipped, tmp_path):
     with (tmp_path / "t.csv").open("w", newline="", encoding="utf-8-sig") as file:
         csv.writer(file, delimiter=";").writerows([["id", "a", "b"], *rows[:50], [], *rows[50:]])
     ran = set()
-    for name, task, values in deliveries(prepare(Texts, [tmp_path / "t.csv"], tmp_path)):
+    for name, task, values in deliveries(prepare(TextKind, [tmp_path / "t.csv"], tmp_path)):
         ran.add(name)
         assert values == [[rows[number] for number in numbers] for numbers in task.requests], name
-    assert ran - {"pyarrow"} == set(Texts.methods) - skipped - {"pyarrow"}
+    assert ran - {"pyarrow"} == set(TextKind.methods) - skipped - {"pyarrow"}
 
 
 def test_a_csv_with_an_open_quote_is_refused(tmp_path):
     (tmp_path / "t.csv").write_text('a,b\n1,"x\n2,3')
     with pytest.raises(gridtool.GridtoolError, match="never closes"):
-        prepare(Texts, [tmp_path / "t.csv"], tmp_path)
+        prepare(TextKind, [tmp_path / "t.csv"], tmp_path)
 
 
 def test_a_name_cannot_pass_for_an_option(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    kind = prepare(Grids, [write(tmp_path / "-a.nc", slice(6)).relative_to(tmp_path)], tmp_path)
+    kind = prepare(GridKind, [write(tmp_path / "-a.nc", slice(6)).relative_to(tmp_path)], tmp_path)
     assert kind.enter("mmap", "window").layout.command.startswith("gridtool convert ./-a.nc ./-a-maps.raw")
 
 
 def test_a_lone_step_runs_every_workload(tmp_path):
-    assert len(list(deliveries(prepare(Grids, [write(tmp_path / "one.nc", 0)], tmp_path)))) == 5 * 6
+    assert len(list(deliveries(prepare(GridKind, [write(tmp_path / "one.nc", 0)], tmp_path)))) == 5 * 6
 
 
 def test_the_leading_part_of_files_split_by_variable_has_every_variable(tmp_path):
     paths = [write(tmp_path / f"{it}{n}.nc", slice(3 * n, 3 * n + 3), it) for it in "ab" for n in range(2)]
-    contents = prepare(Grids, paths, tmp_path, limit=2 * 2 * 4 * 7 * 4).describe()["contents"]
+    contents = prepare(GridKind, paths, tmp_path, limit=2 * 2 * 4 * 7 * 4).describe()["contents"]
     assert {name: it["shape"] for name, it in contents.items()} == {"a": [2, 4, 7], "b": [2, 4, 7]}
 
 
@@ -128,7 +128,8 @@ def test_files_past_the_limit_need_not_open(tmp_path):
     (tmp_path / "2.nc").write_text("still downloading")
     paths = [write(tmp_path / "1.nc", slice(6)), tmp_path / "2.nc"]
     assert (
-        prepare(Grids, paths, tmp_path, limit=700).describe()["part"] == "the first 3 steps, in 1 of 2 files"
+        prepare(GridKind, paths, tmp_path, limit=700).describe()["part"]
+        == "the first 3 steps, in 1 of 2 files"
     )
 
 
@@ -139,14 +140,14 @@ def test_text_methods_deliver_the_lines(tmp_path, monkeypatch):
     (tmp_path / "1.txt").write_text("\r\n".join(lines[:200]), "utf-16")
     (tmp_path / "2.txt").write_text("\n\n".join(lines[200:]))
     ran = set()
-    for name, task, values in deliveries(prepare(Texts, sorted(tmp_path.iterdir()), tmp_path)):
+    for name, task, values in deliveries(prepare(TextKind, sorted(tmp_path.iterdir()), tmp_path)):
         ran.add(name)
         assert values == [[lines[number] for number in numbers] for numbers in task.requests], name
-    assert ran >= set(Texts.methods) - {"pyarrow"}
+    assert ran >= set(TextKind.methods) - {"pyarrow"}
 
 
 def test_wrong_lines_fail_and_skips_are_explained(tmp_path, monkeypatch):
-    monkeypatch.setitem(Texts.methods, "late", Method(methods.one_line_late, "text"))
+    monkeypatch.setitem(TextKind.methods, "late", Method(methods.one_line_late, "text"))
     (source := tmp_path / "log").write_text("".join(f"{n}\x1f\n" for n in range(100, 999)))
     report = gridtool.bench(source, workload="random", method="late,pandas,mmap", repeat=1, limit=500)
     assert [row.name for row in report.results if row.mismatch] == ["random:late:cold", "random:late:warm"]

@@ -1,7 +1,7 @@
 """A chmod while a job runs does not stop it."""
 
 import gridtool
-from gridtool.packs.source import Source
+from gridtool.packs.source import FolderListing
 
 
 def folder_of_one(tmp_path):
@@ -17,7 +17,7 @@ def chmod(path):
 
 
 def test_pack(tmp_path):
-    source = Source(folder_of_one(tmp_path), None)
+    source = FolderListing(folder_of_one(tmp_path), None)
     chmod(tmp_path / "files/a.bin")
     assert source.load(0) == b"data"
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import gridtool
-from gridtool.text.gidx import Index
+from gridtool.text.gidx import TextIndex
 
 HERE = Path(__file__).parent
 FIELDS = {
@@ -33,7 +33,7 @@ def test_an_old_table_verifies_and_is_rebuilt_with_its_options(released):
         "rebuilt",
         "current",
     ]
-    assert Index(Path(f"{released}.gidx")).header.remembered == {
+    assert TextIndex(Path(f"{released}.gidx")).header.remembered == {
         "header": False,
         "skip_footer": 1,
         "delimiter": ";",

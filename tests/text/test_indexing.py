@@ -12,7 +12,7 @@ import gridtool
 from gridtool import GridtoolError
 from gridtool.text.dialect import Dialect
 from gridtool.text.file import StoredStamp
-from gridtool.text.gidx import Header, Index, IndexWriter
+from gridtool.text.gidx import Header, IndexWriter, TextIndex
 from gridtool.text.indexing import describe_text, has_index
 
 RECORDS = [f"record {number:020}" for number in range(20_000)]
@@ -76,7 +76,7 @@ def test_offsets_past_4_gib(tmp_path, batch):
         for first in range(0, len(starts), batch):
             writer.add(starts[first : first + batch])
         writer.finish("", 0)
-    index = Index(tmp_path / "a.gidx")
+    index = TextIndex(tmp_path / "a.gidx")
     expected = list(zip(starts, [*starts[1:], size], strict=True))
     assert [index.span(number) for number in range(6)] == expected
     assert list(zip(*index.spans(np.arange(6)), strict=True)) == expected

@@ -6,7 +6,7 @@ import pytest
 
 import gridtool
 from gridtool import GridtoolError
-from gridtool.text.gidx import Index
+from gridtool.text.gidx import TextIndex
 
 RECORDS = [f"record {number}" for number in range(9000)]
 READS = [lambda text: text[8000], lambda text: text.take([8000])[0], lambda text: list(text)[8000]]
@@ -24,7 +24,7 @@ def shift_offsets(index):
 @pytest.mark.parametrize("harm", [lambda index: os.truncate(index, 0), shift_offsets])
 @pytest.mark.parametrize("spare_copies", [0, 9])
 def test_an_index_that_is_cut_or_edited_is_rebuilt(tmp_path, monkeypatch, spare_copies, harm, read):
-    monkeypatch.setattr(Index, "spare_copies", spare_copies)
+    monkeypatch.setattr(TextIndex, "spare_copies", spare_copies)
     (tmp_path / "a.txt").write_text("\n".join(RECORDS))
     text = gridtool.open_text(tmp_path / "a.txt")
     assert read(text) == RECORDS[8000]

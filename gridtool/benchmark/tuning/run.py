@@ -11,7 +11,7 @@ from typing import Any
 from gridtool.benchmark.tuning.command import convert_command, quoted
 from gridtool.benchmark.tuning.mix import ACCESS_MIXES, parse_mix, plans_for
 from gridtool.benchmark.tuning.search import TIE, Measured, Search, Setting
-from gridtool.benchmark.tuning.specimen import Specimen, take_specimen
+from gridtool.benchmark.tuning.specimen import Excerpt, take_specimen
 from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError
 from gridtool.io.paths import Paths, expand
@@ -134,7 +134,7 @@ class _Planner:
     """Asks `convert` itself, so that the printed command makes just what was measured."""
 
     dataset: Dataset
-    specimen: Specimen
+    specimen: Excerpt
 
     def setting(self, access: str, lengths: dict[str, int]) -> Setting:
         layout = Target("zarr", access, lengths, None, 3).sink(self.dataset, {}).layouts[self.specimen.name]

@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import median
 from time import perf_counter
 
-from gridtool.benchmark.tuning.specimen import Specimen
+from gridtool.benchmark.tuning.specimen import Excerpt
 from gridtool.benchmark.tuning.standin import StandIn
 from gridtool.benchmark.workloads import Reads
 from gridtool.model.boxes import Shape, ceil_div
@@ -40,7 +40,7 @@ class Measured:
 
 @dataclass(frozen=True)
 class Search:
-    specimen: Specimen
+    specimen: Excerpt
     plans: Mapping[str, list[Reads]]
     weights: Mapping[str, float]
     bytes_a_second: int  # from storage; 0 if that costs nothing

@@ -28,7 +28,7 @@ _GOLDEN = (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True)
-class Specimen:
+class Excerpt:
     name: str
     variable: Variable
     subject: Subject  # the variables that it stands for: those of its dimensions and type
@@ -82,7 +82,7 @@ class Specimen:
         return detail
 
 
-def take_specimen(dataset: Dataset, workers: int) -> Specimen:
+def take_specimen(dataset: Dataset, workers: int) -> Excerpt:
     found = {name: it for name in roles.fields(dataset) if (it := dataset.variables[name]).nbytes}
     if not found:
         raise GridtoolError(f"{dataset.name}: has no numeric data variable to tune for")
@@ -102,7 +102,7 @@ def take_specimen(dataset: Dataset, workers: int) -> Specimen:
         split([(found[other].data, box, out) for other, out in blocks.items()], usable_cores()),
         workers,
     )
-    return Specimen(name, variable, subject, blocks)
+    return Excerpt(name, variable, subject, blocks)
 
 
 def _surface(variable: Variable, time_dim: str | None) -> list[int]:

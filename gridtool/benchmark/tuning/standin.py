@@ -10,7 +10,7 @@ from typing import cast
 
 import numpy as np
 
-from gridtool.benchmark.tuning.specimen import Specimen
+from gridtool.benchmark.tuning.specimen import Excerpt
 from gridtool.benchmark.workloads import Reads
 from gridtool.formats.chunked import ChunkedArray
 from gridtool.formats.codecs import Chain
@@ -51,7 +51,7 @@ class StandIn:
     """Written by `convert`'s sink and read by `open_grid`'s reader, with no cache."""
 
     def __init__(
-        self, specimen: Specimen, chunks: Shape, codec: Compression, root: Path, workers: int
+        self, specimen: Excerpt, chunks: Shape, codec: Compression, root: Path, workers: int
     ) -> None:
         variable = specimen.variable
         self._chunks, self._chunk_bytes = chunks, math.prod(chunks) * variable.dtype.itemsize

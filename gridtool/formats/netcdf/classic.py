@@ -15,7 +15,7 @@ _TYPE_CODES = ("i1", "S1", ">i2", ">i4", ">f4", ">f8", "u1", ">u2", ">u4", ">i8"
 _TYPES = dict(enumerate(map(np.dtype, _TYPE_CODES), start=1))
 
 
-class _Header:
+class _HeaderCursor:
     """A cursor over the header. Counts and offsets are 4 or 8 bytes wide, by format version."""
 
     def __init__(self, file: OpenFile) -> None:
@@ -67,7 +67,7 @@ def classic_arrays(source: SourceFile) -> list[StridedArray]:
     """Every variable's values, in the header's order. A truncated file is refused: netCDF4 would pad it."""
     file = source.open()
     try:
-        header = _Header(file)
+        header = _HeaderCursor(file)
         records = header.count()
         lengths = [header.dimension() for _ in header.entries()]
         header.skip_attributes()

@@ -8,21 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from gridtool.formats.table.pieces import Piece
+from gridtool.formats.table.pieces import TypedBlock
 from gridtool.formats.table.shelf import take
 from gridtool.model.arrays import TEXT, Array, DType, Values
 from gridtool.model.boxes import Box
 
 
-class Pieces(Array):
-    def __init__(self, pieces: Sequence[Piece], dtype: DType) -> None:
+class TypedBlocks(Array):
+    def __init__(self, pieces: Sequence[TypedBlock], dtype: DType) -> None:
         self.pieces, self.edges = pieces, [0, *accumulate(piece.rows for piece in pieces)]
         self.shape, self.dtype = (self.edges[-1],), dtype
 
     def working_bytes(self, cells: int) -> int:
         return 3 * min(cells, max((piece.rows for piece in self.pieces), default=0)) * max(8, self.cell_bytes)
 
-    def runs(self, box: Box, out: Values) -> Iterator[tuple[Piece, int, int, Values]]:
+    def runs(self, box: Box, out: Values) -> Iterator[tuple[TypedBlock, int, int, Values]]:
         """Each piece that the box touches, the rows of it, and where they go."""
         at, stop = box[0].start, box[0].stop
         while at < stop:
@@ -32,10 +32,10 @@ class Pieces(Array):
             at = end
 
 
-class Numbers(Pieces):
+class Numbers(TypedBlocks):
     """Numbers, or dates counted in `step`s, with `fill` where they are missing."""
 
-    def __init__(self, pieces: Sequence[Piece], dtype: DType, fill: Any, step: int = 1) -> None:
+    def __init__(self, pieces: Sequence[TypedBlock], dtype: DType, fill: Any, step: int = 1) -> None:
         super().__init__(pieces, dtype)
         self.fill, self.step = fill, step
 
@@ -61,8 +61,8 @@ class Numbers(Pieces):
                 yield (values // self.step if self.step > 1 else values).astype(self.dtype)
 
 
-class Strings(Pieces):
-    def __init__(self, pieces: Sequence[Piece]) -> None:
+class Strings(TypedBlocks):
+    def __init__(self, pieces: Sequence[TypedBlock]) -> None:
         super().__init__(pieces, TEXT)
 
     @cached_property
@@ -76,8 +76,8 @@ class Strings(Pieces):
             target[...] = np.array(texts_in(piece, places), TEXT)[inverse]
 
 
-class Codes(Pieces):
-    def __init__(self, pieces: Sequence[Piece], codes: Mapping[str, int]) -> None:
+class Codes(TypedBlocks):
+    def __init__(self, pieces: Sequence[TypedBlock], codes: Mapping[str, int]) -> None:
         super().__init__(pieces, np.dtype("i2"))
         self.codes = codes
 
@@ -87,12 +87,12 @@ class Codes(Pieces):
             target[...] = codes[places_in(piece, start, stop)]
 
 
-def places_in(piece: Piece, start: int = 0, stop: int | None = None) -> Values:
+def places_in(piece: TypedBlock, start: int = 0, stop: int | None = None) -> Values:
     assert piece.values is not None
     return take(piece.values, start, stop)
 
 
-def texts_in(piece: Piece, places: Values | None = None) -> list[str]:
+def texts_in(piece: TypedBlock, places: Values | None = None) -> list[str]:
     """A piece's distinct texts: all, or those at the ascending `places`."""
     assert piece.texts
     places = np.arange(piece.texts.count) if places is None else places.astype(int)

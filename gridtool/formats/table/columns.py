@@ -13,7 +13,13 @@ from gridtool.errors import GridtoolError
 from gridtool.formats.table.arrays import Codes, Numbers, Strings, middle_values, places_in, texts_in
 from gridtool.formats.table.blocks import Block, Hint
 from gridtool.formats.table.options import ROW
-from gridtool.formats.table.pieces import EXACT_IN_FLOAT32, EXACT_IN_FLOAT64, MOST_LABELS, TIME_UNITS, Piece
+from gridtool.formats.table.pieces import (
+    EXACT_IN_FLOAT32,
+    EXACT_IN_FLOAT64,
+    MOST_LABELS,
+    TIME_UNITS,
+    TypedBlock,
+)
 from gridtool.model.arrays import DType
 from gridtool.model.dataset import Attrs, Variable
 from gridtool.text.fields import MISSING
@@ -51,14 +57,14 @@ class Column:
     has_named_mark: bool  # the user's word that cells with a fraction are numbers
     is_logged: bool = False  # padded as a logger pads, to two digits with fixed decimals
     doubt: str | None = None  # what made it text, where that is no reason to stop
-    pieces: list[Piece] = field(default_factory=list)
+    pieces: list[TypedBlock] = field(default_factory=list)
     kinds: set[str] = field(default_factory=set)
     counts: Counter[str] = field(default_factory=Counter)
     first: dict[str, Cell] = field(default_factory=dict)
     token: str | None = None
     span: tuple[int, int] = (0, 0)  # takes in 0 and all its integers or dates
 
-    def add(self, block: Block, piece: Piece) -> None:
+    def add(self, block: Block, piece: TypedBlock) -> None:
         self.pieces.append(piece)
         self.kinds.add(piece.kind)
         self.span = min(self.span[0], piece.span[0]), max(self.span[1], piece.span[1])

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from gridtool.formats.table.options import Reading
-from gridtool.formats.table.shelf import Shelf, Shelved
+from gridtool.formats.table.shelf import Shelved, Spool
 from gridtool.model.arrays import Values
 from gridtool.text.fields import FLOAT32_OVERFLOW, NO_NUMBER
 from gridtool.text.minus import MINUS_SIGNS
@@ -35,7 +35,7 @@ _ORDINAL = r"^[0-9]+(st|nd|rd|th)\b"
 
 
 @dataclass(slots=True)
-class Piece:
+class TypedBlock:
     rows: int
     kind: str = "empty"  # or "integer", "point", "comma", "date" or "text"
     # How many cells have each trait, and the row and text of the first, where it was read as text.
@@ -46,7 +46,7 @@ class Piece:
     span: tuple[int, int] = (0, 0)  # of integers and dates
     step: int = TIME_UNITS["days"]  # the largest unit that counts all its dates
     token: str | None = None  # a spelling of missing that it uses
-    texts: "Texts | None" = None
+    texts: "DistinctTexts | None" = None
 
     def see(self, trait: str, cells: pl.Series, where: pl.Series) -> int:
         if count := int(where.sum()):
@@ -56,7 +56,7 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Texts:
+class DistinctTexts:
     """The distinct texts of a piece in the order of their first rows, as UTF-8 end to end."""
 
     count: int
@@ -65,27 +65,27 @@ class Texts:
     longest: int
 
 
-class Typist:
-    def __init__(self, reading: Reading, shelf: Shelf) -> None:
+class TypeInferrer:
+    def __init__(self, reading: Reading, shelf: Spool) -> None:
         self.shelf, self.decimal = shelf, reading.decimal
         self.tokens = [token.strip() for token in reading.missing]
         spelled = pl.Series(self.tokens, dtype=pl.String).str.replace(",", ".", literal=True)
         # -999 stands for -999.0 as well.
         self.sentinels = spelled.cast(pl.Float64, strict=False).drop_nulls().to_list()
 
-    def floats(self, frame: pl.DataFrame) -> list[Piece]:
+    def floats(self, frame: pl.DataFrame) -> list[TypedBlock]:
         """Columns that polars has read as floats, all at once, since tables can be wide."""
         matrix = frame.to_numpy(order="fortran").T
         if self.sentinels:
             matrix = np.where(np.isin(matrix, self.sentinels), np.nan, matrix)
         runs = self.shelf.put_rows(matrix)
         return [
-            Piece(frame.height, "point", Counter(number=frame.height - nulls, **size), values=run)
+            TypedBlock(frame.height, "point", Counter(number=frame.height - nulls, **size), values=run)
             for run, nulls, size in zip(runs, frame.null_count().row(0), _sizes(matrix), strict=True)
         ]
 
-    def integers(self, numbers: pl.Series, piece: Piece | None = None) -> Piece:
-        piece = piece or Piece(len(numbers), counts=Counter(number=numbers.count()))
+    def integers(self, numbers: pl.Series, piece: TypedBlock | None = None) -> TypedBlock:
+        piece = piece or TypedBlock(len(numbers), counts=Counter(number=numbers.count()))
         piece.kind = "integer"
         exact = [int(it) for it in self.sentinels if abs(it) < 2**53 and it == int(it)]
         self._keep_exactly(piece, numbers, exact)
@@ -94,8 +94,8 @@ class Typist:
             self._see_long(piece, cells, cells, numbers.cast(pl.Float64))
         return piece
 
-    def text(self, cells: pl.Series, piece: Piece | None = None) -> Piece:
-        piece = piece or Piece(len(cells))
+    def text(self, cells: pl.Series, piece: TypedBlock | None = None) -> TypedBlock:
+        piece = piece or TypedBlock(len(cells))
         cells = cells.fill_null("")
         distinct = cells.unique(maintain_order=True)
         places = np.arange(len(distinct), dtype=np.min_scalar_type(len(distinct)))
@@ -105,11 +105,13 @@ class Typist:
         edges = np.concatenate([[0], lengths.cumsum(dtype=np.int64)])
         data = np.frombuffer(distinct.str.join().cast(pl.Binary).item(), np.uint8)
         piece.kind, piece.values = "text", self.shelf.put(places)
-        piece.texts = Texts(len(distinct), self.shelf.put(edges), self.shelf.put(data), int(lengths.max()))
+        piece.texts = DistinctTexts(
+            len(distinct), self.shelf.put(edges), self.shelf.put(data), int(lengths.max())
+        )
         return piece
 
-    def any(self, written: pl.Series, delimiter: str) -> Piece:
-        piece = Piece(len(written))
+    def any(self, written: pl.Series, delimiter: str) -> TypedBlock:
+        piece = TypedBlock(len(written))
         if delimiter == "," and not self.decimal and self._plain_floats(piece, written):
             return piece
         cells = written.str.strip_chars()
@@ -137,7 +139,7 @@ class Typist:
             return piece
         return self.text(written, piece)
 
-    def _plain_floats(self, piece: Piece, cells: pl.Series) -> bool:
+    def _plain_floats(self, piece: TypedBlock, cells: pl.Series) -> bool:
         """The commonest column, in a few calls rather than dozens."""
         numbers = cells.cast(pl.Float64, strict=False)
         if numbers.null_count() > cells.null_count():
@@ -166,7 +168,7 @@ class Typist:
         return cells
 
     def _see_spelling(
-        self, piece: Piece, numbers: pl.Series, plain: pl.Series, may_have_commas: bool
+        self, piece: TypedBlock, numbers: pl.Series, plain: pl.Series, may_have_commas: bool
     ) -> None:
         is_fraction = ~plain.str.contains(r"^[+-]?[0-9]+$") & numbers.is_not_null()
         if piece.see("fraction", numbers, is_fraction) and may_have_commas:
@@ -175,7 +177,7 @@ class Typist:
                 if piece.see(trait, numbers, has_mark := numbers.str.contains(mark, literal=True)):
                     piece.see(f"clear {trait}", numbers, has_mark & is_clear)
 
-    def _see_losses(self, piece: Piece, cells: pl.Series, plain: pl.Series, numbers: pl.Series) -> None:
+    def _see_losses(self, piece: TypedBlock, cells: pl.Series, plain: pl.Series, numbers: pl.Series) -> None:
         """The cells that a float would not keep: 007.1, an id of 18 digits, or 475E590003."""
         counts = cells.is_not_null() & ~numbers.is_in(self.sentinels)
         piece.see("padded", cells, counts & plain.str.contains(_PADDED))
@@ -185,7 +187,7 @@ class Typist:
         if is_extreme.any():
             piece.see("out of range", cells, is_extreme & plain.str.contains(_NOT_ZERO))
 
-    def _see_long(self, piece: Piece, cells: pl.Series, plain: pl.Series, numbers: pl.Series) -> None:
+    def _see_long(self, piece: TypedBlock, cells: pl.Series, plain: pl.Series, numbers: pl.Series) -> None:
         """The first number written in full that a float would round. pandas and R write floats exactly."""
         is_long = (numbers.abs() >= float(EXACT_IN_FLOAT64)) & ~numbers.is_in(self.sentinels)
         if not is_long.any():
@@ -196,7 +198,7 @@ class Typist:
                 piece.first["long"] = row, cells[row]
                 return
 
-    def _numbers(self, piece: Piece, plain: pl.Series, numbers: pl.Series) -> Piece:
+    def _numbers(self, piece: TypedBlock, plain: pl.Series, numbers: pl.Series) -> TypedBlock:
         if not piece.counts["fraction"]:
             for dtype in (pl.Int64, pl.UInt64):
                 if (exact := plain.cast(dtype, strict=False)).count() == plain.count():
@@ -212,7 +214,7 @@ class Typist:
         piece.values = self.shelf.put(values)
         return piece
 
-    def _dates(self, piece: Piece, cells: pl.Series) -> bool:
+    def _dates(self, piece: TypedBlock, cells: pl.Series) -> bool:
         """Whether they all are real dates, which are then kept, in UTC."""
         local = cells.str.replace(_ZONE, "${1}").str.replace(" ", "T", literal=True)
         for length, rest in ((10, "T00:00"), (16, ":00")):
@@ -229,7 +231,7 @@ class Typist:
         piece.kind, piece.step = "date", next(it for it in TIME_UNITS.values() if not (values % it).any())
         return True
 
-    def _keep_exactly(self, piece: Piece, numbers: pl.Series, sentinels: list[int]) -> Values:
+    def _keep_exactly(self, piece: TypedBlock, numbers: pl.Series, sentinels: list[int]) -> Values:
         has_nulls = numbers.null_count()
         values = (numbers.fill_null(0) if has_nulls else numbers).to_numpy().copy()
         if has_nulls or sentinels:

@@ -15,28 +15,28 @@ from gridtool.model.arrays import DType, Values
 from gridtool.runtime.machine import cache_folder
 
 
-class Filed(NamedTuple):
+class Spilled(NamedTuple):
     """A run of values in the file, which slices like an array."""
 
-    shelf: "Shelf"
+    shelf: "Spool"
     offset: int
     length: int
     dtype: DType
 
 
-Shelved = Values | Filed
+Shelved = Values | Spilled
 
 
 def take(run: Shelved, start: int = 0, stop: int | None = None) -> Values:
     """Part of a run. It may be the stored values themselves, so it must not be changed."""
-    if not isinstance(run, Filed):
+    if not isinstance(run, Spilled):
         return run[start:stop]
     values = np.empty((run.length if stop is None else stop) - start, run.dtype)
     read_fully(run.shelf.descriptor, run.offset + start * run.dtype.itemsize, values.view(np.uint8).data)
     return values
 
 
-class Shelf:
+class Spool:
     def __init__(self, folder: Path | None, memory_bytes: int) -> None:
         self.descriptor = -1
         self._folder, self._room, self._end = folder, memory_bytes, 0
@@ -65,7 +65,7 @@ class Shelf:
             ) from None
         length = rows.shape[1]
         return [
-            Filed(self, offset + n * length * rows.itemsize, length, rows.dtype) for n in range(len(rows))
+            Spilled(self, offset + n * length * rows.itemsize, length, rows.dtype) for n in range(len(rows))
         ]
 
     def _open(self) -> None:

@@ -15,8 +15,8 @@ from gridtool.formats.table.blocks import Block, Hint
 from gridtool.formats.table.columns import Column
 from gridtool.formats.table.names import label_names, variable_names
 from gridtool.formats.table.options import ROW, Choice, Reading, Room
-from gridtool.formats.table.pieces import Piece, Typist, logged_decimals
-from gridtool.formats.table.shelf import Shelf
+from gridtool.formats.table.pieces import TypedBlock, TypeInferrer, logged_decimals
+from gridtool.formats.table.shelf import Spool
 from gridtool.io.files import SourceFile
 from gridtool.model.arrays import TEXT, InMemory
 from gridtool.model.dataset import Dataset, Variable, listing
@@ -62,7 +62,7 @@ def open_tables(
     workers, memory_bytes = _share_memory(
         name, room.cap_bytes, workers or usable_cores(), len(columns), len(blocks)
     )
-    typist = Typist(reading, Shelf(room.folder, memory_bytes))
+    typist = TypeInferrer(reading, Spool(room.folder, memory_bytes))
 
     _parse(blocks, columns, typist, workers)
     _find_logged(blocks, [it for it in columns.values() if it.may_be_logged], typist, workers)
@@ -152,8 +152,8 @@ def _share_memory(
     return workers, max(0, spare - workers * _WORKER_BYTES) if cap_bytes is None else _CAPPED_SHELF_BYTES
 
 
-def _parse(blocks: list[Block], columns: dict[str, Column], typist: Typist, workers: int) -> None:
-    def pieces_of(hints: dict[str, Hint], block: Block) -> dict[str, Piece]:
+def _parse(blocks: list[Block], columns: dict[str, Column], typist: TypeInferrer, workers: int) -> None:
+    def pieces_of(hints: dict[str, Hint], block: Block) -> dict[str, TypedBlock]:
         frame = block.split(hints)
         pieces, floats = {}, {False: list[pl.Series](), True: list[pl.Series]()}
         for cells in frame.get_columns():
@@ -192,7 +192,7 @@ def _parse(blocks: list[Block], columns: dict[str, Column], typist: Typist, work
         done, length = done + length, _WAVE_BLOCKS
 
 
-def _find_logged(blocks: list[Block], columns: list[Column], typist: Typist, workers: int) -> None:
+def _find_logged(blocks: list[Block], columns: list[Column], typist: TypeInferrer, workers: int) -> None:
     """Cells such as 05.3 are measurements if all have the same decimals, so that no two can collide."""
 
     def decimals_in(block: Block) -> list[set[int]]:
@@ -231,7 +231,7 @@ def _missing_notes(stacked: list[Column], variables: dict[str, Variable], readin
     return [f"the stack has missing cells, as NaN, in {listing(names, 6)}; {remedy}"]
 
 
-def _reread_as_text(blocks: list[Block], columns: list[Column], typist: Typist, workers: int) -> None:
+def _reread_as_text(blocks: list[Block], columns: list[Column], typist: TypeInferrer, workers: int) -> None:
     """Only the blocks in which a text column looked like something else are parsed again."""
 
     def reread(number: int) -> None:

@@ -23,7 +23,7 @@ FEW_FILES = 8
 _CLOCK_LAG_NS = 2 * 10**9
 
 
-class Labels:
+class LabelChunks:
     """The chunks of the coordinates that a selection or windows went by."""
 
     def __init__(self, stamps: dict[str, Stamp | None]) -> None:

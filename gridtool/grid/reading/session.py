@@ -15,7 +15,7 @@ from gridtool.cache.disk_tier import DiskTier
 from gridtool.cache.tiers import Cache
 from gridtool.errors import GridtoolError
 from gridtool.formats.detect import appended_state
-from gridtool.grid.reading.changes import Labels, all_sightings, chunks_among, description_of, digest_of
+from gridtool.grid.reading.changes import LabelChunks, all_sightings, chunks_among, description_of, digest_of
 from gridtool.grid.reading.fetcher import Fetcher, Key, Request
 from gridtool.grid.reading.indexing import Selection, advanced_view
 from gridtool.grid.reading.prefetch import Prefetcher
@@ -78,7 +78,7 @@ class Session:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self._wait_s = 0.0
-        self._labels = Labels({})
+        self._labels = LabelChunks({})
         self._choices: dict[tuple[Callable[..., Values], tuple[object, ...]], str] = {}
         self._adopt(*self._open())
 
@@ -112,7 +112,7 @@ class Session:
         """Make a choice by a store's coordinates, which from then on must not be rewritten."""
         seen, results = set[Sighting](), []
         trace(seen, lambda: results.append(decide()))
-        self._labels = Labels(dict(chunks_among(seen, self.settings.paths)) | self._labels.stamps)
+        self._labels = LabelChunks(dict(chunks_among(seen, self.settings.paths)) | self._labels.stamps)
         return results[0]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -198,7 +198,7 @@ class Session:
             ):
                 raise changed_error(old.dataset.name)
             self._adopt(dataset, disk)
-        self._labels = Labels(self._labels.stamps | labels)
+        self._labels = LabelChunks(self._labels.stamps | labels)
         self.fetcher.asked, self.fetcher.ahead = old.asked, old.ahead
         if prefetcher:
             prefetcher.discard()
