@@ -43,7 +43,7 @@ lint: $(VENV)/installed-lint
 
 peers:
 	$(MAKE) $(PEERS_VENV)/installed VENV=$(PEERS_VENV) PYTHON=$(PEERS_PYTHON)
-	$(PEERS_VENV)/bin/python -m benchmarks --dir "$(PEERS_DIR)" --repeat $(REPEAT) $(SUITES)
+	$(PEERS_VENV)/bin/python -m peers --dir "$(PEERS_DIR)" --repeat $(REPEAT) $(SUITES)
 
 clean:
 	rm -rf .venv .venv-peers .venv-lowest .venv-newest build dist

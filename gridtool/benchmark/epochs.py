@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from gridtool.benchmark.grids import GridKind, generate, inspect
 from gridtool.benchmark.kind import BASELINE, BenchSettings, Delivery, Kind, Method, MethodInput, Reader
 from gridtool.benchmark.workloads import counted
-from gridtool.benchmark.workshop import Workspace
+from gridtool.benchmark.workspace import Workspace
 from gridtool.errors import GridtoolError
 from gridtool.grid.reader import open_grid
 from gridtool.loader.loader import Loader
@@ -121,10 +121,10 @@ class EpochKind(Kind):
     default_limit = "100MB"
 
     def __init__(
-        self, given: list[str], paths: list[Path], settings: BenchSettings, workshop: Workspace
+        self, given: list[str], paths: list[Path], settings: BenchSettings, workspace: Workspace
     ) -> None:
-        super().__init__(given, paths, settings, workshop)
-        files = paths or [generate(settings, workshop)]
+        super().__init__(given, paths, settings, workspace)
+        files = paths or [generate(settings, workspace)]
         if len(files) == 1 and files[0].is_dir() and pack_manifest(files[0]):
             self._source = _EpochSource(files, None)
         elif other := next((it for it in files if not self.accepts(it)), None):

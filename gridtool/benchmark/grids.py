@@ -15,13 +15,13 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_hexdigest
 
 from gridtool.benchmark.agreement import count_differences
+from gridtool.benchmark.file_steps import Holding, LabelOrder, dates, in_order
 from gridtool.benchmark.kind import BenchSettings, Kind, MethodInput, Skip
 from gridtool.benchmark.methods import METHODS, FileSteps, GridFiles
 from gridtool.benchmark.packs import PackKind
-from gridtool.benchmark.pieces import Holding, LabelOrder, dates, in_order
 from gridtool.benchmark.weather import grid_shape, write_grid
 from gridtool.benchmark.workloads import WORKLOADS, Field, Reads, Subject, counted
-from gridtool.benchmark.workshop import Workspace
+from gridtool.benchmark.workspace import Workspace
 from gridtool.conversion.run import convert
 from gridtool.errors import GridtoolError
 from gridtool.formats.detect import is_table, layout_of
@@ -51,10 +51,10 @@ class GridKind(Kind):
     default_limit = "500MB"
 
     def __init__(
-        self, given: list[str], paths: list[Path], settings: BenchSettings, workshop: Workspace
+        self, given: list[str], paths: list[Path], settings: BenchSettings, workspace: Workspace
     ) -> None:
-        super().__init__(given, paths, settings, workshop)
-        everything = paths or [generate(settings, workshop)]
+        super().__init__(given, paths, settings, workspace)
+        everything = paths or [generate(settings, workspace)]
         sizes = accumulate(map(size_on_disk, everything))
         files = everything[: 1 + bisect_left(list(sizes), settings.limit_bytes)]
         if files != everything and _are_split_by_variable(everything):
@@ -121,7 +121,7 @@ class GridKind(Kind):
             access = "maps"
         subject, files = self._subject, self._source.paths
         key = xxh3_64_hexdigest(ascii(([it.resolve() for it in files], subject)).encode())[:8]
-        dest = self.workshop.folder / f"{access}-{key}.{format}"
+        dest = self.workspace.folder / f"{access}-{key}.{format}"
 
         def make() -> float | None:
             done = convert(
@@ -141,7 +141,7 @@ class GridKind(Kind):
             name = f"{self.paths[0].stem if len(self.paths) == 1 else 'data'}-{access}.{format}"
             overlap = ["--overlap", "first"] if self._source.overlap == "first" else []
             command = self.command("convert", name, options=["--access", access, *overlap])
-        layout = self.workshop.layout(dest, format, access, command, make)
+        layout = self.workspace.layout(dest, format, access, command, make)
         return MethodInput(GridFiles(format, [dest]), [dest], layout)
 
     def compare(self, task: Reads, values: list[NDArray[Any]], expected: list[NDArray[Any]]) -> str | None:
@@ -173,9 +173,9 @@ class GridKind(Kind):
         return pieces, repeats
 
 
-def generate(settings: BenchSettings, workshop: Workspace) -> Path:
+def generate(settings: BenchSettings, workspace: Workspace) -> Path:
     shape = grid_shape(min(_GENERATED_BYTES, settings.limit_bytes))
-    path = workshop.folder / f"synthetic-{'x'.join(map(str, shape))}-{settings.seed}.nc"
+    path = workspace.folder / f"synthetic-{'x'.join(map(str, shape))}-{settings.seed}.nc"
     if not path.exists():
         write_grid(partial := path.with_suffix(".partial"), shape, settings.seed)
         partial.rename(path)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gridtool.benchmark.record import PreparedCopy
 from gridtool.benchmark.tuning.command import quoted
-from gridtool.benchmark.workshop import Workspace
+from gridtool.benchmark.workspace import Workspace
 
 BASELINE = "traditional"
 
@@ -85,10 +85,10 @@ class Kind(ABC):
     default_limit: ClassVar[str]
 
     def __init__(
-        self, given: list[str], paths: list[Path], settings: BenchSettings, workshop: Workspace
+        self, given: list[str], paths: list[Path], settings: BenchSettings, workspace: Workspace
     ) -> None:
         """`given` is how the user spelled `paths`, globs and all, for the commands that are suggested."""
-        self.given, self.paths, self.settings, self.workshop = given, paths, settings, workshop
+        self.given, self.paths, self.settings, self.workspace = given, paths, settings, workspace
         self.notes: list[str] = []
 
     @staticmethod

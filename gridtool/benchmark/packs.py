@@ -21,12 +21,12 @@ from numpy.typing import NDArray
 from gridtool.benchmark.kind import BASELINE, BenchSettings, Delivery, Kind, Method, MethodInput, Reader
 from gridtool.benchmark.pictures import write_sample_pictures
 from gridtool.benchmark.workloads import counted
-from gridtool.benchmark.workshop import Workspace
+from gridtool.benchmark.workspace import Workspace
 from gridtool.errors import GridtoolError
 from gridtool.io.files import walk
 from gridtool.packs.layout import decode_key, pack_manifest
+from gridtool.packs.listing import FolderListing
 from gridtool.packs.reader import open_pack
-from gridtool.packs.source import FolderListing
 from gridtool.packs.writing import write_pack
 from gridtool.runtime.threads import thread_map
 from gridtool.store.staging import staging_for
@@ -95,9 +95,9 @@ class PackKind(Kind):
     default_limit = "100MB"
 
     def __init__(
-        self, given: list[str], paths: list[Path], settings: BenchSettings, workshop: Workspace
+        self, given: list[str], paths: list[Path], settings: BenchSettings, workspace: Workspace
     ) -> None:
-        super().__init__(given, paths, settings, workshop)
+        super().__init__(given, paths, settings, workspace)
         if len(paths) > 1:
             raise GridtoolError(f"{paths[1]}: bench takes one pack, or one folder of small files, at a time")
         self._path = paths[0] if paths else self._generate()
@@ -137,7 +137,7 @@ class PackKind(Kind):
             return MethodInput(self._files, list(map(Path, self._files)))
         if not (source := self._source):
             return MethodInput(self._path, list(walk(self._path)))
-        dest = self.workshop.folder / f"files-{source.job[:8]}-{len(self._files)}.pack"
+        dest = self.workspace.folder / f"files-{source.job[:8]}-{len(self._files)}.pack"
 
         def make() -> float | None:
             if dest.exists():
@@ -153,7 +153,7 @@ class PackKind(Kind):
             return time.perf_counter() - start
 
         command = shlex.join(["gridtool", "pack", str(self._path), f"{self._path.resolve().name}.pack"])
-        layout = self.workshop.layout(dest, "pack", "any", command if self.paths else None, make)
+        layout = self.workspace.layout(dest, "pack", "any", command if self.paths else None, make)
         return MethodInput(dest, [dest], layout)
 
     def compare(self, task: Order, values: list[NDArray[Any]], expected: list[NDArray[Any]]) -> str | None:
@@ -168,7 +168,7 @@ class PackKind(Kind):
         with open_pack(self._path) as pack:
             self._total = len(pack)
             self._lengths = self._leading([row[4] for row in islice(pack.rows(), _MOST_FILES)])
-            folder = self.workshop.folder / f"loose-{pack.version[:8]}"
+            folder = self.workspace.folder / f"loose-{pack.version[:8]}"
             folder.mkdir(exist_ok=True)
             self._files = [str(folder / str(number)) for number in range(len(self._lengths))]
             for file, sample in zip(self._files, pack, strict=False):
@@ -176,6 +176,6 @@ class PackKind(Kind):
 
     def _generate(self) -> Path:
         size, seed = min(30_000_000, self.settings.limit_bytes), self.settings.seed
-        folder = self.workshop.folder / f"pictures-{size}-{seed}"
+        folder = self.workspace.folder / f"pictures-{size}-{seed}"
         write_sample_pictures(folder, size, seed)
         return folder

@@ -39,7 +39,7 @@ def race(
     samples: dict[tuple[str, str], list[Sample]] = defaultdict(list)
     mismatches: dict[tuple[str, str], str] = {}
     spent_s: dict[str, float] = defaultdict(float)
-    referee = _Checker(kind, task)
+    checker = _Checker(kind, task)
     with ExitStack() as stack:
         trials = {}
         for method, entry in entries.items():
@@ -53,7 +53,7 @@ def race(
                 start = time.perf_counter()
                 for state in STATES:
                     samples[method, state].append(sample := remote(state))
-                    if mismatch := referee.judge(sample.digest, remote):
+                    if mismatch := checker.judge(sample.digest, remote):
                         mismatches[method, state] = mismatch
                 remote("close")
                 spent_s[method] += time.perf_counter() - start

@@ -24,7 +24,7 @@ from gridtool.benchmark.record import (
     library_versions,
 )
 from gridtool.benchmark.texts import TextKind
-from gridtool.benchmark.workshop import open_workshop
+from gridtool.benchmark.workspace import open_workspace
 from gridtool.errors import GridtoolError
 from gridtool.io.files import size_on_disk
 from gridtool.io.paths import PathLike, Paths, expand, local_path
@@ -101,8 +101,8 @@ def bench(
 
     if work_dir and any(local_path(work_dir).resolve().is_relative_to(it.resolve()) for it in paths):
         raise GridtoolError(f"--work-dir {work_dir} lies inside a source, and sources are never changed")
-    with open_workshop(work_dir, paths[0] if paths else None) as workshop:
-        kind = kind_type(given, paths, settings, workshop)
+    with open_workspace(work_dir, paths[0] if paths else None) as workspace:
+        kind = kind_type(given, paths, settings, workspace)
         tasks = {name: kind.task(name) for name in workloads}
         _refuse_if_too_large(max(task.nbytes for task in tasks.values()))
         header: dict[str, Any] = {
@@ -112,7 +112,7 @@ def bench(
                 "kind": kind.name,
                 "paths": given,
                 "stored_bytes": size_on_disk(*paths),
-                "filesystem": filesystem_of(paths[0] if paths else workshop.folder),
+                "filesystem": filesystem_of(paths[0] if paths else workspace.folder),
                 **kind.describe(),
             },
             "settings": asdict(settings) | asdict(effort),
@@ -137,7 +137,7 @@ def bench(
     wrong = [f"{row.name}: {row.mismatch} from {BASELINE}'s" for row in results if row.mismatch]
     report = Report(
         **header,
-        layouts=list(workshop.layouts.values()),
+        layouts=list(workspace.layouts.values()),
         results=results,
         skipped=skipped,
         verdicts=list(filter(None, verdicts)),

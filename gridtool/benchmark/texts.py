@@ -23,7 +23,7 @@ from gridtool.benchmark.kind import BenchSettings, Kind, Method, MethodInput, Sk
 from gridtool.benchmark.sample import sample
 from gridtool.benchmark.text_methods import DELIMITER, METHODS, Lines, Numbers
 from gridtool.benchmark.workloads import counted
-from gridtool.benchmark.workshop import Workspace
+from gridtool.benchmark.workspace import Workspace
 from gridtool.errors import GridtoolError
 from gridtool.io.atomic import replacing
 from gridtool.io.files import stamp
@@ -48,13 +48,13 @@ class TextKind(Kind):
     default_limit = "50MB"
 
     def __init__(
-        self, given: list[str], paths: list[Path], settings: BenchSettings, workshop: Workspace
+        self, given: list[str], paths: list[Path], settings: BenchSettings, workspace: Workspace
     ) -> None:
-        super().__init__(given, paths, settings, workshop)
+        super().__init__(given, paths, settings, workspace)
         files = text_paths(paths) if paths else [self._generate()]
         self._is_table = all(find_format(TextFile(path), {}) == "csv" for path in files)
         self._noun, suffix = ("row", "csv") if self._is_table else ("line", "txt")
-        self._copy = workshop.folder / f"{self._noun}s-{stamp(*files)[:8]}-{settings.limit_bytes}.{suffix}"
+        self._copy = workspace.folder / f"{self._noun}s-{stamp(*files)[:8]}-{settings.limit_bytes}.{suffix}"
         self._is_cut = self._has_controls = self._has_breaks = False
         self._widths: set[int] = set()
         lengths, total = array("q"), 0
@@ -129,7 +129,7 @@ class TextKind(Kind):
 
         command = self.command("index") if self.paths else None
         return MethodInput(
-            self._source, [self._copy, gidx], self.workshop.layout(gidx, "index", "any", command, make)
+            self._source, [self._copy, gidx], self.workspace.layout(gidx, "index", "any", command, make)
         )
 
     def compare(self, task: Lines, values: list[NDArray[Any]], expected: list[NDArray[Any]]) -> str | None:
@@ -173,7 +173,7 @@ class TextKind(Kind):
 
     def _generate(self) -> Path:
         size, seed = min(_GENERATED_BYTES, 4 * self.settings.limit_bytes), self.settings.seed
-        folder = self.workshop.folder / f"synthetic-{size}-{seed}"
+        folder = self.workspace.folder / f"synthetic-{size}-{seed}"
         sample(folder, size=size, seed=seed)
         return folder / "corpus.jsonl"
 

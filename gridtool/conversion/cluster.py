@@ -150,12 +150,12 @@ def _write_batch(
     job: tuple[dict[str, Route], PartWriter], name: str, region: Box, tasks: set[str]
 ) -> list[tuple[Task, Finished]]:
     routes, writer = job
-    engine = Engine({name: routes[name]}, writer, lambda task: str(task) in tasks, writer.outlet.spill_folder)
+    engine = Engine({name: routes[name]}, writer, lambda task: str(task) in tasks, writer.output.spill_folder)
     with _one_at_a_time, closing(engine.run(within=region)) as results:
         finished = list(results)
     # On a network file system, only the machine that wrote a file can flush it.
     for key in {extent.key for _, it in finished for extent in it.extents}:
-        if (path := writer.outlet.root / key).exists():
+        if (path := writer.output.root / key).exists():
             flush(path)
     return finished
 

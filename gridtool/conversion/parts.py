@@ -22,11 +22,11 @@ class PartWriter:
     """Picklable, so that a cluster's workers write as local threads do."""
 
     sink: Sink
-    outlet: TaskOutput
+    output: TaskOutput
 
     def __call__(self, name: str, part: Box, chunks: Chunks) -> Finished:
         tally = tally_of(self.sink.dataset) if name == STACK else None
-        with self.outlet.folder() as root:
+        with self.output.folder() as root:
             if not tally:
                 return Finished(self.sink.write(root, name, part, chunks))
             moments = Moments.none(tally.channels)
@@ -45,7 +45,7 @@ Runner = Callable[[dict[str, Route], PartWriter, Wanted, Progress | None], Resul
 def on_threads(
     routes: dict[str, Route], writer: PartWriter, wanted: Wanted, progress: Progress | None
 ) -> Results:
-    return Engine(routes, writer, wanted, writer.outlet.spill_folder, progress).run()
+    return Engine(routes, writer, wanted, writer.output.spill_folder, progress).run()
 
 
 def write_parts(
@@ -56,7 +56,7 @@ def write_parts(
 
     def run(runner: Runner, names: list[str], progress: Progress | None) -> None:
         routes = {name: plan.routes[name] for name in names}
-        with closing(runner(routes, PartWriter(sink, staging.outlet), wanted, progress)) as results:
+        with closing(runner(routes, PartWriter(sink, staging.output), wanted, progress)) as results:
             for task, finished in results:
                 staging.record(str(task), finished, durable=sink.product == ".")
 

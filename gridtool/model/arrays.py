@@ -45,7 +45,7 @@ class Array(ABC):
         return cheap_tiling(self.shape, self.dtype)
 
     @property
-    def likeness(self) -> Hashable:
+    def tiling_key(self) -> Hashable:
         """Equal for arrays of one tiling and one need for memory, so that only one of them need be asked."""
         return self
 

@@ -27,7 +27,7 @@ class Joined(Array):
 
     @cached_property
     def _kinds(self) -> dict[Hashable, Array]:
-        return {piece.likeness: piece for piece in self.pieces}
+        return {piece.tiling_key: piece for piece in self.pieces}
 
     @cached_property
     def tiling(self) -> Tiling:
@@ -37,7 +37,7 @@ class Joined(Array):
         along = {kind: piece.tiling.starts[self.axis] for kind, piece in self._kinds.items()}
         pairs = zip(self.edges, self.pieces, strict=False)
         starts: Sequence[int] = array(
-            "q", (origin + at for origin, piece in pairs for at in along[piece.likeness])
+            "q", (origin + at for origin, piece in pairs for at in along[piece.tiling_key])
         )
         return Tiling(tuple(coarsest), self.shape).with_axis(self.axis, starts, self.edges[-1])
 

@@ -12,7 +12,7 @@ from gridtool.io.paths import PathLike, local_path
 from gridtool.options import check_least
 from gridtool.packs.checks import differences
 from gridtool.packs.layout import Size, pack_manifest, parse_resize
-from gridtool.packs.source import FolderListing
+from gridtool.packs.listing import FolderListing
 from gridtool.packs.writing import write_pack
 from gridtool.runtime.threads import Progress
 from gridtool.sizes import format_size

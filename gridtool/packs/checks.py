@@ -11,9 +11,9 @@ from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.files import size_on_disk
 from gridtool.packs.index import PackIndex
 from gridtool.packs.layout import INDEX, NO_LABEL, check_pack, decode_key, parse_resize, shard_name
+from gridtool.packs.listing import FolderListing
 from gridtool.packs.reader import open_pack
 from gridtool.packs.shards import Shards
-from gridtool.packs.source import FolderListing
 from gridtool.packs.writing import loaded
 from gridtool.store.integrity import Fault
 from gridtool.store.manifest import Manifest

@@ -64,7 +64,7 @@ class Staging:
         self.dest, self.home, self.lock = dest, lock.path.parent, lock
         self._journal = self.home / "journal"
         self.root = self._root_for(self._journal_lines(1)[0])
-        self.outlet = TaskOutput(self.root)
+        self.output = TaskOutput(self.root)
         self.done: dict[str, Finished] = {}
         self.holds_earlier_work = self._journal.exists()
         # Flushing while later objects are computed hides the disk's time behind the processor's.
@@ -89,7 +89,7 @@ class Staging:
         if self.dest.is_dir():
             check_writable(self.dest, [self.dest])
         self.root = self._root_for(job.encode())
-        self.outlet = replace(self.outlet, root=self.root, job=job.encode())
+        self.output = replace(self.output, root=self.root, job=job.encode())
         lines = self._journal_lines()
         if lines[:1] == [job.encode()] and self.root.is_dir():
             self.done = dict(self._intact(list(filter(None, map(_parsed_task, lines[1:])))))

@@ -53,19 +53,19 @@ class BucketOutput(TaskOutput):
 
 
 class RemoteStaging(Staging):
-    outlet: BucketOutput
+    output: BucketOutput
 
     def __init__(self, url: Url, stand_in: Path, lock: Lock) -> None:
         super().__init__(stand_in, lock)
-        self.url, self.outlet = url, BucketOutput(self.root, dest=url)
+        self.url, self.output = url, BucketOutput(self.root, dest=url)
 
     def begin(self, job: str) -> None:
-        self.outlet = BucketOutput(self.root, job.encode(), dest=self.url)
-        if (earlier := RemoteFolder(self.url).read(MARKER)) != self.outlet.job:
+        self.output = BucketOutput(self.root, job.encode(), dest=self.url)
+        if (earlier := RemoteFolder(self.url).read(MARKER)) != self.output.job:
             self.discard()
             if earlier is not None:
                 self._clear()
-            _put(self.url / MARKER, self.outlet.job)
+            _put(self.url / MARKER, self.output.job)
         super().begin(job)
 
     def _clear(self) -> None:
@@ -96,7 +96,7 @@ class RemoteStaging(Staging):
         sizes = self._sizes()
         is_whole = all(sizes.get(extent.key) == extent.length for extent in self.extents)
         self.lock.check()
-        self.outlet.check_is_current(is_whole)
+        self.output.check_is_current(is_whole)
         metadata = [str(file.relative_to(self.root)) for file in walk(self.root)]
 
         def upload(key: str) -> None:

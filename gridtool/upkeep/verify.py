@@ -123,20 +123,20 @@ def _check(
 def _check_objects(
     place: Location, manifest: Manifest, changed: bool, workers: int | None, progress: Progress | None
 ) -> Verification:
-    rota = CheckSchedule(place, manifest) if isinstance(place, Path) else None
-    due = rota.narrow() if rota and changed else manifest
+    schedule = CheckSchedule(place, manifest) if isinstance(place, Path) else None
+    due = schedule.narrow() if schedule and changed else manifest
     found = [fault for fault in faults(due, workers, progress) if fault.key not in manifest.unsettled]
     problems = [Problem("an append was interrupted; run it again to finish it")] if manifest.unsettled else []
     if found:
         from gridtool.upkeep.damage import describe
 
         problems += {it.message: it for it in describe(manifest, found)}.values()
-    if not (rota and isinstance(place, Path)):
+    if not (schedule and isinstance(place, Path)):
         return _report(place, problems)
-    parity = check_parity(place, manifest, rota.parity_is_due, workers)
-    rota.record({*manifest.unsettled, *(fault.key for fault in found)}, not parity.problems)
+    parity = check_parity(place, manifest, schedule.parity_is_due, workers)
+    schedule.record({*manifest.unsettled, *(fault.key for fault in found)}, not parity.problems)
     result = _report(place, problems + parity.problems, *parity.notes)
-    return replace(result, checked_bytes=rota.due_bytes) if changed else result
+    return replace(result, checked_bytes=schedule.due_bytes) if changed else result
 
 
 def _report(place: Location, problems: list[Problem], *notes: str) -> Verification:

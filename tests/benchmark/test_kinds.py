@@ -10,7 +10,7 @@ import gridtool
 from gridtool.benchmark.grids import GridKind
 from gridtool.benchmark.kind import BenchSettings, Method, Skip
 from gridtool.benchmark.texts import TextKind
-from gridtool.benchmark.workshop import Workspace
+from gridtool.benchmark.workspace import Workspace
 from tests.benchmark import methods
 from tests.support import field, write_netcdf
 

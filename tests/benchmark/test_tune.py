@@ -11,9 +11,9 @@ import zarr
 
 import gridtool
 from gridtool.benchmark.tuning.command import quoted
+from gridtool.benchmark.tuning.excerpt import take_excerpt
 from gridtool.benchmark.tuning.run import _choose
 from gridtool.benchmark.tuning.search import Measured, Setting
-from gridtool.benchmark.tuning.specimen import take_specimen
 from gridtool.benchmark.tuning.standin import StandIn
 from gridtool.benchmark.workloads import Reads, Request
 from gridtool.model.arrays import Array, InMemory
@@ -40,10 +40,10 @@ class Noise(Array):
         out[...] = np.frombuffer(bits, "u1").reshape(shape_of(box))
 
 
-def specimen_of(array):
+def excerpt_of(array):
     dims = ("time", "lat", "lon")
     variables = {"v": Variable(dims, array, {})}
-    return take_specimen(Dataset("noise", dict(zip(dims, array.shape, strict=True)), variables, {"": {}}), 2)
+    return take_excerpt(Dataset("noise", dict(zip(dims, array.shape, strict=True)), variables, {"": {}}), 2)
 
 
 def test_the_printed_command_makes_the_chosen_layout_whatever_the_names(cli, tmp_path):
@@ -90,10 +90,10 @@ def test_a_tie_goes_to_the_default_and_then_to_the_smallest():
 @pytest.mark.parametrize("tile", [(1, 721, 1440), (500_000, 2, 2)])
 def test_a_huge_source_is_barely_read_and_its_noise_does_not_seem_to_compress(tile, tmp_path):
     array = Noise((500_000, 721, 1440), tile)
-    specimen = specimen_of(array)
-    assert sum(array.decoded) <= 2**29 and specimen.blocks["v"].nbytes <= 2**25
+    excerpt = excerpt_of(array)
+    assert sum(array.decoded) <= 2**29 and excerpt.blocks["v"].nbytes <= 2**25
     for chunks in ((1, 721, 1440), (500_000, 1, 1)):
-        store = StandIn(specimen, chunks, ZSTD, tmp_path / str(chunks[0]), 2)
+        store = StandIn(excerpt, chunks, ZSTD, tmp_path / str(chunks[0]), 2)
         assert store.stored_bytes == pytest.approx(math.prod(array.shape), rel=0.02)
         store.close()
 
@@ -105,10 +105,10 @@ def test_sizes_and_chunk_counts_are_those_of_the_real_store(tmp_path):
     done = gridtool.convert(
         tmp_path / "in.nc", tmp_path / "out.zarr", chunks="time=30,lat=3,lon=4", codec="zstd"
     )
-    specimen = specimen_of(InMemory(values))
-    store = StandIn(specimen, (30, 3, 4), ZSTD, tmp_path / "sample", 2)
+    excerpt = excerpt_of(InMemory(values))
+    store = StandIn(excerpt, (30, 3, 4), ZSTD, tmp_path / "sample", 2)
     assert store.stored_bytes == pytest.approx(done.stored_bytes, rel=0.1)
-    request = Request(specimen.subject.fields, {"lat": slice(2, 4), "lon": slice(0, 9)})
+    request = Request(excerpt.subject.fields, {"lat": slice(2, 4), "lon": slice(0, 9)})
     assert store.chunks_touched([Reads("", "time", (request,))]) == 2 * 3
     store.close()
 

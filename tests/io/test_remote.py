@@ -223,7 +223,7 @@ def test_a_task_that_outlives_its_run_cannot_spoil_the_next(bucket, tmp_path, mo
     source, dest, orphans = write_weather(tmp_path / "in.nc"), f"{bucket.url}/a.zarr", []
 
     def lose_the_client(writer, name, part, chunks):
-        orphans.append(writer.outlet)
+        orphans.append(writer.output)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):

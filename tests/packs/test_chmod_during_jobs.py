@@ -1,7 +1,7 @@
 """A chmod while a job runs does not stop it."""
 
 import gridtool
-from gridtool.packs.source import FolderListing
+from gridtool.packs.listing import FolderListing
 
 
 def folder_of_one(tmp_path):

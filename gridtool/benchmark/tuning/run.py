@@ -9,9 +9,9 @@ from time import perf_counter
 from typing import Any
 
 from gridtool.benchmark.tuning.command import convert_command, quoted
+from gridtool.benchmark.tuning.excerpt import Excerpt, take_excerpt
 from gridtool.benchmark.tuning.mix import ACCESS_MIXES, parse_mix, plans_for
 from gridtool.benchmark.tuning.search import TIE, Measured, Search, Setting
-from gridtool.benchmark.tuning.specimen import Excerpt, take_specimen
 from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError
 from gridtool.io.paths import Paths, expand
@@ -85,13 +85,13 @@ def tune(
         raise GridtoolError(f"{paths[0]}: a table cannot be sampled; convert it, and tune the result")
 
     with closing(open_sources(paths, choices, workers=workers)) as dataset:
-        specimen = take_specimen(dataset, workers)
-        planner = _Planner(dataset, specimen)
+        excerpt = take_excerpt(dataset, workers)
+        planner = _Planner(dataset, excerpt)
         defaults = {name: planner.setting(name, {}) for name in dict.fromkeys([access, *ACCESS_MIXES])}
         weights = mix or dict(ACCESS_MIXES[access])
         search = Search(
-            specimen,
-            {name: plans_for(name, specimen.subject, steps, seed) for name in weights},
+            excerpt,
+            {name: plans_for(name, excerpt.subject, steps, seed) for name in weights},
             weights,
             bytes_a_second,
             workers,
@@ -112,12 +112,12 @@ def tune(
     }
     candidates = _candidates(measured, {it: name for name, it in reversed(defaults.items())})
     return Tuning(
-        variables=[field.name for field in specimen.subject.fields],
-        dims=specimen.variable.dims,
-        shape=specimen.variable.shape,
-        value_bytes=specimen.variable.nbytes * len(specimen.subject.fields),
-        sampled=list(specimen.blocks),
-        sample_shape=specimen.blocks[specimen.name].shape,
+        variables=[field.name for field in excerpt.subject.fields],
+        dims=excerpt.variable.dims,
+        shape=excerpt.variable.shape,
+        value_bytes=excerpt.variable.nbytes * len(excerpt.subject.fields),
+        sampled=list(excerpt.blocks),
+        sample_shape=excerpt.blocks[excerpt.name].shape,
         mix=weights,
         bandwidth=bytes_a_second,
         candidates=list(candidates.values()),
@@ -134,15 +134,15 @@ class _Planner:
     """Asks `convert` itself, so that the printed command makes just what was measured."""
 
     dataset: Dataset
-    specimen: Excerpt
+    excerpt: Excerpt
 
     def setting(self, access: str, lengths: dict[str, int]) -> Setting:
-        layout = Target("zarr", access, lengths, None, 3).sink(self.dataset, {}).layouts[self.specimen.name]
+        layout = Target("zarr", access, lengths, None, 3).sink(self.dataset, {}).layouts[self.excerpt.name]
         return Setting(layout.chunks, layout.compression)
 
     def lengths(self, chunks: Shape) -> dict[str, int]:
         """`--chunks` cannot spell a name that has a comma or an equals sign, so the planner keeps those."""
-        pairs = zip(self.specimen.variable.dims, chunks, strict=True)
+        pairs = zip(self.excerpt.variable.dims, chunks, strict=True)
         return {dim: length for dim, length in pairs if not set(dim) & set(",=")}
 
 

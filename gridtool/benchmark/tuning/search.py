@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import median
 from time import perf_counter
 
-from gridtool.benchmark.tuning.specimen import Excerpt
+from gridtool.benchmark.tuning.excerpt import Excerpt
 from gridtool.benchmark.tuning.standin import StandIn
 from gridtool.benchmark.workloads import Reads
 from gridtool.model.boxes import Shape, ceil_div
@@ -40,7 +40,7 @@ class Measured:
 
 @dataclass(frozen=True)
 class Search:
-    specimen: Excerpt
+    excerpt: Excerpt
     plans: Mapping[str, list[Reads]]
     weights: Mapping[str, float]
     bytes_a_second: int  # from storage; 0 if that costs nothing
@@ -62,7 +62,7 @@ class Search:
 
         def attempt(settings: Iterable[Setting], until: float) -> None:
             for it in in_time(settings, until):
-                store = StandIn(self.specimen, it.chunks, it.codec, scratch / str(len(stores)), self.workers)
+                store = StandIn(self.excerpt, it.chunks, it.codec, scratch / str(len(stores)), self.workers)
                 stores[it] = stack.enter_context(closing(store))
                 scores[it] = min(self._summary(store, [self._time(store)]).score for _ in range(2))
                 self._report(len(stores), len(stores) + 40)
@@ -100,7 +100,7 @@ class Search:
 
     def _neighbours(self, here: Setting) -> Iterator[Setting]:
         """Halve or double one axis, the whole surface, or the surface against another axis."""
-        variable, surface = self.specimen.variable, self.specimen.surface
+        variable, surface = self.excerpt.variable, self.excerpt.surface
         axes = range(len(here.chunks))
         for factor in (0.5, 2):
             moves = [{axis: factor} for axis in axes] + [dict.fromkeys(surface, factor)]

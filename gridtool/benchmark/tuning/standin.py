@@ -10,7 +10,7 @@ from typing import cast
 
 import numpy as np
 
-from gridtool.benchmark.tuning.specimen import Excerpt
+from gridtool.benchmark.tuning.excerpt import Excerpt
 from gridtool.benchmark.workloads import Reads
 from gridtool.formats.chunked import ChunkedArray
 from gridtool.formats.codecs import Chain
@@ -50,19 +50,17 @@ class _Repeated(ChunkedArray):
 class StandIn:
     """Written by `convert`'s sink and read by `open_grid`'s reader, with no cache."""
 
-    def __init__(
-        self, specimen: Excerpt, chunks: Shape, codec: Compression, root: Path, workers: int
-    ) -> None:
-        variable = specimen.variable
+    def __init__(self, excerpt: Excerpt, chunks: Shape, codec: Compression, root: Path, workers: int) -> None:
+        variable = excerpt.variable
         self._chunks, self._chunk_bytes = chunks, math.prod(chunks) * variable.dtype.itemsize
         in_source = math.prod(Tiling.regular(whole(variable.shape), chunks).counts)
         count = min(in_source, _STORED_CHUNKS, max(2, _STORED_BYTES // self._chunk_bytes))
-        self.stored_chunk_bytes = _write(specimen.chunks(chunks, count), codec, root)
-        self.stored_bytes = round(self.stored_chunk_bytes * in_source * len(specimen.subject.fields))
+        self.stored_chunk_bytes = _write(excerpt.chunks(chunks, count), codec, root)
+        self.stored_bytes = round(self.stored_chunk_bytes * in_source * len(excerpt.subject.fields))
 
         session = Session(Settings((root,), Recipe(), 0, None, 0, False, workers))
         stored = session.dataset.variables[_NAME]
-        data = _Repeated(cast(ChunkedArray, stored.data), len(specimen.blocks), variable.shape)
+        data = _Repeated(cast(ChunkedArray, stored.data), len(excerpt.blocks), variable.shape)
         self._dims, self._names = stored.dims, [f"{_NAME}{n}" for n in range(_TIMED_FIELDS)]
         session.dataset = session.fetcher.dataset = replace(
             session.dataset,

@@ -41,7 +41,7 @@ class Hdf5Array(Array):
         return shared_tiling(self.shape, self.chunks) if self.chunks else super().tiling
 
     @property
-    def likeness(self) -> Hashable:
+    def tiling_key(self) -> Hashable:
         return self if self.dtype == TEXT or self._is_huge else (self.shape, self.chunks, self.dtype)
 
     @property

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gridtool.formats.table.pieces import TypedBlock
-from gridtool.formats.table.shelf import take
+from gridtool.formats.table.inference import TypedBlock
+from gridtool.formats.table.spool import take
 from gridtool.model.arrays import TEXT, Array, DType, Values
 from gridtool.model.boxes import Box
 

@@ -12,14 +12,14 @@ import numpy as np
 from gridtool.errors import GridtoolError
 from gridtool.formats.table.arrays import Codes, Numbers, Strings, middle_values, places_in, texts_in
 from gridtool.formats.table.blocks import Block, Hint
-from gridtool.formats.table.options import ROW
-from gridtool.formats.table.pieces import (
+from gridtool.formats.table.inference import (
     EXACT_IN_FLOAT32,
     EXACT_IN_FLOAT64,
     MOST_LABELS,
     TIME_UNITS,
     TypedBlock,
 )
+from gridtool.formats.table.options import ROW
 from gridtool.model.arrays import DType
 from gridtool.model.dataset import Attrs, Variable
 from gridtool.text.fields import MISSING

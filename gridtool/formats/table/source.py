@@ -13,10 +13,10 @@ import polars as pl
 from gridtool.errors import GridtoolError
 from gridtool.formats.table.blocks import Block, Hint
 from gridtool.formats.table.columns import Column
+from gridtool.formats.table.inference import TypedBlock, TypeInferrer, logged_decimals
 from gridtool.formats.table.names import label_names, variable_names
 from gridtool.formats.table.options import ROW, Choice, Reading, Room
-from gridtool.formats.table.pieces import TypedBlock, TypeInferrer, logged_decimals
-from gridtool.formats.table.shelf import Spool
+from gridtool.formats.table.spool import Spool
 from gridtool.io.files import SourceFile
 from gridtool.model.arrays import TEXT, InMemory
 from gridtool.model.dataset import Dataset, Variable, listing
@@ -62,10 +62,10 @@ def open_tables(
     workers, memory_bytes = _share_memory(
         name, room.cap_bytes, workers or usable_cores(), len(columns), len(blocks)
     )
-    typist = TypeInferrer(reading, Spool(room.folder, memory_bytes))
+    inferrer = TypeInferrer(reading, Spool(room.folder, memory_bytes))
 
-    _parse(blocks, columns, typist, workers)
-    _find_logged(blocks, [it for it in columns.values() if it.may_be_logged], typist, workers)
+    _parse(blocks, columns, inferrer, workers)
+    _find_logged(blocks, [it for it in columns.values() if it.may_be_logged], inferrer, workers)
     try:
         _check(columns, choice)
     except GridtoolError as error:
@@ -75,17 +75,17 @@ def open_tables(
     for table in tables:
         if table.doubts.total:
             raise GridtoolError(table.doubts.total)
-        if (dash := table.doubts.dash) and dash not in typist.tokens and not text >= columns.keys():
+        if (dash := table.doubts.dash) and dash not in inferrer.tokens and not text >= columns.keys():
             raise GridtoolError(
                 f"{table.path}, line {table.line_number(0)}: the row below the header holds only {dash!r}, "
                 f"as a row of units may; pass --units, or --missing={dash} to keep it as missing values"
             )
-    _reread_as_text(blocks, [it for it in columns.values() if it.is_text], typist, workers)
+    _reread_as_text(blocks, [it for it in columns.values() if it.is_text], inferrer, workers)
     for file in files:
         file.check()
 
     titles = dict(zip(names, _header(tables[0]), strict=True))
-    variables = _variables(columns, titles, _units(tables), typist.tokens, reading.fill_missing)
+    variables = _variables(columns, titles, _units(tables), inferrer.tokens, reading.fill_missing)
     dims = {ROW: sum(block.rows for block in blocks)}
     dims |= {it.dims[0]: it.shape[0] for it in variables.values()}
     renamed = [f"{titles[it]!r} is {it}" for it in columns if titles[it].strip() not in (it, "")]
@@ -152,7 +152,7 @@ def _share_memory(
     return workers, max(0, spare - workers * _WORKER_BYTES) if cap_bytes is None else _CAPPED_SHELF_BYTES
 
 
-def _parse(blocks: list[Block], columns: dict[str, Column], typist: TypeInferrer, workers: int) -> None:
+def _parse(blocks: list[Block], columns: dict[str, Column], inferrer: TypeInferrer, workers: int) -> None:
     def pieces_of(hints: dict[str, Hint], block: Block) -> dict[str, TypedBlock]:
         frame = block.split(hints)
         pieces, floats = {}, {False: list[pl.Series](), True: list[pl.Series]()}
@@ -162,13 +162,13 @@ def _parse(blocks: list[Block], columns: dict[str, Column], typist: TypeInferrer
             if (dtype := cells.dtype).is_float():
                 floats[dtype == pl.Float32].append(cells)
             elif dtype == pl.Int64:
-                pieces[column.name] = typist.integers(cells)
+                pieces[column.name] = inferrer.integers(cells)
             elif column.is_forced_text:
-                pieces[column.name] = typist.text(cells)
+                pieces[column.name] = inferrer.text(cells)
             else:
-                pieces[column.name] = typist.any(cells, block.table.delimiter)
+                pieces[column.name] = inferrer.any(cells, block.table.delimiter)
         for group in filter(None, floats.values()):
-            typed = typist.floats(pl.DataFrame(group))
+            typed = inferrer.floats(pl.DataFrame(group))
             pieces.update(zip((cells.name for cells in group), typed, strict=True))
         # Only the text tells an infinity from an overflow, and a long id from a large measurement.
         doubtful = [
@@ -179,7 +179,7 @@ def _parse(blocks: list[Block], columns: dict[str, Column], typist: TypeInferrer
         ]
         if doubtful:
             frame = block.split({})
-            pieces |= {name: typist.any(frame[name], block.table.delimiter) for name in doubtful}
+            pieces |= {name: inferrer.any(frame[name], block.table.delimiter) for name in doubtful}
         return pieces
 
     done, length = 0, 1
@@ -192,12 +192,12 @@ def _parse(blocks: list[Block], columns: dict[str, Column], typist: TypeInferrer
         done, length = done + length, _WAVE_BLOCKS
 
 
-def _find_logged(blocks: list[Block], columns: list[Column], typist: TypeInferrer, workers: int) -> None:
+def _find_logged(blocks: list[Block], columns: list[Column], inferrer: TypeInferrer, workers: int) -> None:
     """Cells such as 05.3 are measurements if all have the same decimals, so that no two can collide."""
 
     def decimals_in(block: Block) -> list[set[int]]:
         frame = block.split({})
-        return [logged_decimals(frame[column.name], typist.tokens) for column in columns]
+        return [logged_decimals(frame[column.name], inferrer.tokens) for column in columns]
 
     found = list(thread_map(decimals_in, blocks if columns else [], workers))
     for number, column in enumerate(columns):
@@ -231,14 +231,14 @@ def _missing_notes(stacked: list[Column], variables: dict[str, Variable], readin
     return [f"the stack has missing cells, as NaN, in {listing(names, 6)}; {remedy}"]
 
 
-def _reread_as_text(blocks: list[Block], columns: list[Column], typist: TypeInferrer, workers: int) -> None:
+def _reread_as_text(blocks: list[Block], columns: list[Column], inferrer: TypeInferrer, workers: int) -> None:
     """Only the blocks in which a text column looked like something else are parsed again."""
 
     def reread(number: int) -> None:
         if mistaken := [it for it in columns if it.pieces[number].kind != "text"]:
             frame = blocks[number].split({})
             for column in mistaken:
-                column.pieces[number] = typist.text(frame[column.name])
+                column.pieces[number] = inferrer.text(frame[column.name])
 
     list(thread_map(reread, range(len(blocks)), workers))
 

@@ -18,21 +18,21 @@ from gridtool.runtime.machine import cache_folder
 class Spilled(NamedTuple):
     """A run of values in the file, which slices like an array."""
 
-    shelf: "Spool"
+    spool: "Spool"
     offset: int
     length: int
     dtype: DType
 
 
-Shelved = Values | Spilled
+Spooled = Values | Spilled
 
 
-def take(run: Shelved, start: int = 0, stop: int | None = None) -> Values:
+def take(run: Spooled, start: int = 0, stop: int | None = None) -> Values:
     """Part of a run. It may be the stored values themselves, so it must not be changed."""
     if not isinstance(run, Spilled):
         return run[start:stop]
     values = np.empty((run.length if stop is None else stop) - start, run.dtype)
-    read_fully(run.shelf.descriptor, run.offset + start * run.dtype.itemsize, values.view(np.uint8).data)
+    read_fully(run.spool.descriptor, run.offset + start * run.dtype.itemsize, values.view(np.uint8).data)
     return values
 
 
@@ -42,10 +42,10 @@ class Spool:
         self._folder, self._room, self._end = folder, memory_bytes, 0
         self._lock = threading.Lock()
 
-    def put(self, values: Values) -> Shelved:
+    def put(self, values: Values) -> Spooled:
         return self.put_rows(values[None])[0]
 
-    def put_rows(self, rows: Values) -> list[Shelved]:
+    def put_rows(self, rows: Values) -> list[Spooled]:
         """Keep each row of a matrix as a run."""
         rows = np.ascontiguousarray(rows)
         try:

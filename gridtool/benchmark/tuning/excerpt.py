@@ -82,7 +82,7 @@ class Excerpt:
         return detail
 
 
-def take_specimen(dataset: Dataset, workers: int) -> Excerpt:
+def take_excerpt(dataset: Dataset, workers: int) -> Excerpt:
     found = {name: it for name in roles.fields(dataset) if (it := dataset.variables[name]).nbytes}
     if not found:
         raise GridtoolError(f"{dataset.name}: has no numeric data variable to tune for")

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from gridtool.formats.table.options import Reading
-from gridtool.formats.table.shelf import Shelved, Spool
+from gridtool.formats.table.spool import Spool, Spooled
 from gridtool.model.arrays import Values
 from gridtool.text.fields import FLOAT32_OVERFLOW, NO_NUMBER
 from gridtool.text.minus import MINUS_SIGNS
@@ -41,8 +41,8 @@ class TypedBlock:
     # How many cells have each trait, and the row and text of the first, where it was read as text.
     counts: Counter[str] = field(default_factory=Counter)
     first: dict[str, tuple[int, str]] = field(default_factory=dict)
-    values: Shelved | None = None  # numbers; for text, each row's place among the distinct texts
-    absent: Shelved | None = None  # which integers or dates are missing
+    values: Spooled | None = None  # numbers; for text, each row's place among the distinct texts
+    absent: Spooled | None = None  # which integers or dates are missing
     span: tuple[int, int] = (0, 0)  # of integers and dates
     step: int = TIME_UNITS["days"]  # the largest unit that counts all its dates
     token: str | None = None  # a spelling of missing that it uses
@@ -60,14 +60,14 @@ class DistinctTexts:
     """The distinct texts of a piece in the order of their first rows, as UTF-8 end to end."""
 
     count: int
-    edges: Shelved
-    data: Shelved
+    edges: Spooled
+    data: Spooled
     longest: int
 
 
 class TypeInferrer:
-    def __init__(self, reading: Reading, shelf: Spool) -> None:
-        self.shelf, self.decimal = shelf, reading.decimal
+    def __init__(self, reading: Reading, spool: Spool) -> None:
+        self.spool, self.decimal = spool, reading.decimal
         self.tokens = [token.strip() for token in reading.missing]
         spelled = pl.Series(self.tokens, dtype=pl.String).str.replace(",", ".", literal=True)
         # -999 stands for -999.0 as well.
@@ -78,7 +78,7 @@ class TypeInferrer:
         matrix = frame.to_numpy(order="fortran").T
         if self.sentinels:
             matrix = np.where(np.isin(matrix, self.sentinels), np.nan, matrix)
-        runs = self.shelf.put_rows(matrix)
+        runs = self.spool.put_rows(matrix)
         return [
             TypedBlock(frame.height, "point", Counter(number=frame.height - nulls, **size), values=run)
             for run, nulls, size in zip(runs, frame.null_count().row(0), _sizes(matrix), strict=True)
@@ -104,9 +104,9 @@ class TypeInferrer:
         lengths = distinct.str.len_bytes().to_numpy()
         edges = np.concatenate([[0], lengths.cumsum(dtype=np.int64)])
         data = np.frombuffer(distinct.str.join().cast(pl.Binary).item(), np.uint8)
-        piece.kind, piece.values = "text", self.shelf.put(places)
+        piece.kind, piece.values = "text", self.spool.put(places)
         piece.texts = DistinctTexts(
-            len(distinct), self.shelf.put(edges), self.shelf.put(data), int(lengths.max())
+            len(distinct), self.spool.put(edges), self.spool.put(data), int(lengths.max())
         )
         return piece
 
@@ -211,7 +211,7 @@ class TypeInferrer:
         if piece.counts["vast"]:
             is_large = pl.Series(np.abs(values) >= FLOAT32_OVERFLOW)
             piece.see("overflow", plain, is_large & ~plain.str.contains("(?i)inf"))
-        piece.values = self.shelf.put(values)
+        piece.values = self.spool.put(values)
         return piece
 
     def _dates(self, piece: TypedBlock, cells: pl.Series) -> bool:
@@ -238,8 +238,8 @@ class TypeInferrer:
             absent = numbers.is_null().to_numpy() | np.isin(values, sentinels)
             if absent.any():
                 values[absent] = 0
-                piece.absent = self.shelf.put(absent)
-        piece.values, piece.span = self.shelf.put(values), (int(values.min()), int(values.max()))
+                piece.absent = self.spool.put(absent)
+        piece.values, piece.span = self.spool.put(values), (int(values.min()), int(values.max()))
         return values
 
 

@@ -39,7 +39,7 @@ class Workspace:
 
 
 @contextmanager
-def open_workshop(work_dir: PathLike | None, source: Path | None) -> Iterator[Workspace]:
+def open_workspace(work_dir: PathLike | None, source: Path | None) -> Iterator[Workspace]:
     """By default beside the source, so that all methods read one disk. The temporary folder may be memory."""
     if work_dir is not None:
         (kept := local_path(work_dir)).mkdir(parents=True, exist_ok=True)
