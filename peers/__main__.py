@@ -12,7 +12,7 @@ from peers.harness import Harness
 
 def main():
     known = [module.name for module in pkgutil.iter_modules(suites.__path__)]
-    parser = argparse.ArgumentParser("python -m benchmarks", description="Time gridtool beside its peers.")
+    parser = argparse.ArgumentParser("python -m peers", description="Time gridtool beside its peers.")
     parser.add_argument("suites", nargs="*", help=f"any of {', '.join(known)}; all by default")
     parser.add_argument("--dir", type=Path, default="build/peers", help="where inputs are kept")
     parser.add_argument("--repeat", type=int, default=3)

@@ -20,7 +20,7 @@ DIALECT = DialectOptions(delimiter=",", header=False, skip_rows=0, quotes=True)
 
 
 @dataclass(frozen=True)
-class CsvReads:
+class CsvFile:
     path: Path
     columns: int | None  # None if the rows differ in length
     has_breaks: bool  # whether a field holds a line break
@@ -36,7 +36,7 @@ def long_fields(limit: int = sys.maxsize) -> Iterator[None]:
 
 
 @contextmanager
-def _rescanning(table: CsvReads, workers: int) -> Iterator[Take]:
+def _rescanning(table: CsvFile, workers: int) -> Iterator[Take]:
     """Where a row is a line, it splits only the rows that are wanted."""
 
     def take(numbers: Numbers) -> list[Any]:
@@ -52,7 +52,7 @@ def _rescanning(table: CsvReads, workers: int) -> Iterator[Take]:
 
 
 @contextmanager
-def _pandas(table: CsvReads, workers: int) -> Iterator[Take]:
+def _pandas(table: CsvFile, workers: int) -> Iterator[Take]:
     import pandas
 
     def take(numbers: Numbers) -> list[Any]:
@@ -64,7 +64,7 @@ def _pandas(table: CsvReads, workers: int) -> Iterator[Take]:
 
 
 @contextmanager
-def _pyarrow(table: CsvReads, workers: int) -> Iterator[Take]:
+def _pyarrow(table: CsvFile, workers: int) -> Iterator[Take]:
     import pyarrow.csv
 
     pyarrow.set_cpu_count(workers)
@@ -86,13 +86,13 @@ def _pyarrow(table: CsvReads, workers: int) -> Iterator[Take]:
 
 
 @contextmanager
-def _dask(table: CsvReads, workers: int) -> Iterator[Take]:
+def _dask(table: CsvFile, workers: int) -> Iterator[Take]:
     with long_fields(), bagged(table.path, workers) as lines:
         yield lambda numbers: list(csv.reader(lines(numbers)))
 
 
 @contextmanager
-def _indexed(table: CsvReads, workers: int) -> Iterator[Take]:
+def _indexed(table: CsvFile, workers: int) -> Iterator[Take]:
     with open_text(table.path, parse="fields", **DIALECT) as text:
         yield taker(text)
 

@@ -71,10 +71,10 @@ class TextKind(Kind):
         if not lengths:
             raise GridtoolError(f"{files[0]}: has no {self._noun}s to read")
         self._lengths = np.asarray(lengths)
-        self._source: Path | csv_methods.Table = self._copy
+        self._source: Path | csv_methods.CsvFile = self._copy
         if self._is_table:
             columns = min(self._widths) if len(self._widths) == 1 else None
-            self._source = csv_methods.Table(self._copy, columns, self._has_breaks)
+            self._source = csv_methods.CsvFile(self._copy, columns, self._has_breaks)
 
     @staticmethod
     def accepts(path: Path) -> bool:
