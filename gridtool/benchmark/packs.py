@@ -167,7 +167,7 @@ class PackKind(Kind):
     def _write_out(self) -> None:
         with open_pack(self._path) as pack:
             self._total = len(pack)
-            self._lengths = self._leading([row[4] for row in islice(pack.rows(), _MOST_FILES)])
+            self._lengths = self._leading([row.length for row in islice(pack.rows(), _MOST_FILES)])
             folder = self.workspace.folder / f"loose-{pack.version[:8]}"
             folder.mkdir(exist_ok=True)
             self._files = [str(folder / str(number)) for number in range(len(self._lengths))]

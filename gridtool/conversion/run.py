@@ -129,9 +129,9 @@ def convert(
         else:
             sink = target.sink(dataset, recipe.given())
             if append and not dry_run:
-                from gridtool.conversion.append.steps import first_records
+                from gridtool.conversion.append.steps import first_fingerprints
 
-                sink.records |= first_records(dataset, recipe.concat_dim, recipe.overlap, workers)
+                sink.fingerprints = first_fingerprints(dataset, recipe.concat_dim, recipe.overlap, workers)
             outcome = run.create(sink, overwrite)
         sink = outcome.sink
         return Conversion(

@@ -9,7 +9,6 @@ from gridtool.conversion.chunking import ACCESS_PATTERNS, chunked_layout, raw_la
 from gridtool.errors import GridtoolError
 from gridtool.formats.codecs import MAX_CHUNK_BYTES
 from gridtool.formats.raw import RawSink
-from gridtool.formats.schema import Json
 from gridtool.formats.sink import Sink
 from gridtool.formats.table.options import ROW
 from gridtool.formats.zarr.sink import ZarrSink
@@ -21,6 +20,7 @@ from gridtool.recipe.choose import dims_named, refuse_unreadable
 from gridtool.recipe.lineage import Lineage, with_records
 from gridtool.recipe.recipe import Recipe
 from gridtool.sizes import format_size
+from gridtool.store.typed import Json
 
 if TYPE_CHECKING:
     from gridtool.recipe.derived import Sums
@@ -97,7 +97,7 @@ class Target:
             if self.kind == "raw"
             else ZarrSink(dataset, layouts, recipe, self.zarr_format)
         )
-        sink.records["lineage"] = self.lineage.to_json()
+        sink.lineage = self.lineage.stored()
         return sink
 
     def _layouts(self, dataset: Dataset, kept: Mapping[str, Layout]) -> dict[str, Layout]:

@@ -17,7 +17,6 @@ from gridtool.conversion.report import Status
 from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError
 from gridtool.formats.detect import open_path
-from gridtool.formats.schema import Json
 from gridtool.formats.sink import Sink
 from gridtool.io.files import SourceFile, stamp
 from gridtool.io.guard import restore, staging_folder
@@ -31,9 +30,9 @@ from gridtool.runtime.threads import Progress
 from gridtool.sizes import format_size
 from gridtool.store.checksums import Extent
 from gridtool.store.extending import extend, finish_extending
-from gridtool.store.manifest import to_json
 from gridtool.store.receipt import is_result_of, write_receipt
 from gridtool.store.staging import Staging, check_replaceable, staging_for
+from gridtool.store.typed import Json, to_json
 from gridtool.store.upload import RemoteStaging, is_unfinished, stand_in
 
 
@@ -135,9 +134,9 @@ class Run:
                     return Outcome("appended" if finished else "up to date", sink, plan)
                 if staging is None:
                     return Outcome("planned", sink, plan)
-                job = self._job(sink) + extension.manifest.document["sums"]
+                job = self._job(sink) + extension.manifest.sums
                 notes = self._write(sink, plan, staging, job, extension.needs, extension.kept_extents)
-                metadata = list(sink.content().get("metadata", ()))
+                metadata = list(sink.content().metadata or ())
                 extend(staging, extension.manifest, extension.in_place, metadata, extension.redefined)
         return Outcome("appended", sink, plan, notes)
 

@@ -8,14 +8,14 @@ from functools import partial
 from pathlib import PurePath
 
 from gridtool.errors import GridtoolError
-from gridtool.formats.schema import Json, stored_dataset
+from gridtool.formats.schema import stored_dataset
 from gridtool.io.files import Folder, OpenFile
 from gridtool.io.hashing import digest
 from gridtool.io.remote.objects import RemoteObject, all_at_once, open_folder
 from gridtool.io.remote.url import Location, Url
 from gridtool.io.signatures import CLASSIC_NETCDF, HDF5, HEAD_BYTES, likely_kind
 from gridtool.model.dataset import Dataset, listing
-from gridtool.store.checksums import is_inside
+from gridtool.store.content import StoredDataset
 from gridtool.store.manifest import MANIFEST, MARKER, Manifest
 
 _ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
@@ -114,7 +114,7 @@ def open_own(manifest: Manifest, checked: bool = False) -> Dataset:
 
     if manifest.kind not in ("zarr", "raw"):
         raise GridtoolError(f"{manifest.folder.name} holds a {manifest.kind}, not a grid")
-    manifest.folder.opened_as = manifest.content
+    manifest.folder.opened_as = manifest.grid.dataset
     return stored_dataset(
         manifest, partial(RawArray, checked=checked) if manifest.kind == "raw" else ZarrArray.of_ours
     )
@@ -122,36 +122,40 @@ def open_own(manifest: Manifest, checked: bool = False) -> Dataset:
 
 def appended_state(folder: Folder) -> str | None:
     """If a store has changed by our appends alone since it was opened: how far they have come."""
-    if folder.is_remote or not folder.opened_as or not (now := Manifest.read(folder)):
+    if (
+        folder.is_remote
+        or not isinstance(before := folder.opened_as, StoredDataset)
+        or not (now := Manifest.read(folder))
+    ):
         return None
-    before, after = folder.opened_as["dataset"], now.content.get("dataset")
-    if not after or not _grew(before, after) or (before["dims"] == after["dims"] and not now.unsettled):
+    after = now.grid.dataset if now.kind != "pack" else None
+    if not after or not _grew(before, after) or (before.dims == after.dims and not now.unsettled):
         return None
     # An append may have begun since the manifest was read.
     if edited_metadata(now) and now.current() == now:
         return None
-    return "appending" if now.unsettled else str(now.document["checksum"])
+    return "appending" if now.unsettled else now.checksum
 
 
-def _grew(before: Json, after: Json) -> bool:
+def _grew(before: StoredDataset, after: StoredDataset) -> bool:
     """Whether the old description still holds for the old cells. Times are checked when they are read."""
 
-    def meanings(dataset: Json) -> Json:
+    def meanings(dataset: StoredDataset) -> dict[str, object]:
         return {
-            name: (it["dims"], it["dtype"], list(map(it["attrs"].get, _PACKING_ATTRS)))
-            for name, it in dataset["variables"].items()
-            if name in before["variables"] and " since " not in str(it["attrs"].get("units"))
-            if len(it["dims"]) > 1
+            name: (it.dims, it.dtype, list(map(it.attrs.get, _PACKING_ATTRS)))
+            for name, it in dataset.variables.items()
+            if name in before.variables and " since " not in str(it.attrs.get("units"))
+            if len(it.dims) > 1
         }
 
-    is_no_shorter = all(after["dims"].get(dim, -1) >= length for dim, length in before["dims"].items())
+    is_no_shorter = all(after.dims.get(dim, -1) >= length for dim, length in before.dims.items())
     return is_no_shorter and meanings(before) == meanings(after)
 
 
 def edited_metadata(manifest: Manifest) -> list[str]:
     """The metadata objects that have changed since gridtool wrote them, so the manifest may be outdated."""
     unsettled = manifest.unsettled
-    written = {key: it for key, it in manifest.content.get("metadata", {}).items() if key not in unsettled}
+    written = {key: it for key, it in manifest.metadata.items() if key not in unsettled}
     texts = zip(written, manifest.folder.read_all(written), strict=True)
     edited = [key for key, text in texts if text is not None and digest(text) != written[key]]
     return edited + (_added_metadata(manifest) if written and not manifest.folder.is_remote else [])
@@ -159,7 +163,7 @@ def edited_metadata(manifest: Manifest) -> list[str]:
 
 def _added_metadata(manifest: Manifest) -> list[str]:
     """zarr-python adds an array or a group without touching the metadata of those that are there."""
-    nodes = {posixpath.dirname(key) for key in manifest.content["metadata"] if is_inside(key)}
+    nodes = {posixpath.dirname(key) for key in manifest.metadata}
     root, added = manifest.folder.path, []
     for group in sorted(set(map(posixpath.dirname, nodes))):
         with suppress(FileNotFoundError, NotADirectoryError):

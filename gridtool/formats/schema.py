@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,60 +17,35 @@ from gridtool.model.layout import Compression, Layout
 from gridtool.model.roles import bounds_of, has_dates, is_duration
 from gridtool.sizes import GiB
 from gridtool.store.checksums import BLOCK_BYTES, is_inside
-from gridtool.store.forms import COUNT, MOST_NESTING, is_shallow, optional
+from gridtool.store.content import StoredDataset, StoredEnum, StoredLayout, StoredVariable
 from gridtool.store.manifest import MANIFEST, SUMS, Manifest
-
-Json = dict[str, Any]
+from gridtool.store.typed import Json
 
 _MOST_AXES = 32
-_LENGTH = range(1, 2**48)
-_LAYOUT = {"chunks": [_LENGTH], "part": [_LENGTH], "codec": str, "order": ("C", "F")}
-_VARIABLE = {
-    "dims": [str],
-    "dtype": str,
-    "attrs": dict,
-    "enum": optional({"path": str, "labels": {...: int}}),
-    "big_endian": optional(bool),
-}
-_DATASET = {
-    "dims": {...: range(_LENGTH.stop)},
-    "unlimited": [str],
-    "groups": {...: dict},
-    "variables": {...: _VARIABLE},
-}
+_MOST_NESTING = 64
 
 
-def describe(dataset: Dataset) -> Json:
-    return {
-        "dims": dataset.dims,
-        "unlimited": sorted(dataset.unlimited),
-        "groups": {path: encode_attrs(attrs) for path, attrs in dataset.groups.items()},
-        "variables": {name: _describe_variable(variable) for name, variable in dataset.variables.items()},
-    }
+def describe(dataset: Dataset) -> StoredDataset:
+    groups = {path: encode_attrs(attrs) for path, attrs in dataset.groups.items()}
+    variables = {name: _describe_variable(it) for name, it in dataset.variables.items()}
+    return StoredDataset(dataset.dims, sorted(dataset.unlimited), groups, variables)
 
 
-def _describe_variable(variable: Variable) -> Json:
-    entry = {"dims": list(variable.dims), "dtype": dtype_name(variable.dtype)}
-    extras = {"enum": variable.enum and asdict(variable.enum), "big_endian": variable.big_endian}
-    return {**entry, "attrs": encode_attrs(variable.attrs), **{k: v for k, v in extras.items() if v}}
+def _describe_variable(it: Variable) -> StoredVariable:
+    enum = StoredEnum(it.enum.path, it.enum.labels) if it.enum else None
+    return StoredVariable(
+        tuple(it.dims), dtype_name(it.dtype), encode_attrs(it.attrs), enum, bool(it.big_endian)
+    )
 
 
-def describe_layouts(layouts: dict[str, Layout]) -> Json:
-    return {
-        name: {
-            "chunks": list(it.chunks),
-            "part": list(it.part),
-            "codec": str(it.compression),
-            "order": it.order,
-        }
-        for name, it in layouts.items()
-    }
+def describe_layout(layout: Layout) -> StoredLayout:
+    return StoredLayout(tuple(layout.chunks), tuple(layout.part), str(layout.compression), layout.order)
 
 
 def stored_layouts(manifest: Manifest) -> dict[str, Layout]:
     return {
-        name: Layout(tuple(it["chunks"]), tuple(it["part"]), Compression.parse(it["codec"]), it["order"])
-        for name, it in manifest.content["layouts"].items()
+        name: Layout(it.chunks, it.part, Compression.parse(it.codec), it.order)
+        for name, it in manifest.grid.layouts.items()
     }
 
 
@@ -78,35 +53,34 @@ def stored_dataset(
     manifest: Manifest, open_array: Callable[[Manifest, str, Shape, DType, Layout], Array]
 ) -> Dataset:
     """The dataset that a manifest describes."""
-    folder = manifest.folder
-    version = {"zarr_format": (2, 3)} if manifest.kind == "zarr" else {}
-    manifest.check({"content": {"dataset": _DATASET, "layouts": {...: _LAYOUT}, **version}})
+    folder, schema = manifest.folder, manifest.grid.dataset
     try:
-        schema, layouts, variables = manifest.content["dataset"], stored_layouts(manifest), {}
-        for name in [*schema["variables"], *filter(None, schema["groups"])]:
+        layouts, variables = stored_layouts(manifest), {}
+        for name in [*schema.variables, *filter(None, schema.groups)]:
             if not is_inside(name):
                 raise ValueError(f"{name[:80]!r} lies outside the store")
-        if layouts.keys() != schema["variables"].keys() or "" not in schema["groups"]:
+        if layouts.keys() != schema.variables.keys() or "" not in schema.groups:
             raise ValueError("its variables, layouts and groups do not agree")
-        for name, entry in schema["variables"].items():
-            shape, dtype = tuple(schema["dims"][dim] for dim in entry["dims"]), _dtype(entry["dtype"])
+        for name, entry in schema.variables.items():
+            shape, dtype = tuple(schema.dims[dim] for dim in entry.dims), _dtype(entry.dtype)
             if not _is_possible(manifest, shape, dtype, layouts[name]):
                 raise ValueError(f"the store cannot hold the shape or the chunks of {name!r}")
             variables[name] = Variable(
-                tuple(entry["dims"]),
+                entry.dims,
                 open_array(manifest, name, shape, dtype, layouts[name]),
-                decode_attrs(entry["attrs"]),
-                EnumType(**entry["enum"]) if "enum" in entry else None,
-                entry.get("big_endian", False),
+                decode_attrs(entry.attrs),
+                EnumType(entry.enum.path, entry.enum.labels) if entry.enum else None,
+                entry.big_endian,
                 physical=manifest.kind == "raw",
             )
-        groups = {path: decode_attrs(attrs) for path, attrs in schema["groups"].items()}
-        unlimited = frozenset(schema["unlimited"])
+        groups = {path: decode_attrs(attrs) for path, attrs in schema.groups.items()}
     except DamageError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError, GridtoolError) as error:
         raise DamageError(f"{folder.name}/{MANIFEST} does not describe a dataset ({error!s:.160})") from None
-    dataset = Dataset(folder.name, schema["dims"], variables, groups, unlimited, files=(folder,))
+    dataset = Dataset(
+        folder.name, schema.dims, variables, groups, frozenset(schema.unlimited), files=(folder,)
+    )
     for name in [name for name, it in variables.items() if len(it.dims) < 2]:
         for path in (
             [name, *bounds_of(dataset, name)]
@@ -127,7 +101,7 @@ def _is_possible(manifest: Manifest, shape: Shape, dtype: DType, layout: Layout)
     nbytes, is_raw = math.prod(shape) * dtype.itemsize, manifest.kind == "raw"
     if not len(shape) == len(chunks) == len(part) <= _MOST_AXES:
         return False
-    if math.prod(filter(None, shape)) * dtype.itemsize not in COUNT:
+    if math.prod(filter(None, shape)) * dtype.itemsize >= 2**63:
         return False
     if not is_raw and (
         any(outer % inner for outer, inner in zip(part, chunks, strict=True))
@@ -157,12 +131,9 @@ class _Recountable(View):
 
     def _check(self) -> None:
         now = self.manifest.current()
-        before, after = (it.content["dataset"]["variables"][self.name] for it in (self.manifest, now))
-        is_changing = self.name in now.document.get("appending", {}).get("redefined", ())
-        if is_changing or (before["dtype"], before["attrs"]["units"]) != (
-            after["dtype"],
-            after["attrs"]["units"],
-        ):
+        before, after = (it.grid.dataset.variables[self.name] for it in (self.manifest, now))
+        is_changing = now.appending and self.name in now.appending.redefined
+        if is_changing or (before.dtype, before.attrs["units"]) != (after.dtype, after.attrs["units"]):
             raise GridtoolError(
                 f"an append is changing or has changed the units of {self.name} in {now.folder.name}; "
                 "let it finish, and open the store again"
@@ -174,7 +145,7 @@ class _Summary(_Recountable):
 
     def _check(self) -> None:
         now = self.manifest.current()
-        if now.content["dataset"]["dims"] != self.manifest.content["dataset"]["dims"]:
+        if now.grid.dataset.dims != self.manifest.grid.dataset.dims:
             raise GridtoolError(
                 f"an append has changed {self.name} in {now.folder.name}; open the store again"
             )
@@ -223,9 +194,12 @@ def _decode(entry: Any) -> Any:
     return _shallow(value) if kind == "json" else np.array(value, _dtype(kind))[()]
 
 
-def _shallow(value: Any) -> Any:
-    if not is_shallow(value):
-        raise GridtoolError(f"an attribute is nested past the limit of {MOST_NESTING} levels")
+def _shallow(value: object, levels: int = _MOST_NESTING) -> object:
+    if isinstance(value, dict | list | tuple):
+        if not levels:
+            raise GridtoolError(f"an attribute is nested past the limit of {_MOST_NESTING} levels")
+        for item in value.values() if isinstance(value, dict) else value:
+            _shallow(item, levels - 1)
     return value
 
 

@@ -6,9 +6,10 @@ from pathlib import Path, PurePosixPath
 from typing import Any, ClassVar
 
 import numpy as np
+from msgspec.structs import replace
 
 from gridtool.errors import GridtoolError
-from gridtool.formats.schema import Json, describe, describe_layouts
+from gridtool.formats.schema import describe, describe_layout
 from gridtool.io.remote.objects import open_folder
 from gridtool.io.remote.url import Location
 from gridtool.model.arrays import Values
@@ -16,12 +17,13 @@ from gridtool.model.boxes import Box, Shape, whole
 from gridtool.model.dataset import Dataset
 from gridtool.model.layout import Layout
 from gridtool.store.checksums import Extent, is_inside
+from gridtool.store.content import GridContent, StoredFingerprints, StoredLineage
 from gridtool.store.manifest import MANIFEST, SUMS, Manifest, write_manifest
+from gridtool.store.typed import Json
 
 # A part's chunks in storage order. Each array is good until the next one is asked for.
 Chunks = Iterable[tuple[Box, Values]]
 
-RECORDS = ("lineage", "fingerprints")
 # NetCDF has no manifest, so there each derived variable has its record in this attribute.
 RECORD_ATTR = "gridtool_derived"
 _RESERVED = {MANIFEST, SUMS, "zarr.json", ".zarray", ".zattrs", ".zgroup", ".zmetadata"}
@@ -36,7 +38,9 @@ class Sink(ABC):
 
     def __init__(self, dataset: Dataset, layouts: dict[str, Layout], recipe: Json) -> None:
         self.dataset, self.layouts, self.recipe = dataset, layouts, recipe
-        self.records: Json = {}  # what a store remembers for later appends and checks
+        # What a store remembers for later appends and checks.
+        self.lineage: StoredLineage | None = None
+        self.fingerprints: StoredFingerprints | None = None
 
     @abstractmethod
     def write(self, root: Path, name: str, part: Box, chunks: Chunks) -> list[Extent]: ...
@@ -53,13 +57,10 @@ class Sink(ABC):
         """Whether it would describe `dest` as it is, but for the wording of what other readers see."""
         return False
 
-    def content(self) -> Json:
+    def content(self) -> GridContent:
         """Everything that decides the output, apart from the values."""
-        return {
-            "dataset": describe(self.dataset),
-            "layouts": describe_layouts(self.layouts),
-            "recipe": self.recipe,
-        }
+        layouts = {name: describe_layout(it) for name, it in self.layouts.items()}
+        return GridContent(describe(self.dataset), layouts, self.recipe)
 
 
 class StoreSink(Sink):
@@ -75,23 +76,21 @@ class StoreSink(Sink):
     def write_metadata(self, root: Path) -> list[Extent]: ...
 
     def finish(self, root: Path, extents: list[Extent]) -> None:
-        write_manifest(root, self.kind, self.content() | self.records, extents + self.write_metadata(root))
+        content = replace(self.content(), lineage=self.lineage, fingerprints=self.fingerprints)
+        write_manifest(root, self.kind, content, extents + self.write_metadata(root))
 
     def describes(self, dest: Location) -> bool:
-        return self._matches(dest, RECORDS)
+        return self._matches(dest)
 
     def restates(self, dest: Location) -> bool:
-        return not self.describes(dest) and self._matches(dest, {*RECORDS, "metadata"})
+        return not self.describes(dest) and self._matches(dest, "metadata")
 
-    def _matches(self, dest: Location, ignored: Container[str]) -> bool:
+    def _matches(self, dest: Location, *ignored: str) -> bool:
         manifest = Manifest.read(open_folder(dest)) if dest.is_dir() else None
         if manifest is None or manifest.kind != self.kind:
             return False
-        found, wanted = (
-            {key: value for key, value in it.items() if key not in ignored}
-            for it in (manifest.content, self.content())
-        )
-        return found == wanted
+        blank = dict.fromkeys(["lineage", "fingerprints", *ignored])
+        return replace(manifest.grid, **blank) == replace(self.content(), **blank)
 
 
 def variable_of(key: str, names: Container[str]) -> str | None:

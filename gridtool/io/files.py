@@ -147,7 +147,7 @@ class Folder:
     """The objects of a store. It keeps to the folder that it first opened, even if that is replaced."""
 
     is_remote = False
-    opened_as: dict[str, Any] | None = None  # what its manifest held, if it was opened as a grid of ours
+    opened_as: object = None  # what its manifest held, if it was opened as a grid of ours
 
     def __init__(self, path: Path) -> None:
         self.name = str(path)

@@ -50,7 +50,7 @@ def pack(
 
     def same_layout() -> bool:
         manifest = pack_manifest(path)
-        return manifest is not None and parse_resize(manifest.content["resize"]) == size
+        return manifest is not None and manifest.pack.resize == size
 
     def same_values() -> bool:
         return not any(differences(path, source, workers))

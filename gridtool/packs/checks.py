@@ -10,7 +10,7 @@ from xxhash import xxh3_64_intdigest as xxh3
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.files import size_on_disk
 from gridtool.packs.index import PackIndex
-from gridtool.packs.layout import INDEX, NO_LABEL, check_pack, decode_key, parse_resize, shard_name
+from gridtool.packs.layout import INDEX, NO_LABEL, decode_key, shard_name
 from gridtool.packs.listing import FolderListing
 from gridtool.packs.reader import open_pack
 from gridtool.packs.shards import Shards
@@ -28,8 +28,8 @@ def describe_pack(manifest: Manifest) -> dict[str, Any]:
             "path": pack.name,
             "records": len(pack),
             "stored_bytes": size_on_disk(path),
-            "value_bytes": manifest.content["bytes"],
-            "shards": manifest.content["shards"],
+            "value_bytes": manifest.pack.bytes,
+            "shards": manifest.pack.shards,
             "resize": "x".join(map(str, pack.stored_size)) if pack.stored_size else None,
             "classes": len(pack.classes),
             "class_names": _some(pack.classes) or None,
@@ -39,18 +39,17 @@ def describe_pack(manifest: Manifest) -> dict[str, Any]:
 
 def damage_reports(manifest: Manifest, faults: list[Fault]) -> Iterator[tuple[str, str]]:
     """A message for each damaged object, with its name. While the index is sound, it names the files lost."""
-    check_pack(manifest)
     kinds = {fault.key: fault.kind for fault in faults}
     lost: dict[str, list[str]] = {key: [] for key in kinds}
     if INDEX not in kinds:
         index, shards = PackIndex(manifest), Shards(manifest)
-        for number in range(manifest.content["records"]):
-            (row,) = index.rows([number])
-            if (name := shard_name(row[2])) in lost:
+        for number in range(manifest.pack.records):
+            row = index.row(number)
+            if (name := shard_name(row.shard)) in lost:
                 try:
                     shards.read(row)
                 except DamageError:
-                    lost[name].append(decode_key(row[0]))
+                    lost[name].append(decode_key(row.key))
     for key, kind in kinds.items():
         yield f"{key} is {kind}" + (f", which affects {_some(lost[key])}" if lost[key] else ""), key
 
@@ -60,8 +59,7 @@ def differences_from(manifest: Manifest, sources: list[Path], workers: int | Non
         raise GridtoolError(
             f"--against {sources[1]}: a pack is compared with the one folder it was made from"
         )
-    check_pack(manifest)
-    source = FolderListing(sources[0], parse_resize(manifest.content["resize"]))
+    source = FolderListing(sources[0], manifest.pack.resize)
     return differences(Path(manifest.folder.name), source, workers)
 
 
@@ -71,7 +69,7 @@ def differences(path: Path, source: FolderListing, workers: int | None = None) -
     with open_pack(path) as pack:
         if pack.classes != contents.classes:
             yield "the classes are not the folder's subfolders"
-        sums = {row[0]: row[5] for row in pack.rows()}
+        sums = {row.key: row.checksum for row in pack.rows()}
     if missing := [decode_key(key) for key in contents.keys if key not in sums]:
         yield f"the pack lacks {_some(missing)}"
     if extra := sorted(sums.keys() - set(contents.keys)):

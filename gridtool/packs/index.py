@@ -4,15 +4,14 @@ Each row and each bucket has a checksum of its own, so a look-up checks the few 
 opening checks none.
 """
 
-import json
 import struct
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest as xxh3
 
@@ -21,8 +20,9 @@ from gridtool.io.hashing import digest
 from gridtool.io.stamp import stamp_of
 from gridtool.packs.layout import INDEX, Contents
 from gridtool.store.checksums import Extent, ExtentWriter
-from gridtool.store.forms import fits
-from gridtool.store.manifest import MANIFEST, Manifest, to_json
+from gridtool.store.content import IndexFacts
+from gridtool.store.manifest import MANIFEST, Manifest
+from gridtool.store.typed import from_json, to_json
 
 _FIELDS = struct.Struct("<iIIIQQQ")  # label, shard, length, key's length, offset, key's offset, data's sum
 _ROW = struct.Struct(_FIELDS.format + "Q")  # and the row's own sum
@@ -31,10 +31,20 @@ _ENTRY = struct.Struct("<QQ")  # key's hash, record number
 _KEYS_A_BUCKET = 8
 
 Place = tuple[int, int, int]  # shard, offset, data's sum
-Row = tuple[bytes, int, int, int, int, int]  # key, label, shard, offset, length, data's sum
 
 
-def write_index(root: Path, contents: Contents, places: Iterable[Place]) -> tuple[Extent, dict[str, Any]]:
+class Row(Struct, gc=False):
+    """A Struct is made about as fast as a tuple; a NamedTuple takes five times as long."""
+
+    key: bytes
+    label: int
+    shard: int
+    offset: int
+    length: int
+    checksum: int  # of the record's data
+
+
+def write_index(root: Path, contents: Contents, places: Iterable[Place]) -> tuple[Extent, IndexFacts]:
     """Returns the file's extent, and what the manifest must say of it."""
     keys, labels, classes = contents.keys, contents.labels(), to_json(contents.classes)
     hashes = np.fromiter(map(xxh3, keys), "<u8", len(keys))
@@ -58,24 +68,19 @@ def write_index(root: Path, contents: Contents, places: Iterable[Place]) -> tupl
             )
         for section in (entries, b"".join(keys), classes):
             file.write(section)
-    return file.extent, {
-        "bytes": file.length,
-        "buckets": buckets,
-        "key_bytes": key_at,
-        "labels": digest(np.array(labels, "<i4").tobytes()),
-        "classes": digest(classes),
-    }
+    labels_digest = digest(np.array(labels, "<i4").tobytes())
+    return file.extent, IndexFacts(file.length, buckets, key_at, labels_digest, digest(classes))
 
 
 class PackIndex:
     def __init__(self, manifest: Manifest) -> None:
         self._name = f"{manifest.folder.name}/{INDEX}"
-        self._facts, self._records = manifest.content["index"], manifest.content["records"]
-        self._buckets, self._bytes = self._facts["buckets"], self._facts["bytes"]
+        self._facts, self._records = manifest.pack.index, manifest.pack.records
+        self._buckets, self._bytes = self._facts.buckets, self._facts.bytes
         self._buckets_at = self._records * _ROW.size
         self._entries_at = self._buckets_at + self._buckets * _BUCKET.size
         self._keys_at = self._entries_at + self._records * _ENTRY.size
-        if self._keys_at + self._facts["key_bytes"] > self._bytes:
+        if self._keys_at + self._facts.key_bytes > self._bytes:
             raise DamageError(
                 f"{manifest.folder.name}/{MANIFEST} is damaged: it lists more than {INDEX} holds"
             )
@@ -112,23 +117,23 @@ class PackIndex:
         for found, number in _ENTRY.iter_unpack(entries):
             if number >= self._records:
                 raise self._garbled("a hash bucket")
-            if found == wanted and (row := self._row(number))[0] == key:
+            if found == wanted and (row := self._row(number)).key == key:
                 return row
         return None
 
     def labels(self) -> NDArray[np.int64]:
         self._check_file()
         labels = np.ndarray(self._records, "<i4", self._map, strides=_ROW.size).copy()
-        if digest(labels) != self._facts["labels"]:
+        if digest(labels) != self._facts.labels:
             raise self._garbled("a label")
         return labels.astype(np.int64)
 
     def classes(self) -> list[str]:
         self._check_file()
-        text = self._map[self._keys_at + self._facts["key_bytes"] :]
-        with suppress(ValueError, RecursionError):
-            if digest(text) == self._facts["classes"] and fits(names := json.loads(text), [str]):
-                return list(names)
+        text = self._map[self._keys_at + self._facts.key_bytes :]
+        with suppress(ValueError):
+            if digest(text) == self._facts.classes:
+                return from_json(text, list[str])
         raise self._garbled("the list of classes")
 
     def _row(self, number: int) -> Row:
@@ -138,7 +143,7 @@ class PackIndex:
         key = mapped[key_at : key_at + key_length]
         if xxh3(mapped[at : at + _FIELDS.size] + key, number) != own_sum:
             raise self._garbled(f"the row of record {number}")
-        return key, label, shard, offset, length, data_sum
+        return Row(key, label, shard, offset, length, data_sum)
 
     def _check_file(self) -> None:
         """Touching a mapped page that has been cut off would kill the process."""
@@ -147,7 +152,7 @@ class PackIndex:
         # After a `chmod` or a repair it is still the same pack, and every row has its checksum.
         folder = self._manifest.folder
         folder.check()
-        if self._manifest.current().document != self._manifest.document:
+        if self._manifest.current().checksum != self._manifest.checksum:
             raise GridtoolError(f"{folder.name} was replaced while it was being read; open it again")
         self._open()
 

@@ -8,11 +8,9 @@ from pathlib import Path
 from gridtool.errors import GridtoolError
 from gridtool.io.files import Folder
 from gridtool.sizes import GiB, MiB
-from gridtool.store.forms import COUNT, fits
 from gridtool.store.manifest import Manifest
 
 KIND = "pack"
-VERSION = 1
 INDEX = "index.bin"
 # Few descriptors for a large pack, and little work lost when a build is interrupted.
 SHARD_BYTES = 256 * MiB
@@ -20,14 +18,6 @@ LARGEST_RECORD_BYTES = GiB
 NO_LABEL = -1
 
 Size = tuple[int, int]  # width and height
-
-_CONTENT = {
-    "records": COUNT,
-    "bytes": COUNT,
-    "shards": COUNT,
-    "resize": lambda size: size is None or (fits(size, [range(1, 10_000)]) and len(size) == 2),
-    "index": {"bytes": COUNT, "buckets": COUNT[1:], "key_bytes": COUNT, "labels": str, "classes": str},
-}
 
 
 @dataclass(frozen=True)
@@ -80,17 +70,4 @@ def parse_resize(resize: str | Size | None) -> Size | None:
 def pack_manifest(path: Path) -> Manifest | None:
     """The manifest of `path`, if that is a pack."""
     manifest = Manifest.read(Folder(path)) if path.is_dir() else None
-    if not manifest or manifest.kind != KIND:
-        return None
-    check_pack(manifest)
-    return manifest
-
-
-def check_pack(manifest: Manifest) -> None:
-    manifest.check({"content": {"version": COUNT}})
-    if (version := manifest.content["version"]) > VERSION:
-        raise GridtoolError(
-            f"{manifest.folder.name} has pack version {version}, and this gridtool reads up to {VERSION}; "
-            "upgrade gridtool"
-        )
-    manifest.check({"content": _CONTENT})
+    return manifest if manifest and manifest.kind == KIND else None

@@ -46,10 +46,10 @@ class Pack:
             cause = "is not a pack; make one with gridtool pack" if path.exists() else "does not exist"
             raise GridtoolError(f"{path} {cause}")
         self.name, self.path = str(path), Path(os.path.abspath(path))
-        self.version: str = manifest.document["checksum"]  # changes with any record, key or label
+        self.version = manifest.checksum  # changes with any record, key or label
         if version not in (None, self.version):
             raise GridtoolError(f"{path} was replaced while it was being read; open it again")
-        self.stored_size = parse_resize(manifest.content["resize"])
+        self.stored_size = manifest.pack.resize
         if self.stored_size and (decode == "dicom" or resize not in (None, self.stored_size)):
             width, height = self.stored_size
             raise GridtoolError(f"{path} holds pixels of {width}x{height}; open it without decode and resize")
@@ -59,7 +59,7 @@ class Pack:
             if decode:
                 (image_library if decode == "image" else dicom_library)()
         self._decode, self._size, self._workers = decode, resize or self.stored_size, workers
-        self._manifest, self._records = manifest, int(manifest.content["records"])
+        self._manifest, self._records = manifest, manifest.pack.records
         self._shards = Shards(manifest)
         self._index  # noqa: B018 (a missing or cut index is reported now)
 
@@ -73,14 +73,14 @@ class Pack:
     def __getitem__(self, index: SupportsIndex) -> Sample:
         is_usual = type(index) is int and 0 <= index < self._records
         row = self._index.row(operator.index(index) if is_usual else self._number(index))
-        self._shards.refresh(row[2])
+        self._shards.refresh(row.shard)
         self._shards.announce([row])
         return self._sample(row)
 
     def get(self, key: str, default: Any = _RAISE) -> Any:
         """The sample of a key such as `cats/1.jpg`. An absent key gives `default`, or else a KeyError."""
         if row := self._find(key):
-            self._shards.refresh(row[2])
+            self._shards.refresh(row.shard)
             return self._sample(row)
         if default is _RAISE:
             raise KeyError(key)
@@ -95,8 +95,8 @@ class Pack:
             return self.__getitems__(indices)
         rows = self._rows(indices)
         return {
-            "key": [decode_key(row[0]) for row in rows],
-            "label": np.array([row[1] for row in rows], np.int64),
+            "key": [decode_key(row.key) for row in rows],
+            "label": np.array([row.label for row in rows], np.int64),
             "data": self._pixels(rows, self._size),
         }
 
@@ -105,7 +105,7 @@ class Pack:
         rows = self._rows(indices)
         if not self._size and not self._decode:
             read = self._shards.read
-            return [{"key": decode_key(row[0]), "label": row[1], "data": read(row)} for row in rows]
+            return [{"key": decode_key(row.key), "label": row.label, "data": read(row)} for row in rows]
         samples: list[Any] = [None] * len(rows)
 
         def fill(place: int) -> None:
@@ -121,7 +121,7 @@ class Pack:
 
     def keys(self) -> Iterator[str]:
         """Every key, in order, without touching a shard."""
-        return (decode_key(row[0]) for row in self.rows())
+        return (decode_key(row.key) for row in self.rows())
 
     def rows(self) -> Iterator[Row]:
         """What the index says of each record."""
@@ -181,14 +181,14 @@ class Pack:
         rows = self._index.rows(
             map(self._number, indices.tolist() if hasattr(indices, "tolist") else indices)
         )
-        for shard in {row[2] for row in rows}:
+        for shard in {row.shard for row in rows}:
             self._shards.refresh(shard)
             self._shards.note(shard)
         self._shards.announce(rows)
         return rows
 
     def _sample(self, row: Row) -> Sample:
-        sample: Sample = {"key": decode_key(row[0]), "label": row[1]}
+        sample: Sample = {"key": decode_key(row.key), "label": row.label}
         if self._size:
             sample["data"] = np.empty((*self._size[::-1], 3), np.uint8)
             self._fill(row, sample["data"])
@@ -212,4 +212,4 @@ class Pack:
             pixels[...] = decode_image(self._shards.read(row), self._name_of(row), self._size)
 
     def _name_of(self, row: Row) -> str:
-        return f"{decode_key(row[0])} in {self.name}"
+        return f"{decode_key(row.key)} in {self.name}"

@@ -26,23 +26,21 @@ class Shards:
     """Reads by position, so that a cut shard is an error, and workers share the page cache."""
 
     def __init__(self, manifest: Manifest) -> None:
-        self._folder, self._bytes = manifest.folder, manifest.content["bytes"]
+        self._folder, self._bytes = manifest.folder, manifest.pack.bytes
         self._names: dict[int, str] = {}
         self._visits: dict[tuple[int, int], int] = {}
 
     def read(self, row: Row) -> bytes:
-        _, _, shard, offset, length, data_sum = row
-        data: bytes = self._file(shard).read(offset, length)
-        if xxh3(data) != data_sum:
+        data: bytes = self._file(row.shard).read(row.offset, row.length)
+        if xxh3(data) != row.checksum:
             raise self._damaged(row)
         return data
 
     def read_into(self, row: Row, buffer: Buffer) -> None:
-        _, _, shard, offset, length, data_sum = row
-        if length != len(buffer) or offset + length > self._bytes:
+        if row.length != len(buffer) or row.offset + row.length > self._bytes:
             raise self._damaged(row)
-        self._file(shard).read_into(offset, buffer)
-        if xxh3(buffer) != data_sum:
+        self._file(row.shard).read_into(row.offset, buffer)
+        if xxh3(buffer) != row.checksum:
             raise self._damaged(row)
 
     def refresh(self, shard: int) -> None:
@@ -62,10 +60,10 @@ class Shards:
         if sys.platform != "linux":
             return
         visits, due = self._visits, []
-        for _, _, shard, offset, length, _ in rows:
-            if offset > self._bytes:
+        for row in rows:
+            if row.offset > self._bytes:
                 continue  # reading it reports the damage
-            region = shard, offset // _REGION_BYTES
+            region = row.shard, row.offset // _REGION_BYTES
             count = visits.get(region, 0) + 1
             if count > _VISITS_THAT_PAY:
                 continue
@@ -73,8 +71,8 @@ class Shards:
                 visits[region] = count
             if count == _VISITS_THAT_PAY:
                 due.append(region)
-            elif length and len(rows) > 1:  # a length of 0 would mean the rest of the file
-                os.posix_fadvise(self._file(shard).fd, offset, length, os.POSIX_FADV_WILLNEED)
+            elif row.length and len(rows) > 1:  # a length of 0 would mean the rest of the file
+                os.posix_fadvise(self._file(row.shard).fd, row.offset, row.length, os.POSIX_FADV_WILLNEED)
         if due:
             for_each(self._fetch, sorted(due), _FETCHERS)
 
@@ -86,7 +84,7 @@ class Shards:
 
     @cached_property
     def _fits_in_memory(self) -> bool:
-        return bool(self._bytes < available_bytes() // 2)
+        return self._bytes < available_bytes() // 2
 
     def _name(self, shard: int) -> str:
         return self._names.get(shard) or self._names.setdefault(shard, shard_name(shard))
@@ -98,6 +96,6 @@ class Shards:
 
     def _damaged(self, row: Row) -> DamageError:
         return DamageError(
-            f"{self._folder.name}/{shard_name(row[2])} is damaged: {decode_key(row[0])} fails its checksum; "
-            "run gridtool verify"
+            f"{self._folder.name}/{shard_name(row.shard)} is damaged: {decode_key(row.key)} fails its "
+            "checksum; run gridtool verify"
         )

@@ -12,7 +12,8 @@ from gridtool.runtime.machine import usable_cores
 from gridtool.runtime.threads import Progress, thread_map
 from gridtool.sizes import MiB
 from gridtool.store.checksums import ExtentWriter
-from gridtool.store.manifest import write_manifest
+from gridtool.store.content import PackContent
+from gridtool.store.manifest import PACK_VERSION, write_manifest
 from gridtool.store.staging import Finished, Staging
 
 _TASK_BYTES, _TASK_RECORDS = 2 * MiB, 256
@@ -60,12 +61,5 @@ def write_pack(
                 yield shard, offset, data_sum
 
     extent, facts = write_index(staging.root, contents, places())
-    content = {
-        "version": layout.VERSION,
-        "records": records,
-        "bytes": sum(contents.lengths),
-        "shards": len(shards),
-        "resize": resize,
-        "index": facts,
-    }
+    content = PackContent(PACK_VERSION, records, sum(contents.lengths), len(shards), resize, facts)
     write_manifest(staging.root, layout.KIND, content, [*staging.extents, extent])

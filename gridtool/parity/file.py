@@ -169,7 +169,7 @@ class StoredParity(Parity):
         return is_whole and all(thread_map(stripe_is_sound, range(self.stripes.count), workers))
 
     def protects(self, manifest: Manifest) -> bool:
-        return bool(manifest.document["checksum"] == self.manifest.document["checksum"])
+        return manifest.checksum == self.manifest.checksum
 
 
 def _read_index(file: OpenFile, at_end: bool) -> tuple[bytes, bytes] | None:

@@ -30,7 +30,7 @@ def outdated(parity: StoredParity) -> str:
 
 def _doubt_about_age(parity: StoredParity, folder: Folder, faults: Collection[Fault]) -> str | None:
     remains = folder.read(MANIFEST) or b""
-    is_ours = parity.manifest.document["checksum"].encode() in remains
+    is_ours = parity.manifest.checksum.encode() in remains
     try:
         if manifest := Manifest.read(folder):
             return None if parity.protects(manifest) else outdated(parity)

@@ -72,7 +72,7 @@ def protect(
                 error = TouchedError if stamp(dataset, lenient=True) == version else GridtoolError
                 raise error(f"{dataset} changed while it was being protected; run protect again")
 
-        keys = [*manifest.content.get("metadata", ()), SUMS, MANIFEST]
+        keys = [*manifest.metadata, SUMS, MANIFEST]
         parity = Parity(dataset, wanted, {key: manifest.folder.read(key) or b"" for key in keys}, None)
         with ThreadPoolExecutor(1) as checker:
             soundness = checker.submit(_refuse_damage, manifest, 1)

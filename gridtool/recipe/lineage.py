@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -19,21 +19,22 @@ from gridtool.model.dataset import CHANNEL, STACK, Dataset, base_name, group_of,
 from gridtool.recipe.choose import names_matching
 from gridtool.recipe.instants import blocks, extent, usual_step
 from gridtool.recipe.recipe import Recipe, stored_options
-from gridtool.store.forms import COUNT, FLAG, fits, optional
+from gridtool.store.content import StoredDerivation, StoredLineage
 from gridtool.store.manifest import Manifest
+from gridtool.store.typed import Count, Record, from_json, plain
 
 # How `--accumulate` describes its sums, which also tells them in NetCDF.
 SUM_METHOD = "sum (over the last {} steps)"
 _SUMS = re.compile(re.escape(SUM_METHOD).replace(r"\{\}", r"(\d{1,9})"))
 _EVERY_CHANNEL = ""
 _MOST_SPANS = 1000
-_CHANNELS_FORM = {...: {"accumulate": [COUNT], "scale": float, "keepbits": optional(COUNT)}}
-_FORM = {
-    "derived": {...: _CHANNELS_FORM},
-    "step": COUNT,
-    "selected": [lambda span: fits(span, [range(-(2**63), 2**63)]) and len(span) == 2],
-    "complete": FLAG,
-}
+
+
+class _AttributeRecord(Record, frozen=True):
+    """One variable's lineage, where there is no manifest to hold it."""
+
+    channels: dict[str, StoredDerivation]
+    step: Count
 
 
 @dataclass(frozen=True)
@@ -99,19 +100,12 @@ class Lineage:
                 merged.append([first, last])
         return replace(self, selected=merged)
 
-    def to_json(self) -> dict[str, Any]:
-        def entry(it: Derivation) -> dict[str, Any]:
-            bits = {} if it.keepbits is None else {"keepbits": it.keepbits}
-            return {"accumulate": list(it.accumulate), "scale": it.scale, **bits}
-
-        return {
-            "derived": {
-                name: {key: entry(it) for key, it in own.items()} for name, own in self.derived.items()
-            },
-            "step": self.step,
-            "selected": list(map(list, self.selected)),
-            "complete": self.complete,
+    def stored(self) -> StoredLineage:
+        derived = {
+            name: {key: StoredDerivation(it.accumulate, it.scale, it.keepbits) for key, it in own.items()}
+            for name, own in self.derived.items()
         }
+        return StoredLineage(derived, self.step, [(a, b) for a, b in self.selected], self.complete)
 
 
 def channels_of(dataset: Dataset, name: str) -> list[str]:
@@ -136,29 +130,24 @@ def spans_of(instants: Array) -> list[list[int]]:
 
 def stored_lineage(manifest: Manifest, dataset: Dataset | None = None) -> Lineage:
     """For a store without the record, `dataset` lets its options tell what they can."""
-    if "lineage" not in manifest.content:
+    if not (record := manifest.grid.lineage):
         return replace(
             _implied(dataset, Recipe(**stored_options(manifest))) if dataset else Lineage(), complete=False
         )
-    manifest.check({"content": {"lineage": _FORM}})
-    record = manifest.content["lineage"]
-    derived = {name: _derivations(own) for name, own in record["derived"].items()}
-    return Lineage(derived, record["step"], record["selected"], record["complete"])
+    derived = {name: _derivations(own) for name, own in record.derived.items()}
+    return Lineage(derived, record.step, record.selected, record.complete)
 
 
-def _derivations(channels: Mapping[str, Any]) -> dict[str, Derivation]:
-    return {
-        key: Derivation(tuple(it["accumulate"]), it["scale"], it.get("keepbits"))
-        for key, it in channels.items()
-    }
+def _derivations(channels: Mapping[str, StoredDerivation]) -> dict[str, Derivation]:
+    return {key: Derivation(it.accumulate, it.scale, it.keepbits) for key, it in channels.items()}
 
 
 def with_records(dataset: Dataset, lineage: Lineage) -> Dataset:
     """With `lineage` in its variables' attributes, in place of the one that they came with."""
-    derived, variables = lineage.to_json()["derived"], dict(dataset.variables)
+    derived, variables = lineage.stored().derived, dict(dataset.variables)
     for name, variable in dataset.variables.items():
         if name in derived:
-            record = json.dumps({"channels": derived[name], "step": lineage.step})
+            record = json.dumps(plain(_AttributeRecord(derived[name], lineage.step)))
             variables[name] = replace(variable, attrs=variable.attrs | {RECORD_ATTR: record})
         elif RECORD_ATTR in variable.attrs:
             attrs = {key: it for key, it in variable.attrs.items() if key != RECORD_ATTR}
@@ -170,9 +159,8 @@ def _with_recorded(lineage: Lineage, dataset: Dataset) -> Lineage:
     derived, step = dict(lineage.derived), lineage.step
     for name in (name for name, it in dataset.variables.items() if RECORD_ATTR in it.attrs):
         with suppress(ValueError):
-            record = json.loads(dataset.variables[name].text(RECORD_ATTR))
-            if fits(record, {"channels": _CHANNELS_FORM, "step": COUNT}):
-                derived[name], step = _derivations(record["channels"]), step or record["step"]
+            record = from_json(dataset.variables[name].text(RECORD_ATTR), _AttributeRecord)
+            derived[name], step = _derivations(record.channels), step or record.step
     return replace(lineage, derived=derived, step=step)
 
 
@@ -243,7 +231,7 @@ def _lineage_of(dataset: Dataset, renames: Mapping[str, str]) -> Lineage:
         return path_in(group_of(path), renames.get(path) or renames.get(base_name(path)) or base_name(path))
 
     # Where a variable takes the name of one that is dropped, the renamed one comes last and counts.
-    stored = sorted(manifest.content["dataset"]["variables"], key=lambda name: new(name) != name)
+    stored = sorted(manifest.grid.dataset.variables, key=lambda name: new(name) != name)
     old = {new(name): name for name in stored if new(name) in dataset.variables}
     variables = {old.get(name, name): it for name, it in dataset.variables.items()}
     lineage = stored_lineage(manifest, replace(dataset, variables=variables))

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gridtool import options
-from gridtool.errors import GridtoolError
+from gridtool.errors import DamageError, GridtoolError
 from gridtool.options import Names, Pairs
 from gridtool.store.forms import COUNT, FLAG, some_of
-from gridtool.store.manifest import Manifest
+from gridtool.store.manifest import MANIFEST, Manifest
 from gridtool.text.dialect import STORED_OPTIONS, TableOptions
 
 # The options that compute new values from the stored ones.
@@ -114,8 +114,9 @@ class Recipe:
 
 def stored_options(manifest: Manifest) -> dict[str, Any]:
     """What `Recipe.given` gave when the store was written."""
-    manifest.check({"content": {"recipe": some_of(_STORED)}})
-    return dict(manifest.content["recipe"])
+    if not some_of(_STORED)(manifest.grid.recipe):
+        raise DamageError(f"{manifest.folder.name}/{MANIFEST} is damaged: its recipe is not one")
+    return dict(manifest.grid.recipe)
 
 
 def _stack_dtype(given: DTypeLike | None, is_stacked: bool) -> str:

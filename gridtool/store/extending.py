@@ -9,13 +9,12 @@ import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 from gridtool.io.access import Access, Precedents
 from gridtool.io.atomic import flush
 from gridtool.io.files import Folder, check_unlinked
 from gridtool.store.checksums import pack_extents
-from gridtool.store.manifest import MANIFEST, SUMS, Manifest, write_document
+from gridtool.store.manifest import MANIFEST, SUMS, Appending, Manifest, write_document
 from gridtool.store.staging import Staging, check_writable
 
 _ANNOUNCEMENT = ".announcement"
@@ -35,29 +34,23 @@ def extend(
     staged = (key for key in new.objects if (staging.root / key).is_file())
     changed = [key for key in staged if key in unsettled or new.objects[key] != old.objects.get(key)]
     last = {key: place for place, key in enumerate(metadata)}
-    appending = {
-        "removed": [
-            key for key in dict.fromkeys([*old.objects, *sorted(unsettled)]) if key not in new.objects
-        ],
-        "replaced": sorted(
-            (key for key in changed if key not in in_place), key=lambda key: last.get(key, -1)
-        ),
-        "extended": {key: [new.objects[key][0].stop, in_place[key]] for key in changed if key in in_place},
-        "redefined": redefined,
-        "sums": new.document["sums"],
-        # If the staged files are lost, a rerun must still be able to check those that have arrived.
-        "extents": pack_extents(
-            it for key in changed if key not in in_place for it in new.objects[key]
-        ).hex(),
-    }
-    check_unlinked(staging.dest, [*changed, *appending["removed"]])
-    touched = (staging.dest / key for key in [*changed, *appending["removed"], MANIFEST])
+    replaced = [key for key in changed if key not in in_place]
+    appending = Appending(
+        removed=[key for key in dict.fromkeys([*old.objects, *sorted(unsettled)]) if key not in new.objects],
+        replaced=sorted(replaced, key=lambda key: last.get(key, -1)),
+        extended={key: (new.objects[key][0].stop, in_place[key]) for key in changed if key in in_place},
+        redefined=redefined,
+        sums=new.sums,
+        extents=pack_extents(it for key in replaced for it in new.objects[key]).hex(),
+    )
+    check_unlinked(staging.dest, [*changed, *appending.removed])
+    touched = (staging.dest / key for key in [*changed, *appending.removed, MANIFEST])
     check_writable(staging.dest, {next(filter(Path.is_dir, path.parents)) for path in touched})
     staging.flush()
     staging.lock.check()
     staging.holds_earlier_work = True
     (announcement := staging.root / _ANNOUNCEMENT).mkdir(exist_ok=True)
-    write_document(announcement, old.document | {"appending": appending})
+    write_document(announcement, old.announcing(appending))
     _move_in(staging, announcement / MANIFEST, MANIFEST, Precedents(staging.dest))
     flush(staging.dest)
     finish_extending(staging, is_resumed=False)
@@ -68,35 +61,35 @@ def finish_extending(staging: Staging, is_resumed: bool = True) -> bool:
     dest, root = staging.dest, staging.root
     old = Manifest.read(Folder(dest))
     new = Manifest.read(Folder(root)) if os.path.exists(root / MANIFEST) else None
-    appending = old.document["appending"] if old and old.unsettled else None
-    if not (appending and new and new.document["sums"] == appending["sums"]):
+    appending = old.appending if old and old.unsettled else None
+    if not (appending and new and new.sums == appending.sums):
         return False
     if is_resumed and not _is_intact(new, appending):
         return False
     check_unlinked(dest, old.unsettled if old else ())
     precedents = Precedents(dest)
     staging.lock.check()
-    for key in appending["removed"]:
+    for key in appending.removed:
         if (dest / key).is_file():
             (dest / key).unlink()
-    for key, (header_bytes, tail_offset) in appending["extended"].items():
+    for key, (header_bytes, tail_offset) in appending.extended.items():
         staging.lock.check()
         _graft(root / key, dest / key, header_bytes, tail_offset)
-    for key in [*appending["replaced"], SUMS]:
+    for key in [*appending.replaced, SUMS]:
         if (root / key).exists():
             _move_in(staging, root / key, key, precedents)
-    for folder in {folder for key in appending["replaced"] for folder in Path(key).parents}:
+    for folder in {folder for key in appending.replaced for folder in Path(key).parents}:
         flush(dest / folder)
     _move_in(staging, root / MANIFEST, MANIFEST, precedents)
     flush(dest)
     return True
 
 
-def _is_intact(new: Manifest, appending: Mapping[str, Any]) -> bool:
+def _is_intact(new: Manifest, appending: Appending) -> bool:
     """Whether what is still staged is as it was written. The checksums move last but for the manifest."""
     with closing(new.folder) as folder:
-        for key in [*appending["extended"], *appending["replaced"]] if folder.open(SUMS) else ():
-            header_bytes, tail_offset = appending["extended"].get(key, (0, 0))
+        for key in [*appending.extended, *appending.replaced] if folder.open(SUMS) else ():
+            header_bytes, tail_offset = appending.extended.get(key, (0, 0))
             staged = [it for it in new.objects[key] if it.offset < header_bytes or it.stop > tail_offset]
             if (file := folder.open(key)) and any(any(it.damaged_blocks(file)) for it in staged):
                 return False

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Literal, Self, TypeVar
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.atomic import replacing
@@ -14,28 +14,54 @@ from gridtool.io.hashing import digest
 from gridtool.lazy import cached_property
 from gridtool.sizes import GiB, MiB, format_size
 from gridtool.store.checksums import Extent, block_sums, is_inside, pack_extents, unpack_extents
-from gridtool.store.forms import COUNT, check_form, fits
+from gridtool.store.content import GridContent, PackContent
+from gridtool.store.typed import Count, Json, Record, Versioned, check_version, plain, to_json, typed
 
 MANIFEST = "gridtool.json"
 SUMS = "gridtool.sums"
 # In a bucket, which cannot rename, this says that a store is still being written.
 MARKER = "gridtool.partial"
 VERSION = 1
+PACK_VERSION = 1
 MOST_BYTES = {MANIFEST: 256 * MiB, SUMS: 2 * GiB}
 
-_APPENDING = {"removed": [str], "replaced": [str], "redefined": [str], "sums": str}
-_FORM = {
-    "version": (VERSION,),
-    "kind": ("zarr", "raw", "pack"),
-    "content": dict,
-    "sums": str,
-}
+T = TypeVar("T")
+
+
+class Appending(Record, frozen=True):
+    """What an append in progress is about to change."""
+
+    removed: list[str]
+    replaced: list[str]
+    extended: dict[str, tuple[Count, Count]]  # the length of each one's header, and where its new tail starts
+    redefined: list[str]
+    sums: str
+    # If the staged files are lost, a rerun must still be able to check those that have arrived.
+    extents: str | None = None
+
+
+class _Document(Record, frozen=True):
+    version: Literal[1]
+    kind: Literal["zarr", "raw", "pack"]
+    content: Json
+    sums: str
+    checksum: str
+    appending: Appending | None = None
+
+
+class _AnyContent(Record, frozen=True):
+    metadata: dict[str, str] = {}  # noqa: RUF012 (msgspec copies it)
 
 
 @dataclass(frozen=True)
 class Manifest:
     folder: Folder
-    document: dict[str, Any]
+    kind: str
+    sums: str  # the digest of that file
+    checksum: str  # of the whole manifest, so it changes with any byte of the dataset
+    appending: Appending | None
+    metadata: dict[str, str]  # the digests of the objects that describe the dataset to other readers
+    content: Json
 
     @classmethod
     def read(cls, folder: Folder) -> Self | None:
@@ -50,48 +76,47 @@ class Manifest:
         damaged = DamageError(f"{folder.name}/{MANIFEST} is damaged: it does not match its own checksum")
         try:
             document = json.loads(text)
-            newer = document["version"] > VERSION
+            version = typed(document, Versioned).version
             is_intact = document.get("checksum") == _checksum(document)
-        except (ValueError, TypeError, KeyError, RecursionError):
+        except (ValueError, RecursionError):
             raise damaged from None
-        if newer:
-            raise GridtoolError(
-                f"{folder.name} has format version {document['version']}, and this gridtool reads up to "
-                f"{VERSION}; upgrade gridtool"
-            )
+        check_version(folder.name, version, VERSION)
         if not is_intact:
             raise damaged
-        manifest = cls(folder, document)
-        manifest.check(_FORM)
-        if "appending" in document:
-            manifest.check({"appending": _APPENDING | {"extended": {...: _is_two_offsets}}})
-        if "metadata" in manifest.content:
-            manifest.check({"content": {"metadata": dict}})
-        if not all(map(is_inside, [*manifest.unsettled, *manifest.content.get("metadata", ())])):
+        it = _checked(folder, document, _Document)
+        metadata = _checked(folder, it.content, _AnyContent).metadata
+        manifest = cls(folder, it.kind, it.sums, it.checksum, it.appending, metadata, it.content)
+        if not all(map(is_inside, [*manifest.unsettled, *metadata])):
             raise DamageError(f"{folder.name}/{MANIFEST} names an object outside the store")
         return manifest
 
-    def check(self, form: dict[str, Any]) -> None:
-        try:
-            check_form(self.document, form)
-        except ValueError as error:
-            raise DamageError(f"{self.folder.name}/{MANIFEST} is damaged: {error}") from None
+    def checked(self, value: object, kind: type[T]) -> T:
+        """A part that the manifest leaves open, such as the recipe, as a `kind`."""
+        return _checked(self.folder, value, kind)
 
-    @property
-    def kind(self) -> str:
-        return str(self.document["kind"])
-
-    @property
-    def content(self) -> dict[str, Any]:
-        """What the format that wrote the folder recorded about it."""
-        content: dict[str, Any] = self.document["content"]
+    @cached_property
+    def grid(self) -> GridContent:
+        content = self.checked(self.content, GridContent)
+        if self.kind == "zarr" and not content.zarr_format:
+            raise DamageError(f"{self.folder.name}/{MANIFEST} is damaged: 'zarr_format' is missing")
         return content
+
+    @cached_property
+    def pack(self) -> PackContent:
+        version = self.checked(self.content, Versioned).version
+        check_version(self.folder.name, version, PACK_VERSION, "pack version")
+        return self.checked(self.content, PackContent)
 
     @property
     def unsettled(self) -> Collection[str]:
         """The objects that an append in progress may already have changed."""
-        appending = self.document.get("appending")
-        return {*appending["replaced"], *appending["extended"], *appending["removed"]} if appending else ()
+        it = self.appending
+        return {*it.replaced, *it.extended, *it.removed} if it else ()
+
+    def announcing(self, appending: Appending) -> Json:
+        """The document of this same dataset, with an append under way."""
+        known = {"kind": self.kind, "content": self.content, "sums": self.sums, "checksum": self.checksum}
+        return {"version": VERSION, **known, "appending": plain(appending)}
 
     def current(self) -> "Manifest":
         """The manifest as it is now, which an append may have moved on."""
@@ -101,10 +126,7 @@ class Manifest:
     def objects(self) -> dict[str, list[Extent]]:
         """Each object's extents, in order."""
         data = _read_within_limit(self.folder, SUMS)
-        if data is None or digest(data) not in (
-            self.document["sums"],
-            self.document.get("appending", {}).get("sums"),
-        ):
+        if data is None or digest(data) not in (self.sums, self.appending and self.appending.sums):
             raise DamageError(f"{self.folder.name}/{SUMS} is {'missing' if data is None else 'damaged'}")
         objects: dict[str, list[Extent]] = {}
         try:
@@ -127,14 +149,14 @@ class Manifest:
         return key in current.unsettled or current.objects.get(key) == extents
 
 
-def write_manifest(root: Path, kind: str, content: dict[str, Any], extents: Iterable[Extent]) -> None:
+def write_manifest(root: Path, kind: str, content: Record, extents: Iterable[Extent]) -> None:
     """Of extents that start at one place, the last one counts."""
     sums = pack_extents(sorted({(extent.key, extent.offset): extent for extent in extents}.values()))
     _write_within_limit(root / SUMS, sums)
-    write_document(root, {"version": VERSION, "kind": kind, "content": content, "sums": digest(sums)})
+    write_document(root, {"version": VERSION, "kind": kind, "content": plain(content), "sums": digest(sums)})
 
 
-def write_document(root: Path, document: dict[str, Any]) -> None:
+def write_document(root: Path, document: Json) -> None:
     _write_within_limit(root / MANIFEST, to_json({**document, "checksum": _checksum(document)}))
 
 
@@ -154,13 +176,12 @@ def _read_within_limit(folder: Folder, key: str) -> bytes | None:
     return folder.read(key)
 
 
-def _is_two_offsets(value: Any) -> bool:
-    return fits(value, [COUNT]) and len(value) == 2
+def _checked(folder: Folder, value: object, kind: type[T]) -> T:
+    try:
+        return typed(value, kind)
+    except ValueError as error:
+        raise DamageError(f"{folder.name}/{MANIFEST} is damaged: {error}") from None
 
 
-def to_json(document: Any) -> bytes:
-    return json.dumps(document, allow_nan=False).encode() + b"\n"
-
-
-def _checksum(document: dict[str, Any]) -> str:
+def _checksum(document: Json) -> str:
     return digest(json.dumps({key: value for key, value in document.items() if key != "checksum"}).encode())

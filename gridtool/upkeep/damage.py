@@ -52,7 +52,7 @@ def where_in(name: str, variable: Variable, box: Box) -> tuple[str, dict[str, li
 def place_of(fault: Fault, manifest: Manifest, dataset: Dataset) -> tuple[str | None, Box | None]:
     """The variable that a fault is in, and a box that holds every cell it affects."""
     name = variable_of(fault.key, dataset.variables)
-    if name is None or fault.key in manifest.content.get("metadata", ()):
+    if name is None or fault.key in manifest.metadata:
         return name, None
     array = dataset.variables[name].data
     array = array.base if isinstance(array, View) else array

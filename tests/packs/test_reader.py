@@ -1,3 +1,4 @@
+import json
 import os
 import pickle
 from contextlib import suppress
@@ -7,8 +8,7 @@ import pytest
 
 import gridtool
 from gridtool import DamageError, GridtoolError
-from gridtool.io.files import Folder
-from gridtool.store.manifest import Manifest, write_document
+from gridtool.store.manifest import write_document
 
 
 @pytest.fixture
@@ -96,7 +96,7 @@ def test_a_pack_pickles_as_its_path_and_notices_a_replacement(folder, dest, samp
 
 
 def test_a_newer_pack_and_a_plain_folder_are_refused(folder, dest):
-    document = Manifest.read(Folder(dest)).document
+    document = json.loads((dest / "gridtool.json").read_text())
     document["content"]["version"] += 1
     write_document(dest, document)
     with pytest.raises(GridtoolError, match="upgrade gridtool"):

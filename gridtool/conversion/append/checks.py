@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from gridtool.errors import GridtoolError
-from gridtool.formats.schema import Json
 from gridtool.model import roles
 from gridtool.model.dataset import STACK, Dataset, listing
 from gridtool.model.packing import missing_values, stored_form
 from gridtool.recipe.lineage import Lineage, difference, stored_lineage
 from gridtool.recipe.recipe import DERIVING, stored_options
 from gridtool.store.manifest import Manifest
+from gridtool.store.typed import Json
 
 
 def check_variables(old: Dataset, new: Dataset, dim: str) -> None:
@@ -62,7 +62,7 @@ def joint_lineage(manifest: Manifest, old: Dataset, new: Dataset, theirs: Lineag
     """The lineage of the longer store, if the new steps were derived as its own were."""
     ours = stored_lineage(manifest, old)
     had, has = ([it.get(key) for key in DERIVING] for it in (stored_options(manifest), recipe))
-    if "lineage" not in manifest.content and recipe.get("stack") and had == has and any(had):
+    if not manifest.grid.lineage and recipe.get("stack") and had == has and any(had):
         # Without a record, what happened to each channel is inferred, and the options are the better witness.
         ours = replace(ours, derived=theirs.derived)
     if found := difference(old, ours, new, theirs, old.variables):

@@ -19,9 +19,7 @@ def check_rewritten(manifest: Manifest, old: Dataset, dim: str, rewritten: Colle
 
     def is_sound(job: tuple[str, Sequence[Extent]]) -> bool:
         key, extents = job
-        return _is_intact(manifest, key, extents) or (
-            key in manifest.unsettled and _is_replaced(manifest, key)
-        )
+        return _is_intact(manifest, key, extents) or _is_replaced(manifest, key)
 
     jobs = list(_rewritten_extents(manifest, old, dim, rewritten))
     for (key, _), sound in zip(jobs, thread_map(is_sound, jobs), strict=True):
@@ -35,13 +33,13 @@ def check_rewritten(manifest: Manifest, old: Dataset, dim: str, rewritten: Colle
 def _rewritten_extents(
     manifest: Manifest, old: Dataset, dim: str, rewritten: Collection[str]
 ) -> Iterator[tuple[str, Sequence[Extent]]]:
-    layouts, held, appending = stored_layouts(manifest), old.dims[dim], manifest.document.get("appending", {})
+    layouts, held = stored_layouts(manifest), old.dims[dim]
     for key, extents in manifest.objects.items():
         name = variable_of(key, old.variables)
-        if name is None or key in manifest.content.get("metadata", ()):
+        if name is None or key in manifest.metadata:
             continue
         variable, layout = old.variables[name], layouts[name]
-        if key in appending.get("extended", ()):
+        if manifest.appending and key in manifest.appending.extended:
             extents = extents[1:]  # the header may be the longer file's already
         if name in rewritten:
             yield key, extents
@@ -52,7 +50,7 @@ def _rewritten_extents(
                 start = HEADER_BYTES + variable.nbytes // max(held, 1) * first
                 yield key, [it for it in extents if it.stop > start or not it.offset]
             else:
-                encoding = Encoding.of_ours(manifest.content["zarr_format"], variable.dtype, layout)
+                encoding = Encoding.of_ours(manifest.grid.zarr_format or 3, variable.dtype, layout)
                 number = int(re.findall(r"\d+", key.removeprefix(name))[axis])
                 if number * (encoding.shard or encoding.chunks)[axis] >= first:
                     yield key, extents
@@ -65,11 +63,11 @@ def _is_intact(manifest: Manifest, key: str, extents: Sequence[Extent]) -> bool:
 
 def _is_replaced(manifest: Manifest, key: str) -> bool:
     """Whether an object is what an interrupted append put in its place."""
-    appending = manifest.document["appending"]
-    if key in appending["extended"]:
+    appending = manifest.appending
+    if not appending or key not in manifest.unsettled or key in appending.extended:
         return False
-    if "extents" in appending and key in appending["replaced"]:
-        extents = unpack_extents(bytes.fromhex(appending["extents"]))
+    if appending.extents is not None and key in appending.replaced:
+        extents = unpack_extents(bytes.fromhex(appending.extents))
         return _is_intact(manifest, key, [it for it in extents if it.key == key])
     # With no checksums of the new object, only a raw file's old header shows that it is still the old one.
     return manifest.kind != "raw" or not _is_intact(manifest, key, manifest.objects[key][:1])

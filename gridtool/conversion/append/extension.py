@@ -13,7 +13,7 @@ from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError
 from gridtool.formats.detect import edited_metadata, open_path
 from gridtool.formats.raw import HEADER_BYTES, key_of
-from gridtool.formats.schema import Json, stored_layouts
+from gridtool.formats.schema import stored_layouts
 from gridtool.formats.sink import Sink, variable_of
 from gridtool.io.files import Folder
 from gridtool.model import roles
@@ -38,6 +38,7 @@ from gridtool.recipe.statistics import (
 )
 from gridtool.store.checksums import Extent
 from gridtool.store.manifest import Manifest
+from gridtool.store.typed import Json
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ def plan_extension(dest: Path, new: Dataset, target: Target, recipe: Json, compa
 
     both = join([old, _with_auxiliaries(new, old, dim)], dim, "keep")
     offer = Offer(old, new, both, dim, recipe.get("overlap", "error"), target, compare)
-    fresh, records = offer.fresh_steps(manifest)
+    fresh, fingerprints = offer.fresh_steps(manifest)
     steps = [range(old.dims[dim]), *(compact(old.dims[dim] + fresh) if len(fresh) else [])]
     longer = take(both, {dim: gathered([it for it in steps if len(it)], f"extending {dest}")})
     variables = _longer_variables(old, longer, dest, is_raw=target.kind == "raw")
@@ -144,10 +145,10 @@ def plan_extension(dest: Path, new: Dataset, target: Target, recipe: Json, compa
         chunks={},
         lineage=lineage,
         codec=next((str(layout.compression) for layout in layouts.values()), None),
-        zarr_format=manifest.content.get("zarr_format", 3),
+        zarr_format=manifest.grid.zarr_format or 3,
     )
     sink = stored_target.sink(longer, _merged_recipe(stored_options(manifest), recipe, dim), kept)
-    sink.records |= records
+    sink.fingerprints = fingerprints
     return Extension(manifest, old, sink, dim, frozenset(rewritten), redefined)
 
 

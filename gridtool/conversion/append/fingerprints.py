@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gridtool.formats.schema import Json
 from gridtool.model import roles
 from gridtool.model.arrays import Array, Values
 from gridtool.model.boxes import Box, whole
@@ -17,7 +16,7 @@ from gridtool.model.physical import physical
 from gridtool.recipe.join.attributes import spread_attributes
 from gridtool.runtime.threads import thread_map
 from gridtool.sizes import KiB
-from gridtool.store.forms import fits
+from gridtool.store.content import StoredFingerprints
 from gridtool.store.manifest import Manifest
 
 _DTYPE = np.dtype("<u4")
@@ -30,10 +29,10 @@ class Fingerprints:
     names: Sequence[str]  # of the variables that they cover
     values: Values  # one a step
 
-    def records(self, dataset: Dataset) -> Json:
+    def stored(self, dataset: Dataset) -> StoredFingerprints | None:
         if sum(dataset.variables[name].nbytes for name in self.names) < _LEAST_STEP_BYTES * len(self.values):
-            return {}
-        return {"fingerprints": {"of": list(self.names), "steps": self.values.astype(_DTYPE).tobytes().hex()}}
+            return None
+        return StoredFingerprints(list(self.names), self.values.astype(_DTYPE).tobytes().hex())
 
 
 def fingerprints(
@@ -57,15 +56,11 @@ def fingerprints(
 
 def stored_fingerprints(manifest: Manifest, store: Dataset, dim: str) -> Fingerprints:
     """A store that has no record of them is read for them."""
-    record = manifest.content.get("fingerprints")
-    along = tuple(name for name, it in store.variables.items() if dim in it.dims)
+    record = manifest.grid.fingerprints
+    along = {name for name, it in store.variables.items() if dim in it.dims}
     digits = 2 * _DTYPE.itemsize * store.dims[dim]
-    if (
-        record
-        and fits(record, {"of": [along], "steps": str})
-        and re.fullmatch(f"[0-9a-f]{{{digits}}}", record["steps"])
-    ):
-        return Fingerprints(record["of"], np.frombuffer(bytes.fromhex(record["steps"]), _DTYPE))
+    if record and along.issuperset(record.of) and re.fullmatch(f"[0-9a-f]{{{digits}}}", record.steps):
+        return Fingerprints(record.of, np.frombuffer(bytes.fromhex(record.steps), _DTYPE))
     return fingerprints(store, dim)
 
 

@@ -9,7 +9,6 @@ from gridtool.conversion.append.sums import early_steps, without_sums
 from gridtool.conversion.compare import Compare
 from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError
-from gridtool.formats.schema import Json
 from gridtool.model.arrays import Values
 from gridtool.model.boxes import whole
 from gridtool.model.dataset import Dataset
@@ -21,15 +20,18 @@ from gridtool.recipe.instants import extent, positions_where
 from gridtool.recipe.join.axis import joining_dim
 from gridtool.recipe.timeline import Timeline, find_timeline, undecoded_timeline
 from gridtool.runtime.memory_cap import make_room
+from gridtool.store.content import StoredFingerprints
 from gridtool.store.manifest import Manifest
 
 
-def first_records(dataset: Dataset, concat_dim: str | None, overlap: str, workers: int | None) -> Json:
+def first_fingerprints(
+    dataset: Dataset, concat_dim: str | None, overlap: str, workers: int | None
+) -> StoredFingerprints | None:
     """What a new store must remember to know its steps again."""
     dim = joining_dim([dataset], concat_dim)
     if dim is None or dim not in dataset.dims or _timeline([dataset], dim, overlap):
-        return {}
-    return fingerprints(dataset, dim, workers=workers).records(dataset)
+        return None
+    return fingerprints(dataset, dim, workers=workers).stored(dataset)
 
 
 @dataclass(frozen=True)
@@ -44,18 +46,18 @@ class Offer:
     target: Target
     compare: Compare
 
-    def fresh_steps(self, manifest: Manifest) -> tuple[Values, Json]:
+    def fresh_steps(self, manifest: Manifest) -> tuple[Values, StoredFingerprints | None]:
         """The new steps that the store lacks, and what it must then remember of its steps."""
         held, offered = self.old.dims[self.dim], np.arange(self.new.dims[self.dim])
         timeline = _timeline([self.old, self.new], self.dim, self.overlap)
         if timeline and self.overlap != "keep":
-            return self._by_time(timeline), {}
+            return self._by_time(timeline), None
         if timeline:
-            return offered[self._repeated(timeline.instants[0], timeline.instants[1], has_times=True) :], {}
+            return offered[self._repeated(timeline.instants[0], timeline.instants[1], has_times=True) :], None
         stored = stored_fingerprints(manifest, self.old, self.dim)
         given = fingerprints(take(self.both, {self.dim: held + offered}), self.dim, stored.names).values
         fresh = offered[self._repeated(stored.values, given, has_times=False) :]
-        return fresh, replace(stored, values=np.append(stored.values, given[fresh])).records(self.both)
+        return fresh, replace(stored, values=np.append(stored.values, given[fresh])).stored(self.both)
 
     def _by_time(self, timeline: Timeline) -> Values:
         stored, given = timeline.parts

@@ -25,7 +25,7 @@ from gridtool.formats.codecs import Chain, Shuffle, Zlib, Zstd, bytes_of
 from gridtool.formats.detect import open_path
 from gridtool.formats.netcdf.hdf5 import Hdf5Array, Hdf5Chunks
 from gridtool.formats.netcdf.library import LIBRARY_LOCK, NetcdfFile, load_h5py, open_object
-from gridtool.formats.schema import Json, describe, plain_json
+from gridtool.formats.schema import describe, plain_json
 from gridtool.formats.sink import RECORD_ATTR, Chunks, Sink, padded
 from gridtool.io.files import Buffer
 from gridtool.io.remote.url import Location
@@ -35,6 +35,7 @@ from gridtool.model.dataset import Attrs, Dataset, StringAttr, Variable, base_na
 from gridtool.model.layout import Layout
 from gridtool.model.packing import DEFAULT_FILLS, fill_value, numeric_attrs
 from gridtool.store.checksums import Extent, ExtentWriter
+from gridtool.store.typed import Json
 
 # Attributes that NetCDF-4 keeps for itself, and that NetCDF-3 files and Zarr stores may have all the same.
 _RESERVED = {"CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST", "_NCProperties", "_ARRAY_DIMENSIONS"}

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from gridtool.formats.schema import Json, plain_json
+from gridtool.formats.schema import plain_json
 from gridtool.model.arrays import Values
 from gridtool.model.dataset import Attrs, Dataset, Variable, base_name
 from gridtool.model.packing import fill_value, missing_values, numeric_attrs
 from gridtool.model.roles import referenced_by
+from gridtool.store.typed import Json
 
 _TEXT_ATTRS = ("units", "calendar", "coordinates", "bounds", "_Unsigned")
 _NUMBER_ATTRS = ("scale_factor", "add_offset", "missing_value")

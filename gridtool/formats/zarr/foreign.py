@@ -16,7 +16,6 @@ from zarr.core.sync import sync
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.codecs import Blosc, Codec, Crc32c, Gzip, Zlib, Zstd
-from gridtool.formats.schema import Json
 from gridtool.formats.zarr.array import Encoding, ZarrArray, metadata_keys
 from gridtool.io.files import Folder, walk
 from gridtool.io.remote.client import bucket_store, requesting
@@ -27,6 +26,7 @@ from gridtool.model.arrays import TEXT, Array, DType, Values
 from gridtool.model.boxes import Box, Tiling, ceil_div, whole
 from gridtool.model.dataset import Attrs, Dataset, Variable, base_name, group_of, look_up, path_in
 from gridtool.model.packing import as_numbers, fill_value
+from gridtool.store.typed import Json
 
 _CODECS: dict[str, Codec] = {
     "blosc": Blosc(),

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numcodecs
 import numpy as np
+from msgspec.structs import replace
 from numcodecs import blosc
 
 from gridtool.formats.codecs import Crc32c, bytes_of
-from gridtool.formats.schema import Json
 from gridtool.formats.sink import Chunks, StoreSink, padded
 from gridtool.formats.zarr.array import ABSENT, Encoding
 from gridtool.formats.zarr.metadata import documents_v2, documents_v3, padding
@@ -22,7 +22,8 @@ from gridtool.model.dataset import Dataset
 from gridtool.model.layout import Compression, Layout
 from gridtool.sizes import KiB, MiB
 from gridtool.store.checksums import Extent, ExtentWriter, write_extent
-from gridtool.store.manifest import to_json
+from gridtool.store.content import GridContent
+from gridtool.store.typed import Json, to_json
 
 # Trying both shuffles on this much, this often, costs about 2% of the compression time.
 _SAMPLE_BYTES, _BYTES_BETWEEN_SAMPLES = 128 * KiB, 16 * MiB
@@ -78,9 +79,9 @@ class ZarrSink(StoreSink):
     def write_metadata(self, root: Path) -> list[Extent]:
         return [write_extent(root, key, text) for key, text in self.metadata.items()]
 
-    def content(self) -> Json:
+    def content(self) -> GridContent:
         digests = {key: digest(text) for key, text in self.metadata.items()}
-        return {**super().content(), "zarr_format": self.zarr_format, "metadata": digests}
+        return replace(super().content(), zarr_format=self.zarr_format, metadata=digests)
 
 
 def compressed_size(values: Values, compression: Compression) -> int:

@@ -16,6 +16,7 @@ from gridtool.model.arrays import TEXT, InMemory, Values, View
 from gridtool.model.boxes import Box, with_span
 from gridtool.model.dataset import Dataset, Variable
 from gridtool.store.manifest import MANIFEST, SUMS
+from gridtool.store.typed import plain
 
 # Finding a position's file costs about as much as checking this many files.
 FEW_FILES = 8
@@ -97,4 +98,4 @@ def digest_of(values: Values) -> str:
 def description_of(dataset: Dataset) -> str:
     """A digest of what opening settled: names, shapes, attributes, and the values that came with them."""
     held = [digest_of(it.data.values) for it in dataset.variables.values() if isinstance(it.data, InMemory)]
-    return digest(json.dumps([describe(dataset), held]).encode())
+    return digest(json.dumps([plain(describe(dataset)), held]).encode())

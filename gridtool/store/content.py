@@ -1,0 +1,83 @@
+"""The `content` of a manifest: what a store or a pack says of itself. docs/formats.md has the meanings."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from gridtool.store.typed import Count, Json, Record
+
+_Length = Annotated[int, Meta(ge=1, lt=2**48)]
+_Instant = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+_Pixels = Annotated[int, Meta(ge=1, lt=10_000)]
+
+
+class StoredEnum(Record, frozen=True):
+    path: str
+    labels: dict[str, int]
+
+
+class StoredVariable(Record, frozen=True):
+    dims: tuple[str, ...]
+    dtype: str
+    attrs: Json
+    enum: StoredEnum | None = None
+    big_endian: bool = False
+
+
+class StoredDataset(Record, frozen=True):
+    dims: dict[str, Annotated[int, Meta(ge=0, lt=2**48)]]
+    unlimited: list[str]
+    groups: dict[str, Json]
+    variables: dict[str, StoredVariable]
+
+
+class StoredLayout(Record, frozen=True):
+    chunks: tuple[_Length, ...]
+    part: tuple[_Length, ...]
+    codec: str
+    order: Literal["C", "F"]
+
+
+class StoredDerivation(Record, frozen=True):
+    accumulate: tuple[Count, ...]
+    scale: float
+    keepbits: Count | None = None
+
+
+class StoredLineage(Record, frozen=True):
+    derived: dict[str, dict[str, StoredDerivation]]
+    step: Count
+    selected: list[tuple[_Instant, _Instant]]
+    complete: bool
+
+
+class StoredFingerprints(Record, frozen=True):
+    of: list[str]
+    steps: str
+
+
+class GridContent(Record, frozen=True):
+    dataset: StoredDataset
+    layouts: dict[str, StoredLayout]
+    recipe: Json  # the recipe's steps know its form
+    zarr_format: Literal[2, 3] | None = None
+    metadata: dict[str, str] | None = None  # the digest of each of Zarr's own documents
+    lineage: StoredLineage | None = None
+    fingerprints: StoredFingerprints | None = None
+
+
+class IndexFacts(Record, frozen=True):
+    bytes: Count
+    buckets: Annotated[int, Meta(ge=1, le=2**63 - 1)]
+    key_bytes: Count
+    labels: str  # a digest, as is `classes`
+    classes: str
+
+
+class PackContent(Record, frozen=True):
+    version: Count
+    records: Count
+    bytes: Count
+    shards: Count
+    resize: tuple[_Pixels, _Pixels] | None
+    index: IndexFacts
