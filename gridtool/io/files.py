@@ -1,46 +1,18 @@
-"""Byte ranges of local files, through a bounded number of descriptors."""
+"""The local place: byte ranges of files, and folders of them."""
 
 import mmap
 import os
-import resource
 import weakref
-from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any
 
-from gridtool.errors import DamageError, GridtoolError
-from gridtool.io.remote.url import Location, Url
-from gridtool.io.stamp import Sighting, changed_error, is_rewritten, note, stamp_of
-from gridtool.lazy import cached_property
+from gridtool.errors import GridtoolError
+from gridtool.io.pool import Handles
+from gridtool.io.source import Buffer, ByteSource, Place, Tree, register
+from gridtool.io.stamp import Sighting, Stamp, note, stamp_of
 from gridtool.sizes import GiB, MiB
-
-T = TypeVar("T")
-# Anything with the buffer protocol, which Python 3.11 has no type for.
-Buffer = Any
-
-
-class Handles(dict[str, T]):
-    """One source's open files. Across all sources, the oldest is let go when too many are open.
-
-    A handle closes with its last reference, so letting go never disturbs a thread that is reading.
-    """
-
-    limit: ClassVar[int] = max(8, min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4, 1024))
-    opened: ClassVar[deque[tuple[weakref.ref[Any], str]]] = deque()
-
-    def keep(self, key: str, handle: T) -> T:
-        self[key] = handle
-        self.opened.append((weakref.ref(self), key))
-        if len(self.opened) > self.limit:
-            reference, oldest = self.opened.popleft()
-            if (owner := reference()) is not None:
-                owner.pop(oldest, None)
-        return handle
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), ()
 
 
 def read_fully(descriptor: int, offset: int, buffer: Buffer) -> bool:
@@ -51,142 +23,93 @@ def read_fully(descriptor: int, offset: int, buffer: Buffer) -> bool:
     return not rest
 
 
-class Descriptor:
-    def __init__(self, path: str | Path, dir_fd: int | None = None) -> None:
+class OpenFile(ByteSource):
+    """Reads by position, so that forked children can share it too."""
+
+    def __init__(self, path: str | Path, name: str, dir_fd: int | None = None, ahead: bool = True) -> None:
         # Without O_NONBLOCK, opening a named pipe would hang.
         self.fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK, dir_fd=dir_fd)
         weakref.finalize(self, os.close, self.fd)
-        stamp = stamp_of(self.fd)
-        assert stamp
-        self.stamp = stamp
+        self.name, self.stamp = name, self.stamp_now()
+        self.size = self.stamp.size
+        if ahead and self.size > MiB and hasattr(os, "posix_fadvise"):
+            # Doubles the read-ahead, which scattered reads do not set off anyway.
+            os.posix_fadvise(self.fd, 0, 0, os.POSIX_FADV_SEQUENTIAL)
+
+    def stamp_now(self) -> Stamp:
+        return Stamp.of(os.fstat(self.fd))
 
     def is_touched(self) -> bool:
         """Whether its stamp has moved on. This is for the hottest reads: any change moves the ctime."""
         status = os.fstat(self.fd)
         return status.st_ctime_ns != self.stamp.changed_ns or status.st_size != self.stamp.size
 
-
-class OpenFile(Descriptor):
-    """Reads by position, so threads and forked children can share it, and a cut file is an error."""
-
-    sightings: tuple[Sighting, ...] = ()
-
-    def __init__(self, path: str | Path, name: str, dir_fd: int | None = None) -> None:
-        super().__init__(path, dir_fd)
-        self.name = name
-        self.size = self.stamp.size
-        if self.size > MiB and hasattr(os, "posix_fadvise"):
-            # Doubles the read-ahead, which scattered reads do not set off anyway.
-            os.posix_fadvise(self.fd, 0, 0, os.POSIX_FADV_SEQUENTIAL)
-        self.header: Any = None  # for the reader to keep what it parsed from this very file
-
     def read(self, offset: int, length: int) -> Buffer:
         if offset < 0 or offset + length > self.size:
-            raise self._cut(offset + length)
+            raise self._cut(self.stamp_now().size, offset + length)
         if length > GiB:  # past what one system call returns
             self.read_into(offset, buffer := bytearray(length))
             return buffer
         data = os.pread(self.fd, length, offset)
         if len(data) != length:
-            raise self._cut(offset + length)
+            raise self._cut(self.stamp_now().size, offset + length)
         return data
 
-    @cached_property
-    def mapping(self) -> mmap.mmap:
+    def map(self) -> mmap.mmap:
         return mmap.mmap(self.fd, self.size, access=mmap.ACCESS_READ)
 
     def read_into(self, offset: int, buffer: Buffer) -> None:
         if not read_fully(self.fd, offset, buffer):
-            raise self._cut(offset + len(buffer))
+            raise self._cut(self.stamp_now().size, offset + len(buffer))
 
-    def _cut(self, needed: int) -> DamageError:
-        size = os.fstat(self.fd).st_size
-        return DamageError(f"{self.name} is truncated: it has {size:,} bytes and needs at least {needed:,}")
+    def announce(self, offset: int, length: int) -> None:
+        if length:  # 0 would mean the rest of the file
+            os.posix_fadvise(self.fd, offset, length, os.POSIX_FADV_WILLNEED)
 
-
-class SourceFile:
-    """A file that must stay as it was when first seen.
-
-    A new ctime alone, as after `chmod`, stops no read. Whoever keeps or publishes values checks `sightings`.
-    """
-
-    is_remote = False
-
-    def __init__(self, path: Path) -> None:
-        self.name = str(path)
-        self.path = os.path.abspath(path)
-        os.stat(path)  # so that a missing file is reported as one
-        self._seen = stamp_of(path)
-        self.sightings: tuple[Sighting, ...] = ((self.path, self._seen),)
-        self._handles: Handles[OpenFile] = Handles()
-
-    def open(self) -> OpenFile:
-        note(self.sightings)
-        file = self._handles.get("")
-        if file is None:
-            self.check()
-            file = self._handles.keep("", OpenFile(self.path, self.name))
-        self.check(file.fd)
-        return file
-
-    def check(self, descriptor: int | None = None) -> None:
-        note(self.sightings)
-        now = stamp_of(self.path if descriptor is None else descriptor)
-        if now != self._seen and is_rewritten(self._seen, now):
-            raise changed_error(self.name)
-
-    def close(self) -> None:
-        self._handles.clear()
-
-    @property
-    def version(self) -> tuple[int, ...]:
-        return self._seen.version if self._seen else ()
+    def preload(self, offset: int, length: int) -> None:
+        # This copies nothing, and fills the page cache in large pieces, which WILLNEED does not.
+        with suppress(OSError), open(os.devnull, "wb", buffering=0) as nowhere:  # it only saves time
+            os.sendfile(nowhere.fileno(), self.fd, offset, length)
 
 
-class Folder:
-    """The objects of a store. It keeps to the folder that it first opened, even if that is replaced."""
-
-    is_remote = False
-    opened_as: object = None  # what its manifest held, if it was opened as a grid of ours
+class Folder(Tree):
+    """It keeps to the folder that it first opened, even if that is replaced."""
 
     def __init__(self, path: Path) -> None:
-        self.name = str(path)
-        self.path = path.absolute()
+        self.name, self.local_path, self.place = str(path), path.absolute(), LOCAL
         self._prefix = os.path.join(self.path, "")
         self._metadata: dict[str, list[Sighting]] = {}
         self._handles: Handles[OpenFile] = Handles()
-        self._root: Descriptor | None = Descriptor(path)
+        self._root: OpenFile | None = OpenFile(path, self.name)
         self._seen = os.fstat(self._root.fd)
+        self.version = _folder_version(self._root)
 
     def open(self, key: str) -> OpenFile | None:
-        """The object, or None where there is none."""
         file = self._handles.get(key) or self._open(key)
         note(file.sightings if file else [(self._prefix + key, None)])
         return file
-
-    def sighting(self, key: str) -> Sighting:
-        """An object as it is now."""
-        return self._prefix + key, stamp_of(self._prefix + key)
 
     @property
     def sightings(self) -> tuple[Sighting, ...]:
         return tuple(it for each in self._metadata.values() for it in each)
 
     def watch(self, array: str, keys: Iterable[str]) -> None:
-        """Remember the objects that say what an array's bytes mean."""
-        self._metadata[array] = [it for it in map(self.sighting, keys) if it[1]]
+        self._metadata[array] = [it for it in map(self._sighting, keys) if it[1]]
 
-    def note_metadata(self, array: str) -> None:
+    def note(self, array: str, keys: Iterable[str] = ()) -> None:
+        if keys:
+            note(map(self._sighting, keys))
         note(self._metadata[array])
 
+    def _sighting(self, key: str) -> Sighting:
+        return self._prefix + key, stamp_of(self._prefix + key)
+
     def renew(self) -> None:
-        """Take the objects as they are now."""
         self._handles.clear()
         for array, seen in self._metadata.items():
             self._metadata[array] = [(path, stamp_of(path)) for path, _ in seen]
 
     def drop_if_changed(self, key: str) -> None:
-        """So that `open` gives the object as it is now."""
         if (file := self._handles.get(key)) and file.is_touched():
             self.check()
             self._handles.pop(key, None)
@@ -216,28 +139,18 @@ class Folder:
         return file.read(0, file.size) if file else None
 
     def size_of(self, key: str) -> int:
-        """An absent object has no bytes."""
         file = self.open(key)
         self._handles.pop(key, None)
         return file.size if file else 0
-
-    def read_all(self, keys: Iterable[str]) -> Iterator[bytes | None]:
-        return map(self.read, keys)
 
     def close(self) -> None:
         self._handles.clear()
         self._root = None
 
-    @property
-    def version(self) -> tuple[int, ...]:
-        """Replacing a store, or appending to it, changes its folder."""
-        return self._seen.st_ino, self._seen.st_mtime_ns
-
-    def _reopen(self) -> Descriptor:
-        root = Descriptor(self.path)
-        status = os.fstat(root.fd)
+    def _reopen(self) -> OpenFile:
+        root = OpenFile(self.path, self.name)
         # While it was closed, another folder may have been given its inode.
-        if (status.st_ino, status.st_mtime_ns) != (self._seen.st_ino, self._seen.st_mtime_ns):
+        if _folder_version(root) != self.version:
             raise self._replaced()
         return root
 
@@ -246,6 +159,11 @@ class Folder:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_root": None}
+
+
+def _folder_version(root: OpenFile) -> tuple[int, ...]:
+    """Replacing a store, or appending to it, changes its folder."""
+    return root.stamp.inode, root.stamp.modified_ns
 
 
 def check_unlinked(root: Path, keys: Iterable[str]) -> None:
@@ -274,32 +192,37 @@ def _walk_through_links(path: Path, seen: set[Path]) -> Iterator[Path]:
             yield from _walk_through_links(linked, seen)
 
 
-def stamp(*paths: Location, lenient: bool = False) -> str:
-    """Changes whenever any of the files, or any file in the folders, is written, replaced or moved.
+class _Local(Place):
+    noun = "a local folder"
+    can_rename = is_watched = True
 
-    With `lenient`, a new ctime alone does not count, so equal stamps prove nothing.
-    """
-    import xxhash
+    def parse(self, text: str) -> Path:
+        return Path(text).expanduser()
 
-    digest = xxhash.xxh3_128()
-    for path in paths:
-        if isinstance(path, Url):
-            digest.update(
-                ascii([str(path), [(it["path"], it["size"], it["e_tag"]) for it in path.objects()]]).encode()
-            )
-            continue
-        for file in _walk_through_links(path.resolve(), set()):
-            found = stamp_of(file) if file.exists() else None
-            if found is None:
+    def open(self, location: Path) -> OpenFile | None:
+        return None if location.is_dir() else OpenFile(location, str(location))
+
+    def tree(self, location: Path) -> Folder:
+        return Folder(location)
+
+    def stamps(self, location: Path) -> Iterator[Sighting]:
+        for file in _walk_through_links(location.resolve(), set()):
+            if not (found := stamp_of(file) if file.exists() else None):
                 file.lstat()  # only a link may lead nowhere
-            digest.update(ascii((str(file), found and (found.version if lenient else (*found,)))).encode())
-    return digest.hexdigest()
+            yield str(file), found
+
+    def size(self, location: Path) -> int:
+        """What a linked folder holds takes no room here."""
+        return sum(file.stat().st_size for file in walk(location) if file.exists())
 
 
-def size_on_disk(*paths: Location) -> int:
-    return sum(
-        sum(it["size"] for it in path.objects())
-        if isinstance(path, Url)
-        else sum(file.stat().st_size for file in walk(path) if file.exists())
-        for path in paths
-    )
+LOCAL = register(_Local(), "")
+
+
+# Until the last users have moved.
+def __getattr__(name: str) -> Any:
+    if name not in ("stamp", "size_on_disk", "SourceFile"):
+        raise AttributeError(name)
+    from importlib import import_module
+
+    return getattr(import_module("gridtool.io.places"), name)

@@ -8,14 +8,15 @@ from pathlib import Path
 
 from gridtool.errors import GridtoolError
 from gridtool.io.guard import restore, restore_matches
-from gridtool.io.remote.url import Location, Url, location
+from gridtool.io.places import location, place_of
+from gridtool.io.source import Location
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
 
 
 def expand(paths: Paths) -> list[Path]:
-    """`locate`, for what cannot be in a bucket."""
+    """`locate`, for what must be local."""
     return [path for given in _each(paths) for path in _local_matches(given)]
 
 
@@ -23,7 +24,7 @@ def locate(paths: Paths) -> list[Location]:
     """The places in the order given, each glob replaced by its matches, with `part2` before `part10`."""
     found: list[Location] = []
     for given in _each(paths):
-        if not isinstance(place := location(given), Url):
+        if isinstance(place := location(given), Path):
             found += _local_matches(given)
         elif matches := place.matches():
             found += sorted(matches, key=lambda url: _natural_order(url.key))
@@ -40,8 +41,8 @@ def _each(paths: Paths) -> list[PathLike]:
 
 def local_path(given: PathLike) -> Path:
     """Taken for a path, `s3://bucket` would become a folder named `s3:`."""
-    if isinstance(place := location(given), Url):
-        raise GridtoolError(f"{place}: only convert, open_grid, info and verify work in a bucket")
+    if not isinstance(place := location(given), Path):
+        raise place_of(place).refusal(place)
     restore(place)
     return place
 

@@ -21,12 +21,17 @@ _REPEATS = 3
 
 
 class Stamp(NamedTuple):
-    """What the file system says of a file. Unlike `modified_ns`, `changed_ns` cannot be set back."""
+    """What its place says of a file. Unlike `modified_ns`, `changed_ns` cannot be set back."""
 
     size: int
     modified_ns: int
     changed_ns: int
-    inode: int
+    inode: int  # or what else tells this file from another that takes its name, such as a hash of its ETag
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> "Stamp":
+        # This takes half as long as calling the class.
+        return tuple.__new__(cls, (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino))
 
     @property
     def version(self) -> tuple[int, int, int]:
@@ -40,7 +45,7 @@ def stamp_of(file: str | bytes | os.PathLike[str] | int) -> Stamp | None:
         status = os.stat(file)
     except (FileNotFoundError, NotADirectoryError):
         return None
-    # Every read comes here, and this takes half as long as calling the class.
+    # Every read comes here, so `Stamp.of` is spelled out.
     return tuple.__new__(Stamp, (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino))
 
 

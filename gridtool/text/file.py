@@ -3,15 +3,15 @@
 import os
 import stat
 import threading
-import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from xxhash import xxh3_64_digest, xxh3_128
 
-from gridtool.errors import GridtoolError
-from gridtool.io.stamp import Stamp, stamp_of
+from gridtool.errors import DamageError, GridtoolError
+from gridtool.io.files import OpenFile
+from gridtool.io.stamp import Stamp
 from gridtool.runtime.machine import usable_cores
 from gridtool.runtime.threads import Progress, thread_map
 from gridtool.sizes import KiB
@@ -43,22 +43,16 @@ class TextFile:
         self.path = path
         self.absolute_path = path.absolute()
         self.location = os.fsencode(self.absolute_path)  # the fastest form to ask the system about
-        self.descriptor = os.open(path, os.O_RDONLY)
-        weakref.finalize(self, os.close, self.descriptor)
-        self.adopt(self._own_stamp())
-        self.size = self.seen.size
+        self.source = OpenFile(path, str(path), ahead=False)
+        self.descriptor, self.size = self.source.fd, self.source.size
+        self.adopt(self.source.stamp)
 
     def adopt(self, stamp: Stamp) -> None:
         """Know the file by this stamp from now on."""
         self.seen, self.stamp = stamp, StoredStamp(*stamp[:3])
 
     def stamp_now(self) -> StoredStamp:
-        return StoredStamp(*self._own_stamp()[:3])
-
-    def _own_stamp(self) -> Stamp:
-        stamp = stamp_of(self.descriptor)
-        assert stamp
-        return stamp
+        return StoredStamp(*self.source.stamp_now()[:3])
 
     def changed(self) -> GridtoolError:
         return GridtoolError(
@@ -67,13 +61,11 @@ class TextFile:
 
     def read(self, start: int, stop: int) -> bytes:
         """The bytes from `start` to `stop`, or to the end of the file if that comes first."""
-        wanted = max(0, min(stop, self.size) - start)
-        data = os.pread(self.descriptor, wanted, start)
-        if len(data) == wanted:
-            return data
-        if not data:
-            raise self.changed()
-        return data + self.read(start + len(data), stop)  # one call moves at most 2 GiB
+        start = min(start, self.size)
+        try:
+            return bytes(self.source.read(start, max(0, min(stop, self.size) - start)))
+        except DamageError:
+            raise self.changed() from None
 
     def sample(self) -> bytes:
         if not (span := max(0, self.size - SAMPLE_BYTES)):
@@ -118,9 +110,10 @@ class BlockPass:
         if not hasattr(self._thread, "buffer"):
             self._thread.buffer = memoryview(bytearray(min(self._block_bytes, self._file.size)))
         block: memoryview = self._thread.buffer[: self._file.size - offset]
-        count = os.preadv(self._file.descriptor, [block], offset)
-        if count < len(block):
-            block[count:] = self._file.read(offset + count, offset + len(block))
+        try:
+            self._file.source.read_into(offset, block)
+        except DamageError:
+            raise self._file.changed() from None
         return block
 
 

@@ -5,7 +5,6 @@ does the copying, and reports an error instead. Where it cannot, each range is r
 """
 
 import ctypes
-import mmap
 import os
 from functools import cached_property
 
@@ -45,6 +44,6 @@ class Gatherer:
     @cached_property
     def _map(self) -> NDArray[np.uint8] | None:
         try:
-            return np.frombuffer(mmap.mmap(self._file.descriptor, self._file.size, prot=mmap.PROT_READ), "u1")
+            return np.frombuffer(self._file.source.map(), "u1")
         except (ValueError, OSError):  # the file has shrunk, or its file system has no maps
             return None

@@ -5,7 +5,6 @@ docs/text.md specifies the format.
 
 import json
 import mmap
-import os
 import struct
 import weakref
 from bisect import bisect_right
@@ -19,8 +18,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from gridtool.errors import DamageError, GridtoolError
-from gridtool.io.files import Descriptor
-from gridtool.io.stamp import stamp_of
+from gridtool.io.files import OpenFile
 from gridtool.sizes import GiB, MiB
 from gridtool.store.forms import COUNT, FLAG, check_form, fits
 from gridtool.text.dialect import FORMATS, STORED_OPTIONS, Dialect, Options, Table
@@ -157,12 +155,12 @@ class TextIndex:
         self.path = path
         self._copies: dict[int, bytes] = {}
         weakref.finalize(self, _give_back, self._copies)
-        self._file = Descriptor(path)
+        self._file = OpenFile(path, str(path), ahead=False)
         with open(self._file.fd, "rb", closefd=False) as file:
-            self.nbytes = os.fstat(file.fileno()).st_size
+            self.nbytes = self._file.size
             self.header = self._read_header(file)
             self._start = file.tell()
-            self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            self._map = self._file.map()
         self._prefix = self._map[: _PREFIX.size]
         # Version 1 split tables by other rules.
         self.is_outdated = bool(self.header.dialect.table) and _PREFIX.unpack(self._prefix)[1] < VERSION
@@ -223,8 +221,8 @@ class TextIndex:
     def _is_intact(self) -> bool:
         """Touching the map of a file that has been cut would kill the process."""
         if self._file.is_touched():
-            now = stamp_of(self._file.fd)
-            if not now or now.size != self.nbytes or self._map[: _PREFIX.size] != self._prefix:
+            now = self._file.stamp_now()
+            if now.size != self.nbytes or self._map[: _PREFIX.size] != self._prefix:
                 return False
             self._checked[:] = bytes(len(self._checked))
             self._file.stamp = now

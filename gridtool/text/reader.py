@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from gridtool.errors import GridtoolError
 from gridtool.io.paths import Paths
+from gridtool.io.pool import Handles, indexed_files
 from gridtool.io.stamp import note, stamp_of
 from gridtool.runtime.threads import Progress
 from gridtool.text.dialect import DialectOptions, Options, given
@@ -20,7 +21,7 @@ from gridtool.text.gidx import Header
 from gridtool.text.indexing import text_paths
 from gridtool.text.notes import notes_on
 from gridtool.text.parsing import PARSERS, FloatRows, Parser
-from gridtool.text.records import Numbers, OpenFiles, RecordFile
+from gridtool.text.records import Numbers, RecordFile
 from gridtool.text.shards import HEADERLESS, Top, headerless_shards
 
 Record = TypeVar("Record")
@@ -76,7 +77,7 @@ class Text(Generic[Record, Batch]):
     ) -> None:
         self.paths = [path.absolute() for path in paths]
         self._parse = parse
-        self._open = OpenFiles()
+        self._open: Handles[RecordFile] = Handles(indexed_files)
         self._headers: list[Header] = []
         self._parsers: list[Parser] = []
         tops = []
@@ -87,7 +88,7 @@ class Text(Generic[Record, Batch]):
             tops.append(Top.of(file) if len(paths) > 1 else Top(None, False))
         self._headerless = headerless_shards(tops)
         if self._headerless:
-            self._open = OpenFiles()
+            self._open = Handles(indexed_files)
         for part in self._headerless:
             file = self._open.keep(str(part), RecordFile(paths[part], options | {"header": False}, progress))
             self._headers[part], self._parsers[part] = file.header, PARSERS[parse](file, decimal)

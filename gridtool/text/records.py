@@ -1,7 +1,5 @@
 """Reading one file's records by number."""
 
-import resource
-from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from os import pread, stat
@@ -11,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridtool.errors import DamageError, GridtoolError
-from gridtool.io.files import Handles
 from gridtool.io.stamp import stamp_of
 from gridtool.runtime.threads import Progress
 from gridtool.sizes import KiB
@@ -220,19 +217,6 @@ class RecordFile:
         index = indexer.ensure().index
         assert index is not None
         return index
-
-
-class OpenFiles(Handles[RecordFile]):
-    """All text datasets share one allowance, since a process may have many."""
-
-    opened = deque()  # noqa: RUF012
-
-    def keep(self, key: str, handle: RecordFile) -> RecordFile:
-        # A file takes up to four descriptors and two memory maps, and most of each belong to the caller.
-        limit = max(1, min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8, 16_384))
-        if limit != OpenFiles.limit:
-            OpenFiles.limit, OpenFiles.opened = limit, deque()  # a longer queue would never shrink
-        return super().keep(key, handle)
 
 
 def _split(data: bytes, ending_bytes: Numbers) -> list[str] | None:

@@ -7,13 +7,14 @@ from typing import Unpack
 
 from gridtool.errors import GridtoolError
 from gridtool.io.paths import PathLike
+from gridtool.io.pool import Handles, indexed_files
 from gridtool.runtime.threads import Progress
 from gridtool.text.dialect import DialectOptions, given
 from gridtool.text.doubts import doubts_on
 from gridtool.text.fields import is_missing
 from gridtool.text.inference.comments import MARKS
 from gridtool.text.notes import notes_on
-from gridtool.text.records import OpenFiles, RecordFile
+from gridtool.text.records import RecordFile
 from gridtool.text.shards import HEADERLESS, Top, headerless_shards
 
 
@@ -40,7 +41,7 @@ class TableFile:
     def __init__(self, file: RecordFile) -> None:
         table = file.header.dialect.table
         assert table
-        self._open = OpenFiles()
+        self._open: Handles[RecordFile] = Handles(indexed_files)
         self._open.keep("0", file)
         self._header = file.header
         self.path = file.path.absolute()

@@ -7,7 +7,8 @@ import numpy as np
 
 from gridtool.errors import DamageError
 from gridtool.formats.strided import StridedArray, Strides, c_steps
-from gridtool.io.files import OpenFile, SourceFile
+from gridtool.io.places import SourceFile
+from gridtool.io.source import ByteSource
 from gridtool.model.arrays import DType
 from gridtool.sizes import KiB
 
@@ -18,7 +19,7 @@ _TYPES = dict(enumerate(map(np.dtype, _TYPE_CODES), start=1))
 class _HeaderCursor:
     """A cursor over the header. Counts and offsets are 4 or 8 bytes wide, by format version."""
 
-    def __init__(self, file: OpenFile) -> None:
+    def __init__(self, file: ByteSource) -> None:
         self._file, self._data, self._position = file, b"", 3
         version = self.number(1)
         self.count_bytes, self.offset_bytes = (8 if version == 5 else 4), (4 if version == 1 else 8)

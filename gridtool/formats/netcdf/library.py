@@ -4,21 +4,22 @@ import math
 import mmap
 import os
 import warnings
-from collections import deque
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import netCDF4
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.netcdf.parts import Parts, filters_of, find_parts
-from gridtool.io.files import Handles, SourceFile
+from gridtool.io.image import Image
+from gridtool.io.places import SourceFile
+from gridtool.io.pool import Handles
 from gridtool.io.signatures import CLASSIC_NETCDF
+from gridtool.io.source import Location
 from gridtool.model.arrays import TEXT, Array, DType, Values
-from gridtool.model.boxes import Box, Shape, Tiling, whole, within
+from gridtool.model.boxes import Box, Shape, Tiling, intersection, shape_of, whole, within
 from gridtool.model.dataset import base_name, group_of, path_in
 from gridtool.runtime.threads import fork_safe_lock, hold_during_forks
 from gridtool.sizes import MiB
@@ -49,27 +50,39 @@ class _LibraryHandle:
             self.file.close()
 
 
-class _LibraryHandles(Handles[_LibraryHandle]):
-    limit = 4  # each holds megabytes of caches
-    opened = deque()  # noqa: RUF012
+def _library_handles() -> int:
+    return 4  # each holds megabytes of caches
+
+
+def _images() -> int:
+    """An allowance of their own, since they must be let go only under the library's lock."""
+    return 8
 
 
 class NetcdfFile(SourceFile):
+    """A NetCDF or HDF5 file in any place.
+
+    netCDF4 takes no file object. So where there is no local path it is given a sparse image of the file, into
+    which h5py has just read the blocks that it is going to need, and no file is downloaded whole.
+    """
+
     parts = Parts()
     _real_path: str | None = None  # where this is a symbolic link, and the parts are beside its target
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self._start_libraries()
-
-    def _start_libraries(self) -> None:
-        self._libraries = _LibraryHandles()
+    def __init__(self, where: Location) -> None:
+        super().__init__(where)
+        self._libraries: Handles[_LibraryHandle] = Handles(_library_handles)
+        self._images: Handles[Image] = Handles(_images)
+        if not self.path and self.is_classic:
+            raise GridtoolError(
+                f"{where} is NetCDF-3, which cannot be read in place in {self.place.noun}; download it"
+            )
 
     def find_parts(self) -> None:
         """This comes first, since netCDF4 follows links to other files as it opens this one."""
         try:
             with self.through_h5py() as root:
-                self.parts = find_parts(root, self.name, self.is_remote)
+                self.parts = find_parts(root, self.name, has_folder=bool(self.path))
             if not any(it.fault for it in self.parts.sources.values()) or not self._may_move():
                 return
         except DamageError:
@@ -79,7 +92,7 @@ class NetcdfFile(SourceFile):
         self.find_parts()
 
     def _may_move(self) -> bool:
-        return not self.is_remote and not self._real_path and os.path.islink(self.path)
+        return not self._real_path and os.path.islink(self.path)
 
     @contextmanager
     def through_netcdf4(self) -> Iterator[Any]:
@@ -96,7 +109,7 @@ class NetcdfFile(SourceFile):
     def through_h5py(self) -> Iterator[Any]:
         """Never kept open: HDF5 would lock out writers, and serve a rewritten file from its caches."""
         h5py = load_h5py()
-        with self._in_library(), h5py.File(self._real_path or self.path, "r") as root:
+        with self._in_library(), h5py.File(self._real_path or self.path or self._image, "r") as root:
             yield root
 
     @contextmanager
@@ -115,11 +128,27 @@ class NetcdfFile(SourceFile):
     def is_classic(self) -> bool:
         return self.open().read(0, 4) in CLASSIC_NETCDF
 
+    @property
+    def _image(self) -> Image:
+        if (image := self._images.get("")) is None:
+            self._libraries.clear()  # netCDF4's handle is on the image that was let go
+            image = self._images.keep("", Image(self.open()))
+        return image
+
     def _mapped(self) -> mmap.mmap:
-        return mmap.mmap(self.open().fd, 0, access=mmap.ACCESS_READ)
+        if self.path:
+            return self.open().map()
+        if not (image := self._image).has_header:
+            with self.through_h5py() as root:
+                _touch(root)
+            image.has_header = True
+        return image.memory
 
     def prepare(self, name: str, box: Box) -> None:
-        """Get ready for netCDF4 to read a box. A local file always is."""
+        """Get ready for netCDF4 to read a box."""
+        if not self.path:
+            with self.through_h5py() as root:
+                _fetch(load_h5py().Dataset(open_object(root, name)), box)
 
     def _open(self) -> _LibraryHandle:
         # Opened by name, the file would share state with any handle that the caller has, such as xarray's,
@@ -135,6 +164,42 @@ class NetcdfFile(SourceFile):
     def close(self) -> None:
         super().close()
         self._libraries.clear()
+        self._images.clear()
+
+
+def _fetch(stored: Any, box: Box) -> None:
+    if lacking_filters(filters_of(stored.id.get_create_plist())):
+        for tile in Tiling.regular(whole(stored.shape), stored.chunks).touching(box).tiles():
+            with suppress(RuntimeError):  # never written
+                stored.id.read_direct_chunk(tuple(span.start for span in tile))
+        return
+    if stored.dtype.kind != "O" or not stored.chunks:
+        stored[box]
+        return
+    # HDF5 would want to write the fill value of a chunk of strings that was never written.
+    origins: list[Any] = []
+    stored.id.chunk_iter(lambda chunk: origins.append(chunk.chunk_offset))
+    for origin in origins:
+        shared = intersection(
+            box, tuple(slice(at, at + n) for at, n in zip(origin, stored.chunks, strict=True))
+        )
+        if min(shape_of(shared)) > 0:
+            stored[shared]
+
+
+def _touch(node: Any) -> None:
+    """Read all that netCDF4 reads with a header: attributes, fill values, and small variables."""
+    for key in node.attrs:
+        with suppress(TypeError, OSError):  # a type that netCDF4 will skip too
+            node.attrs[key]
+    # Not `visititems`, which walks every chunk index to measure it.
+    for child in node.values() if hasattr(node, "values") else ():
+        _touch(child)
+    if hasattr(node, "shape"):
+        node.id.get_create_plist()
+        if node.shape is not None and is_read_with_header(node.shape):
+            with suppress(TypeError):
+                _fetch(node, whole(node.shape))
 
 
 def open_object(root: Any, name: str) -> Any:

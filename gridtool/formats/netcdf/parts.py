@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from gridtool.errors import DamageError, GridtoolError
-from gridtool.io.files import SourceFile
+from gridtool.io.places import SourceFile
 from gridtool.model.boxes import Box, Shape
 from gridtool.model.dataset import Dataset, path_in
 
@@ -55,8 +55,8 @@ def part_paths(dataset: Dataset) -> list[Path]:
     return list(dict.fromkeys(Path(it.path) for it in dataset.files if isinstance(it, PartFile)))
 
 
-def find_parts(root: Any, name: str, is_remote: bool) -> Parts:
-    finder = _Finder(name, is_remote)
+def find_parts(root: Any, name: str, has_folder: bool) -> Parts:
+    finder = _Finder(name, has_folder)
     finder.visit(root.id, "", [], ())
     return finder.parts
 
@@ -68,7 +68,7 @@ def with_absolute_names(dataset: Any, name: str) -> Iterator[Any]:
 
     with tempfile.NamedTemporaryFile() as scratch:
         with h5py.File(scratch.name, "w") as root:
-            _, path = _Finder(name, is_remote=False).stand_in(dataset, root)
+            _, path = _Finder(name, has_folder=True).stand_in(dataset, root)
         # HDF5 opens the parts in the mode of this file.
         with h5py.File(scratch.name, "r") as root:
             yield root[path]
@@ -80,8 +80,8 @@ def filters_of(properties: Any) -> dict[int, str]:
 
 
 class _Finder:
-    def __init__(self, name: str, is_remote: bool) -> None:
-        self.name, self.is_remote, self.parts = name, is_remote, Parts()
+    def __init__(self, name: str, has_folder: bool) -> None:
+        self.name, self.has_folder, self.parts = name, has_folder, Parts()
 
     def visit(self, group: Any, path: str, via: list[PartFile], above: tuple[Any, ...]) -> None:
         from h5py import h5d, h5g, h5l, h5o
@@ -104,7 +104,7 @@ class _Finder:
                 self._enter(name, node, files)
 
     def _enter(self, name: str, dataset: Any, via: list[PartFile]) -> None:
-        if self.is_remote:
+        if not self.has_folder:
             raise GridtoolError(f"{self.name}: {name} {_NOT_IN_A_BUCKET}")
         sources = self.parts.sources[name.replace("_nc4_non_coord_", "")] = Sources([(None, via)])
         try:
@@ -222,7 +222,7 @@ class _Finder:
     def _open(self, node: Any, name: str, variable: str, files: list[PartFile]) -> Any:
         from h5py import h5f, h5g
 
-        if self.is_remote:
+        if not self.has_folder:
             raise GridtoolError(_NOT_IN_A_BUCKET)
         home = _folder_of(node)
         prefixes = filter(None, os.environ.get(variable, "").replace("${ORIGIN}", home).split(os.pathsep))

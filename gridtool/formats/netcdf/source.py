@@ -20,9 +20,8 @@ from gridtool.formats.netcdf.library import (
     stored_values,
 )
 from gridtool.formats.netcdf.linked import LinkedArray
-from gridtool.formats.netcdf.remote import RemoteNetcdfFile
 from gridtool.formats.schema import plain_json
-from gridtool.io.remote.url import Location, Url
+from gridtool.io.source import Location
 from gridtool.model.arrays import TEXT, Array, InMemory
 from gridtool.model.boxes import Shape
 from gridtool.model.dataset import Attrs, Dataset, EnumType, StringAttr, Variable, look_up, path_in
@@ -37,7 +36,7 @@ def open_netcdf(path: Location, attr_types: bool = True, locate: bool = False) -
 
     With `locate`, a file of a few chunks has them looked up now, which saves opening it for each variable.
     """
-    file = RemoteNetcdfFile(path) if isinstance(path, Url) else NetcdfFile(path)
+    file = NetcdfFile(path)
     try:
         classic = classic_arrays(file) if file.is_classic else None
         if classic is None:

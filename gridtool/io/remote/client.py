@@ -10,7 +10,6 @@ from typing import Any
 
 from gridtool.errors import GridtoolError, UnreachableError
 from gridtool.extras import require
-from gridtool.runtime.machine import usable_cores
 
 # Requests mostly wait, so it takes this many at once to fill a connection.
 CONCURRENT_REQUESTS = 48
@@ -18,10 +17,6 @@ CONCURRENT_REQUESTS = 48
 _RETRIES = {"max_retries": 7, "retry_timeout": timedelta(minutes=3)}
 
 _requesting_processes: set[int] = set()
-
-
-def usual_workers(is_remote: bool) -> int:
-    return max(usable_cores(), CONCURRENT_REQUESTS if is_remote else 1)
 
 
 def bucket_store(scheme: str, bucket: str, prefix: str = "") -> Any:
@@ -91,3 +86,10 @@ def _cause(error: Exception) -> str:
     if re.search(r"timed? ?out", text.replace("retry_timeout", ""), re.IGNORECASE):
         return "the object store did not answer in time"
     return "the object store cannot be reached; check the endpoint, region and credentials in the environment"
+
+
+# Until the last users have moved.
+def usual_workers(is_remote: bool) -> int:
+    from gridtool.runtime.machine import usable_cores
+
+    return max(usable_cores(), CONCURRENT_REQUESTS if is_remote else 1)

@@ -1,17 +1,18 @@
-"""Objects in a bucket, read like local files."""
+"""The place that buckets are: their objects as byte sources, and their prefixes as trees."""
 
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, TypeVar
 
-from gridtool.errors import DamageError
-from gridtool.io.files import Buffer, Folder, OpenFile
-from gridtool.io.remote.client import CONCURRENT_REQUESTS, requesting
-from gridtool.io.remote.url import Location, Url
+from gridtool.io.remote.client import CONCURRENT_REQUESTS, bucket_store, requesting
+from gridtool.io.remote.url import Url
+from gridtool.io.source import PLACES, Buffer, ByteSource, Place, Tree, register
+from gridtool.io.stamp import Stamp
 from gridtool.sizes import KiB, MiB
 
 T = TypeVar("T")
@@ -25,12 +26,6 @@ _BRIDGED_GAP_BYTES, _LONGEST_RUN_BYTES = 128 * KiB, 16 * MiB
 @cache
 def _request_pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(2 * CONCURRENT_REQUESTS, "gridtool-request")
-
-
-def all_at_once(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """`map` for calls that make requests, from any thread but one of its own."""
-    with requesting("the object store"):  # a forked child has lost the pool's threads
-        return _request_pool().map(function, items)
 
 
 @dataclass
@@ -50,44 +45,37 @@ class _Gathering:
     closes_at: float = field(default_factory=lambda: time.monotonic() + _GATHERING_S)
 
 
-class RemoteObject(OpenFile):
-    """One version of an object: every read is on condition that it has not been replaced."""
+def _stamp(head: dict[str, Any]) -> Stamp:
+    from xxhash import xxh3_64_intdigest
+
+    return Stamp(head["size"], 0, 0, xxh3_64_intdigest(str(head["e_tag"] or head["last_modified"]).encode()))
+
+
+class _Object(ByteSource):
+    """Every read is on condition that the object has not been replaced."""
 
     def __init__(self, url: Url, head: dict[str, Any]) -> None:
-        self.url, self.name, self.size, self.e_tag, self.header = (
-            url,
-            str(url),
-            head["size"],
-            head["e_tag"],
-            None,
-        )
+        self.url, self.name, self.size, self.stamp = url, str(url), head["size"], _stamp(head)
+        self._head, self._condition = head, {"if_match": head["e_tag"]} if head["e_tag"] else {}
         self._lock = threading.Lock()
         self._gathering: _Gathering | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RemoteObject, (self.url, {"size": self.size, "e_tag": self.e_tag})
+        return _Object, (self.url, self._head)
 
     def read(self, offset: int, length: int) -> Buffer:
         stop = offset + length
         if offset < 0 or stop > self.size:
-            raise DamageError(
-                f"{self.name} is truncated: it has {self.size:,} bytes and needs at least {stop:,}"
-            )
+            raise self._cut(self.size, stop)
         if not length:
             return b""
         with requesting(self.url):
             run = self._run_with(offset, stop)
             with run.lock:
                 if run.data is None:
-                    options = {
-                        "range": (run.start, run.stop),
-                        **({"if_match": self.e_tag} if self.e_tag else {}),
-                    }
+                    options = {"range": (run.start, run.stop), **self._condition}
                     run.data = memoryview(self.url.store.get(self.url.key, options=options).bytes())
         return run.data[offset - run.start : stop - run.start]
-
-    def read_into(self, offset: int, buffer: Buffer) -> None:
-        memoryview(buffer)[:] = self.read(offset, len(buffer))
 
     def _run_with(self, start: int, stop: int) -> _Run:
         with self._lock:
@@ -114,21 +102,21 @@ def _coalesced(spans: list[tuple[int, int]]) -> list[_Run]:
     return runs
 
 
-class RemoteFolder(Folder):
-    is_remote = True
+class _Prefix(Tree):
+    """Nothing here is watched: gridtool never replaces a store in a bucket."""
 
     def __init__(self, url: Url) -> None:
-        self.url, self.name = url, str(url)
-        self._objects: dict[str, RemoteObject] = {}
+        self.url, self.name, self.place = url, str(url), BUCKET
+        self._objects: dict[str, ByteSource] = {}
         self._opening: dict[str, threading.Lock] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RemoteFolder, (self.url,)
+        return _Prefix, (self.url,)
 
-    def open(self, key: str) -> OpenFile | None:
+    def open(self, key: str) -> ByteSource | None:
         with requesting(self.url), self._opening.setdefault(key, threading.Lock()):
-            if key not in self._objects and (head := (self.url / key).head()):
-                self._objects[key] = RemoteObject(self.url / key, head)
+            if key not in self._objects and (found := BUCKET.open(self.url / key)):
+                self._objects[key] = found
         return self._objects.get(key)
 
     def read(self, key: str) -> bytes | None:
@@ -139,28 +127,59 @@ class RemoteFolder(Folder):
         except FileNotFoundError:
             return None
 
-    def read_all(self, keys: Iterable[str]) -> Iterator[bytes | None]:
-        return all_at_once(self.read, keys)
+    def put(self, key: str, data: bytes) -> None:
+        with requesting(url := self.url / key):
+            url.store.put(url.key, data, use_multipart=len(data) > 256 * MiB)
 
-    def watch(self, array: str, keys: Iterable[str]) -> None:
-        """Nothing to do: an object in a bucket has no stamp."""
+    def delete(self, keys: Iterable[str]) -> None:
+        if paths := [(self.url / key).key for key in keys]:
+            with requesting(self.url):
+                self.url.store.delete(paths if len(paths) > 1 else paths[0])  # one needs no bulk request
 
-    def note_metadata(self, array: str) -> None:
-        pass
+    def sizes(self) -> dict[str, int]:
+        return {it["path"].removeprefix(self.url.key).lstrip("/"): it["size"] for it in self.url.listing()}
 
-    def renew(self) -> None:
-        pass
-
-    def check(self) -> None:
-        """Nothing to do: gridtool never replaces a store in a bucket."""
+    def object_store(self) -> Any:
+        return bucket_store(self.url.scheme, self.url.bucket, self.url.key)
 
     def close(self) -> None:
         self._objects.clear()
 
-    @property
-    def version(self) -> tuple[int, ...]:
-        return ()
+
+class _Bucket(Place):
+    noun = "a bucket"
+    latency_s = 0.03
+    requests_at_once = CONCURRENT_REQUESTS
+    survives_fork = False
+
+    def parse(self, text: str) -> Url:
+        return Url.parse(text)
+
+    def open(self, location: Url) -> ByteSource | None:
+        return _Object(location, head) if (head := location.head()) else None
+
+    def tree(self, location: Url) -> Tree:
+        return _Prefix(location)
+
+    def stamps(self, location: Url) -> list[tuple[str, Stamp]]:
+        heads = [found] if (found := location.head()) else location.listing()
+        return sorted((str(replace(location, key=it["path"])), _stamp(it)) for it in heads)
+
+    def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """Not to be called from one of its own threads."""
+        with requesting("the object store"):  # a forked child has lost the pool's threads
+            return _request_pool().map(function, items)
+
+    def requesting(self, name: object) -> AbstractContextManager[None]:
+        return requesting(name)
 
 
-def open_folder(place: Location) -> Folder:
-    return RemoteFolder(place) if isinstance(place, Url) else Folder(place)
+BUCKET = register(_Bucket(), "s3", "gs", "az")
+
+
+# Until the last users have moved.
+RemoteFolder, RemoteObject, all_at_once = _Prefix, _Object, BUCKET.map
+
+
+def open_folder(where: Any) -> Any:
+    return PLACES[getattr(where, "scheme", "")].tree(where)

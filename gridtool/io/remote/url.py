@@ -1,20 +1,18 @@
-"""A place in a bucket, with the little of `Path`'s interface that gridtool needs."""
+"""A location in a bucket."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
 from gridtool.errors import GridtoolError
 from gridtool.io.remote.client import bucket_store, requesting
-
-SCHEMES = ("s3", "gs", "az")
+from gridtool.io.source import Address
 
 
 @dataclass(frozen=True)
-class Url:
+class Url(Address):
     scheme: str
     bucket: str
     key: str
@@ -22,8 +20,6 @@ class Url:
     @classmethod
     def parse(cls, text: str) -> Self:
         scheme, _, rest = text.partition("://")
-        if scheme not in SCHEMES:
-            raise GridtoolError(f"{scheme}:// is not supported; use a local path, s3://, gs:// or az://")
         bucket, _, key = rest.partition("/")
         # The URL is not repeated, since this is where people put secrets.
         if not re.fullmatch(r"[\w.-]+", bucket) or re.search(r"\?\w[\w-]*=", key):
@@ -37,21 +33,12 @@ class Url:
     def __str__(self) -> str:
         return f"{self.scheme}://{self.bucket}/{self.key}"
 
-    def __truediv__(self, name: str) -> "Url":
+    def __truediv__(self, name: str) -> Self:
         return replace(self, key=f"{self.key}/{name}".lstrip("/"))
 
     @property
     def store(self) -> Any:
         return bucket_store(self.scheme, self.bucket)
-
-    @property
-    def suffix(self) -> str:
-        return PurePosixPath(self.key).suffix
-
-    def absolute(self) -> Self:
-        return self
-
-    resolve = absolute
 
     def head(self) -> dict[str, Any] | None:
         """The `size`, `e_tag` and `last_modified` of the object here, if there is one."""
@@ -68,20 +55,13 @@ class Url:
                 # A console's "create folder" leaves an empty object with the folder's own name.
                 yield from (it for it in page if it["path"] != self.key)
 
-    def objects(self) -> list[dict[str, Any]]:
-        """The object here, or else those below."""
-        return [found] if (found := self.head()) else sorted(self.listing(), key=lambda it: it["path"])
-
     def is_file(self) -> bool:
         return self.head() is not None
 
     def is_dir(self) -> bool:
         return next(self.listing(), None) is not None
 
-    def exists(self) -> bool:
-        return self.is_file() or self.is_dir()
-
-    def matches(self) -> list["Url"]:
+    def matches(self) -> list[Self]:
         """The objects that this means, by the rules of a local glob. A name that exists means itself."""
         parts = self.key.split("/")
         fixed = next((n for n, part in enumerate(parts) if re.search(r"[*?[]", part)), None)
@@ -107,14 +87,10 @@ def _matching_lengths(pattern: list[str], key: list[str], start: int = 0) -> Ite
             yield from _matching_lengths(rest, key, start + 1)
 
 
-Location = Path | Url
+# Until the last users have moved.
+def __getattr__(name: str) -> Any:
+    if name not in ("Location", "location"):
+        raise AttributeError(name)
+    from importlib import import_module
 
-
-def location(given: Any) -> Location:
-    if isinstance(given, Url):
-        return given
-    return (
-        Url.parse(given)
-        if isinstance(given, str) and re.match(r"\w+://", given)
-        else Path(given).expanduser()
-    )
+    return getattr(import_module("gridtool.io.places"), name)

@@ -1,0 +1,95 @@
+"""From a location to what is there, in whichever place."""
+
+import os
+import re
+from pathlib import Path
+
+import gridtool.io.remote.objects  # noqa: F401 (it registers itself)
+from gridtool.errors import GridtoolError
+from gridtool.io.files import LOCAL, OpenFile
+from gridtool.io.pool import Handles
+from gridtool.io.source import PLACES, Address, ByteSource, Location, Place, Tree
+from gridtool.io.stamp import Sighting, Stamp, changed_error, is_rewritten, note, stamp_of
+
+
+def location(given: str | os.PathLike[str] | Address) -> Location:
+    if isinstance(given, Address):
+        return given
+    scheme = found[1] if isinstance(given, str) and (found := re.match(r"(\w+)://", given)) else ""
+    if scheme not in PLACES:
+        *some, last = "a local path", *(f"{it}://" for it in PLACES if it)
+        raise GridtoolError(f"{scheme}:// is not supported; use {', '.join(some)} or {last}")
+    return PLACES[scheme].parse(os.fspath(given))
+
+
+def place_of(where: Location) -> Place:
+    return PLACES[where.scheme] if isinstance(where, Address) else LOCAL
+
+
+def open_tree(where: Location) -> Tree:
+    return place_of(where).tree(where)
+
+
+def stamp(*paths: Location, lenient: bool = False) -> str:
+    """Changes whenever any of the files, or any file in the folders, is written, replaced or moved.
+
+    With `lenient`, a new ctime alone does not count, so equal stamps prove nothing.
+    """
+    import xxhash
+
+    digest = xxhash.xxh3_128()
+    for path in paths:
+        for name, found in place_of(path).stamps(path):
+            digest.update(ascii((name, found and (found.version if lenient else (*found,)))).encode())
+    return digest.hexdigest()
+
+
+def size_on_disk(*paths: Location) -> int:
+    return sum(place_of(path).size(path) for path in paths)
+
+
+class SourceFile:
+    """A file that must stay as it was when first seen, however often the pool lets go of it.
+
+    A new ctime alone, as after `chmod`, stops no read. Whoever keeps or publishes values checks `sightings`.
+    """
+
+    is_remote = property(lambda self: bool(self.place.latency_s))  # until the last users have moved
+    path = ""  # the local one, if it has one
+    sightings: tuple[Sighting, ...] = ()
+    _held: ByteSource | None = None  # a source that is not watched, and so checks its own reads
+
+    def __init__(self, where: Location) -> None:
+        self.name, self.place = str(where), place_of(where)
+        self._handles: Handles[OpenFile] = Handles()
+        if isinstance(where, Path):
+            self.path, self._seen = os.path.abspath(where), Stamp.of(os.stat(where))
+            self.sightings = ((self.path, self._seen),)
+        elif held := self.place.open(where):
+            self._held, self._seen = held, held.stamp
+        else:
+            raise GridtoolError(f"{where}: no such object")
+
+    def open(self) -> ByteSource:
+        if self._held:
+            return self._held
+        file = self._handles.get("")
+        if file is None:
+            self.check()
+            file = self._handles.keep("", OpenFile(self.path, self.name))
+        self.check(file.fd)
+        return file
+
+    def check(self, descriptor: int | None = None) -> None:
+        if self.path:
+            note(self.sightings)
+            now = stamp_of(self.path if descriptor is None else descriptor)
+            if now != self._seen and is_rewritten(self._seen, now):
+                raise changed_error(self.name)
+
+    def close(self) -> None:
+        self._handles.clear()
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        return self._seen.version
