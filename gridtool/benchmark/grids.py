@@ -26,7 +26,7 @@ from gridtool.conversion.run import convert
 from gridtool.errors import GridtoolError
 from gridtool.formats.detect import is_table, layout_of
 from gridtool.grid.reader import open_grid
-from gridtool.io.files import size_on_disk
+from gridtool.io.places import size_on_disk
 
 _GENERATED_BYTES = 200_000_000
 # Slow methods decode whole maps to cut a region out, so its fields must fit in this part of the limit.

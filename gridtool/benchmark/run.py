@@ -26,8 +26,8 @@ from gridtool.benchmark.record import (
 from gridtool.benchmark.texts import TextKind
 from gridtool.benchmark.workspace import open_workspace
 from gridtool.errors import GridtoolError
-from gridtool.io.files import size_on_disk
 from gridtool.io.paths import PathLike, Paths, expand, local_path
+from gridtool.io.places import size_on_disk
 from gridtool.options import Names, check_least
 from gridtool.runtime.machine import available_bytes, usable_cores
 from gridtool.runtime.threads import Progress

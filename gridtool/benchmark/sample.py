@@ -14,8 +14,9 @@ from gridtool.benchmark.pictures import write_sample_pictures
 from gridtool.benchmark.weather import grid_shape, write_grid
 from gridtool.errors import GridtoolError
 from gridtool.io.atomic import flush
-from gridtool.io.files import size_on_disk, walk
+from gridtool.io.files import walk
 from gridtool.io.paths import PathLike, local_path
+from gridtool.io.places import size_on_disk
 from gridtool.io.scratch import scratch_folder
 from gridtool.runtime.threads import Progress, for_each
 from gridtool.sizes import format_size, parse_size

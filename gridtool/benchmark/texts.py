@@ -26,7 +26,7 @@ from gridtool.benchmark.workloads import counted
 from gridtool.benchmark.workspace import Workspace
 from gridtool.errors import GridtoolError
 from gridtool.io.atomic import replacing
-from gridtool.io.files import stamp
+from gridtool.io.places import stamp
 from gridtool.text.dialect import DialectOptions, find_dialect, find_format
 from gridtool.text.fields import ALIGNED
 from gridtool.text.file import TextFile

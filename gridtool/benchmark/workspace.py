@@ -8,8 +8,8 @@ from pathlib import Path
 
 from gridtool.benchmark.record import SCHEMA, PreparedCopy, check_schema, filesystem_of
 from gridtool.io.atomic import replacing
-from gridtool.io.files import size_on_disk
 from gridtool.io.paths import PathLike, local_path
+from gridtool.io.places import size_on_disk
 from gridtool.io.scratch import scratch_folder
 from gridtool.runtime.machine import cache_folder
 

@@ -15,9 +15,9 @@ from typing import Literal, NamedTuple
 import xxhash
 
 from gridtool.errors import GridtoolError
-from gridtool.io.files import Buffer
 from gridtool.io.hashing import digest
 from gridtool.io.paths import PathLike, local_path
+from gridtool.io.source import Buffer
 from gridtool.runtime.machine import cache_folder
 
 # The version is part of the signature, so an entry of any other version is a miss.

@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar
 
 from gridtool.cache.disk_tier import DiskTier
 from gridtool.cache.policies import Policy, Recency
-from gridtool.io.files import Buffer
+from gridtool.io.source import Buffer
 from gridtool.runtime.threads import fork_safe_lock
 
 T = TypeVar("T")

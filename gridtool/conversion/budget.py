@@ -12,7 +12,7 @@ from gridtool.sizes import GiB, MiB, format_size
 
 # For libraries that load later, thread stacks, and what the allocator keeps between uses.
 _RESERVE_BYTES = 32 * MiB
-# Threads that read from a bucket mostly wait.
+# Threads that read over a network mostly wait.
 _WAITING_WORKERS_A_CORE = 4
 # Past this, a spill through the page cache is as fast, and leaves the memory to others.
 _MOST_BY_DEFAULT_BYTES = 2 * GiB
@@ -51,7 +51,7 @@ def make_plan(
     machine = machine or Machine.here()
     held, free = machine.resident_bytes + _RESERVE_BYTES, machine.available_bytes
     budget = min(free // 2, _MOST_BY_DEFAULT_BYTES) if cap_bytes is None else cap_bytes - held
-    workers = workers or machine.cores * (_WAITING_WORKERS_A_CORE if dataset.is_remote else 1)
+    workers = workers or machine.cores * (_WAITING_WORKERS_A_CORE if dataset.place.latency_s else 1)
     routes = {
         name: plan_route(dataset.variables[name].data, layout, workers, budget)
         for name, layout in layouts.items()

@@ -15,7 +15,7 @@ from gridtool.conversion.plan import Route
 from gridtool.errors import GridtoolError, UnreachableError
 from gridtool.extras import require
 from gridtool.io.atomic import flush
-from gridtool.io.remote.url import Location
+from gridtool.io.source import Location
 from gridtool.model.boxes import Box, shape_of
 from gridtool.model.dataset import Dataset
 from gridtool.runtime.threads import Progress

@@ -11,9 +11,11 @@ from gridtool.errors import GridtoolError
 from gridtool.formats.schema import stored_dataset
 from gridtool.io.files import Folder, OpenFile
 from gridtool.io.hashing import digest
-from gridtool.io.remote.objects import RemoteObject, all_at_once, open_folder
-from gridtool.io.remote.url import Location, Url
+from gridtool.io.places import open_tree
+from gridtool.io.remote.objects import RemoteObject, all_at_once
+from gridtool.io.remote.url import Url
 from gridtool.io.signatures import CLASSIC_NETCDF, HDF5, HEAD_BYTES, likely_kind
+from gridtool.io.source import Location
 from gridtool.model.dataset import Dataset, listing
 from gridtool.store.content import StoredDataset
 from gridtool.store.manifest import MANIFEST, MARKER, Manifest
@@ -94,7 +96,7 @@ def open_path(
         from gridtool.formats.netcdf.source import open_netcdf
 
         return open_netcdf(path, attr_types, locate)
-    folder = open_folder(path)
+    folder = open_tree(path)
     manifest, edited = Manifest.read(folder), []
     while manifest:
         if not (edited := edited_metadata(manifest)):

@@ -12,7 +12,7 @@ from numpy.lib import format as npy
 from gridtool.errors import DamageError
 from gridtool.formats.sink import Chunks, StoreSink
 from gridtool.formats.strided import SCRATCH_BYTES, Strides, c_steps
-from gridtool.io.files import OpenFile
+from gridtool.io.source import ByteSource
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, Array, DType, InMemory, Values, cheap_tiling
 from gridtool.model.boxes import Box, Order, Shape, Tiling, whole
@@ -56,14 +56,14 @@ class RawArray(Array):
         steps = _in_order(strides.steps, self.order)
         return InMemory(np.ndarray(self.shape, self.dtype, file.mapping, strides.offset, steps))
 
-    def _open(self) -> tuple[OpenFile, Strides]:
+    def _open(self) -> tuple[ByteSource, Strides]:
         file = self.folder.open(self.key)
         if file is None:
             raise DamageError(f"{self.folder.name}/{self.key} is missing")
         file.header = file.header or self._read_header(file)
         return file, file.header
 
-    def _check(self, file: OpenFile, span: range) -> None:
+    def _check(self, file: ByteSource, span: range) -> None:
         for extent in [it for it in list(self._unchecked) if it.offset < span.stop and span.start < it.stop]:
             if any(extent.damaged_blocks(file)):
                 raise DamageError(
@@ -71,7 +71,7 @@ class RawArray(Array):
                 )
             self._unchecked.discard(extent)
 
-    def _read_header(self, file: OpenFile) -> Strides:
+    def _read_header(self, file: ByteSource) -> Strides:
         """The file's own shape sets the strides: an append may have made it longer than the manifest says."""
         try:
             header = io.BytesIO(file.read(0, HEADER_BYTES))

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from gridtool.errors import GridtoolError
 from gridtool.formats.schema import describe, describe_layout
-from gridtool.io.remote.objects import open_folder
-from gridtool.io.remote.url import Location
+from gridtool.io.places import open_tree
+from gridtool.io.source import Location
 from gridtool.model.arrays import Values
 from gridtool.model.boxes import Box, Shape, whole
 from gridtool.model.dataset import Dataset
@@ -86,7 +86,7 @@ class StoreSink(Sink):
         return not self.describes(dest) and self._matches(dest, "metadata")
 
     def _matches(self, dest: Location, *ignored: str) -> bool:
-        manifest = Manifest.read(open_folder(dest)) if dest.is_dir() else None
+        manifest = Manifest.read(open_tree(dest)) if dest.is_dir() else None
         if manifest is None or manifest.kind != self.kind:
             return False
         blank = dict.fromkeys(["lineage", "fingerprints", *ignored])

@@ -11,7 +11,8 @@ from operator import mul
 import numpy as np
 
 from gridtool.formats.codecs import bytes_of
-from gridtool.io.files import OpenFile, SourceFile
+from gridtool.io.places import SourceFile
+from gridtool.io.source import ByteSource
 from gridtool.model.arrays import Array, DType, Values
 from gridtool.model.boxes import Box, Shape, shape_of
 from gridtool.sizes import KiB, MiB
@@ -34,10 +35,10 @@ class Strides:
         first = self.offset + sum([span.start * step for span, step in zip(box, self.steps, strict=True)])
         return range(first, first + self._span(shape_of(box), self.steps))
 
-    def read_into(self, file: OpenFile, box: Box, out: Values) -> None:
+    def read_into(self, file: ByteSource, box: Box, out: Values) -> None:
         self._read(file, self.byte_range(box).start, self.steps, out)
 
-    def _read(self, file: OpenFile, first: int, steps: Shape, out: Values) -> None:
+    def _read(self, file: ByteSource, first: int, steps: Shape, out: Values) -> None:
         span = self._span(out.shape, steps)
         if span == out.size * self.dtype.itemsize and out.flags.c_contiguous and out.dtype == self.dtype:
             file.read_into(first, bytes_of(out))

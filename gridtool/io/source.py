@@ -98,7 +98,7 @@ class Tree(ABC):
     sighting = property(lambda self: self._sighting)  # until the last users have moved
     local_path: Path | None = None
     version: tuple[int, ...] = ()  # differs between two openings if the store was replaced in between
-    opened_as: Any = None  # what its manifest held, if it was opened as a grid of ours
+    opened_as: object = None  # what its manifest held, if it was opened as a grid of ours
 
     @abstractmethod
     def open(self, key: str) -> ByteSource | None: ...

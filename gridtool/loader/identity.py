@@ -14,7 +14,7 @@ import xxhash
 
 from gridtool.errors import GridtoolError
 from gridtool.grid.reading.session import Session
-from gridtool.io.files import stamp
+from gridtool.io.places import stamp
 from gridtool.loader.probes import digest
 from gridtool.loader.source import is_ours
 from gridtool.version import __version__

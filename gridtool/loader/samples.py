@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gridtool.io.files import Buffer
+from gridtool.io.source import Buffer
 
 _NUMBERS = (int, float, complex, np.number, np.bool_, np.datetime64)
 _IMMUTABLE = (str, bytes, type(None), *_NUMBERS)

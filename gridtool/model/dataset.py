@@ -10,6 +10,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from gridtool.io.files import LOCAL
+from gridtool.io.source import Place
 from gridtool.model.arrays import Array, DType
 from gridtool.model.boxes import Shape
 
@@ -66,7 +68,7 @@ class Variable:
 class Origin(Protocol):
     """A file or a store that values come from."""
 
-    is_remote: bool
+    place: Place
 
     @property
     def version(self) -> tuple[int, ...]:
@@ -74,7 +76,7 @@ class Origin(Protocol):
 
     @property
     def sightings(self) -> tuple[tuple[str, Any], ...]:
-        """The paths and stamps of the files that describe it, if it is local."""
+        """The paths and stamps of the files that describe it, where its place is watched."""
 
     def check(self) -> None:
         """Raise if it is no longer what was opened."""
@@ -97,9 +99,12 @@ class Dataset:
     def nbytes(self) -> int:
         return sum(variable.nbytes for variable in self.variables.values())
 
+    is_remote = property(lambda self: bool(self.place.latency_s))  # until the last users have moved
+
     @property
-    def is_remote(self) -> bool:
-        return any(file.is_remote for file in self.files)
+    def place(self) -> Place:
+        """The slowest that its files are in."""
+        return max((file.place for file in self.files), key=lambda it: it.latency_s, default=LOCAL)
 
     def close(self) -> None:
         """Release the open files. A later read opens them again."""

@@ -6,9 +6,9 @@ from functools import cache
 from typing import Literal
 
 from gridtool.errors import GridtoolError
-from gridtool.io.files import size_on_disk, stamp
 from gridtool.io.guard import staging_folder
 from gridtool.io.paths import PathLike, local_path
+from gridtool.io.places import size_on_disk, stamp
 from gridtool.options import check_least
 from gridtool.packs.checks import differences
 from gridtool.packs.layout import Size, pack_manifest, parse_resize

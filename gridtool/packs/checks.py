@@ -8,7 +8,7 @@ from typing import Any
 from xxhash import xxh3_64_intdigest as xxh3
 
 from gridtool.errors import DamageError, GridtoolError
-from gridtool.io.files import size_on_disk
+from gridtool.io.places import size_on_disk
 from gridtool.packs.index import PackIndex
 from gridtool.packs.layout import INDEX, NO_LABEL, decode_key, shard_name
 from gridtool.packs.listing import FolderListing

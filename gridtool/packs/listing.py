@@ -8,14 +8,13 @@ from pathlib import Path
 
 from gridtool.errors import GridtoolError
 from gridtool.io.hashing import digest
+from gridtool.io.stamp import Stamp, is_rewritten
 from gridtool.packs.decoders import decode_image, image_library
 from gridtool.packs.layout import LARGEST_RECORD_BYTES, Contents, Size, decode_key
 from gridtool.sizes import format_size
 
 # What Windows and macOS leave in folders and archives, and hide by other means than a leading dot.
 _HIDDEN = {b"Thumbs.db", b"desktop.ini", b"__MACOSX"}
-
-_Version = tuple[int, int, int]  # size, and the times of the last write and the last change
 
 
 class FolderListing:
@@ -34,29 +33,29 @@ class FolderListing:
         if not files:
             cause = f" (skipped: {', '.join(self.skipped)})" if self.skipped else ""
             raise GridtoolError(f"{folder} holds no file to pack{cause}")
-        keys, self._versions = [key for key, _ in files], [version for _, version in files]
-        lengths = [3 * resize[0] * resize[1] if resize else size for size, _, _ in self._versions]
+        keys, self._stamps = [key for key, _ in files], [stamp for _, stamp in files]
+        lengths = [3 * resize[0] * resize[1] if resize else it.size for it in self._stamps]
         self.contents = Contents(keys, lengths, list(map(decode_key, sorted(self._classes))))
         # Equal for two runs that would write the same bytes.
         self.job = digest(ascii((self._root, files, self.contents.classes, resize)).encode())
 
     def load(self, number: int) -> bytes:
-        key, version = self.contents.keys[number], self._versions[number]
+        key, stamp = self.contents.keys[number], self._stamps[number]
         descriptor = os.open(os.fsdecode(self._root + key), os.O_RDONLY | os.O_NONBLOCK)
         try:
-            data = os.read(descriptor, version[0])
-            now = _version(os.fstat(descriptor))
-            if now != version and now[:2] == version[:2]:  # a `chmod`, or an edit that may have torn the read
-                data, version = os.pread(descriptor, now[0], 0), now
-                now = _version(os.fstat(descriptor))
-            changed = len(data) != version[0] or now != version
+            data = os.read(descriptor, stamp.size)
+            now = Stamp.of(os.fstat(descriptor))
+            if now != stamp and not is_rewritten(stamp, now):  # a `chmod`, or an edit that tore the read
+                data, stamp = os.pread(descriptor, now.size, 0), now
+                now = Stamp.of(os.fstat(descriptor))
+            changed = len(data) != stamp.size or now != stamp
         finally:
             os.close(descriptor)
         if changed:
             raise GridtoolError(f"{self._name(key)} changed while it was being packed; run again")
         return decode_image(data, self._name(key), self._resize).tobytes() if self._resize else data
 
-    def _walk(self, prefix: bytes, ancestors: tuple[bytes, ...]) -> Iterator[tuple[bytes, _Version]]:
+    def _walk(self, prefix: bytes, ancestors: tuple[bytes, ...]) -> Iterator[tuple[bytes, Stamp]]:
         """`ancestors` are the real paths of the folders that lead here, this one last."""
         with os.scandir(ancestors[-1]) as listing:
             entries = list(listing)
@@ -86,11 +85,7 @@ class FolderListing:
                     "1 GiB; move it out of the folder"
                 )
             else:
-                yield key, _version(status)
+                yield key, Stamp.of(status)
 
     def _name(self, key: bytes) -> str:
         return os.path.join(self._folder, decode_key(key))
-
-
-def _version(status: os.stat_result) -> _Version:
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,13 +1,11 @@
 """Checked reads of records from a pack's shards."""
 
-import os
 import sys
-from contextlib import suppress
 
 from xxhash import xxh3_64_intdigest as xxh3
 
 from gridtool.errors import DamageError
-from gridtool.io.files import Buffer, OpenFile
+from gridtool.io.source import Buffer, ByteSource
 from gridtool.lazy import cached_property
 from gridtool.packs.index import Row
 from gridtool.packs.layout import decode_key, shard_name
@@ -72,15 +70,12 @@ class Shards:
             if count == _VISITS_THAT_PAY:
                 due.append(region)
             elif row.length and len(rows) > 1:  # a length of 0 would mean the rest of the file
-                os.posix_fadvise(self._file(row.shard).fd, row.offset, row.length, os.POSIX_FADV_WILLNEED)
+                self._file(row.shard).announce(row.offset, row.length)
         if due:
             for_each(self._fetch, sorted(due), _FETCHERS)
 
     def _fetch(self, region: tuple[int, int]) -> None:
-        # This copies nothing, and fills the page cache in large pieces, which WILLNEED does not.
-        file = self._file(region[0])
-        with suppress(OSError), open(os.devnull, "wb", buffering=0) as nowhere:  # it only saves time
-            os.sendfile(nowhere.fileno(), file.fd, region[1] * _REGION_BYTES, _REGION_BYTES)
+        self._file(region[0]).preload(region[1] * _REGION_BYTES, _REGION_BYTES)
 
     @cached_property
     def _fits_in_memory(self) -> bool:
@@ -89,7 +84,7 @@ class Shards:
     def _name(self, shard: int) -> str:
         return self._names.get(shard) or self._names.setdefault(shard, shard_name(shard))
 
-    def _file(self, shard: int) -> OpenFile:
+    def _file(self, shard: int) -> ByteSource:
         if file := self._folder.open(name := self._name(shard)):
             return file
         raise DamageError(f"{self._folder.name}/{name} is missing")

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from gridtool.errors import GridtoolError
 from gridtool.extras import require
-from gridtool.io.files import Buffer
+from gridtool.io.source import Buffer
 from gridtool.lazy import cached_property
 from gridtool.sizes import MiB
 

@@ -13,8 +13,9 @@ import xxhash
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.access import common_access
 from gridtool.io.atomic import flush, replacing
-from gridtool.io.files import Buffer, Folder, OpenFile
+from gridtool.io.files import Folder, OpenFile
 from gridtool.io.lock import Lock
+from gridtool.io.source import Buffer
 from gridtool.parity.codes import DATA_CELLS, Code, Coder
 from gridtool.parity.stripes import ALIGNMENT, MAX_CELL_BYTES, Stripes
 from gridtool.runtime.threads import Progress, thread_map

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.access import Access, common_access
-from gridtool.io.files import Folder, stamp
+from gridtool.io.files import Folder
 from gridtool.io.paths import PathLike, locate
-from gridtool.io.remote.url import Location
+from gridtool.io.places import stamp
+from gridtool.io.source import Location
 from gridtool.io.stamp import TouchedError, again_if_touched
 from gridtool.options import check_least
 from gridtool.parity.codes import Code

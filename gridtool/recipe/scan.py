@@ -8,7 +8,7 @@ from typing import Any
 
 from gridtool.errors import GridtoolError
 from gridtool.formats.detect import open_path
-from gridtool.io.remote.url import Location
+from gridtool.io.source import Location
 from gridtool.model import roles
 from gridtool.model.arrays import InMemory, same_values
 from gridtool.model.dataset import Dataset, Variable, same_attrs

@@ -10,7 +10,7 @@ from typing import Self
 import xxhash
 
 from gridtool.errors import DamageError
-from gridtool.io.files import Buffer, OpenFile
+from gridtool.io.source import Buffer, ByteSource
 from gridtool.sizes import MiB
 
 BLOCK_BYTES = MiB
@@ -32,7 +32,7 @@ class Extent:
     def stop(self) -> int:
         return self.offset + self.length
 
-    def damaged_blocks(self, file: OpenFile) -> Iterator[range]:
+    def damaged_blocks(self, file: ByteSource) -> Iterator[range]:
         """The byte ranges of `file` that are missing or differ from what was written."""
         for number, start in enumerate(range(self.offset, self.stop, BLOCK_BYTES)):
             block = range(start, min(start + BLOCK_BYTES, self.stop))

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from gridtool.io.remote.client import usual_workers
 from gridtool.runtime.threads import Progress, thread_map
 from gridtool.store.checksums import Extent
 from gridtool.store.manifest import Manifest
@@ -22,7 +21,7 @@ def faults(
 ) -> Iterator[Fault]:
     """Read every object, and yield what is wrong with it."""
     objects = manifest.objects
-    workers = workers or usual_workers(manifest.folder.is_remote)
+    workers = workers or manifest.folder.place.workers
 
     def check(extent: Extent) -> list[Fault]:
         key, file = extent.key, manifest.folder.open(extent.key)

@@ -9,8 +9,8 @@ from typing import Literal, Self, TypeVar
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.atomic import replacing
-from gridtool.io.files import Buffer, Folder
 from gridtool.io.hashing import digest
+from gridtool.io.source import Buffer, Tree
 from gridtool.lazy import cached_property
 from gridtool.sizes import GiB, MiB, format_size
 from gridtool.store.checksums import Extent, block_sums, is_inside, pack_extents, unpack_extents
@@ -55,7 +55,7 @@ class _AnyContent(Record, frozen=True):
 
 @dataclass(frozen=True)
 class Manifest:
-    folder: Folder
+    folder: Tree
     kind: str
     sums: str  # the digest of that file
     checksum: str  # of the whole manifest, so it changes with any byte of the dataset
@@ -64,7 +64,7 @@ class Manifest:
     content: Json
 
     @classmethod
-    def read(cls, folder: Folder) -> Self | None:
+    def read(cls, folder: Tree) -> Self | None:
         """The folder's manifest, or None where it has none."""
         text = _read_within_limit(folder, MANIFEST)
         if text is None and folder.open(SUMS):
@@ -167,16 +167,15 @@ def _write_within_limit(path: Path, data: bytes) -> None:
         file.write(data)
 
 
-def _read_within_limit(folder: Folder, key: str) -> bytes | None:
-    # In a bucket, asking for the size first would slow every opening by a request.
-    if not folder.is_remote and (size := folder.size_of(key)) > MOST_BYTES[key]:
+def _read_within_limit(folder: Tree, key: str) -> bytes | None:
+    if (size := folder.size_of(key) or 0) > MOST_BYTES[key]:
         raise DamageError(
             f"{folder.name}/{key} has {format_size(size)}, past the limit of {format_size(MOST_BYTES[key])}"
         )
     return folder.read(key)
 
 
-def _checked(folder: Folder, value: object, kind: type[T]) -> T:
+def _checked(folder: Tree, value: object, kind: type[T]) -> T:
     try:
         return typed(value, kind)
     except ValueError as error:

@@ -11,10 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from gridtool.errors import DamageError
-from gridtool.io.files import stamp
 from gridtool.io.hashing import digest
-from gridtool.io.remote.objects import open_folder
-from gridtool.io.remote.url import Location
+from gridtool.io.places import open_tree, stamp
+from gridtool.io.source import Location
 from gridtool.runtime.machine import cache_folder
 from gridtool.store.integrity import faults
 from gridtool.store.manifest import Manifest
@@ -38,7 +37,7 @@ def is_result_of(
             return True
         if not same_layout():
             return False
-        manifest = Manifest.read(open_folder(dest)) if dest.is_dir() else None
+        manifest = Manifest.read(open_tree(dest)) if dest.is_dir() else None
         if manifest and any(faults(manifest)):
             return False
         return has_receipt or same_values()

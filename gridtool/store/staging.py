@@ -17,7 +17,7 @@ from gridtool.io.files import Folder, walk
 from gridtool.io.guard import LOCK, sole_writer, swap_in, throw_away
 from gridtool.io.hashing import digest
 from gridtool.io.lock import Lock
-from gridtool.io.remote.url import Location
+from gridtool.io.source import Location
 from gridtool.runtime.threads import thread_map
 from gridtool.sizes import MiB
 from gridtool.store.checksums import Extent, pack_extents, unpack_extents

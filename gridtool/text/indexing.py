@@ -15,6 +15,7 @@ from gridtool.io.access import Access
 from gridtool.io.atomic import replacing
 from gridtool.io.lock import Lock, locked
 from gridtool.io.paths import PathLike, Paths, expand
+from gridtool.io.stamp import Stamp, stamp_of
 from gridtool.options import check_least
 from gridtool.runtime.machine import cache_folder, keep_scratch_memory
 from gridtool.runtime.threads import Progress
@@ -185,7 +186,7 @@ class Indexer:
     def ensure(self) -> Finding:
         """The file's index, built if need be. Of many processes, one builds it and the others wait."""
         home = self._places()[0]
-        before = _inode(home)
+        before = _stamp(home)
         found = self.inspect()
         if self._needs_no_writing(found):
             return found
@@ -206,7 +207,7 @@ class Indexer:
         home.parent.mkdir(parents=True, exist_ok=True)
         # Taking over a lock lengthens its name, for which the file's own may leave no room.
         with locked(home.with_name(f".{xxh3_128_hexdigest(os.fsencode(home.name))}.lock"), home) as lock:
-            if _inode(home) != before and self._needs_no_writing(found := self.inspect()):
+            if _stamp(home) != before and self._needs_no_writing(found := self.inspect()):
                 return found
             options = found.wanted.options
             while True:  # each of these turns off the check that raised it
@@ -305,10 +306,9 @@ def _in_cache(path: Path) -> Path:
     return cache_folder() / "indexes" / f"{key}{SUFFIX}"
 
 
-def _inode(path: Path) -> tuple[int, int] | None:
+def _stamp(path: Path) -> Stamp | None:
     with suppress(OSError):
-        status = path.stat()
-        return status.st_ino, status.st_ctime_ns
+        return stamp_of(path)
     return None
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from gridtool.formats.detect import layout_of
 from gridtool.formats.schema import dtype_name, plain_json
-from gridtool.io.files import size_on_disk
 from gridtool.io.paths import Paths, locate
+from gridtool.io.places import size_on_disk
 from gridtool.model import roles
 from gridtool.model.arrays import Array
 from gridtool.model.boxes import Box, cells_in, whole, with_span

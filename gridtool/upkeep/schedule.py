@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gridtool.io.atomic import replacing
 from gridtool.io.hashing import digest
+from gridtool.io.stamp import Stamp, stamp_of
 from gridtool.parity.file import parity_path
 from gridtool.runtime.machine import cache_folder
 from gridtool.store.checksums import Extent
@@ -78,8 +79,7 @@ class CheckSchedule:
                 file.write(json.dumps(runs).encode())
 
 
-def _state(file: Path) -> tuple[int, ...] | None:
+def _state(file: Path) -> Stamp | None:
     with suppress(OSError):
-        status = file.stat()
-        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        return stamp_of(file)
     return None

@@ -17,7 +17,7 @@ from gridtool.formats.table.inference import TypedBlock, TypeInferrer, logged_de
 from gridtool.formats.table.names import label_names, variable_names
 from gridtool.formats.table.options import ROW, Choice, Reading, Room
 from gridtool.formats.table.spool import Spool
-from gridtool.io.files import SourceFile
+from gridtool.io.places import SourceFile
 from gridtool.model.arrays import TEXT, InMemory
 from gridtool.model.dataset import Dataset, Variable, listing
 from gridtool.runtime.machine import available_bytes, resident_bytes, usable_cores

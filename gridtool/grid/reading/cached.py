@@ -12,7 +12,7 @@ import numpy as np
 from gridtool.cache.tiers import Cache, Counts
 from gridtool.formats.codecs import bytes_of
 from gridtool.grid.reading.buffers import Buffers
-from gridtool.io.files import Buffer
+from gridtool.io.source import Buffer
 from gridtool.io.stamp import Sighting, Stamp, first_sightings, note, outdated, trace
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import Array, Values, View
@@ -90,11 +90,10 @@ class Cached(View):
         self, base: Array, cache: Cache, key: Hashable, counts: Counts, buffers: Buffers, dataset: Dataset
     ) -> None:
         super().__init__(base)
-        self._entry_bytes = (
-            _SMALLEST_SLOW_ENTRY_BYTES if dataset.is_remote or not base.is_chunked else _SMALLEST_ENTRY_BYTES
-        )
-        self._is_remote = dataset.is_remote
-        self._files = 1 if self._is_remote else max(1, len(dataset.files))
+        self._place = dataset.place
+        is_slow = self._place.latency_s or not base.is_chunked
+        self._entry_bytes = _SMALLEST_SLOW_ENTRY_BYTES if is_slow else _SMALLEST_ENTRY_BYTES
+        self._files = max(1, len(dataset.files)) if self._place.is_watched else 1
         self.cache, self.key, self.counts, self.buffers = cache, key, counts, buffers
 
     @cached_property
@@ -125,7 +124,7 @@ class Cached(View):
 
     def _is_in_one_file(self, box: Box) -> bool:
         """Tiles that are read together are later checked against all the files of that read."""
-        if self._is_remote:
+        if not self._place.is_watched:
             return True
         first, last = (first_sightings(partial(self.base.read, cell)) for cell in _ends_of(box))
         return first == last

@@ -9,7 +9,7 @@ from gridtool.formats.codecs import bytes_of
 from gridtool.formats.schema import describe
 from gridtool.formats.zarr.array import metadata_keys
 from gridtool.io.hashing import digest
-from gridtool.io.remote.url import Location
+from gridtool.io.source import Location
 from gridtool.io.stamp import Sighting, Stamp, first_sightings, note, outdated
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, InMemory, Values, View
@@ -80,7 +80,7 @@ class Held(View):
 
 
 def all_sightings(dataset: Dataset) -> list[Sighting]:
-    return [it for file in dataset.files if not file.is_remote for it in file.sightings]
+    return [it for file in dataset.files for it in file.sightings]
 
 
 def chunks_among(seen: set[Sighting], sources: Sequence[Location]) -> list[Sighting]:

@@ -47,8 +47,8 @@ class Fetcher:
         keep_scratch_memory()
         self.asked, self.ahead = Counts(), Counts()
         self.buffers = Buffers(spare_bytes=cache.capacity_bytes // 8)
-        self._is_remote = dataset.is_remote  # which asks every file
-        self._has_many_files = len(dataset.files) > FEW_FILES and not self._is_remote
+        self._place = dataset.place  # which asks every file
+        self._has_many_files = len(dataset.files) > FEW_FILES and self._place.is_watched
         self._views: dict[Key, _Views] = {}
 
     def variable(self, key: Key) -> Variable:
@@ -111,7 +111,7 @@ class Fetcher:
         pieces = split(jobs, self.workers)
         if len(pieces) == 1:
             self.perform(seen, pieces[0])
-        elif self._is_remote:
+        elif self._place.latency_s:
             # In order, so that neighbours are wanted at the same moment and share a request.
             list(thread_map(partial(self.perform, seen), pieces, self.workers))
         else:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, TypeVar
 
+from gridtool.io.files import Folder
 from gridtool.io.remote.client import CONCURRENT_REQUESTS, bucket_store, requesting
 from gridtool.io.remote.url import Url
 from gridtool.io.source import PLACES, Buffer, ByteSource, Place, Tree, register
@@ -178,6 +179,7 @@ BUCKET = register(_Bucket(), "s3", "gs", "az")
 
 
 # Until the last users have moved.
+Folder.register(_Prefix)
 RemoteFolder, RemoteObject, all_at_once = _Prefix, _Object, BUCKET.map
 
 
