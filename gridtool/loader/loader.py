@@ -25,11 +25,12 @@ from gridtool.loader.ranks import require_share
 from gridtool.loader.sighted import SightedBatch
 from gridtool.loader.source import OpenBlocks, SampleSource, is_ours
 from gridtool.loader.stages import Pipeline
+from gridtool.loader.state import VERSION, LoaderState, read_state
 from gridtool.loader.stats import LoaderStats
 from gridtool.runtime.machine import usable_cores
 from gridtool.sizes import parse_size
+from gridtool.store.typed import Json, plain
 
-_STATE_VERSION = 2
 # Python code in a transform runs on one thread at a time, so many more would mostly wait for each other.
 _MOST_DEFAULT_WORKERS = 8
 
@@ -127,36 +128,18 @@ class Loader:
         if epoch != self.epoch or self._has_begun:
             self._go_to(_whole("epoch", epoch, 0), 0)
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> Json:
         """The place after the last batch that was handed out, as plain JSON, the same on every rank."""
         position = self._share.position_after(self._delivered) if self._delivered else self._share.start
         epoch, position = (self.epoch + 1, 0) if position == self._length > 0 else (self.epoch, position)
-        place = {"version": _STATE_VERSION, "epoch": epoch, "position": position}
-        return {**place, **self._order_settings(), "dataset": dict(self._fingerprint)}
+        state: Json = plain(self._state_at(epoch, position, self._fingerprint))
+        return state
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, object]) -> None:
         """Make the next pass the rest of the saved epoch."""
-        if "version" in state and state["version"] > _STATE_VERSION:
-            raise GridtoolError(
-                f"this loader state has version {state['version']}; upgrade gridtool to load it"
-            )
-        if missing := {"version", "epoch", "position", *self._order_settings()} - state.keys():
-            raise GridtoolError(f"this is not a Loader's state_dict: it has no {min(missing)!r}")
-        for name, value in self._order_settings().items():
-            if state[name] != value:
-                raise GridtoolError(
-                    f"the state was saved with {name} {state[name]}, but this loader has {value}"
-                )
-        # Version 1 did not know its dataset.
-        if any(self._fingerprint.get(name, it) != it for name, it in (state.get("dataset") or {}).items()):
-            raise GridtoolError(
-                "the state was saved with another dataset, or with these samples or files in another order; "
-                'to resume at its position all the same, delete its "dataset"'
-            )
-        position = _whole("the state's position", state["position"], 0)
-        if position > self._length:
-            raise GridtoolError(f"the state's position, {position}, is past the end of the dataset")
-        self._go_to(_whole("the state's epoch", state["epoch"], 0), position)
+        saved = read_state(state)
+        saved.check_fits(self._state_at(0, 0, self._fingerprint if saved.dataset else None))
+        self._go_to(saved.epoch, saved.position)
 
     def close(self) -> None:
         """End the threads and release the cached samples."""
@@ -233,9 +216,9 @@ class Loader:
             return shuffled_blocks(self._length, self.blocks, self.seed, self.epoch)
         return shuffled(self._length, self.seed, self.epoch) if self.shuffle else np.asarray
 
-    def _order_settings(self) -> dict[str, Any]:
-        blocks = self.blocks and list(astuple(self.blocks))
-        return {"length": self._length, "seed": self.seed, "shuffle": self.shuffle, "blocks": blocks}
+    def _state_at(self, epoch: int, position: int, dataset: dict[str, str] | None) -> LoaderState:
+        blocks = list(astuple(self.blocks)) if self.blocks else None
+        return LoaderState(VERSION, epoch, position, self._length, self.seed, self.shuffle, blocks, dataset)
 
     def _share_from(self, position: int) -> Share:
         return Share(self._length, position, self.batch_size, self.rank, self.world_size, self.drop_last)

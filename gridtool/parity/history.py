@@ -4,13 +4,13 @@ import json
 import re
 from collections.abc import Collection
 from contextlib import closing
-from typing import Any
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.files import Folder, walk
 from gridtool.parity.file import StoredParity
 from gridtool.store.integrity import Fault
 from gridtool.store.manifest import MANIFEST, SUMS, Manifest
+from gridtool.store.typed import Json, from_json
 
 _DATASET_FILE = re.compile(r"zarr\.json|\.zarray|\.zgroup|c|[\d.]+|.*\.npy|shard-\d+\.bin")
 
@@ -70,12 +70,11 @@ def _foreign_edit(parity: StoredParity, folder: Folder, faults: Collection[Fault
     return None
 
 
-def _json_object(data: bytes) -> dict[str, Any] | None:
+def _json_object(data: bytes) -> Json | None:
     try:
-        document = json.loads(data)
-    except (ValueError, RecursionError):
+        return from_json(data, Json)
+    except ValueError:
         return None
-    return document if isinstance(document, dict) else None
 
 
 def _added_file(parity: StoredParity) -> str | None:

@@ -5,7 +5,7 @@ refuses the lone surrogates that names and attributes may hold.
 """
 
 import json
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, SupportsIndex, TypeVar
 
 import msgspec
 from msgspec import Meta
@@ -35,17 +35,20 @@ def check_version(name: object, found: int, known: int, what: str = "format vers
         )
 
 
-def typed(value: object, kind: type[T]) -> T:
-    """`value` as a `kind`, or else a ValueError that names the first field that does not fit."""
+def typed(value: object, kind: type[T], strict: bool = True) -> T:
+    """`value` as a `kind`, or else a ValueError that names the first field that does not fit.
+
+    Options are stored as they were given, so they are not read strictly: 1 may stand for True.
+    """
     try:
-        return msgspec.convert(value, kind)
+        return msgspec.convert(value, kind, strict=strict)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise ValueError(f"a field is missing, of the wrong type or out of range ({error!s:.160})") from None
 
 
-def from_json(text: str | bytes, kind: type[T]) -> T:
+def from_json(text: str | bytes, kind: type[T], strict: bool = True) -> T:
     try:
-        return typed(json.loads(text), kind)
+        return typed(json.loads(text), kind, strict)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
 
@@ -60,8 +63,10 @@ def to_json(document: object) -> bytes:
 
 
 def _as_builtin(value: object) -> object:
-    """NumPy's text and floats are subclasses of Python's, which `json` takes and msgspec does not."""
-    for builtin in (str, int, float):
+    """NumPy's text and numbers are not Python's own, which alone msgspec takes."""
+    for builtin in (str, float):
         if isinstance(value, builtin):
             return builtin(value)
+    if isinstance(value, SupportsIndex):
+        return int(value)
     raise TypeError(f"a {type(value).__name__} cannot be stored as JSON")
