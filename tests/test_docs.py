@@ -112,7 +112,11 @@ def commands(group=cli, prefix=""):
 
 
 def flags(command):
-    options = [it for it in command.params if isinstance(it, click.Option)]
+    options = [
+        it
+        for it in command.get_params(click.Context(command, help_option_names=[]))
+        if isinstance(it, click.Option)
+    ]
     return {flag for it in options for flag in it.opts + it.secondary_opts}
 
 

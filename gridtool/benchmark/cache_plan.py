@@ -100,7 +100,7 @@ def cache_plan(
     paths = locate(source)
     subject = inspect(cast(list[Path], paths), overlap)
     with open_grid(source, overlap=overlap, prefetch=False) as grid:
-        session = grid._session
+        session = grid.session
         label, fetcher = session.settings.label(), session.fetcher
         keys = [Key(field.name, True) for field in subject.fields]
         arrays = {key.name: fetcher.cached(key, fetcher.variable(key), fetcher.asked) for key in keys}

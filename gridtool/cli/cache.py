@@ -6,6 +6,8 @@ import click
 import gridtool
 from gridtool.cli.options import F, json_option, workers_option
 from gridtool.cli.output import notes, print_json, print_table, progress_bar, say
+from gridtool.cli.recipe import RecipeCommand, click_option
+from gridtool.recipe.steps import declared_options
 from gridtool.sizes import format_size
 
 _cache_dir_option = click.option(
@@ -15,12 +17,6 @@ _cache_dir_option = click.option(
     help="The disk tier's folder.  [default: in the user's cache folder]",
 )
 _source_argument = click.argument("source", nargs=-1, required=True, metavar="SOURCE...")
-_overlap_option = click.option(
-    "--overlap",
-    type=click.Choice(["error", "first", "last", "keep"]),
-    default="error",
-    help="For repeated times, as given to open_grid.",
-)
 
 
 def _setting(name: str, default: float | str, metavar: str, help: str) -> Callable[[F], F]:
@@ -57,19 +53,18 @@ def status(as_json: bool, **options: Any) -> None:
     say(f"{result.cache_dir} holds {format_size(result.nbytes)}")
 
 
-@command.command()
+@command.command(cls=RecipeCommand)
 @_source_argument
-@click.option("--vars", metavar="A,B", multiple=True, help="Only these variables and their coordinates.")
-@click.option("--sel", metavar="DIM=A..B|A,B", multiple=True, help="Select by label or date.")
-@click.option("--isel", metavar="DIM=A:B:STEP", multiple=True, help="Select by position.")
 @click.option("--decode/--no-decode", default=True, help="Physical values (default), or stored ones.")
-@_overlap_option
 @_cache_dir_option
 @_setting("--cache-dir-size", "10GB", "SIZE", "The folder's bound. Give open_grid the same.")
 @workers_option
 @json_option
 def warm(as_json: bool, **options: Any) -> None:
-    """Stage a selection for a later open_grid(SOURCE, cache_dir=...)."""
+    """Stage a selection for a later open_grid(SOURCE, cache_dir=...).
+
+    --vars, --sel and --isel say what to stage. Give open_grid the same other options for choosing values.
+    """
     with progress_bar("Warming") as progress:
         result = gridtool.cache_warm(**options, progress=progress)
     notes(result.notes)
@@ -95,7 +90,7 @@ def prune(as_json: bool, **options: Any) -> None:
     say(f"removed {removed}; {result.cache_dir} holds {kept}")
 
 
-@command.command()
+@command.command(params=[click_option(declared_options()["overlap"], "Options")])
 @_source_argument
 @_setting("--workload", "random", "NAME", "window, series, region, random or rollout, as in bench.")
 @_setting("--steps", 24, "N", "The workload's length in time, as in bench.")
@@ -111,7 +106,6 @@ def prune(as_json: bool, **options: Any) -> None:
 @_setting("--request-price", 0.0004, "PRICE", "For 1,000 requests.")
 @_setting("--transfer-price", 0.0, "PRICE", "For a GB from the origin.")
 @_setting("--seed", 0, "N", "The same seed gives the same reads.")
-@_overlap_option
 @_cache_dir_option
 @json_option
 def plan(as_json: bool, **options: Any) -> None:

@@ -6,16 +6,16 @@ import click
 
 import gridtool
 from gridtool.cli.dialect import dialect_options
-from gridtool.cli.help import SectionedCommand
-from gridtool.cli.options import json_option, max_memory_option, recipe_options, workers_option
+from gridtool.cli.options import json_option, max_memory_option, workers_option
 from gridtool.cli.output import notes, print_json, print_table, progress_bar, say, shape_text
+from gridtool.cli.recipe import RecipeCommand
 from gridtool.sizes import format_size
 
 if TYPE_CHECKING:
     from gridtool.conversion.report import Conversion
 
 
-@click.command("convert", cls=SectionedCommand)
+@click.command("convert", cls=RecipeCommand)
 @click.argument("sources", nargs=-1, metavar="SOURCE...")
 @click.argument("dest")
 @click.option(
@@ -36,7 +36,6 @@ if TYPE_CHECKING:
 @click.option(
     "--zarr-format", type=click.Choice([3, 2]), default=3, help="3 (default) has shards and checksums."
 )
-@recipe_options
 @dialect_options
 @max_memory_option
 @workers_option

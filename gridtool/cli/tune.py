@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import gridtool
-from gridtool.cli.help import SectionedCommand
-from gridtool.cli.options import json_option, recipe_options, workers_option
+from gridtool.cli.options import json_option, workers_option
 from gridtool.cli.output import notes, print_json, print_table, progress_bar, say, shape_text
+from gridtool.cli.recipe import RecipeCommand
 from gridtool.sizes import format_size
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ _WIDTH = 80
 _FASTEST_SHOWN, _WORKLOADS_SHOWN = 6, 3
 
 
-@click.command("tune", cls=SectionedCommand)
+@click.command("tune", cls=RecipeCommand)
 @click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
 @click.option(
     "--access",
@@ -41,7 +41,6 @@ _FASTEST_SHOWN, _WORKLOADS_SHOWN = 6, 3
     help="What your storage delivers in a second; 0 for data that stays in the page cache.",
 )
 @click.option("--seed", default=0, metavar="N", show_default=True, help="The same seed gives the same reads.")
-@recipe_options
 @workers_option
 @json_option
 def command(as_json: bool, **options: Any) -> None:

@@ -4,13 +4,13 @@ import click
 
 import gridtool
 from gridtool.cli.dialect import dialect_options
-from gridtool.cli.help import SectionedCommand
-from gridtool.cli.options import json_option, max_memory_option, recipe_options, workers_option
+from gridtool.cli.options import json_option, max_memory_option, workers_option
 from gridtool.cli.output import notes, print_json, progress_bar, say
+from gridtool.cli.recipe import RecipeCommand
 from gridtool.sizes import format_size
 
 
-@click.command("verify", cls=SectionedCommand)
+@click.command("verify", cls=RecipeCommand)
 @click.argument("path")
 @click.option("--against", metavar="SOURCE", multiple=True, help="Also compare every value with these files.")
 @click.option("--repair", is_flag=True, help="Heal damage from the parity that protect made.")
@@ -19,7 +19,6 @@ from gridtool.sizes import format_size
     is_flag=True,
     help="Check only the files that changed, and the tenth of the dataset that has gone longest unchecked.",
 )
-@recipe_options
 @dialect_options
 @max_memory_option
 @workers_option

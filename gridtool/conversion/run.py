@@ -4,7 +4,6 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
-from typing import Unpack
 
 from gridtool import options
 from gridtool.conversion.cluster import connect
@@ -19,7 +18,7 @@ from gridtool.io.files import size_on_disk, stamp
 from gridtool.io.paths import PathLike, Paths, locate
 from gridtool.io.remote.url import Url, location
 from gridtool.io.stamp import again_if_touched
-from gridtool.options import Names, Pairs
+from gridtool.options import Pairs
 from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.sources import prepare
 from gridtool.recipe.tables import are_tables
@@ -27,7 +26,6 @@ from gridtool.runtime.memory_cap import capped
 from gridtool.runtime.threads import Progress
 from gridtool.sizes import parse_size
 from gridtool.store.staging import check_separate
-from gridtool.text.dialect import TableOptions
 
 
 @again_if_touched
@@ -40,23 +38,6 @@ def convert(
     chunks: Pairs = None,
     codec: str | None = None,
     zarr_format: int = 3,
-    vars: Names = None,
-    drop: Names = None,
-    rename: Pairs = None,
-    sel: Pairs = None,
-    isel: Pairs = None,
-    accumulate: Pairs = None,
-    scale: Pairs = None,
-    stack: Names = None,
-    stack_dtype: str | None = None,
-    concat_dim: str | None = None,
-    overlap: str = "error",
-    unpack: bool = False,
-    keepbits: int | None = None,
-    missing: Names = None,
-    text: Names = None,
-    fill_missing: bool = False,
-    decimal: str | None = None,
     max_memory: int | str | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -64,9 +45,12 @@ def convert(
     overwrite: bool = False,
     dry_run: bool = False,
     progress: Progress | None = None,
-    **dialect: Unpack[TableOptions],
+    **recipe: object,
 ) -> Conversion:
-    """Rechunk `sources` into `dest`. The options are those of `gridtool convert`."""
+    """Rechunk `sources` into `dest`. The options are those of `gridtool convert`.
+
+    `recipe` takes the ones that choose values, such as `vars` or `keepbits`, and those for tables.
+    """
     options.check_least(1, workers=workers)
     started, place, paths = perf_counter(), location(dest), locate(sources)
     if isinstance(place, Url) and (append or overwrite):
@@ -79,59 +63,39 @@ def convert(
     # Over a network, smaller beats faster to decode.
     codec = codec or ("zstd" if isinstance(place, Url) else None)
     target = Target(kind_of(place, to), access, lengths, codec, int(zarr_format), will_grow=append)
-    recipe = Recipe.parse(
-        vars=vars,
-        drop=drop,
-        rename=rename,
-        sel=sel,
-        isel=isel,
-        accumulate=accumulate,
-        scale=scale,
-        stack=stack,
-        stack_dtype=stack_dtype,
-        concat_dim=concat_dim,
-        overlap=overlap,
-        unpack=unpack,
-        keepbits=keepbits,
-        missing=missing,
-        text=text,
-        fill_missing=fill_missing,
-        decimal=decimal,
-        **dialect,
-    )
-    recipe = target.complete(recipe)
+    chosen = Recipe.parse(**target.complete(recipe))
     check_separate(place, paths)
     cap_bytes = None if max_memory is None else parse_size(max_memory)
     with capped(cap_bytes), ExitStack() as opened:
         cluster = opened.enter_context(connect(scheduler)) if scheduler else None
         if cluster:
             paths = [path.absolute() for path in paths]
-            if are_tables(paths, recipe):
+            if are_tables(paths, chosen):
                 raise GridtoolError(f"{paths[0]}: a table is parsed on this machine; leave out --scheduler")
             cluster.check_sees([paths[0], paths[-1]])
         stamps = stamp(*paths), stamp(*paths, lenient=True)
         run = Run(paths, *stamps, place, workers, cap_bytes, dry_run, progress, cluster)
         room = Room(run.scratch_folder, cap_bytes)
         extends, cadence = append and place.exists(), None
-        if extends and recipe.accumulate:
+        if extends and chosen.accumulate:
             from gridtool.conversion.append.sums import cadence_of
 
-            cadence = cadence_of(Path(str(place)), recipe.concat_dim)
+            cadence = cadence_of(Path(str(place)), chosen.concat_dim)
         source = prepare(
-            paths, recipe, append, True, workers, room, cluster.map if cluster else None, cadence
+            paths, chosen, append, True, workers, room, cluster.map if cluster else None, cadence
         )
         dataset, target = source.dataset, replace(target, lineage=source.lineage, sums=source.sums)
         opened.callback(dataset.close)
         target.check_types(dataset)
         check_separate(place, part_paths(dataset))
         if extends:
-            outcome = run.append(dataset, target, recipe.given())
+            outcome = run.append(dataset, target, chosen)
         else:
-            sink = target.sink(dataset, recipe.given())
+            sink = target.sink(dataset, chosen.given)
             if append and not dry_run:
                 from gridtool.conversion.append.steps import first_fingerprints
 
-                sink.fingerprints = first_fingerprints(dataset, recipe.concat_dim, recipe.overlap, workers)
+                sink.fingerprints = first_fingerprints(dataset, chosen.concat_dim, chosen.overlap, workers)
             outcome = run.create(sink, overwrite)
         sink = outcome.sink
         return Conversion(

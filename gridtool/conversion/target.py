@@ -18,7 +18,6 @@ from gridtool.model.layout import Compression, Layout
 from gridtool.model.roles import coordinates, time_axis, time_dims
 from gridtool.recipe.choose import dims_named, refuse_unreadable
 from gridtool.recipe.lineage import Lineage, with_records
-from gridtool.recipe.recipe import Recipe
 from gridtool.sizes import format_size
 from gridtool.store.typed import Json
 
@@ -72,9 +71,9 @@ class Target:
     def compression(self) -> Compression:
         return Compression.parse(self.codec or _DEFAULT_CODECS[self.kind])
 
-    def complete(self, recipe: Recipe) -> Recipe:
+    def complete(self, recipe: Json) -> Json:
         """`np.load` applies no attributes, so the raw layout holds physical values."""
-        return replace(recipe, unpack=True) if self.kind == "raw" else recipe
+        return recipe | {"unpack": True} if self.kind == "raw" else recipe
 
     def check_types(self, dataset: Dataset) -> None:
         unfit = dict(dataset.unreadable)

@@ -24,6 +24,7 @@ from gridtool.io.hashing import digest
 from gridtool.io.remote.url import Location, Url
 from gridtool.io.stamp import Sighting, TouchedError, is_rewritten, outdated, stamp_of
 from gridtool.model.dataset import Dataset
+from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.statistics import without_statistics
 from gridtool.runtime.machine import usable_cores
 from gridtool.runtime.threads import Progress
@@ -32,7 +33,7 @@ from gridtool.store.checksums import Extent
 from gridtool.store.extending import extend, finish_extending
 from gridtool.store.receipt import is_result_of, write_receipt
 from gridtool.store.staging import Staging, check_replaceable, staging_for
-from gridtool.store.typed import Json, to_json
+from gridtool.store.typed import to_json
 from gridtool.store.upload import RemoteStaging, is_unfinished, stand_in
 
 
@@ -117,7 +118,7 @@ class Run:
             write_receipt(dest, job)
         return outcome
 
-    def append(self, dataset: Dataset, target: Target, recipe: Json) -> Outcome:
+    def append(self, dataset: Dataset, target: Target, recipe: Recipe) -> Outcome:
         from gridtool.conversion.append import plan_extension
 
         # As with `create`, a finished job passes in a read-only folder.

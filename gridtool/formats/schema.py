@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,9 @@ from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.codecs import MAX_CHUNK_BYTES
 from gridtool.model.arrays import TEXT, Array, DType, Values, View
 from gridtool.model.boxes import Box, Shape, ceil_div
-from gridtool.model.dataset import CHANNEL, STACK, Attrs, Dataset, EnumType, StringAttr, Variable
+from gridtool.model.dataset import Attrs, Dataset, EnumType, StringAttr, Variable
 from gridtool.model.layout import Compression, Layout
-from gridtool.model.roles import bounds_of, has_dates, is_duration
+from gridtool.model.roles import bounds_of, has_dates, is_duration, summaries
 from gridtool.sizes import GiB
 from gridtool.store.checksums import BLOCK_BYTES, is_inside
 from gridtool.store.content import StoredDataset, StoredEnum, StoredLayout, StoredVariable
@@ -81,18 +82,16 @@ def stored_dataset(
     dataset = Dataset(
         folder.name, schema.dims, variables, groups, frozenset(schema.unlimited), files=(folder,)
     )
-    for name in [name for name, it in variables.items() if len(it.dims) < 2]:
-        for path in (
-            [name, *bounds_of(dataset, name)]
-            if has_dates(variables[name]) or is_duration(variables[name])
-            else ()
-        ):
-            variables[path] = replace(
-                variables[path], data=_Recountable(variables[path].data, manifest, name)
-            )
-    for name, it in variables.items() if STACK in variables else ():
-        if it.dims == (CHANNEL,) and it.dtype != TEXT:
-            variables[name] = replace(it, data=_Summary(it.data, manifest, name))
+
+    def guard(name: str, check: Callable[[], None]) -> None:
+        variables[name] = replace(variables[name], data=_Guarded(variables[name].data, check))
+
+    for name, it in list(variables.items()):
+        if len(it.dims) < 2 and (has_dates(it) or is_duration(it)):
+            for path in (name, *bounds_of(dataset, name)):
+                guard(path, partial(_check_units, manifest, name))
+    for name in summaries(dataset):
+        guard(name, partial(_check_lengths, manifest, name))
     return dataset
 
 
@@ -116,39 +115,35 @@ def _is_possible(manifest: Manifest, shape: Shape, dtype: DType, layout: Layout)
     return 8 * sums <= manifest.folder.size_of(SUMS)
 
 
-class _Recountable(View):
-    """Times in a store. An append may count them anew in a finer unit, which a reader must not miss."""
+class _Guarded(View):
+    """A variable that an append may replace under a reader, who must not miss that."""
 
-    def __init__(self, base: Array, manifest: Manifest, name: str) -> None:
+    def __init__(self, base: Array, check: Callable[[], None]) -> None:
         super().__init__(base)
-        self.manifest, self.name = manifest, name
+        self.check = check
 
     def read_into(self, box: Box, out: Values) -> None:
         try:
             self.base.read_into(box, out)
         finally:
-            self._check()
-
-    def _check(self) -> None:
-        now = self.manifest.current()
-        before, after = (it.grid.dataset.variables[self.name] for it in (self.manifest, now))
-        is_changing = now.appending and self.name in now.appending.redefined
-        if is_changing or (before.dtype, before.attrs["units"]) != (after.dtype, after.attrs["units"]):
-            raise GridtoolError(
-                f"an append is changing or has changed the units of {self.name} in {now.folder.name}; "
-                "let it finish, and open the store again"
-            )
+            self.check()
 
 
-class _Summary(_Recountable):
-    """A stack's statistics, which an append replaces with those of steps that this reader does not see."""
+def _check_units(manifest: Manifest, name: str) -> None:
+    """An append may count times anew in a finer unit."""
+    now = manifest.current()
+    before, after = (it.grid.dataset.variables[name] for it in (manifest, now))
+    is_changing = now.appending and name in now.appending.redefined
+    if is_changing or (before.dtype, before.attrs["units"]) != (after.dtype, after.attrs["units"]):
+        raise GridtoolError(
+            f"an append is changing or has changed the units of {name} in {now.folder.name}; "
+            "let it finish, and open the store again"
+        )
 
-    def _check(self) -> None:
-        now = self.manifest.current()
-        if now.grid.dataset.dims != self.manifest.grid.dataset.dims:
-            raise GridtoolError(
-                f"an append has changed {self.name} in {now.folder.name}; open the store again"
-            )
+
+def _check_lengths(manifest: Manifest, name: str) -> None:
+    if manifest.current().grid.dataset.dims != manifest.grid.dataset.dims:
+        raise GridtoolError(f"an append has changed {name} in {manifest.folder.name}; open the store again")
 
 
 def dtype_name(dtype: DType) -> str:

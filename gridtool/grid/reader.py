@@ -62,7 +62,7 @@ class Grid:
     """A dataset, or a group in one. Variables in the groups below it are named by their paths."""
 
     def __init__(self, session: Session, group: str, decode: bool) -> None:
-        self._session, self._dataset, self._group, self._decode = session, session.dataset, group, decode
+        self.session, self._dataset, self.group, self._decode = session, session.dataset, group, decode
         self._opened: dict[str, GridVariable] = {}
         if group not in self._dataset.groups:
             raise GridtoolError(
@@ -70,18 +70,18 @@ class Grid:
             )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Grid, (self._session, self._group, self._decode)
+        return Grid, (self.session, self.group, self._decode)
 
     def __dask_tokenize__(self) -> object:
-        return self._session.state(), self._group, self._decode
+        return self.session.state(), self.group, self._decode
 
     def __getitem__(self, name: str) -> GridVariable:
         if name not in self._opened:
-            self._opened[name] = GridVariable(self._session, self._key(name, None))
+            self._opened[name] = GridVariable(self.session, self._key(name, None))
         return self._opened[name]
 
     def __contains__(self, name: str) -> bool:
-        return look_up(name, self._group, self._dataset.variables) is not None
+        return look_up(name, self.group, self._dataset.variables) is not None
 
     def __iter__(self) -> Any:
         return iter(self._below(self._dataset.variables))
@@ -110,12 +110,12 @@ class Grid:
 
     @property
     def attrs(self) -> Attrs:
-        return deepcopy(self._dataset.groups[self._group])
+        return deepcopy(self._dataset.groups[self.group])
 
     @property
     def groups(self) -> dict[str, "Grid"]:
-        paths = [path for path in self._dataset.groups if path and group_of(path) == self._group]
-        return {base_name(path): Grid(self._session, path, self._decode) for path in paths}
+        paths = [path for path in self._dataset.groups if path and group_of(path) == self.group]
+        return {base_name(path): Grid(self.session, path, self._decode) for path in paths}
 
     @cached_property
     def time_dim(self) -> str | None:
@@ -128,7 +128,7 @@ class Grid:
 
     @property
     def stats(self) -> Stats:
-        return self._session.stats
+        return self.session.stats
 
     def read(
         self,
@@ -153,14 +153,14 @@ class Grid:
             self._checked(name, out.get(name), key, it)
             for (name, key), it in zip(keys.items(), selections, strict=True)
         ]
-        return dict(zip(keys, self._session.read(list(keys.values()), selections, buffers), strict=True))
+        return dict(zip(keys, self.session.read(list(keys.values()), selections, buffers), strict=True))
 
     def preheat(
         self, names: str | Iterable[str] | None = None, indexers: Mapping[str, Any] | None = None, **more: Any
     ) -> None:
         """Load a selection into the cache (uncompressed data, into the page cache) before it is needed."""
         keys, selections = self._request(names, {**(indexers or {}), **more}, None)
-        self._session.preheat(list(keys.values()), selections)
+        self.session.preheat(list(keys.values()), selections)
 
     def windows(self, names: str | Iterable[str], length: int = 1, step: int = 1) -> "Windows":
         """A dataset whose items are `length` times, `step` positions apart."""
@@ -174,7 +174,7 @@ class Grid:
                 f"{self._dataset.name}: {listing(keys)} has no time dimension to take windows of"
             )
         wanted = keys[names] if isinstance(names, str) else keys
-        return Windows(self._session, wanted, dim, length, step)
+        return Windows(self.session, wanted, dim, length, step)
 
     def to_xarray(self, **options: Any) -> "xarray.Dataset":
         """This group as a lazy dataset. `options` are `xarray.open_dataset`'s, such as `chunks`."""
@@ -188,7 +188,7 @@ class Grid:
 
     def close(self) -> None:
         """Stop prefetching, and release the cache and the files."""
-        self._session.close()
+        self.session.close()
 
     def __enter__(self) -> Self:
         return self
@@ -200,10 +200,10 @@ class Grid:
         return f"<Grid {self._dataset.name!r} {self.dims}: {listing(self.fields)}>"
 
     def _key(self, name: str, decode: bool | None) -> Key:
-        path = look_up(name, self._group, self._dataset.variables)
+        path = look_up(name, self.group, self._dataset.variables)
         if path is not None:
             return Key(path, self._decode if decode is None else decode)
-        if kind := self._dataset.unreadable.get(path_in(self._group, name)):
+        if kind := self._dataset.unreadable.get(path_in(self.group, name)):
             raise GridtoolError(f"{self._dataset.name}: {name} has a {kind} type, which gridtool cannot read")
         raise KeyError(f"{self._dataset.name} has no variable {name!r}; it has {listing(self)}")
 
@@ -227,7 +227,7 @@ class Grid:
             ) from None
 
     def _checked(self, name: str, out: Values | None, key: Key, selection: Selection) -> Values | None:
-        dtype = self._session.fetcher.variable(key).dtype
+        dtype = self.session.fetcher.variable(key).dtype
         if out is not None and not (isinstance(out, np.ndarray) and out.flags.writeable):
             raise GridtoolError(f"out[{name!r}] must be a writable NumPy array")
         if out is not None and (out.shape, out.dtype) != (selection.shape, dtype):
@@ -237,9 +237,9 @@ class Grid:
         return out
 
     def _below(self, paths: Iterable[str]) -> list[str]:
-        prefix = path_in(self._group, "")
+        prefix = path_in(self.group, "")
         return [path.removeprefix(prefix) for path in paths if path.startswith(prefix)]
 
     def _visible(self, paths: Mapping[str, Any]) -> list[str]:
         """Those that a bare name means here: this group's, and those that it inherits."""
-        return [path for path in paths if look_up(base_name(path), self._group, paths) == path]
+        return [path for path in paths if look_up(base_name(path), self.group, paths) == path]

@@ -93,12 +93,12 @@ class GridtoolBackend(BackendEntrypoint):
         grid = filename_or_obj
         if not isinstance(grid, Grid):
             grid = open_grid(filename_or_obj, group=group or "", **{"cache": 0, **(grid_options or {})})
-        session = grid._session
+        session = grid.session
         # Physical values are gridtool's own; a choice made variable by variable is left to xarray.
         keys = [
             Key(path, mask_and_scale is True)
             for path in session.dataset.variables
-            if group_of(path) == grid._group
+            if group_of(path) == grid.group
         ]
         source = _SharedGrid(session)
         variables: Any = {base_name(key.name): _variable(source, key, bool(decode_times)) for key in keys}

@@ -2,7 +2,8 @@
 
 import re
 
-from gridtool.model.dataset import Dataset, Variable, base_name, group_of, look_up
+from gridtool.model.arrays import TEXT
+from gridtool.model.dataset import CHANNEL, STACK, Dataset, Variable, base_name, group_of, look_up
 from gridtool.model.units import canonical
 
 # Attributes whose words name other variables, without which this one cannot be interpreted.
@@ -138,6 +139,12 @@ def positions(dataset: Dataset) -> set[str]:
         or re.fullmatch(r"(.*_)?(?i:lat(itude)?|lon(gitude)?)(_.*|[A-Z][a-z]+)?", base_name(name))
         or (name in terms and (len(it.dims) < 2 or it.shape[1:] == (2,)))
     }
+
+
+def summaries(dataset: Dataset) -> list[str]:
+    """The variables that describe all the steps together, and so change when there are more."""
+    variables = dataset.variables.items() if STACK in dataset.variables else ()
+    return [name for name, it in variables if it.dims == (CHANNEL,) and it.dtype != TEXT]
 
 
 def ragged_dims(dataset: Dataset) -> dict[str, str]:

@@ -10,7 +10,7 @@ import numpy as np
 from gridtool.errors import GridtoolError
 from gridtool.lazy import cached_property
 from gridtool.model import roles
-from gridtool.model.arrays import Array, DType, InMemory, Values, View
+from gridtool.model.arrays import Array, InMemory, Values, View
 from gridtool.model.boxes import Box, Tiling, cells_in, with_span
 from gridtool.model.dataset import STACK, Dataset, base_name
 from gridtool.model.selected import take_along
@@ -110,8 +110,9 @@ class Sums:
         return replace(self, is_broken=is_broken, is_early=is_early)
 
 
-def widened(dataset: Dataset, patterns: Sequence[str], dtype: DType) -> Dataset:
-    """Variables in the type of the stack that they will join, so that sums and factors keep its precision."""
+def widened(dataset: Dataset, patterns: Sequence[str]) -> Dataset:
+    """What will join a stack of float64 in that type, so that sums and factors keep its precision."""
+    dtype = np.dtype(np.float64)
     names = [name for it in patterns for name in numeric_names("--stack", it, dataset)]
     narrow = [name for name in names if dataset.variables[name].dtype.itemsize < dtype.itemsize]
     return replace(

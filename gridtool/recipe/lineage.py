@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from gridtool.errors import GridtoolError
+from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.sink import RECORD_ATTR
 from gridtool.io.files import Folder
 from gridtool.model import roles
@@ -18,49 +18,49 @@ from gridtool.model.arrays import TEXT, Array
 from gridtool.model.dataset import CHANNEL, STACK, Dataset, base_name, group_of, path_in
 from gridtool.recipe.choose import names_matching
 from gridtool.recipe.instants import blocks, extent, usual_step
-from gridtool.recipe.recipe import Recipe, stored_options
-from gridtool.store.content import StoredDerivation, StoredLineage
-from gridtool.store.manifest import Manifest
-from gridtool.store.typed import Count, Record, from_json, plain
+from gridtool.recipe.recipe import Recipe
+from gridtool.recipe.step import Trace, flag_of
+from gridtool.recipe.steps import declared_options
+from gridtool.store.content import StoredLineage
+from gridtool.store.manifest import MANIFEST, Manifest
+from gridtool.store.typed import Count, Json, Record, from_json, plain, typed
 
 # How `--accumulate` describes its sums, which also tells them in NetCDF.
 SUM_METHOD = "sum (over the last {} steps)"
 _SUMS = re.compile(re.escape(SUM_METHOD).replace(r"\{\}", r"(\d{1,9})"))
 _EVERY_CHANNEL = ""
 _MOST_SPANS = 1000
+# The trace of each option that a variable has been through, by the option's name.
+Derivation = Json
+# A stored derivation always has these, with these values where they changed nothing.
+_NO_CHANGE: Derivation = {"accumulate": [], "scale": 1.0}
 
 
 class _AttributeRecord(Record, frozen=True):
     """One variable's lineage, where there is no manifest to hold it."""
 
-    channels: dict[str, StoredDerivation]
+    channels: dict[str, Derivation]
     step: Count
 
 
-@dataclass(frozen=True)
-class Derivation:
-    accumulate: tuple[int, ...] = ()
-    scale: float = 1.0
-    keepbits: int | None = None
-
-    def then(self, later: "Derivation") -> "Derivation":
-        bits = min((it.keepbits for it in (self, later) if it.keepbits is not None), default=None)
-        return Derivation(self.accumulate + later.accumulate, float(f"{self.scale * later.scale:.15g}"), bits)
-
-    def contrast(self, other: "Derivation", name: str) -> tuple[str, str]:
-        """The options in which two derivations differ, as each had them."""
-        pairs = [it for it in zip(self._options(name), other._options(name), strict=True) if it[0] != it[1]]
-        return " and ".join(it[0] for it in pairs), " and ".join(it[1] for it in pairs)
-
-    def _options(self, name: str) -> list[str]:
-        return [
-            " then ".join(f"--accumulate {name}={it}" for it in self.accumulate) or "no --accumulate",
-            "no --scale" if self.scale == 1 else f"--scale {name}={self.scale:.15g}",
-            "no --keepbits" if self.keepbits is None else f"--keepbits {self.keepbits}",
-        ]
+def _trace_of(option: str) -> Trace:
+    """The lineage of a step that is not installed is carried on all the same."""
+    declared = declared_options([option]).get(option)
+    return (declared and declared.trace) or Trace()
 
 
-_UNTOUCHED = Derivation()
+def _changes(derivation: Derivation) -> Derivation:
+    return {option: it for option, it in derivation.items() if it != _NO_CHANGE.get(option)}
+
+
+def _then(earlier: Derivation, later: Derivation) -> Derivation:
+    both = {key: _trace_of(key).then(earlier[key], it) if key in earlier else it for key, it in later.items()}
+    return _changes(earlier | both)
+
+
+def _spelled(derivation: Derivation, option: str, name: str) -> str:
+    values = _trace_of(option).spell(name, derivation[option]) if option in derivation else ()
+    return " then ".join(f"{flag_of(option)} {it}" for it in values) or f"no {flag_of(option)}"
 
 
 @dataclass(frozen=True)
@@ -74,13 +74,14 @@ class Lineage:
 
     def of(self, name: str, channel: str = _EVERY_CHANNEL) -> Derivation:
         own = self.derived.get(name, {})
-        return own.get(channel) or own.get(_EVERY_CHANNEL, _UNTOUCHED)
+        return own.get(channel, own.get(_EVERY_CHANNEL, {}))
 
-    def then(self, names: Iterable[str], later: Derivation) -> Self:
+    def then(self, names: Iterable[str], /, **later: object) -> Self:
         derived = dict(self.derived)
-        for name in names if later != _UNTOUCHED else ():
+        later = _changes(later)
+        for name in names if later else ():
             channels = dict.fromkeys([_EVERY_CHANNEL, *derived.get(name, ())])
-            derived[name] = {channel: self.of(name, channel).then(later) for channel in channels}
+            derived[name] = {channel: _then(self.of(name, channel), later) for channel in channels}
         return replace(self, derived=derived)
 
     def stacked(self, dataset: Dataset, names: Collection[str]) -> Self:
@@ -88,7 +89,7 @@ class Lineage:
         paths = {base_name(name): name for name in names}
         own = {it: self.of(paths.get(_variable_of(it, paths), "")) for it in channels_of(dataset, STACK)}
         derived = {name: it for name, it in self.derived.items() if name not in names}
-        own = {channel: it for channel, it in own.items() if it != _UNTOUCHED}
+        own = {channel: it for channel, it in own.items() if it}
         return replace(self, derived=derived | ({STACK: own} if own else {}))
 
     def with_selected(self, spans: Iterable[Sequence[int]]) -> Self:
@@ -102,8 +103,7 @@ class Lineage:
 
     def stored(self) -> StoredLineage:
         derived = {
-            name: {key: StoredDerivation(it.accumulate, it.scale, it.keepbits) for key, it in own.items()}
-            for name, own in self.derived.items()
+            name: {key: _NO_CHANGE | it for key, it in own.items()} for name, own in self.derived.items()
         }
         return StoredLineage(derived, self.step, [(a, b) for a, b in self.selected], self.complete)
 
@@ -131,15 +131,19 @@ def spans_of(instants: Array) -> list[list[int]]:
 def stored_lineage(manifest: Manifest, dataset: Dataset | None = None) -> Lineage:
     """For a store without the record, `dataset` lets its options tell what they can."""
     if not (record := manifest.grid.lineage):
-        return replace(
-            _implied(dataset, Recipe(**stored_options(manifest))) if dataset else Lineage(), complete=False
-        )
-    derived = {name: _derivations(own) for name, own in record.derived.items()}
+        return replace(_implied(dataset, Recipe.stored(manifest)) if dataset else Lineage(), complete=False)
+    try:
+        derived = {name: _derivations(own) for name, own in record.derived.items()}
+    except ValueError as error:
+        raise DamageError(f"{manifest.folder.name}/{MANIFEST} is damaged: {error}") from None
     return Lineage(derived, record.step, record.selected, record.complete)
 
 
-def _derivations(channels: Mapping[str, StoredDerivation]) -> dict[str, Derivation]:
-    return {key: Derivation(it.accumulate, it.scale, it.keepbits) for key, it in channels.items()}
+def _derivations(channels: Mapping[str, Json]) -> dict[str, Derivation]:
+    return {
+        channel: _changes({option: typed(it, _trace_of(option).stored) for option, it in own.items()})
+        for channel, own in channels.items()
+    }
 
 
 def with_records(dataset: Dataset, lineage: Lineage) -> Dataset:
@@ -171,8 +175,9 @@ def _passes_for(name: str, first: Dataset, ours: Lineage, other: Dataset, theirs
         RECORD_ATTR in here.attrs
         and RECORD_ATTR not in there.attrs
         and not any(isinstance(it, Folder) for it in other.files)
-        and ours.of(name).accumulate == theirs.of(name).accumulate
-        and (ours.of(name).scale == 1 or "" != here.text("units") == there.text("units"))
+        and ours.of(name).get("accumulate") == theirs.of(name).get("accumulate")
+        and ours.of(name).keys() <= {*_NO_CHANGE, "keepbits"}  # the only ones that it knew
+        and ("scale" not in ours.of(name) or "" != here.text("units") == there.text("units"))
     )
 
 
@@ -203,11 +208,18 @@ def difference(
         shared = set(channels_of(b, name)) if listed else set()
         for channel in [it for it in channels_of(a, name) if it in shared] or listed if listed else ():
             here, there, label = ours.of(name, channel), theirs.of(name, channel), channel or name
-            if here.keepbits != there.keepbits and not all(name in roles.fields(it) for it in (a, b)):
-                here = replace(here, keepbits=there.keepbits)  # coordinates are never rounded
-            if here != there:
-                return label, *here.contrast(there, label)
-            if here.accumulate and ours.step and theirs.step and not is_same_step(ours.step, theirs.step):
+            options = [it for it in _NO_CHANGE | here | there if here.get(it) != there.get(it)]
+            if options and not all(name in roles.fields(it) for it in (a, b)):
+                options = [it for it in options if not _trace_of(it).spares_coordinates]
+            if options:
+                had, has = (" and ".join(_spelled(own, it, label) for it in options) for own in (here, there))
+                return label, had, has
+            if (
+                "accumulate" in here
+                and ours.step
+                and theirs.step
+                and not is_same_step(ours.step, theirs.step)
+            ):
                 return label, f"steps of {step_text(ours.step)}", f"steps of {step_text(theirs.step)}"
     return None
 
@@ -244,9 +256,8 @@ def _implied(dataset: Dataset, recipe: Recipe) -> Lineage:
     lineage = Lineage()
     for name, variable in dataset.variables.items():
         if "cell_methods" in variable.attrs:
-            lineage = lineage.then(
-                [name], Derivation(tuple(map(int, _SUMS.findall(variable.text("cell_methods")))))
-            )
+            sums = _SUMS.findall(variable.text("cell_methods"))
+            lineage = lineage.then([name], accumulate=list(map(int, sums)))
     if not (recipe.accumulate or recipe.scale or recipe.keepbits is not None):
         return lineage
     fields = roles.fields(dataset)
@@ -256,14 +267,12 @@ def _implied(dataset: Dataset, recipe: Recipe) -> Lineage:
         dict.fromkeys(_variable_of(it, named, re.compile(r"_?[-\d.]*").fullmatch) for it in channels)
     )
     for pattern, steps in recipe.accumulate.items():
-        lineage = lineage.then(names_matching(base_name(pattern), stacked), Derivation((steps,)))
+        lineage = lineage.then(names_matching(base_name(pattern), stacked), accumulate=[steps])
     for pattern, factor in recipe.scale.items():
         names = names_matching(pattern, [it for it in fields if it != STACK or not channels])
-        lineage = lineage.then(
-            {*names, *names_matching(base_name(pattern), stacked)}, Derivation(scale=factor)
-        )
+        lineage = lineage.then({*names, *names_matching(base_name(pattern), stacked)}, scale=factor)
     lineage = lineage.stacked(dataset, stacked) if channels else lineage
-    return lineage.then(fields, Derivation(keepbits=recipe.keepbits))
+    return lineage.then(fields, keepbits=recipe.keepbits)
 
 
 def _variable_of(

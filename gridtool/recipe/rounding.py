@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numcodecs import BitRound
 
-from gridtool.errors import GridtoolError
 from gridtool.model import roles
 from gridtool.model.arrays import Array, Values, View
 from gridtool.model.boxes import Box
@@ -39,8 +38,6 @@ def _is_exact(variable: Variable) -> bool:
 
 def rounded(dataset: Dataset, bits: int, stored: Dataset) -> Dataset:
     """Coordinates, times, flags and what was a plain integer when `stored` keep every bit."""
-    if not 0 <= bits <= 52:
-        raise GridtoolError(f"--keepbits {bits}: give 0 to 52; float32 has 23")
     variables, packed = dict(dataset.variables), []
     spared = roles.positions(dataset) | {name for name, it in stored.variables.items() if _is_exact(it)}
     for name in (name for name in roles.fields(dataset) if name not in spared):

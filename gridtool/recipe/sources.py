@@ -2,22 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from typing import TYPE_CHECKING
-
-import numpy as np
 
 from gridtool.formats.detect import open_path
 from gridtool.formats.table.options import Room
 from gridtool.io.remote.url import Location, Url
-from gridtool.model import roles
-from gridtool.model.dataset import Dataset, Variable
-from gridtool.model.physical import unpacked
-from gridtool.recipe.lineage import Derivation, Lineage, inherited, spans_of
+from gridtool.model.dataset import Dataset
+from gridtool.recipe.lineage import Lineage, inherited
 from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.scan import Spread, scan
 from gridtool.recipe.statistics import has_statistics, with_statistics, without_statistics
+from gridtool.recipe.step import Step
 from gridtool.recipe.tables import are_tables, read_tables
 from gridtool.runtime.processes import process_map
 
@@ -29,9 +26,14 @@ _AS_THEY_ARE, _ANY_ROOM = Recipe(), Room()
 
 @dataclass(frozen=True)
 class Prepared:
+    """The sources as far as the steps have taken them."""
+
     dataset: Dataset
     lineage: Lineage
+    in_full: bool = False  # every value is going to be read
+    cadence: "Cadence | None" = None  # of the store that this extends or is compared with
     sums: Mapping[str, "Sums"] = field(default_factory=dict)  # that the recipe made, by variable
+    packed: Dataset | None = None  # as it was before `--unpack`
 
 
 def open_sources(
@@ -59,7 +61,7 @@ def prepare(
     spread: Spread | None = None,
     cadence: "Cadence | None" = None,
 ) -> Prepared:
-    """Apply the recipe's steps in their order, each loading only if it is needed.
+    """Apply the recipe's steps in their order.
 
     With `as_series`, even one file is held to the rules for joining. `in_full` is `open_path`'s.
     """
@@ -83,72 +85,24 @@ def prepare(
         datasets = with_invariants(datasets, recipe.concat_dim) if recipe.stack else datasets
 
         dataset = join(datasets, recipe.concat_dim, recipe.overlap)
-    prepared = Prepared(dataset, lineage)
-    if recipe.accumulate or recipe.scale:
-        prepared = _derived(prepared, recipe, cadence, in_full)
-    if recipe.sel or recipe.isel:
-        prepared = _selected(prepared, recipe)
-    dataset, lineage = prepared.dataset, prepared.lineage
+    prepared = reduce(partial(_apply, recipe), recipe.steps, Prepared(dataset, lineage, in_full, cadence))
+    dataset = prepared.dataset
     if prepared.sums and cadence is None:  # an append tells of the sums that it adds
         from gridtool.recipe.derived import missing_sums_notes
 
         dataset = replace(dataset, notes=(*dataset.notes, *missing_sums_notes(prepared.sums)))
-    if recipe.stack:
-        from gridtool.recipe.derived import numeric_names
-        from gridtool.recipe.stack import stack
+    return replace(prepared, dataset=with_statistics(dataset) if needs_statistics else dataset)
 
-        names = [name for it in recipe.stack for name in numeric_names("--stack", it, dataset)]
-        listed_dims = [dim for dim, text in recipe.sel.items() if ".." not in text]
-        dataset = stack(dataset, recipe.stack, listed_dims, dtype=np.dtype(recipe.stack_dtype))
-        lineage = lineage.stacked(dataset, names)
-    stored, dataset = dataset, unpacked(dataset) if recipe.unpack else dataset
-    if recipe.keepbits is not None:
-        from gridtool.recipe.rounding import rounded
 
-        dataset = rounded(dataset, recipe.keepbits, stored)
-        lineage = lineage.then(roles.fields(dataset), Derivation(keepbits=recipe.keepbits))
-    return Prepared(with_statistics(dataset) if needs_statistics else dataset, lineage, prepared.sums)
+def _apply(recipe: Recipe, before: Prepared, step: Step) -> Prepared:
+    after = step.apply(before, recipe) if step.apply else before
+    if not step.derives or after.lineage is not before.lineage:
+        return after
+    old = before.dataset.variables
+    changed = [name for name, it in after.dataset.variables.items() if it is not old.get(name)]
+    traces = {it.name: [recipe.given[it.name]] for it in step.options if it.name in recipe.given}
+    return replace(after, lineage=after.lineage.then(changed, **traces))
 
 
 def _open_one(path: Location, in_full: bool) -> Dataset:
     return open_path(path, attr_types=in_full, in_full=in_full, locate=in_full)
-
-
-def _derived(source: Prepared, recipe: Recipe, cadence: "Cadence | None", in_full: bool) -> Prepared:
-    from gridtool.recipe.derived import Cadence, accumulated, numeric_names, scaled, widened
-
-    dataset = source.dataset
-    if recipe.stack_dtype == "float64":
-        dataset = widened(dataset, recipe.stack, np.dtype(recipe.stack_dtype))
-    dataset, sums = accumulated(dataset, recipe.accumulate, cadence or Cadence(), in_full)
-    dataset, lineage = scaled(dataset, recipe.scale), source.lineage
-    for pattern, steps in recipe.accumulate.items():
-        lineage = lineage.then(numeric_names("--accumulate", pattern, dataset), Derivation((steps,)))
-    for pattern, factor in recipe.scale.items():
-        lineage = lineage.then(numeric_names("--scale", pattern, dataset), Derivation(scale=factor))
-    step = next((it.step for it in sums.values() if it.step), lineage.step)
-    return Prepared(dataset, replace(lineage, step=step), sums)
-
-
-def _selected(source: Prepared, recipe: Recipe) -> Prepared:
-    from gridtool.recipe.instants import Even
-    from gridtool.recipe.join.axis import joining_dim
-    from gridtool.recipe.subset import subset
-    from gridtool.recipe.timeline import find_timeline
-
-    whole, lineage = source.dataset, source.lineage
-    # Variables that count the steps show afterwards which ones were taken. No file can have their names.
-    counters = {
-        f"{dim}\0": Variable((dim,), Even(np.array(0), 1, whole.dims[dim]), {})
-        for dim in {it.dim for it in source.sums.values()}
-    }
-    part = subset(replace(whole, variables=whole.variables | counters), recipe.sel, recipe.isel)
-    sums = {name: it.at(part.variables[f"{it.dim}\0"].data) for name, it in source.sums.items()}
-    dim = joining_dim([whole], recipe.concat_dim)
-    if dim in whole.dims and dim and part.dims[dim] < whole.dims[dim]:
-        timeline = find_timeline([whole], dim)
-        lineage = lineage.with_selected(
-            spans_of(timeline.parts[0]) if timeline else [[0, whole.dims[dim] - 1]]
-        )
-    variables = {name: it for name, it in part.variables.items() if name not in counters}
-    return Prepared(replace(part, variables=variables), lineage, sums)

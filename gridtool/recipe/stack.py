@@ -9,7 +9,7 @@ import numpy as np
 from gridtool.errors import GridtoolError
 from gridtool.lazy import cached_property
 from gridtool.model import roles
-from gridtool.model.arrays import TEXT, Array, DType, InMemory, Values, View
+from gridtool.model.arrays import TEXT, Array, InMemory, Values, View
 from gridtool.model.boxes import Box, Tiling
 from gridtool.model.dataset import CHANNEL, STACK, Dataset, Variable, base_name, listing
 from gridtool.model.joined import Joined, Repeated
@@ -39,8 +39,11 @@ class Transposed(View):
         self.base.read_into(tuple(box[axis] for axis in self.back), out.transpose(self.back))
 
 
-def stack(dataset: Dataset, patterns: Sequence[str], listed_dims: Collection[str], dtype: DType) -> Dataset:
-    """Levels ascend, except along `listed_dims`, where the user has put them in order."""
+def stack(
+    dataset: Dataset, patterns: Sequence[str], listed_dims: Collection[str], dtype_name: str
+) -> tuple[Dataset, list[str]]:
+    """Also returns the variables that went in. Levels ascend, except along `listed_dims`."""
+    dtype = np.dtype(dtype_name)
     names = list(dict.fromkeys(name for it in patterns for name in numeric_names("--stack", it, dataset)))
     rest = {name: it for name, it in dataset.variables.items() if name not in names or name in dataset.dims}
     if taken := {STACK, CHANNEL, "channel_units"} & {*rest, *dataset.dims}:
@@ -77,12 +80,8 @@ def stack(dataset: Dataset, patterns: Sequence[str], listed_dims: Collection[str
         name for name, it in rest.items() if name in matched and it.dtype == TEXT and it.dims == dims[:1]
     ]
     notes = [f"--stack leaves out {listing(texts, 6)}, which is text"] if texts else []
-    return replace(
-        dataset,
-        dims=dataset.dims | {CHANNEL: len(channels)},
-        variables=rest | added,
-        notes=(*dataset.notes, *notes),
-    )
+    lengths = dataset.dims | {CHANNEL: len(channels)}
+    return replace(dataset, dims=lengths, variables=rest | added, notes=(*dataset.notes, *notes)), names
 
 
 def _arrange(dataset: Dataset, names: list[str]) -> tuple[list[str], dict[str, str | None], list[str]]:

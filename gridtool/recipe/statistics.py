@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from gridtool.errors import GridtoolError
 from gridtool.model.arrays import Array, Values
 from gridtool.model.boxes import Box, Tiling, grow, whole
 from gridtool.model.dataset import CHANNEL, STACK, Dataset, Variable
@@ -116,6 +117,12 @@ class Statistic(Array):
     def read_into(self, box: Box, out: Values) -> None:
         out[...] = self.tally.values(self.name)[box]
 
+    def agrees_with(self, stored: Values) -> bool:
+        """The last bits depend on the order of summing."""
+        wanted = self.read()
+        slack = 1e-9 * (abs(wanted) + np.nan_to_num(self.tally.values("channel_std")))
+        return bool(np.isclose(stored, wanted, rtol=0, atol=np.nan_to_num(slack), equal_nan=True).all())
+
 
 def has_statistics(dataset: Dataset) -> bool:
     variables = dataset.variables
@@ -141,13 +148,18 @@ def with_statistics(dataset: Dataset, tally: Tally | None = None) -> Dataset:
     return replace(dataset, variables=dataset.variables | {STACK: stack} | added)
 
 
-def continued_tally(stack: Variable, shorter: Dataset, trust_stored: bool) -> Tally:
-    """For `stack`, whose first steps are those of the store `shorter`."""
+def with_continued_statistics(longer: Dataset, shorter: Dataset, dim: str, trust_stored: bool) -> Dataset:
+    """If the store `shorter`, whose steps are the first of `longer`, has any."""
+    if not has_statistics(shorter):
+        return longer
+    if (stack := longer.variables[STACK]).dims[0] != dim:
+        raise GridtoolError(f"--append: the stack in {shorter.name} does not run along {dim}")
     old = shorter.variables[STACK]
     source = shorter if trust_stored else with_statistics(without_statistics(shorter))
     mean, std, missing = (source.variables[name].data.read() for name in STATISTICS)
     count = math.prod(old.shape) / len(missing) - missing
-    return Tally(stack, Moments(count, np.nan_to_num(mean), np.nan_to_num(std) ** 2 * count), old.shape[0])
+    earlier = Moments(count, np.nan_to_num(mean), np.nan_to_num(std) ** 2 * count)
+    return with_statistics(longer, Tally(stack, earlier, old.shape[0]))
 
 
 def tally_of(dataset: Dataset) -> Tally | None:

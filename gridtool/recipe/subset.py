@@ -7,20 +7,23 @@ from functools import partial
 import numpy as np
 
 from gridtool.errors import GridtoolError
-from gridtool.model.arrays import InMemory, Values
+from gridtool.model.arrays import Array, InMemory, Values
 from gridtool.model.dataset import Dataset, base_name
 from gridtool.model.packing import EXTENT_ATTRS
 from gridtool.model.physical import physical
 from gridtool.model.roles import bounds_of, time_dims
-from gridtool.model.selected import Positions
+from gridtool.model.selected import Positions, take_along
 from gridtool.recipe.choose import dims_named
 from gridtool.recipe.cut import kept_true, values_at
-from gridtool.recipe.instants import gathered
+from gridtool.recipe.instants import Even, gathered
 from gridtool.recipe.join.followers import find_followers
 from gridtool.recipe.labels import Cut, by_label
 
 
-def subset(source: Dataset, sel: Mapping[str, str], isel: Mapping[str, str]) -> Dataset:
+def subset(
+    source: Dataset, sel: Mapping[str, str], isel: Mapping[str, str]
+) -> tuple[Dataset, dict[str, Array]]:
+    """The part, and the positions that it has of each of the source's dimensions."""
     dataset, positions = source, dict[str, Positions]()
     for option, selections, find in (("--sel", sel, _by_label), ("--isel", isel, _by_position)):
         for name, text in selections.items():
@@ -32,7 +35,11 @@ def subset(source: Dataset, sel: Mapping[str, str], isel: Mapping[str, str]) -> 
                 dataset = _turned(values_at(dataset, {dim: cut.positions}), dim, cut)
                 positions[dim] = _then(positions[dim], cut.positions) if dim in positions else cut.positions
     # Only now, since one cut may take away the faces whose nodes another took.
-    return kept_true(source, dataset, positions)
+    taken = {
+        dim: take_along(Even(np.array(0), 1, n), 0, positions.get(dim, range(n)))
+        for dim, n in source.dims.items()
+    }
+    return kept_true(source, dataset, positions), taken
 
 
 def _cuts(dataset: Dataset, dims: list[str], find: Callable[[Dataset, str], Cut]) -> dict[str, Cut]:

@@ -13,6 +13,7 @@ from gridtool.io.remote.url import Location
 from gridtool.model.dataset import CHANNEL, STACK, Dataset, listing
 from gridtool.recipe import choose
 from gridtool.recipe.recipe import Recipe
+from gridtool.recipe.steps import stack, table
 
 # polars waits for ever on the threads that a fork left behind.
 _inherited_polars: list[bool] = []
@@ -23,7 +24,7 @@ def are_tables(paths: Sequence[Location], recipe: Recipe) -> bool:
     by_kind = {is_table(path, any_name="delimiter" in recipe.dialect): path for path in paths}
     if len(by_kind) > 1:
         raise GridtoolError(f"{by_kind[True]} is a table and {by_kind[False]} is not; convert them apart")
-    if False in by_kind and recipe.reads_tables:
+    if False in by_kind and (recipe.dialect or table.STEP in recipe.steps):
         raise GridtoolError(
             f"{paths[0]} is not a CSV or TSV file, so options such as --missing and --text do not apply"
         )
@@ -63,7 +64,8 @@ def _choice(recipe: Recipe, source: str, names: list[str]) -> Choice:
     if not kept:
         raise GridtoolError(f"{source}: --drop leaves no variable")
     # These need a column's full precision before it is stacked.
-    is_precise = recipe.scale or recipe.accumulate or recipe.sel or recipe.stack_dtype == "float64"
+    is_changed = any(it.apply and it.derives and it.order < stack.STEP.order for it in recipe.steps)
+    is_precise = is_changed or recipe.sel or recipe.stack_dtype == "float64"
     stacked = [old[name] for it in recipe.stack for name in choose.names_matching(it, old) if name != ROW]
     wanted = [name for name in names if name in kept]
     named = [old[name] for name in recipe.stack if name in old]
@@ -72,8 +74,8 @@ def _choice(recipe: Recipe, source: str, names: list[str]) -> Choice:
 
 def stored_stack_notes(dataset: Dataset) -> list[str]:
     """What the conversion of a table said of its stack's missing cells, said again for the store."""
-    stack, counts = dataset.variables.get(STACK), dataset.variables.get("channel_missing")
-    if not stack or not counts or stack.dims != (ROW, CHANNEL) or CHANNEL not in dataset.variables:
+    data, counts = dataset.variables.get(STACK), dataset.variables.get("channel_missing")
+    if not data or not counts or data.dims != (ROW, CHANNEL) or CHANNEL not in dataset.variables:
         return []
     from gridtool.recipe.statistics import tally_of
 

@@ -38,14 +38,8 @@ class StoredLayout(Record, frozen=True):
     order: Literal["C", "F"]
 
 
-class StoredDerivation(Record, frozen=True):
-    accumulate: tuple[Count, ...]
-    scale: float
-    keepbits: Count | None = None
-
-
 class StoredLineage(Record, frozen=True):
-    derived: dict[str, dict[str, StoredDerivation]]
+    derived: dict[str, dict[str, Json]]  # by variable, channel and option; the steps know the values
     step: Count
     selected: list[tuple[_Instant, _Instant]]
     complete: bool

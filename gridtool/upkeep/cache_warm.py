@@ -1,8 +1,9 @@
 """`cache warm`: copy a selection's decoded chunks to the disk tier, ahead of the job that reads them."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +13,8 @@ from gridtool.grid.reader import open_grid
 from gridtool.grid.reading.cached import Cached
 from gridtool.grid.reading.fetcher import Key
 from gridtool.io.paths import Paths
-from gridtool.model.arrays import InMemory, Values
+from gridtool.model.arrays import Values
 from gridtool.model.boxes import Box, Tiling, cells_in
-from gridtool.model.dataset import Dataset, Variable
 from gridtool.model.selected import tile_numbers
 from gridtool.options import Names, Pairs
 from gridtool.recipe import choose
@@ -43,30 +43,32 @@ def cache_warm(
     cache_dir: CacheDir = True,
     cache_dir_size: int | str = "10GB",
     decode: bool = True,
-    overlap: str = "error",
     workers: int | None = None,
     progress: Progress | None = None,
+    **recipe: Any,
 ) -> Warmed:
-    """Stage a selection for a later `open_grid(source)` with the same `cache_dir`, `decode` and `overlap`."""
+    """Stage a selection for a later `open_grid(source)` with the same `cache_dir`, `decode` and `recipe`."""
     # The source is opened whole, so that the selection is no part of the entries' identity.
     selection = Recipe.parse(vars=vars, sel=sel, isel=isel)
     with open_grid(
-        source, cache=0, cache_dir=cache_dir, cache_dir_size=cache_dir_size, overlap=overlap, workers=workers
+        source, cache=0, cache_dir=cache_dir, cache_dir_size=cache_dir_size, workers=workers, **recipe
     ) as grid:
-        session = grid._session
+        session = grid.session
         fetcher, dataset, label = session.fetcher, session.dataset, session.settings.label()
         if (disk := fetcher.cache.disk) is None:
             raise GridtoolError("--cache-dir needs a folder")
         if selection.vars:
             choose.check_known("--vars", selection.vars, dataset.variables, label)
             dataset = choose.keep(dataset, selection.vars)
-        positions = _positions(dataset, selection)
+        _, positions = subset(dataset, selection.sel, selection.isel)
         arrays = {name: fetcher.array(Key(name, decode)) for name in dataset.variables}
         tiles = [
             (array, tile)
             for name, array in arrays.items()
             if isinstance(array, Cached) and all(array.shape)
-            for tile in _tiles_at(array.tiling, [positions[dim] for dim in dataset.variables[name].dims])
+            for tile in _tiles_at(
+                array.tiling, [positions[dim].read() for dim in dataset.variables[name].dims]
+            )
         ]
         nbytes = sum(entry_bytes(cells_in(tile) * array.cell_bytes) for array, tile in tiles)
         if nbytes > (room := assured_bytes(disk.capacity_bytes)):
@@ -86,13 +88,6 @@ def cache_warm(
         for_each(stage, tiles, fetcher.workers)
         notes = list(grid.notes)
         return Warmed(label, str(disk.root), len(tiles), grid.stats.misses, nbytes, notes)
-
-
-def _positions(dataset: Dataset, selection: Recipe) -> Mapping[str, Values]:
-    """What is selected along each dimension, found by subsetting a variable that counts along it."""
-    counters = {f"{dim}\0": Variable((dim,), InMemory(np.arange(n)), {}) for dim, n in dataset.dims.items()}
-    chosen = subset(replace(dataset, variables=dataset.variables | counters), selection.sel, selection.isel)
-    return {dim: chosen.variables[f"{dim}\0"].data.read() for dim in dataset.dims}
 
 
 def _tiles_at(tiling: Tiling, positions: list[Values]) -> Iterator[Box]:

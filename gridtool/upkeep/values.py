@@ -9,8 +9,6 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from gridtool.conversion.compare import differences
 from gridtool.errors import DamageError
 from gridtool.formats.detect import open_path
@@ -30,7 +28,7 @@ from gridtool.recipe.choose import drop, names_matching
 from gridtool.recipe.derived import Cadence
 from gridtool.recipe.join.axis import joining_dim, with_dim
 from gridtool.recipe.lineage import Lineage, stored_lineage
-from gridtool.recipe.recipe import DERIVING, Recipe, stored_options
+from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.scan import scan
 from gridtool.recipe.sources import prepare
 from gridtool.recipe.statistics import Statistic, has_statistics
@@ -56,7 +54,7 @@ def check_against(
         return list(map(Problem, differences_from(manifest, expand(map(str, sources)), workers))), [], 0
     scratch = place.parent if isinstance(place, Path) else Path(tempfile.gettempdir())
     lineage = stored_lineage(manifest) if manifest else Lineage()
-    recipe = Recipe(**(_still_to_apply(manifest, sources[0]) if manifest else {}) | given)
+    recipe = Recipe((_still_to_apply(manifest, sources[0]) if manifest else {}) | given)
     source = prepare(sources, recipe, room=Room(scratch, cap_bytes), cadence=Cadence(lineage.step))
     with closing(open_path(place)) as found, closing(source.dataset) as expected:
         problems: list[Problem] = []
@@ -74,9 +72,10 @@ def check_against(
 
 def _still_to_apply(manifest: Manifest, source: Location) -> dict[str, Any]:
     """A store that grew from files and from other stores has options that those stores have been through."""
-    options, ours = stored_options(manifest), stored_lineage(manifest)
+    recipe, ours = Recipe.stored(manifest), stored_lineage(manifest)
+    options = recipe.given
     other = Manifest.read(open_folder(source)) if source.is_dir() else None
-    if other is None or other.kind == "pack" or not options.keys() & {*DERIVING, "stack"}:
+    if other is None or other.kind == "pack" or not any(step.derives for step in recipe.steps):
         return options
     with closing(open_path(source)) as store:
         theirs, names = stored_lineage(other, store), [*store.variables, *store.dims]
@@ -85,11 +84,15 @@ def _still_to_apply(manifest: Manifest, source: Location) -> dict[str, Any]:
         ours.derived and all(theirs.derived.get(it) == ours.derived[it] for it in ours.derived)
     ):
         return options
-    left = {key: it for key, it in options.items() if key not in (*DERIVING, "stack", "stack_dtype")}
-    # Nor does that store have what was chosen or renamed on the way to it.
-    for key in left.keys() & {"vars", "drop", "rename", "sel", "isel"}:
-        known = [it for it in left[key] if names_matching(it, names)]
-        left[key] = {it: left[key][it] for it in known} if isinstance(left[key], dict) else known
+    left = dict(options)
+    for step in recipe.steps:
+        for option in (it for it in step.options if it.name in options):
+            value = left.pop(option.name)
+            if option.names_things:  # nor does that store have what was chosen or renamed on the way to it
+                known = [it for it in value if names_matching(it, names)]
+                value = {it: value[it] for it in known} if isinstance(value, dict) else known
+            if not step.derives and value != option.default:
+                left[option.name] = value
     return left
 
 
@@ -149,12 +152,7 @@ def _compare(
                 Problem(f"{name} has {what} {here}, and {there} in {expected.name}", variable=name)
             )
         elif isinstance(source.data, Statistic):
-            # The last bits of a statistic depend on the order of summing.
-            wanted = source.data.read()
-            slack = 1e-9 * (abs(wanted) + np.nan_to_num(source.data.tally.values("channel_std")))
-            if not np.isclose(
-                stored.data.read(), wanted, rtol=0, atol=np.nan_to_num(slack), equal_nan=True
-            ).all():
+            if not source.data.agrees_with(stored.data.read()):
                 problems.append(Problem(f"{name} is not that of {expected.name}", variable=name))
         elif stored_form(name, stored) == stored_form(name, source):
             ours[name], theirs[name] = stored, source

@@ -97,7 +97,7 @@ def verify(
 def _given(recipe: dict[str, Any]) -> dict[str, Any]:
     from gridtool.recipe.recipe import Recipe
 
-    return Recipe.parse(**recipe).given()
+    return Recipe.parse(**recipe).given
 
 
 def _check(

@@ -141,7 +141,7 @@ def test_values_that_were_read_ahead_are_checked_too(tmp_path):
     grid = gridtool.open_grid(tmp_path / "a.raw")
     for step in range(4):
         grid["v"][step]
-    assert [it.future.result() for it in grid._session._prefetcher._ahead.values()]
+    assert [it.future.result() for it in grid.session._prefetcher._ahead.values()]
     mapped = np.load(tmp_path / "a.raw/v.npy", mmap_mode="r+")
     mapped[:] = 2
     mapped.flush()

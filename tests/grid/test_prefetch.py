@@ -63,7 +63,7 @@ def test_reading_ahead_stays_within_the_budget_and_ends_with_the_grid(path):
     with gridtool.open_grid(path, cache="400kB", workers=1) as grid:
         for step in range(16):
             grid["v"][step]
-            assert grid._session.fetcher.cache.used_bytes <= 400_000
+            assert grid.session.fetcher.cache.used_bytes <= 400_000
         assert grid.stats.prefetched
     assert set(threading.enumerate()) <= before
 

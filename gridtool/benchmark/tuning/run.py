@@ -123,7 +123,7 @@ def tune(
         candidates=list(candidates.values()),
         default=candidates[default],
         chosen=candidates[chosen],
-        command=[quoted(word) for word in convert_command(given, paths, flags | choices.given())],
+        command=[quoted(word) for word in convert_command(given, paths, flags | choices.given)],
         seconds=perf_counter() - started,
         notes=dataset.notes,
     )

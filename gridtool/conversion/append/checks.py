@@ -6,12 +6,12 @@ import numpy as np
 
 from gridtool.errors import GridtoolError
 from gridtool.model import roles
-from gridtool.model.dataset import STACK, Dataset, listing
+from gridtool.model.dataset import Dataset, listing
 from gridtool.model.packing import missing_values, stored_form
 from gridtool.recipe.lineage import Lineage, difference, stored_lineage
-from gridtool.recipe.recipe import DERIVING, stored_options
+from gridtool.recipe.recipe import Recipe
+from gridtool.recipe.steps import declared_options
 from gridtool.store.manifest import Manifest
-from gridtool.store.typed import Json
 
 
 def check_variables(old: Dataset, new: Dataset, dim: str) -> None:
@@ -49,20 +49,12 @@ def check_variables(old: Dataset, new: Dataset, dim: str) -> None:
             )
 
 
-def check_stack_dtype(old: Dataset, new: Dataset, recipe: Json) -> None:
-    if (
-        recipe.get("stack")
-        and STACK in old.variables
-        and (dtype := old.variables[STACK].dtype) != new.variables[STACK].dtype
-    ):
-        raise GridtoolError(f"--append: the stack in {old.name} is {dtype}; pass --stack-dtype {dtype}")
-
-
-def joint_lineage(manifest: Manifest, old: Dataset, new: Dataset, theirs: Lineage, recipe: Json) -> Lineage:
+def joint_lineage(manifest: Manifest, old: Dataset, new: Dataset, theirs: Lineage, recipe: Recipe) -> Lineage:
     """The lineage of the longer store, if the new steps were derived as its own were."""
     ours = stored_lineage(manifest, old)
-    had, has = ([it.get(key) for key in DERIVING] for it in (stored_options(manifest), recipe))
-    if not manifest.grid.lineage and recipe.get("stack") and had == has and any(had):
+    traced = [name for name, option in declared_options().items() if option.trace]
+    had, has = ([it.given.get(name) for name in traced] for it in (Recipe.stored(manifest), recipe))
+    if not manifest.grid.lineage and recipe.stack and had == has and any(had):
         # Without a record, what happened to each channel is inferred, and the options are the better witness.
         ours = replace(ours, derived=theirs.derived)
     if found := difference(old, ours, new, theirs, old.variables):

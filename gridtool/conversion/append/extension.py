@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gridtool.conversion.append.checks import check_stack_dtype, check_variables, joint_lineage
+from gridtool.conversion.append.checks import check_variables, joint_lineage
 from gridtool.conversion.append.damage import check_rewritten
 from gridtool.conversion.append.steps import Offer
 from gridtool.conversion.append.sums import sums_notes
@@ -18,7 +18,7 @@ from gridtool.formats.sink import Sink, variable_of
 from gridtool.io.files import Folder
 from gridtool.model import roles
 from gridtool.model.arrays import TEXT
-from gridtool.model.dataset import STACK, Dataset, Variable, base_name, listing, matching
+from gridtool.model.dataset import Dataset, Variable, base_name, listing, matching
 from gridtool.model.layout import Layout
 from gridtool.model.packing import EXTENT_ATTRS, PACKING_ATTRS, stored_form
 from gridtool.model.physical import physical
@@ -28,17 +28,13 @@ from gridtool.recipe.join.attributes import is_summary, spread_attributes
 from gridtool.recipe.join.axis import joining_dim, with_dim
 from gridtool.recipe.join.followers import find_followers, in_step, with_followers
 from gridtool.recipe.join.join import join
-from gridtool.recipe.recipe import stored_options
+from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.statistics import (
-    STATISTICS,
-    continued_tally,
-    has_statistics,
-    with_statistics,
+    with_continued_statistics,
     without_statistics,
 )
 from gridtool.store.checksums import Extent
 from gridtool.store.manifest import Manifest
-from gridtool.store.typed import Json
 
 
 @dataclass(frozen=True)
@@ -80,13 +76,13 @@ class Extension:
         return {key_of(name): HEADER_BYTES + self.old.variables[name].nbytes for name in growing}
 
 
-def plan_extension(dest: Path, new: Dataset, target: Target, recipe: Json, compare: Compare) -> Extension:
+def plan_extension(dest: Path, new: Dataset, target: Target, recipe: Recipe, compare: Compare) -> Extension:
     manifest = Manifest.read(Folder(dest)) if dest.is_dir() else None
     if manifest is None or manifest.kind != target.kind or edited_metadata(manifest):
         raise GridtoolError(f"--append: {dest} is not a {target.kind} store as gridtool wrote it")
     stored = open_path(dest, in_full=True)
     old, new = without_statistics(stored), without_statistics(new)
-    dim = joining_dim([old], recipe.get("concat_dim"))
+    dim = joining_dim([old], recipe.concat_dim)
     if dim not in old.dims or dim is None:
         raise GridtoolError(
             f"--append: {dest} has no time dimension; write it anew with --append or --concat-dim"
@@ -99,12 +95,14 @@ def plan_extension(dest: Path, new: Dataset, target: Target, recipe: Json, compa
             "convert all the files anew, or give each group a store with --vars"
         )
     old, new = with_dim([old, new], dim)
-    check_stack_dtype(old, new, recipe)
+    for step in recipe.steps:
+        if step.check_append:
+            step.check_append(old, new)
     lineage = joint_lineage(manifest, old, new, target.lineage, recipe)
     check_variables(old, new, dim)
 
     both = join([old, _with_auxiliaries(new, old, dim)], dim, "keep")
-    offer = Offer(old, new, both, dim, recipe.get("overlap", "error"), target, compare)
+    offer = Offer(old, new, both, dim, recipe.overlap, target, compare)
     fresh, fingerprints = offer.fresh_steps(manifest)
     steps = [range(old.dims[dim]), *(compact(old.dims[dim] + fresh) if len(fresh) else [])]
     longer = take(both, {dim: gathered([it for it in steps if len(it)], f"extending {dest}")})
@@ -131,12 +129,9 @@ def plan_extension(dest: Path, new: Dataset, target: Target, recipe: Json, compa
     rewritten.update(redefined)
     if len(fresh) or manifest.unsettled:
         check_rewritten(manifest, old, dim, rewritten)
-    if has_statistics(stored):
-        if variables[STACK].dims[0] != dim:
-            raise GridtoolError(f"--append: the stack in {dest} does not run along {dim}")
-        # An interrupted append may have replaced the stored statistics already.
-        longer = with_statistics(longer, continued_tally(variables[STACK], stored, not manifest.unsettled))
-        rewritten.update(STATISTICS)
+    # An interrupted append may have replaced the stored statistics already.
+    longer = with_continued_statistics(longer, stored, dim, trust_stored=not manifest.unsettled)
+    rewritten.update(longer.variables.keys() - variables.keys())
     longer = with_followers(longer, originals, {it: dim for it in followers if it in stored.dims})
     kept = {name: layout for name, layout in layouts.items() if name not in rewritten}
     stored_target = replace(
@@ -147,7 +142,7 @@ def plan_extension(dest: Path, new: Dataset, target: Target, recipe: Json, compa
         codec=next((str(layout.compression) for layout in layouts.values()), None),
         zarr_format=manifest.grid.zarr_format or 3,
     )
-    sink = stored_target.sink(longer, _merged_recipe(stored_options(manifest), recipe, dim), kept)
+    sink = stored_target.sink(longer, Recipe.stored(manifest).after_append(recipe.given, dim), kept)
     sink.fingerprints = fingerprints
     return Extension(manifest, old, sink, dim, frozenset(rewritten), redefined)
 
@@ -221,14 +216,3 @@ def _notes(old: Dataset, new: Dataset, longer: Dataset, dim: str, fresh: int) ->
     ]:
         notes.append(f"left out {listing(extra)}, which {old.name} lacks")
     return notes
-
-
-def _merged_recipe(stored: Json, given: Json, dim: str) -> Json:
-    """The options that would give the longer store from all its sources."""
-    recipe = given | stored | {"rename": stored.get("rename", {}) | given.get("rename", {})}
-    # A selection of times describes one append, not the store.
-    timeless = {
-        key: {name: it for name, it in recipe.get(key, {}).items() if name not in (dim, base_name(dim))}
-        for key in ("sel", "isel")
-    }
-    return {key: value for key, value in (recipe | timeless).items() if value != {}}

@@ -53,10 +53,10 @@ def without_sums(dataset: Dataset, lineage: Lineage) -> Dataset:
     variables = {}
     for name, variable in dataset.variables.items():
         channels = channels_of(dataset, name) if name in lineage.derived else []
-        if plain := [n for n, it in enumerate(channels) if not lineage.of(name, it).accumulate]:
+        if plain := [n for n, it in enumerate(channels) if "accumulate" not in lineage.of(name, it)]:
             data = take_along(variable.data, variable.dims.index(CHANNEL), np.array(plain))
             variables[name] = replace(variable, data=data)
-        elif not (channels or lineage.of(name).accumulate):
+        elif not (channels or "accumulate" in lineage.of(name)):
             variables[name] = variable
     return replace(dataset, variables=variables)
 

@@ -54,7 +54,7 @@ class Settings:
     def identity(self) -> str:
         """Changes whenever the values might."""
 
-        return json.dumps([stamp(*self.paths), self.recipe.given(), __version__])
+        return json.dumps([stamp(*self.paths), self.recipe.given, __version__])
 
     def label(self) -> str:
         """What `cache status` calls the source. A `Url` cannot hold a secret."""

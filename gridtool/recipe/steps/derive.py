@@ -1,0 +1,57 @@
+"""`--accumulate` and `--scale`, which compute a variable from its own physical values."""
+
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from gridtool.options import pairs
+from gridtool.recipe.step import Option, Step, Trace
+
+if TYPE_CHECKING:
+    from gridtool.recipe.recipe import Recipe
+    from gridtool.recipe.sources import Prepared
+
+
+def _steps(value: Any) -> int:
+    if (steps := int(str(value))) < 1:
+        raise ValueError(value)
+    return steps
+
+
+def _factor(value: Any) -> float:
+    if not 0 < abs(factor := float(value)) < float("inf"):
+        raise ValueError(value)
+    return factor
+
+
+def _apply(source: "Prepared", recipe: "Recipe") -> "Prepared":
+    from gridtool.recipe.derived import Cadence, accumulated, numeric_names, scaled, widened
+
+    dataset = widened(source.dataset, recipe.stack) if recipe.stack_dtype == "float64" else source.dataset
+    dataset, sums = accumulated(dataset, recipe.accumulate, source.cadence or Cadence(), source.in_full)
+    dataset, lineage = scaled(dataset, recipe.scale), source.lineage
+    for pattern, steps in recipe.accumulate.items():
+        lineage = lineage.then(numeric_names("--accumulate", pattern, dataset), accumulate=[steps])
+    for pattern, factor in recipe.scale.items():
+        lineage = lineage.then(numeric_names("--scale", pattern, dataset), scale=factor)
+    step = next((it.step for it in sums.values() if it.step), lineage.step)
+    return replace(source, dataset=dataset, lineage=replace(lineage, step=step), sums=sums)
+
+
+_ACCUMULATE = Option(
+    "accumulate",
+    "Replace a variable by its trailing sum.",
+    partial(pairs, "--accumulate", parse=_steps, example="tp=6"),
+    {},
+    "VAR=STEPS",
+    trace=Trace(spell=lambda name, trace: [f"{name}={steps}" for steps in trace], stored=list[int]),
+)
+_SCALE = Option(
+    "scale",
+    "Multiply a variable.",
+    partial(pairs, "--scale", parse=_factor, example="tp=1000"),
+    {},
+    "VAR=FACTOR",
+    trace=Trace(lambda a, b: float(f"{a * b:.15g}"), lambda name, factor: [f"{name}={factor:.15g}"], float),
+)
+STEP = Step(300, [_ACCUMULATE, _SCALE], _apply)
