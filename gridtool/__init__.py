@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from gridtool.packs.build import pack
     from gridtool.packs.reader import open_pack
     from gridtool.parity.protect import protect
+    from gridtool.recipe.step import Option, Step
+    from gridtool.recipe.steps import register_step
     from gridtool.text.indexing import index
     from gridtool.text.reader import open_text
     from gridtool.text.rows import rows
@@ -29,6 +31,8 @@ __all__ = [
     "DamageError",
     "GridtoolError",
     "Loader",
+    "Option",
+    "Step",
     "bench",
     "cache_plan",
     "cache_prune",
@@ -42,6 +46,7 @@ __all__ = [
     "open_text",
     "pack",
     "protect",
+    "register_step",
     "rows",
     "sample",
     "tune",
@@ -51,6 +56,8 @@ __all__ = [
 # Each function loads on first use, so that `gridtool --help` waits for no NumPy or HDF5.
 _HOMES = {
     "Loader": "loader.loader",
+    "Option": "recipe.step",
+    "Step": "recipe.step",
     "bench": "benchmark.run",
     "cache_plan": "benchmark.cache_plan",
     "cache_prune": "upkeep.cache_upkeep",
@@ -64,6 +71,7 @@ _HOMES = {
     "open_text": "text.reader",
     "pack": "packs.build",
     "protect": "parity.protect",
+    "register_step": "recipe.steps",
     "rows": "text.rows",
     "sample": "benchmark.sample",
     "tune": "benchmark.tuning.run",
