@@ -69,7 +69,7 @@ class Shards:
                 visits[region] = count
             if count == _VISITS_THAT_PAY:
                 due.append(region)
-            elif row.length and len(rows) > 1:  # a length of 0 would mean the rest of the file
+            elif len(rows) > 1:
                 self._file(row.shard).announce(row.offset, row.length)
         if due:
             for_each(self._fetch, sorted(due), _FETCHERS)

@@ -15,9 +15,8 @@ from gridtool.errors import GridtoolError
 from gridtool.io.files import walk
 from gridtool.io.hashing import digest
 from gridtool.io.lock import Lock
-from gridtool.io.remote.client import CONCURRENT_REQUESTS, requesting
-from gridtool.io.remote.objects import RemoteFolder
-from gridtool.io.remote.url import Url
+from gridtool.io.places import open_tree
+from gridtool.io.source import Address
 from gridtool.runtime.machine import cache_folder
 from gridtool.runtime.threads import for_each
 from gridtool.store.manifest import MANIFEST, MARKER, SUMS
@@ -29,10 +28,10 @@ _LAST = ("zarr.json", ".zgroup", ".zmetadata", SUMS, MANIFEST)
 
 @dataclass(frozen=True)
 class BucketOutput(TaskOutput):
-    dest: Url = field(kw_only=True)
+    dest: Address = field(kw_only=True)
 
     def check_is_current(self, is_whole: bool = True) -> None:
-        if not is_whole or RemoteFolder(self.dest).read(MARKER) != self.job:
+        if not is_whole or open_tree(self.dest).read(MARKER) != self.job:
             raise GridtoolError(
                 f"{self.dest} was changed by another run while it was being written; run again"
             )
@@ -44,7 +43,7 @@ class BucketOutput(TaskOutput):
 
             self.check_is_current()
             for file in walk(Path(folder)):
-                _put(self.dest / str(file.relative_to(folder)), file.read_bytes())
+                open_tree(self.dest).put(str(file.relative_to(folder)), file.read_bytes())
 
     @property
     def spill_folder(self) -> Path | None:
@@ -55,35 +54,32 @@ class BucketOutput(TaskOutput):
 class RemoteStaging(Staging):
     output: BucketOutput
 
-    def __init__(self, url: Url, stand_in: Path, lock: Lock) -> None:
+    def __init__(self, url: Address, stand_in: Path, lock: Lock) -> None:
         super().__init__(stand_in, lock)
         self.url, self.output = url, BucketOutput(self.root, dest=url)
+        self._tree = open_tree(url)
 
     def begin(self, job: str) -> None:
         self.output = BucketOutput(self.root, job.encode(), dest=self.url)
-        if (earlier := RemoteFolder(self.url).read(MARKER)) != self.output.job:
+        if (earlier := self._tree.read(MARKER)) != self.output.job:
             self.discard()
             if earlier is not None:
                 self._clear()
-            _put(self.url / MARKER, self.output.job)
+            self._tree.put(MARKER, self.output.job)
         super().begin(job)
 
     def _clear(self) -> None:
         """What an abandoned run with other options left behind would be taken for data."""
-        keys = self._sizes()
+        keys = self._tree.sizes()
         folders = {key: posixpath.dirname(key) for key in keys}
         stores = tuple(
             f"{it}/" for key, it in folders.items() if it and (it.endswith(".zarr") or _is_mark(key))
         )
-        if stale := [
-            (self.url / key).key for key in keys if _is_zarr_key(key) and not key.startswith(stores)
-        ]:
-            with requesting(self.url):
-                self.url.store.delete(stale)
+        self._tree.delete(key for key in keys if _is_zarr_key(key) and not key.startswith(stores))
 
     def _intact(self, tasks: list[tuple[str, Finished]]) -> list[tuple[str, Finished]]:
         """An upload is whole or absent, so the listing is proof enough."""
-        sizes = self._sizes()
+        sizes = self._tree.sizes()
         return [it for it in tasks if all(sizes.get(extent.key) == extent.length for extent in it[1].extents)]
 
     def record(self, task: str, finished: Finished, durable: bool = True) -> None:
@@ -93,31 +89,27 @@ class RemoteStaging(Staging):
         """A bucket tells `T` from `t`."""
 
     def publish(self, key: str = ".") -> None:
-        sizes = self._sizes()
+        sizes = self._tree.sizes()
         is_whole = all(sizes.get(extent.key) == extent.length for extent in self.extents)
         self.lock.check()
         self.output.check_is_current(is_whole)
         metadata = [str(file.relative_to(self.root)) for file in walk(self.root)]
 
         def upload(key: str) -> None:
-            _put(self.url / key, (self.root / key).read_bytes())
+            self._tree.put(key, (self.root / key).read_bytes())
 
-        for_each(upload, [key for key in metadata if key not in _LAST], CONCURRENT_REQUESTS)
+        for_each(upload, [key for key in metadata if key not in _LAST], self._tree.place.workers)
         for key in filter(metadata.__contains__, _LAST):
             upload(key)
-        with requesting(self.url):
-            self.url.store.delete((self.url / MARKER).key)
-
-    def _sizes(self) -> dict[str, int]:
-        return {it["path"].removeprefix(self.url.key).lstrip("/"): it["size"] for it in self.url.listing()}
+        self._tree.delete([MARKER])
 
 
-def stand_in(url: Url) -> Path:
+def stand_in(url: Address) -> Path:
     """A local path to lock and journal beside, in the bucket's stead."""
     return cache_folder() / "uploads" / digest(str(url).encode())
 
 
-def is_unfinished(url: Url) -> bool:
+def is_unfinished(url: Address) -> bool:
     """The manifest goes last, so beside it a marker is only one that could not be deleted."""
     return (url / MARKER).is_file() and not (url / MANIFEST).is_file()
 
@@ -129,8 +121,3 @@ def _is_mark(key: str) -> bool:
 def _is_zarr_key(key: str) -> bool:
     name = key.rpartition("/")[2]
     return name in (*_LAST, ".zarray", ".zattrs", "c") or name.replace(".", "").isdigit()
-
-
-def _put(url: Url, data: bytes) -> None:
-    with requesting(url):
-        url.store.put(url.key, data, use_multipart=len(data) > 1 << 28)
