@@ -2,20 +2,20 @@
 
 import os
 import posixpath
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import PurePath
+from operator import call
+from pathlib import Path, PurePath
+from typing import Any
 
 from gridtool.errors import GridtoolError
 from gridtool.formats.schema import stored_dataset
-from gridtool.io.files import Folder, OpenFile
 from gridtool.io.hashing import digest
-from gridtool.io.places import open_tree
-from gridtool.io.remote.objects import RemoteObject, all_at_once
-from gridtool.io.remote.url import Url
+from gridtool.io.places import open_tree, place_of
 from gridtool.io.signatures import CLASSIC_NETCDF, HDF5, HEAD_BYTES, likely_kind
-from gridtool.io.source import Location
+from gridtool.io.source import ByteSource, Location, Tree
 from gridtool.model.dataset import Dataset, listing
 from gridtool.store.content import StoredDataset
 from gridtool.store.manifest import MANIFEST, MARKER, Manifest
@@ -29,7 +29,7 @@ _PACKED_SUFFIXES = (".gz", ".zst", ".bz2", ".xz", ".lz4", ".zip")
 def is_table(path: Location, any_name: bool = False) -> bool:
     """Text has no signature, so this goes by the name, unless the file turns out to be NetCDF."""
     if (
-        isinstance(path, Url)
+        not isinstance(path, Path)
         or not path.is_file()
         or not (any_name or path.suffix.lower() in _TABLE_SUFFIXES)
     ):
@@ -40,34 +40,30 @@ def is_table(path: Location, any_name: bool = False) -> bool:
 
 def layout_of(path: Location) -> str:
     """Whether `path` is "netcdf", "zarr" or "raw", by what it holds rather than by its name."""
-    if isinstance(path, Url):
-        return _remote_layout(path)
-    if not path.is_dir():
-        _check_netcdf(OpenFile(path, str(path)))
+    place = place_of(path)
+    # All at once, where each question is a request.
+    looks: list[Callable[[], Any]] = [
+        partial(place.open, path),
+        *((path / marker).is_file for marker in (MARKER, *_ZARR_MARKERS)),
+    ]
+    file, unfinished, *markers = place.map(call, looks)
+    if file:
+        _check_netcdf(file, is_local=isinstance(path, Path))
         return "netcdf"
-    if any((path / marker).exists() for marker in _ZARR_MARKERS):
+    if unfinished and not place.can_rename and not (path / MANIFEST).is_file():
+        raise GridtoolError(f"{path} is not finished; run its conversion again")
+    if any(markers):
         return "zarr"
-    if manifest := Manifest.read(Folder(path)):
+    if not isinstance(path, Path):
+        raise GridtoolError(f"{path} is neither an object nor a Zarr store")
+    if manifest := Manifest.read(open_tree(path)):
         return manifest.kind
     raise GridtoolError(
         f"{path} is a folder with no zarr.json, .zgroup or {MANIFEST}; for its files, give '{path}/*.nc'"
     )
 
 
-def _remote_layout(url: Url) -> str:
-    places = [url, url / MARKER, *(url / marker for marker in _ZARR_MARKERS)]
-    file, unfinished, *markers = all_at_once(Url.head, places)
-    if file:
-        _check_netcdf(RemoteObject(url, file))
-        return "netcdf"
-    if unfinished and not (url / MANIFEST).is_file():
-        raise GridtoolError(f"{url} is not finished; run its conversion again")
-    if not any(markers):
-        raise GridtoolError(f"{url} is neither an object nor a Zarr store")
-    return "zarr"
-
-
-def _check_netcdf(file: OpenFile) -> None:
+def _check_netcdf(file: ByteSource, is_local: bool) -> None:
     head = bytes(file.read(0, min(file.size, HEAD_BYTES)))
     # HDF5 may follow a user block of 512, 1024, 2048... bytes.
     offsets = (offset for offset in (0, *(512 << n for n in range(12))) if offset + 8 <= file.size)
@@ -78,7 +74,7 @@ def _check_netcdf(file: OpenFile) -> None:
     if any(it.lower() in _TABLE_SUFFIXES for it in PurePath(file.name).suffixes[-2:]):
         if PurePath(file.name).suffix.lower() in _PACKED_SUFFIXES:
             raise GridtoolError(f"{file.name} is a compressed table; unpack it first")
-        if isinstance(file, RemoteObject):
+        if not is_local:
             raise GridtoolError(f"{file.name} is a table, which must be a local file; download it first")
     guess = f": it is {kind}" if (kind := likely_kind(head)) else ""
     raise GridtoolError(f"{file.name} is not a NetCDF file{guess}")
@@ -122,10 +118,10 @@ def open_own(manifest: Manifest, checked: bool = False) -> Dataset:
     )
 
 
-def appended_state(folder: Folder) -> str | None:
+def appended_state(folder: Tree) -> str | None:
     """If a store has changed by our appends alone since it was opened: how far they have come."""
     if (
-        folder.is_remote
+        not folder.place.can_rename
         or not isinstance(before := folder.opened_as, StoredDataset)
         or not (now := Manifest.read(folder))
     ):
@@ -160,7 +156,7 @@ def edited_metadata(manifest: Manifest) -> list[str]:
     written = {key: it for key, it in manifest.metadata.items() if key not in unsettled}
     texts = zip(written, manifest.folder.read_all(written), strict=True)
     edited = [key for key, text in texts if text is not None and digest(text) != written[key]]
-    return edited + (_added_metadata(manifest) if written and not manifest.folder.is_remote else [])
+    return edited + (_added_metadata(manifest) if written and manifest.folder.local_path else [])
 
 
 def _added_metadata(manifest: Manifest) -> list[str]:
