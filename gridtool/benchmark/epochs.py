@@ -13,9 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridtool.benchmark.grids import GridKind, generate, inspect
-from gridtool.benchmark.kind import BASELINE, BenchSettings, Delivery, Kind, Method, MethodInput, Reader
+from gridtool.benchmark.kind import BASELINE, Delivery, Kind, Method, MethodInput, Reader
 from gridtool.benchmark.workloads import counted
-from gridtool.benchmark.workspace import Workspace
 from gridtool.errors import GridtoolError
 from gridtool.grid.reader import open_grid
 from gridtool.loader.loader import Loader
@@ -120,10 +119,8 @@ class EpochKind(Kind):
     }
     default_limit = "100MB"
 
-    def __init__(
-        self, given: list[str], paths: list[Path], settings: BenchSettings, workspace: Workspace
-    ) -> None:
-        super().__init__(given, paths, settings, workspace)
+    def __post_init__(self) -> None:
+        paths, settings, workspace = self.paths, self.settings, self.workspace
         files = paths or [generate(settings, workspace)]
         if len(files) == 1 and files[0].is_dir() and pack_manifest(files[0]):
             self._source = _EpochSource(files, None)

@@ -50,10 +50,8 @@ class GridKind(Kind):
     methods = METHODS
     default_limit = "500MB"
 
-    def __init__(
-        self, given: list[str], paths: list[Path], settings: BenchSettings, workspace: Workspace
-    ) -> None:
-        super().__init__(given, paths, settings, workspace)
+    def __post_init__(self) -> None:
+        paths, settings, workspace = self.paths, self.settings, self.workspace
         everything = paths or [generate(settings, workspace)]
         sizes = accumulate(map(size_on_disk, everything))
         files = everything[: 1 + bisect_left(list(sizes), settings.limit_bytes)]

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
@@ -76,6 +76,7 @@ class Skip:
     reason: str
 
 
+@dataclass(eq=False)
 class Kind(ABC):
     """One dataset under test. With no paths, it generates its own."""
 
@@ -84,12 +85,15 @@ class Kind(ABC):
     methods: ClassVar[Mapping[str, Method]]
     default_limit: ClassVar[str]
 
-    def __init__(
-        self, given: list[str], paths: list[Path], settings: BenchSettings, workspace: Workspace
-    ) -> None:
-        """`given` is how the user spelled `paths`, globs and all, for the commands that are suggested."""
-        self.given, self.paths, self.settings, self.workspace = given, paths, settings, workspace
-        self.notes: list[str] = []
+    given: list[str]  # how the user spelled `paths`, globs and all, for the commands that are suggested
+    paths: list[Path]
+    settings: BenchSettings
+    workspace: Workspace
+    notes: list[str] = field(default_factory=list)
+
+    @abstractmethod
+    def __post_init__(self) -> None:
+        """Choose the leading part of the data that is to be timed."""
 
     @staticmethod
     @abstractmethod
@@ -109,10 +113,6 @@ class Kind(ABC):
         """A command on the user's files and `more` paths, none of which may pass for an option."""
         paths = (f"./{it}" if it.startswith("-") else it for it in (*self.given, *more))
         return " ".join(map(quoted, ["gridtool", verb, *paths, *options]))
-
-    def method(self, name: str) -> Method:
-        """How the method of that name reads this dataset."""
-        return self.methods[name]
 
     @abstractmethod
     def enter(self, method: str, workload: str) -> MethodInput | Skip:

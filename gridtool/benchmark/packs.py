@@ -4,7 +4,6 @@ Given a folder, its leading files are packed. Given a pack, its leading records 
 """
 
 import os
-import shlex
 import time
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -18,10 +17,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gridtool.benchmark.kind import BASELINE, BenchSettings, Delivery, Kind, Method, MethodInput, Reader
+from gridtool.benchmark.kind import BASELINE, Delivery, Kind, Method, MethodInput, Reader
 from gridtool.benchmark.pictures import write_sample_pictures
 from gridtool.benchmark.workloads import counted
-from gridtool.benchmark.workspace import Workspace
 from gridtool.errors import GridtoolError
 from gridtool.io.files import walk
 from gridtool.packs.layout import decode_key, pack_manifest
@@ -94,10 +92,8 @@ class PackKind(Kind):
     }
     default_limit = "100MB"
 
-    def __init__(
-        self, given: list[str], paths: list[Path], settings: BenchSettings, workspace: Workspace
-    ) -> None:
-        super().__init__(given, paths, settings, workspace)
+    def __post_init__(self) -> None:
+        paths = self.paths
         if len(paths) > 1:
             raise GridtoolError(f"{paths[1]}: bench takes one pack, or one folder of small files, at a time")
         self._path = paths[0] if paths else self._generate()
@@ -152,7 +148,7 @@ class PackKind(Kind):
                 staging.publish()
             return time.perf_counter() - start
 
-        command = shlex.join(["gridtool", "pack", str(self._path), f"{self._path.resolve().name}.pack"])
+        command = self.command("pack", f"{self._path.resolve().name}.pack")
         layout = self.workspace.layout(dest, "pack", "any", command if self.paths else None, make)
         return MethodInput(dest, [dest], layout)
 

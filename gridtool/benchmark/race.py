@@ -43,7 +43,7 @@ def race(
     with ExitStack() as stack:
         trials = {}
         for method, entry in entries.items():
-            trial = Trial(kind.method(method), entry, task, kind.settings.workers)
+            trial = Trial(kind.methods[method], entry, task, kind.settings.workers)
             trials[method] = stack.enter_context(isolated(trial, f"{workload}: {method} failed"))
             trials[method].send("rehearse")
         for remote in trials.values():

@@ -1,7 +1,8 @@
-"""The ways to read the lines of a text file. Each yields a function from record numbers to records."""
+"""The ways to read lines, or CSV rows as lists of strings. Each yields a function from numbers to records."""
 
 import csv
 import json
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -14,16 +15,32 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridtool.benchmark.kind import BASELINE, Delivery, Method, Reader
-from gridtool.text.reader import Text, open_text
+from gridtool.text.dialect import DialectOptions
+from gridtool.text.reader import open_text
 
 # pandas and PyArrow read a line as a table's only column, so they need a delimiter that no line holds.
 DELIMITER = "\x1f"
-CHUNK_RECORDS = 20_000
+_CHUNK_RECORDS = 20_000
 _PARTITION_BYTES = 8_000_000
 
 # One request: a few numbers in any order, or a range of them.
 Numbers = tuple[int, ...] | range
 Take = Callable[[Numbers], list[Any]]
+
+
+@dataclass(frozen=True)
+class TextCopy:
+    """The file that all methods read."""
+
+    path: Path
+    is_table: bool
+    columns: int | None  # None if the rows differ in length
+    has_breaks: bool  # whether a field holds a line break
+
+    @property
+    def dialect(self) -> DialectOptions:
+        """gridtool is told it, as the others are."""
+        return {"delimiter": ",", "header": False, "skip_rows": 0, "quotes": True} if self.is_table else {}
 
 
 @dataclass(frozen=True)
@@ -45,7 +62,7 @@ class Lines:
 
 
 @contextmanager
-def reader(
+def _reader(
     open: Callable[[Any, int], AbstractContextManager[Take]], source: Any, workers: int, keep: bool = False
 ) -> Iterator[Reader]:
     def read(lines: Lines, delivery: Delivery) -> None:
@@ -54,23 +71,37 @@ def reader(
         if keep:
             delivery.hit_rate = (kept.cache_info().hits - hits) / len(lines.requests)
 
-    with open(source, workers) as take:
+    with open(source, workers) as take, long_fields():
         kept = cache(take)
         yield read
 
 
 @contextmanager
-def _rescanning(path: Path, workers: int) -> Iterator[Take]:
-    def take(numbers: Numbers) -> list[str]:
-        with path.open(encoding="utf-8", newline="\n") as file:
-            if isinstance(numbers, range):
-                return [line[:-1] for line in islice(file, numbers.start, numbers.stop)]
-            return [line[:-1] for line in rescan(file, numbers)]
+def long_fields(limit: int = sys.maxsize) -> Iterator[None]:
+    usual = csv.field_size_limit(limit)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(usual)
+
+
+@contextmanager
+def _rescanning(copy: TextCopy, workers: int) -> Iterator[Take]:
+    """Where a row is a line, it splits only the rows that are wanted."""
+
+    def take(numbers: Numbers) -> list[Any]:
+        with copy.path.open(encoding="utf-8", newline="\n") as file:
+            if copy.has_breaks:
+                return list(_rescan(csv.reader(file), numbers))
+            lines = _rescan(file, numbers)
+            return list(csv.reader(lines)) if copy.is_table else [line[:-1] for line in lines]
 
     yield take
 
 
-def rescan(records: Iterator[Any], numbers: Numbers) -> list[Any]:
+def _rescan(records: Iterator[Any], numbers: Numbers) -> Iterable[Any]:
+    if isinstance(numbers, range):
+        return islice(records, numbers.start, numbers.stop)
     found, position = {}, 0
     for number in sorted(set(numbers)):
         found[number] = next(islice(records, number - position, None))
@@ -78,7 +109,7 @@ def rescan(records: Iterator[Any], numbers: Numbers) -> list[Any]:
     return [found[number] for number in numbers]
 
 
-def pick(chunks: Iterable[Any], numbers: Numbers, select: Callable[[Any, Any], Sequence[Any]]) -> list[Any]:
+def _pick(chunks: Iterable[Any], numbers: Numbers, select: Callable[[Any, Any], Sequence[Any]]) -> list[Any]:
     """Go through the chunks only as far as the last record wanted, and make strings only of those wanted."""
     wanted = np.arange(numbers.start, numbers.stop) if isinstance(numbers, range) else np.unique(numbers)
     records: list[Any] = []
@@ -93,82 +124,92 @@ def pick(chunks: Iterable[Any], numbers: Numbers, select: Callable[[Any, Any], S
 
 
 @contextmanager
-def _pandas(path: Path, workers: int) -> Iterator[Take]:
+def _pandas(copy: TextCopy, workers: int) -> Iterator[Take]:
     import pandas
 
-    def take(numbers: Numbers) -> list[str]:
-        with pandas.read_csv(
-            path,
-            sep=DELIMITER,
-            header=None,
-            dtype=object,
-            na_filter=False,
-            quoting=csv.QUOTE_NONE,
-            chunksize=CHUNK_RECORDS,
-        ) as chunks:
-            return pick(chunks, numbers, lambda chunk, rows: chunk[0].to_numpy()[rows].tolist())
+    options: dict[str, Any] = {
+        "header": None,
+        "dtype": object,
+        "na_filter": False,
+        "chunksize": _CHUNK_RECORDS,
+    }
+    options |= {"skip_blank_lines": False} if copy.is_table else {"sep": DELIMITER, "quoting": csv.QUOTE_NONE}
+
+    def select(chunk: Any, rows: Any) -> Any:
+        return (chunk.iloc[rows].to_numpy() if copy.is_table else chunk[0].to_numpy()[rows]).tolist()
+
+    def take(numbers: Numbers) -> list[Any]:
+        with pandas.read_csv(copy.path, **options) as chunks:
+            return _pick(chunks, numbers, select)
 
     yield take
 
 
 @contextmanager
-def _pyarrow(path: Path, workers: int) -> Iterator[Take]:
+def _pyarrow(copy: TextCopy, workers: int) -> Iterator[Take]:
     import pyarrow.csv
 
     pyarrow.set_cpu_count(workers)
+    names = list(map(str, range(copy.columns or 1)))
+    as_lines = {} if copy.is_table else {"delimiter": DELIMITER, "quote_char": False}
 
-    def take(numbers: Numbers) -> list[str]:
+    def select(batch: Any, rows: Any) -> Any:
+        columns = [it.to_pylist() for it in batch.take(rows).columns]
+        return list(map(list, zip(*columns, strict=True))) if copy.is_table else columns[0]
+
+    def take(numbers: Numbers) -> list[Any]:
         with pyarrow.csv.open_csv(
-            path,
-            pyarrow.csv.ReadOptions(column_names=["line"]),
-            pyarrow.csv.ParseOptions(delimiter=DELIMITER, quote_char=False),
-            pyarrow.csv.ConvertOptions(column_types={"line": pyarrow.string()}),
+            copy.path,
+            pyarrow.csv.ReadOptions(column_names=names),
+            pyarrow.csv.ParseOptions(newlines_in_values=copy.has_breaks, **as_lines),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pyarrow.string())),
         ) as batches:
-            return pick(batches, numbers, lambda batch, rows: batch[0].take(rows).to_pylist())
+            return _pick(batches, numbers, select)
 
     yield take
 
 
 @contextmanager
-def bagged(path: Path, workers: int) -> Iterator[Take]:
+def _dask(copy: TextCopy, workers: int) -> Iterator[Take]:
     """Counts each partition's lines once, and then computes only the partitions that a request needs."""
     import dask.bag
 
     bag: Any = dask.bag
-    lines = bag.read_text(str(path), blocksize=_PARTITION_BYTES, encoding="utf-8", linedelimiter="\n")
+    lines = bag.read_text(str(copy.path), blocksize=_PARTITION_BYTES, encoding="utf-8", linedelimiter="\n")
     run = {"scheduler": "threads", "num_workers": workers}
     counts = lines.map_partitions(lambda part: [sum(1 for _ in part)]).compute(**run)
     ends, parts = np.cumsum(counts), lines.to_delayed()
 
-    def take(numbers: Numbers) -> list[str]:
+    def take(numbers: Numbers) -> list[Any]:
         needed = np.unique(np.searchsorted(ends, numbers, "right")).tolist()
         loaded = dict(zip(needed, bag.compute(*(parts[at] for at in needed), **run), strict=True))
         chunks = (loaded.get(at, range(count)) for at, count in enumerate(counts))
-        return pick(chunks, numbers, lambda chunk, rows: [chunk[row][:-1] for row in rows.tolist()])
+        found = _pick(chunks, numbers, lambda chunk, rows: [chunk[row][:-1] for row in rows.tolist()])
+        return list(csv.reader(found)) if copy.is_table else found
 
     yield take
 
 
-def taker(text: Text[Any, Any]) -> Take:
+@contextmanager
+def _indexed(copy: TextCopy, workers: int) -> Iterator[Take]:
     def take(numbers: Numbers) -> Any:
         if isinstance(numbers, range):
             return text[numbers.start : numbers.stop]
         return [text[numbers[0]]] if len(numbers) == 1 else text.take(numbers)
 
-    return take
-
-
-@contextmanager
-def _indexed(path: Path, workers: int) -> Iterator[Take]:
-    with open_text(path) as text:
-        yield taker(text)
+    with (
+        open_text(copy.path, parse="fields", **copy.dialect)
+        if copy.is_table
+        else open_text(copy.path) as text
+    ):
+        yield take
 
 
 METHODS = {
-    BASELINE: Method(partial(reader, _rescanning), "text"),
-    "pandas": Method(partial(reader, _pandas), "column"),
-    "pyarrow": Method(partial(reader, _pyarrow), "column"),
-    "dask": Method(partial(reader, bagged), "text"),
-    "mmap": Method(partial(reader, _indexed), "index"),
-    "cached": Method(partial(reader, _indexed, keep=True), "index"),
+    BASELINE: Method(partial(_reader, _rescanning), "text"),
+    "pandas": Method(partial(_reader, _pandas), "columns"),
+    "pyarrow": Method(partial(_reader, _pyarrow), "columns"),
+    "dask": Method(partial(_reader, _dask), "lines"),
+    "mmap": Method(partial(_reader, _indexed), "index"),
+    "cached": Method(partial(_reader, _indexed, keep=True), "index"),
 }

@@ -18,16 +18,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gridtool.benchmark import csv_methods
-from gridtool.benchmark.kind import BenchSettings, Kind, Method, MethodInput, Skip
+from gridtool.benchmark.kind import Kind, MethodInput, Skip
 from gridtool.benchmark.sample import sample
-from gridtool.benchmark.text_methods import DELIMITER, METHODS, Lines, Numbers
+from gridtool.benchmark.text_methods import DELIMITER, METHODS, Lines, Numbers, TextCopy, long_fields
 from gridtool.benchmark.workloads import counted
-from gridtool.benchmark.workspace import Workspace
 from gridtool.errors import GridtoolError
 from gridtool.io.atomic import replacing
 from gridtool.io.places import stamp
-from gridtool.text.dialect import DialectOptions, find_dialect, find_format
+from gridtool.text.dialect import find_dialect, find_format
 from gridtool.text.fields import ALIGNED
 from gridtool.text.file import TextFile
 from gridtool.text.gidx import SUFFIX
@@ -47,10 +45,8 @@ class TextKind(Kind):
     methods = METHODS
     default_limit = "50MB"
 
-    def __init__(
-        self, given: list[str], paths: list[Path], settings: BenchSettings, workspace: Workspace
-    ) -> None:
-        super().__init__(given, paths, settings, workspace)
+    def __post_init__(self) -> None:
+        paths, settings, workspace = self.paths, self.settings, self.workspace
         files = text_paths(paths) if paths else [self._generate()]
         self._is_table = all(find_format(TextFile(path), {}) == "csv" for path in files)
         self._noun, suffix = ("row", "csv") if self._is_table else ("line", "txt")
@@ -59,7 +55,7 @@ class TextKind(Kind):
         self._widths: set[int] = set()
         lengths, total = array("q"), 0
         records = self._rows if self._is_table else _lines
-        with replacing(self._copy) as copy, csv_methods.long_fields(max(settings.limit_bytes, _FIELD_BYTES)):
+        with replacing(self._copy) as copy, long_fields(max(settings.limit_bytes, _FIELD_BYTES)):
             for record in chain.from_iterable(map(records, files)):
                 if total >= settings.limit_bytes:
                     self._is_cut = True
@@ -71,10 +67,8 @@ class TextKind(Kind):
         if not lengths:
             raise GridtoolError(f"{files[0]}: has no {self._noun}s to read")
         self._lengths = np.asarray(lengths)
-        self._source: Path | csv_methods.CsvFile = self._copy
-        if self._is_table:
-            columns = min(self._widths) if len(self._widths) == 1 else None
-            self._source = csv_methods.CsvFile(self._copy, columns, self._has_breaks)
+        columns = min(self._widths) if len(self._widths) == 1 else None
+        self._source = TextCopy(self._copy, self._is_table, columns, self._has_breaks)
 
     @staticmethod
     def accepts(path: Path) -> bool:
@@ -102,16 +96,13 @@ class TextKind(Kind):
             requests = tuple(map(tuple, random.integers(records, size=(_BATCHES, _BATCH_RECORDS)).tolist()))
         return Lines(description, sum(int(self._lengths[list(it)].sum()) for it in requests), requests)
 
-    def method(self, name: str) -> Method:
-        return (csv_methods.METHODS if self._is_table else self.methods)[name]
-
     def enter(self, method: str, workload: str) -> MethodInput | Skip:
-        layout = self.method(method).layout
+        layout = self.methods[method].layout
         if method == "pyarrow" and not find_spec("pyarrow"):
             return Skip("not installed; pip install pyarrow")
         if method == "pyarrow" and self._lengths.max() >= _PYARROW_LONGEST_BYTES:
             return Skip("a line is longer than its blocks")
-        if layout in ("column", "columns") and self._has_controls:
+        if layout == "columns" and self._has_controls:
             return Skip(f"it would split {self._noun}s at their control characters")
         if layout == "columns" and len(self._widths) > 1:
             return Skip("the rows differ in their number of fields")
@@ -123,8 +114,7 @@ class TextKind(Kind):
 
         def make() -> float | None:
             start = time.perf_counter()
-            dialect = csv_methods.DIALECT if self._is_table else DialectOptions()
-            (done,) = index(self._copy, workers=self.settings.workers, **dialect)["files"]
+            (done,) = index(self._copy, workers=self.settings.workers, **self._source.dialect)["files"]
             return None if done["status"] == "current" else time.perf_counter() - start
 
         command = self.command("index") if self.paths else None

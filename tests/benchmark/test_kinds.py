@@ -27,7 +27,7 @@ def deliveries(kind):
         task = kind.task(workload)
         for name in kind.methods:
             if not isinstance(entry := kind.enter(name, workload), Skip):
-                with kind.method(name).open(entry.source, 2) as read:
+                with kind.methods[name].open(entry.source, 2) as read:
                     read(task, delivery := task.blank(None))
                 yield name, task, delivery.values
 
@@ -134,7 +134,7 @@ def test_files_past_the_limit_need_not_open(tmp_path):
 
 
 def test_text_methods_deliver_the_lines(tmp_path, monkeypatch):
-    monkeypatch.setattr("gridtool.benchmark.text_methods.CHUNK_RECORDS", 70)
+    monkeypatch.setattr("gridtool.benchmark.text_methods._CHUNK_RECORDS", 70)
     monkeypatch.setattr("gridtool.benchmark.text_methods._PARTITION_BYTES", 2000)
     lines = [[f' {n},"é\u2028x ', "NA", f"{n:05}", f"#\t{n}\\"][n % 4] for n in range(600)]
     (tmp_path / "1.txt").write_text("\r\n".join(lines[:200]), "utf-16")
