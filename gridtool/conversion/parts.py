@@ -12,7 +12,7 @@ from gridtool.conversion.plan import Route
 from gridtool.formats.sink import Chunks, Sink
 from gridtool.model.boxes import Box, whole
 from gridtool.model.dataset import STACK
-from gridtool.recipe.statistics import Moments, Statistic, Tally, tally_of
+from gridtool.recipe.computing.statistics import Moments, Statistic, Tally, tally_of
 from gridtool.runtime.threads import Progress
 from gridtool.store.staging import Finished, Staging, TaskOutput
 

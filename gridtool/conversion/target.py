@@ -22,7 +22,7 @@ from gridtool.sizes import format_size
 from gridtool.store.typed import Json
 
 if TYPE_CHECKING:
-    from gridtool.recipe.derived import Sums
+    from gridtool.recipe.computing.derived import Sums
 
 _KINDS = {".zarr": "zarr", ".raw": "raw", ".nc": "netcdf", ".nc4": "netcdf"}
 _DEFAULT_CODECS = {"zarr": "lz4", "raw": "none", "netcdf": "zlib"}

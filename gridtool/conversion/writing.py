@@ -24,8 +24,8 @@ from gridtool.io.hashing import digest
 from gridtool.io.remote.url import Location, Url
 from gridtool.io.stamp import Sighting, TouchedError, is_rewritten, outdated, stamp_of
 from gridtool.model.dataset import Dataset
+from gridtool.recipe.computing.statistics import without_statistics
 from gridtool.recipe.recipe import Recipe
-from gridtool.recipe.statistics import without_statistics
 from gridtool.runtime.machine import usable_cores
 from gridtool.runtime.threads import Progress
 from gridtool.sizes import format_size

@@ -41,7 +41,7 @@ class GridVariable:
         """PyTorch's DataLoader reads a batch through this."""
         return list(self.take(indices))
 
-    def _fingerprint(self) -> object:
+    def fingerprint(self) -> object:
         """What a Loader's state knows this by: name, shape, coordinates, and cells along the diagonal."""
         dataset, last = self._session.dataset, _FINGERPRINT_CELLS - 1
         dims = [dim for dim in dataset.variables[self._key.name].dims if dim in dataset.variables]

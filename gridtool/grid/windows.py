@@ -14,7 +14,7 @@ from gridtool.grid.variable import GridVariable
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import Values
 from gridtool.model.dataset import Dataset
-from gridtool.recipe.timeline import find_timeline, unbroken_starts
+from gridtool.recipe.times.timeline import find_timeline, unbroken_starts
 
 
 def _dates(dataset: Dataset, dim: str) -> Values:
@@ -40,9 +40,9 @@ class Windows:
     def __reduce__(self) -> tuple[Any, ...]:
         return Windows, (self._session, self._keys, self._dim, self.length, self.step)
 
-    def _fingerprint(self) -> object:
+    def fingerprint(self) -> object:
         """What a Loader's state knows this by."""
-        variables = [GridVariable(self._session, key)._fingerprint() for key in sorted(self._key_list)]
+        variables = [GridVariable(self._session, key).fingerprint() for key in sorted(self._key_list)]
         return variables, self.starts, self.length, self.step
 
     def __len__(self) -> int:

@@ -53,7 +53,7 @@ def _follows_run(value: Any) -> bool:
 
 
 def _knows_itself(value: Any) -> bool:
-    return is_ours(value) and hasattr(value, "_fingerprint")
+    return is_ours(value) and hasattr(value, "fingerprint")
 
 
 def _is_array(value: Any) -> bool:
@@ -62,7 +62,7 @@ def _is_array(value: Any) -> bool:
 
 def _content(dataset: Any, owners: tuple[int, ...] = ()) -> object:
     if _knows_itself(dataset):
-        return dataset._fingerprint()
+        return dataset.fingerprint()
     if type(dataset) in (list, tuple) or (isinstance(dataset, np.ndarray) and dataset.dtype.kind in "UO"):
         return _items(dataset)
     if _is_array(dataset):

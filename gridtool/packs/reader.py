@@ -63,7 +63,7 @@ class Pack:
         self._shards = Shards(manifest)
         self._index  # noqa: B018 (a missing or cut index is reported now)
 
-    def _fingerprint(self) -> object:
+    def fingerprint(self) -> object:
         """What a Loader's state knows this by."""
         return self.version
 

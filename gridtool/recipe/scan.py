@@ -120,7 +120,7 @@ def _with_even_times(dataset: Dataset) -> Dataset:
     variables = dict(dataset.variables)
     for name, variable in dataset.variables.items():
         if variable.nbytes >= 1024 and roles.has_dates(variable):
-            from gridtool.recipe.instants import as_even
+            from gridtool.recipe.times.instants import as_even
 
             for path in (name, *roles.bounds_of(dataset, name)):
                 if (

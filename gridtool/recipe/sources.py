@@ -10,16 +10,16 @@ from gridtool.formats.detect import open_path
 from gridtool.formats.table.options import Room
 from gridtool.io.remote.url import Location, Url
 from gridtool.model.dataset import Dataset
+from gridtool.recipe.computing.statistics import has_statistics, with_statistics, without_statistics
 from gridtool.recipe.lineage import Lineage, inherited
 from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.scan import Spread, scan
-from gridtool.recipe.statistics import has_statistics, with_statistics, without_statistics
 from gridtool.recipe.step import Step
 from gridtool.recipe.tables import are_tables, read_tables
 from gridtool.runtime.processes import process_map
 
 if TYPE_CHECKING:
-    from gridtool.recipe.derived import Cadence, Sums
+    from gridtool.recipe.computing.derived import Cadence, Sums
 
 _AS_THEY_ARE, _ANY_ROOM = Recipe(), Room()
 
@@ -88,7 +88,7 @@ def prepare(
     prepared = reduce(partial(_apply, recipe), recipe.steps, Prepared(dataset, lineage, in_full, cadence))
     dataset = prepared.dataset
     if prepared.sums and cadence is None:  # an append tells of the sums that it adds
-        from gridtool.recipe.derived import missing_sums_notes
+        from gridtool.recipe.computing.derived import missing_sums_notes
 
         dataset = replace(dataset, notes=(*dataset.notes, *missing_sums_notes(prepared.sums)))
     return replace(prepared, dataset=with_statistics(dataset) if needs_statistics else dataset)

@@ -77,7 +77,7 @@ def stored_stack_notes(dataset: Dataset) -> list[str]:
     data, counts = dataset.variables.get(STACK), dataset.variables.get("channel_missing")
     if not data or not counts or data.dims != (ROW, CHANNEL) or CHANNEL not in dataset.variables:
         return []
-    from gridtool.recipe.statistics import tally_of
+    from gridtool.recipe.computing.statistics import tally_of
 
     if tally_of(dataset):  # it is not stored, and counting would read it all
         return []

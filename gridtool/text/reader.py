@@ -125,7 +125,7 @@ class Text(Generic[Record, Batch]):
         self._require_same_columns()
         return self._part(self._filled[0]).header_row()
 
-    def _fingerprint(self) -> object:
+    def fingerprint(self) -> object:
         """What a Loader's state knows this by. A full hash would depend on how the index was built."""
         return [(it.records, it.stamp.size, it.sample_hash) for it in self._headers if it.records]
 

@@ -7,11 +7,11 @@ import numpy as np
 from gridtool.conversion.append.fingerprints import fingerprints
 from gridtool.model.arrays import Values
 from gridtool.model.dataset import Dataset
-from gridtool.recipe.cut import take
-from gridtool.recipe.instants import usual_step
+from gridtool.recipe.computing.statistics import has_statistics, with_statistics, without_statistics
+from gridtool.recipe.cutting.cut import take
 from gridtool.recipe.lineage import Lineage
-from gridtool.recipe.statistics import has_statistics, with_statistics, without_statistics
-from gridtool.recipe.timeline import find_timeline
+from gridtool.recipe.times.instants import usual_step
+from gridtool.recipe.times.timeline import find_timeline
 from gridtool.store.problems import Problem
 
 

@@ -25,14 +25,14 @@ from gridtool.model.physical import physical
 from gridtool.model.roles import text_times
 from gridtool.packs.checks import differences_from
 from gridtool.recipe.choose import drop, names_matching
-from gridtool.recipe.derived import Cadence
+from gridtool.recipe.computing.derived import Cadence
+from gridtool.recipe.computing.statistics import Statistic, has_statistics
 from gridtool.recipe.join.axis import joining_dim, with_dim
 from gridtool.recipe.lineage import Lineage, stored_lineage
 from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.scan import scan
 from gridtool.recipe.sources import prepare
-from gridtool.recipe.statistics import Statistic, has_statistics
-from gridtool.recipe.timeline import find_timeline
+from gridtool.recipe.times.timeline import find_timeline
 from gridtool.runtime.threads import Progress, thread_map
 from gridtool.store.manifest import Manifest
 from gridtool.store.problems import Problem

@@ -8,9 +8,9 @@ import pytest
 from gridtool import GridtoolError
 from gridtool.model.arrays import InMemory
 from gridtool.model.dataset import Dataset, Variable
-from gridtool.recipe.instants import BLOCK_STEPS
 from gridtool.recipe.join.join import join
-from gridtool.recipe.timeline import unbroken_starts
+from gridtool.recipe.times.instants import BLOCK_STEPS
+from gridtool.recipe.times.timeline import unbroken_starts
 from gridtool.runtime.machine import resident_bytes
 from gridtool.runtime.memory_cap import capped, forks_that_fit
 

@@ -22,17 +22,17 @@ from gridtool.model.dataset import Dataset, Variable, base_name, listing, matchi
 from gridtool.model.layout import Layout
 from gridtool.model.packing import EXTENT_ATTRS, PACKING_ATTRS, stored_form
 from gridtool.model.physical import physical
-from gridtool.recipe.cut import take
-from gridtool.recipe.instants import compact, gathered
+from gridtool.recipe.computing.statistics import (
+    with_continued_statistics,
+    without_statistics,
+)
+from gridtool.recipe.cutting.cut import take
 from gridtool.recipe.join.attributes import is_summary, spread_attributes
 from gridtool.recipe.join.axis import joining_dim, with_dim
 from gridtool.recipe.join.followers import find_followers, in_step, with_followers
 from gridtool.recipe.join.join import join
 from gridtool.recipe.recipe import Recipe
-from gridtool.recipe.statistics import (
-    with_continued_statistics,
-    without_statistics,
-)
+from gridtool.recipe.times.instants import compact, gathered
 from gridtool.store.checksums import Extent
 from gridtool.store.manifest import Manifest
 

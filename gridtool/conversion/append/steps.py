@@ -15,10 +15,10 @@ from gridtool.model.dataset import Dataset
 from gridtool.model.parallel import pieces_of
 from gridtool.model.physical import physical
 from gridtool.model.selected import take_along
-from gridtool.recipe.cut import take
-from gridtool.recipe.instants import extent, positions_where
+from gridtool.recipe.cutting.cut import take
 from gridtool.recipe.join.axis import joining_dim
-from gridtool.recipe.timeline import Timeline, find_timeline, undecoded_timeline
+from gridtool.recipe.times.instants import extent, positions_where
+from gridtool.recipe.times.timeline import Timeline, find_timeline, undecoded_timeline
 from gridtool.runtime.memory_cap import make_room
 from gridtool.store.content import StoredFingerprints
 from gridtool.store.manifest import Manifest

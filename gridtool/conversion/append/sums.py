@@ -13,11 +13,11 @@ from gridtool.model.arrays import Array, InMemory, Values
 from gridtool.model.dataset import CHANNEL, Dataset
 from gridtool.model.joined import joined
 from gridtool.model.selected import take_along
-from gridtool.recipe.derived import Cadence, Sums, missing_sums_notes
-from gridtool.recipe.instants import as_even, blocks, usual_step
+from gridtool.recipe.computing.derived import Cadence, Sums, missing_sums_notes
 from gridtool.recipe.join.axis import joining_dim
 from gridtool.recipe.lineage import Lineage, channels_of, stored_lineage
-from gridtool.recipe.timeline import find_timeline
+from gridtool.recipe.times.instants import as_even, blocks, usual_step
+from gridtool.recipe.times.timeline import find_timeline
 from gridtool.runtime.memory_cap import make_room
 from gridtool.store.manifest import Manifest
 

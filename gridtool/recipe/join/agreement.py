@@ -14,8 +14,8 @@ from gridtool.model.physical import physical
 from gridtool.model.roles import has_dates
 from gridtool.model.times import clock_of
 from gridtool.model.units import canonical
-from gridtool.recipe.cut import take
-from gridtool.recipe.instants import Decoded
+from gridtool.recipe.cutting.cut import take
+from gridtool.recipe.times.instants import Decoded
 from gridtool.sizes import MiB
 
 

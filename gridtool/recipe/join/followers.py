@@ -7,7 +7,7 @@ from gridtool.errors import GridtoolError
 from gridtool.model.dataset import Dataset, Variable, base_name, group_of, matching
 from gridtool.model.roles import time_dims
 from gridtool.recipe.join.agreement import same_variable
-from gridtool.recipe.timeline import find_timeline, undecoded_timeline
+from gridtool.recipe.times.timeline import find_timeline, undecoded_timeline
 
 
 def find_followers(datasets: Sequence[Dataset], dim: str) -> dict[str, str]:

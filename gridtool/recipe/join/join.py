@@ -8,9 +8,9 @@ import numpy as np
 from gridtool.errors import GridtoolError
 from gridtool.model.dataset import Dataset, base_name, listing, matching
 from gridtool.recipe.choose import only
-from gridtool.recipe.cut import refuse_ragged
-from gridtool.recipe.geotransform import check_same_transforms, with_transforms
-from gridtool.recipe.instants import extent
+from gridtool.recipe.cutting.cut import refuse_ragged
+from gridtool.recipe.cutting.geotransform import check_same_transforms, with_transforms
+from gridtool.recipe.cutting.renumber import refuse_indices
 from gridtool.recipe.join.agreement import align_labels, merged_groups
 from gridtool.recipe.join.attributes import as_attributes
 from gridtool.recipe.join.axis import joining_dim, with_dim
@@ -18,8 +18,8 @@ from gridtool.recipe.join.followers import find_followers, in_step, refuse_doubt
 from gridtool.recipe.join.rebase import rebase_times
 from gridtool.recipe.join.steps import OVERLAPS, Steps
 from gridtool.recipe.join.variables import Joiner
-from gridtool.recipe.renumber import refuse_indices
-from gridtool.recipe.timeline import Timeline, find_timeline, undecoded_timeline
+from gridtool.recipe.times.instants import extent
+from gridtool.recipe.times.timeline import Timeline, find_timeline, undecoded_timeline
 
 
 def join(datasets: Sequence[Dataset], concat_dim: str | None = None, overlap: str = "error") -> Dataset:

@@ -13,8 +13,8 @@ from gridtool.model.dataset import Dataset, Variable
 from gridtool.model.packing import EXTENT_ATTRS, PACKING_ATTRS, missing_values, stored_form
 from gridtool.model.roles import bounds_of
 from gridtool.model.times import NO_TIME, Clock, clock_of, duration_clock
-from gridtool.recipe.instants import BLOCK_STEPS, Decoded, blocks, row_blocks
-from gridtool.recipe.timeline import check_calendars
+from gridtool.recipe.times.instants import BLOCK_STEPS, Decoded, blocks, row_blocks
+from gridtool.recipe.times.timeline import check_calendars
 
 _INT64, _FLOAT64 = np.dtype("i8"), np.dtype("f8")
 

@@ -12,8 +12,8 @@ from gridtool.model.dataset import Dataset, listing
 from gridtool.model.joined import Interleaved, joined
 from gridtool.model.selected import Positions, selected, take_along
 from gridtool.model.times import BARE_NUMBERS, NO_TIME
-from gridtool.recipe.instants import BLOCK_STEPS, blocks, compact, fused, neighbours, usual_step
-from gridtool.recipe.timeline import Timeline
+from gridtool.recipe.times.instants import BLOCK_STEPS, blocks, compact, fused, neighbours, usual_step
+from gridtool.recipe.times.timeline import Timeline
 from gridtool.runtime.memory_cap import make_room
 
 OVERLAPS = ("error", "first", "last", "keep")

@@ -15,7 +15,7 @@ from gridtool.model.packing import EXTENT_ATTRS, missing_values, stored_form
 from gridtool.model.physical import physical
 from gridtool.model.selected import take_along
 from gridtool.recipe.choose import without_coordinates
-from gridtool.recipe.cut import is_everything
+from gridtool.recipe.cutting.cut import is_everything
 from gridtool.recipe.join.agreement import check_alike, same_arrays, same_variable
 from gridtool.recipe.join.attributes import (
     SpreadAttribute,

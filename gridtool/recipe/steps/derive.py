@@ -25,7 +25,7 @@ def _factor(value: Any) -> float:
 
 
 def _apply(source: "Prepared", recipe: "Recipe") -> "Prepared":
-    from gridtool.recipe.derived import Cadence, accumulated, numeric_names, scaled, widened
+    from gridtool.recipe.computing.derived import Cadence, accumulated, numeric_names, scaled, widened
 
     dataset = widened(source.dataset, recipe.stack) if recipe.stack_dtype == "float64" else source.dataset
     dataset, sums = accumulated(dataset, recipe.accumulate, source.cadence or Cadence(), source.in_full)

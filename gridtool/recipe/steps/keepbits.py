@@ -20,7 +20,7 @@ def _bits(given: Any) -> int:
 
 def _apply(source: "Prepared", recipe: "Recipe") -> "Prepared":
     from gridtool.model.roles import fields
-    from gridtool.recipe.rounding import rounded
+    from gridtool.recipe.computing.rounding import rounded
 
     dataset = rounded(source.dataset, recipe.keepbits, source.packed or source.dataset)
     lineage = source.lineage.then(fields(dataset), keepbits=recipe.keepbits)

@@ -35,10 +35,10 @@ def _timeless(stored: dict[str, str], given: dict[str, str], dim: str) -> dict[s
 
 
 def _apply(source: "Prepared", recipe: "Recipe") -> "Prepared":
+    from gridtool.recipe.cutting.subset import subset
     from gridtool.recipe.join.axis import joining_dim
     from gridtool.recipe.lineage import spans_of
-    from gridtool.recipe.subset import subset
-    from gridtool.recipe.timeline import find_timeline
+    from gridtool.recipe.times.timeline import find_timeline
 
     whole, lineage = source.dataset, source.lineage
     part, taken = subset(whole, recipe.sel, recipe.isel)

@@ -24,7 +24,7 @@ def _dtype_name(given: Any) -> str:
 
 
 def _apply(source: "Prepared", recipe: "Recipe") -> "Prepared":
-    from gridtool.recipe.stack import stack
+    from gridtool.recipe.computing.stack import stack
 
     listed_dims = [dim for dim, text in recipe.sel.items() if ".." not in text]
     dataset, stacked = stack(source.dataset, recipe.stack, listed_dims, recipe.stack_dtype)

@@ -15,9 +15,9 @@ from gridtool.model.dataset import CHANNEL, STACK, Dataset, Variable, base_name,
 from gridtool.model.joined import Joined, Repeated
 from gridtool.model.selected import take_along
 from gridtool.recipe.choose import names_matching
-from gridtool.recipe.derived import numeric_names
-from gridtool.recipe.floats import as_floats
-from gridtool.recipe.labels import labels_of
+from gridtool.recipe.computing.derived import numeric_names
+from gridtool.recipe.computing.floats import as_floats
+from gridtool.recipe.cutting.labels import labels_of
 
 
 class Transposed(View):

@@ -10,8 +10,8 @@ from gridtool.model.dataset import Dataset
 from gridtool.model.roles import referenced_by
 from gridtool.model.selected import Positions
 from gridtool.model.times import NO_TIME, SECOND, Clock, clock_of
-from gridtool.recipe.instants import Decoded, as_range, blocks, gathered
-from gridtool.recipe.timeline import Timeline
+from gridtool.recipe.times.instants import Decoded, as_range, blocks, gathered
+from gridtool.recipe.times.timeline import Timeline
 
 # Each block's first position, and when each of its steps starts and stops.
 Intervals = Iterator[tuple[int, Values, Values]]

@@ -23,7 +23,7 @@ from gridtool.model.times import (
     step_slack,
     text_clock,
 )
-from gridtool.recipe.instants import Decoded, blocks, complete, extent, neighbours, usual_step
+from gridtool.recipe.times.instants import Decoded, blocks, complete, extent, neighbours, usual_step
 from gridtool.runtime.memory_cap import make_room
 
 

@@ -15,12 +15,12 @@ from gridtool.model.boxes import Box, Tiling, cells_in, with_span
 from gridtool.model.dataset import STACK, Dataset, base_name
 from gridtool.model.selected import take_along
 from gridtool.recipe.choose import check_known, names_matching
-from gridtool.recipe.floats import as_floats
-from gridtool.recipe.instants import blocks, extent, positions_where, usual_step
+from gridtool.recipe.computing.floats import as_floats
 from gridtool.recipe.join.axis import joining_dim
 from gridtool.recipe.join.followers import find_followers
 from gridtool.recipe.lineage import SUM_METHOD, is_same_step
-from gridtool.recipe.timeline import Timeline, broken_ends, find_timeline
+from gridtool.recipe.times.instants import blocks, extent, positions_where, usual_step
+from gridtool.recipe.times.timeline import Timeline, broken_ends, find_timeline
 from gridtool.sizes import MiB
 
 # A cache loads a whole tile for one cell, and the sums take twice as much again while they are added up.

@@ -11,9 +11,9 @@ from gridtool.model.physical import physical
 from gridtool.model.roles import is_longitude, time_dims
 from gridtool.model.selected import Positions
 from gridtool.model.times import clock_of
-from gridtool.recipe.dates import by_date
-from gridtool.recipe.instants import Decoded
-from gridtool.recipe.timeline import Timeline, find_timeline
+from gridtool.recipe.cutting.dates import by_date
+from gridtool.recipe.times.instants import Decoded
+from gridtool.recipe.times.timeline import Timeline, find_timeline
 
 _DASHED_DATE = re.compile(r"\d{4}-\d\d")
 

@@ -14,10 +14,10 @@ from gridtool.model.physical import physical
 from gridtool.model.roles import bounds_of, time_dims
 from gridtool.model.selected import Positions, take_along
 from gridtool.recipe.choose import dims_named
-from gridtool.recipe.cut import kept_true, values_at
-from gridtool.recipe.instants import Even, gathered
+from gridtool.recipe.cutting.cut import kept_true, values_at
+from gridtool.recipe.cutting.labels import Cut, by_label
 from gridtool.recipe.join.followers import find_followers
-from gridtool.recipe.labels import Cut, by_label
+from gridtool.recipe.times.instants import Even, gathered
 
 
 def subset(

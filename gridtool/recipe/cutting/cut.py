@@ -9,8 +9,8 @@ from gridtool.errors import GridtoolError
 from gridtool.model.dataset import Dataset
 from gridtool.model.roles import ragged_dims
 from gridtool.model.selected import Positions, take_along
-from gridtool.recipe.geotransform import with_transforms
-from gridtool.recipe.renumber import renumbered
+from gridtool.recipe.cutting.geotransform import with_transforms
+from gridtool.recipe.cutting.renumber import renumbered
 
 
 def take(dataset: Dataset, positions: Mapping[str, Positions]) -> Dataset:

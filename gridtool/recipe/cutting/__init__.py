@@ -1,0 +1,1 @@
+"""Cut a dataset, and keep what describes it true."""

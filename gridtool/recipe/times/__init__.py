@@ -1,0 +1,1 @@
+"""The times of a dataset, however many there are."""
