@@ -1,36 +1,49 @@
-"""An array stored as a table of chunks and a codec chain, as both HDF5 and Zarr store one."""
+"""An array stored as chunks that a codec chain encoded, wherever those lie."""
 
 import math
 from abc import abstractmethod
-from itertools import product
+from collections.abc import Sequence
+from itertools import product, takewhile
 from typing import Any
 
 import numpy as np
 
 from gridtool.errors import DamageError
-from gridtool.formats.codecs import Chain, copies_to_decode, decode
+from gridtool.formats.codecs import Chain
 from gridtool.io.files import Buffer
 from gridtool.io.remote.objects import all_at_once
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, Array, DType, Values
-from gridtool.model.boxes import Box, Shape, Tiling, shared_tiling
-from gridtool.sizes import MiB
+from gridtool.model.boxes import Box, Shape, Tiling, ceil_div, cells_in, shape_of, shared_tiling, within
+from gridtool.sizes import KiB, MiB
 
 # From this size a chunk decides a plan, and the allocator hands its memory straight back to the system.
 HUGE_BYTES = 32 * MiB
+# Below this, decoding chunks one by one costs more in Python than in the codecs.
+_SMALL_BYTES = 64 * KiB
+
+# A chunk's stored bytes, and the codecs that made them. None is a chunk that was never written.
+Stored = tuple[Buffer, Chain] | None
 
 
 class ChunkedArray(Array):
     is_chunked = True
     is_remote = False
 
-    def __init__(self, label: str, shape: Shape, chunks: Shape, stored_dtype: DType, fill: Any) -> None:
-        self.label, self.shape, self.chunks, self.fill = label, shape, chunks, fill
-        self.stored_dtype, self.dtype = stored_dtype, stored_dtype.newbyteorder("=")
+    def __init__(
+        self, label: str, shape: Shape, chunks: Shape, dtype: DType, chain: Chain, fill: Any
+    ) -> None:
+        self.label, self.shape, self.chunks, self.chain, self.fill = label, shape, chunks, chain, fill
+        self.stored_dtype, self.dtype = dtype, dtype.newbyteorder("=")
 
     @abstractmethod
-    def fetch(self, index: Shape) -> tuple[Buffer, Chain] | None:
-        """The stored bytes of the chunk at `index` and their codecs, or None if it was never written."""
+    def fetch(self, index: Shape) -> Stored: ...
+
+    def fetch_regular(self, indices: Box) -> Sequence[Buffer] | None:
+        """The bytes of a box of chunks, in C order, if all of them went through the whole chain."""
+        stored = map(self.fetch, product(*(range(it.start, it.stop) for it in indices)))
+        found = [it[0] for it in takewhile(lambda it: it and it[1] is self.chain, stored) if it]
+        return found if len(found) == cells_in(indices) else None
 
     @cached_property
     def tiling(self) -> Tiling:
@@ -40,22 +53,26 @@ class ChunkedArray(Array):
     def chunk_bytes(self) -> int:
         return math.prod(self.chunks) * self.cell_bytes
 
-    def largest_stored(self) -> tuple[int, Chain] | None:
-        """The most bytes that a chunk is stored in, and the codecs, where that is cheap to find out."""
-        return None
+    def largest_stored(self) -> int:
+        """The most bytes that a chunk is stored in. No codec adds a hundredth."""
+        return self.chunk_bytes * 101 // 100
 
     @cached_property
     def _decoding_bytes(self) -> int | None:
         if self.chunk_bytes < HUGE_BYTES or self.dtype == TEXT or self.is_remote:
             return None
-        stored = self.largest_stored()
-        return stored and stored[0] + copies_to_decode(stored[1]) * self.chunk_bytes
+        return self.largest_stored() + self.chain.copies_to_decode * self.chunk_bytes
+
+    @cached_property
+    def _chunks_at_once(self) -> int:
+        is_small = self.dtype != TEXT and self.chunk_bytes < _SMALL_BYTES and not self.is_remote
+        return min(MiB // self.chunk_bytes, math.prod(self.tiling.counts)) if is_small else 1
 
     def working_bytes(self, cells: int) -> int:
         if self._decoding_bytes is not None:
             return self._decoding_bytes + self.chunk_bytes
-        # A chunk as stored, as inflated, and as cells.
-        return 3 * self.chunk_bytes + self.is_remote * cells * self.cell_bytes
+        # Chunks as stored, as inflated, and as cells.
+        return 3 * self._chunks_at_once * self.chunk_bytes + self.is_remote * cells * self.cell_bytes
 
     def bytes_to_fill(self, cells: int, *buffers: Shape) -> int:
         """`working_bytes`, for boxes that tile the array in these shapes and go to buffers of the first.
@@ -74,7 +91,28 @@ class ChunkedArray(Array):
     def read_into(self, box: Box, out: Values) -> None:
         if not box:
             self._read_chunk((), self.fetch(()), out)
-            return
+        elif self._chunks_at_once < 4 or self.touched_bytes(box) < 4 * self.tile_bytes:
+            self._read_each(box, out)
+        else:
+            for group in self.tiling.cropped(box).grouped(self._chunks_at_once).tiles():
+                if not self._read_together(group, target := out[within(group, box)]):
+                    self._read_each(group, target)
+
+    def _read_together(self, box: Box, out: Values) -> bool:
+        """Many small chunks with one copy into place. Anything irregular is left to `_read_each`."""
+        indices = tuple(
+            slice(it.start // n, ceil_div(it.stop, n)) for it, n in zip(box, self.chunks, strict=True)
+        )
+        covered = tuple(slice(it.start * n, it.stop * n) for it, n in zip(indices, self.chunks, strict=True))
+        cells = np.empty((*shape_of(indices), *self.chunks), self.stored_dtype)
+        if not (stored := self.fetch_regular(indices)) or not self.chain.decode_many(stored, cells):
+            return False
+        # From (chunks along each axis, cells along each axis) to the cells in their places.
+        interleaved = cells.transpose([axis + half for axis in range(len(box)) for half in (0, len(box))])
+        out[...] = interleaved.reshape(shape_of(covered))[within(box, covered)]
+        return True
+
+    def _read_each(self, box: Box, out: Values) -> None:
         overlaps = [tuple(zip(*spans, strict=True)) for spans in product(*map(_overlaps, box, self.chunks))]
         # Asking a bucket for them all at once lets it merge neighbours into one request.
         fetched = iter((all_at_once if self.is_remote else map)(self.fetch, [it[0] for it in overlaps]))
@@ -89,12 +127,12 @@ class ChunkedArray(Array):
                 self._read_chunk(index, next(fetched), scratch)
                 target[...] = scratch[in_chunk]
 
-    def _read_chunk(self, index: Shape, stored: tuple[Buffer, Chain] | None, out: Values) -> None:
+    def _read_chunk(self, index: Shape, stored: Stored, out: Values) -> None:
         if stored is None:
             out[...] = self.fill
             return
         try:
-            decode(stored[1], stored[0], out)
+            stored[1].decode(stored[0], out)
         except DamageError as error:
             raise self.damage(index, str(error)) from None
         if not self.stored_dtype.isnative:
@@ -102,8 +140,8 @@ class ChunkedArray(Array):
 
     def damage(self, index: Shape, cause: str) -> DamageError:
         spans = zip(index, self.chunks, self.shape, strict=True)
-        region = ", ".join(f"{i * chunk}:{min((i + 1) * chunk, length)}" for i, chunk, length in spans)
-        return DamageError(f"{self.label}[{region}] is damaged: {cause}")
+        cells = ", ".join(f"{i * chunk}:{min((i + 1) * chunk, length)}" for i, chunk, length in spans)
+        return DamageError(f"{self.label}[{cells}] is damaged: {cause}")
 
 
 def _overlaps(span: slice, chunk: int) -> list[tuple[int, slice, slice]]:

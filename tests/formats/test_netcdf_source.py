@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gridtool import GridtoolError
+from gridtool.formats.chunk_table import LocatedArray
 from gridtool.formats.detect import open_path
-from gridtool.formats.netcdf.hdf5 import Hdf5Chunks
 from tests.support import assert_same_bits, field, stored_by_netcdf4, write_netcdf
 
 
@@ -51,7 +51,7 @@ def test_common_filters_are_decoded_without_the_library(tmp_path, dtype, fletche
     endian = "big" if ">" in dtype else "native"
     options = {"zlib": True, "fletcher32": fletcher32, "chunksizes": (3, 301, 200), "endian": endian}
     path = write_netcdf(tmp_path / "a.nc", {"v": ("t y x", field(4, 310, 250, dtype=dtype), {}, options)})
-    assert isinstance(open_path(path).variables["v"].data.reader, Hdf5Chunks)
+    assert isinstance(open_path(path).variables["v"].data.reader, LocatedArray)
     assert_reads_as_netcdf4(path)
 
 

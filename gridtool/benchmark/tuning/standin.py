@@ -12,12 +12,10 @@ import numpy as np
 
 from gridtool.benchmark.tuning.excerpt import Excerpt
 from gridtool.benchmark.workloads import Reads
-from gridtool.formats.chunked import ChunkedArray
-from gridtool.formats.codecs import Chain
+from gridtool.formats.chunked import ChunkedArray, Stored
 from gridtool.formats.zarr.sink import ZarrSink
 from gridtool.grid.reader import Grid
 from gridtool.grid.reading.session import Session, Settings
-from gridtool.io.files import Buffer
 from gridtool.model.arrays import InMemory, Values
 from gridtool.model.boxes import Shape, Tiling, whole
 from gridtool.model.dataset import Dataset, Variable
@@ -38,12 +36,12 @@ class _Repeated(ChunkedArray):
     """Whichever chunk is asked for, it fetches the next of `stored`'s, from each of its shards in turn."""
 
     def __init__(self, stored: ChunkedArray, shards: int, shape: Shape) -> None:
-        super().__init__(stored.label, shape, stored.chunks, stored.stored_dtype, stored.fill)
+        super().__init__(stored.label, shape, stored.chunks, stored.stored_dtype, stored.chain, stored.fill)
         indices = list(np.ndindex(stored.tiling.counts))
         indices.sort(key=lambda index: index[0] % (stored.tiling.counts[0] // shards))
         self._stored, self._indices = stored, cycle(indices)
 
-    def fetch(self, index: Shape) -> tuple[Buffer, Chain] | None:
+    def fetch(self, index: Shape) -> Stored:
         return self._stored.fetch(next(self._indices))
 
 

@@ -4,25 +4,22 @@ import math
 from collections.abc import Hashable
 from typing import Any
 
-import deflate
 import numpy as np
 
 from gridtool.errors import DamageError
-from gridtool.formats.chunked import HUGE_BYTES, ChunkedArray
-from gridtool.formats.codecs import Blosc, Chain, Codec, Fletcher32, Shuffle, Zlib, Zstd, bytes_of
+from gridtool.formats.chunk_table import ENTRY, LocatedArray
+from gridtool.formats.chunked import HUGE_BYTES
+from gridtool.formats.codecs import Chain, hdf5_codec
 from gridtool.formats.netcdf.library import LibraryArray, NetcdfFile, PlainHdf5Array, open_object
 from gridtool.formats.netcdf.parts import filters_of
 from gridtool.formats.strided import StridedArray, Strides, c_steps
-from gridtool.io.files import Buffer
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, Array, DType, Values
-from gridtool.model.boxes import Box, Shape, Tiling, ceil_div, shape_of, shared_tiling, within
+from gridtool.model.boxes import Box, Shape, Tiling, ceil_div, shared_tiling
 from gridtool.sizes import KiB, MiB
 
 # Below this, the C library's loop over chunks beats Python's, even on one thread.
 _SMALLEST_CHUNK_BYTES = 2 * KiB
-# Below this, decoding chunks one by one costs more in Python than in zlib.
-_SMALL_CHUNK_BYTES = 64 * KiB
 _LISTED_AT_ONCE = 4096
 # A filter that comes with h5py, and not with netCDF4.
 _LZF = 32000
@@ -50,12 +47,12 @@ class Hdf5Array(Array):
         return math.prod(self.chunks or ()) * self.dtype.itemsize >= HUGE_BYTES
 
     def bytes_to_fill(self, cells: int, *buffers: Shape) -> int:
-        if self._is_huge and isinstance(self.reader, Hdf5Chunks):
+        if self._is_huge and isinstance(self.reader, LocatedArray):
             return self.reader.bytes_to_fill(cells, *buffers)
         return self.working_bytes(cells)
 
     def working_bytes(self, cells: int) -> int:
-        if self._is_huge and isinstance(self.reader, Hdf5Chunks):
+        if self._is_huge and isinstance(self.reader, LocatedArray):
             return self.reader.working_bytes(cells)
         if self._is_huge:  # HDF5 holds a chunk as stored, inflated and unshuffled, and netCDF4 the result
             return (3 * math.prod(self.chunks or ()) + cells) * self.cell_bytes
@@ -79,7 +76,7 @@ class Hdf5Array(Array):
 
     def _choose_reader(self, root: Any) -> Array:
         """Byte ranges only for the types, layouts and filters that are known here."""
-        from h5py import h5d, h5t
+        from h5py import Dataset, h5d, h5t
 
         stored = open_object(root, self.name)
         description = (self.file, self.name, self.shape, self.dtype, self.chunks)
@@ -100,111 +97,49 @@ class Hdf5Array(Array):
         if properties.get_layout() != h5d.CHUNKED:
             return fallback
         chunks = properties.get_chunk()
-        filters = [_codec(dtype, *properties.get_filter(n)[::2]) for n in range(properties.get_nfilters())]
-        chain = tuple(filter(None, filters))
-        if len(chain) < len(filters) or _misreports_chunks(stored) or _has_tiny_chunks(stored, chunks):
+        filters = map(properties.get_filter, range(properties.get_nfilters()))
+        try:
+            chain = Chain(hdf5_codec(number, settings) for number, _, settings, _ in filters)
+        except LookupError:
             return fallback
-        reader = Hdf5Chunks(self, stored, chunks, dtype, chain)
-        return fallback if reader.may_have_raw_edges() else reader
+        if _misreports_chunks(stored) or _has_tiny_chunks(stored, chunks):
+            return fallback
+        label = f"{self.file.name}: {self.name}"
+        table = _chunk_table(label, stored, chunks)
+        fill = None if table["length"].all() else Dataset(stored).fillvalue
+        reader = LocatedArray(label, self.shape, chunks, dtype, chain, fill, table, [self.file])
+        return fallback if _may_have_raw_edges(reader) else reader
 
 
-class Hdf5Chunks(ChunkedArray):
-    def __init__(self, variable: Hdf5Array, stored: Any, chunks: Shape, dtype: DType, chain: Chain) -> None:
-        self.file, self.chain, self.is_remote = variable.file, chain, variable.file.is_remote
-        counts = tuple(map(ceil_div, variable.shape, chunks))
-        # Byte offset, length and skipped filters of each chunk. An unwritten one has length 0.
-        self._table = np.zeros((*counts, 3), np.int64)
-        listed: list[Any] = []
+def _chunk_table(label: str, stored: Any, chunks: Shape) -> Values:
+    table = np.zeros(tuple(map(ceil_div, stored.shape, chunks)), ENTRY)
+    listed: list[Any] = []
 
-        def enter(chunk: Any) -> None:
-            listed.append(chunk)
-            if len(listed) == _LISTED_AT_ONCE:
-                enter_listed()
+    def enter(chunk: Any) -> None:
+        listed.append(chunk)
+        if len(listed) == _LISTED_AT_ONCE:
+            enter_listed()
 
-        def enter_listed() -> None:
-            origins, skipped, offsets, lengths = map(np.array, zip(*listed, strict=True))
-            self._table[tuple((origins // chunks).T)] = np.stack([offsets, lengths, skipped], axis=1)
-            listed.clear()
+    def enter_listed() -> None:
+        origins, *columns = map(np.array, zip(*listed, strict=True))
+        for field, column in zip(("skipped", "offset", "length"), columns, strict=True):
+            table[field][tuple((origins // chunks).T)] = column
+        listed.clear()
 
-        label = f"{self.file.name}: {variable.name}"
-        try:
-            stored.chunk_iter(enter)
-            if listed:
-                enter_listed()
-        except IndexError:
-            raise DamageError(f"{label} is damaged: it lists a chunk outside its shape") from None
-        fill = None if self._table[..., 1].all() else _fill_value(stored)
-        super().__init__(label, variable.shape, chunks, dtype, fill)
-
-    def may_have_raw_edges(self) -> bool:
-        """HDF5 can leave the chunks on an edge unfiltered. Only their size tells, as their mask is 0."""
-        cut_axes = [axis for axis, n in enumerate(self.chunks) if self.shape[axis] % n and self.chain]
-        edges = (self._table.take(-1, axis).reshape(-1, 3) for axis in cut_axes)
-        return any(((it[:, 1] == self.chunk_bytes) & (it[:, 2] == 0)).any() for it in edges)
-
-    def largest_stored(self) -> tuple[int, Chain]:
-        return int(self._table[..., 1].max(initial=0)), self.chain
-
-    def read_into(self, box: Box, out: Values) -> None:
-        is_usual = list(map(type, self.chain)) == [Shuffle, Zlib] and self.chain[0] == Shuffle(
-            self.dtype.itemsize
-        )
-        if not is_usual or self.tile_bytes >= _SMALL_CHUNK_BYTES or self.is_remote:
-            super().read_into(box, out)
-            return
-        for piece in self.tiling.cropped(box).grouped(MiB // self.tile_bytes).tiles():
-            if not self._read_together(piece, target := out[within(piece, box)]):
-                super().read_into(piece, target)
-
-    def _read_together(self, box: Box, out: Values) -> bool:
-        """Many small chunks with one read and one unshuffle. Anything irregular is left to the usual way."""
-        numbers = tuple(
-            slice(span.start // n, ceil_div(span.stop, n)) for span, n in zip(box, self.chunks, strict=True)
-        )
-        offsets, lengths, skipped = self._table[numbers].reshape(-1, 3).T
-        first, last = int(offsets.min()), int((offsets + lengths).max())
-        if len(offsets) < 4 or skipped.any() or not lengths.all():
-            return False
-        file, spans = self.file.open(), zip(offsets.tolist(), lengths.tolist(), strict=True)
-        if last - first <= 4 * MiB:
-            data = memoryview(file.read(first, last - first))
-            stored = [data[offset - first : offset - first + length] for offset, length in spans]
-        else:
-            stored = [file.read(*span) for span in spans]
-        try:
-            inflated = b"".join([deflate.zlib_decompress(it, self.tile_bytes) for it in stored])
-        except deflate.DeflateError:
-            return False
-        if len(inflated) != len(stored) * self.tile_bytes:
-            return False
-        planes = np.frombuffer(inflated, np.uint8).reshape(len(stored), self.dtype.itemsize, -1)
-        cells = np.empty((*shape_of(numbers), *self.chunks), self.stored_dtype)
-        Shuffle(self.dtype.itemsize).decode(planes.transpose(1, 0, 2).copy(), cells.nbytes, bytes_of(cells))
-        # From (chunks along each axis, cells along each axis) to the cells in their places.
-        ndim, covered = (
-            len(box),
-            tuple(slice(it.start * n, it.stop * n) for it, n in zip(numbers, self.chunks, strict=True)),
-        )
-        interleaved = cells.transpose([axis + half for axis in range(ndim) for half in (0, ndim)])
-        out[...] = interleaved.reshape(shape_of(covered))[within(box, covered)]
-        return True
-
-    def fetch(self, index: Shape) -> tuple[Buffer, Chain] | None:
-        offset, length, skipped = self._table[index].tolist()
-        if not length:
-            return None
-        chain = self.chain
-        if skipped:
-            chain = tuple(codec for stage, codec in enumerate(chain) if not skipped >> stage & 1)
-        return self.file.open().read(offset, length), chain
+    try:
+        stored.chunk_iter(enter)
+        if listed:
+            enter_listed()
+    except IndexError:
+        raise DamageError(f"{label} is damaged: it lists a chunk outside its shape") from None
+    return table
 
 
-def _codec(dtype: DType, number: int, settings: tuple[int, ...]) -> Codec | None:
-    if number == 1:
-        return Zlib(*settings[:1])
-    if number == 2:
-        return Shuffle(dtype.itemsize) if settings == (dtype.itemsize,) else None
-    return {3: Fletcher32(), 32001: Blosc(), 32015: Zstd()}.get(number)
+def _may_have_raw_edges(array: LocatedArray) -> bool:
+    """HDF5 can leave the chunks on an edge unfiltered. Only their size tells, as their mask is 0."""
+    cut_axes = [axis for axis, n in enumerate(array.chunks) if array.shape[axis] % n and array.chain]
+    edges = (array.table.take(-1, axis) for axis in cut_axes)
+    return any(((it["length"] == array.chunk_bytes) & (it["skipped"] == 0)).any() for it in edges)
 
 
 def _has_plain_addresses(root: Any) -> bool:
@@ -223,9 +158,3 @@ def _misreports_chunks(stored: Any) -> bool:
 def _has_tiny_chunks(stored: Any, chunks: Shape) -> bool:
     cells = math.prod(chunks)
     return cells * stored.dtype.itemsize < _SMALLEST_CHUNK_BYTES and math.prod(stored.shape) > 256 * cells
-
-
-def _fill_value(stored: Any) -> Any:
-    import h5py
-
-    return h5py.Dataset(stored).fillvalue

@@ -7,7 +7,6 @@ the NetCDF file in a fixed order.
 
 import errno
 import json
-import math
 import re
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -17,13 +16,13 @@ from typing import Any
 
 import deflate
 import netCDF4
-import numcodecs
 import numpy as np
 
 from gridtool.errors import GridtoolError
-from gridtool.formats.codecs import Chain, Shuffle, Zlib, Zstd, bytes_of
+from gridtool.formats.chunk_table import LocatedArray
+from gridtool.formats.codecs import Chain, codec_of
 from gridtool.formats.detect import open_path
-from gridtool.formats.netcdf.hdf5 import Hdf5Array, Hdf5Chunks
+from gridtool.formats.netcdf.hdf5 import Hdf5Array
 from gridtool.formats.netcdf.library import LIBRARY_LOCK, NetcdfFile, load_h5py, open_object
 from gridtool.formats.schema import describe, plain_json
 from gridtool.formats.sink import RECORD_ATTR, Chunks, Sink, padded
@@ -32,7 +31,7 @@ from gridtool.io.remote.url import Location
 from gridtool.model.arrays import TEXT, DType, Values
 from gridtool.model.boxes import Box, Tiling, tile_index, whole
 from gridtool.model.dataset import Attrs, Dataset, StringAttr, Variable, base_name, group_of
-from gridtool.model.layout import Layout
+from gridtool.model.layout import Compression, Layout
 from gridtool.model.packing import DEFAULT_FILLS, fill_value, numeric_attrs
 from gridtool.store.checksums import Extent, ExtentWriter
 from gridtool.store.typed import Json
@@ -72,9 +71,7 @@ class NetcdfSink(Sink):
         if not _is_chunked(self.dataset.variables[name]):
             return []
         with ExtentWriter(root, self._key(name, part)) as writer:
-            for data in self._passed_through(name, part) or (
-                self._encode(name, values) for _, values in chunks
-            ):
+            for data in self._stored(name, part, chunks):
                 writer.write(len(data).to_bytes(8))
                 writer.write(data)
         return [writer.extent]
@@ -82,49 +79,32 @@ class NetcdfSink(Sink):
     def _key(self, name: str, part: Box) -> str:
         return "-".join(map(str, (self._numbers[name], *tile_index(part, self.layouts[name].part))))
 
-    def _chain(self, name: str) -> Chain:
-        codec, itemsize = self.layouts[name].compression, self.dataset.variables[name].dtype.itemsize
-        chains: dict[str, Chain] = {
-            "zlib": (Shuffle(itemsize), Zlib(codec.level)),
-            "zstd": (Zstd(),),
-            "none": (),
-        }
-        return chains[codec.name]
-
-    def _encode(self, name: str, values: Values) -> Buffer:
+    def _stored(self, name: str, part: Box, chunks: Chunks) -> Iterator[Buffer]:
+        """Each chunk's bytes. They are the source's own, where it has the wanted chunks and codecs."""
         variable, layout = self.dataset.variables[name], self.layouts[name]
+        dtype = _stored_dtype(variable)
+        chain = _chain(layout.compression, dtype.itemsize)
         # A record that is added later finds this in the rest of the last chunk.
-        fill = variable.attrs.get(
-            "_FillValue", DEFAULT_FILLS.get(variable.dtype.str[1:], np.zeros((), variable.dtype))
-        )
-        data = bytes_of(padded(values, layout.chunks, fill).astype(_stored_dtype(variable), copy=False))
-        if layout.compression.name == "zlib":
-            return deflate.zlib_compress(data.reshape(-1, values.itemsize).T.copy(), layout.compression.level)
-        return (
-            numcodecs.Zstd(layout.compression.level).encode(data)
-            if layout.compression.name == "zstd"
-            else data
-        )
+        fill = variable.attrs.get("_FillValue", DEFAULT_FILLS.get(dtype.str[1:], np.zeros((), dtype)))
 
-    def _passed_through(self, name: str, part: Box) -> Iterator[Buffer] | None:
-        """The source's own bytes, where its chunks and codec are already the wanted ones."""
-        variable, chunks, chain = self.dataset.variables[name], self.layouts[name].chunks, self._chain(name)
-        source = variable.data.reader if isinstance(variable.data, Hdf5Array) else None
-        if not isinstance(source, Hdf5Chunks) or Zstd() in chain:
-            return None
-        if (source.chunks, source.chain, source.stored_dtype) != (chunks, chain, _stored_dtype(variable)):
-            return None
+        def encoded(values: Values) -> Buffer:
+            (data,) = chain.encode(padded(values, layout.chunks, fill).astype(dtype, copy=False))
+            return data
 
-        def stored(box: Box) -> Buffer:
-            data, own = source.fetch(tile_index(box, chunks)) or (b"", None)
+        def passed_through(source: LocatedArray, box: Box) -> Buffer:
+            data, own = source.fetch(tile_index(box, layout.chunks)) or (b"", None)
+            nbytes = source.chunk_bytes
             # Inflating proves the bytes sound. For a chunk that fails, reading it says what is wrong.
             with suppress(deflate.DeflateError):
                 if own == chain and len(chain[-1].decode(data, nbytes, None) if chain else data) == nbytes:
                     return data
-            return self._encode(name, source.read(box))
+            return encoded(source.read(box))
 
-        nbytes = math.prod(chunks) * variable.dtype.itemsize
-        return map(stored, Tiling.regular(part, chunks).tiles())
+        source = variable.data.reader if isinstance(variable.data, Hdf5Array) else None
+        wanted = (layout.chunks, chain, dtype) if layout.compression.name != "zstd" else None
+        if isinstance(source, LocatedArray) and (source.chunks, source.chain, source.stored_dtype) == wanted:
+            return (passed_through(source, box) for box in Tiling.regular(part, layout.chunks).tiles())
+        return (encoded(values) for _, values in chunks)
 
     def finish(self, root: Path, extents: list[Extent]) -> None:
         h5py, path = load_h5py(), root / self.product
@@ -227,6 +207,14 @@ def _storage_of(variable: Any) -> dict[str, Any]:
         "compression": codec,
         "complevel": filters.get("complevel"),
     }
+
+
+def _chain(compression: Compression, itemsize: int) -> Chain:
+    """The filters that netCDF4 declares for `_storage`."""
+    shuffle = [codec_of("shuffle", elementsize=itemsize)] if compression.name == "zlib" else []
+    return Chain(
+        [] if compression.name == "none" else [*shuffle, codec_of(compression.name, level=compression.level)]
+    )
 
 
 def _is_chunked(variable: Variable) -> bool:

@@ -1,19 +1,20 @@
 """Find a Zarr array's chunks, in objects of their own or inside shards."""
 
-import itertools
 import math
 import struct
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from gridtool.errors import DamageError
-from gridtool.formats.chunked import ChunkedArray
-from gridtool.formats.codecs import Blosc, Chain, Crc32c
+from gridtool.formats.chunked import ChunkedArray, Stored
+from gridtool.formats.codecs import CRC32C, Chain, Codec, codec_of
 from gridtool.io.files import Buffer, Folder, OpenFile
 from gridtool.model.arrays import TEXT, DType, Values
-from gridtool.model.boxes import Box, Shape
+from gridtool.model.boxes import Box, Shape, ceil_div
 from gridtool.model.dataset import path_in
-from gridtool.model.layout import Layout
+from gridtool.model.layout import Compression, Layout
 from gridtool.store.manifest import Manifest
 
 # A shard's index has one of these a chunk: its offset and its length.
@@ -34,11 +35,11 @@ class Encoding:
 
     @classmethod
     def of_ours(cls, zarr_format: int, dtype: DType, layout: Layout) -> "Encoding":
-        chain: Chain = () if layout.compression.name == "none" else (Blosc(),)
+        chain = Chain([] if layout.compression.name == "none" else [blosc_of(layout.compression, dtype)])
         if zarr_format == 2:
             return cls(layout.chunks, chain, None, "", ".", "0")
         shard = layout.part if layout.chunks and dtype != TEXT else None
-        return cls(layout.chunks, (*chain, Crc32c()), shard, "c/", "/", "c")
+        return cls(layout.chunks, Chain([*chain, CRC32C]), shard, "c/", "/", "c")
 
     @property
     def chunks_per_shard(self) -> Shape:
@@ -49,6 +50,17 @@ class Encoding:
     def key(self, array: str, index: Any) -> str:
         name = self.prefix + self.separator.join(map(str, index)) if index else self.scalar_key
         return f"{array}/{name}" if array else name
+
+
+def blosc_of(compression: Compression, dtype: DType, shuffle: int = 1) -> Codec:
+    settings = {"cname": compression.name, "clevel": compression.level, "blocksize": 0, "shuffle": shuffle}
+    return codec_of("blosc", **settings, typesize=1 if dtype == TEXT else dtype.itemsize)
+
+
+def shard_index(file: OpenFile, chunks: int) -> Buffer:
+    """The entries at the end of a shard of so many chunks."""
+    nbytes = chunks * INDEX_ENTRY.size + 4
+    return CRC32C.decode(file.read(file.size - nbytes, nbytes))
 
 
 def metadata_keys(array: str) -> list[str]:
@@ -69,7 +81,7 @@ class ZarrArray(ChunkedArray):
         fill: Any = None,
         manifest: Manifest | None = None,
     ) -> None:
-        super().__init__(f"{folder.name}: {path}", shape, encoding.chunks, dtype, fill)
+        super().__init__(f"{folder.name}: {path}", shape, encoding.chunks, dtype, encoding.chain, fill)
         self.folder, self.path, self.encoding, self.manifest = folder, path, encoding, manifest
         self._per_shard, self.is_remote = encoding.chunks_per_shard, folder.is_remote
         folder.watch(path, metadata_keys(path))
@@ -85,7 +97,7 @@ class ZarrArray(ChunkedArray):
         super().read_into(box, out)
         self.folder.note_metadata(self.path)
 
-    def fetch(self, index: Shape) -> tuple[Buffer, Chain] | None:
+    def fetch(self, index: Shape) -> Stored:
         outer, position = [], 0
         for number, count in zip(index, self._per_shard, strict=True):
             outer.append(number // count)
@@ -97,22 +109,22 @@ class ZarrArray(ChunkedArray):
             raise self.damage(index, str(error)) from None
         if data is None and self.manifest:
             raise self.damage(index, f"{key} is missing")
-        return None if data is None else (data, self.encoding.chain)
+        return None if data is None else (data, self.chain)
 
-    def largest_stored(self) -> tuple[int, Chain]:
-        shard = self.encoding.shard or self.chunks
-        indexes = itertools.product(
-            *(range(-(-n // step)) for n, step in zip(self.shape, shard, strict=True))
-        )
-        sizes = (self.folder.size_of(self.encoding.key(self.path, index)) for index in indexes)
-        # A shard's size bounds its chunks'. No codec adds a hundredth.
-        return min(max(sizes, default=0), self.chunk_bytes * 101 // 100), self.encoding.chain
+    def largest_stored(self) -> int:
+        indices = np.ndindex(*map(ceil_div, self.shape, self.encoding.shard or self.chunks))
+        sizes = (self.folder.size_of(self.encoding.key(self.path, index)) for index in indices)
+        return min(max(sizes, default=0), super().largest_stored())  # a shard's size bounds its chunks'
 
     def _from_object(self, key: str) -> Buffer:
         data = self.folder.read(key)
         # Format 2 has no checksum of its own.
-        unchecked = data is not None and Crc32c() not in self.encoding.chain
-        if unchecked and self.manifest and not self.manifest.vouches_for(key, data):
+        if (
+            self.manifest
+            and data is not None
+            and CRC32C not in self.chain
+            and not self.manifest.vouches_for(key, data)
+        ):
             raise DamageError(f"{key} fails its checksum")
         return data
 
@@ -121,13 +133,9 @@ class ZarrArray(ChunkedArray):
         if file is None:
             return None
         if file.header is None:
-            file.header = self._read_index(file, key)
+            try:
+                file.header = shard_index(file, math.prod(self._per_shard))
+            except DamageError:
+                raise DamageError(f"the index of the shard {key} is cut short or fails its CRC32C") from None
         offset, length = INDEX_ENTRY.unpack_from(file.header, position * INDEX_ENTRY.size)
         return None if offset == length == ABSENT else file.read(offset, length)
-
-    def _read_index(self, file: OpenFile, key: str) -> Buffer:
-        nbytes = math.prod(self._per_shard) * INDEX_ENTRY.size + 4
-        try:
-            return Crc32c().decode(file.read(file.size - nbytes, nbytes), nbytes, None)
-        except DamageError:
-            raise DamageError(f"the index of the shard {key} is cut short or fails its CRC32C") from None

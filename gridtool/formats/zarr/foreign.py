@@ -1,12 +1,11 @@
 """Zarr that another tool wrote or changed, read by xarray's conventions."""
 
 import base64
-import json
 import math
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import product
 from typing import Any
 
@@ -15,7 +14,7 @@ import zarr
 from zarr.core.sync import sync
 
 from gridtool.errors import DamageError, GridtoolError
-from gridtool.formats.codecs import Blosc, Codec, Crc32c, Gzip, Zlib, Zstd
+from gridtool.formats.codecs import Chain, codec_of, refuse_code
 from gridtool.formats.zarr.array import Encoding, ZarrArray, metadata_keys
 from gridtool.io.files import Folder, walk
 from gridtool.io.remote.client import bucket_store, requesting
@@ -28,13 +27,6 @@ from gridtool.model.dataset import Attrs, Dataset, Variable, base_name, group_of
 from gridtool.model.packing import as_numbers, fill_value
 from gridtool.store.typed import Json
 
-_CODECS: dict[str, Codec] = {
-    "blosc": Blosc(),
-    "zstd": Zstd(),
-    "gzip": Gzip(),
-    "zlib": Zlib(),
-    "crc32c": Crc32c(),
-}
 _TIME_UNITS = {
     "D": "days",
     "h": "hours",
@@ -198,54 +190,52 @@ def _with_fill(node: Any, data: Array) -> Attrs:
 
 
 def _array(folder: Folder, path: str, node: Any) -> Array:
-    if node.dtype.kind in "UT":
-        return _LibraryArray(folder, path, node, TEXT)
-    if node.dtype.kind in "Mm":
-        return _LibraryArray(folder, path, node, np.dtype("i8"))
-    is_v2 = node.metadata.zarr_format == 2
-    document = json.loads(folder.read(path_in(path, ".zarray" if is_v2 else "zarr.json")) or "")
-    try:
-        dtype, encoding = (_encoding_v2 if is_v2 else _encoding_v3)(document, node.dtype)
-    except KeyError:
-        return _LibraryArray(folder, path, node, node.dtype.newbyteorder("="))
-    fill = np.zeros((), dtype) if node.fill_value is None else node.fill_value
-    return ZarrArray(folder, path, node.shape, dtype, encoding, fill)
+    document = node.metadata.to_dict()
+    with suppress(LookupError):
+        dtype, encoding = (_encoding_v2 if document["zarr_format"] == 2 else _encoding_v3)(document, node)
+        if dtype.kind not in "UTMmO":
+            fill = np.zeros((), dtype) if node.fill_value is None else node.fill_value
+            return ZarrArray(folder, path, node.shape, dtype, encoding, fill)
+    read_as = TEXT if node.dtype.kind in "UT" else np.dtype("i8") if node.dtype.kind in "Mm" else node.dtype
+    return _LibraryArray(folder, path, node, read_as.newbyteorder("="))
 
 
-def _encoding_v2(document: Json, dtype: DType) -> tuple[DType, Encoding]:
-    """Raises KeyError for anything that only zarr-python reads."""
-    if document["order"] != "C" or document.get("filters"):
-        raise KeyError("filters")
-    chain = (_CODECS[document["compressor"]["id"]],) if document["compressor"] else ()
-    separator = document.get("dimension_separator") or "."
-    return np.dtype(document["dtype"]), Encoding(tuple(document["chunks"]), chain, None, "", separator, "0")
-
-
-def _encoding_v3(document: Json, dtype: DType) -> tuple[DType, Encoding]:
-    """Raises KeyError for anything that only zarr-python reads."""
-    chunks, shard = tuple(document["chunk_grid"]["configuration"]["chunk_shape"]), None
-    first, *rest = _named(document["codecs"])
-    if first["name"] == "sharding_indexed" and not rest:
-        sharding = first["configuration"]
-        if sharding.get("index_location", "end") != "end" or sharding["index_codecs"] != _USUAL_INDEX:
-            raise KeyError("index")
-        chunks, shard = tuple(sharding["chunk_shape"]), chunks
-        first, *rest = _named(sharding["codecs"])
-    if first["name"] != "bytes" or document.get("storage_transformers"):
-        raise KeyError("codecs")
-    (keys,) = _named([document["chunk_key_encoding"]])
-    usual, scalar_key = {"default": ("/", "c"), "v2": (".", "0")}[keys["name"]]
-    separator = keys.get("configuration", {}).get("separator", usual)
-    prefix = f"c{separator}" if keys["name"] == "default" else ""
-    chain = tuple(_CODECS[codec["name"]] for codec in rest)
-    big = first.get("configuration", {}).get("endian") == "big"
-    return dtype.newbyteorder(">" if big else "<"), Encoding(
-        chunks, chain, shard, prefix, separator, scalar_key
+def _encoding_v2(document: Json, node: Any) -> tuple[DType, Encoding]:
+    """Raises LookupError for anything that only zarr-python reads."""
+    configs = [dict(it) for it in (*(document["filters"] or ()), document["compressor"]) if it]
+    for config in configs:  # first, so that zarr-python is not handed it either
+        refuse_code(config)
+    if document["order"] != "C":
+        raise LookupError("order")
+    chain = Chain(codec_of(it.pop("id"), **it) for it in configs)
+    return np.dtype(document["dtype"]), Encoding(
+        node.chunks, chain, None, "", document["dimension_separator"], "0"
     )
 
 
-def _named(entries: list[Any]) -> list[Json]:
-    return [{"name": entry} if isinstance(entry, str) else entry for entry in entries]
+def _encoding_v3(document: Json, node: Any) -> tuple[DType, Encoding]:
+    """Raises LookupError for anything that only zarr-python reads."""
+    chunks, shard = tuple(document["chunk_grid"]["configuration"]["chunk_shape"]), None
+    entries = document["codecs"]
+    if [it["name"] for it in entries] == ["sharding_indexed"]:
+        sharding = entries[0]["configuration"]
+        if sharding["index_location"] != "end" or list(sharding["index_codecs"]) != _USUAL_INDEX:
+            raise LookupError("index")
+        chunks, shard, entries = tuple(sharding["chunk_shape"]), chunks, sharding["codecs"]
+    chain = Chain(
+        codec_of(it["name"], **it.get("configuration", {})) for it in entries if it["name"] != "bytes"
+    )
+    at = {it["name"]: n for n, it in enumerate(entries)}["bytes"]
+    is_big = entries[at].get("configuration", {}).get("endian") == "big"
+    dtype = node.dtype.newbyteorder(">" if is_big else "<")
+    # zarr-python casts what a filter gives, while a chain passes on its bytes.
+    given = [it.config.get("dtype", it.config.get("decode_dtype", dtype)) for it in chain[:at]]
+    if document.get("storage_transformers") or (at and is_big) or any(dtype != it for it in given):
+        raise LookupError("codecs")
+    keys = document["chunk_key_encoding"]
+    separator = keys["configuration"]["separator"]
+    prefix, scalar_key = {"default": (f"c{separator}", "c"), "v2": ("", "0")}[keys["name"]]
+    return dtype, Encoding(chunks, chain, shard, prefix, separator, scalar_key)
 
 
 class _LibraryArray(Array):

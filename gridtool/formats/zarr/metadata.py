@@ -4,13 +4,14 @@ import base64
 import struct
 from typing import Any
 
-from gridtool.formats.schema import Json, dtype_name, plain_json
-from gridtool.formats.zarr.array import Encoding
+from gridtool.formats.schema import dtype_name, plain_json
+from gridtool.formats.zarr.array import Encoding, blosc_of
 from gridtool.formats.zarr.attrs import array_attrs, portable_attrs
 from gridtool.model.arrays import TEXT, DType
 from gridtool.model.dataset import Dataset, Variable, base_name, group_of, path_in
 from gridtool.model.layout import Layout
 from gridtool.model.packing import fill_value
+from gridtool.store.typed import Json
 
 _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 _CRC32C = {"name": "crc32c"}
@@ -51,8 +52,8 @@ def _array_v3(variable: Variable, layout: Layout, attrs: Json) -> Json:
     shard = Encoding.of_ours(3, dtype, layout).shard
     codecs: list[Json] = [{"name": "vlen-utf8", "configuration": {}} if dtype == TEXT else _BYTES]
     if layout.compression.name != "none":
-        itemsize = 1 if dtype == TEXT else dtype.itemsize
-        blosc = {**_blosc(layout), "shuffle": "shuffle", "typesize": itemsize}
+        blosc = blosc_of(layout.compression, dtype).config | {"shuffle": "shuffle"}
+        del blosc["id"]
         codecs.append({"name": "blosc", "configuration": blosc})
     codecs.append(_CRC32C)
     if shard:
@@ -95,7 +96,8 @@ def documents_v2(dataset: Dataset, layouts: dict[str, Layout]) -> dict[str, Json
     documents: dict[str, Json] = {}
     for name, variable in dataset.variables.items():
         layout, dims = layouts[name], [base_name(dim) for dim in variable.dims]
-        blosc = {"id": "blosc", **_blosc(layout), "shuffle": 1}
+        blosc = blosc_of(layout.compression, variable.dtype).config
+        del blosc["typesize"]  # which older readers refuse
         documents[f"{name}/.zattrs"] = {**array_attrs(dataset, name), "_ARRAY_DIMENSIONS": dims}
         documents[f"{name}/.zarray"] = {
             "zarr_format": 2,
@@ -114,10 +116,6 @@ def documents_v2(dataset: Dataset, layouts: dict[str, Layout]) -> dict[str, Json
         documents[path_in(path, ".zgroup")] = {"zarr_format": 2}
     copies = {key: documents[key] for key in sorted(documents, key=lambda key: _family(group_of(key)))}
     return {**documents, ".zmetadata": {"zarr_consolidated_format": 1, "metadata": copies}}
-
-
-def _blosc(layout: Layout) -> Json:
-    return {"cname": layout.compression.name, "clevel": layout.compression.level, "blocksize": 0}
 
 
 def padding(variable: Variable) -> Any:

@@ -4,14 +4,13 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
-import numcodecs
 import numpy as np
 from msgspec.structs import replace
 from numcodecs import blosc
 
-from gridtool.formats.codecs import Crc32c, bytes_of
+from gridtool.formats.codecs import CRC32C, Chain, Codec, plain_bytes
 from gridtool.formats.sink import Chunks, StoreSink, padded
-from gridtool.formats.zarr.array import ABSENT, Encoding
+from gridtool.formats.zarr.array import ABSENT, Encoding, blosc_of
 from gridtool.formats.zarr.metadata import documents_v2, documents_v3, padding
 from gridtool.io.files import Buffer
 from gridtool.io.hashing import digest
@@ -39,37 +38,32 @@ class ZarrSink(StoreSink):
     def write(self, root: Path, name: str, part: Box, chunks: Chunks) -> list[Extent]:
         layout = self.layouts[name]
         encoding = Encoding.of_ours(self.zarr_format, self.dataset.variables[name].dtype, layout)
-        encoded = self._encode(name, chunks)
+        encoded = self._encode(name, encoding.chain, chunks)
         if not encoding.shard:
             return [
-                write_extent(root, encoding.key(name, tile_index(box, layout.chunks)), b"".join(pieces))
-                for box, pieces in encoded
+                write_extent(root, encoding.key(name, tile_index(box, layout.chunks)), b"".join(runs))
+                for box, runs in encoded
             ]
         index = np.full((*encoding.chunks_per_shard, 2), ABSENT, "<u8")
         with ExtentWriter(root, encoding.key(name, tile_index(part, layout.part))) as writer:
-            for box, pieces in encoded:
+            for box, runs in encoded:
                 start = writer.length
-                for piece in pieces:
-                    writer.write(piece)
+                for run in runs:
+                    writer.write(run)
                 spans = zip(box, part, layout.chunks, strict=True)
                 index[tuple([(a.start - b.start) // n for a, b, n in spans])] = start, writer.length - start
-            writer.write(index.tobytes() + Crc32c.of(index.tobytes()))
+            writer.write(index.tobytes() + CRC32C.of(index.tobytes()))
         return [writer.extent]
 
-    def _encode(self, name: str, chunks: Chunks) -> Iterator[tuple[Box, list[Buffer]]]:
+    def _encode(self, name: str, chain: Chain, chunks: Chunks) -> Iterator[tuple[Box, list[Buffer]]]:
         variable, layout = self.dataset.variables[name], self.layouts[name]
-        fill, is_text = padding(variable), variable.dtype == TEXT
-        itemsize = 1 if is_text else variable.dtype.itemsize
+        fill, itemsize = padding(variable), 1 if variable.dtype == TEXT else variable.dtype.itemsize
         period = max(1, _BYTES_BETWEEN_SAMPLES // (math.prod(layout.chunks) * itemsize))
-        shuffle = blosc.SHUFFLE
         for number, (box, values) in enumerate(chunks):
             cells = padded(values, layout.chunks, fill)
-            data = np.frombuffer(numcodecs.VLenUTF8().encode(cells), np.uint8) if is_text else bytes_of(cells)
-            if layout.compression.name != "none":
-                if number % period == 0:
-                    shuffle = _better_shuffle(data, layout.compression, itemsize)
-                data = _compress(data, layout.compression, itemsize, shuffle)
-            yield box, [data, Crc32c.of(data)] if self.zarr_format == 3 else [data]
+            if layout.compression.name != "none" and number % period == 0:
+                chain = Chain([_better_blosc(cells, layout.compression), *chain[1:]])
+            yield box, chain.encode(cells)
 
     @cached_property
     def metadata(self) -> dict[str, bytes]:
@@ -86,23 +80,16 @@ class ZarrSink(StoreSink):
 
 def compressed_size(values: Values, compression: Compression) -> int:
     """About what `values` take in a store."""
-    data = bytes_of(np.ascontiguousarray(values))
-    return len(
-        _compress(data, compression, values.itemsize, _better_shuffle(data, compression, values.itemsize))
-    )
+    cells = np.ascontiguousarray(values)
+    return len(_better_blosc(cells, compression).encode(cells)[0])
 
 
-def _compress(data: Values, compression: Compression, itemsize: int, shuffle: int) -> Buffer:
-    return blosc.compress(data, compression.name.encode(), compression.level, shuffle, typesize=itemsize)
-
-
-def _better_shuffle(data: Values, compression: Compression, itemsize: int) -> int:
-    """Bytes or bits: the better one varies by field, and each Blosc frame tells its readers which it used."""
+def _better_blosc(cells: Values, compression: Compression) -> Codec:
+    """Shuffling bytes or bits: the better one varies by field, and each frame tells its readers which."""
+    by_bytes, by_bits = (blosc_of(compression, cells.dtype, it) for it in (blosc.SHUFFLE, blosc.BITSHUFFLE))
+    data, itemsize = plain_bytes(cells), by_bytes.config["typesize"]
     if len(data) > 2 * _SAMPLE_BYTES:
         start = len(data) // 2 // itemsize * itemsize
         data = data[start : start + _SAMPLE_BYTES]
-    by_bytes, by_bits = (
-        len(_compress(data, compression, itemsize, it)) for it in (blosc.SHUFFLE, blosc.BITSHUFFLE)
-    )
     # Bits take longer to unshuffle, so they must be clearly smaller.
-    return int(blosc.BITSHUFFLE if by_bits < 0.95 * by_bytes else blosc.SHUFFLE)
+    return by_bits if len(by_bits.encode(data)[0]) < 0.95 * len(by_bytes.encode(data)[0]) else by_bytes

@@ -5,11 +5,9 @@ import math
 from collections.abc import Mapping
 
 from gridtool.errors import DamageError
-from gridtool.formats.codecs import Crc32c
-from gridtool.formats.zarr.array import ABSENT, INDEX_ENTRY
-from gridtool.io.files import Buffer, Folder, OpenFile
-
-_CRC_BYTES = 4
+from gridtool.formats.codecs import CRC32C
+from gridtool.formats.zarr.array import ABSENT, INDEX_ENTRY, shard_index
+from gridtool.io.files import Folder, OpenFile
 
 
 def is_sound_in_itself(folder: Folder, key: str, metadata: Mapping[str, bytes]) -> bool:
@@ -21,21 +19,20 @@ def is_sound_in_itself(folder: Folder, key: str, metadata: Mapping[str, bytes]) 
     codec = array["codecs"][0]
     try:
         if codec["name"] != "sharding_indexed":
-            _checked(file, 0, file.size)
+            _check(file, 0, file.size)
             return True
         shard = array["chunk_grid"]["configuration"]["chunk_shape"]
         count = math.prod(shard) // math.prod(codec["configuration"]["chunk_shape"])
-        nbytes = count * INDEX_ENTRY.size + _CRC_BYTES
-        for offset, length in INDEX_ENTRY.iter_unpack(_checked(file, file.size - nbytes, nbytes)):
+        for offset, length in INDEX_ENTRY.iter_unpack(shard_index(file, count)):
             if not offset == length == ABSENT:
-                _checked(file, offset, length)
+                _check(file, offset, length)
     except DamageError:
         return False
     return True
 
 
-def _checked(file: OpenFile, offset: int, length: int) -> Buffer:
+def _check(file: OpenFile, offset: int, length: int) -> None:
     # Four zeros would pass, as the checksum of nothing.
-    if length <= _CRC_BYTES or not 0 <= offset <= file.size - length:
+    if length <= 4 or not 0 <= offset <= file.size - length:
         raise DamageError("it is cut short")
-    return Crc32c().decode(file.read(offset, length), length, None)
+    CRC32C.decode(file.read(offset, length))
