@@ -8,14 +8,40 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from gridtool.benchmark.kind import BASELINE
-from gridtool.benchmark.record import Result, check_schema
+from gridtool.benchmark.record import Result, not_a_record, read_record
 from gridtool.errors import GridtoolError
 from gridtool.options import Names
+from gridtool.store.typed import Json, Record, plain, typed
 
-_SAME_SETTINGS = ("workers", "seed")
+
+class _Row(Record, frozen=True):
+    workload: str
+    method: str
+    state: str
+    speedup: float
+    evicted: bool | None
+    mismatch: str | None
+
+
+class _Settings(Record, frozen=True):
+    workers: int | None
+    seed: int
+
+
+class _Source(Record, frozen=True):
+    format: str
+    contents: object
+
+
+class _Baseline(Record, frozen=True):
+    """As much of a `Report` as a comparison needs."""
+
+    settings: _Settings
+    source: _Source
+    workloads: dict[str, str]
+    results: list[_Row]
 
 
 @dataclass(frozen=True)
@@ -39,40 +65,31 @@ def parse_requirement(text: str) -> Gate:
     return Gate(match[1], float(match[2]), f"--require {text.strip()}")
 
 
-def baseline_gates(
-    path: Path, tolerance: float, run: Mapping[str, Any], chosen: Collection[str]
-) -> list[Gate]:
+def baseline_gates(path: Path, tolerance: float, run: Json, chosen: Collection[str]) -> list[Gate]:
     """A gate for each of the baseline's rows among the `chosen`. `run` is this run's record, so far."""
-    old = check_schema(path)
-    try:
-        rows = {f"{row['workload']}:{row['method']}:{row['state']}": row for row in old["results"]}
-        shared = {name: row for name, row in rows.items() if name in chosen and row["method"] != BASELINE}
-        if not shared:
-            raise GridtoolError(f"{path}: has none of this run's rows; match its --workload and --method")
-        for key in _SAME_SETTINGS:
-            if (was := old["settings"][key]) != run["settings"][key]:
-                raise GridtoolError(f"{path}: was measured with --{key} {was}; pass that, or record it again")
-        if any(old["source"][key] != run["source"][key] for key in ("format", "contents")):
-            raise GridtoolError(f"{path}: was measured on other data, or with another --limit")
-        for name, row in shared.items():
-            workload = row["workload"]
-            if (was := old["workloads"][workload]) != (now := run["workloads"][workload]):
-                raise GridtoolError(f"{path}: its {workload} read {was}, but this one reads {now}")
-            if not 0 < row["speedup"] < math.inf:
-                raise ValueError
-            if row["mismatch"] or False in (row["evicted"], rows[_baseline_of(name)]["evicted"]):
-                flaw = "had wrong values" if row["mismatch"] else "was not proven cold"
-                raise GridtoolError(f"{path}: {name} {flaw}; record the baseline again")
-        return [
-            Gate(
-                name,
-                row["speedup"] * (1 - tolerance / 100),
-                f"{row['speedup']:.2f}x in {path}, less {tolerance:g}%",
-            )
-            for name, row in shared.items()
-        ]
-    except (KeyError, TypeError, ValueError):
-        raise GridtoolError(f"{path}: is not a record that gridtool bench wrote") from None
+    old, new = read_record(path, _Baseline), typed(plain(run | {"results": []}), _Baseline)
+    rows = {f"{row.workload}:{row.method}:{row.state}": row for row in old.results}
+    shared = {name: row for name, row in rows.items() if name in chosen and row.method != BASELINE}
+    if not shared:
+        raise GridtoolError(f"{path}: has none of this run's rows; match its --workload and --method")
+    for key in _Settings.__struct_fields__:
+        if (was := getattr(old.settings, key)) != getattr(new.settings, key):
+            raise GridtoolError(f"{path}: was measured with --{key} {was}; pass that, or record it again")
+    if old.source != new.source:
+        raise GridtoolError(f"{path}: was measured on other data, or with another --limit")
+    for name, row in shared.items():
+        was, base = old.workloads.get(row.workload), rows.get(_baseline_of(name))
+        if was is not None and was != (now := new.workloads[row.workload]):
+            raise GridtoolError(f"{path}: its {row.workload} read {was}, but this one reads {now}")
+        if was is None or base is None or not 0 < row.speedup < math.inf:
+            raise not_a_record(path)
+        if row.mismatch or False in (row.evicted, base.evicted):
+            flaw = "had wrong values" if row.mismatch else "was not proven cold"
+            raise GridtoolError(f"{path}: {name} {flaw}; record the baseline again")
+    return [
+        Gate(name, row.speedup * (1 - tolerance / 100), f"{row.speedup:.2f}x in {path}, less {tolerance:g}%")
+        for name, row in shared.items()
+    ]
 
 
 def require_rows(gates: list[Gate], rows: Collection[str], cause: str) -> None:

@@ -1,18 +1,19 @@
 """The result of a benchmark. Its fields are the JSON document's, so they may be added to but not changed."""
 
-import json
 import platform
 from dataclasses import asdict, dataclass, field
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from gridtool import __version__
 from gridtool.errors import GridtoolError
 from gridtool.runtime.machine import usable_cores
+from gridtool.store.typed import Json, Record, check_version, from_json
 
 SCHEMA = 1
+T = TypeVar("T")
 
 _LIBRARIES = (
     "numpy",
@@ -83,10 +84,10 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Report:
-    machine: dict[str, Any]
+    machine: Json
     versions: dict[str, str]
-    source: dict[str, Any]
-    settings: dict[str, Any]
+    source: Json
+    settings: Json
     workloads: dict[str, str]  # what each one read, in words
     layouts: list[PreparedCopy]
     results: list[Result]
@@ -101,25 +102,29 @@ class Report:
     def ok(self) -> bool:
         return not self.failures and not self.unjudged
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Json:
         return {"schema": SCHEMA, **asdict(self)}
 
 
-def check_schema(path: Path) -> dict[str, Any]:
+class _Schema(Record, frozen=True):
+    schema: int
+
+
+def read_record(path: Path, kind: type[T]) -> T:
     """The JSON document at `path`, if this release can read it."""
     try:
-        document: dict[str, Any] = json.loads(path.read_bytes())
-        is_newer = document["schema"] > SCHEMA
-    except (ValueError, KeyError, TypeError):
-        raise GridtoolError(f"{path}: is not a record that gridtool bench wrote") from None
-    if is_newer:
-        raise GridtoolError(
-            f"{path}: has schema {document['schema']}, but this release reads {SCHEMA}; upgrade gridtool"
-        )
-    return document
+        text = path.read_bytes()
+        check_version(path, from_json(text, _Schema).schema, SCHEMA, "schema")
+        return from_json(text, kind)
+    except ValueError:
+        raise not_a_record(path) from None
 
 
-def describe_machine() -> dict[str, Any]:
+def not_a_record(path: Path) -> GridtoolError:
+    return GridtoolError(f"{path}: is not a record that gridtool bench wrote")
+
+
+def describe_machine() -> Json:
     import psutil
 
     cpuinfo = Path("/proc/cpuinfo")

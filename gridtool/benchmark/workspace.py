@@ -1,17 +1,22 @@
 """The folder that holds a benchmark's copies, and what each one cost to make."""
 
-import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from gridtool.benchmark.record import SCHEMA, PreparedCopy, check_schema, filesystem_of
+from gridtool.benchmark.record import SCHEMA, PreparedCopy, filesystem_of, read_record
 from gridtool.io.atomic import replacing
 from gridtool.io.paths import PathLike, local_path
 from gridtool.io.places import size_on_disk
 from gridtool.io.scratch import scratch_folder
 from gridtool.runtime.machine import cache_folder
+from gridtool.store.typed import Record, to_json
+
+
+class _Memo(Record, frozen=True):
+    schema: int
+    convert_s: float | None
 
 
 class Workspace:
@@ -29,9 +34,9 @@ class Workspace:
             reused = seconds is None
             if not reused:
                 with replacing(memo) as file:
-                    file.write(json.dumps({"schema": SCHEMA, "convert_s": seconds}).encode())
+                    file.write(to_json(_Memo(SCHEMA, seconds)).rstrip())
             elif memo.exists():
-                seconds = check_schema(memo)["convert_s"]
+                seconds = read_record(memo, _Memo).convert_s
             self.layouts[path] = PreparedCopy(
                 format, access, size_on_disk(path), seconds, filesystem_of(path), reused, command
             )

@@ -57,7 +57,9 @@ def write_pack(
     def places() -> Iterator[Place]:
         for shard, numbers in enumerate(shards):
             offsets = accumulate(contents.lengths[numbers.start : numbers.stop], initial=0)
-            for offset, data_sum in zip(offsets, staging.done[shard_name(shard)].findings, strict=False):
+            for offset, data_sum in zip(
+                offsets, staging.done[shard_name(shard)].findings or (), strict=False
+            ):
                 yield shard, offset, data_sum
 
     extent, facts = write_index(staging.root, contents, places())

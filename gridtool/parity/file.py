@@ -1,14 +1,15 @@
 """`NAME.parity`: the parity cells, between two copies of an index that says what they protect."""
 
-import base64
 import json
 import os
 import struct
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Annotated
 
 import xxhash
+from msgspec import Meta
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.access import common_access
@@ -21,8 +22,8 @@ from gridtool.parity.stripes import ALIGNMENT, MAX_CELL_BYTES, Stripes
 from gridtool.runtime.threads import Progress, thread_map
 from gridtool.sizes import GiB
 from gridtool.store.checksums import is_inside
-from gridtool.store.forms import check_form
 from gridtool.store.manifest import MANIFEST, SUMS, Manifest
+from gridtool.store.typed import Record, check_version, from_json, plain
 
 VERSION = 1
 MAGIC = b"gridtool parity\n"
@@ -30,13 +31,14 @@ _LABEL = struct.Struct("<16sIQQ")  # magic, version, bytes of the description an
 _SEAL_BYTES = _LABEL.size + 16
 _SUM_BYTES = 8
 _MOST_DESCRIPTION_BYTES = GiB
-_DESCRIPTION = {
-    "code": str,
-    "parity_cells": int,
-    "cell_bytes": range(ALIGNMENT, MAX_CELL_BYTES + 1, ALIGNMENT),
-    "copies": {...: str},
-}
 _STRIPES_A_FLUSH = 32
+
+
+class _Description(Record, frozen=True):
+    code: str
+    parity_cells: int
+    cell_bytes: Annotated[int, Meta(gt=0, le=MAX_CELL_BYTES, multiple_of=ALIGNMENT)]
+    copies: dict[str, bytes]  # stored as base64
 
 
 def parity_path(dataset: Path) -> Path:
@@ -73,13 +75,10 @@ class Parity:
         self._cells_bytes = self.stripes.count * code.parity_cells * self.stripes.cell_bytes
 
     def _describe(self) -> bytes:
-        description = {
-            "code": self.code.name,
-            "parity_cells": self.code.parity_cells,
-            "cell_bytes": self.stripes.cell_bytes,
-            "copies": {key: base64.b64encode(data).decode() for key, data in self.copies.items()},
-        }
-        if len(text := json.dumps(description).encode()) > _MOST_DESCRIPTION_BYTES:
+        description = _Description(
+            self.code.name, self.code.parity_cells, self.stripes.cell_bytes, self.copies
+        )
+        if len(text := json.dumps(plain(description)).encode()) > _MOST_DESCRIPTION_BYTES:
             raise GridtoolError(f"{self.dataset} has more metadata than parity can hold; split the dataset")
         return zlib.compress(text)
 
@@ -135,15 +134,12 @@ class StoredParity(Parity):
         self._indexes_agree = indexes[0] == indexes[1]
         self._index_bytes = _SEAL_BYTES + len(description) + len(self._sums)
         try:
-            fields = json.loads(zlib.decompressobj().decompress(description, _MOST_DESCRIPTION_BYTES))
-            check_form(fields, _DESCRIPTION)
-            copies = {key: base64.b64decode(data) for key, data in fields["copies"].items()}
-            super().__init__(
-                dataset, Code(fields["code"], fields["parity_cells"]), copies, fields["cell_bytes"]
-            )
-        except (zlib.error, ValueError, TypeError, LookupError, RecursionError, GridtoolError):
+            text = zlib.decompressobj().decompress(description, _MOST_DESCRIPTION_BYTES)
+            it = from_json(text, _Description)
+            super().__init__(dataset, Code(it.code, it.parity_cells), it.copies, it.cell_bytes)
+        except (zlib.error, ValueError, LookupError, GridtoolError):
             raise garbled from None
-        if len(self._sums) != self._sums_bytes or not all(map(is_inside, copies)):
+        if len(self._sums) != self._sums_bytes or not all(map(is_inside, self.copies)):
             raise garbled
 
     def matches(self, stripe: int, number: int, cell: bytes) -> bool:
@@ -184,11 +180,7 @@ def _read_index(file: OpenFile, at_end: bool) -> tuple[bytes, bytes] | None:
     index = file.read(file.size - _SEAL_BYTES - length if at_end else _SEAL_BYTES, length)
     if xxhash.xxh3_128_digest(seal[: _LABEL.size] + index) != seal[_LABEL.size :]:
         return None
-    if version > VERSION:
-        raise GridtoolError(
-            f"{file.name} has format version {version}, and this gridtool reads up to {VERSION}; "
-            "upgrade gridtool"
-        )
+    check_version(file.name, version, VERSION)
     return index[:description_bytes], index[description_bytes:]
 
 

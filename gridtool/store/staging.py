@@ -23,6 +23,7 @@ from gridtool.sizes import MiB
 from gridtool.store.checksums import Extent, pack_extents, unpack_extents
 from gridtool.store.integrity import faults
 from gridtool.store.manifest import MANIFEST, SUMS, Manifest
+from gridtool.store.typed import from_json
 
 _FINDER_FILE = ".DS_Store"
 # Beyond this, output leaves the page cache once it is on disk. Reusing those pages is faster than getting
@@ -30,11 +31,17 @@ _FINDER_FILE = ".DS_Store"
 _KEPT_IN_CACHE_BYTES = 128 * MiB
 
 
+class _JournalLine(NamedTuple):
+    task: str
+    extents: str  # packed, in hex
+    findings: list[Any] | None
+
+
 class Finished(NamedTuple):
     """What a task wrote, and anything else that it found out, as JSON."""
 
     extents: list[Extent]
-    findings: Any = None
+    findings: list[Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -134,8 +141,9 @@ class Staging:
         """Note a finished task. Resuming checks its checksums, so the note need not wait for the disk."""
         self.lock.check()
         self.done[task] = finished
+        line = _JournalLine(task, pack_extents(finished.extents).hex(), finished.findings)
         with self._journal.open("a") as journal:
-            print(json.dumps([task, pack_extents(finished.extents).hex(), finished.findings]), file=journal)
+            print(json.dumps(line), file=journal)
         for extent in finished.extents if durable else ():
             self._recorded_bytes += extent.length
             self._flush_later(extent.key)
@@ -268,7 +276,7 @@ def check_writable(dest: Path, folders: Iterable[Path]) -> None:
 
 def _parsed_task(line: bytes) -> tuple[str, Finished] | None:
     try:
-        task, packed, findings = json.loads(line)
-        return task, Finished(unpack_extents(bytes.fromhex(packed)), findings)
-    except (ValueError, TypeError, DamageError):
+        it = from_json(line, _JournalLine)
+        return it.task, Finished(unpack_extents(bytes.fromhex(it.extents)), it.findings)
+    except (ValueError, DamageError):
         return None

@@ -14,6 +14,7 @@ from gridtool.parity.file import parity_path
 from gridtool.runtime.machine import cache_folder
 from gridtool.store.checksums import Extent
 from gridtool.store.manifest import Manifest
+from gridtool.store.typed import from_json
 
 # Rot leaves a file's times alone, so this many runs check everything, changed or not.
 _RUNS_FOR_ALL = 10
@@ -35,8 +36,8 @@ class CheckSchedule:
         self._parity = Extent(_PARITY, 0, parity.stat().st_size if parity.exists() else 0, b"")
         self._names[self._parity] = digest(ascii(_state(parity)).encode())
         self._checked_in_run: dict[str, int] = {}
-        with suppress(OSError, ValueError, TypeError, AttributeError):
-            self._checked_in_run = {k: int(run) for k, run in json.loads(self._path.read_bytes()).items()}
+        with suppress(OSError, ValueError):
+            self._checked_in_run = from_json(self._path.read_bytes(), dict[str, int])
         self._due = set(self._names)
 
     def narrow(self) -> Manifest:
