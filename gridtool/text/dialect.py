@@ -4,14 +4,14 @@ import codecs
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, TypedDict, get_args
+from typing import Any, TypedDict
 
 import numpy as np
 
 from gridtool.errors import GridtoolError
 from gridtool.io.signatures import HEAD_BYTES, JSON_ARRAY, binary_kind, looks_binary
 from gridtool.sizes import KiB
-from gridtool.store.forms import COUNT, FLAG, some_of
+from gridtool.store.typed import Count, typed
 from gridtool.text.fields import ALIGNED, split_fields, split_in_bulk, split_rows, without_ending
 from gridtool.text.file import TextFile
 from gridtool.text.json_array import is_json_array
@@ -28,8 +28,8 @@ class TableOptions(TypedDict, total=False):
     header: bool | None
     units: bool | None
     comment: str | None
-    skip_rows: int | None
-    skip_footer: int | None
+    skip_rows: Count | None
+    skip_footer: Count | None
     keep_empty_rows: bool | None
     quotes: bool | None
     escape: str | None
@@ -41,11 +41,6 @@ class DialectOptions(TableOptions, total=False):
 
 ONLY_FOR_TABLES = tuple(name for name in TableOptions.__annotations__ if name != "encoding")
 FORMATS = ("lines", "jsonl", "csv")
-_FORM_BY_TYPE = {str: str, bool: FLAG, int: COUNT}
-STORED_OPTIONS = some_of(
-    {name: _FORM_BY_TYPE[get_args(hint)[0]] for name, hint in TableOptions.__annotations__.items()}
-    | {"format": FORMATS}
-)
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|"}
 _FORMAT_BY_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".tsv": "csv"}
 
@@ -69,13 +64,13 @@ class Table:
     quoted: bool
     strict: bool  # whether `quoted` rests on every quote being well placed
     keeps_empty: bool
-    columns: int
-    title_rows: int  # all the rows above the table, its `comment_rows` among them
-    header_start: int | None  # the header runs from here to `units_start`, or the dialect's `start`
-    footer_rows: int = 0
-    units_start: int | None = None  # the row of units runs from here to the dialect's `start`
+    columns: Count
+    title_rows: Count  # all the rows above the table, its `comment_rows` among them
+    header_start: Count | None  # the header runs from here to `units_start`, or the dialect's `start`
+    footer_rows: Count = 0
+    units_start: Count | None = None  # the row of units runs from here to the dialect's `start`
     comment: str | None = None  # what comment lines begin with
-    comment_rows: int = 0  # how many lie above the table
+    comment_rows: Count = 0  # how many lie above the table
     inner_comments: bool = False  # whether they may also lie within and below it
     escape: str | None = None  # makes text of a quote, delimiter, line ending or escape that follows it
     may_escape: bool = False  # whether the scan is to look out for quotes that a backslash escapes
@@ -111,8 +106,8 @@ class Dialect:
     format: str
     encoding: str
     newline: str  # "\n", which a "\r" may precede, or "\r"; in a table each of the three ends a row
-    start: int  # the bytes that hold records: after the byte order mark, or a table's header...
-    stop: int  # ...and before its footer, or the lone "\n" that an editor adds to a file of "\r" lines
+    start: Count  # the bytes that hold records: after the byte order mark, or a table's header...
+    stop: Count  # ...and before its footer, or the lone "\n" that an editor adds to a file of "\r" lines
     table: Table | None = None
 
     @property
@@ -128,6 +123,18 @@ def given(**options: Any) -> Options:
     if unknown := options.keys() - DialectOptions.__annotations__.keys():
         raise TypeError(f"{min(unknown)!r} is not an option for text files")
     return {name: value for name, value in options.items() if value is not None}
+
+
+def are_stored_options(options: object) -> bool:
+    """Whether they are what `given` may have given."""
+    try:
+        known = typed(options, DialectOptions, strict=False)
+    except ValueError:
+        return False
+    return known == options and None not in known.values() and known.get("format", "csv") in FORMATS
+
+
+STORED_OPTIONS = are_stored_options
 
 
 def chosen_delimiter(options: Options) -> str | None:

@@ -5,7 +5,7 @@ import stat
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from xxhash import xxh3_64_digest, xxh3_128
 
@@ -15,6 +15,7 @@ from gridtool.io.stamp import Stamp
 from gridtool.runtime.machine import usable_cores
 from gridtool.runtime.threads import Progress, thread_map
 from gridtool.sizes import KiB
+from gridtool.store.typed import Count, Record
 
 R = TypeVar("R")
 
@@ -26,10 +27,10 @@ SAMPLE_BYTES = 4 * KiB
 MAX_DEFAULT_WORKERS = 4
 
 
-class StoredStamp(NamedTuple):
+class StoredStamp(Record, frozen=True):
     """What an index keeps of its text file's `Stamp`."""
 
-    size: int
+    size: Count
     modified_ns: int
     changed_ns: int
 

@@ -9,19 +9,20 @@ import struct
 import weakref
 from bisect import bisect_right
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, BinaryIO, ClassVar
+from typing import Annotated, Any, BinaryIO, ClassVar
 
 import numpy as np
+from msgspec import Meta
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from gridtool.errors import DamageError, GridtoolError
+from gridtool.errors import DamageError
 from gridtool.io.files import OpenFile
 from gridtool.sizes import GiB, MiB
-from gridtool.store.forms import COUNT, FLAG, check_form, fits
-from gridtool.text.dialect import FORMATS, STORED_OPTIONS, Dialect, Options, Table
+from gridtool.store.typed import Count, check_version, from_json, plain
+from gridtool.text.dialect import FORMATS, Dialect, Options, Table, are_stored_options
 from gridtool.text.fields import ALIGNED
 from gridtool.text.file import StoredStamp
 
@@ -37,63 +38,43 @@ _RESIDENT_PAGES = 1024
 _MOST_HEADER_BYTES = 16 * MiB
 
 
-def _is_character(value: Any) -> bool:
-    return isinstance(value, str) and len(value) == 1 and value.isascii()
-
-
-_TABLE = {
-    "delimiter": lambda it: it == ALIGNED or _is_character(it),
-    **dict.fromkeys(
-        ["quoted", "strict", "keeps_empty", "inner_comments", "trailing", "header_is_guess"], FLAG
-    ),
-    **dict.fromkeys(["may_escape", "trusts_quotes"], FLAG),
-    **dict.fromkeys(["columns", "title_rows", "footer_rows", "comment_rows"], COUNT),
-    **dict.fromkeys(["header_start", "units_start"], lambda it: it is None or fits(it, COUNT)),
-    **dict.fromkeys(["comment", "escape"], lambda it: it is None or _is_character(it)),
-}
-_HEADER = {
-    **dict.fromkeys(["options", "remembered"], STORED_OPTIONS),
-    "dialect": {"format": FORMATS, "encoding": str, "newline": ("\n", "\r"), "start": COUNT, "stop": COUNT},
-    "stamp": {"size": COUNT, "modified_ns": int, "changed_ns": int},
-    **dict.fromkeys(["sample_hash", "full_hash"], str),
-    **dict.fromkeys(["records", "skipped"], COUNT),
-    "block_bytes": range(1, GiB),
-    "wraps": [COUNT],
-}
-
-
 @dataclass(frozen=True)
 class Header:
     options: Options
     dialect: Dialect
     stamp: StoredStamp
     sample_hash: str
-    block_bytes: int
+    block_bytes: Annotated[int, Meta(ge=1, lt=GiB)]
     remembered: Options = field(default_factory=dict)  # what `index` was told, which later calls inherit
     full_hash: str = ""
-    records: int = 0
-    skipped: int = 0
-    wraps: list[int] = field(default_factory=list)  # for each 4 GiB, how many offsets lie below it
+    records: Count = 0
+    skipped: Count = 0
+    wraps: list[Count] = field(default_factory=list)  # for each 4 GiB, how many offsets lie below it
 
     def to_json(self) -> bytes:
-        return json.dumps(asdict(self) | {"stamp": self.stamp._asdict()}, separators=(",", ":")).encode()
+        return json.dumps(plain(self), separators=(",", ":")).encode()
 
     @classmethod
     def from_json(cls, text: bytes) -> "Header":
-        fields = json.loads(text)
-        check_form(fields, _HEADER)
-        stored = fields["dialect"]["table"]
-        table = None if stored is None else Table(**stored)  # what version 1 lacks has a default
-        check_form(table and asdict(table), _TABLE if fields["dialect"]["format"] == "csv" else (None,))
-        dialect = Dialect(**fields["dialect"] | {"table": table})
-        header = cls(**fields | {"dialect": dialect, "stamp": StoredStamp(**fields["stamp"])})
+        header = from_json(text, cls, strict=False)  # what version 1 lacks has a default
+        dialect, table = header.dialect, header.dialect.table
         "\n".encode(dialect.encoding)  # raises if there is no such encoding
-        if (
-            max(dialect.start, dialect.stop, header.records) > header.stamp.size
-            or len(header.wraps) != dialect.stop >> 32
+        if not (
+            all(are_stored_options(it) for it in (header.options, header.remembered) if it)
+            and dialect.format in FORMATS
+            and dialect.newline in ("\n", "\r")
+            and (dialect.format == "csv") == (table is not None)
+            and (table is None or _has_single_marks(table))
+            and max(dialect.start, dialect.stop, header.records) <= header.stamp.size
+            and len(header.wraps) == dialect.stop >> 32
         ):
             raise ValueError("the header contradicts itself")
         return header
+
+
+def _has_single_marks(table: Table) -> bool:
+    marks = (table.comment, table.escape, None if table.delimiter == ALIGNED else table.delimiter)
+    return all(len(it) == 1 and it.isascii() for it in marks if it is not None)
 
 
 class IndexWriter:
@@ -261,11 +242,8 @@ class TextIndex:
 
     def _read_header(self, file: BinaryIO) -> Header:
         magic, version, length, checksum = _PREFIX.unpack(file.read(_PREFIX.size).ljust(_PREFIX.size, b"\0"))
-        if magic == MAGIC and version > VERSION:
-            raise GridtoolError(
-                f"{self.path}: is index format {version}, and this gridtool reads up to {VERSION}; "
-                "upgrade gridtool, or delete the index"
-            )
+        if magic == MAGIC:
+            check_version(self.path, version, VERSION, "index format", ", or delete the index")
         if magic != MAGIC or not version or length > min(self.nbytes, _MOST_HEADER_BYTES):
             raise self._damaged()
         text = file.read(length)
@@ -273,7 +251,7 @@ class TextIndex:
             raise self._damaged()
         try:
             return Header.from_json(text)
-        except (ValueError, TypeError, LookupError, RecursionError):
+        except (ValueError, LookupError):
             raise self._damaged() from None
 
     def _damaged(self) -> DamageError:
