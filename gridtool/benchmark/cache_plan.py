@@ -18,9 +18,10 @@ from gridtool.errors import GridtoolError
 from gridtool.grid.reader import open_grid
 from gridtool.grid.reading.cached import Cached
 from gridtool.grid.reading.fetcher import Key
-from gridtool.io.files import Buffer, size_on_disk
 from gridtool.io.paths import Paths, locate
-from gridtool.io.remote.client import CONCURRENT_REQUESTS
+from gridtool.io.places import size_on_disk
+from gridtool.io.remote.objects import BUCKET
+from gridtool.io.source import Buffer
 from gridtool.model.boxes import cells_in, whole
 from gridtool.sizes import format_size, parse_size
 from gridtool.upkeep.cache_upkeep import cache_status
@@ -179,4 +180,4 @@ def _replay(trace: list[list[_Chunk]], capacity_bytes: int) -> Iterator[tuple[li
 
 
 def _wait_s(requests: int, nbytes: float, latency_ms: float, rate: int) -> float:
-    return math.ceil(requests / CONCURRENT_REQUESTS) * latency_ms / 1000 + nbytes / rate
+    return math.ceil(requests / BUCKET.requests_at_once) * latency_ms / 1000 + nbytes / rate

@@ -14,9 +14,8 @@ from gridtool.conversion.writing import Run
 from gridtool.errors import GridtoolError
 from gridtool.formats.netcdf.parts import part_paths
 from gridtool.formats.table.options import Room
-from gridtool.io.files import size_on_disk, stamp
 from gridtool.io.paths import PathLike, Paths, locate
-from gridtool.io.remote.url import Url, location
+from gridtool.io.places import location, place_of, size_on_disk, stamp
 from gridtool.io.stamp import again_if_touched
 from gridtool.options import Pairs
 from gridtool.recipe.recipe import Recipe
@@ -53,15 +52,16 @@ def convert(
     """
     options.check_least(1, workers=workers)
     started, place, paths = perf_counter(), location(dest), locate(sources)
-    if isinstance(place, Url) and (append or overwrite):
+    if not place_of(place).can_rename and (append or overwrite):
         raise GridtoolError(
-            f"{place}: a bucket cannot rename, so it takes no --overwrite or --append; give a new DEST"
+            f"{place}: {place_of(place).noun} cannot rename, so it takes no --overwrite or --append; "
+            "give a new DEST"
         )
     if append and overwrite:
         raise GridtoolError("--append extends DEST and --overwrite replaces it; choose one")
     lengths = options.pairs("--chunks", chunks, int, "time=24")
     # Over a network, smaller beats faster to decode.
-    codec = codec or ("zstd" if isinstance(place, Url) else None)
+    codec = codec or ("zstd" if place_of(place).latency_s else None)
     target = Target(kind_of(place, to), access, lengths, codec, int(zarr_format), will_grow=append)
     chosen = Recipe.parse(**target.complete(recipe))
     check_separate(place, paths)

@@ -108,11 +108,11 @@ def _is_possible(manifest: Manifest, shape: Shape, dtype: DType, layout: Layout)
         or math.prod(part) * dtype.itemsize > 2 * MAX_CHUNK_BYTES
     ):
         return False
-    if nbytes < GiB or manifest.folder.is_remote:
+    if nbytes < GiB or (stored := manifest.folder.size_of(SUMS)) is None:
         return True
     # Every block or part has a sum of 8 bytes, so a shape that was made up shows before memory is set aside.
     sums = nbytes // BLOCK_BYTES if is_raw and dtype != TEXT else math.prod(map(ceil_div, shape, part))
-    return 8 * sums <= manifest.folder.size_of(SUMS)
+    return 8 * sums <= stored
 
 
 class _Guarded(View):

@@ -5,10 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from gridtool.errors import DamageError, GridtoolError
-from gridtool.io.files import size_on_disk
 from gridtool.io.paths import PathLike, Paths, locate
-from gridtool.io.remote.objects import open_folder
-from gridtool.io.remote.url import Location
+from gridtool.io.places import open_tree, size_on_disk
+from gridtool.io.source import Location
 from gridtool.options import check_least
 from gridtool.parity.file import parity_path
 from gridtool.parity.healing import check_parity, heal
@@ -84,7 +83,7 @@ def verify(
         from gridtool.upkeep.values import check_against
 
         cap_bytes = None if max_memory is None else parse_size(max_memory)
-        manifest = Manifest.read(open_folder(place)) if place.is_dir() else None
+        manifest = Manifest.read(open_tree(place)) if place.is_dir() else None
         with capped(cap_bytes):
             problems, notes, count = check_against(
                 place, manifest, sources, given, cap_bytes, workers, progress
@@ -104,7 +103,7 @@ def _check(
     place: Location, changed: bool, as_grid: bool, workers: int | None, progress: Progress | None
 ) -> Verification:
     try:
-        if manifest := Manifest.read(open_folder(place)) if place.is_dir() else None:
+        if manifest := Manifest.read(open_tree(place)) if place.is_dir() else None:
             return _check_objects(place, manifest, changed, workers, progress)
         if isinstance(place, Path) and place.is_dir() and (parity := parity_path(place)).exists():
             raise DamageError(f"{place / MANIFEST} is missing, though {parity.name} shows that there was one")

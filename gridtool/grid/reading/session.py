@@ -19,10 +19,9 @@ from gridtool.grid.reading.changes import LabelChunks, all_sightings, chunks_amo
 from gridtool.grid.reading.fetcher import Fetcher, Key, Request
 from gridtool.grid.reading.indexing import Selection, advanced_view
 from gridtool.grid.reading.prefetch import Prefetcher
-from gridtool.io.files import Folder, stamp
 from gridtool.io.hashing import digest
-from gridtool.io.remote.client import usual_workers
-from gridtool.io.remote.url import Location
+from gridtool.io.places import stamp
+from gridtool.io.source import Location, Tree
 from gridtool.io.stamp import Sighting, changed_error, is_rewritten, note, stamp_of, trace
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import InMemory, Values
@@ -57,7 +56,7 @@ class Settings:
         return json.dumps([stamp(*self.paths), self.recipe.given, __version__])
 
     def label(self) -> str:
-        """What `cache status` calls the source. A `Url` cannot hold a secret."""
+        """What `cache status` calls the source. An `Address` cannot hold a secret."""
         first, *others = self.paths
         return f"{first} and {len(others):,} more" if others else str(first)
 
@@ -97,7 +96,7 @@ class Session:
     def _adopt(self, dataset: Dataset, disk: DiskTier | None) -> None:
         settings = self.settings
         cache = Cache(settings.cache_bytes, disk)
-        fetcher = Fetcher(dataset, cache, settings.workers or usual_workers(dataset.is_remote))
+        fetcher = Fetcher(dataset, cache, settings.workers or dataset.place.workers)
         looks_ahead = settings.prefetch and settings.cache_bytes
         self._prefetcher = Prefetcher(cache, fetcher.clip, fetcher.load_ahead) if looks_ahead else None
         self.dataset, self.fetcher = dataset, fetcher
@@ -173,9 +172,7 @@ class Session:
         return result
 
     def _appended(self) -> list[str]:
-        return [
-            state for it in self.dataset.files if isinstance(it, Folder) and (state := appended_state(it))
-        ]
+        return [state for it in self.dataset.files if isinstance(it, Tree) and (state := appended_state(it))]
 
     def _catch_up(self) -> list[str]:
         """Drop all that was read, or raise if the source is no longer the dataset that was opened."""
@@ -185,7 +182,7 @@ class Session:
         labels = {path: stamp_of(path) for path in self._labels.stamps}
         if appended := self._appended():
             for file in old.dataset.files:
-                if isinstance(file, Folder):
+                if isinstance(file, Tree):
                     file.renew()
             self._adopt(old.dataset, old.cache.disk)
         else:
