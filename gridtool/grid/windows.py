@@ -67,16 +67,11 @@ class Windows:
 
     def take(self, indices: Sequence[int] | Values) -> Any:
         """Many windows in one read, stacked along a new first axis."""
-        starts, fetcher, jobs, batches = (
-            self.starts[np.asarray(indices) if len(indices) else []],
-            self._session.fetcher,
-            [],
-            [],
-        )
+        starts, fetcher = self.starts[np.asarray(indices) if len(indices) else []], self._session.fetcher
+        jobs, batches = [], []
         for key in self._key_list:
-            batches.append(
-                np.empty((len(starts), *self._selection(key, 0).shape), fetcher.variable(key).dtype)
-            )
+            shape = (len(starts), *self._selection(key, 0).shape)
+            batches.append(np.empty(shape, fetcher.variable(key).dtype))
             rows = zip(starts, batches[-1], strict=True)
             jobs += [fetcher.job(key, self._selection(key, start).positions, row) for start, row in rows]
         self._session.run(jobs)
