@@ -18,10 +18,10 @@ from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError
 from gridtool.formats.detect import open_path
 from gridtool.formats.sink import Sink
-from gridtool.io.files import SourceFile, stamp
 from gridtool.io.guard import restore, staging_folder
 from gridtool.io.hashing import digest
-from gridtool.io.remote.url import Location, Url
+from gridtool.io.places import SourceFile, place_of, stamp
+from gridtool.io.source import Location
 from gridtool.io.stamp import Sighting, TouchedError, is_rewritten, outdated, stamp_of
 from gridtool.model.dataset import Dataset
 from gridtool.recipe.computing.statistics import without_statistics
@@ -47,7 +47,7 @@ class Outcome:
 
 def _files_of(dataset: Dataset) -> list[Sighting]:
     """These include the files that a source only names, such as the parts of a virtual dataset."""
-    files = (it for it in dataset.files if isinstance(it, SourceFile) and not it.is_remote)
+    files = (it for it in dataset.files if isinstance(it, SourceFile))
     return [it for file in files for it in file.sightings]
 
 
@@ -70,7 +70,7 @@ class Run:
     @property
     def local_dest(self) -> Path:
         """DEST or, for a bucket, the local path that stands in for it."""
-        return stand_in(self.dest) if isinstance(self.dest, Url) else self.dest
+        return self.dest if isinstance(self.dest, Path) else stand_in(self.dest)
 
     @property
     def scratch_folder(self) -> Path:
@@ -91,7 +91,7 @@ class Run:
             is_outdated = not overwrite and is_result_of(
                 dest, job, partial(sink.restates, dest), same_values, True
             )
-            if isinstance(dest, Url):
+            if not place_of(dest).can_rename:
                 if is_outdated:
                     return True
                 raise GridtoolError(f"{dest} holds something else; give another DEST, or remove it")
@@ -99,7 +99,7 @@ class Run:
             return False
 
         def is_settled() -> bool:
-            is_ours_to_finish = isinstance(dest, Url) and is_unfinished(dest)
+            is_ours_to_finish = not place_of(dest).can_rename and is_unfinished(dest)
             return not is_ours_to_finish and dest.exists() and is_current(stamp(dest))
 
         # Looking before locking lets a finished conversion pass in a read-only folder.
@@ -108,7 +108,7 @@ class Run:
         elif self.dry_run:
             outcome = Outcome("planned", sink, plan)
         else:
-            make = partial(RemoteStaging, dest) if isinstance(dest, Url) else Staging
+            make = partial(RemoteStaging, dest) if not place_of(dest).can_rename else Staging
             with staging_for(self.local_dest, make, name=dest) as staging:
                 outcome = Outcome("up to date", sink, plan)
                 if not is_settled():
@@ -145,7 +145,9 @@ class Run:
         layouts = sink.layouts if names is None else {name: sink.layouts[name] for name in names}
         machine = self.cluster.machine(sink.dataset) if self.cluster else None
         # A thread that uploads its part leaves its core idle meanwhile.
-        workers = self.workers or (2 * usable_cores() if isinstance(self.dest, Url) and not machine else None)
+        workers = self.workers or (
+            2 * usable_cores() if place_of(self.dest).latency_s and not machine else None
+        )
         return make_plan(sink.dataset, layouts, workers, self.cap_bytes, machine)
 
     def _job(self, sink: Sink) -> str:

@@ -7,7 +7,8 @@ import numpy as np
 
 from gridtool.formats.chunked import ChunkedArray, Stored
 from gridtool.formats.codecs import Chain
-from gridtool.io.files import Buffer, SourceFile
+from gridtool.io.places import SourceFile
+from gridtool.io.source import Buffer
 from gridtool.model.arrays import DType, Values
 from gridtool.model.boxes import Box, Shape
 from gridtool.sizes import MiB
@@ -32,7 +33,7 @@ class LocatedArray(ChunkedArray):
         files: Sequence[SourceFile],
     ) -> None:
         super().__init__(label, shape, chunks, dtype, chain, fill)
-        self.table, self.files, self.is_remote = table, files, files[0].is_remote
+        self.table, self.files, self.place = table, files, files[0].place
 
     def largest_stored(self) -> int:
         return int(self.table["length"].max(initial=0))

@@ -10,8 +10,8 @@ import numpy as np
 
 from gridtool.errors import DamageError
 from gridtool.formats.codecs import Chain
-from gridtool.io.files import Buffer
-from gridtool.io.remote.objects import all_at_once
+from gridtool.io.files import LOCAL
+from gridtool.io.source import Buffer, Place
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, Array, DType, Values
 from gridtool.model.boxes import Box, Shape, Tiling, ceil_div, cells_in, shape_of, shared_tiling, within
@@ -28,7 +28,7 @@ Stored = tuple[Buffer, Chain] | None
 
 class ChunkedArray(Array):
     is_chunked = True
-    is_remote = False
+    place: Place = LOCAL
 
     def __init__(
         self, label: str, shape: Shape, chunks: Shape, dtype: DType, chain: Chain, fill: Any
@@ -59,20 +59,22 @@ class ChunkedArray(Array):
 
     @cached_property
     def _decoding_bytes(self) -> int | None:
-        if self.chunk_bytes < HUGE_BYTES or self.dtype == TEXT or self.is_remote:
+        if self.chunk_bytes < HUGE_BYTES or self.dtype == TEXT or self.place.latency_s:
             return None
         return self.largest_stored() + self.chain.copies_to_decode * self.chunk_bytes
 
     @cached_property
     def _chunks_at_once(self) -> int:
-        is_small = self.dtype != TEXT and self.chunk_bytes < _SMALL_BYTES and not self.is_remote
+        is_small = self.dtype != TEXT and self.chunk_bytes < _SMALL_BYTES and not self.place.latency_s
         return min(MiB // self.chunk_bytes, math.prod(self.tiling.counts)) if is_small else 1
 
     def working_bytes(self, cells: int) -> int:
         if self._decoding_bytes is not None:
             return self._decoding_bytes + self.chunk_bytes
         # Chunks as stored, as inflated, and as cells.
-        return 3 * self._chunks_at_once * self.chunk_bytes + self.is_remote * cells * self.cell_bytes
+        return (
+            3 * self._chunks_at_once * self.chunk_bytes + (self.place.latency_s > 0) * cells * self.cell_bytes
+        )
 
     def bytes_to_fill(self, cells: int, *buffers: Shape) -> int:
         """`working_bytes`, for boxes that tile the array in these shapes and go to buffers of the first.
@@ -114,8 +116,8 @@ class ChunkedArray(Array):
 
     def _read_each(self, box: Box, out: Values) -> None:
         overlaps = [tuple(zip(*spans, strict=True)) for spans in product(*map(_overlaps, box, self.chunks))]
-        # Asking a bucket for them all at once lets it merge neighbours into one request.
-        fetched = iter((all_at_once if self.is_remote else map)(self.fetch, [it[0] for it in overlaps]))
+        # Asking for them all at once lets a slow place merge neighbours into one request.
+        fetched = self.place.map(self.fetch, [it[0] for it in overlaps])
         scratch = None
         for index, in_chunk, in_out in overlaps:
             target = out[in_out]

@@ -18,7 +18,7 @@ from numcodecs.compat import ensure_contiguous_ndarray
 from numcodecs.registry import codec_registry, entries
 
 from gridtool.errors import DamageError
-from gridtool.io.files import Buffer
+from gridtool.io.source import Buffer
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, Values
 from gridtool.sizes import KiB

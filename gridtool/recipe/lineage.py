@@ -12,7 +12,7 @@ import numpy as np
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.sink import RECORD_ATTR
-from gridtool.io.files import Folder
+from gridtool.io.source import Tree
 from gridtool.model import roles
 from gridtool.model.arrays import TEXT, Array
 from gridtool.model.dataset import CHANNEL, STACK, Dataset, base_name, group_of, path_in
@@ -174,7 +174,7 @@ def _passes_for(name: str, first: Dataset, ours: Lineage, other: Dataset, theirs
     return (
         RECORD_ATTR in here.attrs
         and RECORD_ATTR not in there.attrs
-        and not any(isinstance(it, Folder) for it in other.files)
+        and not any(isinstance(it, Tree) for it in other.files)
         and ours.of(name).get("accumulate") == theirs.of(name).get("accumulate")
         and ours.of(name).keys() <= {*_NO_CHANGE, "keepbits"}  # the only ones that it knew
         and ("scale" not in ours.of(name) or "" != here.text("units") == there.text("units"))
@@ -234,7 +234,7 @@ def is_same_step(a: int, b: int) -> bool:
 
 
 def _lineage_of(dataset: Dataset, renames: Mapping[str, str]) -> Lineage:
-    folder = next((it for it in dataset.files if isinstance(it, Folder)), None)
+    folder = next((it for it in dataset.files if isinstance(it, Tree)), None)
     manifest = Manifest.read(folder) if folder else None
     if manifest is None:
         return _with_recorded(_implied(dataset, Recipe()), dataset)

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from gridtool.formats.detect import open_path
 from gridtool.formats.table.options import Room
-from gridtool.io.remote.url import Location, Url
+from gridtool.io.places import place_of
+from gridtool.io.source import Location
 from gridtool.model.dataset import Dataset
 from gridtool.recipe.computing.statistics import has_statistics, with_statistics, without_statistics
 from gridtool.recipe.lineage import Lineage, inherited
@@ -71,8 +72,7 @@ def prepare(
         dataset = _open_one(paths[0], in_full)
         return Prepared(dataset, inherited([dataset], {}))
     else:
-        # A forked process could not use the bucket.
-        processes = 1 if any(isinstance(path, Url) for path in paths) else workers
+        processes = workers if all(place_of(path).survives_fork for path in paths) else 1
         datasets = scan(paths, recipe, in_full, spread or partial(process_map, workers=processes))
     lineage = inherited(datasets, recipe.rename)
     # A stack's statistics would not be true of a subset, or of a longer series.

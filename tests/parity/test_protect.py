@@ -10,7 +10,7 @@ import xxhash
 import zarr
 
 import gridtool
-from gridtool.io.remote.url import location
+from gridtool.io.places import location
 from gridtool.parity.codes import DATA_CELLS, Code, Coder
 from gridtool.parity.file import Parity, StoredParity
 from gridtool.parity.protect import local_folder

@@ -30,7 +30,7 @@ class Hdf5Array(Array):
 
     def __init__(self, file: NetcdfFile, name: str, shape: Shape, dtype: DType, chunks: Shape | None) -> None:
         self.file, self.name, self.shape, self.dtype, self.chunks = file, name, shape, dtype, chunks
-        self.is_chunked = chunks is not None or file.is_remote  # so that it is cached
+        self.is_chunked = chunks is not None or file.place.latency_s > 0  # so that it is cached
         self._reader: Array | None = None
 
     @cached_property

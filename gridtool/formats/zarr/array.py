@@ -10,7 +10,7 @@ import numpy as np
 from gridtool.errors import DamageError
 from gridtool.formats.chunked import ChunkedArray, Stored
 from gridtool.formats.codecs import CRC32C, Chain, Codec, codec_of
-from gridtool.io.files import Buffer, Folder, OpenFile
+from gridtool.io.source import Buffer, ByteSource, Tree
 from gridtool.model.arrays import TEXT, DType, Values
 from gridtool.model.boxes import Box, Shape, ceil_div
 from gridtool.model.dataset import path_in
@@ -57,7 +57,7 @@ def blosc_of(compression: Compression, dtype: DType, shuffle: int = 1) -> Codec:
     return codec_of("blosc", **settings, typesize=1 if dtype == TEXT else dtype.itemsize)
 
 
-def shard_index(file: OpenFile, chunks: int) -> Buffer:
+def shard_index(file: ByteSource, chunks: int) -> Buffer:
     """The entries at the end of a shard of so many chunks."""
     nbytes = chunks * INDEX_ENTRY.size + 4
     return CRC32C.decode(file.read(file.size - nbytes, nbytes))
@@ -73,7 +73,7 @@ class ZarrArray(ChunkedArray):
 
     def __init__(
         self,
-        folder: Folder,
+        folder: Tree,
         path: str,
         shape: Shape,
         dtype: DType,
@@ -83,7 +83,7 @@ class ZarrArray(ChunkedArray):
     ) -> None:
         super().__init__(f"{folder.name}: {path}", shape, encoding.chunks, dtype, encoding.chain, fill)
         self.folder, self.path, self.encoding, self.manifest = folder, path, encoding, manifest
-        self._per_shard, self.is_remote = encoding.chunks_per_shard, folder.is_remote
+        self._per_shard, self.place = encoding.chunks_per_shard, folder.place
         folder.watch(path, metadata_keys(path))
 
     @classmethod
@@ -95,7 +95,7 @@ class ZarrArray(ChunkedArray):
 
     def read_into(self, box: Box, out: Values) -> None:
         super().read_into(box, out)
-        self.folder.note_metadata(self.path)
+        self.folder.note(self.path)
 
     def fetch(self, index: Shape) -> Stored:
         outer, position = [], 0
@@ -113,7 +113,7 @@ class ZarrArray(ChunkedArray):
 
     def largest_stored(self) -> int:
         indices = np.ndindex(*map(ceil_div, self.shape, self.encoding.shard or self.chunks))
-        sizes = (self.folder.size_of(self.encoding.key(self.path, index)) for index in indices)
+        sizes = (self.folder.size_of(self.encoding.key(self.path, index)) or 0 for index in indices)
         return min(max(sizes, default=0), super().largest_stored())  # a shard's size bounds its chunks'
 
     def _from_object(self, key: str) -> Buffer:

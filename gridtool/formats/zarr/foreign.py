@@ -5,7 +5,7 @@ import math
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 from itertools import product
 from typing import Any
 
@@ -16,10 +16,8 @@ from zarr.core.sync import sync
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.codecs import Chain, codec_of, refuse_code
 from gridtool.formats.zarr.array import Encoding, ZarrArray, metadata_keys
-from gridtool.io.files import Folder, walk
-from gridtool.io.remote.client import bucket_store, requesting
-from gridtool.io.remote.objects import RemoteFolder, all_at_once
-from gridtool.io.stamp import note
+from gridtool.io.files import walk
+from gridtool.io.source import Tree
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, Array, DType, Values
 from gridtool.model.boxes import Box, Tiling, ceil_div, whole
@@ -40,7 +38,7 @@ _BAD_METADATA = (ValueError, TypeError, LookupError, AttributeError, ImportError
 _USUAL_INDEX = [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}]
 
 
-def open_foreign(folder: Folder) -> Dataset:
+def open_foreign(folder: Tree) -> Dataset:
     """An array that cannot be read is listed with the cause, so that it stops only those who want it."""
     dims: dict[str, int] = {}
     variables, groups, unreadable = {}, {"": Attrs()}, {}
@@ -78,21 +76,13 @@ def _attrs(node: Any) -> Attrs:
     return {name: _typed(value) for name, value in node.attrs.items() if name != "_ARRAY_DIMENSIONS"}
 
 
-def _store(folder: Folder) -> Any:
-    if not isinstance(folder, RemoteFolder):
-        return folder.path
-    return zarr.storage.ObjectStore(
-        bucket_store(folder.url.scheme, folder.url.bucket, folder.url.key), read_only=True
-    )
+def _store(folder: Tree) -> Any:
+    return folder.local_path or zarr.storage.ObjectStore(folder.object_store(), read_only=True)
 
 
-def _requesting(folder: Folder) -> AbstractContextManager[None]:
-    return requesting(folder.name) if folder.is_remote else nullcontext()
-
-
-def _nodes(folder: Folder) -> list[tuple[str, Any]]:
+def _nodes(folder: Tree) -> list[tuple[str, Any]]:
     try:
-        with warnings.catch_warnings(), _requesting(folder):
+        with warnings.catch_warnings(), folder.place.requesting(folder.name):
             warnings.simplefilter("ignore")  # about files in the store that are not Zarr's
             # Consolidated metadata is a copy, and tools that add or resize an array leave it stale.
             root = zarr.open(_store(folder), mode="r")
@@ -104,7 +94,7 @@ def _nodes(folder: Folder) -> list[tuple[str, Any]]:
         raise GridtoolError(f"{folder.name} has Zarr metadata that cannot be read ({error})") from None
 
 
-def _members(folder: Folder, group: Any) -> Iterator[tuple[str, Any]]:
+def _members(folder: Tree, group: Any) -> Iterator[tuple[str, Any]]:
     """Every node below a group, or why it does not open. zarr-python's own walk stops at the first such."""
     markers = (".zarray", ".zgroup") if group.metadata.zarr_format == 2 else ("zarr.json",)
 
@@ -119,7 +109,7 @@ def _members(folder: Folder, group: Any) -> Iterator[tuple[str, Any]]:
             return _cause(error) if is_node else None
 
     names = [name for name in sync(listed()) if name and name not in (*markers, ".zattrs", ".zmetadata")]
-    for name, node in zip(names, (all_at_once if folder.is_remote else map)(member, names), strict=True):
+    for name, node in zip(names, folder.place.map(member, names), strict=True):
         if node is not None:
             yield path_in(group.path, name), node
         if isinstance(node, zarr.Group):
@@ -189,7 +179,7 @@ def _with_fill(node: Any, data: Array) -> Attrs:
     return {"_FillValue": fill if held is None else held, **attrs}
 
 
-def _array(folder: Folder, path: str, node: Any) -> Array:
+def _array(folder: Tree, path: str, node: Any) -> Array:
     document = node.metadata.to_dict()
     with suppress(LookupError):
         dtype, encoding = (_encoding_v2 if document["zarr_format"] == 2 else _encoding_v3)(document, node)
@@ -241,7 +231,7 @@ def _encoding_v3(document: Json, node: Any) -> tuple[DType, Encoding]:
 class _LibraryArray(Array):
     is_chunked = True
 
-    def __init__(self, folder: Folder, path: str, node: Any, dtype: DType) -> None:
+    def __init__(self, folder: Tree, path: str, node: Any, dtype: DType) -> None:
         self.label, self.node, self.shape, self.dtype = f"{folder.name}: {path}", node, node.shape, dtype
         self.folder, self.path = folder, path
         folder.watch(path, metadata_keys(path))
@@ -259,18 +249,17 @@ class _LibraryArray(Array):
 
     def _keys_under(self, box: Box) -> Iterator[str]:
         if not self._is_regular:
-            return (str(it.relative_to(self.folder.path)) for it in walk(self.folder.path / self.path))
+            yield from (str(it.relative_to(self.folder.path)) for it in walk(self.folder.path / self.path))
+            return
         objects = self.node.shards or self.node.chunks
         spans = zip(box, objects, strict=True)
         indices = product(*(range(it.start // length, ceil_div(it.stop, length)) for it, length in spans))
-        return (path_in(self.path, self.node.metadata.encode_chunk_key(index)) for index in indices)
+        yield from (path_in(self.path, self.node.metadata.encode_chunk_key(index)) for index in indices)
 
     def read_into(self, box: Box, out: Values) -> None:
-        if not self.folder.is_remote:
-            note(map(self.folder.sighting, self._keys_under(box)))
-            self.folder.note_metadata(self.path)
+        self.folder.note(self.path, self._keys_under(box))
         try:
-            with _requesting(self.folder):
+            with self.folder.place.requesting(self.folder.name):
                 out[...] = self.node[box]
         except (ValueError, RuntimeError) as error:
             raise DamageError(f"{self.label} is damaged: {error}") from None

@@ -12,8 +12,8 @@ from gridtool.formats.codecs import CRC32C, Chain, Codec, plain_bytes
 from gridtool.formats.sink import Chunks, StoreSink, padded
 from gridtool.formats.zarr.array import ABSENT, Encoding, blosc_of
 from gridtool.formats.zarr.metadata import documents_v2, documents_v3, padding
-from gridtool.io.files import Buffer
 from gridtool.io.hashing import digest
+from gridtool.io.source import Buffer
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, Values
 from gridtool.model.boxes import Box, tile_index

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from gridtool.errors import DamageError
 from gridtool.formats.codecs import CRC32C
 from gridtool.formats.zarr.array import ABSENT, INDEX_ENTRY, shard_index
-from gridtool.io.files import Folder, OpenFile
+from gridtool.io.source import ByteSource, Tree
 
 
-def is_sound_in_itself(folder: Folder, key: str, metadata: Mapping[str, bytes]) -> bool:
+def is_sound_in_itself(folder: Tree, key: str, metadata: Mapping[str, bytes]) -> bool:
     """Whether the chunk `key`, or the shard's index and each of its chunks, passes its CRC32C."""
     document = metadata.get(key.rpartition("/c")[0] + "/zarr.json")
     if document is None or (file := folder.open(key)) is None:
@@ -31,7 +31,7 @@ def is_sound_in_itself(folder: Folder, key: str, metadata: Mapping[str, bytes]) 
     return True
 
 
-def _check(file: OpenFile, offset: int, length: int) -> None:
+def _check(file: ByteSource, offset: int, length: int) -> None:
     # Four zeros would pass, as the checksum of nothing.
     if length <= 4 or not 0 <= offset <= file.size - length:
         raise DamageError("it is cut short")
