@@ -8,10 +8,9 @@ from typing import Any, Self
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.recipe.step import Option, Step, flag_of
 from gridtool.recipe.steps import declared_options, steps
-from gridtool.store.forms import fits
 from gridtool.store.manifest import MANIFEST, Manifest
 from gridtool.store.typed import Json
-from gridtool.text.dialect import STORED_OPTIONS, TableOptions
+from gridtool.text.dialect import TableOptions, are_stored_options
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ class Recipe:
                 "install the package that provides it, or upgrade gridtool"
             )
         is_sound = all(_is_stored_form(declared[name], given[name]) for name in names)
-        if not (is_sound and fits(given.get("dialect", {}), STORED_OPTIONS)):
+        if not (is_sound and are_stored_options(given.get("dialect", {}))):
             raise DamageError(f"{store}/{MANIFEST} is damaged: its recipe is not one")
         return cls(given)
 

@@ -61,7 +61,7 @@ class Manifest:
     checksum: str  # of the whole manifest, so it changes with any byte of the dataset
     appending: Appending | None
     metadata: dict[str, str]  # the digests of the objects that describe the dataset to other readers
-    content: Json
+    _content: Json
 
     @classmethod
     def read(cls, folder: Tree) -> Self | None:
@@ -96,16 +96,16 @@ class Manifest:
 
     @cached_property
     def grid(self) -> GridContent:
-        content = self.checked(self.content, GridContent)
+        content = self.checked(self._content, GridContent)
         if self.kind == "zarr" and not content.zarr_format:
             raise DamageError(f"{self.folder.name}/{MANIFEST} is damaged: 'zarr_format' is missing")
         return content
 
     @cached_property
     def pack(self) -> PackContent:
-        version = self.checked(self.content, Versioned).version
+        version = self.checked(self._content, Versioned).version
         check_version(self.folder.name, version, PACK_VERSION, "pack version")
-        return self.checked(self.content, PackContent)
+        return self.checked(self._content, PackContent)
 
     @property
     def unsettled(self) -> Collection[str]:
@@ -115,7 +115,7 @@ class Manifest:
 
     def announcing(self, appending: Appending) -> Json:
         """The document of this same dataset, with an append under way."""
-        known = {"kind": self.kind, "content": self.content, "sums": self.sums, "checksum": self.checksum}
+        known = {"kind": self.kind, "content": self._content, "sums": self.sums, "checksum": self.checksum}
         return {"version": VERSION, **known, "appending": plain(appending)}
 
     def current(self) -> "Manifest":

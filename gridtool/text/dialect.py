@@ -134,9 +134,6 @@ def are_stored_options(options: object) -> bool:
     return known == options and None not in known.values() and known.get("format", "csv") in FORMATS
 
 
-STORED_OPTIONS = are_stored_options
-
-
 def chosen_delimiter(options: Options) -> str | None:
     if "delimiter" not in options:
         return None

@@ -90,7 +90,7 @@ class ZarrArray(ChunkedArray):
     def of_ours(
         cls, manifest: Manifest, name: str, shape: Shape, dtype: DType, layout: Layout
     ) -> "ZarrArray":
-        encoding = Encoding.of_ours(manifest.content["zarr_format"], dtype, layout)
+        encoding = Encoding.of_ours(manifest.grid.zarr_format or 3, dtype, layout)
         return cls(manifest.folder, name, shape, dtype, encoding, manifest=manifest)
 
     def read_into(self, box: Box, out: Values) -> None:
