@@ -1,16 +1,15 @@
 """The folder that holds a benchmark's copies, and what each one cost to make."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from gridtool.benchmark.record import SCHEMA, PreparedCopy, filesystem_of, read_record
+from gridtool.cache.folder import SCRATCH_PREFIX, scratch_place
 from gridtool.io.atomic import replacing
 from gridtool.io.paths import PathLike, local_path
 from gridtool.io.places import size_on_disk
 from gridtool.io.scratch import scratch_folder
-from gridtool.runtime.machine import cache_folder
 from gridtool.store.typed import Record, to_json
 
 
@@ -45,14 +44,10 @@ class Workspace:
 
 @contextmanager
 def open_workspace(work_dir: PathLike | None, source: Path | None) -> Iterator[Workspace]:
-    """By default beside the source, so that all methods read one disk. The temporary folder may be memory."""
+    """By default beside the source, so that all methods read one disk."""
     if work_dir is not None:
         (kept := local_path(work_dir)).mkdir(parents=True, exist_ok=True)
         yield Workspace(kept)
         return
-    folder = source.resolve().parent if source else None
-    if not folder or not os.access(folder, os.W_OK):
-        folder = cache_folder()
-        folder.mkdir(parents=True, exist_ok=True)
-    with scratch_folder(folder, ".gridtool-bench-") as scratch:
+    with scratch_folder(scratch_place(source and source.resolve().parent), SCRATCH_PREFIX) as scratch:
         yield Workspace(scratch)

@@ -7,39 +7,32 @@ import math
 import os
 import re
 import tempfile
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import xxhash
 
+from gridtool.cache.folder import TIER, CachedFile, on_disk
 from gridtool.errors import GridtoolError
 from gridtool.io.hashing import digest
 from gridtool.io.paths import PathLike, local_path
 from gridtool.io.source import Buffer
-from gridtool.runtime.machine import cache_folder
 
 # The version is part of the signature, so an entry of any other version is a miss.
 _SIGNATURE = b"gridtool cache 1"
 _HEADER_BYTES = len(_SIGNATURE) + 16
-_FOLDER = re.compile(r"gridtool-[0-9a-f]{32}")
+_FOLDER = re.compile(TIER.pattern)
 _ENTRY = re.compile(r"[0-9a-f]{32}(\.\w+\.partial)?")
 _LABEL = "gridtool.label"
-_BLOCK_BYTES = 4096
 
 # True means the default folder.
 CacheDir = PathLike | Literal[True]
 
 
-class CachedFile(NamedTuple):
-    used_at: float
-    nbytes: int
-    path: str
-
-
 def tier_root(cache_dir: CacheDir) -> Path:
-    return cache_folder() / "tier" if cache_dir is True else local_path(cache_dir).absolute()
+    return TIER.folder if cache_dir is True else local_path(cache_dir).absolute()
 
 
 class DiskTier:
@@ -101,7 +94,7 @@ def assured_bytes(capacity_bytes: int) -> int:
 
 
 def entry_bytes(payload_bytes: int) -> int:
-    return _on_disk(_HEADER_BYTES + payload_bytes)
+    return on_disk(_HEADER_BYTES + payload_bytes)
 
 
 def _publish(path: Path, data: Buffer) -> None:
@@ -118,7 +111,7 @@ def _publish(path: Path, data: Buffer) -> None:
 
 def source_folders(root: Path) -> list[Path]:
     """Only what the cache made, whatever else `root` holds."""
-    entries = os.scandir(root)
+    entries = os.scandir(root) if root.exists() else ()
     return [Path(it) for it in entries if _FOLDER.fullmatch(it.name) and it.is_dir(follow_symlinks=False)]
 
 
@@ -128,7 +121,7 @@ def cached_files(folder: Path) -> Iterator[CachedFile]:
             with suppress(FileNotFoundError):
                 if _ENTRY.fullmatch(entry.name) and entry.is_file(follow_symlinks=False):
                     status = entry.stat(follow_symlinks=False)
-                    yield CachedFile(status.st_mtime, _on_disk(status.st_size), entry.path)
+                    yield CachedFile(status.st_mtime, on_disk(status.st_size), entry.path)
 
 
 def label_of(folder: Path) -> str | None:
@@ -138,17 +131,29 @@ def label_of(folder: Path) -> str | None:
         return None
 
 
-def prune(root: Path, most_bytes: float = math.inf, used_since: float = -math.inf) -> list[CachedFile]:
-    """Remove the entries that were used longest ago, until the rest are recent and fit. Gives those."""
-    files = sorted(file for folder in source_folders(root) for file in cached_files(folder))
+def prune(
+    root: Path,
+    most_bytes: float = math.inf,
+    used_since: float = -math.inf,
+    others: Mapping[CachedFile, Callable[[], bool]] | None = None,
+) -> list[CachedFile]:
+    """Remove the entries that were used longest ago, until the rest are recent and fit. Gives those.
+
+    `others` share the room. Each has a function that tries to remove it.
+    """
+    others = others or {}
+    files = sorted([*others, *(file for folder in source_folders(root) for file in cached_files(folder))])
     excess, removed = sum(file.nbytes for file in files) - most_bytes, []
     for file in files:
         if excess <= 0 and file.used_at >= used_since:
             break
-        Path(file.path).unlink(missing_ok=True)
+        if file not in others:
+            Path(file.path).unlink(missing_ok=True)
+        elif not others[file]():
+            continue
         excess -= file.nbytes
         removed.append(file)
-    for folder in {Path(file.path).parent for file in removed}:
+    for folder in {Path(file.path).parent for file in removed if file not in others}:
         with suppress(OSError):
             if set(os.listdir(folder)) <= {_LABEL}:
                 (folder / _LABEL).unlink(missing_ok=True)
@@ -161,7 +166,3 @@ def _header(path: Path, data: Buffer) -> bytes:
     checksum = xxhash.xxh3_128(f"{path.parent.name}/{path.name}".encode())
     checksum.update(data)
     return _SIGNATURE + checksum.digest()
-
-
-def _on_disk(nbytes: int) -> int:
-    return nbytes + -nbytes % _BLOCK_BYTES

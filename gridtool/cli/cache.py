@@ -40,17 +40,19 @@ def command() -> None:
 @_cache_dir_option
 @json_option
 def status(as_json: bool, **options: Any) -> None:
-    """Show the disk tier's use by dataset."""
+    """Show the disk tier's use by dataset, and the rest of the cache folder by kind."""
     result = gridtool.cache_status(**options)
     if as_json:
         print_json(result)
         return
-    if rows := [
-        (it.name or it.folder, f"{it.entries:,}", format_size(it.nbytes), it.last_used[:16].replace("T", " "))
-        for it in result.datasets
-    ]:
-        print_table(["dataset", "entries", "size", "last used (UTC)"], rows, numeric=["entries", "size"])
-    say(f"{result.cache_dir} holds {format_size(result.nbytes)}")
+    datasets: dict[str, Any] = {it.folder: it for it in result.datasets}
+    for title, found in ("dataset", datasets), ("other", {it.name: it for it in result.others}):
+        if rows := [
+            (it.name or key, f"{it.entries:,}", format_size(it.nbytes), it.last_used[:16].replace("T", " "))
+            for key, it in found.items()
+        ]:
+            print_table([title, "entries", "size", "last used (UTC)"], rows, numeric=["entries", "size"])
+    say(f"{result.folder} holds {format_size(result.nbytes)}")
 
 
 @command.command(cls=RecipeCommand)
@@ -78,16 +80,18 @@ def warm(as_json: bool, **options: Any) -> None:
 @command.command()
 @click.option("--older-than", metavar="AGE", help="Remove what has gone unused this long, such as 30d.")
 @click.option("--max-size", metavar="SIZE", help="Remove what was used longest ago, down to this size.")
+@click.option("--force", is_flag=True, help="Also unfinished uploads, and indexes that remember options.")
 @_cache_dir_option
 @json_option
 def prune(as_json: bool, **options: Any) -> None:
-    """Remove copies that the cache made, and nothing else."""
+    """Remove what gridtool put in the cache folder, and nothing else."""
     result = gridtool.cache_prune(**options)
+    notes(result.notes)
     if as_json:
         print_json(result)
         return
     removed, kept = format_size(result.removed_bytes), format_size(result.kept_bytes)
-    say(f"removed {removed}; {result.cache_dir} holds {kept}")
+    say(f"removed {removed}; {result.folder} holds {kept}")
 
 
 @command.command(params=[click_option(declared_options()["overlap"], "Options")])

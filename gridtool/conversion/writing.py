@@ -1,10 +1,10 @@
-"""Create a destination, or extend one: check, lock, write the parts, publish."""
+"""Create a destination, or extend one: plan and write the parts, for `store` to publish."""
 
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from gridtool.conversion.budget import Plan, make_plan
@@ -18,7 +18,8 @@ from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError
 from gridtool.formats.detect import open_path
 from gridtool.formats.sink import Sink
-from gridtool.io.guard import restore, staging_folder
+from gridtool.formats.zarr.file_names import ZARR_FILES
+from gridtool.io.guard import restore
 from gridtool.io.hashing import digest
 from gridtool.io.places import SourceFile, place_of, stamp
 from gridtool.io.source import Location
@@ -31,10 +32,10 @@ from gridtool.runtime.threads import Progress
 from gridtool.sizes import format_size
 from gridtool.store.checksums import Extent
 from gridtool.store.extending import extend, finish_extending
-from gridtool.store.receipt import is_result_of, write_receipt
-from gridtool.store.staging import Staging, check_replaceable, staging_for
+from gridtool.store.publish import Job, publish
+from gridtool.store.staging import Staging, staging_for
 from gridtool.store.typed import to_json
-from gridtool.store.upload import RemoteStaging, is_unfinished, stand_in
+from gridtool.store.upload import local_place
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,10 @@ def _files_of(dataset: Dataset) -> list[Sighting]:
     """These include the files that a source only names, such as the parts of a virtual dataset."""
     files = (it for it in dataset.files if isinstance(it, SourceFile))
     return [it for file in files for it in file.sightings]
+
+
+def _names_of_files(sink: Sink) -> list[str]:
+    return [*sink.dataset.variables, *sink.dataset.groups] if sink.product == "." else []
 
 
 @dataclass(frozen=True)
@@ -69,54 +74,32 @@ class Run:
 
     @property
     def local_dest(self) -> Path:
-        """DEST or, for a bucket, the local path that stands in for it."""
-        return self.dest if isinstance(self.dest, Path) else stand_in(self.dest)
+        return local_place(self.dest)
 
     @property
     def scratch_folder(self) -> Path:
         return self.local_dest.parent
 
     def create(self, sink: Sink, overwrite: bool) -> Outcome:
-        dest, plan, job = self.dest, self._plan(sink), self._job(sink)
+        plan, notes = self._plan(sink), list[str]()
 
         def same_values() -> bool:
-            with closing(open_path(dest)) as stored:
+            with closing(open_path(self.dest)) as stored:
                 return not self._first_difference(sink.dataset, stored)
 
-        @cache
-        def is_current(dest_stamp: str) -> bool:
-            if is_result_of(dest, job, partial(sink.describes, dest), same_values, thorough=overwrite):
-                return True
-            # An earlier version's result of this very job is replaced, for better metadata.
-            is_outdated = not overwrite and is_result_of(
-                dest, job, partial(sink.restates, dest), same_values, True
-            )
-            if not place_of(dest).can_rename:
-                if is_outdated:
-                    return True
-                raise GridtoolError(f"{dest} holds something else; give another DEST, or remove it")
-            check_replaceable(dest, overwrite or is_outdated, as_file=sink.product != ".")
-            return False
-
-        def is_settled() -> bool:
-            is_ours_to_finish = not place_of(dest).can_rename and is_unfinished(dest)
-            return not is_ours_to_finish and dest.exists() and is_current(stamp(dest))
-
-        # Looking before locking lets a finished conversion pass in a read-only folder.
-        if (self.dry_run or not staging_folder(self.local_dest.resolve()).exists()) and is_settled():
-            outcome = Outcome("up to date", sink, plan)
-        elif self.dry_run:
-            outcome = Outcome("planned", sink, plan)
-        else:
-            make = partial(RemoteStaging, dest) if not place_of(dest).can_rename else Staging
-            with staging_for(self.local_dest, make, name=dest) as staging:
-                outcome = Outcome("up to date", sink, plan)
-                if not is_settled():
-                    outcome = Outcome("converted", sink, plan, self._write(sink, plan, staging, job))
-                    staging.publish(sink.product)
-        if not self.dry_run:
-            write_receipt(dest, job)
-        return outcome
+        job = Job(
+            self._job_id(sink),
+            write=lambda staging: notes.extend(self._write(sink, plan, staging)),
+            same_layout=partial(sink.describes, self.dest),
+            same_values=same_values,
+            older_layout=partial(sink.restates, self.dest),
+            product=sink.product,
+            names=_names_of_files(sink),
+            file_names=ZARR_FILES,
+        )
+        if not publish(self.dest, job, overwrite, self.dry_run):
+            return Outcome("up to date", sink, plan)
+        return Outcome("planned" if self.dry_run else "converted", sink, plan, tuple(notes))
 
     def append(self, dataset: Dataset, target: Target, recipe: Recipe) -> Outcome:
         from gridtool.conversion.append import plan_extension
@@ -135,8 +118,8 @@ class Run:
                     return Outcome("appended" if finished else "up to date", sink, plan)
                 if staging is None:
                     return Outcome("planned", sink, plan)
-                job = self._job(sink) + extension.manifest.sums
-                notes = self._write(sink, plan, staging, job, extension.needs, extension.kept_extents)
+                staging.begin(self._job_id(sink) + extension.manifest.sums, _names_of_files(sink))
+                notes = self._write(sink, plan, staging, extension.needs, extension.kept_extents)
                 metadata = list(sink.content().metadata or ())
                 extend(staging, extension.manifest, extension.in_place, metadata, extension.redefined)
         return Outcome("appended", sink, plan, notes)
@@ -150,7 +133,7 @@ class Run:
         )
         return make_plan(sink.dataset, layouts, workers, self.cap_bytes, machine)
 
-    def _job(self, sink: Sink) -> str:
+    def _job_id(self, sink: Sink) -> str:
         """Equal for two runs that would write the same bytes."""
         return digest(to_json([sink.kind, sink.content(), self.sources_stamp, _files_of(sink.dataset)]))
 
@@ -176,14 +159,11 @@ class Run:
         sink: Sink,
         plan: Plan,
         staging: Staging,
-        job: str,
         needs: Callable[[Task], bool] = lambda task: True,
         kept: Sequence[Extent] = (),
     ) -> tuple[str, ...]:
         """Stage the whole result, of which the store has `kept` already. Returns notes."""
-        staging.check_distinct([*sink.dataset.variables, *sink.dataset.groups] if sink.product == "." else ())
-        staging.begin(job)
-        resumed_bytes = sum(extent.length for extent in staging.extents)
+        resumed_bytes = staging.written_bytes
         if isinstance(self.dest, Path):
             check_disk(self.dest, sink, plan, needs, resumed_bytes)
             if self.cluster:

@@ -14,6 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from gridtool.errors import GridtoolError
+from gridtool.io.hashing import digest
 
 # filelock refuses a lease of another length, so every version of gridtool must use this one.
 LEASE_S = 15.0
@@ -138,6 +139,11 @@ def _this_machine() -> str | None:
 
     with TemporaryDirectory() as folder, SoftFileLease(Path(folder, "lease")) as lease:
         return lease.owner.hostname if lease.owner else None
+
+
+def lock_beside(file: Path) -> Path:
+    """Taking over a lock lengthens its name, for which the file's own may leave no room."""
+    return file.with_name(f".{digest(os.fsencode(file.name))}.lock")
 
 
 @contextmanager

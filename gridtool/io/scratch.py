@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from gridtool.io.atomic import naming
 from gridtool.io.lock import Lock, locked
 
-_MARK = ".scratch"
+MARK = ".scratch"
 # Nothing waits for the lease of a run on another machine to end. Its folder goes once it is this stale.
 _ABANDONED_S = 600
 
@@ -17,19 +17,19 @@ _ABANDONED_S = 600
 @contextmanager
 def scratch_folder(parent: Path, prefix: str) -> Iterator[Path]:
     """A temporary folder. Any with this prefix that a killed run left in `parent` is removed."""
-    with TemporaryDirectory(prefix=prefix, dir=parent) as name, locked(Path(name, _MARK), name) as own:
+    with TemporaryDirectory(prefix=prefix, dir=parent) as name, locked(Path(name, MARK), name) as own:
         now = own.path.stat().st_mtime  # by the file server's clock
         for old in parent.glob(f"{prefix}*"):
             # A folder without the mark is only just being made, or is not ours.
             with suppress(OSError):
                 if not old.samefile(name) and not old.is_symlink():
-                    _remove_if_abandoned(old, now - (old / _MARK).stat().st_mtime)
+                    _remove_if_abandoned(old, now - (old / MARK).stat().st_mtime)
         with naming(parent):
             yield Path(name)
 
 
 def _remove_if_abandoned(folder: Path, idle_s: float) -> None:
-    lock = Lock(folder / _MARK, folder)
+    lock = Lock(folder / MARK, folder)
     if lock.try_acquire() or (idle_s > _ABANDONED_S and not lock.is_held_on_this_machine()):
         lock.release()
         shutil.rmtree(folder)

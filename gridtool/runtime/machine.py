@@ -66,10 +66,3 @@ def keep_scratch_memory() -> None:
     import numpy as np
 
     np.empty(16 << 20, np.uint8)
-
-
-def cache_folder() -> Path:
-    """The user's cache folder for gridtool. It may not exist yet."""
-    import platformdirs
-
-    return platformdirs.user_cache_path("gridtool")

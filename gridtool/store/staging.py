@@ -21,11 +21,9 @@ from gridtool.io.source import Location
 from gridtool.runtime.threads import thread_map
 from gridtool.sizes import MiB
 from gridtool.store.checksums import Extent, pack_extents, unpack_extents
-from gridtool.store.integrity import faults
-from gridtool.store.manifest import MANIFEST, SUMS, Manifest
 from gridtool.store.typed import from_json
 
-_FINDER_FILE = ".DS_Store"
+JOURNAL = "journal"
 # Beyond this, output leaves the page cache once it is on disk. Reusing those pages is faster than getting
 # new ones, and does not push the sources out.
 _KEPT_IN_CACHE_BYTES = 128 * MiB
@@ -54,7 +52,7 @@ class TaskOutput:
     @contextmanager
     def folder(self) -> Iterator[Path]:
         # A worker's task goes on after its client is lost, and must not write into a later run's store.
-        with (self.root.parent / "journal").open("rb") as journal:
+        with (self.root.parent / JOURNAL).open("rb") as journal:
             if journal.readline().strip() != self.job:
                 raise GridtoolError(f"another run has taken over {self.root.parent}")
         yield self.root
@@ -69,7 +67,7 @@ class Staging:
 
     def __init__(self, dest: Path, lock: Lock) -> None:
         self.dest, self.home, self.lock = dest, lock.path.parent, lock
-        self._journal = self.home / "journal"
+        self._journal = self.home / JOURNAL
         self.root = self._root_for(self._journal_lines(1)[0])
         self.output = TaskOutput(self.root)
         self.done: dict[str, Finished] = {}
@@ -90,8 +88,12 @@ class Staging:
         with self._journal.open("rb") as journal:
             return [line.rstrip(b"\n") for line in islice(journal, most)] or [b""]
 
-    def begin(self, job: str) -> None:
-        """Keep what an interrupted run of the same `job` finished, and discard anything else."""
+    def begin(self, job: str, names: Iterable[str] = ()) -> None:
+        """Keep what an interrupted run of the same `job` finished, and discard anything else.
+
+        `names` are those of the user's that will name files.
+        """
+        self._check_distinct(names)
         self.lock.check()
         if self.dest.is_dir():
             check_writable(self.dest, [self.dest])
@@ -126,7 +128,7 @@ class Staging:
         for root in list(self.home.glob("new*")):
             throw_away(root, self.home)
 
-    def check_distinct(self, names: Iterable[str]) -> None:
+    def _check_distinct(self, names: Iterable[str]) -> None:
         """Refuse names that would be one file here, as `T` and `t` are on macOS."""
         seen: dict[str, str] = {}
         for name in names if (self.home / LOCK.upper()).exists() else ():
@@ -136,6 +138,10 @@ class Staging:
     @property
     def extents(self) -> list[Extent]:
         return [extent for finished in self.done.values() for extent in finished.extents]
+
+    @property
+    def written_bytes(self) -> int:
+        return sum(extent.length for extent in self.extents)
 
     def record(self, task: str, finished: Finished, durable: bool = True) -> None:
         """Note a finished task. Resuming checks its checksums, so the note need not wait for the disk."""
@@ -231,40 +237,6 @@ def check_separate(dest: Location, sources: Sequence[Location]) -> None:
             raise GridtoolError(f"{dest} is also a source, and sources are never changed; give another DEST")
         if origin.is_relative_to(target) or target.is_relative_to(origin):
             raise GridtoolError(f"{dest} and the source {source} lie one inside the other; give another DEST")
-
-
-def check_replaceable(dest: Path, overwrite: bool, as_file: bool = False) -> None:
-    """Refuse to replace anything but a folder that holds only what gridtool wrote, with permission."""
-    if not dest.is_dir():
-        raise GridtoolError(
-            f"{dest} exists, and gridtool never replaces a file; give another DEST or remove it"
-        )
-    if as_file:
-        raise GridtoolError(f"{dest} is a folder, and only a store can replace one; give another DEST")
-    if not (dest / MANIFEST).exists():
-        raise GridtoolError(f"{dest} exists and gridtool did not write it; give another DEST or remove it")
-    try:
-        manifest = Manifest.read(Folder(dest))
-        ours = {MANIFEST, f".{MANIFEST}.partial", SUMS}
-        ours |= {*manifest.objects, *manifest.unsettled} if manifest else set()
-    except DamageError as error:
-        raise GridtoolError(f"{error}, so what gridtool wrote there is unknown; remove the folder") from None
-    if not overwrite:
-        if manifest and manifest.unsettled:
-            raise GridtoolError(f"an append to {dest} was interrupted; run it again, or pass --overwrite")
-        if manifest and (fault := next(faults(manifest), None)):
-            raise DamageError(
-                f"{dest} is damaged: {fault.key} is {fault.kind}; pass --overwrite to replace it"
-            )
-        raise GridtoolError(f"{dest} exists and holds something else; pass --overwrite to replace it")
-    # One's own read-only folders can be removed, and their successors will be read-only again.
-    inner = (Path(it) for it, _, _ in os.walk(dest) if os.stat(it).st_uid != os.geteuid())
-    check_writable(dest, [dest, *inner])
-    for file in walk(dest):
-        if str(file.relative_to(dest)) not in ours and file.name != _FINDER_FILE:
-            raise GridtoolError(
-                f"{dest} holds {file}, which gridtool did not write; move it or give another DEST"
-            )
 
 
 def check_writable(dest: Path, folders: Iterable[Path]) -> None:

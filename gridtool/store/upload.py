@@ -1,4 +1,4 @@
-"""Build a Zarr store in a bucket, which cannot rename: data goes first, and metadata last.
+"""Build a store in a bucket, which cannot rename: data goes first, and metadata last.
 
 A marker object says that the prefix holds an unfinished store of ours. The journal and any spill stay in the
 user's cache folder.
@@ -6,24 +6,21 @@ user's cache folder.
 
 import posixpath
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gridtool.cache.folder import UPLOADS
 from gridtool.errors import GridtoolError
 from gridtool.io.files import walk
-from gridtool.io.hashing import digest
 from gridtool.io.lock import Lock
 from gridtool.io.places import open_tree
-from gridtool.io.source import Address
-from gridtool.runtime.machine import cache_folder
+from gridtool.io.source import Address, Location
 from gridtool.runtime.threads import for_each
+from gridtool.store.file_names import FileNames
 from gridtool.store.manifest import MANIFEST, MARKER, SUMS
 from gridtool.store.staging import Finished, Staging, TaskOutput
-
-# What makes the store open, for other tools and then for gridtool.
-_LAST = ("zarr.json", ".zgroup", ".zmetadata", SUMS, MANIFEST)
 
 
 @dataclass(frozen=True)
@@ -51,15 +48,18 @@ class BucketOutput(TaskOutput):
         return self.root.parent if self.root.parent.is_dir() else None
 
 
-class RemoteStaging(Staging):
+class BucketStaging(Staging):
     output: BucketOutput
 
-    def __init__(self, url: Address, stand_in: Path, lock: Lock) -> None:
+    def __init__(self, url: Address, names: FileNames, stand_in: Path, lock: Lock) -> None:
         super().__init__(stand_in, lock)
         self.url, self.output = url, BucketOutput(self.root, dest=url)
+        # What makes the store open, for other tools and then for gridtool.
+        self._names, self._last = names, (*names.last, SUMS, MANIFEST)
         self._tree = open_tree(url)
 
-    def begin(self, job: str) -> None:
+    def begin(self, job: str, names: Iterable[str] = ()) -> None:
+        """A bucket tells `T` from `t`, so any `names` will do."""
         self.output = BucketOutput(self.root, job.encode(), dest=self.url)
         if (earlier := self._tree.read(MARKER)) != self.output.job:
             self.discard()
@@ -71,11 +71,13 @@ class RemoteStaging(Staging):
     def _clear(self) -> None:
         """What an abandoned run with other options left behind would be taken for data."""
         keys = self._tree.sizes()
-        folders = {key: posixpath.dirname(key) for key in keys}
-        stores = tuple(
-            f"{it}/" for key, it in folders.items() if it and (it.endswith(".zarr") or _is_mark(key))
+        inner_stores = tuple(
+            f"{folder}/"
+            for folder, name in map(posixpath.split, keys)
+            if folder and (folder.endswith(self._names.suffix) or name in (MANIFEST, MARKER))
         )
-        self._tree.delete(key for key in keys if _is_zarr_key(key) and not key.startswith(stores))
+        ours = (key for key in keys if key in self._last or self._names.has(key))
+        self._tree.delete(key for key in ours if not key.startswith(inner_stores))
 
     def _intact(self, tasks: list[tuple[str, Finished]]) -> list[tuple[str, Finished]]:
         """An upload is whole or absent, so the listing is proof enough."""
@@ -84,9 +86,6 @@ class RemoteStaging(Staging):
 
     def record(self, task: str, finished: Finished, durable: bool = True) -> None:
         super().record(task, finished, durable=False)
-
-    def check_distinct(self, names: object) -> None:
-        """A bucket tells `T` from `t`."""
 
     def publish(self, key: str = ".") -> None:
         sizes = self._tree.sizes()
@@ -98,26 +97,17 @@ class RemoteStaging(Staging):
         def upload(key: str) -> None:
             self._tree.put(key, (self.root / key).read_bytes())
 
-        for_each(upload, [key for key in metadata if key not in _LAST], self._tree.place.workers)
-        for key in filter(metadata.__contains__, _LAST):
+        for_each(upload, [key for key in metadata if key not in self._last], self._tree.place.workers)
+        for key in filter(metadata.__contains__, self._last):
             upload(key)
         self._tree.delete([MARKER])
 
 
-def stand_in(url: Address) -> Path:
-    """A local path to lock and journal beside, in the bucket's stead."""
-    return cache_folder() / "uploads" / digest(str(url).encode())
+def local_place(dest: Location) -> Path:
+    """The path to lock and journal beside: `dest` or, for a bucket, one that stands in for it."""
+    return UPLOADS.entry_for(dest) if isinstance(dest, Address) else dest
 
 
-def is_unfinished(url: Address) -> bool:
+def is_unfinished(dest: Location) -> bool:
     """The manifest goes last, so beside it a marker is only one that could not be deleted."""
-    return (url / MARKER).is_file() and not (url / MANIFEST).is_file()
-
-
-def _is_mark(key: str) -> bool:
-    return posixpath.basename(key) in (MANIFEST, MARKER)
-
-
-def _is_zarr_key(key: str) -> bool:
-    name = key.rpartition("/")[2]
-    return name in (*_LAST, ".zarray", ".zattrs", "c") or name.replace(".", "").isdigit()
+    return isinstance(dest, Address) and (dest / MARKER).is_file() and not (dest / MANIFEST).is_file()

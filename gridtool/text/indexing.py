@@ -10,14 +10,15 @@ from typing import Any, Unpack
 
 from xxhash import xxh3_128_hexdigest
 
+from gridtool.cache.folder import INDEXES
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.access import Access
 from gridtool.io.atomic import replacing
-from gridtool.io.lock import Lock, locked
+from gridtool.io.lock import Lock, lock_beside, locked
 from gridtool.io.paths import PathLike, Paths, expand
 from gridtool.io.stamp import Stamp, stamp_of
 from gridtool.options import check_least
-from gridtool.runtime.machine import cache_folder, keep_scratch_memory
+from gridtool.runtime.machine import keep_scratch_memory
 from gridtool.runtime.threads import Progress
 from gridtool.sizes import MiB
 from gridtool.text.dialect import (
@@ -203,10 +204,9 @@ class Indexer:
                 raise
             return replace(found, index=found.outdated)  # with nowhere to write, it serves as it did
 
-    def _write_in_turn(self, home: Path, found: Finding, before: tuple[int, int] | None) -> Finding:
+    def _write_in_turn(self, home: Path, found: Finding, before: object) -> Finding:
         home.parent.mkdir(parents=True, exist_ok=True)
-        # Taking over a lock lengthens its name, for which the file's own may leave no room.
-        with locked(home.with_name(f".{xxh3_128_hexdigest(os.fsencode(home.name))}.lock"), home) as lock:
+        with locked(lock_beside(home), home) as lock:
             if _stamp(home) != before and self._needs_no_writing(found := self.inspect()):
                 return found
             options = found.wanted.options
@@ -302,8 +302,7 @@ def _index_access(text: Path, home: Path) -> Access:
 
 
 def _in_cache(path: Path) -> Path:
-    key = xxh3_128_hexdigest(os.fsencode(path.parent.resolve() / path.name))
-    return cache_folder() / "indexes" / f"{key}{SUFFIX}"
+    return INDEXES.entry_for(path.parent.resolve() / path.name).with_suffix(SUFFIX)
 
 
 def _stamp(path: Path) -> Stamp | None:

@@ -1,15 +1,18 @@
-"""`cache status` and `cache prune`: what the disk tier holds, and making it hold less."""
+"""`cache status` and `cache prune`: what the cache folder holds, and making it hold less."""
 
 import math
 import re
 import time
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 from gridtool.cache.disk_tier import CacheDir, cached_files, label_of, prune, source_folders, tier_root
-from gridtool.errors import GridtoolError
+from gridtool.cache.folder import BESIDE_TIER, INDEXES, UPLOADS, CachedFile, Section, cache_folder
+from gridtool.errors import DamageError, GridtoolError
 from gridtool.sizes import parse_size
+from gridtool.store.staging import JOURNAL
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
@@ -24,30 +27,51 @@ class CachedDataset:
 
 
 @dataclass(frozen=True)
+class CachedSection:
+    name: str
+    entries: int
+    nbytes: int
+    last_used: str
+
+
+@dataclass(frozen=True)
 class CacheStatus:
-    cache_dir: str
+    cache_dir: str  # the tier's
+    folder: str  # all that `nbytes` counts: the user's cache folder, or the `cache_dir` that was given
     nbytes: int
     datasets: list[CachedDataset]  # the largest first
+    others: list[CachedSection]
 
 
 @dataclass(frozen=True)
 class Pruned:
     cache_dir: str
+    folder: str
     removed_entries: int
     removed_bytes: int
     kept_bytes: int
+    notes: list[str]
 
 
 def cache_status(*, cache_dir: CacheDir = True) -> CacheStatus:
-    """The disk tier's use by dataset. Each state of a source that has changed counts as one."""
-    root, datasets = _root(cache_dir), []
-    for folder in source_folders(root) if root.exists() else ():
-        if files := list(cached_files(folder)):
-            last_used = datetime.fromtimestamp(int(max(files).used_at), UTC).isoformat()
-            nbytes = sum(file.nbytes for file in files)
-            datasets.append(CachedDataset(label_of(folder), folder.name, len(files), nbytes, last_used))
+    """The disk tier's use by dataset and, unless `cache_dir` is given, the rest of the cache folder by kind.
+
+    Each state of a source that has changed counts as one dataset.
+    """
+    root = _root(cache_dir)
+    datasets = [
+        CachedDataset(label_of(folder), folder.name, *_summary(files))
+        for folder in source_folders(root)
+        if (files := list(cached_files(folder)))
+    ]
     datasets.sort(key=lambda it: -it.nbytes)
-    return CacheStatus(str(root), sum(it.nbytes for it in datasets), datasets)
+    others = [
+        CachedSection(it.name, *_summary(files)) for it in _sections(cache_dir) if (files := [*it.entries()])
+    ]
+    nbytes = sum(it.nbytes for it in datasets) + sum(it.nbytes for it in others)
+    return CacheStatus(
+        str(root), str(cache_folder() if cache_dir is True else root), nbytes, datasets, others
+    )
 
 
 def cache_prune(
@@ -55,16 +79,56 @@ def cache_prune(
     cache_dir: CacheDir = True,
     older_than: str | timedelta | None = None,
     max_size: int | str | None = None,
+    force: bool = False,
 ) -> Pruned:
-    """Remove the copies unused for `older_than`, then those used longest ago until `max_size` are left."""
+    """Remove what has gone unused for `older_than`, then what was used longest ago until `max_size` is left.
+
+    Unfinished uploads and indexes that remember options go only with `force`. What a job is writing stays.
+    """
     if older_than is None and max_size is None:
         raise GridtoolError("give --older-than or --max-size; --max-size 0 empties the cache")
     root = _root(cache_dir)
     most_bytes = math.inf if max_size is None else parse_size(max_size)
     used_since = -math.inf if older_than is None else time.time() - _seconds(older_than)
-    removed = prune(root, most_bytes, used_since) if root.exists() else []
-    kept_bytes = cache_status(cache_dir=cache_dir).nbytes
-    return Pruned(str(root), len(removed), sum(file.nbytes for file in removed), kept_bytes)
+    notes = []
+
+    def is_needed(section: Section, path: Path) -> bool:
+        if loss := not force and _loss(section, path):
+            notes.append(f"kept {path}, which {loss}; --force removes it")
+        return bool(loss)
+
+    others = {
+        entry: partial(section.remove, Path(entry.path), partial(is_needed, section))
+        for section in _sections(cache_dir)
+        for entry in section.entries()
+    }
+    removed, left = prune(root, most_bytes, used_since, others), cache_status(cache_dir=cache_dir)
+    return Pruned(str(root), left.folder, len(removed), sum(it.nbytes for it in removed), left.nbytes, notes)
+
+
+def _sections(cache_dir: CacheDir) -> tuple[Section, ...]:
+    return BESIDE_TIER if cache_dir is True else ()
+
+
+def _summary(files: list[CachedFile]) -> tuple[int, int, str]:
+    last_used = datetime.fromtimestamp(int(max(files).used_at), UTC).isoformat()
+    return len(files), sum(file.nbytes for file in files), last_used
+
+
+def _loss(section: Section, path: Path) -> str | None:
+    """What an entry holds that would not come back by itself."""
+    if section is UPLOADS and (path / JOURNAL).exists():
+        return "lets an unfinished upload resume"
+    if section is INDEXES and not path.name.startswith("."):
+        from gridtool.text.gidx import TextIndex
+
+        try:
+            return "remembers the options of `gridtool index`" if TextIndex(path).header.remembered else None
+        except DamageError:
+            return None
+        except GridtoolError:
+            return "a newer gridtool wrote"
+    return None
 
 
 def _root(cache_dir: CacheDir) -> Path:

@@ -1,17 +1,16 @@
 """When each part of a dataset was last found sound, in the user's cache folder for `verify --changed`."""
 
 import json
-import os
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from gridtool.cache.folder import CHECK_RECORDS
 from gridtool.io.atomic import replacing
 from gridtool.io.hashing import digest
 from gridtool.io.stamp import Stamp, stamp_of
 from gridtool.parity.file import parity_path
-from gridtool.runtime.machine import cache_folder
 from gridtool.store.checksums import Extent
 from gridtool.store.manifest import Manifest
 from gridtool.store.typed import from_json
@@ -26,7 +25,7 @@ class CheckSchedule:
 
     def __init__(self, dataset: Path, manifest: Manifest) -> None:
         self._manifest = manifest
-        self._path = cache_folder() / "verified-1" / digest(os.fsencode(dataset.resolve()))
+        self._path = CHECK_RECORDS.entry_for(dataset.resolve())
         # Each part is named by its state, so one that has changed is one that was never checked.
         self._names: dict[Extent, str] = {}
         for key, extents in manifest.objects.items():

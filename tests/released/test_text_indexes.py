@@ -46,7 +46,7 @@ def test_an_old_table_is_read_where_it_cannot_be_rebuilt(released, monkeypatch, 
     old = Path(f"{released}.gidx").read_bytes()
     monkeypatch.setattr("os.access", lambda *_, **__: False)  # root could write whatever the mode
     if not has_cache:
-        monkeypatch.setattr("gridtool.text.indexing.cache_folder", lambda: Path("/dev/null"))
+        monkeypatch.setattr("gridtool.cache.folder.cache_folder", lambda: Path("/dev/null"))
     assert list(gridtool.open_text(released)) == ["a;b", "c;d"]
     assert Path(f"{released}.gidx").read_bytes() == old
 

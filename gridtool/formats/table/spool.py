@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gridtool.cache.folder import scratch_place
 from gridtool.errors import GridtoolError
 from gridtool.io.files import read_fully
 from gridtool.model.arrays import DType, Values
-from gridtool.runtime.machine import cache_folder
 
 
 class Spilled(NamedTuple):
@@ -71,10 +71,7 @@ class Spool:
     def _open(self) -> None:
         """The file has no name, so it goes with the process, however that ends."""
         places = (self._folder, *self._folder.absolute().parents) if self._folder else ()
-        self._folder = next((it for it in places if it.is_dir()), None)
-        if not self._folder or not os.access(self._folder, os.W_OK):
-            self._folder = cache_folder()
-            self._folder.mkdir(parents=True, exist_ok=True)
+        self._folder = scratch_place(next((it for it in places if it.is_dir()), None))
         with tempfile.TemporaryFile(dir=self._folder) as file:
             self.descriptor = os.dup(file.fileno())
         weakref.finalize(self, os.close, self.descriptor)

@@ -1,0 +1,135 @@
+"""The one way in which a dataset comes to be at its destination: check, lock, stage, resume and publish.
+
+A store holds no clock, so that the same input gives the same bytes, and cannot tell by itself whether its
+sources have changed. A receipt in the user's cache folder says that neither side has been touched since they
+last matched. Without one, as after a fresh checkout, the values are compared.
+"""
+
+import os
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+
+from gridtool.cache.folder import RECEIPTS
+from gridtool.errors import DamageError, GridtoolError
+from gridtool.io.files import Folder, walk
+from gridtool.io.guard import staging_folder
+from gridtool.io.places import open_tree, stamp
+from gridtool.io.source import Address, Location
+from gridtool.store.file_names import FileNames
+from gridtool.store.integrity import faults
+from gridtool.store.manifest import MANIFEST, SUMS, Manifest
+from gridtool.store.staging import Staging, check_writable, staging_for
+from gridtool.store.upload import BucketStaging, is_unfinished, local_place
+
+_FINDER_FILE = ".DS_Store"
+
+
+@dataclass(frozen=True)
+class Job:
+    """How to write a dataset, and how to tell that the destination holds it already."""
+
+    id: str  # equal for two runs that would write the same bytes
+    write: Callable[[Staging], None]  # the whole dataset, less the tasks that the staging has done
+    same_layout: Callable[[], bool]
+    same_values: Callable[[], bool]
+    # Whether the layout is the same but for metadata that an earlier version worded less well.
+    older_layout: Callable[[], bool] = lambda: False
+    product: str = "."  # what to publish: all that was staged, or one file of it
+    names: Collection[str] = ()  # those of the user's that will name files
+    file_names: FileNames | None = None  # needed for a bucket
+
+
+def publish(dest: Location, job: Job, overwrite: bool = False, dry_run: bool = False) -> bool:
+    """Make `dest` the result of `job`. Returns whether that took writing or, with `dry_run`, would."""
+    place, receipt = local_place(dest), RECEIPTS.entry_for(dest.resolve())
+
+    def has_receipt() -> bool:
+        with suppress(OSError):
+            return receipt.read_text() == job.id + stamp(dest)
+        return False
+
+    @cache
+    def is_current(dest_stamp: str) -> bool:
+        return _is_current(dest, job, has_receipt(), overwrite)
+
+    def is_settled() -> bool:
+        return not is_unfinished(dest) and dest.exists() and is_current(stamp(dest))
+
+    # Looking before locking lets a finished job pass in a read-only folder.
+    writes = (not dry_run and staging_folder(place.resolve()).exists()) or not is_settled()
+    if dry_run:
+        return writes
+    if writes:
+        make: Callable[..., Staging] = Staging
+        if isinstance(dest, Address):
+            assert job.file_names
+            make = partial(BucketStaging, dest, job.file_names)
+        with staging_for(place, make, name=dest) as staging:
+            if writes := not is_settled():
+                staging.begin(job.id, job.names)
+                job.write(staging)
+                staging.publish(job.product)
+    with suppress(OSError):  # it only saves time
+        receipt.parent.mkdir(parents=True, exist_ok=True)
+        receipt.write_text(job.id + stamp(dest))
+    return writes
+
+
+def _is_current(dest: Location, job: Job, has_receipt: bool, overwrite: bool) -> bool:
+    """Whether `dest` can stay as it is. Raises if it cannot, and may not be replaced either."""
+
+    def matches(same_layout: Callable[[], bool]) -> bool:
+        with suppress(DamageError):
+            if same_layout():
+                manifest = Manifest.read(open_tree(dest)) if dest.is_dir() else None
+                return not (manifest and any(faults(manifest))) and (has_receipt or job.same_values())
+        return False
+
+    # With `overwrite`, damage that left the files' times alone counts too.
+    if (has_receipt and not overwrite) or matches(job.same_layout):
+        return True
+    # An earlier version's result of this very job is replaced, for better metadata.
+    is_outdated = not overwrite and matches(job.older_layout)
+    if isinstance(dest, Path):
+        _check_replaceable(dest, overwrite or is_outdated, as_file=job.product != ".")
+        return False
+    if not is_outdated:
+        raise GridtoolError(f"{dest} holds something else; give another DEST, or remove it")
+    return True
+
+
+def _check_replaceable(dest: Path, overwrite: bool, as_file: bool) -> None:
+    """Refuse to replace anything but a folder that holds only what gridtool wrote, with permission."""
+    if not dest.is_dir():
+        raise GridtoolError(
+            f"{dest} exists, and gridtool never replaces a file; give another DEST or remove it"
+        )
+    if as_file:
+        raise GridtoolError(f"{dest} is a folder, and only a store can replace one; give another DEST")
+    if not (dest / MANIFEST).exists():
+        raise GridtoolError(f"{dest} exists and gridtool did not write it; give another DEST or remove it")
+    try:
+        manifest = Manifest.read(Folder(dest))
+        ours = {MANIFEST, f".{MANIFEST}.partial", SUMS}
+        ours |= {*manifest.objects, *manifest.unsettled} if manifest else set()
+    except DamageError as error:
+        raise GridtoolError(f"{error}, so what gridtool wrote there is unknown; remove the folder") from None
+    if not overwrite:
+        if manifest and manifest.unsettled:
+            raise GridtoolError(f"an append to {dest} was interrupted; run it again, or pass --overwrite")
+        if manifest and (fault := next(faults(manifest), None)):
+            raise DamageError(
+                f"{dest} is damaged: {fault.key} is {fault.kind}; pass --overwrite to replace it"
+            )
+        raise GridtoolError(f"{dest} exists and holds something else; pass --overwrite to replace it")
+    # One's own read-only folders can be removed, and their successors will be read-only again.
+    inner = (Path(it) for it, _, _ in os.walk(dest) if os.stat(it).st_uid != os.geteuid())
+    check_writable(dest, [dest, *inner])
+    for file in walk(dest):
+        if str(file.relative_to(dest)) not in ours and file.name != _FINDER_FILE:
+            raise GridtoolError(
+                f"{dest} holds {file}, which gridtool did not write; move it or give another DEST"
+            )
