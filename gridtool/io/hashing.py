@@ -2,7 +2,7 @@
 
 import xxhash
 
-from gridtool.io.files import Buffer
+from gridtool.io.source import Buffer
 
 
 def digest(data: Buffer) -> str:

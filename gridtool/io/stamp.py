@@ -49,6 +49,13 @@ def stamp_of(file: str | bytes | os.PathLike[str] | int) -> Stamp | None:
     return tuple.__new__(Stamp, (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino))
 
 
+def visible_stamp(path: os.PathLike[str]) -> Stamp | None:
+    """Also None where the file may not be looked at."""
+    with suppress(OSError):
+        return stamp_of(path)
+    return None
+
+
 def is_rewritten(before: Stamp | None, now: Stamp | None) -> bool:
     """Whether the file surely changed. If its stamps differ in any other way, it must be read anew."""
     return (before and before.version) != (now and now.version)

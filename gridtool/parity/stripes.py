@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from itertools import accumulate
 from typing import NamedTuple
 
-from gridtool.io.files import Folder
+from gridtool.io.source import Tree
 from gridtool.parity.codes import DATA_CELLS
 from gridtool.sizes import KiB
 
@@ -49,7 +49,7 @@ class Stripes:
             yield Segment(self._keys[file], at - self._starts[file], length)
             at += length
 
-    def read_into(self, folder: Folder, cell: int, buffer: memoryview) -> None:
+    def read_into(self, folder: Tree, cell: int, buffer: memoryview) -> None:
         """Fill the start of `buffer`. Bytes that are missing, or past the last file, read as zeros."""
         rest = buffer[: self.cell_bytes]
         for key, offset, length in self.pieces(cell):

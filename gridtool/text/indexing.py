@@ -16,7 +16,7 @@ from gridtool.io.access import Access
 from gridtool.io.atomic import replacing
 from gridtool.io.lock import Lock, lock_beside, locked
 from gridtool.io.paths import PathLike, Paths, expand
-from gridtool.io.stamp import Stamp, stamp_of
+from gridtool.io.stamp import visible_stamp
 from gridtool.options import check_least
 from gridtool.runtime.machine import keep_scratch_memory
 from gridtool.runtime.threads import Progress
@@ -187,7 +187,7 @@ class Indexer:
     def ensure(self) -> Finding:
         """The file's index, built if need be. Of many processes, one builds it and the others wait."""
         home = self._places()[0]
-        before = _stamp(home)
+        before = visible_stamp(home)
         found = self.inspect()
         if self._needs_no_writing(found):
             return found
@@ -207,7 +207,7 @@ class Indexer:
     def _write_in_turn(self, home: Path, found: Finding, before: object) -> Finding:
         home.parent.mkdir(parents=True, exist_ok=True)
         with locked(lock_beside(home), home) as lock:
-            if _stamp(home) != before and self._needs_no_writing(found := self.inspect()):
+            if visible_stamp(home) != before and self._needs_no_writing(found := self.inspect()):
                 return found
             options = found.wanted.options
             while True:  # each of these turns off the check that raised it
@@ -303,12 +303,6 @@ def _index_access(text: Path, home: Path) -> Access:
 
 def _in_cache(path: Path) -> Path:
     return INDEXES.entry_for(path.parent.resolve() / path.name).with_suffix(SUFFIX)
-
-
-def _stamp(path: Path) -> Stamp | None:
-    with suppress(OSError):
-        return stamp_of(path)
-    return None
 
 
 def _advance(progress: Progress, before: int, total: int, done: int, _: int) -> None:

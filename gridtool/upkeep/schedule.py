@@ -9,7 +9,7 @@ from pathlib import Path
 from gridtool.cache.folder import CHECK_RECORDS
 from gridtool.io.atomic import replacing
 from gridtool.io.hashing import digest
-from gridtool.io.stamp import Stamp, stamp_of
+from gridtool.io.stamp import visible_stamp
 from gridtool.parity.file import parity_path
 from gridtool.store.checksums import Extent
 from gridtool.store.manifest import Manifest
@@ -29,11 +29,11 @@ class CheckSchedule:
         # Each part is named by its state, so one that has changed is one that was never checked.
         self._names: dict[Extent, str] = {}
         for key, extents in manifest.objects.items():
-            state = _state(dataset / key)
+            state = visible_stamp(dataset / key)
             self._names |= {it: digest(ascii((it, state)).encode()) for it in extents}
         parity = parity_path(dataset)
         self._parity = Extent(_PARITY, 0, parity.stat().st_size if parity.exists() else 0, b"")
-        self._names[self._parity] = digest(ascii(_state(parity)).encode())
+        self._names[self._parity] = digest(ascii(visible_stamp(parity)).encode())
         self._checked_in_run: dict[str, int] = {}
         with suppress(OSError, ValueError):
             self._checked_in_run = from_json(self._path.read_bytes(), dict[str, int])
@@ -77,9 +77,3 @@ class CheckSchedule:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(self._path) as file:
                 file.write(json.dumps(runs).encode())
-
-
-def _state(file: Path) -> Stamp | None:
-    with suppress(OSError):
-        return stamp_of(file)
-    return None
