@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from gridtool.benchmark.sample import sample
     from gridtool.benchmark.tuning.run import tune
     from gridtool.conversion.run import convert
+    from gridtool.formats.registry import register_format
     from gridtool.grid.reader import open_grid
     from gridtool.loader.loader import Loader
     from gridtool.packs.build import pack
@@ -46,6 +47,7 @@ __all__ = [
     "open_text",
     "pack",
     "protect",
+    "register_format",
     "register_step",
     "rows",
     "sample",
@@ -72,6 +74,7 @@ _HOMES = {
     "pack": "packs.build",
     "protect": "parity.protect",
     "register_step": "recipe.steps",
+    "register_format": "formats.registry",
     "rows": "text.rows",
     "sample": "benchmark.sample",
     "tune": "benchmark.tuning.run",

@@ -24,14 +24,15 @@ from gridtool.benchmark.workloads import WORKLOADS, Field, Reads, Subject, count
 from gridtool.benchmark.workspace import Workspace
 from gridtool.conversion.run import convert
 from gridtool.errors import GridtoolError
-from gridtool.formats.detect import is_table, layout_of
+from gridtool.formats.detect import format_of, is_table
+from gridtool.formats.format import GridFormat
+from gridtool.formats.registry import writable_formats
 from gridtool.grid.reader import open_grid
 from gridtool.io.places import size_on_disk
 
 _GENERATED_BYTES = 200_000_000
 # Slow methods decode whole maps to cut a region out, so its fields must fit in this part of the limit.
 _REGION_SHARE = 4
-_SUFFIXES = (".nc", ".nc4", ".cdf", ".h5", ".hdf", ".grib", ".grb", ".grib2")
 
 
 def _are_split_by_variable(paths: list[Path]) -> bool:
@@ -57,7 +58,7 @@ class GridKind(Kind):
         files = everything[: 1 + bisect_left(list(sizes), settings.limit_bytes)]
         if files != everything and _are_split_by_variable(everything):
             files = everything
-        format, *others = dict.fromkeys(map(layout_of, files))
+        format, *others = dict.fromkeys(format_of(it, GridFormat).name for it in files)
         if others:
             raise GridtoolError(f"bench takes sources of one format, but was given {format} and {others[0]}")
         try:
@@ -88,7 +89,9 @@ class GridKind(Kind):
     def accepts(path: Path) -> bool:
         if PackKind.accepts(path):
             return False
-        return path.suffix.lower() in _SUFFIXES or not is_table(path, any_name=True)
+        # A file that is only named as a grid is refused as one.
+        is_named = any(path.suffix.lower() in it.suffixes for it in writable_formats())
+        return is_named or not is_table(path, any_name=True)
 
     def describe(self) -> dict[str, Any]:
         variables = {

@@ -21,19 +21,19 @@ from gridtool.benchmark.kind import BASELINE, Delivery, Kind, Method, MethodInpu
 from gridtool.benchmark.pictures import write_sample_pictures
 from gridtool.benchmark.workloads import counted
 from gridtool.errors import GridtoolError
+from gridtool.formats.registry import writable_formats
 from gridtool.io.files import walk
 from gridtool.packs.layout import decode_key, pack_manifest
 from gridtool.packs.listing import FolderListing
 from gridtool.packs.reader import open_pack
 from gridtool.packs.writing import write_pack
 from gridtool.runtime.threads import thread_map
+from gridtool.store.manifest import MANIFEST
 from gridtool.store.staging import staging_for
 
 _BATCH_FILES = 256
 # Threads that wait for a disk need no core.
 _THREADS = 8
-# A folder that has one of these is a store, or holds grids.
-_GRID_SIGNS = ("zarr.json", ".zgroup", ".zarray", "gridtool.json", "*.nc", "*.nc4")
 # Evicting loose files, before each cold sample, takes longer than reading them.
 _MOST_FILES = 20_000
 
@@ -109,9 +109,13 @@ class PackKind(Kind):
 
     @staticmethod
     def accepts(path: Path) -> bool:
-        if not path.is_dir() or path.suffix.lower() in (".zarr", ".raw"):
+        grids = list(writable_formats())
+        if not path.is_dir() or any(it.is_store and path.suffix.lower() in it.suffixes for it in grids):
             return False
-        return bool(pack_manifest(path)) or not any(any(path.glob(sign)) for sign in _GRID_SIGNS)
+        # A folder that has one of these is a store, or holds grids.
+        signs = [MANIFEST, *(marker for it in grids for marker in it.markers)]
+        signs += [f"*{suffix}" for it in grids if not it.is_store for suffix in it.suffixes]
+        return bool(pack_manifest(path)) or not any(any(path.glob(sign)) for sign in signs)
 
     def describe(self) -> dict[str, Any]:
         files = len(self._files)

@@ -15,12 +15,21 @@ if TYPE_CHECKING:
     from gridtool.conversion.report import Conversion
 
 
+class _FormatOption(click.Option):
+    """Its help lists the registry's formats, which are looked up only when the help is shown."""
+
+    def get_help_record(self, ctx: click.Context) -> tuple[str, str]:
+        from gridtool.formats.registry import writable_formats
+
+        names = "|".join(it.name for it in writable_formats())
+        suffixes = ", ".join(suffix for it in writable_formats() for suffix in it.suffixes)
+        return f"--to [{names}]", f"The layout.  [default: by DEST's suffix: {suffixes}]"
+
+
 @click.command("convert", cls=RecipeCommand)
 @click.argument("sources", nargs=-1, metavar="SOURCE...")
 @click.argument("dest")
-@click.option(
-    "--to", type=click.Choice(["zarr", "raw", "netcdf"]), help="The layout.  [default: by DEST's suffix]"
-)
+@click.option("--to", cls=_FormatOption)
 @click.option(
     "--access",
     type=click.Choice(["maps", "series", "balanced"]),
@@ -49,7 +58,7 @@ if TYPE_CHECKING:
 def command(as_json: bool, **options: Any) -> None:
     """Rechunk grids and tables so that they are fast to read.
 
-    SOURCE is NetCDF, Zarr, raw or CSV; quote a glob. DEST ends in .zarr, .raw or .nc.
+    SOURCE is NetCDF, Zarr, raw or CSV; quote a glob. DEST's suffix names its layout.
 
     \b
       gridtool convert era5.nc era5.zarr
@@ -76,9 +85,10 @@ def command(as_json: bool, **options: Any) -> None:
 
 
 def _print_summary(result: Conversion) -> None:
+    is_flat = any(it.chunks is None for it in result.variables)
     passes = {"none": "1", "memory": "2, in memory", "spill": "2, by spill"}
     print_table(
-        ["variable", "type", "shape", "order" if result.to == "raw" else "chunks", "passes"],
+        ["variable", "type", "shape", "order" if is_flat else "chunks", "passes"],
         [
             (
                 it.name,
@@ -91,7 +101,7 @@ def _print_summary(result: Conversion) -> None:
         ],
     )
     values, stored = format_size(result.value_bytes), format_size(result.stored_bytes)
-    kind = result.to if result.to == "raw" else f"{result.to}, {result.codec}"
+    kind = result.to if is_flat else f"{result.to}, {result.codec}"
     say()
     files = f"{result.sources:,} files, " if result.sources > 1 else ""
     say(f"source  {files}{format_size(result.source_bytes)} on disk, {values} of values")

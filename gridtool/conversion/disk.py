@@ -8,6 +8,7 @@ from pathlib import Path
 from gridtool.conversion.budget import Plan
 from gridtool.conversion.engine import Task
 from gridtool.errors import GridtoolError
+from gridtool.formats.registry import is_flat
 from gridtool.formats.sink import Sink
 from gridtool.formats.zarr.sink import compressed_size
 from gridtool.model.arrays import TEXT, Array
@@ -38,7 +39,7 @@ def check_disk(dest: Path, sink: Sink, plan: Plan, needs: Callable[[Task], bool]
             parts = route.parts(whole(route.source.shape)).tiles()
             staged = sum(route.nbytes(shape_of(part)) for part in parts if needs(Task(name, part)))
             # The new end of a raw file is staged, and then copied onto the old one.
-            nbytes = staged * (2 if sink.kind == "raw" and staged < nbytes else 1)
+            nbytes = staged * (2 if is_flat(sink.kind) and staged < nbytes else 1)
         needed += round(nbytes * _stored_share(route.source, route.layout.compression))
     if needed > free:
         spill = f", {format_size(plan.spill_bytes)} of it for a spill that a larger --max-memory avoids"

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gridtool.conversion.budget import Plan
+from gridtool.formats.registry import is_flat
 from gridtool.formats.schema import dtype_name
 from gridtool.formats.sink import Sink
 from gridtool.model.boxes import Shape
@@ -48,7 +49,7 @@ def variable_reports(sink: Sink, plan: Plan) -> list[VariableReport]:
             dims=tuple(map(base_name, variable.dims)),
             shape=variable.shape,
             dtype=dtype_name(variable.dtype),
-            chunks=None if sink.kind == "raw" else sink.layouts[name].chunks,
+            chunks=None if is_flat(sink.kind) else sink.layouts[name].chunks,
             order=sink.layouts[name].order,
             passes=1 if route.stage == "none" else 2,
             stage=route.stage,

@@ -9,7 +9,7 @@ from gridtool import options
 from gridtool.conversion.cluster import connect
 from gridtool.conversion.disk import estimated_bytes
 from gridtool.conversion.report import Conversion, variable_reports
-from gridtool.conversion.target import Target, kind_of
+from gridtool.conversion.target import Target, dest_format
 from gridtool.conversion.writing import Run
 from gridtool.errors import GridtoolError
 from gridtool.formats.netcdf.parts import part_paths
@@ -62,7 +62,7 @@ def convert(
     lengths = options.pairs("--chunks", chunks, int, "time=24")
     # Over a network, smaller beats faster to decode.
     codec = codec or ("zstd" if place_of(place).latency_s else None)
-    target = Target(kind_of(place, to), access, lengths, codec, int(zarr_format), will_grow=append)
+    target = Target(dest_format(place, to), access, lengths, codec, int(zarr_format), will_grow=append)
     chosen = Recipe.parse(**target.complete(recipe))
     check_separate(place, paths)
     cap_bytes = None if max_memory is None else parse_size(max_memory)

@@ -1,17 +1,17 @@
 """From the output options to a sink with a layout for every variable."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from gridtool.conversion.chunking import ACCESS_PATTERNS, chunked_layout, raw_layout
 from gridtool.errors import GridtoolError
 from gridtool.formats.codecs import MAX_CHUNK_BYTES
-from gridtool.formats.raw import RawSink
+from gridtool.formats.format import GridFormat
+from gridtool.formats.registry import writable_formats
 from gridtool.formats.sink import Sink
 from gridtool.formats.table.options import ROW
-from gridtool.formats.zarr.sink import ZarrSink
 from gridtool.io.remote.url import Location, Url
 from gridtool.model.dataset import CHANNEL, Dataset, Variable, listing
 from gridtool.model.layout import Compression, Layout
@@ -24,25 +24,30 @@ from gridtool.store.typed import Json
 if TYPE_CHECKING:
     from gridtool.recipe.computing.derived import Sums
 
-_KINDS = {".zarr": "zarr", ".raw": "raw", ".nc": "netcdf", ".nc4": "netcdf"}
-_DEFAULT_CODECS = {"zarr": "lz4", "raw": "none", "netcdf": "zlib"}
 # A store that is going to be appended to is laid out for this many steps, however few it starts with.
 # Every append rewrites the last chunks, so those of the data stay modest.
 _ROOM_FOR_TIMES, _ROOM_FOR_SERIES = 4096, 256
 
 
-def kind_of(dest: Location, to: str | None) -> str:
-    kind = to or _KINDS.get(dest.suffix.lower())
-    if kind not in _DEFAULT_CODECS:
-        raise GridtoolError(f"{dest}: end DEST in .zarr, .raw or .nc, or pass --to zarr|raw|netcdf")
-    if isinstance(dest, Url) and kind != "zarr":
-        raise GridtoolError(f"{dest}: only Zarr can be written to a bucket")
-    return kind
+def dest_format(dest: Location, to: str | None) -> GridFormat:
+    for it in writable_formats():
+        if it.name == to if to else dest.suffix.lower() in it.suffixes:
+            if isinstance(dest, Url) and not it.writes_to_buckets:
+                titles = [it.title for it in writable_formats() if it.writes_to_buckets]
+                raise GridtoolError(f"{dest}: only {_either(titles)} can be written to a bucket")
+            return it
+    suffixes = _either([suffix for it in writable_formats() for suffix in it.suffixes[:1]])
+    names = "|".join(it.name for it in writable_formats())
+    raise GridtoolError(f"{dest}: end DEST in {suffixes}, or pass --to {names}")
+
+
+def _either(words: Sequence[str]) -> str:
+    return " or ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
 @dataclass(frozen=True)
 class Target:
-    kind: str
+    format: GridFormat
     access: str
     chunks: Mapping[str, int]
     codec: str | None
@@ -55,47 +60,42 @@ class Target:
     def __post_init__(self) -> None:
         if self.access not in ACCESS_PATTERNS:
             raise GridtoolError(f"--access {self.access}: choose {listing(ACCESS_PATTERNS)}")
-        if self.zarr_format not in ((2, 3) if self.kind == "zarr" else (3,)):
+        format, codec = self.format, self.compression.name
+        if self.zarr_format not in (format.versions or (3,)):
             raise GridtoolError(f"--zarr-format {self.zarr_format}: it takes 3 or 2, and a Zarr DEST")
-        if self.kind == "raw" and (self.chunks or self.compression.name != "none"):
-            raise GridtoolError("the raw layout has no chunks and no codec; leave out --chunks and --codec")
-        if self.kind == "netcdf" and self.compression.name == "lz4":
-            raise GridtoolError("--codec lz4: NetCDF readers lack it; choose zlib, zstd or none")
-        if self.kind == "netcdf" and self.will_grow:
-            raise GridtoolError("--append extends Zarr and raw; gridtool never changes a NetCDF file")
+        if not format.is_chunked and (self.chunks or codec != "none"):
+            raise GridtoolError(
+                f"the {format.title} layout has no chunks and no codec; leave out --chunks and --codec"
+            )
+        if codec not in format.codecs:
+            raise GridtoolError(
+                f"--codec {codec}: {format.title} readers lack it; choose {_either(format.codecs)}"
+            )
+        if self.will_grow and not format.is_store:
+            stores = " and ".join(it.title for it in writable_formats() if it.is_store)
+            raise GridtoolError(f"--append extends {stores}; gridtool never changes a {format.title} file")
         for dim, length in self.chunks.items():
             if length < 1 and length != -1:
                 raise GridtoolError(f"--chunks {dim}={length}: give a length of 1 or more, or -1 for all")
 
     @property
     def compression(self) -> Compression:
-        return Compression.parse(self.codec or _DEFAULT_CODECS[self.kind])
+        return Compression.parse(self.codec or self.format.codecs[0])
 
     def complete(self, recipe: Json) -> Json:
-        """`np.load` applies no attributes, so the raw layout holds physical values."""
-        return recipe | {"unpack": True} if self.kind == "raw" else recipe
+        return recipe | {"unpack": True} if self.format.is_physical else recipe
 
     def check_types(self, dataset: Dataset) -> None:
-        unfit = dict(dataset.unreadable)
-        if self.kind == "netcdf":
-            from gridtool.formats.netcdf.sink import can_hold
-
-            unfit |= {name: it.dtype.name for name, it in dataset.variables.items() if not can_hold(it.dtype)}
-        refuse_unreadable(dataset, unfit)
+        types = {name: it.dtype for name, it in dataset.variables.items()}
+        unfit = {name: it.name for name, it in types.items() if not self.format.can_hold(it)}
+        refuse_unreadable(dataset, {**dataset.unreadable, **unfit})
 
     def sink(self, dataset: Dataset, recipe: Json, kept: Mapping[str, Layout] | None = None) -> Sink:
         """The layouts in `kept` stand in for new ones."""
         layouts = self._layouts(dataset, kept or {})
-        dataset = with_records(dataset, self.lineage if self.kind == "netcdf" else Lineage())
-        if self.kind == "netcdf":
-            from gridtool.formats.netcdf.sink import NetcdfSink
-
-            return NetcdfSink(dataset, layouts, recipe)
-        sink = (
-            RawSink(dataset, layouts, recipe)
-            if self.kind == "raw"
-            else ZarrSink(dataset, layouts, recipe, self.zarr_format)
-        )
+        # With no manifest to hold the lineage, attributes do.
+        dataset = with_records(dataset, Lineage() if self.format.is_store else self.lineage)
+        sink = self.format.sink(dataset, layouts, recipe, self.zarr_format)
         sink.lineage = self.lineage.stored()
         return sink
 
@@ -112,7 +112,7 @@ class Target:
         self, name: str, variable: Variable, time: int | None, is_coordinate: bool, fixed: dict[str, int]
     ) -> Layout:
         shape, itemsize, access = list(variable.shape), variable.data.cell_bytes, self.access
-        if self.kind == "raw":
+        if not self.format.is_chunked:
             return raw_layout(variable.shape, itemsize, time, access)
         lengths = {axis: fixed[dim] for axis, dim in enumerate(variable.dims) if dim in fixed}
         if variable.dims == (ROW,):  # a column is read whole, whether or not the table has dates

@@ -1,1 +1,1 @@
-"""NetCDF, Zarr and raw: each is a source of datasets and a sink for them."""
+"""The registry of formats, and the sources and sinks of gridtool's own."""

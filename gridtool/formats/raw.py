@@ -2,6 +2,7 @@
 
 import io
 import math
+from functools import partial
 from operator import mul
 from pathlib import Path
 from tokenize import TokenError
@@ -10,18 +11,25 @@ import numpy as np
 from numpy.lib import format as npy
 
 from gridtool.errors import DamageError
+from gridtool.formats.schema import stored_dataset
 from gridtool.formats.sink import Chunks, StoreSink
 from gridtool.formats.strided import SCRATCH_BYTES, Strides, c_steps
 from gridtool.io.source import ByteSource
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, Array, DType, InMemory, Values, cheap_tiling
 from gridtool.model.boxes import Box, Order, Shape, Tiling, whole
+from gridtool.model.dataset import Dataset
 from gridtool.model.layout import Layout
 from gridtool.store.checksums import Extent, ExtentWriter, write_extent
 from gridtool.store.manifest import MANIFEST, Manifest
 
 # Values start on a page boundary, which suits mapping and direct I/O.
 HEADER_BYTES = 4096
+
+
+def open_raw(manifest: Manifest, checked: bool = False) -> Dataset:
+    """With `checked`, what is read is held to its checksums, as Zarr always is."""
+    return stored_dataset(manifest, partial(RawArray, checked=checked), is_raw=True)
 
 
 class RawArray(Array):

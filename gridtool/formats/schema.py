@@ -51,10 +51,13 @@ def stored_layouts(manifest: Manifest) -> dict[str, Layout]:
 
 
 def stored_dataset(
-    manifest: Manifest, open_array: Callable[[Manifest, str, Shape, DType, Layout], Array]
+    manifest: Manifest,
+    open_array: Callable[[Manifest, str, Shape, DType, Layout], Array],
+    is_raw: bool = False,
 ) -> Dataset:
     """The dataset that a manifest describes."""
     folder, schema = manifest.folder, manifest.grid.dataset
+    folder.opened_as = schema
     try:
         layouts, variables = stored_layouts(manifest), {}
         for name in [*schema.variables, *filter(None, schema.groups)]:
@@ -64,7 +67,7 @@ def stored_dataset(
             raise ValueError("its variables, layouts and groups do not agree")
         for name, entry in schema.variables.items():
             shape, dtype = tuple(schema.dims[dim] for dim in entry.dims), _dtype(entry.dtype)
-            if not _is_possible(manifest, shape, dtype, layouts[name]):
+            if not _is_possible(manifest, shape, dtype, layouts[name], is_raw):
                 raise ValueError(f"the store cannot hold the shape or the chunks of {name!r}")
             variables[name] = Variable(
                 entry.dims,
@@ -72,7 +75,7 @@ def stored_dataset(
                 decode_attrs(entry.attrs),
                 EnumType(entry.enum.path, entry.enum.labels) if entry.enum else None,
                 entry.big_endian,
-                physical=manifest.kind == "raw",
+                physical=is_raw,
             )
         groups = {path: decode_attrs(attrs) for path, attrs in schema.groups.items()}
     except DamageError:
@@ -95,9 +98,9 @@ def stored_dataset(
     return dataset
 
 
-def _is_possible(manifest: Manifest, shape: Shape, dtype: DType, layout: Layout) -> bool:
+def _is_possible(manifest: Manifest, shape: Shape, dtype: DType, layout: Layout, is_raw: bool) -> bool:
     chunks, part = layout.chunks, layout.part
-    nbytes, is_raw = math.prod(shape) * dtype.itemsize, manifest.kind == "raw"
+    nbytes = math.prod(shape) * dtype.itemsize
     if not len(shape) == len(chunks) == len(part) <= _MOST_AXES:
         return False
     if math.prod(filter(None, shape)) * dtype.itemsize >= 2**63:

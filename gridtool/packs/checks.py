@@ -10,19 +10,21 @@ from xxhash import xxh3_64_intdigest as xxh3
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.places import size_on_disk
 from gridtool.packs.index import PackIndex
-from gridtool.packs.layout import INDEX, NO_LABEL, decode_key, shard_name
+from gridtool.packs.layout import INDEX, NO_LABEL, decode_key, pack_manifest, shard_name
 from gridtool.packs.listing import FolderListing
 from gridtool.packs.reader import open_pack
 from gridtool.packs.shards import Shards
 from gridtool.packs.writing import loaded
 from gridtool.store.integrity import Fault
 from gridtool.store.manifest import Manifest
+from gridtool.store.problems import Problem
 
 _NAMED = 3
 
 
-def describe_pack(manifest: Manifest) -> dict[str, Any]:
-    path = Path(manifest.folder.name)
+def describe_pack(path: Path) -> dict[str, Any]:
+    manifest = pack_manifest(path)
+    assert manifest
     with open_pack(path) as pack:
         return {
             "path": pack.name,
@@ -37,8 +39,8 @@ def describe_pack(manifest: Manifest) -> dict[str, Any]:
         }
 
 
-def damage_reports(manifest: Manifest, faults: list[Fault]) -> Iterator[tuple[str, str]]:
-    """A message for each damaged object, with its name. While the index is sound, it names the files lost."""
+def damage_reports(manifest: Manifest, faults: list[Fault]) -> Iterator[Problem]:
+    """One for each damaged object. While the index is sound, it names the files lost."""
     kinds = {fault.key: fault.kind for fault in faults}
     lost: dict[str, list[str]] = {key: [] for key in kinds}
     if INDEX not in kinds:
@@ -51,7 +53,7 @@ def damage_reports(manifest: Manifest, faults: list[Fault]) -> Iterator[tuple[st
                 except DamageError:
                     lost[name].append(decode_key(row.key))
     for key, kind in kinds.items():
-        yield f"{key} is {kind}" + (f", which affects {_some(lost[key])}" if lost[key] else ""), key
+        yield Problem(f"{key} is {kind}" + (f", which affects {_some(lost[key])}" if lost[key] else ""), key)
 
 
 def differences_from(manifest: Manifest, sources: list[Path], workers: int | None) -> Iterator[str]:

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from contextlib import closing
 
 from gridtool.errors import DamageError, GridtoolError
+from gridtool.formats.registry import format_named
 from gridtool.io.files import Folder, walk
 from gridtool.parity.file import StoredParity
 from gridtool.store.integrity import Fault
@@ -47,7 +48,7 @@ def _doubt_about_age(parity: StoredParity, folder: Folder, faults: Collection[Fa
     if faults and folder.read(SUMS) != parity.copies[SUMS]:
         return f"{doubt}: {SUMS} differs too, and so does {next(iter(faults)).key}"
     # A raw store's attributes are in the manifest alone, so its other files cannot show that they changed.
-    if parity.manifest.kind == "raw" and _all_written_later(parity):
+    if not format_named(parity.manifest.kind).has_own_metadata and _all_written_later(parity):
         return f"{doubt}: every file was written later. If they were only copied, touch {parity.path.name}"
     return None
 

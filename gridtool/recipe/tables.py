@@ -1,12 +1,11 @@
 """Open CSV and TSV files under a recipe, which decides what is parsed at all."""
 
-import os
-import sys
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 from gridtool.errors import GridtoolError
+from gridtool.formats.builtin import TABLE
 from gridtool.formats.detect import is_table
 from gridtool.formats.table.options import ROW, Choice, Reading, Room
 from gridtool.io.remote.url import Location
@@ -14,10 +13,6 @@ from gridtool.model.dataset import CHANNEL, STACK, Dataset, listing
 from gridtool.recipe import choose
 from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.steps import stack, table
-
-# polars waits for ever on the threads that a fork left behind.
-_inherited_polars: list[bool] = []
-os.register_at_fork(after_in_child=lambda: _inherited_polars.append("polars" in sys.modules))
 
 
 def are_tables(paths: Sequence[Location], recipe: Recipe) -> bool:
@@ -39,15 +34,8 @@ def read_tables(
             f"{paths[0]}: tables take no --append, --concat-dim or --overlap; "
             "give all the files at once, and they are joined along row"
         )
-    if any(_inherited_polars):
-        raise GridtoolError(
-            f"{paths[0]}: a table cannot be parsed in a forked process; open it before the fork, "
-            "convert it first, or start processes with spawn"
-        )
-    from gridtool.formats.table.source import open_tables
-
     reading = Reading(recipe.dialect, recipe.missing, recipe.decimal, recipe.fill_missing)
-    dataset = open_tables(paths, reading, partial(_choice, recipe, str(paths[0])), room, workers)
+    dataset = TABLE.open_all(paths, reading, partial(_choice, recipe, str(paths[0])), room, workers)
     return choose.rename(dataset, recipe.rename) if recipe.rename else dataset
 
 

@@ -42,7 +42,7 @@ class Appending(Record, frozen=True):
 
 class _Document(Record, frozen=True):
     version: Literal[1]
-    kind: Literal["zarr", "raw", "pack"]
+    kind: str  # the name of a format
     content: Json
     sums: str
     checksum: str
@@ -96,10 +96,7 @@ class Manifest:
 
     @cached_property
     def grid(self) -> GridContent:
-        content = self.checked(self._content, GridContent)
-        if self.kind == "zarr" and not content.zarr_format:
-            raise DamageError(f"{self.folder.name}/{MANIFEST} is damaged: 'zarr_format' is missing")
-        return content
+        return self.checked(self._content, GridContent)
 
     @cached_property
     def pack(self) -> PackContent:

@@ -2,10 +2,10 @@
 
 import math
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
-from gridtool.formats.detect import layout_of
+from gridtool.formats.detect import format_of
+from gridtool.formats.format import Format, GridFormat
 from gridtool.formats.schema import dtype_name, plain_json
 from gridtool.io.paths import Paths, locate
 from gridtool.io.places import size_on_disk
@@ -13,27 +13,23 @@ from gridtool.model import roles
 from gridtool.model.arrays import Array
 from gridtool.model.boxes import Box, cells_in, whole, with_span
 from gridtool.model.dataset import Dataset, base_name
-from gridtool.packs.checks import describe_pack
-from gridtool.packs.layout import pack_manifest
 from gridtool.recipe.sources import open_sources
 from gridtool.sizes import MiB
-from gridtool.text.indexing import describe_text, is_text
 
 
 def info(path: Paths) -> dict[str, Any]:
-    """Describe NetCDF, Zarr, raw, a pack or a text file, as a dictionary that is ready for JSON."""
+    """Describe a dataset of any format, as a dictionary that is ready for JSON."""
     paths = locate(path)
-    first = paths[0]
-    if len(paths) == 1 and isinstance(first, Path) and is_text(first):
-        return {"kind": "text", **describe_text(first)}
-    if len(paths) == 1 and isinstance(first, Path) and (manifest := pack_manifest(first)):
-        return {"kind": "pack", **describe_pack(manifest)}
+    format = format_of(paths[0], Format if len(paths) == 1 else GridFormat)
+    facts = {"kind": format.name, **format.describe(paths[0])}
+    if not isinstance(format, GridFormat):
+        return facts
     with closing(open_sources(paths)) as dataset:
         times, fields = roles.time_dims(dataset), roles.fields(dataset)
         variables = {name: _describe(dataset, name, times) for name in dataset.variables}
         largest = max(fields, key=lambda name: dataset.variables[name].nbytes, default="")
         return {
-            "kind": layout_of(first),
+            **facts,
             "path": dataset.name,
             "stored_bytes": size_on_disk(*paths),
             "value_bytes": dataset.nbytes,

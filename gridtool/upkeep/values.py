@@ -1,7 +1,6 @@
 """The checks of `verify` that decode values: that they can be read, and that they equal their sources."""
 
 import tempfile
-from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -10,20 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from gridtool.conversion.compare import differences
-from gridtool.errors import DamageError
+from gridtool.formats.damage import where_in
 from gridtool.formats.detect import open_path
+from gridtool.formats.format import GridFormat
+from gridtool.formats.registry import format_named
 from gridtool.formats.table.options import Room
-from gridtool.io.paths import expand
 from gridtool.io.remote.objects import open_folder
 from gridtool.io.remote.url import Location
 from gridtool.model.arrays import Values
-from gridtool.model.boxes import Box, whole
 from gridtool.model.dataset import Dataset, listing
 from gridtool.model.packing import stored_form
-from gridtool.model.parallel import pieces_of
 from gridtool.model.physical import physical
 from gridtool.model.roles import text_times
-from gridtool.packs.checks import differences_from
 from gridtool.recipe.choose import drop, names_matching
 from gridtool.recipe.computing.derived import Cadence
 from gridtool.recipe.computing.statistics import Statistic, has_statistics
@@ -33,10 +30,9 @@ from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.scan import scan
 from gridtool.recipe.sources import prepare
 from gridtool.recipe.times.timeline import find_timeline
-from gridtool.runtime.threads import Progress, thread_map
+from gridtool.runtime.threads import Progress
 from gridtool.store.manifest import Manifest
 from gridtool.store.problems import Problem
-from gridtool.upkeep.damage import where_in
 from gridtool.upkeep.selections import as_selected
 
 
@@ -50,8 +46,8 @@ def check_against(
     progress: Progress | None,
 ) -> tuple[list[Problem], list[str], int]:
     """The problems, any notes, and how many variables were compared."""
-    if manifest and manifest.kind == "pack":
-        return list(map(Problem, differences_from(manifest, expand(map(str, sources)), workers))), [], 0
+    if manifest and not isinstance(format := format_named(manifest.kind), GridFormat):
+        return list(map(Problem, format.differences(manifest, sources, workers))), [], 0
     scratch = place.parent if isinstance(place, Path) else Path(tempfile.gettempdir())
     lineage = stored_lineage(manifest) if manifest else Lineage()
     recipe = Recipe((_still_to_apply(manifest, sources[0]) if manifest else {}) | given)
@@ -75,7 +71,7 @@ def _still_to_apply(manifest: Manifest, source: Location) -> dict[str, Any]:
     recipe, ours = Recipe.stored(manifest), stored_lineage(manifest)
     options = recipe.given
     other = Manifest.read(open_folder(source)) if source.is_dir() else None
-    if other is None or other.kind == "pack" or not any(step.derives for step in recipe.steps):
+    if other is None or not any(step.derives for step in recipe.steps):
         return options
     with closing(open_path(source)) as store:
         theirs, names = stored_lineage(other, store), [*store.variables, *store.dims]
@@ -102,28 +98,6 @@ def _times_of_files(sources: list[Location], recipe: Recipe, dim: str) -> list[V
     for file in files:
         file.close()
     return [it.instants[0] for it in timelines if it]
-
-
-def check_readable(path: Location, workers: int | None, progress: Progress | None) -> Iterator[Problem]:
-    def attempt(job: tuple[str, Box]) -> Problem | None:
-        name, box = job
-        try:
-            dataset.variables[name].data.read(box)
-        except DamageError as error:
-            return Problem(str(error), variable=name)
-        return None
-
-    with closing(open_path(path)) as dataset:
-        jobs = [
-            (name, box)
-            for name, it in dataset.variables.items()
-            for box in pieces_of(it.data, whole(it.shape))
-        ]
-        for done, problem in enumerate(thread_map(attempt, jobs, workers), start=1):
-            if progress:
-                progress(done, len(jobs))
-            if problem:
-                yield problem
 
 
 def _compare(

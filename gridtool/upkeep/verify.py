@@ -5,6 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from gridtool.errors import DamageError, GridtoolError
+from gridtool.formats.detect import format_of
+from gridtool.formats.format import Format, GridFormat
+from gridtool.formats.registry import format_named
 from gridtool.io.paths import PathLike, Paths, locate
 from gridtool.io.places import open_tree, size_on_disk
 from gridtool.io.source import Location
@@ -107,14 +110,11 @@ def _check(
             return _check_objects(place, manifest, changed, workers, progress)
         if isinstance(place, Path) and place.is_dir() and (parity := parity_path(place)).exists():
             raise DamageError(f"{place / MANIFEST} is missing, though {parity.name} shows that there was one")
-        from gridtool.text.indexing import find_fault, is_text
-
-        if not as_grid and isinstance(place, Path) and is_text(place):
-            return _report(place, [Problem(fault)] if (fault := find_fault(place, workers, progress)) else [])
-        from gridtool.upkeep.values import check_readable
-
+        format = format_of(place, GridFormat if as_grid else Format)
         note = f"{place} has no gridtool checksums, so only damage that stops it decoding is found"
-        return _report(place, list(check_readable(place, workers, progress)), note)
+        return _report(
+            place, list(format.verify(place, workers, progress)), *[note] * (not format.has_checksums)
+        )
     except DamageError as error:
         return _report(place, [Problem(str(error))])
 
@@ -122,14 +122,13 @@ def _check(
 def _check_objects(
     place: Location, manifest: Manifest, changed: bool, workers: int | None, progress: Progress | None
 ) -> Verification:
+    format = format_named(manifest.kind)
     schedule = CheckSchedule(place, manifest) if isinstance(place, Path) else None
     due = schedule.narrow() if schedule and changed else manifest
     found = [fault for fault in faults(due, workers, progress) if fault.key not in manifest.unsettled]
     problems = [Problem("an append was interrupted; run it again to finish it")] if manifest.unsettled else []
     if found:
-        from gridtool.upkeep.damage import describe
-
-        problems += {it.message: it for it in describe(manifest, found)}.values()
+        problems += {it.message: it for it in format.explain(manifest, found)}.values()
     if not (schedule and isinstance(place, Path)):
         return _report(place, problems)
     parity = check_parity(place, manifest, schedule.parity_is_due, workers)

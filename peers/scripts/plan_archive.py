@@ -8,6 +8,7 @@ import numpy as np
 
 from gridtool.conversion.budget import make_plan
 from gridtool.conversion.target import Target
+from gridtool.formats.builtin import ZARR
 from gridtool.formats.netcdf.hdf5 import Hdf5Array
 from gridtool.model.arrays import InMemory
 from gridtool.model.dataset import Dataset, Variable
@@ -35,7 +36,7 @@ files = [scanned(number, grid) for number in range(FILES)]
 start = time.perf_counter()
 dataset = join(files)
 joined = time.perf_counter()
-sink = Target("zarr", "series", {}, None, 3).sink(dataset, {})
+sink = Target(ZARR, "series", {}, None, 3).sink(dataset, {})
 sink.content()
 make_plan(dataset, sink.layouts)
 peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024

@@ -14,6 +14,7 @@ from gridtool.benchmark.tuning.mix import ACCESS_MIXES, parse_mix, plans_for
 from gridtool.benchmark.tuning.search import TIE, Measured, Search, Setting
 from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError
+from gridtool.formats.builtin import ZARR
 from gridtool.io.paths import Paths, expand
 from gridtool.model.boxes import Shape
 from gridtool.model.dataset import Dataset, listing
@@ -137,7 +138,7 @@ class _Planner:
     excerpt: Excerpt
 
     def setting(self, access: str, lengths: dict[str, int]) -> Setting:
-        layout = Target("zarr", access, lengths, None, 3).sink(self.dataset, {}).layouts[self.excerpt.name]
+        layout = Target(ZARR, access, lengths, None, 3).sink(self.dataset, {}).layouts[self.excerpt.name]
         return Setting(layout.chunks, layout.compression)
 
     def lengths(self, chunks: Shape) -> dict[str, int]:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from gridtool.errors import DamageError
 from gridtool.formats.raw import HEADER_BYTES
+from gridtool.formats.registry import is_flat
 from gridtool.formats.schema import stored_layouts
 from gridtool.formats.sink import variable_of
 from gridtool.formats.zarr.array import Encoding
@@ -46,7 +47,7 @@ def _rewritten_extents(
         elif dim in variable.dims:
             axis = variable.dims.index(dim)
             first = held - held % layout.part[axis]
-            if manifest.kind == "raw":
+            if is_flat(manifest.kind):
                 start = HEADER_BYTES + variable.nbytes // max(held, 1) * first
                 yield key, [it for it in extents if it.stop > start or not it.offset]
             else:
@@ -70,4 +71,4 @@ def _is_replaced(manifest: Manifest, key: str) -> bool:
         extents = unpack_extents(bytes.fromhex(appending.extents))
         return _is_intact(manifest, key, [it for it in extents if it.key == key])
     # With no checksums of the new object, only a raw file's old header shows that it is still the old one.
-    return manifest.kind != "raw" or not _is_intact(manifest, key, manifest.objects[key][:1])
+    return not is_flat(manifest.kind) or not _is_intact(manifest, key, manifest.objects[key][:1])

@@ -11,8 +11,10 @@ from gridtool.conversion.compare import Compare
 from gridtool.conversion.engine import Task
 from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError
-from gridtool.formats.detect import edited_metadata, open_path
+from gridtool.formats.changes import edited_metadata
+from gridtool.formats.detect import open_path
 from gridtool.formats.raw import HEADER_BYTES, key_of
+from gridtool.formats.registry import is_flat
 from gridtool.formats.schema import stored_layouts
 from gridtool.formats.sink import Sink, variable_of
 from gridtool.io.files import Folder
@@ -72,14 +74,14 @@ class Extension:
     @property
     def in_place(self) -> dict[str, int]:
         """The raw files that grow at their ends, and where those are."""
-        growing = [name for name in self.changing if name not in self.rewritten and self.sink.kind == "raw"]
+        growing = [name for name in self.changing if name not in self.rewritten and is_flat(self.sink.kind)]
         return {key_of(name): HEADER_BYTES + self.old.variables[name].nbytes for name in growing}
 
 
 def plan_extension(dest: Path, new: Dataset, target: Target, recipe: Recipe, compare: Compare) -> Extension:
     manifest = Manifest.read(Folder(dest)) if dest.is_dir() else None
-    if manifest is None or manifest.kind != target.kind or edited_metadata(manifest):
-        raise GridtoolError(f"--append: {dest} is not a {target.kind} store as gridtool wrote it")
+    if manifest is None or manifest.kind != target.format.name or edited_metadata(manifest):
+        raise GridtoolError(f"--append: {dest} is not a {target.format.name} store as gridtool wrote it")
     stored = open_path(dest, in_full=True)
     old, new = without_statistics(stored), without_statistics(new)
     dim = joining_dim([old], recipe.concat_dim)
@@ -106,7 +108,7 @@ def plan_extension(dest: Path, new: Dataset, target: Target, recipe: Recipe, com
     fresh, fingerprints = offer.fresh_steps(manifest)
     steps = [range(old.dims[dim]), *(compact(old.dims[dim] + fresh) if len(fresh) else [])]
     longer = take(both, {dim: gathered([it for it in steps if len(it)], f"extending {dest}")})
-    variables = _longer_variables(old, longer, dest, is_raw=target.kind == "raw")
+    variables = _longer_variables(old, longer, dest, target.format.is_physical)
     dims = {own: n for it in variables.values() for own, n in zip(it.dims, it.shape, strict=True)}
     notes = [
         *new.notes,
@@ -159,14 +161,16 @@ def _with_auxiliaries(new: Dataset, old: Dataset, dim: str) -> Dataset:
     return replace(new, variables=variables, dims=old.dims | new.dims)
 
 
-def _longer_variables(old: Dataset, longer: Dataset, dest: Path, is_raw: bool) -> dict[str, Variable]:
+def _longer_variables(old: Dataset, longer: Dataset, dest: Path, is_physical: bool) -> dict[str, Variable]:
     """The store's variables, and one for each attribute whose value the new steps do not share."""
     variables = {
         name: _as_stored(name, it, longer.variables[name], dest) for name, it in old.variables.items()
     }
     for name, (owner, key) in spread_attributes(longer).items():
         if name not in variables and owner in variables:
-            variables[name] = physical(name, longer.variables[name]) if is_raw else longer.variables[name]
+            variables[name] = (
+                physical(name, longer.variables[name]) if is_physical else longer.variables[name]
+            )
             attrs = {own: it for own, it in variables[owner].attrs.items() if own != key}
             attrs["coordinates"] = longer.variables[owner].attrs["coordinates"]
             variables[owner] = replace(variables[owner], attrs=attrs)
@@ -204,7 +208,7 @@ def _can_grow(stored: Variable, longer: Variable, dim: str, layout: Layout, targ
         return False
     # A raw file grows only at its end, and its text may have to widen.
     is_at_end = longer.dims[:1] == (dim,) and layout.order == "C" and longer.dtype != TEXT
-    return target.kind != "raw" or dim not in longer.dims or is_at_end
+    return target.format.is_chunked or dim not in longer.dims or is_at_end
 
 
 def _notes(old: Dataset, new: Dataset, longer: Dataset, dim: str, fresh: int) -> list[str]:

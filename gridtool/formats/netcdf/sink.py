@@ -21,9 +21,10 @@ import numpy as np
 from gridtool.errors import GridtoolError
 from gridtool.formats.chunk_table import LocatedArray
 from gridtool.formats.codecs import Chain, codec_of
-from gridtool.formats.detect import open_path
+from gridtool.formats.netcdf.dtypes import can_hold
 from gridtool.formats.netcdf.hdf5 import Hdf5Array
 from gridtool.formats.netcdf.library import LIBRARY_LOCK, NetcdfFile, load_h5py, open_object
+from gridtool.formats.netcdf.source import open_netcdf
 from gridtool.formats.schema import describe, plain_json
 from gridtool.formats.sink import RECORD_ATTR, Chunks, Sink, padded
 from gridtool.io.files import Buffer
@@ -39,10 +40,6 @@ from gridtool.store.typed import Json
 # Attributes that NetCDF-4 keeps for itself, and that NetCDF-3 files and Zarr stores may have all the same.
 _RESERVED = {"CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST", "_NCProperties", "_ARRAY_DIMENSIONS"}
 _RESERVED |= {"_Netcdf4Dimid", "_Netcdf4Coordinates", "_nc3_strict", "_Format", "_IsNetcdf4", "_Codecs"}
-
-
-def can_hold(dtype: DType) -> bool:
-    return dtype == TEXT or dtype.kind in "iu" or dtype.str[1:] in ("f4", "f8", "S1")
 
 
 class NetcdfSink(Sink):
@@ -178,8 +175,8 @@ class NetcdfSink(Sink):
         if not (isinstance(dest, Path) and dest.is_file()):
             return False
         try:
-            found = open_path(dest)
-        except GridtoolError:
+            found = open_netcdf(dest)
+        except (GridtoolError, OSError):
             return False
         with closing(found), closing(NetcdfFile(dest)) as file, file.through_netcdf4() as root:
             wanted = {name: storage for name in self.layouts if (storage := self._storage(name))}

@@ -14,7 +14,7 @@ import numpy as np
 from gridtool.cache.disk_tier import DiskTier
 from gridtool.cache.tiers import Cache
 from gridtool.errors import GridtoolError
-from gridtool.formats.detect import appended_state
+from gridtool.formats.changes import appended_state
 from gridtool.grid.reading.changes import LabelChunks, all_sightings, chunks_among, description_of, digest_of
 from gridtool.grid.reading.fetcher import Fetcher, Key, Request
 from gridtool.grid.reading.indexing import Selection, advanced_view

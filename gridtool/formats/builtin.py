@@ -1,0 +1,187 @@
+"""gridtool's own formats. Each one's libraries load only when it is met."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gridtool.errors import GridtoolError
+from gridtool.formats.format import Format, GridFormat
+from gridtool.formats.zarr import MARKERS
+from gridtool.io.signatures import CLASSIC_NETCDF, HDF5
+
+if TYPE_CHECKING:
+    from gridtool.formats.probe import Probe
+    from gridtool.formats.sink import Sink
+    from gridtool.formats.table.options import Choice, Reading, Room
+    from gridtool.io.source import Location
+    from gridtool.model.arrays import DType
+    from gridtool.model.dataset import Dataset
+    from gridtool.model.layout import Layout
+    from gridtool.runtime.threads import Progress
+    from gridtool.store.integrity import Fault
+    from gridtool.store.manifest import Manifest
+    from gridtool.store.problems import Problem
+    from gridtool.store.typed import Json
+
+# polars waits for ever on the threads that a fork left behind.
+_inherited_polars: list[bool] = []
+os.register_at_fork(after_in_child=lambda: _inherited_polars.append("polars" in sys.modules))
+
+
+class Netcdf(GridFormat):
+    name, title, suffixes = "netcdf", "NetCDF", (".nc", ".nc4")
+    codecs = ("zlib", "zstd", "none")
+
+    def sniff(self, probe: Probe) -> bool:
+        if probe.head.startswith((*CLASSIC_NETCDF, HDF5)):
+            return True
+        # HDF5 may follow a user block of 512, 1024, 2048... bytes.
+        file, offsets = probe.file, (512 << n for n in range(12))
+        return file is not None and any(at + 8 <= file.size and file.read(at, 8) == HDF5 for at in offsets)
+
+    def can_hold(self, dtype: DType) -> bool:
+        from gridtool.formats.netcdf.dtypes import can_hold
+
+        return can_hold(dtype)
+
+    def open(self, path: Location, in_full: bool = False, **hints: bool) -> Dataset:
+        from gridtool.formats.netcdf.source import open_netcdf
+
+        return open_netcdf(path, **hints)
+
+    def sink(self, dataset: Dataset, layouts: dict[str, Layout], recipe: Json, version: int) -> Sink:
+        from gridtool.formats.netcdf.sink import NetcdfSink
+
+        return NetcdfSink(dataset, layouts, recipe)
+
+
+class Zarr(GridFormat):
+    name, title, suffixes = "zarr", "Zarr", (".zarr",)
+    markers = MARKERS
+    codecs, versions = ("lz4", "zstd", "zlib", "none"), (3, 2)
+    is_store = writes_to_buckets = True
+
+    def open(self, path: Location, in_full: bool = False, **hints: bool) -> Dataset:
+        from gridtool.formats.zarr.source import open_zarr
+
+        return open_zarr(path)
+
+    def sink(self, dataset: Dataset, layouts: dict[str, Layout], recipe: Json, version: int) -> Sink:
+        from gridtool.formats.zarr.sink import ZarrSink
+
+        return ZarrSink(dataset, layouts, recipe, version)
+
+    def explain(self, manifest: Manifest, faults: list[Fault]) -> Iterable[Problem]:
+        from gridtool.formats.damage import cells_of_chunks, explain
+        from gridtool.formats.zarr.source import open_own
+
+        return explain(manifest, faults, open_own(manifest), cells_of_chunks)
+
+
+class Raw(GridFormat):
+    name, title, suffixes = "raw", "raw", (".raw",)
+    codecs = ("none",)
+    is_store = is_physical = True
+    is_chunked = has_own_metadata = False
+
+    def open(self, path: Location, in_full: bool = False, **hints: bool) -> Dataset:
+        from gridtool.formats.raw import open_raw
+        from gridtool.io.places import open_tree
+        from gridtool.store.manifest import MANIFEST, Manifest
+
+        if not (manifest := Manifest.read(open_tree(path))):
+            raise GridtoolError(f"{path}/{MANIFEST} is missing")
+        return open_raw(manifest, checked=in_full)
+
+    def sink(self, dataset: Dataset, layouts: dict[str, Layout], recipe: Json, version: int) -> Sink:
+        from gridtool.formats.raw import RawSink
+
+        return RawSink(dataset, layouts, recipe)
+
+    def explain(self, manifest: Manifest, faults: list[Fault]) -> Iterable[Problem]:
+        from gridtool.formats.damage import cells_of_runs, explain
+        from gridtool.formats.raw import open_raw
+
+        return explain(manifest, faults, open_raw(manifest), partial(cells_of_runs, manifest))
+
+
+class Pack(Format):
+    name, title, suffixes = "pack", "a pack", (".pack",)
+
+    def describe(self, path: Location) -> dict[str, Any]:
+        from gridtool.packs.checks import describe_pack
+
+        return describe_pack(Path(str(path)))
+
+    def explain(self, manifest: Manifest, faults: list[Fault]) -> Iterable[Problem]:
+        from gridtool.packs.checks import damage_reports
+
+        return damage_reports(manifest, faults)
+
+    def differences(self, manifest: Manifest, sources: list[Location], workers: int | None) -> Iterable[str]:
+        from gridtool.io.paths import expand
+        from gridtool.packs.checks import differences_from
+
+        return differences_from(manifest, expand(map(str, sources)), workers)
+
+
+class Text(Format):
+    name, title, has_checksums = "text", "text", True
+
+    def sniff(self, probe: Probe) -> bool:
+        from gridtool.text.indexing import is_text
+
+        return isinstance(probe.path, Path) and is_text(probe.path)
+
+    def describe(self, path: Location) -> dict[str, Any]:
+        from gridtool.text.indexing import describe_text
+
+        return describe_text(str(path))
+
+    def verify(self, path: Location, workers: int | None, progress: Progress | None) -> Iterable[Problem]:
+        from gridtool.store.problems import Problem
+        from gridtool.text.indexing import find_fault
+
+        return [Problem(fault)] if (fault := find_fault(Path(str(path)), workers, progress)) else []
+
+
+class Table(GridFormat):
+    name, title, suffixes = "table", "a table", (".csv", ".tsv", ".tab", ".psv", ".txt")
+
+    def sniff(self, probe: Probe) -> bool:
+        """Text has no signature, so this goes by the name."""
+        return (
+            isinstance(path := probe.path, Path) and path.suffix.lower() in self.suffixes and path.is_file()
+        )
+
+    def open(self, path: Location, in_full: bool = False, **hints: bool) -> Dataset:
+        from gridtool.formats.table.options import Choice, Reading, Room
+
+        return self.open_all([Path(str(path))], Reading(), Choice, Room(), None)
+
+    def open_all(
+        self,
+        paths: Sequence[Path],
+        reading: Reading,
+        choose: Callable[[list[str]], Choice],
+        room: Room,
+        workers: int | None,
+    ) -> Dataset:
+        if any(_inherited_polars):
+            raise GridtoolError(
+                f"{paths[0]}: a table cannot be parsed in a forked process; open it before the fork, "
+                "convert it first, or start processes with spawn"
+            )
+        from gridtool.formats.table.source import open_tables
+
+        return open_tables(paths, reading, choose, room, workers)
+
+
+ZARR, TABLE = Zarr(), Table()
+# In the order of sniffing. Content counts before names, and a CSV file is text unless a grid is asked for.
+BUILT_IN: tuple[Format, ...] = (ZARR, Raw(), Netcdf(), Pack(), Text(), TABLE)

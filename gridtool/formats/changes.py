@@ -1,0 +1,70 @@
+"""What has become of a store since gridtool wrote it, or since it was opened."""
+
+import os
+import posixpath
+from contextlib import suppress
+
+from gridtool.errors import DamageError
+from gridtool.formats.zarr import MARKERS
+from gridtool.io.hashing import digest
+from gridtool.io.source import Tree
+from gridtool.store.content import StoredDataset
+from gridtool.store.manifest import Manifest
+
+_PACKING_ATTRS = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
+
+
+def appended_state(folder: Tree) -> str | None:
+    """If a store has changed by our appends alone since it was opened: how far they have come."""
+    if (
+        not folder.place.can_rename
+        or not isinstance(before := folder.opened_as, StoredDataset)
+        or not (now := Manifest.read(folder))
+    ):
+        return None
+    try:
+        after = now.grid.dataset
+    except DamageError:  # it describes no grid any more
+        return None
+    if not _grew(before, after) or (before.dims == after.dims and not now.unsettled):
+        return None
+    # An append may have begun since the manifest was read.
+    if edited_metadata(now) and now.current() == now:
+        return None
+    return "appending" if now.unsettled else now.checksum
+
+
+def _grew(before: StoredDataset, after: StoredDataset) -> bool:
+    """Whether the old description still holds for the old cells. Times are checked when they are read."""
+
+    def meanings(dataset: StoredDataset) -> dict[str, object]:
+        return {
+            name: (it.dims, it.dtype, list(map(it.attrs.get, _PACKING_ATTRS)))
+            for name, it in dataset.variables.items()
+            if name in before.variables and " since " not in str(it.attrs.get("units"))
+            if len(it.dims) > 1
+        }
+
+    is_no_shorter = all(after.dims.get(dim, -1) >= length for dim, length in before.dims.items())
+    return is_no_shorter and meanings(before) == meanings(after)
+
+
+def edited_metadata(manifest: Manifest) -> list[str]:
+    """The metadata objects that have changed since gridtool wrote them, so the manifest may be outdated."""
+    unsettled = manifest.unsettled
+    written = {key: it for key, it in manifest.metadata.items() if key not in unsettled}
+    texts = zip(written, manifest.folder.read_all(written), strict=True)
+    edited = [key for key, text in texts if text is not None and digest(text) != written[key]]
+    return edited + (_added_metadata(manifest) if written and manifest.folder.local_path else [])
+
+
+def _added_metadata(manifest: Manifest) -> list[str]:
+    """zarr-python adds an array or a group without touching the metadata of those that are there."""
+    nodes = {posixpath.dirname(key) for key in manifest.metadata}
+    root, added = manifest.folder.path, []
+    for group in sorted(set(map(posixpath.dirname, nodes))):
+        with suppress(FileNotFoundError, NotADirectoryError):
+            others = {posixpath.join(group, name) for name in os.listdir(root / group)} - nodes
+            keys = (f"{it}/{marker}" for it in sorted(others) for marker in MARKERS)
+            added += [key for key in keys if os.path.exists(f"{root}/{key}")]
+    return added
