@@ -1,17 +1,16 @@
 """Whether two methods delivered the same values of a grid."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+
+from gridtool.model.arrays import DType, Values
+from gridtool.model.dataset import Attrs
 
 _BLOCK_VALUES = 1 << 18
 
 
-def count_differences(
-    values: NDArray[Any], expected: NDArray[Any], stored_dtype: np.dtype[Any], attrs: Mapping[str, Any]
-) -> int:
+def count_differences(values: Values, expected: Values, stored_dtype: DType, attrs: Attrs) -> int:
     """Cells of a variable in which `values` differs from xarray's `expected` by more than it may.
 
     Packed values may differ by rounding, and netCDF's default fill, which xarray keeps, may be NaN.
@@ -31,7 +30,7 @@ def count_differences(
     def close(left: Any, right: Any) -> Any:
         return np.isclose(left, right, rtol=rounding, atol=2 * rounding * abs(offset), equal_nan=True)
 
-    def differing(left: NDArray[Any], right: NDArray[Any]) -> int:
+    def differing(left: Values, right: Values) -> int:
         return int(np.count_nonzero(~(close(left, right) | np.isnan(left) & close(right, default_fill))))
 
     cuts = range(_BLOCK_VALUES, values.size, _BLOCK_VALUES)

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gridtool.benchmark.grids import GridKind, generate, inspect
 from gridtool.benchmark.kind import BASELINE, Delivery, Kind, Method, MethodInput, Reader
@@ -18,8 +17,10 @@ from gridtool.benchmark.workloads import counted
 from gridtool.errors import GridtoolError
 from gridtool.grid.reader import open_grid
 from gridtool.loader.loader import Loader
+from gridtool.model.arrays import Values
 from gridtool.packs.layout import pack_manifest
 from gridtool.packs.reader import open_pack
+from gridtool.store.typed import Json
 
 _LARGEST_BATCH = 256
 
@@ -41,7 +42,7 @@ class Epoch:
     def blank(self, last: Delivery | None) -> Delivery:
         return Delivery([])
 
-    def arrays(self, delivery: Delivery) -> list[NDArray[Any]]:
+    def arrays(self, delivery: Delivery) -> list[Values]:
         return list(delivery.values)
 
 
@@ -70,10 +71,10 @@ class _Leading:
     def __len__(self) -> int:
         return self.length
 
-    def __getitem__(self, index: int) -> NDArray[Any]:
+    def __getitem__(self, index: int) -> Values:
         return self.take([index])[0]
 
-    def take(self, indices: Any) -> list[NDArray[Any]]:
+    def take(self, indices: object) -> list[Values]:
         return [
             np.frombuffer(it["data"], np.uint8) if isinstance(it, dict) else np.asarray(it)
             for it in self.dataset.__getitems__(indices)
@@ -144,7 +145,7 @@ class EpochKind(Kind):
     def accepts(path: Path) -> bool:
         return GridKind.accepts(path)
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Json:
         return {
             "format": "grid" if self._source.variable else "pack",
             "part": f"the first {counted(self._length, 'sample')}" if self._length < self._total else None,
@@ -164,7 +165,7 @@ class EpochKind(Kind):
     def enter(self, method: str, workload: str) -> MethodInput:
         return MethodInput(self._source, self._source.paths)
 
-    def compare(self, task: Epoch, values: list[NDArray[Any]], expected: list[NDArray[Any]]) -> str | None:
+    def compare(self, task: Epoch, values: list[Values], expected: list[Values]) -> str | None:
         same = sum(left.tobytes() == right.tobytes() for left, right in zip(values, expected, strict=False))
         wrong = max(len(values), len(expected)) - same
         return f"{wrong} of {counted(len(expected), 'sample')} differ" if wrong else None

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
-from numpy.typing import NDArray
-
 from gridtool.benchmark.record import PreparedCopy
 from gridtool.benchmark.tuning.command import quoted
 from gridtool.benchmark.workspace import Workspace
+from gridtool.model.arrays import Values
+from gridtool.store.typed import Json
 
 BASELINE = "traditional"
 
@@ -49,7 +49,7 @@ class ReadTask(Protocol):
     def blank(self, last: Delivery | None) -> Delivery:
         """An empty delivery, which may reuse the memory of the `last` but holds none of its values."""
 
-    def arrays(self, delivery: Delivery) -> list[NDArray[Any]]:
+    def arrays(self, delivery: Delivery) -> list[Values]:
         """What was delivered, for comparing."""
 
 
@@ -100,7 +100,7 @@ class Kind(ABC):
     def accepts(path: Path) -> bool: ...
 
     @abstractmethod
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Json:
         """For the record: `format`, the leading `part` in words or None, and `contents`.
 
         Two runs did the same work if their `contents` and their tasks' descriptions are equal.
@@ -119,5 +119,5 @@ class Kind(ABC):
         """Make what the method needs, or say why it does not apply."""
 
     @abstractmethod
-    def compare(self, task: Any, values: list[NDArray[Any]], expected: list[NDArray[Any]]) -> str | None:
+    def compare(self, task: Any, values: list[Values], expected: list[Values]) -> str | None:
         """How `values` differ from the baseline's, if they do."""

@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gridtool.benchmark.kind import BASELINE, Delivery, Method, Reader
 from gridtool.benchmark.workloads import Field, Reads, Request
 from gridtool.grid.reader import open_grid
+from gridtool.model.arrays import Values
+from gridtool.model.dataset import Attrs
 
-Out = dict[str, NDArray[Any]]
+Out = dict[str, Values]
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class _Copy:
     path: Path
     name: str
     index: tuple[slice, ...]
-    out: NDArray[Any]
+    out: Values
 
 
 def _copies(source: GridFiles, dim: str | None, request: Request, out: Out, steps: range) -> Iterator[_Copy]:
@@ -142,7 +143,7 @@ def _netcdf4(source: GridFiles, workers: int) -> Iterator[Reader]:
         yield read
 
 
-def _unpack(stored: NDArray[Any], attrs: dict[str, Any], out: NDArray[Any]) -> None:
+def _unpack(stored: Values, attrs: Attrs, out: Values) -> None:
     """Written apart from gridtool's own unpacking, so that each checks the other."""
     kind = {"true": "u", "false": "i"}.get(attrs.get("_Unsigned", "")) if stored.dtype.kind != "f" else None
     out[...] = stored.view(f"{stored.dtype.str[0]}{kind}{stored.itemsize}") if kind else stored

@@ -8,13 +8,11 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import product
 from statistics import median, stdev
-from typing import Any
-
-from numpy.typing import NDArray
 
 from gridtool.benchmark.kind import BASELINE, Kind, MethodInput, ReadTask
 from gridtool.benchmark.record import Result
 from gridtool.benchmark.trial import Remote, Sample, Trial, isolated
+from gridtool.model.arrays import Values
 
 STATES = ("cold", "warm")
 # With fewer, a row would have no spread.
@@ -101,7 +99,7 @@ class _Checker:
 
     def __init__(self, kind: Kind, task: ReadTask) -> None:
         self._kind, self._task = kind, task
-        self._expected: list[NDArray[Any]] = []
+        self._expected: list[Values] = []
         self._verdicts: dict[str, str | None] = {}
 
     def judge(self, digest: str, trial: Remote) -> str | None:

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable
 from dataclasses import asdict
 from itertools import count, product
 from pathlib import Path
-from typing import Any
 
 from gridtool import options
 from gridtool.benchmark import findings, gates
@@ -32,6 +31,7 @@ from gridtool.options import Names, check_least
 from gridtool.runtime.machine import available_bytes, usable_cores
 from gridtool.runtime.threads import Progress
 from gridtool.sizes import format_size, parse_size
+from gridtool.store.typed import Json
 
 # The first that accepts a source takes it.
 KINDS: list[type[Kind]] = [GridKind, TextKind, PackKind, EpochKind]
@@ -105,7 +105,7 @@ def bench(
         kind = kind_type(given, paths, settings, workspace)
         tasks = {name: kind.task(name) for name in workloads}
         _refuse_if_too_large(max(task.nbytes for task in tasks.values()))
-        header: dict[str, Any] = {
+        header: Json = {
             "machine": describe_machine(),
             "versions": library_versions(),
             "source": {

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gridtool.benchmark.kind import BASELINE, Delivery, Method, Reader
+from gridtool.model.arrays import Values
 from gridtool.text.dialect import DialectOptions
 from gridtool.text.reader import open_text
 
@@ -25,7 +25,8 @@ _PARTITION_BYTES = 8_000_000
 
 # One request: a few numbers in any order, or a range of them.
 Numbers = tuple[int, ...] | range
-Take = Callable[[Numbers], list[Any]]
+Picked = list[Any]  # lines, or a table's rows in the form that a library gives them
+Take = Callable[[Numbers], Picked]
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Lines:
     def blank(self, last: Delivery | None) -> Delivery:
         return Delivery([])
 
-    def arrays(self, delivery: Delivery) -> list[NDArray[Any]]:
+    def arrays(self, delivery: Delivery) -> list[Values]:
         return [np.frombuffer(json.dumps(records).encode(), np.uint8) for records in delivery.values]
 
 
@@ -89,7 +90,7 @@ def long_fields(limit: int = sys.maxsize) -> Iterator[None]:
 def _rescanning(copy: TextCopy, workers: int) -> Iterator[Take]:
     """Where a row is a line, it splits only the rows that are wanted."""
 
-    def take(numbers: Numbers) -> list[Any]:
+    def take(numbers: Numbers) -> Picked:
         with copy.path.open(encoding="utf-8", newline="\n") as file:
             if copy.has_breaks:
                 return list(_rescan(csv.reader(file), numbers))
@@ -109,10 +110,10 @@ def _rescan(records: Iterator[Any], numbers: Numbers) -> Iterable[Any]:
     return [found[number] for number in numbers]
 
 
-def _pick(chunks: Iterable[Any], numbers: Numbers, select: Callable[[Any, Any], Sequence[Any]]) -> list[Any]:
+def _pick(chunks: Iterable[Any], numbers: Numbers, select: Callable[[Any, Any], Sequence[Any]]) -> Picked:
     """Go through the chunks only as far as the last record wanted, and make strings only of those wanted."""
     wanted = np.arange(numbers.start, numbers.stop) if isinstance(numbers, range) else np.unique(numbers)
-    records: list[Any] = []
+    records: Picked = []
     first = 0
     for chunk in chunks:
         inside = wanted[len(records) : np.searchsorted(wanted, first + len(chunk))]
@@ -138,7 +139,7 @@ def _pandas(copy: TextCopy, workers: int) -> Iterator[Take]:
     def select(chunk: Any, rows: Any) -> Any:
         return (chunk.iloc[rows].to_numpy() if copy.is_table else chunk[0].to_numpy()[rows]).tolist()
 
-    def take(numbers: Numbers) -> list[Any]:
+    def take(numbers: Numbers) -> Picked:
         with pandas.read_csv(copy.path, **options) as chunks:
             return _pick(chunks, numbers, select)
 
@@ -157,7 +158,7 @@ def _pyarrow(copy: TextCopy, workers: int) -> Iterator[Take]:
         columns = [it.to_pylist() for it in batch.take(rows).columns]
         return list(map(list, zip(*columns, strict=True))) if copy.is_table else columns[0]
 
-    def take(numbers: Numbers) -> list[Any]:
+    def take(numbers: Numbers) -> Picked:
         with pyarrow.csv.open_csv(
             copy.path,
             pyarrow.csv.ReadOptions(column_names=names),
@@ -180,7 +181,7 @@ def _dask(copy: TextCopy, workers: int) -> Iterator[Take]:
     counts = lines.map_partitions(lambda part: [sum(1 for _ in part)]).compute(**run)
     ends, parts = np.cumsum(counts), lines.to_delayed()
 
-    def take(numbers: Numbers) -> list[Any]:
+    def take(numbers: Numbers) -> Picked:
         needed = np.unique(np.searchsorted(ends, numbers, "right")).tolist()
         loaded = dict(zip(needed, bag.compute(*(parts[at] for at in needed), **run), strict=True))
         chunks = (loaded.get(at, range(count)) for at, count in enumerate(counts))

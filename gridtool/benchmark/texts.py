@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gridtool.benchmark.kind import Kind, MethodInput, Skip
 from gridtool.benchmark.sample import sample
@@ -25,6 +24,8 @@ from gridtool.benchmark.workloads import counted
 from gridtool.errors import GridtoolError
 from gridtool.io.atomic import replacing
 from gridtool.io.places import stamp
+from gridtool.model.arrays import Values
+from gridtool.store.typed import Json
 from gridtool.text.dialect import find_dialect, find_format
 from gridtool.text.fields import ALIGNED
 from gridtool.text.file import TextFile
@@ -74,7 +75,7 @@ class TextKind(Kind):
     def accepts(path: Path) -> bool:
         return path.is_file()
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Json:
         records = len(self._lengths)
         return {
             "format": "csv" if self._is_table else "text",
@@ -122,7 +123,7 @@ class TextKind(Kind):
             self._source, [self._copy, gidx], self.workspace.layout(gidx, "index", "any", command, make)
         )
 
-    def compare(self, task: Lines, values: list[NDArray[Any]], expected: list[NDArray[Any]]) -> str | None:
+    def compare(self, task: Lines, values: list[Values], expected: list[Values]) -> str | None:
         wrong = len(expected) - sum(map(np.array_equal, values, expected))
         return (
             f"the {self._noun}s of {wrong} of {counted(len(expected), 'request')} differ" if wrong else None

@@ -19,11 +19,11 @@ from typing import IO, Any
 
 import numpy as np
 import xxhash
-from numpy.typing import NDArray
 
 from gridtool.benchmark.kind import Delivery, Method, MethodInput, Reader, ReadTask
 from gridtool.benchmark.pagecache import evict
 from gridtool.errors import GridtoolError
+from gridtool.model.arrays import Values
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Trial:
         gc.collect()
         return self._finish(time.perf_counter(), None)
 
-    def values(self) -> list[NDArray[Any]]:
+    def values(self) -> list[Values]:
         return self._task.arrays(self._delivery)
 
     def close(self) -> None:

@@ -9,11 +9,11 @@ import zlib
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gridtool.model.arrays import Values
 from gridtool.runtime.threads import Progress, thread_map
 
 # Grid points around the equator, from a quarter of a degree to thirty degrees.
@@ -79,7 +79,7 @@ def _write_header(path: Path, shape: tuple[int, int, int], seed: int) -> None:
     import netCDF4
 
     steps, rows, columns = shape
-    axes: dict[str, tuple[NDArray[Any], str]] = {
+    axes: dict[str, tuple[Values, str]] = {
         "time": (np.arange(steps, dtype=np.int32), "hours since 2020-01-01 00:00:00"),
         "latitude": (np.linspace(90, -90, rows), "degrees_north"),
         "longitude": (np.linspace(0, 360, columns, endpoint=False), "degrees_east"),

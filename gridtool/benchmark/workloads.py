@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gridtool.benchmark.kind import Delivery
+from gridtool.model.arrays import DType, Values
 
 _SERIES_POINTS = 4
 # `traditional` reopens the file for every step, which would take hours on a history of decades.
@@ -28,7 +28,7 @@ class Field:
     name: str
     dims: tuple[str, ...]
     shape: tuple[int, ...]
-    dtype: np.dtype[Any]
+    dtype: DType
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Reads:
             array.fill(111)
         return delivery
 
-    def arrays(self, delivery: Delivery) -> list[NDArray[Any]]:
+    def arrays(self, delivery: Delivery) -> list[Values]:
         return [array for out in delivery.values for array in out.values()]
 
     def rehearsal(self) -> "Reads":

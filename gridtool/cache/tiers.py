@@ -150,7 +150,7 @@ class Cache:
             self.disk.write(key, entry.to_bytes(value))
         return value
 
-    def _store(self, key: Hashable, value: Any, nbytes: int) -> None:
+    def _store(self, key: Hashable, value: object, nbytes: int) -> None:
         with _lock:
             if nbytes > self.capacity_bytes or key in self._values:
                 return

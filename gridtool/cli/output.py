@@ -8,7 +8,6 @@ import sys
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import click
 
@@ -45,7 +44,7 @@ def notes(messages: Iterable[str]) -> None:
         note(message)
 
 
-def print_json(document: Any) -> None:
+def print_json(document: object) -> None:
     """Dataclasses print as objects."""
     click.echo(json.dumps(document, indent=2, allow_nan=False, default=vars))
 

@@ -1,7 +1,6 @@
 """Where an array's chunks lie, as plain data over any number of files, and the array that reads them."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -28,7 +27,7 @@ class LocatedArray(ChunkedArray):
         chunks: Shape,
         dtype: DType,
         chain: Chain,
-        fill: Any,
+        fill: object,
         table: Values,
         files: Sequence[SourceFile],
     ) -> None:

@@ -4,7 +4,6 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from itertools import product, takewhile
-from typing import Any
 
 import numpy as np
 
@@ -31,7 +30,7 @@ class ChunkedArray(Array):
     place: Place = LOCAL
 
     def __init__(
-        self, label: str, shape: Shape, chunks: Shape, dtype: DType, chain: Chain, fill: Any
+        self, label: str, shape: Shape, chunks: Shape, dtype: DType, chain: Chain, fill: object
     ) -> None:
         self.label, self.shape, self.chunks, self.chain, self.fill = label, shape, chunks, chain, fill
         self.stored_dtype, self.dtype = dtype, dtype.newbyteorder("=")

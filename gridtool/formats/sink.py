@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Container, Iterable
 from pathlib import Path, PurePosixPath
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from msgspec.structs import replace
@@ -99,7 +99,7 @@ def variable_of(key: str, names: Container[str]) -> str | None:
     return next((name for name in candidates if name in names), None)
 
 
-def padded(values: Values, chunk: Shape, fill: Any) -> Values:
+def padded(values: Values, chunk: Shape, fill: object) -> Values:
     """`values` as a C-contiguous chunk of full size, which is how chunks on an edge are stored too."""
     if values.shape == chunk:
         if values.ndim > 1 and values.strides[-1] == values.itemsize and values.dtype.kind in "iuf":

@@ -69,7 +69,7 @@ class Grid:
                 f"{self._dataset.name} has no group {group!r}; it has {listing(self._dataset.groups)}"
             )
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Grid, (self.session, self.group, self._decode)
 
     def __dask_tokenize__(self) -> object:
@@ -240,6 +240,6 @@ class Grid:
         prefix = path_in(self.group, "")
         return [path.removeprefix(prefix) for path in paths if path.startswith(prefix)]
 
-    def _visible(self, paths: Mapping[str, Any]) -> list[str]:
+    def _visible(self, paths: Mapping[str, object]) -> list[str]:
         """Those that a bare name means here: this group's, and those that it inherits."""
         return [path for path in paths if look_up(base_name(path), self.group, paths) == path]

@@ -26,18 +26,18 @@ class GridVariable:
         self.dims, self.attrs = tuple(map(base_name, variable.dims)), deepcopy(variable.attrs)
         self.chunks = variable.data.tiling.largest if variable.data.is_chunked else None
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         """The values, in an array that is the caller's own."""
         if (items := basic_items(key, self.ndim)) is not None:
             (values,) = self._session.read((self._key,), (outer_selection(items, self.shape),), (None,))
             return values if values.ndim else values[()]
         return self._session.gather(self._key, key)
 
-    def take(self, indices: Any) -> Values:
+    def take(self, indices: object) -> Values:
         """Many positions along the first axis, in one read."""
         return np.asarray(self[np.asarray(indices)])
 
-    def __getitems__(self, indices: Any) -> list[Values]:
+    def __getitems__(self, indices: object) -> list[Values]:
         """PyTorch's DataLoader reads a batch through this."""
         return list(self.take(indices))
 

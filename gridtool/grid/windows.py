@@ -37,7 +37,7 @@ class Windows:
         self._span = (length - 1) * step
         self.starts = session.choose(unbroken_starts, dim, self._span)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Windows, (self._session, self._keys, self._dim, self.length, self.step)
 
     def fingerprint(self) -> object:

@@ -59,7 +59,7 @@ class _LazyArray(BackendArray):
     def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
         return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._read)
 
-    def _read(self, items: tuple[Any, ...]) -> Any:
+    def _read(self, items: tuple[object, ...]) -> Any:
         from gridtool.grid.reading.indexing import outer_selection
 
         return self._session.read([self._key], [outer_selection(items, self.shape)], [None])[0]
@@ -68,7 +68,7 @@ class _LazyArray(BackendArray):
 class GridtoolBackend(BackendEntrypoint):
     description = "Open NetCDF (one file or a glob), Zarr or gridtool's raw layout, decoding on threads"
 
-    def guess_can_open(self, filename_or_obj: Any) -> bool:
+    def guess_can_open(self, filename_or_obj: object) -> bool:
         return False  # only when asked for by name
 
     def open_dataset(
@@ -76,12 +76,12 @@ class GridtoolBackend(BackendEntrypoint):
         filename_or_obj: Any,
         *,
         drop_variables: str | Iterable[str] | None = None,
-        mask_and_scale: Any = True,
-        decode_times: Any = True,
-        concat_characters: Any = True,
+        mask_and_scale: bool = True,
+        decode_times: bool = True,
+        concat_characters: bool = True,
         decode_coords: Any = True,
-        use_cftime: Any = None,
-        decode_timedelta: Any = None,
+        use_cftime: bool | None = None,
+        decode_timedelta: bool | None = None,
         group: str | None = None,
         grid_options: dict[str, Any] | None = None,
     ) -> xarray.Dataset:
@@ -142,7 +142,7 @@ class GridtoolBackend(BackendEntrypoint):
             grids += [(f"{path.rstrip('/')}/{name}", group) for name, group in grid.groups.items()]
         return {path: self.open_dataset(grid, **options) for path, grid in grids}
 
-    def open_datatree(self, filename_or_obj: Any, **options: Any) -> xarray.DataTree:
+    def open_datatree(self, filename_or_obj: object, **options: Any) -> xarray.DataTree:
         return xarray.DataTree.from_dict(self.open_groups_as_dict(filename_or_obj, **options))
 
 

@@ -157,7 +157,7 @@ class Folder(Tree):
     def _replaced(self) -> GridtoolError:
         return GridtoolError(f"{self.name} was replaced or removed while it was being read; open it again")
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_root": None}
 
 

@@ -49,5 +49,5 @@ class Handles(dict[str, T]):
                     owner.pop(oldest, None)
         return handle
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Handles, (self._allowance,)

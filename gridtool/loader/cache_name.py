@@ -19,7 +19,7 @@ from gridtool.loader.source import Columns, SampleSource, is_ours
 _MOST_DEPTH = 16
 
 
-def cache_namer(source: SampleSource, transform: Any, cache_key: str | None) -> Callable[[], str]:
+def cache_namer(source: SampleSource, transform: object, cache_key: str | None) -> Callable[[], str]:
     """A function that gives the name for the samples as they are at that time."""
     dataset = _dataset_namer(source, cache_key)
     return lambda: repr([len(source.dataset), dataset(), identity(None, transform, cache_key)])
@@ -42,7 +42,7 @@ def _dataset_namer(source: SampleSource, cache_key: str | None) -> Callable[[], 
 class _OwnDataset:
     """Known by some of its samples, and by its attributes, which tell splits that differ in only a few."""
 
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: object) -> None:
         self._dataset = dataset
         self._volatile: set[str] = set()  # what reading changes: counters, generators, caches
         self._attributes: dict[str, str] = {}
@@ -75,19 +75,19 @@ def _attributes(value: Any, path: str, owners: tuple[int, ...]) -> Iterator[tupl
         yield from _attributes(field, f"{path}.{name}", owners)
 
 
-def _is_described(value: Any) -> bool:
+def _is_described(value: object) -> bool:
     return isinstance(value, (np.ndarray, FunctionType, partial, ModuleType, type)) or is_ours(value)
 
 
-def _fields(value: Any) -> dict[Any, Any]:
+def _fields(value: object) -> dict[Any, Any]:
     is_whole = isinstance(value, PurePath | logging.Logger) or hasattr(type(value), "iloc")
     if is_whole or _is_described(value) or is_tensor(value):
         return {}
     return attributes_of(value)
 
 
-def _contents(value: Any, has_fields: bool, owners: tuple[int, ...]) -> object:
-    def nested(item: Any) -> object:
+def _contents(value: object, has_fields: bool, owners: tuple[int, ...]) -> object:
+    def nested(item: object) -> object:
         if isinstance(item, str | int | float | PurePath | np.generic | None):
             return item
         return list(map(nested, item)) if type(item) is tuple else list(_attributes(item, "", owners))

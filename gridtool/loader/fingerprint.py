@@ -15,6 +15,7 @@ from gridtool.errors import GridtoolError
 from gridtool.loader.probes import attributes_of, digest, held_by, probe, spread
 from gridtool.loader.samples import is_tensor
 from gridtool.loader.source import Columns, SampleSource, is_ours
+from gridtool.loader.user_types import UserDataset
 from gridtool.sizes import MiB
 
 # Up to here, hashing all takes a fraction of a second.
@@ -45,22 +46,22 @@ def fingerprint(source: SampleSource) -> dict[str, str]:
     return {"content": digest(content), **probe(dataset, _READS, _without_folders)}
 
 
-def _follows_run(value: Any) -> bool:
+def _follows_run(value: object) -> bool:
     """Whether its samples may be others in the epoch or on the rank that loads the state."""
     return hasattr(type(value), "set_epoch") or any(
         _EPOCH_OR_RANK.fullmatch(str(it)) for it in attributes_of(value)
     )
 
 
-def _knows_itself(value: Any) -> bool:
+def _knows_itself(value: object) -> bool:
     return is_ours(value) and hasattr(value, "fingerprint")
 
 
-def _is_array(value: Any) -> bool:
+def _is_array(value: object) -> bool:
     return isinstance(value, np.ndarray) or is_tensor(value)
 
 
-def _content(dataset: Any, owners: tuple[int, ...] = ()) -> object:
+def _content(dataset: UserDataset, owners: tuple[int, ...] = ()) -> object:
     if _knows_itself(dataset):
         return dataset.fingerprint()
     if type(dataset) in (list, tuple) or (isinstance(dataset, np.ndarray) and dataset.dtype.kind in "UO"):
@@ -112,7 +113,7 @@ def _without_folders(items: list[Any]) -> object:
     return items
 
 
-def _labels(item: Any) -> dict[str, Any]:
+def _labels(item: object) -> dict[str, Any]:
     """An object's public names and numbers. The rest may be data that it loads when first used."""
     public = {name: it for name, it in attributes_of(item).items() if not name.startswith("_")}
     return {

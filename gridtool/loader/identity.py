@@ -29,7 +29,7 @@ _OUTSIDE_PREFIXES = ("open_", "read_", "load_")
 _PROBES = 64
 
 
-def identity(dataset: Any, transform: Any, cache_key: str | None) -> str:
+def identity(dataset: object, transform: object, cache_key: str | None) -> str:
     """`cache_key` vouches only for what cannot be seen. A change in the rest still gives another name."""
     parts: list[object] = [__version__, sys.version, np.__version__, cache_key]
     for role, value in (("dataset", dataset), ("transform", transform)):
@@ -47,7 +47,7 @@ def key_needed(role: str, unknown: str) -> GridtoolError:
     )
 
 
-def describe(value: Any) -> object:
+def describe(value: object) -> object:
     """All that can be seen of a value."""
     return _Describer().describe(value)
 
@@ -61,13 +61,13 @@ class _Describer:
         self.unknowns.append(words)
         return words
 
-    def instance(self, value: Any) -> object:
+    def instance(self, value: object) -> object:
         """Its state is unknown, but names such as `split="train"` tell it from others of its class."""
         fields = getattr(value, "__dict__", {}).items()
         names = [(key, str(it)) for key, it in fields if isinstance(it, str | Path)]
         return self.unknown(f"a {type(value).__qualname__}"), names
 
-    def describe(self, value: Any) -> object:
+    def describe(self, value: object) -> object:
         if isinstance(value, np.generic | np.dtype) or value is None or value is ...:
             return repr(value)
         if type(value) in (bool, int, float, complex, str, bytes, range, slice):
@@ -168,7 +168,7 @@ def _library(module: str) -> str | None:
     return f"{module} {package.__version__}" if is_installed and hasattr(package, "__version__") else None
 
 
-def _library_name(value: Any) -> str | None:
+def _library_name(value: object) -> str | None:
     """For a function or class that a library exports. One that a library made on request has hidden state."""
     if isinstance(value, np.ufunc) and getattr(np, ufunc := value.__name__, None) is value:
         return ufunc

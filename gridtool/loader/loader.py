@@ -27,6 +27,7 @@ from gridtool.loader.source import OpenBlocks, SampleSource, is_ours
 from gridtool.loader.stages import Pipeline
 from gridtool.loader.state import VERSION, LoaderState, read_state
 from gridtool.loader.stats import LoaderStats
+from gridtool.loader.user_types import Augment, Batch, Collate, Transform
 from gridtool.runtime.machine import usable_cores
 from gridtool.sizes import parse_size
 from gridtool.store.typed import Json, plain
@@ -44,18 +45,18 @@ class Loader:
 
     def __init__(
         self,
-        dataset: Any,
+        dataset: object,
         batch_size: int = 1,
         *,
         shuffle: bool | Literal["blocks"] = False,
         seed: int = 0,
-        transform: Callable[[Any], Any] | None = None,
+        transform: Transform | None = None,
         cache: int | str | None = None,
         cache_dir: PathLike | None = None,
         cache_dir_size: int | str = "20GB",
         cache_key: str | None = None,
-        augment: Callable[[Any, np.random.Generator], Any] | None = None,
-        collate: Callable[[list[Any]], Any] | None = None,
+        augment: Augment | None = None,
+        collate: Collate | None = None,
         drop_last: bool = False,
         rank: int | None = None,
         world_size: int | None = None,
@@ -94,7 +95,7 @@ class Loader:
         budget_bytes = parse_size(prefetch or 0)
         self._stats = LoaderStats(workers if budget_bytes else 0)
         self._prefetcher = BatchPrefetcher(self._stats.workers, budget_bytes, self._stats)
-        self._pass: weakref.ref[Generator[Any, None, None]] | None = None
+        self._pass: weakref.ref[Generator[Batch, None, None]] | None = None
         self._has_begun = False
         self._go_to(0, 0)
 
@@ -102,7 +103,7 @@ class Loader:
         """Batches in a whole epoch. Every rank has as many."""
         return self._share_from(0).batches
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Batch]:
         if self._has_begun:
             self._go_to(self.epoch + 1, 0)
         self._match_cache()
@@ -176,7 +177,7 @@ class Loader:
             self._identity, self._policy = name, EpochFrequency()
             self._stages = replace(self._stages, cache=Cache(self._cache_bytes, disk, self._policy))
 
-    def _batches(self) -> Generator[Any, None, None]:
+    def _batches(self) -> Generator[Batch, None, None]:
         stats, asked_at = self._stats, perf_counter()
         with closing(self._prefetcher.run(self._share.batches, self._planner())) as groups:
             for group in groups:
@@ -233,7 +234,7 @@ class Loader:
             batches.close()
 
 
-def _all_of(batches: Generator[Any, None, None], count: int) -> Iterator[Any]:
+def _all_of(batches: Generator[Batch, None, None], count: int) -> Iterator[Batch]:
     """A pass that was closed from outside would look as if its epoch were complete."""
     with closing(batches):
         for batch in batches:

@@ -7,11 +7,11 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from time import perf_counter
-from typing import Any
 
 from gridtool.errors import GridtoolError
 from gridtool.loader.samples import weight
 from gridtool.loader.stats import LoaderStats
+from gridtool.loader.user_types import Batch
 from gridtool.sizes import MiB
 
 # Handing work to a thread and back costs about 0.1 ms, so cheap batches travel in groups.
@@ -21,12 +21,12 @@ _GROUP_BYTES = 4 * MiB
 _MOST_GROUPS_A_WORKER = 16
 _THREAD_NAME = "gridtool-loader"
 
-Job = Callable[[LoaderStats], Iterator[Any]]  # makes some batches, and counts its work
+Job = Callable[[LoaderStats], Iterator[Batch]]  # makes some batches, and counts its work
 
 
 @dataclass
 class Group:
-    batches: list[Any] = field(default_factory=list)
+    batches: list[Batch] = field(default_factory=list)
     work: LoaderStats = field(default_factory=LoaderStats)
     seconds: float = 0
     batch_bytes: int = 0
@@ -42,7 +42,7 @@ class BatchPrefetcher:
         self._group_length = 1
         self._batch_bytes = 0  # lately the largest; 0 until one is seen
 
-    def run(self, count: int, plan: Callable[[int, int], Job]) -> Generator[list[Any], None, None]:
+    def run(self, count: int, plan: Callable[[int, int], Job]) -> Generator[list[Batch], None, None]:
         """Yield `count` batches, in lists. `plan(first, length)` runs in order, on the caller's thread."""
         pool = ThreadPoolExecutor(self._workers, _THREAD_NAME) if self._workers else None
         stop = threading.Event()

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from gridtool.loader.samples import duplicate, is_tensor
 from gridtool.loader.source import is_ours
+from gridtool.loader.user_types import UserDataset
 
 _PROBES = 32
 _CELLS_AT_ONCE = 1 << 20
@@ -29,7 +30,7 @@ def spread(length: int, count: int) -> list[int]:
     return list(range(length)) if length <= count else [n * (length - 1) // (count - 1) for n in range(count)]
 
 
-def digest(value: Any) -> str:
+def digest(value: object) -> str:
     """The same for equal values, in any process. Of an object that shows no values, only the class counts."""
     return xxhash.xxh3_128_hexdigest(ascii(_plain(value)).encode())
 
@@ -39,7 +40,7 @@ def are_scalars(values: Any) -> bool:
     return set(map(type, values)) <= {int, float, str}
 
 
-def attributes_of(value: Any) -> dict[str, Any]:
+def attributes_of(value: object) -> dict[str, Any]:
     if isinstance(value, type | ModuleType) or is_ours(value):
         return {}
     if not hasattr(type(value), "__slots__"):
@@ -49,7 +50,7 @@ def attributes_of(value: Any) -> dict[str, Any]:
     return {name: it for part in parts if part for name, it in part.items()}
 
 
-def held_by(dataset: Any) -> list[Any]:
+def held_by(dataset: UserDataset) -> list[Any]:
     """It, its attributes and theirs, and the first members of those that are lists."""
     found, level = {id(dataset): dataset}, [dataset]
     for _ in range(_MOST_DEPTH):
@@ -94,7 +95,7 @@ def _array(array: NDArray[Any]) -> object:
     return array.dtype.str, array.shape, hashed.hexdigest()
 
 
-def probe(dataset: Any, reads: int, essence: Callable[[list[Any]], object] = list) -> dict[str, str]:
+def probe(dataset: object, reads: int, essence: Callable[[list[Any]], object] = list) -> dict[str, str]:
     """A digest for each field of some samples. A field that differs between reads is random, and left out."""
     with _random_state_kept(dataset):
         first, *others = (
@@ -103,7 +104,7 @@ def probe(dataset: Any, reads: int, essence: Callable[[list[Any]], object] = lis
     return {name: it for name, it in first.items() if all(other.get(name) == it for other in others)}
 
 
-def _read_fields(dataset: Any) -> dict[str, list[Any]]:
+def _read_fields(dataset: UserDataset) -> dict[str, list[Any]]:
     found = defaultdict(list)
     for index in spread(len(dataset), _PROBES):
         try:
@@ -117,7 +118,7 @@ def _read_fields(dataset: Any) -> dict[str, list[Any]]:
 
 
 @contextmanager
-def _random_state_kept(dataset: Any) -> Iterator[None]:
+def _random_state_kept(dataset: object) -> Iterator[None]:
     """So that a seeded program draws the same numbers, whether or not its dataset was probed."""
     torch = sys.modules.get("torch")
     with ExitStack() as stack:

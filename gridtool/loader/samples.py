@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gridtool.io.source import Buffer
+from gridtool.loader.user_types import Batch, Sample
 
 _NUMBERS = (int, float, complex, np.number, np.bool_, np.datetime64)
 _IMMUTABLE = (str, bytes, type(None), *_NUMBERS)
@@ -18,11 +19,11 @@ _LEAST_CACHED_BYTES = 128
 _OBJECT_BYTES = 40
 
 
-def is_tensor(value: Any) -> bool:
+def is_tensor(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
-def collate(samples: list[Any]) -> Any:
+def collate(samples: list[Sample]) -> Batch:
     """Stack arrays, numbers and lists of numbers, field by field in tuples and dicts. Others stay a list."""
     first = samples[0]
 
@@ -42,7 +43,7 @@ def collate(samples: list[Any]) -> Any:
     return samples
 
 
-def _stack_numbers(samples: list[Any]) -> Any:
+def _stack_numbers(samples: list[Sample]) -> Batch:
     """Numbers, or lists of them that have one shape, as an array, if that holds every integer exactly."""
     cells, shape = samples, [len(samples)]
     while (kinds := set(map(type, cells))) == {list} and len(set(map(len, cells))) == 1:
@@ -62,7 +63,7 @@ def _stack_numbers(samples: list[Any]) -> Any:
     return numbers.reshape(shape)
 
 
-def cut_up(taken: Any, cuts: list[slice]) -> Iterator[Any]:
+def cut_up(taken: Batch, cuts: list[slice]) -> Iterator[Batch]:
     """Slices of an array, or of every array in a tuple or a dict."""
     if isinstance(taken, dict):
         return (dict(zip(taken, it, strict=True)) for it in cut_up(tuple(taken.values()), cuts))
@@ -71,7 +72,7 @@ def cut_up(taken: Any, cuts: list[slice]) -> Iterator[Any]:
     return map(taken.__getitem__, cuts)
 
 
-def as_batch(taken: Any) -> Any:
+def as_batch(taken: object) -> Batch:
     """What `collate` makes of the samples that a `take` returned, without taking its arrays apart."""
     if isinstance(taken, Mapping):
         return {key: as_batch(field) for key, field in taken.items()}
@@ -80,7 +81,7 @@ def as_batch(taken: Any) -> Any:
     return collate(taken) if isinstance(taken, list) else taken
 
 
-def as_samples(taken: Any) -> list[Any]:
+def as_samples(taken: Batch) -> list[Sample]:
     if isinstance(taken, Mapping):
         return [dict(zip(taken, row, strict=True)) for row in as_samples(tuple(taken.values()))]
     if isinstance(taken, tuple):
@@ -88,7 +89,7 @@ def as_samples(taken: Any) -> list[Any]:
     return list(taken)
 
 
-def duplicate(value: Any) -> Any:
+def duplicate(value: Sample) -> Sample:
     """A copy that shares nothing changeable, and keeps no larger array alive."""
     if isinstance(value, _IMMUTABLE):
         return value
@@ -101,7 +102,7 @@ def duplicate(value: Any) -> Any:
     return value.clone() if is_tensor(value) else deepcopy(value)
 
 
-def weight(value: Any) -> int:
+def weight(value: object) -> int:
     """Bytes of data, and of the objects in lists, which can outweigh it many times."""
     if isinstance(value, str | bytes | bytearray):
         return len(value)
@@ -126,15 +127,15 @@ def weight(value: Any) -> int:
 class SampleForm:
     """For the cache. Its folder is private to the user, and entries are checksummed before loading."""
 
-    def nbytes(self, value: Any) -> int:
+    def nbytes(self, value: object) -> int:
         return max(weight(value), _LEAST_CACHED_BYTES)
 
-    def to_bytes(self, value: Any) -> Buffer:
+    def to_bytes(self, value: object) -> Buffer:
         return pickle.dumps(value, protocol=5)
 
-    def from_bytes(self, data: Buffer) -> Any:
+    def from_bytes(self, data: Buffer) -> Sample:
         return pickle.loads(data)
 
 
-def tuple_like(model: tuple[Any, ...], fields: Iterable[Any]) -> Any:
+def tuple_like(model: tuple[object, ...], fields: Iterable[object]) -> Any:
     return getattr(model, "_make", tuple)(fields)

@@ -6,6 +6,7 @@ from typing import Any, TypeVarTuple
 
 from gridtool.io.stamp import Sighting, trace
 from gridtool.loader.samples import weight
+from gridtool.loader.user_types import Batch
 
 Arguments = TypeVarTuple("Arguments")
 
@@ -26,10 +27,10 @@ class Sighted:
 
 @dataclass(frozen=True, slots=True)
 class SightedBatch(Sighted):
-    remake: Callable[[], Any]
+    remake: Callable[[], Batch]
 
 
-def sighted(read: Callable[[*Arguments], Any], *arguments: *Arguments) -> Sighted:
+def sighted(read: Callable[[*Arguments], Batch], *arguments: *Arguments) -> Sighted:
     seen, results = set[Sighting](), []
     trace(seen, lambda: results.append(read(*arguments)))
     return Sighted(results[0], frozenset(seen))
@@ -44,7 +45,7 @@ class Runs:
     def __init__(self) -> None:
         self._length, self._most_files = 1, _FEW_FILES
 
-    def read(self, read: Callable[[list[int]], Any], indices: list[int]) -> Iterator[Sighted]:
+    def read(self, read: Callable[[list[int]], Batch], indices: list[int]) -> Iterator[Sighted]:
         start = 0
         while run := indices[start : start + self._length]:
             start += len(run)

@@ -13,6 +13,7 @@ from gridtool.io.stamp import note
 from gridtool.loader.order import Blocks, Indices
 from gridtool.loader.samples import as_samples, duplicate, is_tensor, tuple_like, weight
 from gridtool.loader.sighted import Sighted, sighted
+from gridtool.loader.user_types import Batch, Sample, UserDataset
 from gridtool.sizes import MiB
 
 # Where a dataset has no chunks: enough that a seek or a request is a small part of reading a block.
@@ -20,10 +21,10 @@ _BLOCK_BYTES = MiB
 _OPEN_BLOCKS_BYTES = 512 * MiB
 _MOST_MIXED = 64
 
-Reader = Callable[[Indices], Any]  # gives a list of samples or a batch
+Reader = Callable[[Indices], Batch]  # gives a list of samples or a batch
 
 
-def is_ours(value: Any) -> bool:
+def is_ours(value: object) -> bool:
     return type(value).__module__.startswith("gridtool.")
 
 
@@ -42,7 +43,7 @@ def blame(error: BaseException, stage: str, index: int) -> None:
             error.add_note(where)
 
 
-def _offers(dataset: Any, method: str) -> bool:
+def _offers(dataset: object, method: str) -> bool:
     """A batched read that is inherited or forwarded from below `__getitem__` would skip what that does."""
     owners = (vars(it) for it in type(dataset).__mro__)
     return method in next((it for it in owners if method in it or "__getitem__" in it), ())
@@ -52,25 +53,25 @@ def _is_plain_tensor(value: Any) -> bool:
     return is_tensor(value) and type(value).__name__ == "Tensor" and not value.is_sparse
 
 
-def _count(taken: Any) -> int:
+def _count(taken: object) -> int:
     """Samples in a list or a batch."""
     while isinstance(taken, dict | tuple) and taken:
         taken = next(iter(taken.values() if isinstance(taken, dict) else taken))
     return len(taken) if hasattr(taken, "__len__") else 0
 
 
-def _is_column(value: Any) -> bool:
+def _is_column(value: object) -> bool:
     if isinstance(value, Mapping) or type(value) is tuple:
         return _has_columns(value) and all(map(_is_column, _members(value).values()))
     is_sized = hasattr(value, "__len__") and hasattr(value, "__getitem__") and getattr(value, "ndim", 1) != 0
     return is_sized and not isinstance(value, str | bytes)
 
 
-def _members(dataset: Any) -> dict[Any, Any]:
+def _members(dataset: UserDataset) -> dict[Any, Any]:
     return dict(dataset if isinstance(dataset, Mapping) else enumerate(dataset))
 
 
-def _has_columns(dataset: Any) -> bool:
+def _has_columns(dataset: UserDataset) -> bool:
     """A tuple of numbers or strings holds samples, and so does a dict that is keyed by their numbers."""
     if isinstance(dataset, Mapping):
         return bool(dataset) and 0 not in dataset
@@ -81,7 +82,7 @@ def _has_columns(dataset: Any) -> bool:
 class Columns:
     """A tuple or a dict of datasets of one length. Sample `n` has that form, and holds row `n` of each."""
 
-    def __init__(self, columns: Any, is_thread_safe: bool) -> None:
+    def __init__(self, columns: object, is_thread_safe: bool) -> None:
         self._form, members = columns, _members(columns)
         self.kind = type(columns).__qualname__, getattr(columns, "_fields", ())
         for name, column in members.items():
@@ -102,27 +103,27 @@ class Columns:
     def __len__(self) -> int:
         return self._length
 
-    def __getitem__(self, index: int) -> Any:
+    def __getitem__(self, index: int) -> Sample:
         return self._formed([it.dataset[index] for it in self.sources.values()])
 
-    def take(self, indices: Indices) -> Any:
+    def take(self, indices: Indices) -> Batch:
         return self._formed([it.read(indices) for it in self.sources.values()])
 
-    def _formed(self, fields: list[Any]) -> Any:
+    def _formed(self, fields: list[Sample]) -> Batch:
         if isinstance(self._form, tuple):
             return tuple_like(self._form, fields)
         return dict(zip(self.sources, fields, strict=True))
 
 
-def _chunks_of(dataset: Any) -> Any:
+def _chunks_of(dataset: object) -> Any:
     return getattr(dataset, "chunks", None)
 
 
 class SampleSource:
-    def __init__(self, dataset: Any, is_thread_safe: bool) -> None:
+    def __init__(self, dataset: object, is_thread_safe: bool) -> None:
         if hasattr(type(dataset), "iloc"):
             raise GridtoolError(f"[n] is not row n of a {type(dataset).__name__}; pass its .to_numpy()")
-        self.dataset: Any = np.asarray(dataset) if isinstance(dataset, np.memmap) else dataset
+        self.dataset: UserDataset = np.asarray(dataset) if isinstance(dataset, np.memmap) else dataset
         # An array, or columns that are.
         self.is_array: bool = isinstance(dataset, np.ndarray) or _is_plain_tensor(dataset)
         # A dataset that seeks in one open file would give two threads each other's samples.
@@ -135,9 +136,11 @@ class SampleSource:
 
     def begin_pass(self) -> None:
         """A forked child may have inherited the last pass's lock from a thread that held it."""
-        self.turn: AbstractContextManager[Any] = nullcontext() if self._is_thread_safe else threading.Lock()
+        self.turn: AbstractContextManager[object] = (
+            nullcontext() if self._is_thread_safe else threading.Lock()
+        )
 
-    def read(self, indices: Indices) -> Any:
+    def read(self, indices: Indices) -> Batch:
         take = self._batched_reader()
         if take is None:
             return self._read_each(indices)
@@ -154,7 +157,7 @@ class SampleSource:
         return taken
 
     def _batched_reader(self) -> Reader | None:
-        dataset: Any = self.dataset
+        dataset: UserDataset = self.dataset
         if _is_plain_tensor(dataset):
             return lambda indices: dataset[indices]
         if isinstance(dataset, np.ndarray):
@@ -166,7 +169,7 @@ class SampleSource:
             return lambda indices: dataset.__getitems__(indices.tolist())
         return dataset.take if _offers(dataset, "take") and not is_tensor(dataset) else None
 
-    def _read_each(self, indices: Indices) -> list[Any]:
+    def _read_each(self, indices: Indices) -> list[Sample]:
         samples = []
         for index in indices.tolist():
             try:
@@ -199,7 +202,7 @@ class _Block:
         self._lock = threading.Lock()
         self._samples: Sighted | None = None
 
-    def __getitem__(self, index: int) -> Any:
+    def __getitem__(self, index: int) -> Sample:
         with self._lock:
             if self._samples is None:
                 stop = min(self._first + self._length, len(self._source.dataset))
@@ -207,7 +210,7 @@ class _Block:
         note(self._samples.sightings)
         return self._samples.value[index - self._first]
 
-    def _read(self, indices: Indices) -> Any:
+    def _read(self, indices: Indices) -> Batch:
         taken = self._source.read(indices)
         return taken if isinstance(taken, np.ndarray) else as_samples(taken)
 

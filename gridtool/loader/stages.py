@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from time import perf_counter, thread_time
-from typing import Any
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from gridtool.loader.samples import SampleForm, as_batch, as_samples, collate, c
 from gridtool.loader.sighted import Runs, Sighted, SightedBatch, sighted
 from gridtool.loader.source import Reader, SampleSource, blame
 from gridtool.loader.stats import LoaderStats
+from gridtool.loader.user_types import Augment, Batch, Collate, Sample, Transform
 
 _FORM = SampleForm()
 
@@ -24,15 +24,15 @@ _FORM = SampleForm()
 @dataclass(frozen=True)
 class Pipeline:
     source: SampleSource
-    transform: Callable[[Any], Any] | None
+    transform: Transform | None
     cache: Cache | None
-    augment: Callable[[Any, np.random.Generator], Any] | None
-    collate: Callable[[list[Any]], Any] | None
+    augment: Augment | None
+    collate: Collate | None
     batch_size: int
     seed: int
     runs: Runs = field(default_factory=Runs)
 
-    def batches(self, indices: Indices, read: Reader, epoch: int, stats: LoaderStats) -> Iterator[Any]:
+    def batches(self, indices: Indices, read: Reader, epoch: int, stats: LoaderStats) -> Iterator[Batch]:
         """A batch from files that gridtool reads is a `SightedBatch`, to be checked when it is handed out."""
         cuts = [slice(start, start + self.batch_size) for start in range(0, len(indices), self.batch_size)]
         if self._is_plain and self.source.is_array:
@@ -48,8 +48,8 @@ class Pipeline:
     def _is_plain(self) -> bool:
         return not (self.transform or self.cache or self.augment or self.collate)
 
-    def _batch(self, indices: Indices, read: Reader, epoch: int, stats: LoaderStats) -> Any:
-        join: Callable[[Any], Any]
+    def _batch(self, indices: Indices, read: Reader, epoch: int, stats: LoaderStats) -> Batch:
+        join: Callable[[Batch], Batch]
         if self._is_plain:
             taken, join = self._read(indices, read, stats), as_batch
         else:
@@ -57,27 +57,27 @@ class Pipeline:
         with _timed(stats, "batch"):
             return join(taken)
 
-    def _remake(self, indices: Indices, epoch: int) -> Any:
+    def _remake(self, indices: Indices, epoch: int) -> Batch:
         """Straight from the dataset, which gives its new values or raises."""
         if self.cache:
             self.cache.clear()
         return replace(self, cache=None)._batch(indices, self.source.read, epoch, LoaderStats())
 
-    def _samples(self, indices: list[int], read: Reader, epoch: int, stats: LoaderStats) -> list[Any]:
+    def _samples(self, indices: list[int], read: Reader, epoch: int, stats: LoaderStats) -> list[Sample]:
         samples = (
             self._cached(indices, read, stats) if self.cache else self._transformed(indices, read, stats)
         )
         if not (augment := self.augment):
             return samples
 
-        def augmented(index: int, sample: Any) -> Any:
+        def augmented(index: int, sample: object) -> Sample:
             seed = np.random.SeedSequence(self.seed, spawn_key=(epoch, index))
             # The sample may be a value that the dataset or the transform keeps.
             return augment(sample if self.cache else duplicate(sample), np.random.default_rng(seed))
 
         return _each("augment", augmented, indices, samples, stats)
 
-    def _cached(self, indices: list[int], read: Reader, stats: LoaderStats) -> list[Any]:
+    def _cached(self, indices: list[int], read: Reader, stats: LoaderStats) -> list[Sample]:
         assert self.cache
         with _timed(stats, "cache"):
             found = self.cache.find(indices, _FORM)
@@ -97,14 +97,14 @@ class Pipeline:
                 note(sightings)
             return [duplicate(found[index].value) for index in indices]
 
-    def _transformed(self, indices: list[int], read: Reader, stats: LoaderStats) -> list[Any]:
+    def _transformed(self, indices: list[int], read: Reader, stats: LoaderStats) -> list[Sample]:
         taken = self._read(np.array(indices), read, stats)
         samples = as_samples(taken)
         if not (transform := self.transform):
             return samples
         return _each("transform", lambda _, sample: transform(duplicate(sample)), indices, samples, stats)
 
-    def _read(self, indices: Indices, read: Reader, stats: LoaderStats) -> Any:
+    def _read(self, indices: Indices, read: Reader, stats: LoaderStats) -> Batch:
         with self.source.turn, _timed(stats, "read"):
             start = thread_time()
             taken = read(indices)
@@ -114,11 +114,11 @@ class Pipeline:
 
 def _each(
     stage: str,
-    function: Callable[[int, Any], Any],
+    function: Callable[[int, Sample], Sample],
     indices: Iterable[int],
-    samples: list[Any],
+    samples: list[Sample],
     stats: LoaderStats,
-) -> list[Any]:
+) -> list[Sample]:
     results = []
     with _timed(stats, stage):
         for index, sample in zip(indices, samples, strict=True):

@@ -112,7 +112,7 @@ class Dataset:
             file.close()
 
 
-def same_attr(a: Any, b: Any) -> bool:
+def same_attr(a: object, b: object) -> bool:
     if isinstance(a, np.ndarray | np.generic) and isinstance(b, np.ndarray | np.generic):
         return (a.dtype, a.shape, a.tobytes()) == (b.dtype, b.shape, b.tobytes())
     return not isinstance(a, np.ndarray) and not isinstance(b, np.ndarray) and bool(a == b)
@@ -134,7 +134,7 @@ def path_in(group: str, name: str) -> str:
     return f"{group}/{name}" if group else name
 
 
-def look_up(name: str, group: str, paths: Mapping[str, Any]) -> str | None:
+def look_up(name: str, group: str, paths: Mapping[str, object]) -> str | None:
     """The path that `name` means inside `group`: its own, or that of the nearest group above."""
     while (path := path_in(group, name).lstrip("/")) not in paths:
         if not group:
@@ -143,7 +143,7 @@ def look_up(name: str, group: str, paths: Mapping[str, Any]) -> str | None:
     return path
 
 
-def matching(name: str, paths: Mapping[str, Any]) -> list[str]:
+def matching(name: str, paths: Mapping[str, object]) -> list[str]:
     """The paths that a user means by `name`: that very path, and that name in every group."""
     return [path for path in paths if name.lstrip("/") in (path, base_name(path))]
 

@@ -82,7 +82,7 @@ class Packing:
         return values
 
 
-def as_numbers(value: Any) -> Any:
+def as_numbers(value: object) -> Any:
     """An attribute with text such as "-999" or "1e20, -1" as the numbers it spells. Any other, as it is."""
     texts = (
         [value.decode("latin-1")]
@@ -236,17 +236,17 @@ def physical_attrs(variable: Variable, packing: Packing) -> Attrs:
     return attrs
 
 
-def _is_in_stored_units(limits: Any, variable: Variable) -> bool:
+def _is_in_stored_units(limits: object, variable: Variable) -> bool:
     """By CF, a range of the stored type is. Writers often use a wider integer, which netCDF4 takes alike."""
     are_integers = {np.asarray(limits).dtype.kind, variable.dtype.kind} <= set("iu")
     return are_integers or _has_type(limits, variable.dtype)
 
 
-def _has_type(value: Any, dtype: DType) -> bool:
+def _has_type(value: object, dtype: DType) -> bool:
     return isinstance(value, np.ndarray | np.generic) and value.dtype == dtype
 
 
-def _as_stored(value: Any, variable: Variable, packing: Packing) -> Values:
+def _as_stored(value: object, variable: Variable, packing: Packing) -> Values:
     """Under `_Unsigned`, a limit has the stored bits, even where JSON has made it a wider integer."""
     values = np.asarray(value)
     is_resigned = packing.stored != variable.dtype and values.dtype.kind in "iu"

@@ -77,7 +77,7 @@ class Pack:
         self._shards.announce([row])
         return self._sample(row)
 
-    def get(self, key: str, default: Any = _RAISE) -> Any:
+    def get(self, key: str, default: object = _RAISE) -> Any:
         """The sample of a key such as `cats/1.jpg`. An absent key gives `default`, or else a KeyError."""
         if row := self._find(key):
             self._shards.refresh(row.shard)
@@ -150,7 +150,7 @@ class Pack:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Pack, (self.path, self._decode, self._size, self._workers, self.version)
 
     def __repr__(self) -> str:

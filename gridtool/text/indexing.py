@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial, reduce
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
 from xxhash import xxh3_128_hexdigest
 
@@ -21,6 +21,7 @@ from gridtool.options import check_least
 from gridtool.runtime.machine import keep_scratch_memory
 from gridtool.runtime.threads import Progress
 from gridtool.sizes import MiB
+from gridtool.store.typed import Json
 from gridtool.text.dialect import (
     ONLY_FOR_TABLES,
     Dialect,
@@ -58,7 +59,7 @@ def index(
     workers: int | None = None,
     progress: Progress | None = None,
     **dialect: Unpack[DialectOptions],
-) -> dict[str, Any]:
+) -> Json:
     """Index each file that needs it, and return `{"files": [...]}`, each entry as `describe_text` gives.
 
     An entry's `status` is `built`, `rebuilt` or `current`. With `check` nothing is written, and it is
@@ -79,7 +80,7 @@ def index(
     return {"files": entries}
 
 
-def describe_text(path: PathLike) -> dict[str, Any]:
+def describe_text(path: PathLike) -> Json:
     """A text file and its index as JSON values. Writes nothing; without a current index, counts are None."""
     file = TextFile(Path(path))
     return _describe(file, Indexer(file, {}).inspect())
@@ -309,7 +310,7 @@ def _advance(progress: Progress, before: int, total: int, done: int, _: int) -> 
     progress(before + done, total)
 
 
-def _describe(file: TextFile, found: Finding) -> dict[str, Any]:
+def _describe(file: TextFile, found: Finding) -> Json:
     dialect, current = found.wanted.dialect, found.index
     table = dialect.table
     return {

@@ -1,6 +1,6 @@
 """Finds where records start in one block of a file. Blocks are independent, so threads share nothing."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,7 @@ from gridtool.text.bits import pack, positions
 from gridtool.text.dialect import Dialect
 from gridtool.text.fields import ALIGNED
 from gridtool.text.file import TextFile
-from gridtool.text.quotes import is_among
+from gridtool.text.quotes import Units, is_among
 
 _LOOKAHEAD_BYTES = 4 * KiB
 
@@ -40,7 +40,7 @@ def scan_lines(file: TextFile, dialect: Dialect, offset: int, block: memoryview)
 
 
 def without_blanks(
-    file: TextFile, dialect: Dialect, offset: int, units: NDArray[Any], lines: NDArray[np.int64]
+    file: TextFile, dialect: Dialect, offset: int, units: Units, lines: NDArray[np.int64]
 ) -> NDArray[np.int64]:
     """The lines that hold more than white space and, in a table, more than delimiters."""
     table = dialect.table
@@ -72,6 +72,6 @@ def _shows_before_line_end(file: TextFile, dialect: Dialect, start: int, blank: 
     return False
 
 
-def to_units(data: bytes | memoryview, dialect: Dialect) -> NDArray[Any]:
+def to_units(data: bytes | memoryview, dialect: Dialect) -> Units:
     unit = dialect.unit
     return np.frombuffer(data, unit, len(data) // unit.itemsize)

@@ -4,17 +4,18 @@ import os
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 
-def convert_command(sources: Sequence[str], paths: Sequence[Path], options: Mapping[str, Any]) -> list[str]:
+def convert_command(
+    sources: Sequence[str], paths: Sequence[Path], options: Mapping[str, object]
+) -> list[str]:
     """`sources` are as the user gave them, globs and all; `paths` are what they matched."""
     dest = f"{paths[0].resolve().stem}-tuned.zarr" if len(paths) == 1 else "tuned.zarr"
     files = [f"./{name}" if name.startswith("-") else name for name in (*sources, dest)]
     return ["gridtool", "convert", *files, *_flags(options)]
 
 
-def _flags(options: Mapping[str, Any]) -> Iterator[str]:
+def _flags(options: Mapping[str, object]) -> Iterator[str]:
     for name, value in options.items():
         flag = f"--{name.replace('_', '-')}"
         if isinstance(value, Mapping):

@@ -10,6 +10,7 @@ from gridtool.errors import DamageError
 from gridtool.formats.chunk_table import ENTRY, LocatedArray
 from gridtool.formats.chunked import HUGE_BYTES
 from gridtool.formats.codecs import Chain, hdf5_codec
+from gridtool.formats.netcdf.handles import H5Object
 from gridtool.formats.netcdf.library import LibraryArray, NetcdfFile, PlainHdf5Array, open_object
 from gridtool.formats.netcdf.parts import filters_of
 from gridtool.formats.strided import StridedArray, Strides, c_steps
@@ -70,11 +71,11 @@ class Hdf5Array(Array):
         with self.file.through_h5py() as root:
             return self.locate(root)
 
-    def locate(self, root: Any) -> Array:
+    def locate(self, root: H5Object) -> Array:
         self._reader = self._reader or self._choose_reader(root)
         return self._reader
 
-    def _choose_reader(self, root: Any) -> Array:
+    def _choose_reader(self, root: H5Object) -> Array:
         """Byte ranges only for the types, layouts and filters that are known here."""
         from h5py import Dataset, h5d, h5t
 
@@ -111,11 +112,11 @@ class Hdf5Array(Array):
         return fallback if _may_have_raw_edges(reader) else reader
 
 
-def _chunk_table(label: str, stored: Any, chunks: Shape) -> Values:
+def _chunk_table(label: str, stored: H5Object, chunks: Shape) -> Values:
     table = np.zeros(tuple(map(ceil_div, stored.shape, chunks)), ENTRY)
     listed: list[Any] = []
 
-    def enter(chunk: Any) -> None:
+    def enter(chunk: object) -> None:
         listed.append(chunk)
         if len(listed) == _LISTED_AT_ONCE:
             enter_listed()
@@ -142,12 +143,12 @@ def _may_have_raw_edges(array: LocatedArray) -> bool:
     return any(((it["length"] == array.chunk_bytes) & (it["skipped"] == 0)).any() for it in edges)
 
 
-def _has_plain_addresses(root: Any) -> bool:
+def _has_plain_addresses(root: H5Object) -> bool:
     """Whether offsets count from the file's first byte."""
     return not root.id.get_create_plist().get_userblock()
 
 
-def _misreports_chunks(stored: Any) -> bool:
+def _misreports_chunks(stored: H5Object) -> bool:
     """HDF5's newest chunk index gives wrong coordinates when the one unlimited axis is not the first."""
     from h5py import h5s
 
@@ -155,6 +156,6 @@ def _misreports_chunks(stored: Any) -> bool:
     return bool(limits.count(h5s.UNLIMITED) == 1 and limits[0] != h5s.UNLIMITED)
 
 
-def _has_tiny_chunks(stored: Any, chunks: Shape) -> bool:
+def _has_tiny_chunks(stored: H5Object, chunks: Shape) -> bool:
     cells = math.prod(chunks)
     return cells * stored.dtype.itemsize < _SMALLEST_CHUNK_BYTES and math.prod(stored.shape) > 256 * cells

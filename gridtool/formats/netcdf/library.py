@@ -12,6 +12,7 @@ from typing import Any
 import netCDF4
 
 from gridtool.errors import DamageError, GridtoolError
+from gridtool.formats.netcdf.handles import H5Object, NcObject
 from gridtool.formats.netcdf.parts import Parts, filters_of, find_parts
 from gridtool.io.image import Image
 from gridtool.io.places import SourceFile
@@ -95,7 +96,7 @@ class NetcdfFile(SourceFile):
         return not self._real_path and os.path.islink(self.path)
 
     @contextmanager
-    def through_netcdf4(self) -> Iterator[Any]:
+    def through_netcdf4(self) -> Iterator[NcObject]:
         key = str(os.getpid())  # a forked child opens the file anew
         with self._in_library():
             handle = self._libraries.get(key) or self._libraries.keep(key, self._open())
@@ -106,7 +107,7 @@ class NetcdfFile(SourceFile):
                 handle.image.madvise(mmap.MADV_DONTNEED)  # or the file would count as our memory
 
     @contextmanager
-    def through_h5py(self) -> Iterator[Any]:
+    def through_h5py(self) -> Iterator[H5Object]:
         """Never kept open: HDF5 would lock out writers, and serve a rewritten file from its caches."""
         h5py = load_h5py()
         with self._in_library(), h5py.File(self._real_path or self.path or self._image, "r") as root:
@@ -167,7 +168,7 @@ class NetcdfFile(SourceFile):
         self._images.clear()
 
 
-def _fetch(stored: Any, box: Box) -> None:
+def _fetch(stored: H5Object, box: Box) -> None:
     if lacking_filters(filters_of(stored.id.get_create_plist())):
         for tile in Tiling.regular(whole(stored.shape), stored.chunks).touching(box).tiles():
             with suppress(RuntimeError):  # never written
@@ -187,7 +188,7 @@ def _fetch(stored: Any, box: Box) -> None:
             stored[shared]
 
 
-def _touch(node: Any) -> None:
+def _touch(node: H5Object) -> None:
     """Read all that netCDF4 reads with a header: attributes, fill values, and small variables."""
     for key in node.attrs:
         with suppress(TypeError, OSError):  # a type that netCDF4 will skip too
@@ -202,7 +203,7 @@ def _touch(node: Any) -> None:
                 _fetch(node, whole(node.shape))
 
 
-def open_object(root: Any, name: str) -> Any:
+def open_object(root: H5Object, name: str) -> H5Object:
     """The HDF5 dataset behind a NetCDF variable."""
     from h5py import h5o
 
@@ -233,7 +234,7 @@ def is_read_with_header(shape: Shape) -> bool:
     return (len(shape) < 2 or shape[1:] == (2,)) and math.prod(shape) <= 8192
 
 
-def stored_values(variable: Any, box: Box) -> Any:
+def stored_values(variable: NcObject, box: Box) -> Any:
     variable.set_auto_maskandscale(False)
     variable.set_auto_chartostring(False)
     return variable[box or ...]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gridtool.errors import DamageError
+from gridtool.formats.netcdf.handles import H5Object
 from gridtool.formats.netcdf.library import NetcdfFile, PlainHdf5Array, check_filters, open_object
 from gridtool.formats.netcdf.parts import PartFile, Sources, with_absolute_names
 from gridtool.lazy import cached_property
@@ -77,7 +78,7 @@ class LinkedArray(PlainHdf5Array):
                 stored = held.enter_context(with_absolute_names(stored.id, f"{self.file.name}: {self.name}"))
             return self._padded(stored, box, fill)
 
-    def _padded(self, stored: Any, box: Box, fill: Any) -> Any:
+    def _padded(self, stored: H5Object, box: Box, fill: object) -> Any:
         """A record variable may be shorter than its dimension."""
         values, written = stored.asstr() if self.dtype == TEXT else stored, whole(stored.shape)
         if (inside := intersection(box, written)) == box:

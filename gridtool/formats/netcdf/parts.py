@@ -13,11 +13,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from gridtool.errors import DamageError, GridtoolError
+from gridtool.formats.netcdf.handles import H5Object, H5Properties, H5Space
 from gridtool.io.places import SourceFile
 from gridtool.model.boxes import Box, Shape
 from gridtool.model.dataset import Dataset, path_in
@@ -55,14 +55,14 @@ def part_paths(dataset: Dataset) -> list[Path]:
     return list(dict.fromkeys(Path(it.path) for it in dataset.files if isinstance(it, PartFile)))
 
 
-def find_parts(root: Any, name: str, has_folder: bool) -> Parts:
+def find_parts(root: H5Object, name: str, has_folder: bool) -> Parts:
     finder = _Finder(name, has_folder)
     finder.visit(root.id, "", [], ())
     return finder.parts
 
 
 @contextmanager
-def with_absolute_names(dataset: Any, name: str) -> Iterator[Any]:
+def with_absolute_names(dataset: H5Object, name: str) -> Iterator[H5Object]:
     """A stand-in, since HDF5 looks for external storage in the working folder alone."""
     import h5py
 
@@ -74,7 +74,7 @@ def with_absolute_names(dataset: Any, name: str) -> Iterator[Any]:
             yield root[path]
 
 
-def filters_of(properties: Any) -> dict[int, str]:
+def filters_of(properties: H5Properties) -> dict[int, str]:
     filters = map(properties.get_filter, range(properties.get_nfilters()))
     return {number: name.decode(errors="replace").split(";")[0] for number, _, _, name in filters}
 
@@ -83,7 +83,7 @@ class _Finder:
     def __init__(self, name: str, has_folder: bool) -> None:
         self.name, self.has_folder, self.parts = name, has_folder, Parts()
 
-    def visit(self, group: Any, path: str, via: list[PartFile], above: tuple[Any, ...]) -> None:
+    def visit(self, group: H5Object, path: str, via: list[PartFile], above: tuple[object, ...]) -> None:
         from h5py import h5d, h5g, h5l, h5o
 
         if group in above:
@@ -103,7 +103,7 @@ class _Finder:
             elif isinstance(node, h5d.DatasetID) and (files or _lies_elsewhere(node)):
                 self._enter(name, node, files)
 
-    def _enter(self, name: str, dataset: Any, via: list[PartFile]) -> None:
+    def _enter(self, name: str, dataset: H5Object, via: list[PartFile]) -> None:
         if not self.has_folder:
             raise GridtoolError(f"{self.name}: {name} {_NOT_IN_A_BUCKET}")
         sources = self.parts.sources[name.replace("_nc4_non_coord_", "")] = Sources([(None, via)])
@@ -112,7 +112,7 @@ class _Finder:
         except DamageError as error:
             sources.fault = f"{self.name}: {name} {error}"
 
-    def _follow(self, node: Any, path: bytes, files: list[PartFile], hops: int) -> Any:
+    def _follow(self, node: H5Object, path: bytes, files: list[PartFile], hops: int) -> H5Object:
         """The object at `path`. The files on the way to it are added to `files`."""
         from h5py import h5g, h5l, h5o
 
@@ -134,7 +134,7 @@ class _Finder:
         return node
 
     def _regions(
-        self, dataset: Any, sources: Sources, hops: int
+        self, dataset: H5Object, sources: Sources, hops: int
     ) -> Iterator[tuple[Box | None, list[PartFile]]]:
         from h5py import h5d
 
@@ -158,7 +158,7 @@ class _Finder:
                     raise DamageError(f"needs another shape of {names[1]} than {_file_of(source)} has")
             yield None if is_unlimited else _bounds(target), files
 
-    def stand_in(self, dataset: Any, root: Any) -> tuple[bytes, bytes]:
+    def stand_in(self, dataset: H5Object, root: H5Object) -> tuple[bytes, bytes]:
         """The file and the path of a dataset with the same values, whose parts have absolute names."""
         from h5py import h5d, h5i, h5p
 
@@ -183,7 +183,7 @@ class _Finder:
         h5d.create(root.id, name, dataset.get_type().copy(), dataset.get_space(), properties)
         return b".", name
 
-    def _mapped(self, dataset: Any, file: str, name: str, files: list[PartFile]) -> Iterator[Any]:
+    def _mapped(self, dataset: H5Object, file: str, name: str, files: list[PartFile]) -> Iterator[H5Object]:
         """The source of a mapping or, where `%b` stands for a number, each of them."""
         from h5py import h5d
 
@@ -206,7 +206,7 @@ class _Finder:
                 raise DamageError(f"needs {name} in {_file_of(source)} to be a dataset")
             yield source
 
-    def _storage(self, dataset: Any, properties: Any) -> Iterator[tuple[PartFile, int, int]]:
+    def _storage(self, dataset: H5Object, properties: H5Properties) -> Iterator[tuple[PartFile, int, int]]:
         prefix = os.environ.get("HDF5_EXTFILE_PREFIX") or "${ORIGIN}"
         folder = prefix.replace("${ORIGIN}", _folder_of(dataset))
         left = math.prod(dataset.shape) * dataset.get_type().get_size()
@@ -219,7 +219,7 @@ class _Finder:
                 raise DamageError(f"needs {offset + nbytes:,} bytes of {file.name}, which has {size:,}")
             yield file, offset, nbytes
 
-    def _open(self, node: Any, name: str, variable: str, files: list[PartFile]) -> Any:
+    def _open(self, node: H5Object, name: str, variable: str, files: list[PartFile]) -> H5Object:
         from h5py import h5f, h5g
 
         if not self.has_folder:
@@ -250,14 +250,14 @@ _NOT_IN_A_BUCKET = (
 )
 
 
-def _lies_elsewhere(dataset: Any) -> bool:
+def _lies_elsewhere(dataset: H5Object) -> bool:
     from h5py import h5d
 
     properties = dataset.get_create_plist()
     return bool(properties.get_layout() == h5d.VIRTUAL or properties.get_external_count())
 
 
-def _mappings(properties: Any) -> Iterator[tuple[int, Any]]:
+def _mappings(properties: H5Properties) -> Iterator[tuple[int, H5Space]]:
     """The number of each mapping of a virtual dataset, and the cells that it fills."""
     from h5py import h5d
 
@@ -267,17 +267,17 @@ def _mappings(properties: Any) -> Iterator[tuple[int, Any]]:
             yield n, target
 
 
-def _file_of(node: Any) -> str:
+def _file_of(node: H5Object) -> str:
     from h5py import h5f
 
     return os.fsdecode(h5f.get_name(node))
 
 
-def _folder_of(node: Any) -> str:
+def _folder_of(node: H5Object) -> str:
     return os.path.dirname(_file_of(node))
 
 
-def _is_unlimited(space: Any) -> bool:
+def _is_unlimited(space: H5Space) -> bool:
     from h5py import h5s
 
     with suppress(RuntimeError, ValueError):  # not a regular hyperslab
@@ -286,12 +286,12 @@ def _is_unlimited(space: Any) -> bool:
     return False
 
 
-def _bounds(space: Any) -> Box:
+def _bounds(space: H5Space) -> Box:
     corners = space.get_select_bounds() if space.shape else ((), ())
     return tuple(slice(first, last + 1) for first, last in zip(*corners, strict=True))
 
 
-def _covers(source: Any, selection: Any, target: Any) -> bool:
+def _covers(source: H5Object, selection: H5Space, target: H5Object) -> bool:
     from h5py import h5s
 
     if selection.get_select_type() == h5s.SEL_ALL:

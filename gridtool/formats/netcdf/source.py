@@ -10,6 +10,7 @@ import netCDF4
 import numpy as np
 
 from gridtool.formats.netcdf.classic import classic_arrays
+from gridtool.formats.netcdf.handles import NcObject
 from gridtool.formats.netcdf.hdf5 import Hdf5Array
 from gridtool.formats.netcdf.library import (
     NO_FILTER,
@@ -61,7 +62,7 @@ def open_netcdf(path: Location, attr_types: bool = True, locate: bool = False) -
 
 
 class _Header:
-    def __init__(self, file: NetcdfFile, root: Any, classic: Any) -> None:
+    def __init__(self, file: NetcdfFile, root: NcObject, classic: Any) -> None:
         self.file = file
         self.groups = dict(_groups(root))
         self.classic = dict(zip(root.variables, classic, strict=True)) if classic else {}
@@ -72,7 +73,7 @@ class _Header:
         self.enums = self._members("enumtypes")
         self.notes: list[str] = []
 
-    def _members(self, kind: str) -> dict[str, Any]:
+    def _members(self, kind: str) -> dict[str, NcObject]:
         groups = self.groups.items()
         return {
             path_in(path, name): item for path, group in groups for name, item in getattr(group, kind).items()
@@ -101,7 +102,7 @@ class _Header:
             files=(self.file, *self.file.parts.files.values()),
         )
 
-    def _variable(self, path: str, variable: Any) -> Variable:
+    def _variable(self, path: str, variable: NcObject) -> Variable:
         group = path.rpartition("/")[0]
         dims = tuple(str(look_up(name, group, self.dims)) for name in variable.dimensions)
         attrs = self._attrs(path, variable)
@@ -114,7 +115,7 @@ class _Header:
         data = self._data(path, variable, tuple(self.lengths[dim] for dim in dims))
         return Variable(dims, data, attrs, enum, big_endian=variable.endian() == "big")
 
-    def _data(self, path: str, variable: Any, shape: Shape) -> Array:
+    def _data(self, path: str, variable: NcObject, shape: Shape) -> Array:
         dtype = TEXT if variable.dtype is str else np.dtype(variable.dtype.str).newbyteorder("=")
         if dtype == TEXT and self.is_plain_hdf5:
             # netCDF takes types that it does not know, such as float16, for strings.
@@ -135,7 +136,7 @@ class _Header:
         chunks = variable.chunking()
         return Hdf5Array(self.file, path, shape, dtype, tuple(chunks) if isinstance(chunks, list) else None)
 
-    def _attrs(self, path: str, owner: Any) -> Attrs:
+    def _attrs(self, path: str, owner: NcObject) -> Attrs:
         attrs = {}
         for name in owner.ncattrs():
             try:
@@ -150,13 +151,13 @@ class _Header:
         return attrs
 
 
-def _groups(group: Any) -> Iterator[tuple[str, Any]]:
+def _groups(group: NcObject) -> Iterator[tuple[str, NcObject]]:
     yield group.path[1:], group
     for child in group.groups.values():
         yield from _groups(child)
 
 
-def _attr_value(value: Any) -> Any:
+def _attr_value(value: object) -> object:
     if isinstance(value, list):
         return [text.encode("latin-1").decode(errors="replace") for text in value]
     if isinstance(value, str):
@@ -169,11 +170,11 @@ def _attr_value(value: Any) -> Any:
     return value
 
 
-def _attr_as_json(owner: Any, name: str) -> str:
+def _attr_as_json(owner: NcObject, name: str) -> str:
     """A compound, ragged or opaque attribute, which netCDF4 cannot read or no layout can hold."""
     import h5py
 
-    def plain(value: Any) -> Any:
+    def plain(value: object) -> object:
         if isinstance(value, np.void):
             fields = value.dtype.names
             return {field: plain(value[field]) for field in fields} if fields else value.tobytes().hex()
@@ -182,11 +183,11 @@ def _attr_as_json(owner: Any, name: str) -> str:
     return json.dumps(plain(h5py.HLObject(owner).attrs[name]), default=str)
 
 
-def _owner(root: Any, path: str, is_variable: bool) -> Any:
+def _owner(root: NcObject, path: str, is_variable: bool) -> NcObject:
     return open_object(root, path) if is_variable else root[f"/{path}"].id
 
 
-def _mark_string_attrs(dataset: Dataset, root: Any) -> None:
+def _mark_string_attrs(dataset: Dataset, root: NcObject) -> None:
     """netCDF4 gives `char` and `string` attributes alike; HDF5 tells them apart."""
     from h5py import h5a, h5t
 

@@ -35,7 +35,7 @@ class TypedBlocks(Array):
 class Numbers(TypedBlocks):
     """Numbers, or dates counted in `step`s, with `fill` where they are missing."""
 
-    def __init__(self, pieces: Sequence[TypedBlock], dtype: DType, fill: Any, step: int = 1) -> None:
+    def __init__(self, pieces: Sequence[TypedBlock], dtype: DType, fill: object, step: int = 1) -> None:
         super().__init__(pieces, dtype)
         self.fill, self.step = fill, step
 

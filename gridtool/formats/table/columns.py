@@ -5,7 +5,6 @@ import shlex
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -273,7 +272,7 @@ class Column:
             return Variable((ROW,), Strings(self.pieces), {}), []
         codes = {label: code for code, label in enumerate(labels)}
         fill = codes[commonest] if fill_missing else -1
-        attrs: dict[str, Any] = {}
+        attrs: Attrs = {}
         if uses.keys() & missing:
             attrs = {"missing_filled_with": commonest} if fill_missing else {"_FillValue": np.int16(fill)}
         data = Codes(self.pieces, {text: codes.get(text.strip(), fill) for text in tally})

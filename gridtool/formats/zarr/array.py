@@ -78,7 +78,7 @@ class ZarrArray(ChunkedArray):
         shape: Shape,
         dtype: DType,
         encoding: Encoding,
-        fill: Any = None,
+        fill: object = None,
         manifest: Manifest | None = None,
     ) -> None:
         super().__init__(f"{folder.name}: {path}", shape, encoding.chunks, dtype, encoding.chain, fill)

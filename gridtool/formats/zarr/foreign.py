@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import product
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import zarr
@@ -36,6 +36,8 @@ _TIME_UNITS = {
 }
 _BAD_METADATA = (ValueError, TypeError, LookupError, AttributeError, ImportError, NotImplementedError)
 _USUAL_INDEX = [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}]
+# An array or a group of zarr-python's, whose metadata differs with the format's version.
+ZarrNode: TypeAlias = Any
 
 
 def open_foreign(folder: Tree) -> Dataset:
@@ -72,7 +74,7 @@ def _cause(error: Exception) -> str:
     return f"unreadable: {' '.join(str(error).split()):.120}"
 
 
-def _attrs(node: Any) -> Attrs:
+def _attrs(node: ZarrNode) -> Attrs:
     return {name: _typed(value) for name, value in node.attrs.items() if name != "_ARRAY_DIMENSIONS"}
 
 
@@ -80,7 +82,7 @@ def _store(folder: Tree) -> Any:
     return folder.local_path or zarr.storage.ObjectStore(folder.object_store(), read_only=True)
 
 
-def _nodes(folder: Tree) -> list[tuple[str, Any]]:
+def _nodes(folder: Tree) -> list[tuple[str, ZarrNode]]:
     try:
         with warnings.catch_warnings(), folder.place.requesting(folder.name):
             warnings.simplefilter("ignore")  # about files in the store that are not Zarr's
@@ -94,14 +96,14 @@ def _nodes(folder: Tree) -> list[tuple[str, Any]]:
         raise GridtoolError(f"{folder.name} has Zarr metadata that cannot be read ({error})") from None
 
 
-def _members(folder: Tree, group: Any) -> Iterator[tuple[str, Any]]:
+def _members(folder: Tree, group: ZarrNode) -> Iterator[tuple[str, ZarrNode]]:
     """Every node below a group, or why it does not open. zarr-python's own walk stops at the first such."""
     markers = (".zarray", ".zgroup") if group.metadata.zarr_format == 2 else ("zarr.json",)
 
     async def listed() -> list[str]:
         return [name async for name in group.store.list_dir(group.path)]
 
-    def member(name: str) -> Any:
+    def member(name: str) -> ZarrNode:
         try:
             return group[name]
         except _BAD_METADATA as error:
@@ -116,12 +118,12 @@ def _members(folder: Tree, group: Any) -> Iterator[tuple[str, Any]]:
             yield from _members(folder, node)
 
 
-def _dim_names(node: Any) -> Any:
+def _dim_names(node: ZarrNode) -> Any:
     names = node.attrs.get("_ARRAY_DIMENSIONS") or getattr(node.metadata, "dimension_names", None)
     return list(names) if isinstance(names, list | tuple) else [None] * node.ndim
 
 
-def _dims(name: str, node: Any, known: dict[str, int], coordinates: dict[str, int]) -> tuple[str, ...]:
+def _dims(name: str, node: ZarrNode, known: dict[str, int], coordinates: dict[str, int]) -> tuple[str, ...]:
     """The paths of an array's dimensions. Those that a group above has with the same length are shared."""
     paths, own = [], dict[str, int]()
     if len(names := _dim_names(node)) != node.ndim:
@@ -137,7 +139,7 @@ def _dims(name: str, node: Any, known: dict[str, int], coordinates: dict[str, in
     return tuple(paths)
 
 
-def _typed(value: Any) -> Any:
+def _typed(value: object) -> Any:
     """JSON numbers as NumPy's, like NetCDF's attributes."""
     items = value if isinstance(value, list) else [value]
     if items and all(type(item) in (int, float) for item in items) and np.array(value).dtype != object:
@@ -156,7 +158,7 @@ def _time_attrs(dtype: DType) -> Attrs:
     return attrs | {"units": f"{_TIME_UNITS[unit]} since 1970-01-01", "calendar": "proleptic_gregorian"}
 
 
-def _with_fill(node: Any, data: Array) -> Attrs:
+def _with_fill(node: ZarrNode, data: Array) -> Attrs:
     """xarray masks format 2 by the array's fill value, and format 3 by an attribute, in base64 for floats."""
     attrs = _attrs(node)
     if node.dtype.kind not in "iuf":
@@ -179,7 +181,7 @@ def _with_fill(node: Any, data: Array) -> Attrs:
     return {"_FillValue": fill if held is None else held, **attrs}
 
 
-def _array(folder: Tree, path: str, node: Any) -> Array:
+def _array(folder: Tree, path: str, node: ZarrNode) -> Array:
     document = node.metadata.to_dict()
     with suppress(LookupError):
         dtype, encoding = (_encoding_v2 if document["zarr_format"] == 2 else _encoding_v3)(document, node)
@@ -190,7 +192,7 @@ def _array(folder: Tree, path: str, node: Any) -> Array:
     return _LibraryArray(folder, path, node, read_as.newbyteorder("="))
 
 
-def _encoding_v2(document: Json, node: Any) -> tuple[DType, Encoding]:
+def _encoding_v2(document: Json, node: ZarrNode) -> tuple[DType, Encoding]:
     """Raises LookupError for anything that only zarr-python reads."""
     configs = [dict(it) for it in (*(document["filters"] or ()), document["compressor"]) if it]
     for config in configs:  # first, so that zarr-python is not handed it either
@@ -203,7 +205,7 @@ def _encoding_v2(document: Json, node: Any) -> tuple[DType, Encoding]:
     )
 
 
-def _encoding_v3(document: Json, node: Any) -> tuple[DType, Encoding]:
+def _encoding_v3(document: Json, node: ZarrNode) -> tuple[DType, Encoding]:
     """Raises LookupError for anything that only zarr-python reads."""
     chunks, shard = tuple(document["chunk_grid"]["configuration"]["chunk_shape"]), None
     entries = document["codecs"]
@@ -231,7 +233,7 @@ def _encoding_v3(document: Json, node: Any) -> tuple[DType, Encoding]:
 class _LibraryArray(Array):
     is_chunked = True
 
-    def __init__(self, folder: Tree, path: str, node: Any, dtype: DType) -> None:
+    def __init__(self, folder: Tree, path: str, node: ZarrNode, dtype: DType) -> None:
         self.label, self.node, self.shape, self.dtype = f"{folder.name}: {path}", node, node.shape, dtype
         self.folder, self.path = folder, path
         folder.watch(path, metadata_keys(path))

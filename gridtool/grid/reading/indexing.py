@@ -40,7 +40,7 @@ def outer_selection(items: tuple[Any, ...], shape: Shape) -> Selection:
     return Selection(tuple(positions), tuple(result))
 
 
-def basic_items(key: Any, ndim: int) -> tuple[Any, ...] | None:
+def basic_items(key: object, ndim: int) -> tuple[Any, ...] | None:
     """One integer or slice for each axis, or None if `key` has anything else."""
     items = key if type(key) is tuple else (key,)
     for at, item in enumerate(items):
@@ -53,7 +53,7 @@ def basic_items(key: Any, ndim: int) -> tuple[Any, ...] | None:
     return items + (_EVERYTHING,) * (ndim - len(items)) if len(items) <= ndim else None
 
 
-def advanced_view(array: Array, key: Any) -> tuple[Array, tuple[Any, ...]]:
+def advanced_view(array: Array, key: object) -> tuple[Array, tuple[Any, ...]]:
     """For any NumPy index: a view that holds the wanted cells, and the index that finishes the job."""
     items = _spelled_out(key, array.shape)
     places = [place for place, item in enumerate(items) if not _takes_no_axis(item)]
@@ -78,7 +78,7 @@ def advanced_view(array: Array, key: Any) -> tuple[Array, tuple[Any, ...]]:
     return view, tuple(items)
 
 
-def _spelled_out(key: Any, shape: Shape) -> list[Any]:
+def _spelled_out(key: object, shape: Shape) -> list[Any]:
     """The index with an item for each axis, and masks as positions."""
     given = key if isinstance(key, tuple) else (key,)
     given = tuple(
@@ -107,7 +107,7 @@ def _spelled_out(key: Any, shape: Shape) -> list[Any]:
     return items + [_EVERYTHING] * (len(shape) - axis)
 
 
-def _is_mask(item: Any) -> bool:
+def _is_mask(item: object) -> bool:
     return isinstance(item, np.ndarray) and item.dtype == bool
 
 

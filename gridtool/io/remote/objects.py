@@ -61,7 +61,7 @@ class _Object(ByteSource):
         self._lock = threading.Lock()
         self._gathering: _Gathering | None = None
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _Object, (self.url, self._head)
 
     def read(self, offset: int, length: int) -> Buffer:
@@ -111,7 +111,7 @@ class _Prefix(Tree):
         self._objects: dict[str, ByteSource] = {}
         self._opening: dict[str, threading.Lock] = {}
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _Prefix, (self.url,)
 
     def open(self, key: str) -> ByteSource | None:
@@ -183,5 +183,5 @@ Folder.register(_Prefix)
 RemoteFolder, RemoteObject, all_at_once = _Prefix, _Object, BUCKET.map
 
 
-def open_folder(where: Any) -> Any:
+def open_folder(where: object) -> Any:
     return PLACES[getattr(where, "scheme", "")].tree(where)

@@ -14,7 +14,7 @@ from gridtool.model.packing import RANGE_ATTRS, packing_of
 
 
 class Rounded(View):
-    def __init__(self, base: Array, bits: int, missing: tuple[Any, ...], limits: list[Any]) -> None:
+    def __init__(self, base: Array, bits: int, missing: tuple[object, ...], limits: list[Any]) -> None:
         super().__init__(base)
         self.codec, self.missing, self.limits = BitRound(bits), missing, limits
 

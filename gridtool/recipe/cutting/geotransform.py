@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -83,7 +82,7 @@ def _axis(dataset: Dataset, dim: str) -> str:
     return "Y" if words & {"y", "lat", "latitude", "projection_y_coordinate"} else ""
 
 
-def _matrix(value: Any) -> Values | None:
+def _matrix(value: object) -> Values | None:
     """The rows are x and y. The columns are the corner, a step along x, and a step along y."""
     try:
         return np.array(value.replace(",", " ").split() if isinstance(value, str) else value, "f8").reshape(

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from gridtool.recipe.sources import Prepared
 
 
-def _steps(value: Any) -> int:
+def _steps(value: object) -> int:
     if (steps := int(str(value))) < 1:
         raise ValueError(value)
     return steps

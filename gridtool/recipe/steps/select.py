@@ -23,7 +23,7 @@ def _labels_text(value: Any) -> str:
     return ",".join(map(str, value)) if is_list else str(value)
 
 
-def _positions_text(value: Any) -> str:
+def _positions_text(value: object) -> str:
     if isinstance(value, slice):
         return ":".join("" if part is None else str(part) for part in (value.start, value.stop, value.step))
     return _labels_text(value)
