@@ -7,53 +7,28 @@ from gridtool.errors import DamageError, GridtoolError
 from gridtool.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from gridtool.benchmark.cache_plan import cache_plan
-    from gridtool.benchmark.run import bench
-    from gridtool.benchmark.sample import sample
-    from gridtool.benchmark.tuning.run import tune
-    from gridtool.conversion.run import convert
-    from gridtool.formats.registry import register_format
-    from gridtool.grid.reader import open_grid
-    from gridtool.loader.loader import Loader
-    from gridtool.packs.build import pack
-    from gridtool.packs.reader import open_pack
-    from gridtool.parity.protect import protect
-    from gridtool.recipe.step import Option, Step
-    from gridtool.recipe.steps import register_step
-    from gridtool.text.indexing import index
-    from gridtool.text.reader import open_text
-    from gridtool.text.rows import rows
-    from gridtool.upkeep.cache_upkeep import cache_prune, cache_status
-    from gridtool.upkeep.cache_warm import cache_warm
-    from gridtool.upkeep.info import info
-    from gridtool.upkeep.verify import verify
-
-__all__ = [
-    "DamageError",
-    "GridtoolError",
-    "Loader",
-    "Option",
-    "Step",
-    "bench",
-    "cache_plan",
-    "cache_prune",
-    "cache_status",
-    "cache_warm",
-    "convert",
-    "index",
-    "info",
-    "open_grid",
-    "open_pack",
-    "open_text",
-    "pack",
-    "protect",
-    "register_format",
-    "register_step",
-    "rows",
-    "sample",
-    "tune",
-    "verify",
-]
+    from gridtool.benchmark.cache_plan import cache_plan as cache_plan
+    from gridtool.benchmark.run import bench as bench
+    from gridtool.benchmark.sample import sample as sample
+    from gridtool.benchmark.tuning.run import tune as tune
+    from gridtool.conversion.run import convert as convert
+    from gridtool.formats.registry import register_format as register_format
+    from gridtool.grid.reader import open_grid as open_grid
+    from gridtool.loader.loader import Loader as Loader
+    from gridtool.packs.build import pack as pack
+    from gridtool.packs.reader import open_pack as open_pack
+    from gridtool.parity.protect import protect as protect
+    from gridtool.recipe.step import Option as Option
+    from gridtool.recipe.step import Step as Step
+    from gridtool.recipe.steps import register_step as register_step
+    from gridtool.text.indexing import index as index
+    from gridtool.text.reader import open_text as open_text
+    from gridtool.text.rows import rows as rows
+    from gridtool.upkeep.cache_upkeep import cache_prune as cache_prune
+    from gridtool.upkeep.cache_upkeep import cache_status as cache_status
+    from gridtool.upkeep.cache_warm import cache_warm as cache_warm
+    from gridtool.upkeep.info import info as info
+    from gridtool.upkeep.verify import verify as verify
 
 # Each function loads on first use, so that `gridtool --help` waits for no NumPy or HDF5.
 _HOMES = {
@@ -80,6 +55,7 @@ _HOMES = {
     "tune": "benchmark.tuning.run",
     "verify": "upkeep.verify",
 }
+__all__ = ["DamageError", "GridtoolError", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

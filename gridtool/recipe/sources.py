@@ -38,18 +38,12 @@ class Prepared:
 
 
 def open_sources(
-    paths: Sequence[Location],
-    recipe: Recipe = _AS_THEY_ARE,
-    as_series: bool = False,
-    in_full: bool = False,
-    workers: int | None = None,
-    room: Room = _ANY_ROOM,
-    spread: Spread | None = None,
+    paths: Sequence[Location], recipe: Recipe = _AS_THEY_ARE, workers: int | None = None
 ) -> Dataset:
-    """The dataset that `prepare` makes."""
-    if len(paths) == 1 and recipe == _AS_THEY_ARE and not as_series and not are_tables(paths, recipe):
-        return _open_one(paths[0], in_full)
-    return prepare(paths, recipe, as_series, in_full, workers, room, spread).dataset
+    """The dataset that `prepare` makes, for a reader, who needs no lineage."""
+    if len(paths) == 1 and not recipe.given and not are_tables(paths, recipe):
+        return open_path(paths[0], attr_types=False)
+    return prepare(paths, recipe, workers=workers).dataset
 
 
 def prepare(
@@ -68,8 +62,8 @@ def prepare(
     """
     if tables := are_tables(paths, recipe):
         datasets = [read_tables([Path(str(path)) for path in paths], recipe, as_series, room, workers)]
-    elif len(paths) == 1 and recipe == _AS_THEY_ARE and not as_series:
-        dataset = _open_one(paths[0], in_full)
+    elif len(paths) == 1 and not recipe.given and not as_series:
+        dataset = open_path(paths[0], attr_types=in_full, in_full=in_full, locate=in_full)
         return Prepared(dataset, inherited([dataset], {}))
     else:
         processes = workers if all(place_of(path).survives_fork for path in paths) else 1
@@ -83,7 +77,6 @@ def prepare(
         from gridtool.recipe.join.join import join
 
         datasets = with_invariants(datasets, recipe.concat_dim) if recipe.stack else datasets
-
         dataset = join(datasets, recipe.concat_dim, recipe.overlap)
     prepared = reduce(partial(_apply, recipe), recipe.steps, Prepared(dataset, lineage, in_full, cadence))
     dataset = prepared.dataset
@@ -102,7 +95,3 @@ def _apply(recipe: Recipe, before: Prepared, step: Step) -> Prepared:
     changed = [name for name, it in after.dataset.variables.items() if it is not old.get(name)]
     traces = {it.name: [recipe.given[it.name]] for it in step.options if it.name in recipe.given}
     return replace(after, lineage=after.lineage.then(changed, **traces))
-
-
-def _open_one(path: Location, in_full: bool) -> Dataset:
-    return open_path(path, attr_types=in_full, in_full=in_full, locate=in_full)

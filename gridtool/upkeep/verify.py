@@ -64,7 +64,11 @@ def verify(
     if repair or changed:
         dataset = local_folder(place, "--repair" if repair else "--changed")
     sources = locate(against) if against else []
-    given = _given(recipe) if sources or any(recipe.values()) else {}
+    given = {}
+    if sources or any(recipe.values()):
+        from gridtool.recipe.recipe import Recipe
+
+        given = Recipe.parse(**recipe).given
     try:
         result = _check(place, changed, bool(sources), workers, progress)
     except GridtoolError as error:
@@ -94,12 +98,6 @@ def verify(
         notes = result.notes + notes
         result = replace(result, ok=not problems, problems=problems, notes=notes, compared_variables=count)
     return result
-
-
-def _given(recipe: dict[str, Any]) -> dict[str, Any]:
-    from gridtool.recipe.recipe import Recipe
-
-    return Recipe.parse(**recipe).given
 
 
 def _check(
