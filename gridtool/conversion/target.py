@@ -12,7 +12,8 @@ from gridtool.formats.format import GridFormat
 from gridtool.formats.registry import writable_formats
 from gridtool.formats.sink import Sink
 from gridtool.formats.table.options import ROW
-from gridtool.io.remote.url import Location, Url
+from gridtool.io.places import place_of
+from gridtool.io.source import Location
 from gridtool.model.dataset import CHANNEL, Dataset, Variable, listing
 from gridtool.model.layout import Compression, Layout
 from gridtool.model.roles import coordinates, time_axis, time_dims
@@ -32,9 +33,9 @@ _ROOM_FOR_TIMES, _ROOM_FOR_SERIES = 4096, 256
 def dest_format(dest: Location, to: str | None) -> GridFormat:
     for it in writable_formats():
         if it.name == to if to else dest.suffix.lower() in it.suffixes:
-            if isinstance(dest, Url) and not it.writes_to_buckets:
+            if not place_of(dest).can_rename and not it.writes_to_buckets:
                 titles = [it.title for it in writable_formats() if it.writes_to_buckets]
-                raise GridtoolError(f"{dest}: only {_either(titles)} can be written to a bucket")
+                raise GridtoolError(f"{dest}: only {_either(titles)} can be written to {place_of(dest).noun}")
             return it
     suffixes = _either([suffix for it in writable_formats() for suffix in it.suffixes[:1]])
     names = "|".join(it.name for it in writable_formats())

@@ -6,7 +6,6 @@ import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from gridtool.errors import GridtoolError
 from gridtool.io.pool import Handles
@@ -217,12 +216,3 @@ class _Local(Place):
 
 
 LOCAL = register(_Local(), "")
-
-
-# Until the last users have moved.
-def __getattr__(name: str) -> Any:
-    if name not in ("stamp", "size_on_disk", "SourceFile"):
-        raise AttributeError(name)
-    from importlib import import_module
-
-    return getattr(import_module("gridtool.io.places"), name)

@@ -54,7 +54,6 @@ class SourceFile:
     A new ctime alone, as after `chmod`, stops no read. Whoever keeps or publishes values checks `sightings`.
     """
 
-    is_remote = property(lambda self: bool(self.place.latency_s))  # until the last users have moved
     path = ""  # the local one, if it has one
     sightings: tuple[Sighting, ...] = ()
     _held: ByteSource | None = None  # a source that is not watched, and so checks its own reads

@@ -93,9 +93,6 @@ class Tree(ABC):
 
     name: str
     place: "Place"
-    is_remote = property(lambda self: bool(self.place.latency_s))  # until the last users have moved
-    note_metadata = property(lambda self: self.note)  # until the last users have moved
-    sighting = property(lambda self: self._sighting)  # until the last users have moved
     local_path: Path | None = None
     version: tuple[int, ...] = ()  # differs between two openings if the store was replaced in between
     opened_as: object = None  # what its manifest held, if it was opened as a grid of ours

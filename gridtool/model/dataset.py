@@ -99,8 +99,6 @@ class Dataset:
     def nbytes(self) -> int:
         return sum(variable.nbytes for variable in self.variables.values())
 
-    is_remote = property(lambda self: bool(self.place.latency_s))  # until the last users have moved
-
     @property
     def place(self) -> Place:
         """The slowest that its files are in."""

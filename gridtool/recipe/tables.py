@@ -8,7 +8,7 @@ from gridtool.errors import GridtoolError
 from gridtool.formats.builtin import TABLE
 from gridtool.formats.detect import is_table
 from gridtool.formats.table.options import ROW, Choice, Reading, Room
-from gridtool.io.remote.url import Location
+from gridtool.io.source import Location
 from gridtool.model.dataset import CHANNEL, STACK, Dataset, listing
 from gridtool.recipe import choose
 from gridtool.recipe.recipe import Recipe

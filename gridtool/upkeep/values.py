@@ -14,8 +14,8 @@ from gridtool.formats.detect import open_path
 from gridtool.formats.format import GridFormat
 from gridtool.formats.registry import format_named
 from gridtool.formats.table.options import Room
-from gridtool.io.remote.objects import open_folder
-from gridtool.io.remote.url import Location
+from gridtool.io.places import open_tree
+from gridtool.io.source import Location
 from gridtool.model.arrays import Values
 from gridtool.model.dataset import Dataset, listing
 from gridtool.model.packing import stored_form
@@ -70,7 +70,7 @@ def _still_to_apply(manifest: Manifest, source: Location) -> dict[str, Any]:
     """A store that grew from files and from other stores has options that those stores have been through."""
     recipe, ours = Recipe.stored(manifest), stored_lineage(manifest)
     options = recipe.given
-    other = Manifest.read(open_folder(source)) if source.is_dir() else None
+    other = Manifest.read(open_tree(source)) if source.is_dir() else None
     if other is None or not any(step.derives for step in recipe.steps):
         return options
     with closing(open_path(source)) as store:

@@ -10,6 +10,7 @@ from gridtool.conversion.budget import make_plan
 from gridtool.conversion.target import Target
 from gridtool.formats.builtin import ZARR
 from gridtool.formats.netcdf.hdf5 import Hdf5Array
+from gridtool.io.files import LOCAL
 from gridtool.model.arrays import InMemory
 from gridtool.model.dataset import Dataset, Variable
 from gridtool.recipe.join.join import join
@@ -19,7 +20,7 @@ NAMES, TIME, FIELD = ["z", "t", "u", "v"], {"units": "hours since 1900-01-01"}, 
 
 
 class NoFile:
-    is_remote = False
+    place = LOCAL
 
 
 def scanned(number, grid, file=NoFile()):  # noqa: B008

@@ -27,8 +27,7 @@ from gridtool.formats.netcdf.library import LIBRARY_LOCK, NetcdfFile, load_h5py,
 from gridtool.formats.netcdf.source import open_netcdf
 from gridtool.formats.schema import describe, plain_json
 from gridtool.formats.sink import RECORD_ATTR, Chunks, Sink, padded
-from gridtool.io.files import Buffer
-from gridtool.io.remote.url import Location
+from gridtool.io.source import Buffer, Location
 from gridtool.model.arrays import TEXT, DType, Values
 from gridtool.model.boxes import Box, Tiling, tile_index, whole
 from gridtool.model.dataset import Attrs, Dataset, StringAttr, Variable, base_name, group_of

@@ -86,10 +86,3 @@ def _cause(error: Exception) -> str:
     if re.search(r"timed? ?out", text.replace("retry_timeout", ""), re.IGNORECASE):
         return "the object store did not answer in time"
     return "the object store cannot be reached; check the endpoint, region and credentials in the environment"
-
-
-# Until the last users have moved.
-def usual_workers(is_remote: bool) -> int:
-    from gridtool.runtime.machine import usable_cores
-
-    return max(usable_cores(), CONCURRENT_REQUESTS if is_remote else 1)

@@ -9,10 +9,9 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, TypeVar
 
-from gridtool.io.files import Folder
 from gridtool.io.remote.client import CONCURRENT_REQUESTS, bucket_store, requesting
 from gridtool.io.remote.url import Url
-from gridtool.io.source import PLACES, Buffer, ByteSource, Place, Tree, register
+from gridtool.io.source import Buffer, ByteSource, Place, Tree, register
 from gridtool.io.stamp import Stamp
 from gridtool.sizes import KiB, MiB
 
@@ -176,12 +175,3 @@ class _Bucket(Place):
 
 
 BUCKET = register(_Bucket(), "s3", "gs", "az")
-
-
-# Until the last users have moved.
-Folder.register(_Prefix)
-RemoteFolder, RemoteObject, all_at_once = _Prefix, _Object, BUCKET.map
-
-
-def open_folder(where: object) -> Any:
-    return PLACES[getattr(where, "scheme", "")].tree(where)

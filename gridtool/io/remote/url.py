@@ -85,12 +85,3 @@ def _matching_lengths(pattern: list[str], key: list[str], start: int = 0) -> Ite
             yield from _matching_lengths(pattern, key, start + 1)
         if first != "**" or not rest:
             yield from _matching_lengths(rest, key, start + 1)
-
-
-# Until the last users have moved.
-def __getattr__(name: str) -> Any:
-    if name not in ("Location", "location"):
-        raise AttributeError(name)
-    from importlib import import_module
-
-    return getattr(import_module("gridtool.io.places"), name)
