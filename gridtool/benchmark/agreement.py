@@ -1,7 +1,5 @@
 """Whether two methods delivered the same values of a grid."""
 
-from typing import Any
-
 import numpy as np
 
 from gridtool.model.arrays import DType, Values
@@ -27,7 +25,7 @@ def count_differences(values: Values, expected: Values, stored_dtype: DType, att
     stored_fill = float(netCDF4.default_fillvals.get(stored_dtype.str[1:], np.nan))
     default_fill = values.dtype.type(stored_fill * scale + offset)
 
-    def close(left: Any, right: Any) -> Any:
+    def close(left: Values, right: Values) -> Values:
         return np.isclose(left, right, rtol=rounding, atol=2 * rounding * abs(offset), equal_nan=True)
 
     def differing(left: Values, right: Values) -> int:

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from gridtool.benchmark.workloads import counted
 from gridtool.errors import GridtoolError
 from gridtool.grid.reader import open_grid
 from gridtool.loader.loader import Loader
+from gridtool.loader.user_types import UserDataset
 from gridtool.model.arrays import Values
 from gridtool.packs.layout import pack_manifest
 from gridtool.packs.reader import open_pack
@@ -52,7 +52,7 @@ class _EpochSource:
     variable: str | None  # None for a pack
 
     @contextmanager
-    def open(self, workers: int) -> Iterator[Any]:
+    def open(self, workers: int) -> Iterator[UserDataset]:
         if self.variable is None:
             with open_pack(self.paths[0], workers=workers) as pack:
                 yield pack
@@ -65,7 +65,7 @@ class _EpochSource:
 class _Leading:
     """The first samples of a dataset, as arrays."""
 
-    dataset: Any
+    dataset: UserDataset
     length: int
 
     def __len__(self) -> int:

@@ -8,10 +8,8 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from xxhash import xxh3_64_hexdigest
 
 from gridtool.benchmark.agreement import count_differences
@@ -29,6 +27,9 @@ from gridtool.formats.format import GridFormat
 from gridtool.formats.registry import writable_formats
 from gridtool.grid.reader import open_grid
 from gridtool.io.places import size_on_disk
+from gridtool.model.arrays import DType, Values
+from gridtool.model.dataset import Attrs
+from gridtool.store.typed import Json
 
 _GENERATED_BYTES = 200_000_000
 # Slow methods decode whole maps to cut a region out, so its fields must fit in this part of the limit.
@@ -75,7 +76,7 @@ class GridKind(Kind):
             among = f", in {len(files)} of {len(everything)} files" if len(everything) > 1 else ""
             total = f" of {whole.steps}" if files == everything else ""
             self._part = f"the first {counted(self._subject.steps, 'step')}{total}{among}"
-        self._encodings: dict[str, tuple[np.dtype[Any], dict[str, Any]]] = {}
+        self._encodings: dict[str, tuple[DType, Attrs]] = {}
         pieces, repeats = self._locate(files)
         self._source = GridFiles(format, files, pieces, "first" if repeats else "error")
         if repeats:
@@ -93,7 +94,7 @@ class GridKind(Kind):
         is_named = any(path.suffix.lower() in it.suffixes for it in writable_formats())
         return is_named or not is_table(path, any_name=True)
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Json:
         variables = {
             field.name: {"dims": list(field.dims), "shape": list(field.shape), "dtype": field.dtype.name}
             for field in self._subject.fields
@@ -145,7 +146,7 @@ class GridKind(Kind):
         layout = self.workspace.layout(dest, format, access, command, make)
         return MethodInput(GridFiles(format, [dest]), [dest], layout)
 
-    def compare(self, task: Reads, values: list[NDArray[Any]], expected: list[NDArray[Any]]) -> str | None:
+    def compare(self, task: Reads, values: list[Values], expected: list[Values]) -> str | None:
         for (_, field), delivered, right in zip(task.parts(), values, expected, strict=True):
             if wrong := count_differences(delivered, right, *self._encodings[field.name]):
                 return f"{wrong} of {right.size} values of {field.name} differ"

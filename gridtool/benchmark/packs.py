@@ -12,10 +12,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, chain, islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gridtool.benchmark.kind import BASELINE, Delivery, Kind, Method, MethodInput, Reader
 from gridtool.benchmark.pictures import write_sample_pictures
@@ -23,6 +21,7 @@ from gridtool.benchmark.workloads import counted
 from gridtool.errors import GridtoolError
 from gridtool.formats.registry import writable_formats
 from gridtool.io.files import walk
+from gridtool.model.arrays import Values
 from gridtool.packs.layout import decode_key, pack_manifest
 from gridtool.packs.listing import FolderListing
 from gridtool.packs.reader import open_pack
@@ -30,6 +29,7 @@ from gridtool.packs.writing import write_pack
 from gridtool.runtime.threads import thread_map
 from gridtool.store.manifest import MANIFEST
 from gridtool.store.staging import staging_for
+from gridtool.store.typed import Json
 
 _BATCH_FILES = 256
 # Threads that wait for a disk need no core.
@@ -55,7 +55,7 @@ class Order:
     def blank(self, last: Delivery | None) -> Delivery:
         return Delivery([])
 
-    def arrays(self, delivery: Delivery) -> list[NDArray[Any]]:
+    def arrays(self, delivery: Delivery) -> list[Values]:
         return [np.frombuffer(data, np.uint8) for data in delivery.values]
 
 
@@ -117,7 +117,7 @@ class PackKind(Kind):
         signs += [f"*{suffix}" for it in grids if not it.is_store for suffix in it.suffixes]
         return bool(pack_manifest(path)) or not any(any(path.glob(sign)) for sign in signs)
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Json:
         files = len(self._files)
         return {
             "format": "small files" if self._source else "pack",
@@ -156,7 +156,7 @@ class PackKind(Kind):
         layout = self.workspace.layout(dest, "pack", "any", command if self.paths else None, make)
         return MethodInput(dest, [dest], layout)
 
-    def compare(self, task: Order, values: list[NDArray[Any]], expected: list[NDArray[Any]]) -> str | None:
+    def compare(self, task: Order, values: list[Values], expected: list[Values]) -> str | None:
         wrong = len(expected) - sum(map(np.array_equal, values, expected))
         return f"{wrong} of {counted(len(expected), 'file')} differ" if wrong else None
 

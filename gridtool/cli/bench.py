@@ -2,12 +2,12 @@ from __future__ import annotations
 
 import signal
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 import gridtool
-from gridtool.cli.options import json_option, workers_option
+from gridtool.cli.options import Parsed, json_option, workers_option
 from gridtool.cli.output import note, print_json, print_table, progress_bar, say
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ _EIGHTHS = " ▏▎▍▌▋▊▉"
 @click.option("--baseline", metavar="FILE", help="Fail if speed-ups fall below those in this JSON export.")
 @click.option("--tolerance", type=float, metavar="PERCENT", help="How far they may fall.  [default: 25]")
 @json_option
-def command(sources: tuple[str, ...], as_json: bool, **options: Any) -> int:
+def command(sources: tuple[str, ...], as_json: bool, **options: Parsed) -> int:
     """Time ways to read your data, and say whether converting pays.
 
     SOURCE is NetCDF (one file or many), Zarr, raw, text, a pack or a folder of small files. Without one,

@@ -1,11 +1,10 @@
 from collections.abc import Callable
-from typing import Any
 
 import click
 
 import gridtool
-from gridtool.cli.options import F, json_option, workers_option
-from gridtool.cli.output import notes, print_json, print_table, progress_bar, say
+from gridtool.cli.options import F, Parsed, json_option, workers_option
+from gridtool.cli.output import Facts, notes, print_json, print_table, progress_bar, say
 from gridtool.cli.recipe import RecipeCommand, click_option
 from gridtool.recipe.steps import declared_options
 from gridtool.sizes import format_size
@@ -39,13 +38,13 @@ def command() -> None:
 @command.command()
 @_cache_dir_option
 @json_option
-def status(as_json: bool, **options: Any) -> None:
+def status(as_json: bool, **options: Parsed) -> None:
     """Show the disk tier's use by dataset, and the rest of the cache folder by kind."""
     result = gridtool.cache_status(**options)
     if as_json:
         print_json(result)
         return
-    datasets: dict[str, Any] = {it.folder: it for it in result.datasets}
+    datasets: Facts = {it.folder: it for it in result.datasets}
     for title, found in ("dataset", datasets), ("other", {it.name: it for it in result.others}):
         if rows := [
             (it.name or key, f"{it.entries:,}", format_size(it.nbytes), it.last_used[:16].replace("T", " "))
@@ -62,7 +61,7 @@ def status(as_json: bool, **options: Any) -> None:
 @_setting("--cache-dir-size", "10GB", "SIZE", "The folder's bound. Give open_grid the same.")
 @workers_option
 @json_option
-def warm(as_json: bool, **options: Any) -> None:
+def warm(as_json: bool, **options: Parsed) -> None:
     """Stage a selection for a later open_grid(SOURCE, cache_dir=...).
 
     --vars, --sel and --isel say what to stage. Give open_grid the same other options for choosing values.
@@ -83,7 +82,7 @@ def warm(as_json: bool, **options: Any) -> None:
 @click.option("--force", is_flag=True, help="Also unfinished uploads, and indexes that remember options.")
 @_cache_dir_option
 @json_option
-def prune(as_json: bool, **options: Any) -> None:
+def prune(as_json: bool, **options: Parsed) -> None:
     """Remove what gridtool put in the cache folder, and nothing else."""
     result = gridtool.cache_prune(**options)
     notes(result.notes)
@@ -112,7 +111,7 @@ def prune(as_json: bool, **options: Any) -> None:
 @_setting("--seed", 0, "N", "The same seed gives the same reads.")
 @_cache_dir_option
 @json_option
-def plan(as_json: bool, **options: Any) -> None:
+def plan(as_json: bool, **options: Parsed) -> None:
     """Estimate hit rate, wait and monthly cost at several tier sizes.
 
     Reads no values. The default prices, latencies and speeds are only examples.

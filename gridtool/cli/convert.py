@@ -1,12 +1,12 @@
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 import gridtool
 from gridtool.cli.dialect import dialect_options
-from gridtool.cli.options import json_option, max_memory_option, workers_option
+from gridtool.cli.options import Parsed, json_option, max_memory_option, workers_option
 from gridtool.cli.output import notes, print_json, print_table, progress_bar, say, shape_text
 from gridtool.cli.recipe import RecipeCommand
 from gridtool.sizes import format_size
@@ -55,7 +55,7 @@ class _FormatOption(click.Option):
 @click.option("--overwrite", is_flag=True, help="Replace a DEST that gridtool wrote.")
 @click.option("--dry-run", is_flag=True, help="Print the plan and write nothing.")
 @json_option
-def command(as_json: bool, **options: Any) -> None:
+def command(as_json: bool, **options: Parsed) -> None:
     """Rechunk grids and tables so that they are fast to read.
 
     SOURCE is NetCDF, Zarr, raw or CSV; quote a glob. DEST's suffix names its layout.

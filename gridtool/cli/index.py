@@ -1,14 +1,12 @@
 """gridtool index"""
 
-from typing import Any
-
 import click
 
 import gridtool
 from gridtool.cli.dialect import dialect_options, format_option
 from gridtool.cli.help import SectionedCommand
-from gridtool.cli.options import json_option, workers_option
-from gridtool.cli.output import notes, print_json, progress_bar, say
+from gridtool.cli.options import Parsed, json_option, workers_option
+from gridtool.cli.output import Facts, notes, print_json, progress_bar, say
 from gridtool.sizes import format_size
 
 
@@ -19,7 +17,7 @@ from gridtool.sizes import format_size
 @click.option("--check", is_flag=True, help="Write nothing; exit 1 if an index is missing, stale or damaged.")
 @workers_option
 @json_option
-def command(files: tuple[str, ...], as_json: bool, **options: Any) -> None:
+def command(files: tuple[str, ...], as_json: bool, **options: Parsed) -> None:
     """Index text files, so that any record can be read at once.
 
     Writes FILE.gidx, which remembers the options that you set. FILE is never changed.
@@ -39,7 +37,7 @@ def command(files: tuple[str, ...], as_json: bool, **options: Any) -> None:
         raise click.exceptions.Exit(1)
 
 
-def _show(entry: dict[str, Any]) -> None:
+def _show(entry: Facts) -> None:
     path, records = entry["path"], entry["records"]
     if entry["index"] is None:
         say(f"{path}: the index is {entry['status']}; run without --check to build it")
@@ -53,7 +51,7 @@ def _show(entry: dict[str, Any]) -> None:
     notes(entry["notes"])
 
 
-def _table(entry: dict[str, Any]) -> str:
+def _table(entry: Facts) -> str:
     if entry["delimiter"] is None:
         return ""
     columns, header = entry["columns"], "a header" if entry["header"] else "no header"

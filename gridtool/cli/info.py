@@ -1,10 +1,8 @@
-from typing import Any
-
 import click
 
 import gridtool
 from gridtool.cli.options import json_option
-from gridtool.cli.output import notes, print_json, print_table, say, shape_text
+from gridtool.cli.output import Facts, notes, print_json, print_table, say, shape_text
 from gridtool.sizes import format_size
 
 _ADVICE = {
@@ -39,7 +37,7 @@ def command(path: tuple[str, ...], as_json: bool) -> None:
                 say(f"{key.replace('_', ' '):<12} {format_size(value) if key.endswith('bytes') else value}")
 
 
-def _print_grid(found: dict[str, Any]) -> None:
+def _print_grid(found: Facts) -> None:
     stored, values = format_size(found["stored_bytes"]), format_size(found["value_bytes"])
     say(f"{found['path']}: {found['kind']}, {stored} on disk, {values} of values")
     lengths = (f"{dim}={length}" for dim, length in found["dims"].items())

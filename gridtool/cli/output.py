@@ -8,6 +8,7 @@ import sys
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import click
 
@@ -15,6 +16,8 @@ from gridtool.printing import printable
 
 # Up to this length, a table keeps its names whole and folds its other columns.
 _SHORT_NAME = 20
+
+Facts = dict[str, Any]  # what a function found, as `--json` prints it
 
 
 def _wrapped(line: str) -> str:

@@ -1,9 +1,7 @@
-from typing import Any
-
 import click
 
 import gridtool
-from gridtool.cli.options import json_option, workers_option
+from gridtool.cli.options import Parsed, json_option, workers_option
 from gridtool.cli.output import note, print_json, progress_bar, say
 from gridtool.sizes import format_size
 
@@ -17,7 +15,7 @@ from gridtool.sizes import format_size
 @click.option("--overwrite", is_flag=True, help="Replace a DEST that gridtool wrote.")
 @workers_option
 @json_option
-def command(as_json: bool, **options: Any) -> None:
+def command(as_json: bool, **options: Parsed) -> None:
     """Gather many small files into a few mappable shards.
 
     The subfolders of FOLDER become labels. Hidden files and links that lead out of it are skipped.

@@ -1,9 +1,7 @@
-from typing import Any
-
 import click
 
 import gridtool
-from gridtool.cli.options import json_option, workers_option
+from gridtool.cli.options import Parsed, json_option, workers_option
 from gridtool.cli.output import print_json, progress_bar, say
 from gridtool.sizes import format_size
 
@@ -23,7 +21,7 @@ from gridtool.sizes import format_size
 )
 @workers_option
 @json_option
-def command(as_json: bool, **options: Any) -> None:
+def command(as_json: bool, **options: Parsed) -> None:
     """Add parity, so that verify --repair can heal damage.
 
     \b

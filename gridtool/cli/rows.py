@@ -4,13 +4,13 @@ import os
 import sys
 from collections.abc import Iterable
 from itertools import islice
-from typing import Any
 
 import click
 
 import gridtool
 from gridtool.cli.dialect import dialect_options, format_option
 from gridtool.cli.help import SectionedCommand
+from gridtool.cli.options import Parsed
 from gridtool.cli.output import note, progress_bar, say
 from gridtool.printing import printable
 
@@ -28,7 +28,7 @@ _MOST_AT_ONCE = 1024
 @click.option("--with-header", is_flag=True, help="Print a table's header first.")
 @format_option
 @dialect_options
-def command(file: str, selection: tuple[str, ...], **options: Any) -> None:
+def command(file: str, selection: tuple[str, ...], **options: Parsed) -> None:
     """Print records by number, or a random sample.
 
     Numbers start at 0, negative ones count from the end, and A:B stops before B. With none, every record is

@@ -2,12 +2,12 @@ from __future__ import annotations
 
 import math
 import textwrap
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 import gridtool
-from gridtool.cli.options import json_option, workers_option
+from gridtool.cli.options import Parsed, json_option, workers_option
 from gridtool.cli.output import notes, print_json, print_table, progress_bar, say, shape_text
 from gridtool.cli.recipe import RecipeCommand
 from gridtool.sizes import format_size
@@ -43,7 +43,7 @@ _FASTEST_SHOWN, _WORKLOADS_SHOWN = 6, 3
 @click.option("--seed", default=0, metavar="N", show_default=True, help="The same seed gives the same reads.")
 @workers_option
 @json_option
-def command(as_json: bool, **options: Any) -> None:
+def command(as_json: bool, **options: Parsed) -> None:
     """Find the fastest chunks and codec for your reads.
 
     Times them on a sample of SOURCE, and prints the convert command for the winner.

@@ -1,10 +1,8 @@
-from typing import Any
-
 import click
 
 import gridtool
 from gridtool.cli.dialect import dialect_options
-from gridtool.cli.options import json_option, max_memory_option, workers_option
+from gridtool.cli.options import Parsed, json_option, max_memory_option, workers_option
 from gridtool.cli.output import notes, print_json, progress_bar, say
 from gridtool.cli.recipe import RecipeCommand
 from gridtool.sizes import format_size
@@ -23,7 +21,7 @@ from gridtool.sizes import format_size
 @max_memory_option
 @workers_option
 @json_option
-def command(as_json: bool, **options: Any) -> int:
+def command(as_json: bool, **options: Parsed) -> int:
     """Check a dataset's checksums and completeness.
 
     PATH is Zarr, raw, NetCDF, a pack or an indexed text file. Exits 1 on damage.

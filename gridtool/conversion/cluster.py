@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import closing, contextmanager
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from gridtool.conversion.budget import Machine
 from gridtool.conversion.engine import Engine, Task
@@ -32,6 +32,8 @@ _TASKS_A_WORKER = 2
 # A task has all of its worker's threads and memory, so a worker runs one at a time.
 _one_at_a_time = threading.Lock()
 
+DaskClient: TypeAlias = Any  # distributed is an extra, and loaded late
+
 
 @contextmanager
 def connect(address: str) -> Iterator["Cluster"]:
@@ -47,7 +49,7 @@ def connect(address: str) -> Iterator["Cluster"]:
 
 
 @contextmanager
-def _losses_named(client: Any) -> Iterator[None]:
+def _losses_named(client: DaskClient) -> Iterator[None]:
     import distributed
 
     try:
@@ -63,7 +65,7 @@ def _losses_named(client: Any) -> Iterator[None]:
 
 
 class Cluster:
-    def __init__(self, client: Any, address: str) -> None:
+    def __init__(self, client: DaskClient, address: str) -> None:
         self._client = client
         try:
             client.wait_for_workers(1, timeout=_FIRST_WORKER_S)
@@ -111,7 +113,7 @@ class Cluster:
         job = self._client.submit(pickle.loads, pickle.dumps((routes, writer)), pure=False)
         batches = (it for name, route in routes.items() for it in _batches(name, route, wanted))
         running: Any = distributed.as_completed(loop=self._client.loop)  # type: ignore[no-untyped-call]
-        assigned: dict[Any, str | None] = {}
+        assigned: dict[object, str | None] = {}
         done, total = 0, sum(it.nbytes(it.source.shape) for it in routes.values())
         while True:
             with _losses_named(self._client):

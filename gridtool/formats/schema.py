@@ -170,7 +170,7 @@ def decode_attrs(attrs: Json) -> Attrs:
     return {name: _decode(value) for name, value in attrs.items()}
 
 
-def _encode(value: Any) -> Any:
+def _encode(value: object) -> Any:
     """Plain text stays as it is; any other value becomes `{type: value}`."""
     if isinstance(value, str):
         return {"string": str(value)} if isinstance(value, StringAttr) else value
@@ -201,7 +201,7 @@ def _shallow(value: object, levels: int = _MOST_NESTING) -> object:
     return value
 
 
-def plain_json(value: Any) -> Any:
+def plain_json(value: object) -> Any:
     """A value as strict JSON, which has no NaN or infinity: those become text."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()

@@ -6,6 +6,7 @@ from copy import deepcopy
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from gridtool.grid.reading.fetcher import Key
 from gridtool.grid.reading.indexing import basic_items, outer_selection
@@ -54,7 +55,7 @@ class GridVariable:
             raise TypeError(f"{self.name} is a scalar, and has no length")
         return self.shape[0]
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Values:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Values:
         return np.asarray(self[...], self.dtype if dtype is None else dtype)
 
     def __repr__(self) -> str:

@@ -100,7 +100,7 @@ class Windows:
     def _item(self, arrays: list[Values]) -> Any:
         return dict(zip(self._keys, arrays, strict=True)) if isinstance(self._keys, dict) else arrays[0]
 
-    def _selection(self, key: Key, start: Any) -> Selection:
+    def _selection(self, key: Key, start: int | Values) -> Selection:
         variable, steps = self._session.fetcher.variable(key), range(start, start + self._span + 1, self.step)
         positions = tuple(
             steps if dim == self._dim else range(n)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import xarray
 from xarray.backends import BackendArray, BackendEntrypoint
@@ -56,7 +56,7 @@ class _LazyArray(BackendArray):
         variable = session.fetcher.variable(key)
         self.shape, self.dtype = variable.shape, variable.dtype
 
-    def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> object:
         return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._read)
 
     def _read(self, items: tuple[object, ...]) -> Any:
@@ -79,7 +79,7 @@ class GridtoolBackend(BackendEntrypoint):
         mask_and_scale: bool = True,
         decode_times: bool = True,
         concat_characters: bool = True,
-        decode_coords: Any = True,
+        decode_coords: bool | Literal["coordinates", "all"] = True,
         use_cftime: bool | None = None,
         decode_timedelta: bool | None = None,
         group: str | None = None,
@@ -155,7 +155,7 @@ def _variable(source: _SharedGrid, key: Key, decodes_times: bool) -> Any:
     session = source.session
     variable = session.fetcher.variable(key)
     dims, array = tuple(map(base_name, variable.dims)), variable.data
-    attrs, encoding = dict(variable.attrs), dict[str, Any]()
+    attrs, encoding = dict(variable.attrs), dict[str, object]()
     if decodes_times:
         if " since " in variable.text("units"):
             attrs["units"] = unambiguous_units(attrs["units"])

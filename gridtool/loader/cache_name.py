@@ -79,7 +79,7 @@ def _is_described(value: object) -> bool:
     return isinstance(value, (np.ndarray, FunctionType, partial, ModuleType, type)) or is_ours(value)
 
 
-def _fields(value: object) -> dict[Any, Any]:
+def _fields(value: object) -> dict[Any, object]:
     is_whole = isinstance(value, PurePath | logging.Logger) or hasattr(type(value), "iloc")
     if is_whole or _is_described(value) or is_tensor(value):
         return {}

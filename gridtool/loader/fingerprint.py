@@ -15,7 +15,7 @@ from gridtool.errors import GridtoolError
 from gridtool.loader.probes import attributes_of, digest, held_by, probe, spread
 from gridtool.loader.samples import is_tensor
 from gridtool.loader.source import Columns, SampleSource, is_ours
-from gridtool.loader.user_types import UserDataset
+from gridtool.loader.user_types import Sample, UserDataset
 from gridtool.sizes import MiB
 
 # Up to here, hashing all takes a fraction of a second.
@@ -85,18 +85,18 @@ def _content(dataset: UserDataset, owners: tuple[int, ...] = ()) -> object:
     return indices.tolist() if _is_array(indices) else indices, contents
 
 
-def _items(items: Any) -> object:
+def _items(items: UserDataset) -> object:
     is_whole = not len(items) or len(items) * _count_values(items[0]) <= _WHOLE_LIST_VALUES
     return _without_folders([items[n] for n in spread(len(items), len(items) if is_whole else _MOST_ROWS)])
 
 
-def _count_values(item: Any) -> int:
+def _count_values(item: Sample) -> int:
     if isinstance(item, dict | list | tuple):
         return sum(map(_count_values, item.values() if isinstance(item, dict) else item))
     return math.prod(item.shape) if _is_array(item) else 1
 
 
-def _without_folders(items: list[Any]) -> object:
+def _without_folders(items: list[Sample]) -> object:
     """A list of files, or of (file, label), is the same list in another folder."""
     kinds = set(map(type, items))
     if items and all(issubclass(it, str | PurePath) for it in kinds):
@@ -113,7 +113,7 @@ def _without_folders(items: list[Any]) -> object:
     return items
 
 
-def _labels(item: object) -> dict[str, Any]:
+def _labels(item: object) -> dict[str, Sample]:
     """An object's public names and numbers. The rest may be data that it loads when first used."""
     public = {name: it for name, it in attributes_of(item).items() if not name.startswith("_")}
     return {

@@ -55,7 +55,7 @@ def describe(value: object) -> object:
 class _Describer:
     def __init__(self) -> None:
         self.unknowns: list[str] = []
-        self._seen: dict[int, Any] = {}
+        self._seen: dict[int, object] = {}
 
     def unknown(self, words: str) -> str:
         self.unknowns.append(words)

@@ -7,7 +7,7 @@ from contextlib import closing
 from copy import deepcopy
 from dataclasses import astuple, replace
 from time import perf_counter
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 
@@ -247,7 +247,7 @@ def _all_of(batches: Generator[Batch, None, None], count: int) -> Iterator[Batch
         )
 
 
-def _whole(name: str, value: Any, least: int) -> int:
+def _whole(name: str, value: int, least: int) -> int:
     if not hasattr(value, "__index__") or value < least:
         raise GridtoolError(f"{name} must be a whole number of at least {least}, but is {value!r}")
     return operator.index(value)

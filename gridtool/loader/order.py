@@ -5,7 +5,6 @@ Saved states name a position in these orders, so a change to them needs a new st
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,9 +31,9 @@ def _scramble(values: Indices, key: int) -> Indices:
     return scrambled
 
 
-def _scramble_half(values: NDArray[Any], key: int) -> NDArray[Any]:
+def _scramble_half(values: NDArray[np.uint32], key: int) -> NDArray[np.uint32]:
     """On 32 bits, which NumPy multiplies several at a time. The high bits are the well mixed ones."""
-    bits: NDArray[Any] = values ^ np.uint32(key >> 32)
+    bits: NDArray[np.uint32] = values ^ np.uint32(key >> 32)
     bits *= np.uint32(0x85EBCA6B)
     bits ^= bits >> 15
     bits *= np.uint32(key & 0xFFFFFFFF | 1)

@@ -3,7 +3,7 @@
 import random
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from datetime import date, time, timedelta
 from decimal import Decimal
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from gridtool.loader.samples import duplicate, is_tensor
 from gridtool.loader.source import is_ours
-from gridtool.loader.user_types import UserDataset
+from gridtool.loader.user_types import Sample, UserDataset
 
 _PROBES = 32
 _CELLS_AT_ONCE = 1 << 20
@@ -35,7 +35,7 @@ def digest(value: object) -> str:
     return xxhash.xxh3_128_hexdigest(ascii(_plain(value)).encode())
 
 
-def are_scalars(values: Any) -> bool:
+def are_scalars(values: Iterable[object]) -> bool:
     """A quick way past long lists, such as those of token ids."""
     return set(map(type, values)) <= {int, float, str}
 
@@ -50,7 +50,7 @@ def attributes_of(value: object) -> dict[str, Any]:
     return {name: it for part in parts if part for name, it in part.items()}
 
 
-def held_by(dataset: UserDataset) -> list[Any]:
+def held_by(dataset: UserDataset) -> list[Sample]:
     """It, its attributes and theirs, and the first members of those that are lists."""
     found, level = {id(dataset): dataset}, [dataset]
     for _ in range(_MOST_DEPTH):
@@ -62,7 +62,7 @@ def held_by(dataset: UserDataset) -> list[Any]:
     return list(found.values())
 
 
-def _plain(value: Any, depth: int = 0) -> object:
+def _plain(value: Sample, depth: int = 0) -> object:
     if isinstance(value, np.generic):
         return _plain(np.asarray(value))
     if isinstance(value, str | int | float | complex | range | None):
@@ -95,7 +95,7 @@ def _array(array: NDArray[Any]) -> object:
     return array.dtype.str, array.shape, hashed.hexdigest()
 
 
-def probe(dataset: object, reads: int, essence: Callable[[list[Any]], object] = list) -> dict[str, str]:
+def probe(dataset: object, reads: int, essence: Callable[[list[Sample]], object] = list) -> dict[str, str]:
     """A digest for each field of some samples. A field that differs between reads is random, and left out."""
     with _random_state_kept(dataset):
         first, *others = (
@@ -104,7 +104,7 @@ def probe(dataset: object, reads: int, essence: Callable[[list[Any]], object] = 
     return {name: it for name, it in first.items() if all(other.get(name) == it for other in others)}
 
 
-def _read_fields(dataset: UserDataset) -> dict[str, list[Any]]:
+def _read_fields(dataset: UserDataset) -> dict[str, list[Sample]]:
     found = defaultdict(list)
     for index in spread(len(dataset), _PROBES):
         try:

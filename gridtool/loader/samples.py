@@ -137,5 +137,5 @@ class SampleForm:
         return pickle.loads(data)
 
 
-def tuple_like(model: tuple[object, ...], fields: Iterable[object]) -> Any:
+def tuple_like(model: tuple[object, ...], fields: Iterable[object]) -> tuple[object, ...]:
     return getattr(model, "_make", tuple)(fields)

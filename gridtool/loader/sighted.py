@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVarTuple
+from typing import TypeVarTuple
 
 from gridtool.io.stamp import Sighting, trace
 from gridtool.loader.samples import weight
@@ -17,7 +17,7 @@ _FEW_FILES = 4
 class Sighted:
     """The value holds for as long as the sightings do."""
 
-    value: Any
+    value: Batch
     sightings: frozenset[Sighting]
 
     @property

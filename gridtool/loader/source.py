@@ -4,7 +4,6 @@ import math
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 import numpy as np
 
@@ -49,7 +48,7 @@ def _offers(dataset: object, method: str) -> bool:
     return method in next((it for it in owners if method in it or "__getitem__" in it), ())
 
 
-def _is_plain_tensor(value: Any) -> bool:
+def _is_plain_tensor(value: UserDataset) -> bool:
     return is_tensor(value) and type(value).__name__ == "Tensor" and not value.is_sparse
 
 
@@ -67,7 +66,7 @@ def _is_column(value: object) -> bool:
     return is_sized and not isinstance(value, str | bytes)
 
 
-def _members(dataset: UserDataset) -> dict[Any, Any]:
+def _members(dataset: UserDataset) -> dict[object, UserDataset]:
     return dict(dataset if isinstance(dataset, Mapping) else enumerate(dataset))
 
 
@@ -115,7 +114,7 @@ class Columns:
         return dict(zip(self.sources, fields, strict=True))
 
 
-def _chunks_of(dataset: object) -> Any:
+def _chunks_of(dataset: object) -> UserDataset:
     return getattr(dataset, "chunks", None)
 
 

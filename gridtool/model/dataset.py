@@ -4,7 +4,7 @@ Variables, dimensions and groups are named by their paths: `t2m` in the root gro
 """
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -146,7 +146,7 @@ def matching(name: str, paths: Mapping[str, object]) -> list[str]:
     return [path for path in paths if name.lstrip("/") in (path, base_name(path))]
 
 
-def listing(names: Any, most: int = 12) -> str:
+def listing(names: Iterable[object], most: int = 12) -> str:
     """Names for a message, cut short where there are many."""
     names = list(names)
     more = f" and {len(names) - most} more" if len(names) > most else ""

@@ -182,7 +182,7 @@ def _with_dashes(date: str) -> str:
     return re.sub(r"^(\d{4})(\d\d)(\d\d)(?=$|[T ])", r"\1-\2-\3", date)
 
 
-def instant_at(*fields: Any, calendar: str) -> int:
+def instant_at(*fields: int, calendar: str) -> int:
     """From a year, then perhaps a month, a day, an hour and so on."""
     year, month, day, hour, minute, second = list(fields) + [1, 1, 1, 0, 0, 0][len(fields) :]
     try:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from xxhash import xxh3_64_intdigest as xxh3
 
@@ -18,11 +17,12 @@ from gridtool.packs.writing import loaded
 from gridtool.store.integrity import Fault
 from gridtool.store.manifest import Manifest
 from gridtool.store.problems import Problem
+from gridtool.store.typed import Json
 
 _NAMED = 3
 
 
-def describe_pack(path: Path) -> dict[str, Any]:
+def describe_pack(path: Path) -> Json:
     manifest = pack_manifest(path)
     assert manifest
     with open_pack(path) as pack:

@@ -2,7 +2,7 @@
 
 import io
 import struct
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +24,7 @@ _TURNS = {
     8: "ROTATE_90",
 }
 _SIDEWAYS = (5, 6, 7, 8)
+PillowImage: TypeAlias = Any  # Pillow is an extra, and loaded late
 
 
 def image_library() -> Any:
@@ -58,7 +59,7 @@ def decode_image(data: bytes, name: str, size: Size | None = None) -> NDArray[np
         raise GridtoolError(f"{name} is not a readable image: {_one_line(error)}") from None
 
 
-def _orientation(image: Any) -> Any:
+def _orientation(image: PillowImage) -> Any:
     """Only this tag is read, since cameras and editors garble others, or all of them."""
     try:
         return image.getexif().get(_ORIENTATION)
@@ -66,7 +67,7 @@ def _orientation(image: Any) -> Any:
         return None
 
 
-def _to_rgb(image: Any) -> Any:
+def _to_rgb(image: PillowImage) -> PillowImage:
     if image.mode.startswith(("I", "F")):  # Pillow would clip these, and turn most of the picture white
         values = np.asarray(image)
         if image.mode == "F" or values.min() < 0 or values.max() > 0xFFFF:
@@ -75,7 +76,7 @@ def _to_rgb(image: Any) -> Any:
     return (image.convert("RGBA") if "transparency" in image.info else image).convert("RGB")
 
 
-def decode_dicom(data: bytes, name: str) -> tuple[NDArray[Any], dict[str, Any]]:
+def decode_dicom(data: bytes, name: str) -> tuple[NDArray[Any], dict[str, object]]:
     """The stored pixel values, and the standard elements by keyword as plain Python values."""
     pydicom = dicom_library()
     try:

@@ -22,7 +22,7 @@ from gridtool.runtime.threads import for_each
 Sample = dict[str, Any]
 Decode = Literal["image", "dicom"] | None
 
-_RAISE: Any = object()
+_RAISE = object()
 _ITERATION_RECORDS = 64
 
 

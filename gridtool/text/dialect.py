@@ -111,15 +111,15 @@ class Dialect:
     table: Table | None = None
 
     @property
-    def unit(self) -> np.dtype[Any]:
+    def unit(self) -> np.dtype[np.unsignedinteger]:
         return code_unit(self.encoding)
 
 
-def code_unit(encoding: str) -> np.dtype[Any]:
+def code_unit(encoding: str) -> np.dtype[np.unsignedinteger]:
     return np.dtype(_WIDE_UNITS.get(encoding, "u1"))
 
 
-def given(**options: Any) -> Options:
+def given(**options: object) -> Options:
     if unknown := options.keys() - DialectOptions.__annotations__.keys():
         raise TypeError(f"{min(unknown)!r} is not an option for text files")
     return {name: value for name, value in options.items() if value is not None}

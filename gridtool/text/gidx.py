@@ -11,7 +11,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any, BinaryIO, ClassVar
+from typing import Annotated, BinaryIO, ClassVar
 
 import numpy as np
 from msgspec import Meta
@@ -234,7 +234,7 @@ class TextIndex:
     def _is_in_order(self, page: int) -> bool:
         first, last = page * PAGE_RECORDS, min((page + 1) * PAGE_RECORDS, self.header.records)
         wraps = bisect_right(self._wraps, first)
-        offsets: NDArray[Any] = self._low_bits[first : last + 1]
+        offsets: NDArray[np.integer] = self._low_bits[first : last + 1]
         if wraps != bisect_right(self._wraps, last):
             offsets, wraps = self._offsets(np.arange(first, last + 1)), 0
         is_inside = int(offsets[-1]) + (wraps << 32) <= self.header.stamp.size

@@ -2,7 +2,6 @@
 
 import math
 from contextlib import closing
-from typing import Any
 
 from gridtool.formats.detect import format_of
 from gridtool.formats.format import Format, GridFormat
@@ -15,9 +14,10 @@ from gridtool.model.boxes import Box, cells_in, whole, with_span
 from gridtool.model.dataset import Dataset, base_name
 from gridtool.recipe.sources import open_sources
 from gridtool.sizes import MiB
+from gridtool.store.typed import Json
 
 
-def info(path: Paths) -> dict[str, Any]:
+def info(path: Paths) -> Json:
     """Describe a dataset of any format, as a dictionary that is ready for JSON."""
     paths = locate(path)
     format = format_of(paths[0], Format if len(paths) == 1 else GridFormat)
@@ -44,7 +44,7 @@ def info(path: Paths) -> dict[str, Any]:
         }
 
 
-def _describe(dataset: Dataset, name: str, times: list[str]) -> dict[str, Any]:
+def _describe(dataset: Dataset, name: str, times: list[str]) -> Json:
     variable = dataset.variables[name]
     array, axis = variable.data, roles.time_axis(variable, times)
     entry = {
@@ -68,7 +68,7 @@ def _read_cost(array: Array, box: Box) -> dict[str, int]:
     return {"wanted_bytes": cells_in(box) * itemsize, "touched_bytes": touched * itemsize}
 
 
-def _favours(entry: dict[str, Any]) -> str | None:
+def _favours(entry: Json) -> str | None:
     """Which read wastes clearly less. There is no answer without a time axis, or for very little data."""
     if "map_read" not in entry or entry["bytes"] < MiB:
         return None

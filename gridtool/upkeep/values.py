@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
-from typing import Any
 
 from gridtool.conversion.compare import differences
 from gridtool.formats.damage import where_in
@@ -33,6 +32,7 @@ from gridtool.recipe.times.timeline import find_timeline
 from gridtool.runtime.threads import Progress
 from gridtool.store.manifest import Manifest
 from gridtool.store.problems import Problem
+from gridtool.store.typed import Json
 from gridtool.upkeep.selections import as_selected
 
 
@@ -40,7 +40,7 @@ def check_against(
     place: Location,
     manifest: Manifest | None,
     sources: list[Location],
-    given: dict[str, Any],
+    given: Json,
     cap_bytes: int | None,
     workers: int | None,
     progress: Progress | None,
@@ -66,7 +66,7 @@ def check_against(
         return problems, notes, len(expected.variables)
 
 
-def _still_to_apply(manifest: Manifest, source: Location) -> dict[str, Any]:
+def _still_to_apply(manifest: Manifest, source: Location) -> Json:
     """A store that grew from files and from other stores has options that those stores have been through."""
     recipe, ours = Recipe.stored(manifest), stored_lineage(manifest)
     options = recipe.given

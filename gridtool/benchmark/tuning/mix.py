@@ -1,7 +1,6 @@
 """The reads that layouts are judged by: `bench`'s workloads, with weights."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -31,7 +30,7 @@ def parse_mix(workload: Pairs) -> dict[str, float]:
     return mix
 
 
-def _weight(value: Any) -> float:
+def _weight(value: str | float) -> float:
     if not 0 < (weight := float(value)) < math.inf:
         raise ValueError(value)
     return weight

@@ -22,6 +22,7 @@ from gridtool.errors import GridtoolError
 from gridtool.formats.chunk_table import LocatedArray
 from gridtool.formats.codecs import Chain, codec_of
 from gridtool.formats.netcdf.dtypes import can_hold
+from gridtool.formats.netcdf.handles import NcObject
 from gridtool.formats.netcdf.hdf5 import Hdf5Array
 from gridtool.formats.netcdf.library import LIBRARY_LOCK, NetcdfFile, load_h5py, open_object
 from gridtool.formats.netcdf.source import open_netcdf
@@ -116,7 +117,7 @@ class NetcdfSink(Sink):
         except RuntimeError as error:
             raise OSError(errno.EIO, f"writing failed, perhaps on a full disk ({error})") from None
 
-    def _define(self, root: Any) -> dict[str, Any]:
+    def _define(self, root: NcObject) -> dict[str, NcObject]:
         dataset = self.dataset
         groups = {path: root.createGroup(path) if path else root for path in dataset.groups}
         for path, attrs in dataset.groups.items():
@@ -130,7 +131,7 @@ class NetcdfSink(Sink):
             attrs = dict(variable.attrs)
             kind = str if variable.dtype == TEXT else _stored_dtype(variable)
             if (enum := variable.enum) and enum.path not in enums:
-                owner = groups.get(group_of(enum.path), root)
+                owner: NcObject = groups.get(group_of(enum.path), root)
                 enums[enum.path] = owner.createEnumType(variable.dtype, base_name(enum.path), enum.labels)
             targets[name] = groups[group_of(name)].createVariable(
                 base_name(name),
@@ -151,7 +152,7 @@ class NetcdfSink(Sink):
         codec = None if layout.compression.name == "none" else layout.compression.name
         return {"chunksizes": layout.chunks, "compression": codec, "complevel": layout.compression.level}
 
-    def _write_unchunked(self, name: str, target: Any) -> None:
+    def _write_unchunked(self, name: str, target: NcObject) -> None:
         variable = self.dataset.variables[name]
         if not _is_chunked(variable):
             target.set_auto_maskandscale(False)
@@ -159,7 +160,7 @@ class NetcdfSink(Sink):
             for box in Tiling.regular(whole(variable.shape), self.layouts[name].chunks).tiles():
                 target[box or ...] = variable.data.read(box)
 
-    def _move_parts(self, root: Path, name: str, target: Any) -> None:
+    def _move_parts(self, root: Path, name: str, target: NcObject) -> None:
         shape, layout = self.dataset.variables[name].shape, self.layouts[name]
         if target.shape != shape:
             target.set_extent(shape)
@@ -195,7 +196,7 @@ def _without_records(dataset: Dataset) -> Dataset:
     return replace(dataset, variables=variables)
 
 
-def _storage_of(variable: Any) -> dict[str, Any]:
+def _storage_of(variable: NcObject) -> dict[str, object]:
     filters = variable.filters() or {}
     codec = next((name for name in ("zlib", "zstd") if filters.get(name)), None)
     return {
@@ -247,7 +248,7 @@ def _netcdf_name(name: str) -> str:
     return name if is_allowed else f"original_{plain}"
 
 
-def _netcdf_value(value: Any) -> Any:
+def _netcdf_value(value: object) -> object:
     """Zarr's attributes are JSON, which has more kinds of value than NetCDF. Those become JSON text."""
     if isinstance(value, list) and value and all(isinstance(item, str) for item in value):
         return value if len(value) > 1 else StringAttr(value[0])
@@ -256,7 +257,7 @@ def _netcdf_value(value: Any) -> Any:
     return value if isinstance(value, str | bytes) else json.dumps(plain_json(value))
 
 
-def _set_attrs(owner: Any, attrs: Attrs) -> None:
+def _set_attrs(owner: NcObject, attrs: Attrs) -> None:
     for name, value in attrs.items():
         if isinstance(value, StringAttr | list):
             owner.setncattr_string(name, value if isinstance(value, list) else str(value))

@@ -1,9 +1,10 @@
 """What a caller says about reading tables. Nothing heavy loads here."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+
+from gridtool.text.dialect import Options
 
 ROW = "row"
 
@@ -12,7 +13,7 @@ ROW = "row"
 class Reading:
     """The options that decide the values."""
 
-    dialect: Mapping[str, Any] = field(default_factory=dict)
+    dialect: Options = field(default_factory=dict)
     missing: Sequence[str] = ()
     decimal: str | None = None
     fill_missing: bool = False

@@ -114,7 +114,7 @@ class Session:
         self._labels = LabelChunks(dict(chunks_among(seen, self.settings.paths)) | self._labels.stamps)
         return results[0]
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _reopened, (pickle.dumps(self.settings), self.version)
 
     @cached_property

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gridtool.options import pairs
 from gridtool.recipe.step import Option, Step, Trace
@@ -18,7 +18,7 @@ def _steps(value: object) -> int:
     return steps
 
 
-def _factor(value: Any) -> float:
+def _factor(value: str | float) -> float:
     if not 0 < abs(factor := float(value)) < float("inf"):
         raise ValueError(value)
     return factor

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from operator import index
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, SupportsIndex
 
 from gridtool.errors import GridtoolError
 from gridtool.recipe.step import Option, Step, Trace
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from gridtool.recipe.sources import Prepared
 
 
-def _bits(given: Any) -> int:
+def _bits(given: SupportsIndex) -> int:
     if not 0 <= (bits := index(given)) <= 52:
         raise GridtoolError(f"--keepbits {bits}: give 0 to 52; float32 has 23")
     return bits

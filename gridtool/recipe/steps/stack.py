@@ -1,7 +1,9 @@
 """`--stack` and `--stack-dtype`, which gather variables and their levels into one array."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from numpy.typing import DTypeLike
 
 from gridtool.errors import GridtoolError
 from gridtool.options import names
@@ -15,7 +17,7 @@ if TYPE_CHECKING:
 _DTYPES = ("float32", "float64")
 
 
-def _dtype_name(given: Any) -> str:
+def _dtype_name(given: DTypeLike) -> str:
     import numpy as np
 
     if (name := given if isinstance(given, str) else np.dtype(given).name) not in _DTYPES:

@@ -1,13 +1,13 @@
 """The options for tables, which apply as the cells are parsed."""
 
-from typing import Any
+from collections.abc import Iterable
 
 from gridtool.errors import GridtoolError
 from gridtool.options import names
 from gridtool.recipe.step import Option, Step
 
 
-def _tokens(given: Any) -> list[str]:
+def _tokens(given: str | float | Iterable[object]) -> list[str]:
     """A token may hold a comma, so these are not split."""
     return [str(it) for it in ([given] if isinstance(given, str | int | float) else given)]
 

@@ -61,7 +61,7 @@ class Decoded(Array):
 class Even(Array):
     """Evenly spaced numbers, or rows of them, which take no memory."""
 
-    def __init__(self, first: Values, step: object, length: int) -> None:
+    def __init__(self, first: Values, step: Any, length: int) -> None:
         self.first, self.step = first, step
         self.shape, self.dtype = (length, *first.shape), first.dtype
 
