@@ -24,7 +24,7 @@ from gridtool.conversion.run import convert
 from gridtool.errors import GridtoolError
 from gridtool.formats.detect import format_of, is_table
 from gridtool.formats.format import GridFormat
-from gridtool.formats.registry import writable_formats
+from gridtool.formats.registry import grid_format, writable_formats
 from gridtool.grid.reader import open_grid
 from gridtool.io.places import size_on_disk
 from gridtool.model.arrays import DType, Values
@@ -59,9 +59,15 @@ class GridKind(Kind):
         files = everything[: 1 + bisect_left(list(sizes), settings.limit_bytes)]
         if files != everything and _are_split_by_variable(everything):
             files = everything
-        format, *others = dict.fromkeys(format_of(it, GridFormat).name for it in files)
+        format, *others = dict.fromkeys(format_of(it, GridFormat) for it in files)
         if others:
-            raise GridtoolError(f"bench takes sources of one format, but was given {format} and {others[0]}")
+            raise GridtoolError(
+                f"bench takes sources of one format, but was given {format.name} and {others[0].name}"
+            )
+        if not (format.xarray_engine or format.is_store):
+            raise GridtoolError(
+                f"{files[0]}: bench knows no other reader of {format.title}; convert it first"
+            )
         try:
             whole = inspect(files, "first" if len(files) > 1 else "error")
         except GridtoolError as error:
@@ -78,10 +84,10 @@ class GridKind(Kind):
             self._part = f"the first {counted(self._subject.steps, 'step')}{total}{among}"
         self._encodings: dict[str, tuple[DType, Attrs]] = {}
         pieces, repeats = self._locate(files)
-        self._source = GridFiles(format, files, pieces, "first" if repeats else "error")
+        self._source = GridFiles(format.name, files, pieces, "first" if repeats else "error")
         if repeats:
             self.notes.append("some times repeat, so every method reads the first copy of each")
-        if format == "raw":
+        if not format.xarray_engine:
             self.notes.append(
                 "xarray does not read raw stores, so traditional maps the file anew for each step"
             )
@@ -116,14 +122,14 @@ class GridKind(Kind):
         format = self.methods[method].layout
         if format in ("source", self._source.format):
             return MethodInput(self._source, self._source.paths)
-        if format == "netcdf":
-            return Skip("the source is not NetCDF")
+        if not (wanted := grid_format(format)).is_store:
+            return Skip(f"the source is not {wanted.title}")
         access = WORKLOADS[workload].access
-        if (format, access) == ("raw", "balanced"):  # the same bytes
+        if access == "balanced" and not wanted.is_chunked:  # the same bytes
             access = "maps"
         subject, files = self._subject, self._source.paths
         key = xxh3_64_hexdigest(ascii(([it.resolve() for it in files], subject)).encode())[:8]
-        dest = self.workspace.folder / f"{access}-{key}.{format}"
+        dest = self.workspace.folder / f"{access}-{key}{wanted.suffixes[0]}"
 
         def make() -> float | None:
             done = convert(

@@ -14,6 +14,7 @@ import numpy as np
 
 from gridtool.benchmark.kind import BASELINE, Delivery, Method, Reader
 from gridtool.benchmark.workloads import Field, Reads, Request
+from gridtool.formats.registry import grid_format
 from gridtool.grid.reader import open_grid
 from gridtool.model.arrays import Values
 from gridtool.model.dataset import Attrs
@@ -87,14 +88,16 @@ def _turns(reads: Reads, delivery: Delivery) -> Iterator[tuple[range, list[tuple
 def _reopening(source: GridFiles, workers: int) -> Iterator[Reader]:
     import xarray
 
+    engine = grid_format(source.format).xarray_engine
+
     def reopen(path: Path, reads: Reads) -> AbstractContextManager[Any]:
-        if source.format == "raw":
+        if not engine:
             return nullcontext()
         # Physical values keep times as numbers and 64-bit integers as integers.
         decoded = {posixpath.basename(field.name): field.dtype.kind == "f" for _, field in reads.parts()}
         return xarray.open_dataset(
             path,
-            engine="zarr" if source.format == "zarr" else "netcdf4",
+            engine=engine,
             group=posixpath.dirname(reads.requests[0].fields[0].name) or None,
             mask_and_scale=decoded,
             decode_times=False,
@@ -102,7 +105,7 @@ def _reopening(source: GridFiles, workers: int) -> Iterator[Reader]:
         )
 
     def values(dataset: Any, copy: _Copy) -> Any:
-        if source.format == "raw":  # which xarray does not read
+        if not engine:  # raw, which xarray does not read
             return np.load(copy.path / f"{copy.name}.npy", mmap_mode="r")[copy.index]
         return dataset.variables[posixpath.basename(copy.name)][copy.index].values
 

@@ -17,8 +17,8 @@ from gridtool.conversion.report import Status
 from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError
 from gridtool.formats.detect import open_path
+from gridtool.formats.registry import grid_format
 from gridtool.formats.sink import Sink
-from gridtool.formats.zarr.file_names import ZARR_FILES
 from gridtool.io.guard import restore
 from gridtool.io.hashing import digest
 from gridtool.io.places import SourceFile, place_of, stamp
@@ -95,7 +95,7 @@ class Run:
             older_layout=partial(sink.restates, self.dest),
             product=sink.product,
             names=_names_of_files(sink),
-            file_names=ZARR_FILES,
+            file_names=grid_format(sink.kind).file_names,
         )
         if not publish(self.dest, job, overwrite, self.dry_run):
             return Outcome("up to date", sink, plan)

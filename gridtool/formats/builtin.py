@@ -13,6 +13,7 @@ from gridtool.errors import GridtoolError
 from gridtool.formats.format import Format, GridFormat
 from gridtool.formats.zarr import MARKERS
 from gridtool.io.signatures import CLASSIC_NETCDF, HDF5
+from gridtool.store.file_names import FileNames
 
 if TYPE_CHECKING:
     from gridtool.formats.probe import Probe
@@ -35,7 +36,7 @@ os.register_at_fork(after_in_child=lambda: _inherited_polars.append("polars" in 
 
 class Netcdf(GridFormat):
     name, title, suffixes = "netcdf", "NetCDF", (".nc", ".nc4")
-    codecs = ("zlib", "zstd", "none")
+    codecs, xarray_engine = ("zlib", "zstd", "none"), "netcdf4"
 
     def sniff(self, probe: Probe) -> bool:
         if probe.head.startswith((*CLASSIC_NETCDF, HDF5)):
@@ -64,7 +65,12 @@ class Zarr(GridFormat):
     name, title, suffixes = "zarr", "Zarr", (".zarr",)
     markers = MARKERS
     codecs, versions = ("lz4", "zstd", "zlib", "none"), (3, 2)
-    is_store = writes_to_buckets = True
+    is_store, xarray_engine = True, "zarr"
+    file_names = FileNames(
+        suffixes[0],
+        r"zarr\.json|\.z(array|attrs|group|metadata)|c|[\d.]+",
+        last=("zarr.json", ".zgroup", ".zmetadata"),
+    )
 
     def open(self, path: Location, in_full: bool = False, **hints: bool) -> Dataset:
         from gridtool.formats.zarr.source import open_zarr

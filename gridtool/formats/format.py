@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from gridtool.model.dataset import Dataset
     from gridtool.model.layout import Layout
     from gridtool.runtime.threads import Progress
+    from gridtool.store.file_names import FileNames
     from gridtool.store.integrity import Fault
     from gridtool.store.manifest import Manifest
     from gridtool.store.problems import Problem
@@ -57,13 +58,15 @@ class Format:
 class GridFormat(Format):
     """Variables on dimensions, which `convert` and `open_grid` take too."""
 
+    xarray_engine: str | None = None  # by which `bench` reads it for comparison
+
     # What can be written. A format with no codec, not even "none", is only read.
     codecs: tuple[str, ...] = ()  # the default comes first
     versions: tuple[int, ...] = ()  # for `--zarr-format`
     is_chunked = True  # else a variable is one run of values, which grows at its end
     is_physical = False  # it holds values unpacked, since its readers apply no attributes
     is_store = False  # a folder with a manifest, which remembers its recipe and can be appended to
-    writes_to_buckets = False
+    file_names: FileNames | None = None  # with these, it can be written to a bucket
 
     def can_hold(self, dtype: DType) -> bool:
         return True

@@ -34,6 +34,11 @@ def format_named(name: str) -> Format:
     raise GridtoolError(f"the format {name[:80]!r} is unknown; install the package that adds it")
 
 
+def grid_format(name: str) -> GridFormat:
+    if isinstance(format := format_named(name), GridFormat):
+        return format
+    raise GridtoolError(f"{format.title} is not a grid")
+
+
 def is_flat(name: str) -> bool:
-    """Whether the format of this name keeps each variable as one run of values."""
-    return isinstance(format := format_named(name), GridFormat) and not format.is_chunked
+    return not grid_format(name).is_chunked

@@ -42,7 +42,7 @@ class DialectOptions(TableOptions, total=False):
 ONLY_FOR_TABLES = tuple(name for name in TableOptions.__annotations__ if name != "encoding")
 FORMATS = ("lines", "jsonl", "csv")
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|"}
-_FORMAT_BY_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".tsv": "csv"}
+FORMAT_BY_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".tsv": "csv"}
 
 # UTF-32 comes first because its little-endian mark begins with UTF-16's.
 _ENCODING_BY_BOM = {
@@ -187,7 +187,7 @@ def find_dialect(file: TextFile, options: Options) -> Dialect:
 
 def find_format(file: TextFile, options: Options) -> str:
     usual = "csv" if "delimiter" in options else "lines"
-    format: str = options.get("format") or _FORMAT_BY_SUFFIX.get(file.path.suffix.lower(), usual)
+    format: str = options.get("format") or FORMAT_BY_SUFFIX.get(file.path.suffix.lower(), usual)
     if format not in FORMATS:
         raise GridtoolError(f"{file.path}: {format!r} is not a format; --format takes lines, jsonl or csv")
     return format

@@ -23,6 +23,7 @@ from gridtool.runtime.threads import Progress
 from gridtool.sizes import MiB
 from gridtool.store.typed import Json
 from gridtool.text.dialect import (
+    FORMAT_BY_SUFFIX,
     ONLY_FOR_TABLES,
     Dialect,
     DialectOptions,
@@ -49,7 +50,6 @@ _SHORT_LINE_BLOCK_BYTES = 1 * MiB
 _LONGEST_NAME = 241
 _ESCAPED = {"escape": "\\"}
 _PRIVATE = ".private"
-_TEXT_SUFFIXES = (".txt", ".jsonl", ".ndjson", ".csv", ".tsv")
 
 
 def index(
@@ -103,7 +103,7 @@ def find_fault(path: Path, workers: int | None = None, progress: Progress | None
 
 def is_text(path: Path) -> bool:
     """Whether this is a file that is named as text, or has an index."""
-    return path.is_file() and (path.suffix.lower() in _TEXT_SUFFIXES or has_index(path))
+    return path.is_file() and (path.suffix.lower() in (".txt", *FORMAT_BY_SUFFIX) or has_index(path))
 
 
 def has_index(path: PathLike) -> bool:
