@@ -27,7 +27,7 @@ _ROW_BYTES = 4
 _LARGEST_CHUNK_BYTES = 8 * MiB
 # Few files, yet a comfortable Dask task: xarray makes one of each shard.
 _PART_BYTES = 40 * MiB
-_RAW_PIECE_BYTES = 4 * MiB
+_RAW_CHUNK_BYTES = 4 * MiB
 
 _ALL = math.inf
 
@@ -69,11 +69,11 @@ def chunked_layout(
 
 
 def raw_layout(shape: Shape, itemsize: int, time_axis: int | None, access: str) -> Layout:
-    """A raw file has no chunks, so these only say in what pieces it is written."""
+    """A raw file has no chunks, so these only say how much is written at a time."""
     # Where time is the last axis already, it is C order that keeps a point's history together.
     order: Order = "F" if access == "series" and len(shape) > 1 and time_axis != len(shape) - 1 else "C"
-    piece = grow((1,) * len(shape), shape, _RAW_PIECE_BYTES // itemsize, order)
-    return Layout(piece, grow(piece, shape, _PART_BYTES // itemsize, order), Compression("none", 0), order)
+    chunk = grow((1,) * len(shape), shape, _RAW_CHUNK_BYTES // itemsize, order)
+    return Layout(chunk, grow(chunk, shape, _PART_BYTES // itemsize, order), Compression("none", 0), order)
 
 
 @cache
@@ -121,9 +121,9 @@ def read_cost(chunks: list[Any], shape: Shape, itemsize: int, time_axis: int | N
     for read, weight in ACCESS_PATTERNS[access].items():
         touched: Any = 1.0
         for axis, (chunk, length) in enumerate(zip(chunks, shape, strict=True)):
-            extent = read.steps if axis == time_axis else read.across if axis in surface else read.levels
-            extent = math.ceil(extent * length) if extent < 1 else extent
-            touched = touched * np.minimum(1 + (extent - 1) / chunk, np.ceil(length / chunk))
+            reach = read.steps if axis == time_axis else read.across if axis in surface else read.levels
+            reach = math.ceil(reach * length) if reach < 1 else reach
+            touched = touched * np.minimum(1 + (reach - 1) / chunk, np.ceil(length / chunk))
         each = read.overhead_bytes + (chunk_bytes if read is _POINT else work_bytes)
         cost = cost + weight * np.log(touched * each)
     return cost

@@ -67,8 +67,8 @@ def _same(a: Values, b: Values) -> Values:
 
 
 def _reading_layout(array: Array) -> Layout:
-    """Pieces of whole tiles, in the order in which the array stores them."""
+    """Chunks of whole tiles, in the order in which the array stores them."""
     tile, cell = array.tiling.largest, array.cell_bytes
     order = array.order
-    piece = grow(tile, array.shape, 2 * MiB // cell, order)
-    return Layout(piece, grow(piece, array.shape, 32 * MiB // cell, order), Compression("none", 0), order)
+    chunk = grow(tile, array.shape, 2 * MiB // cell, order)
+    return Layout(chunk, grow(chunk, array.shape, 32 * MiB // cell, order), Compression("none", 0), order)

@@ -49,17 +49,17 @@ class Engine(Generic[R]):
         With `within`, which must be whole regions, the rest of the variable is left out.
         """
 
-        def extent(route: Route) -> Box:
+        def covered(route: Route) -> Box:
             return whole(route.source.shape) if within is None else within
 
         direct = {name: route for name, route in self._routes.items() if route.stage == "none"}
         # One stream for all of them, so that many small variables keep the threads busy too.
         for workers, names in groupby(direct, key=lambda name: direct[name].workers):
-            tasks = (task for name in names for task in self._tasks(name, extent(direct[name])))
+            tasks = (task for name in names for task in self._tasks(name, covered(direct[name])))
             yield from self._write(tasks, None, workers)
         with closing(StagePool(self._spill_folder)) as stages:
             for name, route in self._routes.items():
-                for region in route.regions().cropped(extent(route)).tiles() if name not in direct else ():
+                for region in route.regions().cropped(covered(route)).tiles() if name not in direct else ():
                     yield from self._write_region(name, region, stages.lend(route))
 
     def _write_region(self, name: str, region: Box, stage: Stage) -> Iterator[tuple[Task, R]]:

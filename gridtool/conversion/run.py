@@ -12,7 +12,7 @@ from gridtool.conversion.report import Conversion, variable_reports
 from gridtool.conversion.target import Target, dest_format
 from gridtool.conversion.writing import Run
 from gridtool.errors import GridtoolError
-from gridtool.formats.netcdf.parts import part_paths
+from gridtool.formats.netcdf.links import linked_paths
 from gridtool.formats.table.options import Room
 from gridtool.io.paths import PathLike, Paths, locate
 from gridtool.io.places import location, place_of, size_on_disk, stamp
@@ -87,7 +87,7 @@ def convert(
         dataset, target = source.dataset, replace(target, lineage=source.lineage, sums=source.sums)
         opened.callback(dataset.close)
         target.check_types(dataset)
-        check_separate(place, part_paths(dataset))
+        check_separate(place, linked_paths(dataset))
         if extends:
             outcome = run.append(dataset, target, chosen)
         else:

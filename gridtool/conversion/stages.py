@@ -39,39 +39,39 @@ class MemoryStage:
 
 
 class SpillStage:
-    """An uncompressed file, cut wherever a block or a slab ends, so each piece is written and read whole."""
+    """An uncompressed file, cut wherever a block or a slab ends, so each tile is written and read whole."""
 
     def __init__(self, route: Route, file: BinaryIO) -> None:
         self._route, self._file = route, file
 
     def begin(self, region: Box) -> None:
         self._region = region
-        self._pieces = self._route.blocks(region).refined(self._route.slabs(region))
+        self._tiling = self._route.blocks(region).refined(self._route.slabs(region))
 
     def fill(self, block: Box) -> None:
         values = self._route.source.read(block)
-        for piece in self._pieces.cropped(block).tiles():
-            rest, offset = bytes_of(np.ascontiguousarray(values[within(piece, block)])), self._offset(piece)
+        for tile in self._tiling.cropped(block).tiles():
+            rest, offset = bytes_of(np.ascontiguousarray(values[within(tile, block)])), self._offset(tile)
             while len(rest):
                 count = os.pwrite(self._file.fileno(), rest.data, offset)
                 rest, offset = rest[count:], offset + count
 
     def slab(self, box: Box) -> Values:
         out = np.empty(shape_of(box), self._route.source.dtype)
-        for piece in self._pieces.cropped(box).tiles():
-            target = out[within(piece, box)]
+        for tile in self._tiling.cropped(box).tiles():
+            target = out[within(tile, box)]
             values = target if target.flags.c_contiguous else np.empty_like(target, order="C")
-            read_fully(self._file.fileno(), self._offset(piece), bytes_of(values))
+            read_fully(self._file.fileno(), self._offset(tile), bytes_of(values))
             if values is not target:
                 target[...] = values
         return out
 
-    def _offset(self, piece: Box) -> int:
-        """Pieces follow one another in C order, so the cells before one can be counted axis by axis."""
-        own, total = shape_of(piece), shape_of(self._region)
+    def _offset(self, tile: Box) -> int:
+        """Tiles follow one another in C order, so the cells before one can be counted axis by axis."""
+        own, total = shape_of(tile), shape_of(self._region)
         cells = sum(
             (span.start - outer.start) * math.prod(own[:axis]) * math.prod(total[axis + 1 :])
-            for axis, (span, outer) in enumerate(zip(piece, self._region, strict=True))
+            for axis, (span, outer) in enumerate(zip(tile, self._region, strict=True))
         )
         return int(cells) * self._route.source.dtype.itemsize
 

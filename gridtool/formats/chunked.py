@@ -70,10 +70,9 @@ class ChunkedArray(Array):
     def working_bytes(self, cells: int) -> int:
         if self._decoding_bytes is not None:
             return self._decoding_bytes + self.chunk_bytes
-        # Chunks as stored, as inflated, and as cells.
-        return (
-            3 * self._chunks_at_once * self.chunk_bytes + (self.place.latency_s > 0) * cells * self.cell_bytes
-        )
+        # A chunk as stored, as inflated, and as cells. Small ones are copied once more, to join them.
+        copies = 3 if self._chunks_at_once == 1 else 4 * self._chunks_at_once
+        return copies * self.chunk_bytes + (self.place.latency_s > 0) * cells * self.cell_bytes
 
     def bytes_to_fill(self, cells: int, *buffers: Shape) -> int:
         """`working_bytes`, for boxes that tile the array in these shapes and go to buffers of the first.
@@ -81,9 +80,7 @@ class ChunkedArray(Array):
         A chunk that lies whole and contiguous in its buffer is decoded in place.
         """
         shapes = [tuple(map(min, shape, self.shape)) for shape in (*buffers, self.shape)]
-        are_whole = not any(
-            n % chunk for shape in shapes for n, chunk in zip(shape, self.chunks, strict=True)
-        )
+        are_whole = not np.remainder(shapes, self.chunks).any()
         inner = next((axis for axis, n in enumerate(self.chunks) if n > 1), 0) + 1
         if self._decoding_bytes is not None and are_whole and shapes[0][inner:] == self.chunks[inner:]:
             return self._decoding_bytes

@@ -29,8 +29,8 @@ blosc.use_threads = False
 MAX_CHUNK_BYTES: int = blosc.MAX_BUFFERSIZE
 # Version, compressor's version, flags, item size, bytes of cells, bytes in a block, bytes stored.
 _BLOSC_HEADER = struct.Struct("<BBBBIII")
-_DECODING_ERRORS = (RuntimeError, ValueError, TypeError, IndexError, EOFError, OSError, struct.error)
-_INFLATING_ERRORS = (zlib.error, lzma.LZMAError, deflate.DeflateError)
+_PLAIN_ERRORS = (RuntimeError, ValueError, TypeError, IndexError, EOFError, OSError, struct.error)
+_ERRORS = (*_PLAIN_ERRORS, zlib.error, lzma.LZMAError, deflate.DeflateError)
 # Each HDF5 filter's name in numcodecs, and the names of its settings.
 _HDF5_FILTERS = {
     1: ("zlib", "level"),
@@ -110,7 +110,7 @@ class Chain(tuple[Codec, ...]):
                 if len(data) != into.size:
                     raise DamageError(f"it holds {len(data):,} bytes instead of {into.size:,}")
                 into[:] = np.frombuffer(data, np.uint8)
-        except (*_DECODING_ERRORS, *_INFLATING_ERRORS) as error:
+        except _ERRORS as error:
             raise DamageError(f"it does not decompress ({error})") from None
 
     def decode_many(self, stored: Sequence[Buffer], out: Values) -> bool:
@@ -123,7 +123,7 @@ class Chain(tuple[Codec, ...]):
             for stage in reversed(range(is_shuffled, len(self))):
                 pairs = zip(stored, [None] * len(stored) if stage else rows, strict=True)
                 stored = [self[stage].decode(data, most_bytes, row) for data, row in pairs]
-        except (DamageError, *_DECODING_ERRORS, *_INFLATING_ERRORS):
+        except (DamageError, *_ERRORS):
             return False
         if set(map(len, stored)) != {nbytes}:
             return False

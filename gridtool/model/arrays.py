@@ -41,7 +41,7 @@ class Array(ABC):
 
     @cached_property
     def tiling(self) -> Tiling:
-        """The pieces in which values are stored: reading any cell costs as much as reading its tile."""
+        """The tiles in which values are stored: reading any cell costs as much as reading its tile."""
         return cheap_tiling(self.shape, self.dtype)
 
     @property

@@ -1,7 +1,6 @@
 """Where a NetCDF-3 file keeps its values, which the C library neither tells nor checks."""
 
 import math
-from operator import mul
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from gridtool.formats.strided import StridedArray, Strides, c_steps
 from gridtool.io.places import SourceFile
 from gridtool.io.source import ByteSource
 from gridtool.model.arrays import DType
+from gridtool.model.boxes import whole
 from gridtool.sizes import KiB
 
 _TYPE_CODES = ("i1", "S1", ">i2", ">i4", ">f4", ">f8", "u1", ">u2", ">u4", ">i8", ">u8")
@@ -84,9 +84,9 @@ def classic_arrays(source: SourceFile) -> list[StridedArray]:
         steps = c_steps(shape, dtype.itemsize)
         if shape[:1] == (0,):
             shape, steps = (records, *shape[1:]), (record_bytes, *steps[1:])
+        arrays.append(StridedArray(source, shape, strides := Strides(offset, steps, dtype)))
         if all(shape):
-            needed = max(needed, offset + sum(map(mul, shape, steps)) - sum(steps) + dtype.itemsize)
-        arrays.append(StridedArray(source, shape, Strides(offset, steps, dtype)))
+            needed = max(needed, strides.byte_range(whole(shape)).stop)
     file.read(needed, 0)
     return arrays
 

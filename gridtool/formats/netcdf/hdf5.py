@@ -12,11 +12,10 @@ from gridtool.formats.chunked import HUGE_BYTES
 from gridtool.formats.codecs import Chain, hdf5_codec
 from gridtool.formats.netcdf.handles import H5Object
 from gridtool.formats.netcdf.library import LibraryArray, NetcdfFile, PlainHdf5Array, open_object
-from gridtool.formats.netcdf.parts import filters_of
+from gridtool.formats.netcdf.links import filters_of
 from gridtool.formats.strided import StridedArray, Strides, c_steps
-from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, Array, DType, Values
-from gridtool.model.boxes import Box, Shape, Tiling, ceil_div, shared_tiling
+from gridtool.model.boxes import Box, Shape, ceil_div
 from gridtool.sizes import KiB, MiB
 
 # Below this, the C library's loop over chunks beats Python's, even on one thread.
@@ -26,17 +25,13 @@ _LISTED_AT_ONCE = 4096
 _LZF = 32000
 
 
-class Hdf5Array(Array):
+class Hdf5Array(LibraryArray):
     """A NetCDF-4 variable. Where its values lie is looked up when it is first read."""
 
     def __init__(self, file: NetcdfFile, name: str, shape: Shape, dtype: DType, chunks: Shape | None) -> None:
-        self.file, self.name, self.shape, self.dtype, self.chunks = file, name, shape, dtype, chunks
+        super().__init__(file, name, shape, dtype, chunks)
         self.is_chunked = chunks is not None or file.place.latency_s > 0  # so that it is cached
         self._reader: Array | None = None
-
-    @cached_property
-    def tiling(self) -> Tiling:
-        return shared_tiling(self.shape, self.chunks) if self.chunks else super().tiling
 
     @property
     def tiling_key(self) -> Hashable:
@@ -86,8 +81,8 @@ class Hdf5Array(Array):
         is_lzf = _LZF in filters_of(properties) and stored.shape == self.shape
         if dtype.newbyteorder("=") != self.dtype or is_lzf:
             return PlainHdf5Array(*description)
-        # A short record variable is padded by netCDF's rules, not HDF5's.
-        if self.dtype == TEXT or stored.shape != self.shape or not _has_plain_addresses(root):
+        # A short record variable is padded by netCDF's rules, not HDF5's. A user block shifts the offsets.
+        if self.dtype == TEXT or stored.shape != self.shape or root.id.get_create_plist().get_userblock():
             return fallback
         number = kind.get_super() if kind.get_class() == h5t.ENUM else kind
         if dtype.kind != "S" and number != h5t.py_create(dtype):
@@ -141,11 +136,6 @@ def _may_have_raw_edges(array: LocatedArray) -> bool:
     cut_axes = [axis for axis, n in enumerate(array.chunks) if array.shape[axis] % n and array.chain]
     edges = (array.table.take(-1, axis) for axis in cut_axes)
     return any(((it["length"] == array.chunk_bytes) & (it["skipped"] == 0)).any() for it in edges)
-
-
-def _has_plain_addresses(root: H5Object) -> bool:
-    """Whether offsets count from the file's first byte."""
-    return not root.id.get_create_plist().get_userblock()
 
 
 def _misreports_chunks(stored: H5Object) -> bool:

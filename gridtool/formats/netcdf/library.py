@@ -13,14 +13,15 @@ import netCDF4
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.netcdf.handles import H5Object, NcObject
-from gridtool.formats.netcdf.parts import Parts, filters_of, find_parts
+from gridtool.formats.netcdf.links import Links, filters_of, find_links
 from gridtool.io.image import Image
 from gridtool.io.places import SourceFile
 from gridtool.io.pool import Handles
 from gridtool.io.signatures import CLASSIC_NETCDF
 from gridtool.io.source import Location
+from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, Array, DType, Values
-from gridtool.model.boxes import Box, Shape, Tiling, intersection, shape_of, whole, within
+from gridtool.model.boxes import Box, Shape, Tiling, intersection, shape_of, shared_tiling, whole, within
 from gridtool.model.dataset import base_name, group_of, path_in
 from gridtool.runtime.threads import fork_safe_lock, hold_during_forks
 from gridtool.sizes import MiB
@@ -67,8 +68,8 @@ class NetcdfFile(SourceFile):
     which h5py has just read the blocks that it is going to need, and no file is downloaded whole.
     """
 
-    parts = Parts()
-    _real_path: str | None = None  # where this is a symbolic link, and the parts are beside its target
+    links = Links()
+    _real_path: str | None = None  # where this is a symbolic link, and the linked files are beside its target
 
     def __init__(self, where: Location) -> None:
         super().__init__(where)
@@ -79,18 +80,18 @@ class NetcdfFile(SourceFile):
                 f"{where} is NetCDF-3, which cannot be read in place in {self.place.noun}; download it"
             )
 
-    def find_parts(self) -> None:
+    def find_links(self) -> None:
         """This comes first, since netCDF4 follows links to other files as it opens this one."""
         try:
             with self.through_h5py() as root:
-                self.parts = find_parts(root, self.name, has_folder=bool(self.path))
-            if not any(it.fault for it in self.parts.sources.values()) or not self._may_move():
+                self.links = find_links(root, self.name, has_folder=bool(self.path))
+            if not any(it.fault for it in self.links.sources.values()) or not self._may_move():
                 return
         except DamageError:
             if not self._may_move():
                 raise
         self._real_path = os.path.realpath(self.path)
-        self.find_parts()
+        self.find_links()
 
     def _may_move(self) -> bool:
         return not self._real_path and os.path.islink(self.path)
@@ -100,7 +101,7 @@ class NetcdfFile(SourceFile):
         key = str(os.getpid())  # a forked child opens the file anew
         with self._in_library():
             handle = self._libraries.get(key) or self._libraries.keep(key, self._open())
-            if self.parts.shape_header:
+            if self.links.shape_header:
                 self._libraries.clear()  # opened by name, it would lock out writers
             yield handle.file
             if handle.image:
@@ -155,7 +156,7 @@ class NetcdfFile(SourceFile):
         # Opened by name, the file would share state with any handle that the caller has, such as xarray's,
         # and closing ours would make HDF5 crash on that one's string variables.
         # But an image has no folder, in which to find other files.
-        image = None if self.is_classic or self.parts.shape_header else self._mapped()
+        image = None if self.is_classic or self.links.shape_header else self._mapped()
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             dataset = netCDF4.Dataset("image" if image else self._real_path or self.path, memory=image)
@@ -246,10 +247,14 @@ class LibraryArray(Array):
     def __init__(self, file: NetcdfFile, name: str, shape: Shape, dtype: DType, chunks: Shape | None) -> None:
         self.file, self.name, self.shape, self.dtype, self.chunks = file, name, shape, dtype, chunks
 
+    @cached_property
+    def tiling(self) -> Tiling:
+        return shared_tiling(self.shape, self.chunks) if self.chunks else super().tiling
+
     def read_into(self, box: Box, out: Values) -> None:
         tiles = Tiling.regular(whole(self.shape), self.chunks or self.shape).cropped(box)
-        for piece in tiles.grouped(_CHUNKS_AT_ONCE).tiles():
-            out[within(piece, box)] = self._read(piece)
+        for group in tiles.grouped(_CHUNKS_AT_ONCE).tiles():
+            out[within(group, box)] = self._read(group)
 
     def _read(self, box: Box) -> Any:
         with LIBRARY_LOCK, ExitStack() as stack:

@@ -9,14 +9,14 @@ import numpy as np
 from gridtool.errors import DamageError
 from gridtool.formats.netcdf.handles import H5Object
 from gridtool.formats.netcdf.library import NetcdfFile, PlainHdf5Array, check_filters, open_object
-from gridtool.formats.netcdf.parts import PartFile, Sources, with_absolute_names
+from gridtool.formats.netcdf.links import LinkedFile, Sources, with_absolute_names
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, DType, Values
-from gridtool.model.boxes import Box, Shape, Tiling, intersection, shape_of, whole, within
+from gridtool.model.boxes import Box, Shape, intersection, shape_of, whole, within
 from gridtool.model.packing import DEFAULT_FILLS
 from gridtool.sizes import MiB
 
-# HDF5 keeps every part of a read open, and gives fill values once it runs out of descriptors.
+# HDF5 keeps every file of a read open, and gives fill values once it runs out of descriptors.
 _FILES_AT_ONCE = 32
 
 
@@ -24,14 +24,10 @@ class LinkedArray(PlainHdf5Array):
     is_chunked = True
 
     def __init__(self, file: NetcdfFile, name: str, shape: Shape, dtype: DType, sources: Sources) -> None:
-        # Parts mostly lie side by side, or are stacked along new leading axes.
+        # The files mostly lie side by side, or are stacked along new leading axes.
         chunks = sources.chunks and ((1,) * len(shape) + sources.chunks)[len(sources.chunks) :]
         super().__init__(file, name, shape, dtype, chunks or None)
         self.sources = sources
-
-    @cached_property
-    def tiling(self) -> Tiling:
-        return Tiling.regular(whole(self.shape), self.chunks) if self.chunks else super().tiling
 
     def working_bytes(self, cells: int) -> int:
         self._check()  # so that a conversion stops before any work
@@ -44,15 +40,15 @@ class LinkedArray(PlainHdf5Array):
 
     @cached_property
     def _corners(self) -> Values:
-        boxes = [box or whole(self.shape) for box, _ in self.sources.regions]
+        boxes = [box or whole(self.shape) for box, _ in self.sources.needs]
         return np.array([[(it.start, it.stop) for it in box] for box in boxes]).reshape(
             len(boxes), len(self.shape), 2
         )
 
-    def _files_under(self, box: Box) -> list[PartFile]:
+    def _files_under(self, box: Box) -> list[LinkedFile]:
         starts, stops = [it.start for it in box], [it.stop for it in box]
         touched = ((self._corners[..., 0] < stops) & (self._corners[..., 1] > starts)).all(axis=1)
-        return list(dict.fromkeys(it for n in np.flatnonzero(touched) for it in self.sources.regions[n][1]))
+        return list(dict.fromkeys(it for n in np.flatnonzero(touched) for it in self.sources.needs[n][1]))
 
     def _read(self, box: Box) -> Any:
         from h5py import Dataset, h5f

@@ -42,7 +42,7 @@ def open_netcdf(path: Location, attr_types: bool = True, locate: bool = False) -
         classic = classic_arrays(file) if file.is_classic else None
         if classic is None:
             load_h5py()  # now, since a child that is forked in the middle of a later import would hang
-            file.find_parts()
+            file.find_links()
         with file.through_netcdf4() as root:
             dataset = _Header(file, root, classic).dataset()
         arrays = [it.data for it in dataset.variables.values() if locate and isinstance(it.data, Hdf5Array)]
@@ -99,7 +99,7 @@ class _Header:
             unlimited=frozenset(path for path, dim in self.dims.items() if dim.isunlimited()),
             unreadable=unreadable,
             notes=tuple(self.notes),
-            files=(self.file, *self.file.parts.files.values()),
+            files=(self.file, *self.file.links.files.values()),
         )
 
     def _variable(self, path: str, variable: NcObject) -> Variable:
@@ -122,7 +122,7 @@ class _Header:
             with self.file.through_h5py() as root:
                 own = open_object(root, path).dtype
             dtype = own.newbyteorder("=") if own.kind in "iuf" else dtype
-        if sources := self.file.parts.sources.get(path):
+        if sources := self.file.links.sources.get(path):
             return LinkedArray(self.file, path, shape, dtype, sources)
         if is_read_with_header(shape) and not self.is_plain_hdf5:
             values = np.empty(shape, dtype)

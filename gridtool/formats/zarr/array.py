@@ -2,8 +2,8 @@
 
 import math
 import struct
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -16,10 +16,12 @@ from gridtool.model.boxes import Box, Shape, ceil_div
 from gridtool.model.dataset import path_in
 from gridtool.model.layout import Compression, Layout
 from gridtool.store.manifest import Manifest
+from gridtool.store.typed import Json
 
 # A shard's index has one of these a chunk: its offset and its length.
 INDEX_ENTRY = struct.Struct("<QQ")
 ABSENT = 2**64 - 1
+INDEX_CODECS: list[Json] = [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}]
 
 
 @dataclass(frozen=True)
@@ -28,28 +30,24 @@ class Encoding:
 
     chunks: Shape
     chain: Chain
-    shard: Shape | None
-    prefix: str  # of a key, before the numbers
-    separator: str
-    scalar_key: str
+    separator: str  # in a key
+    prefix: tuple[str, ...] = ()  # of a key, before the numbers
+    shard: Shape | None = None
 
     @classmethod
     def of_ours(cls, zarr_format: int, dtype: DType, layout: Layout) -> "Encoding":
         chain = Chain([] if layout.compression.name == "none" else [blosc_of(layout.compression, dtype)])
         if zarr_format == 2:
-            return cls(layout.chunks, chain, None, "", ".", "0")
+            return cls(layout.chunks, chain, ".")
         shard = layout.part if layout.chunks and dtype != TEXT else None
-        return cls(layout.chunks, Chain([*chain, CRC32C]), shard, "c/", "/", "c")
+        return cls(layout.chunks, Chain([*chain, CRC32C]), "/", ("c",), shard)
 
     @property
     def chunks_per_shard(self) -> Shape:
-        return tuple(
-            shard // chunk for shard, chunk in zip(self.shard or self.chunks, self.chunks, strict=True)
-        )
+        return tuple(map(ceil_div, self.shard or self.chunks, self.chunks))
 
-    def key(self, array: str, index: Any) -> str:
-        name = self.prefix + self.separator.join(map(str, index)) if index else self.scalar_key
-        return f"{array}/{name}" if array else name
+    def key(self, array: str, index: Iterable[int]) -> str:
+        return path_in(array, self.separator.join(map(str, (*self.prefix, *index))) or "0")
 
 
 def blosc_of(compression: Compression, dtype: DType, shuffle: int = 1) -> Codec:
@@ -118,13 +116,8 @@ class ZarrArray(ChunkedArray):
 
     def _from_object(self, key: str) -> Buffer:
         data = self.folder.read(key)
-        # Format 2 has no checksum of its own.
-        if (
-            self.manifest
-            and data is not None
-            and CRC32C not in self.chain
-            and not self.manifest.vouches_for(key, data)
-        ):
+        is_unchecked = data is not None and CRC32C not in self.chain  # as in format 2
+        if is_unchecked and self.manifest and not self.manifest.vouches_for(key, data):
             raise DamageError(f"{key} fails its checksum")
         return data
 

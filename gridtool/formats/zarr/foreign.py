@@ -15,7 +15,7 @@ from zarr.core.sync import sync
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.codecs import Chain, codec_of, refuse_code
-from gridtool.formats.zarr.array import Encoding, ZarrArray, metadata_keys
+from gridtool.formats.zarr.array import INDEX_CODECS, Encoding, ZarrArray, metadata_keys
 from gridtool.io.files import walk
 from gridtool.io.source import Tree
 from gridtool.lazy import cached_property
@@ -35,7 +35,6 @@ _TIME_UNITS = {
     "ns": "nanoseconds",
 }
 _BAD_METADATA = (ValueError, TypeError, LookupError, AttributeError, ImportError, NotImplementedError)
-_USUAL_INDEX = [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}]
 # An array or a group of zarr-python's, whose metadata differs with the format's version.
 ZarrNode: TypeAlias = Any
 
@@ -200,9 +199,7 @@ def _encoding_v2(document: Json, node: ZarrNode) -> tuple[DType, Encoding]:
     if document["order"] != "C":
         raise LookupError("order")
     chain = Chain(codec_of(it.pop("id"), **it) for it in configs)
-    return np.dtype(document["dtype"]), Encoding(
-        node.chunks, chain, None, "", document["dimension_separator"], "0"
-    )
+    return np.dtype(document["dtype"]), Encoding(node.chunks, chain, document["dimension_separator"])
 
 
 def _encoding_v3(document: Json, node: ZarrNode) -> tuple[DType, Encoding]:
@@ -211,12 +208,11 @@ def _encoding_v3(document: Json, node: ZarrNode) -> tuple[DType, Encoding]:
     entries = document["codecs"]
     if [it["name"] for it in entries] == ["sharding_indexed"]:
         sharding = entries[0]["configuration"]
-        if sharding["index_location"] != "end" or list(sharding["index_codecs"]) != _USUAL_INDEX:
+        if sharding["index_location"] != "end" or list(sharding["index_codecs"]) != INDEX_CODECS:
             raise LookupError("index")
         chunks, shard, entries = tuple(sharding["chunk_shape"]), chunks, sharding["codecs"]
-    chain = Chain(
-        codec_of(it["name"], **it.get("configuration", {})) for it in entries if it["name"] != "bytes"
-    )
+    others = [it for it in entries if it["name"] != "bytes"]
+    chain = Chain(codec_of(it["name"], **it.get("configuration", {})) for it in others)
     at = {it["name"]: n for n, it in enumerate(entries)}["bytes"]
     is_big = entries[at].get("configuration", {}).get("endian") == "big"
     dtype = node.dtype.newbyteorder(">" if is_big else "<")
@@ -225,9 +221,8 @@ def _encoding_v3(document: Json, node: ZarrNode) -> tuple[DType, Encoding]:
     if document.get("storage_transformers") or (at and is_big) or any(dtype != it for it in given):
         raise LookupError("codecs")
     keys = document["chunk_key_encoding"]
-    separator = keys["configuration"]["separator"]
-    prefix, scalar_key = {"default": (f"c{separator}", "c"), "v2": ("", "0")}[keys["name"]]
-    return dtype, Encoding(chunks, chain, shard, prefix, separator, scalar_key)
+    prefix = {"default": ("c",), "v2": ()}[keys["name"]]
+    return dtype, Encoding(chunks, chain, keys["configuration"]["separator"], prefix, shard)
 
 
 class _LibraryArray(Array):

@@ -5,7 +5,7 @@ import struct
 from typing import Any
 
 from gridtool.formats.schema import dtype_name, plain_json
-from gridtool.formats.zarr.array import Encoding, blosc_of
+from gridtool.formats.zarr.array import INDEX_CODECS, Encoding, blosc_of
 from gridtool.formats.zarr.attrs import array_attrs, portable_attrs
 from gridtool.model.arrays import TEXT, DType
 from gridtool.model.dataset import Dataset, Variable, base_name, group_of, path_in
@@ -13,8 +13,7 @@ from gridtool.model.layout import Layout
 from gridtool.model.packing import fill_value
 from gridtool.store.typed import Json
 
-_BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
-_CRC32C = {"name": "crc32c"}
+_BYTES, _CRC32C = INDEX_CODECS
 
 
 def documents_v3(dataset: Dataset, layouts: dict[str, Layout]) -> dict[str, Json]:
@@ -57,7 +56,7 @@ def _array_v3(variable: Variable, layout: Layout, attrs: Json) -> Json:
         codecs.append({"name": "blosc", "configuration": blosc})
     codecs.append(_CRC32C)
     if shard:
-        sharding = {"chunk_shape": layout.chunks, "codecs": codecs, "index_codecs": [_BYTES, _CRC32C]}
+        sharding = {"chunk_shape": layout.chunks, "codecs": codecs, "index_codecs": INDEX_CODECS}
         codecs = [{"name": "sharding_indexed", "configuration": {**sharding, "index_location": "end"}}]
     if fill is not None:
         # xarray masks by this attribute, and wants a float as base64.

@@ -26,7 +26,7 @@ from gridtool.model.dataset import Dataset, path_in
 _MOST_HOPS = 16
 
 
-class PartFile(SourceFile):
+class LinkedFile(SourceFile):
     """A file that another one names."""
 
     is_hdf5 = True
@@ -36,8 +36,8 @@ class PartFile(SourceFile):
 class Sources:
     """Where the values of one dataset are."""
 
-    # The files that each region needs. None is all of the dataset.
-    regions: list[tuple[Box | None, list[PartFile]]] = field(default_factory=list)
+    # The files that each box needs. None is all of the dataset.
+    needs: list[tuple[Box | None, list[LinkedFile]]] = field(default_factory=list)
     chunks: Shape | None = None  # of a dataset that really holds values
     filters: dict[int, str] = field(default_factory=dict)
     has_storage: bool = False  # whether any values are in external storage
@@ -45,20 +45,20 @@ class Sources:
 
 
 @dataclass
-class Parts:
-    files: dict[str, PartFile] = field(default_factory=dict)
+class Links:
+    files: dict[str, LinkedFile] = field(default_factory=dict)
     sources: dict[str, Sources] = field(default_factory=dict)  # of the datasets that lie elsewhere
     shape_header: bool = False  # whether names or shapes, and not just values, come from other files
 
 
-def part_paths(dataset: Dataset) -> list[Path]:
-    return list(dict.fromkeys(Path(it.path) for it in dataset.files if isinstance(it, PartFile)))
+def linked_paths(dataset: Dataset) -> list[Path]:
+    return list(dict.fromkeys(Path(it.path) for it in dataset.files if isinstance(it, LinkedFile)))
 
 
-def find_parts(root: H5Object, name: str, has_folder: bool) -> Parts:
+def find_links(root: H5Object, name: str, has_folder: bool) -> Links:
     finder = _Finder(name, has_folder)
     finder.visit(root.id, "", [], ())
-    return finder.parts
+    return finder.links
 
 
 @contextmanager
@@ -69,7 +69,7 @@ def with_absolute_names(dataset: H5Object, name: str) -> Iterator[H5Object]:
     with tempfile.NamedTemporaryFile() as scratch:
         with h5py.File(scratch.name, "w") as root:
             _, path = _Finder(name, has_folder=True).stand_in(dataset, root)
-        # HDF5 opens the parts in the mode of this file.
+        # HDF5 opens the linked files in the mode of this file.
         with h5py.File(scratch.name, "r") as root:
             yield root[path]
 
@@ -81,9 +81,9 @@ def filters_of(properties: H5Properties) -> dict[int, str]:
 
 class _Finder:
     def __init__(self, name: str, has_folder: bool) -> None:
-        self.name, self.has_folder, self.parts = name, has_folder, Parts()
+        self.name, self.has_folder, self.links = name, has_folder, Links()
 
-    def visit(self, group: H5Object, path: str, via: list[PartFile], above: tuple[object, ...]) -> None:
+    def visit(self, group: H5Object, path: str, via: list[LinkedFile], above: tuple[object, ...]) -> None:
         from h5py import h5d, h5g, h5l, h5o
 
         if group in above:
@@ -97,22 +97,22 @@ class _Finder:
                 node = h5o.open(group, link) if kind == h5l.TYPE_HARD else self._follow(group, link, files, 0)
             except GridtoolError as error:
                 raise type(error)(f"{self.name}: {name} {error}") from None
-            self.parts.shape_header |= bool(files)
+            self.links.shape_header |= bool(files)
             if isinstance(node, h5g.GroupID):
                 self.visit(node, name, files, (*above, group))
             elif isinstance(node, h5d.DatasetID) and (files or _lies_elsewhere(node)):
                 self._enter(name, node, files)
 
-    def _enter(self, name: str, dataset: H5Object, via: list[PartFile]) -> None:
+    def _enter(self, name: str, dataset: H5Object, via: list[LinkedFile]) -> None:
         if not self.has_folder:
             raise GridtoolError(f"{self.name}: {name} {_NOT_IN_A_BUCKET}")
-        sources = self.parts.sources[name.replace("_nc4_non_coord_", "")] = Sources([(None, via)])
+        sources = self.links.sources[name.replace("_nc4_non_coord_", "")] = Sources([(None, via)])
         try:
-            sources.regions += self._regions(dataset, sources, 0)
+            sources.needs += self._needs(dataset, sources, 0)
         except DamageError as error:
             sources.fault = f"{self.name}: {name} {error}"
 
-    def _follow(self, node: H5Object, path: bytes, files: list[PartFile], hops: int) -> H5Object:
+    def _follow(self, node: H5Object, path: bytes, files: list[LinkedFile], hops: int) -> H5Object:
         """The object at `path`. The files on the way to it are added to `files`."""
         from h5py import h5g, h5l, h5o
 
@@ -133,9 +133,9 @@ class _Finder:
                 node = h5o.open(node, link)
         return node
 
-    def _regions(
+    def _needs(
         self, dataset: H5Object, sources: Sources, hops: int
-    ) -> Iterator[tuple[Box | None, list[PartFile]]]:
+    ) -> Iterator[tuple[Box | None, list[LinkedFile]]]:
         from h5py import h5d
 
         properties = dataset.get_create_plist()
@@ -149,17 +149,17 @@ class _Finder:
             yield None, [file for file, _, _ in self._storage(dataset, properties)]
         for n, target in _mappings(properties):
             is_unlimited = _is_unlimited(target)
-            self.parts.shape_header |= is_unlimited
-            files: list[PartFile] = []
+            self.links.shape_header |= is_unlimited
+            files: list[LinkedFile] = []
             names = properties.get_virtual_filename(n), properties.get_virtual_dsetname(n)
             for source in self._mapped(dataset, *names, files):
-                files += [file for _, some in self._regions(source, sources, hops + 1) for file in some]
+                files += [file for _, some in self._needs(source, sources, hops + 1) for file in some]
                 if not is_unlimited and not _covers(source, properties.get_virtual_srcspace(n), target):
                     raise DamageError(f"needs another shape of {names[1]} than {_file_of(source)} has")
             yield None if is_unlimited else _bounds(target), files
 
     def stand_in(self, dataset: H5Object, root: H5Object) -> tuple[bytes, bytes]:
-        """The file and the path of a dataset with the same values, whose parts have absolute names."""
+        """The file and the path of a dataset with the same values, whose files have absolute names."""
         from h5py import h5d, h5i, h5p
 
         own, properties = dataset.get_create_plist(), h5p.create(h5p.DATASET_CREATE)
@@ -183,7 +183,7 @@ class _Finder:
         h5d.create(root.id, name, dataset.get_type().copy(), dataset.get_space(), properties)
         return b".", name
 
-    def _mapped(self, dataset: H5Object, file: str, name: str, files: list[PartFile]) -> Iterator[H5Object]:
+    def _mapped(self, dataset: H5Object, file: str, name: str, files: list[LinkedFile]) -> Iterator[H5Object]:
         """The source of a mapping or, where `%b` stands for a number, each of them."""
         from h5py import h5d
 
@@ -193,8 +193,8 @@ class _Finder:
         is_numbered = any(spelled(it, 0) != spelled(it, 1) for it in (file, name))
         for number in itertools.count() if is_numbered else [0]:
             try:
-                part = spelled(file, number)
-                root = dataset if part == "." else self._open(dataset, part, "HDF5_VDS_PREFIX", files)
+                own = spelled(file, number)
+                root = dataset if own == "." else self._open(dataset, own, "HDF5_VDS_PREFIX", files)
                 source = self._follow(root, os.fsencode(f"/{spelled(name, number)}"), files, 0)
             except DamageError:
                 # HDF5 takes the first gap for the end.
@@ -206,7 +206,7 @@ class _Finder:
                 raise DamageError(f"needs {name} in {_file_of(source)} to be a dataset")
             yield source
 
-    def _storage(self, dataset: H5Object, properties: H5Properties) -> Iterator[tuple[PartFile, int, int]]:
+    def _storage(self, dataset: H5Object, properties: H5Properties) -> Iterator[tuple[LinkedFile, int, int]]:
         prefix = os.environ.get("HDF5_EXTFILE_PREFIX") or "${ORIGIN}"
         folder = prefix.replace("${ORIGIN}", _folder_of(dataset))
         left = math.prod(dataset.shape) * dataset.get_type().get_size()
@@ -219,7 +219,7 @@ class _Finder:
                 raise DamageError(f"needs {offset + nbytes:,} bytes of {file.name}, which has {size:,}")
             yield file, offset, nbytes
 
-    def _open(self, node: H5Object, name: str, variable: str, files: list[PartFile]) -> H5Object:
+    def _open(self, node: H5Object, name: str, variable: str, files: list[LinkedFile]) -> H5Object:
         from h5py import h5f, h5g
 
         if not self.has_folder:
@@ -234,14 +234,14 @@ class _Finder:
         except OSError as error:
             raise DamageError(f"needs {file.name}, which cannot be opened ({error})") from None
 
-    def _file(self, places: list[str]) -> PartFile:
+    def _file(self, places: list[str]) -> LinkedFile:
         if (path := next(filter(os.path.isfile, places), None)) is None:
             raise DamageError(f"needs {places[-1]}, which is missing")
-        # The system resolves `..` after links, and a name's own link decides where its parts are.
+        # The system resolves `..` after links, and a name's own link decides where its linked files are.
         path = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-        if path not in self.parts.files:
-            self.parts.files[path] = PartFile(Path(path))
-        return self.parts.files[path]
+        if path not in self.links.files:
+            self.links.files[path] = LinkedFile(Path(path))
+        return self.links.files[path]
 
 
 _NOT_IN_A_BUCKET = (
