@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 # Each function loads on first use, so that `gridtool --help` waits for no NumPy or HDF5.
 _HOMES = {
     "Loader": "loader.loader",
-    "Option": "recipe.step",
+    "Option": "recipe.option",
     "Step": "recipe.step",
     "bench": "benchmark.run",
     "cache_plan": "benchmark.cache_plan",
@@ -48,7 +48,7 @@ _HOMES = {
     "open_text": "text.reader",
     "pack": "packs.build",
     "protect": "parity.protect",
-    "register_step": "recipe.steps",
+    "register_step": "recipe.step",
     "register_format": "formats.registry",
     "rows": "text.rows",
     "sample": "benchmark.sample",

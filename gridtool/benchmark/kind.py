@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
 from gridtool.benchmark.record import PreparedCopy
-from gridtool.benchmark.tuning.command import quoted
 from gridtool.benchmark.workspace import Workspace
 from gridtool.model.arrays import Values
+from gridtool.printing import quoted
 from gridtool.store.typed import Json
 
 BASELINE = "traditional"

@@ -6,7 +6,7 @@ import gridtool
 from gridtool.cli.options import F, Parsed, json_option, workers_option
 from gridtool.cli.output import Facts, notes, print_json, print_table, progress_bar, say
 from gridtool.cli.recipe import RecipeCommand, click_option
-from gridtool.recipe.steps import declared_options
+from gridtool.recipe.option import declared_options
 from gridtool.sizes import format_size
 
 _cache_dir_option = click.option(

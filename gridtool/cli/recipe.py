@@ -5,8 +5,8 @@ from functools import cache
 import click
 
 from gridtool.cli.help import SectionedCommand, SectionOption
-from gridtool.recipe.step import Option, flag_of
-from gridtool.recipe.steps import declared_options, steps
+from gridtool.recipe.option import Option, declared_options, flag_of
+from gridtool.recipe.step import steps
 
 
 class RecipeCommand(SectionedCommand):

@@ -180,11 +180,11 @@ class Grid:
         """This group as a lazy dataset. `options` are `xarray.open_dataset`'s, such as `chunks`."""
         import xarray
 
-        from gridtool.grid.xarray_backend import GridtoolBackend
+        from gridtool.grid.xarray_view import GridEngine
 
         source: Any = self  # xarray hands it to the engine as it is
         options = {"mask_and_scale": self._decode, **options}
-        return xarray.open_dataset(source, engine=GridtoolBackend, **options)
+        return xarray.open_dataset(source, engine=GridEngine, **options)
 
     def close(self) -> None:
         """Stop prefetching, and release the cache and the files."""

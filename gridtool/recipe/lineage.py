@@ -17,9 +17,8 @@ from gridtool.model import roles
 from gridtool.model.arrays import TEXT, Array
 from gridtool.model.dataset import CHANNEL, STACK, Dataset, base_name, group_of, path_in
 from gridtool.recipe.choose import names_matching
+from gridtool.recipe.option import Trace, declared_options, flag_of
 from gridtool.recipe.recipe import Recipe
-from gridtool.recipe.step import Trace, flag_of
-from gridtool.recipe.steps import declared_options
 from gridtool.recipe.times.instants import blocks, extent, usual_step
 from gridtool.store.content import StoredLineage
 from gridtool.store.manifest import MANIFEST, Manifest

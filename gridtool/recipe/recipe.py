@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from gridtool.errors import DamageError, GridtoolError
-from gridtool.recipe.step import Option, Step, flag_of
-from gridtool.recipe.steps import declared_options, steps
+from gridtool.recipe.option import Option, declared_options, flag_of
 from gridtool.store.manifest import MANIFEST, Manifest
 from gridtool.store.typed import Json
 from gridtool.text.dialect import TableOptions, are_stored_options
@@ -61,16 +60,6 @@ class Recipe:
     @property
     def dialect(self) -> Json:
         return dict(self.given.get("dialect", {}))
-
-    @property
-    def steps(self) -> list[Step]:
-        """Those that have an option given, in their order."""
-        names = self.given.keys() - {"dialect"}
-        if unknown := names - declared_options(names).keys():  # it was parsed in another process
-            raise GridtoolError(
-                f"the recipe step of {flag_of(min(unknown))} is not registered in this process"
-            )
-        return [step for step in steps() if any(it.name in names for it in step.options)]
 
     def after_append(self, later: Mapping[str, object], dim: str) -> Json:
         """The options that would give a store from all its sources, once it has grown along `dim`."""

@@ -2,46 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from operator import add
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from gridtool.errors import GridtoolError
+from gridtool.recipe.option import Option, declare, declared_options, flag_of
 
 if TYPE_CHECKING:
     from gridtool.model.dataset import Dataset
+    from gridtool.recipe.prepared import Prepared
     from gridtool.recipe.recipe import Recipe
-    from gridtool.recipe.sources import Prepared
-
-
-@dataclass(frozen=True)
-class Trace:
-    """What an option leaves in a variable's lineage, which a copy carries on and an append must match.
-
-    By default that is the list of the values that it was given, one for each time that it was applied.
-    """
-
-    then: Callable[[Any, Any], Any] = add  # of an earlier trace and a later one
-    spell: Callable[[str, Any], Sequence[object]] = lambda variable, trace: trace  # as the option's values
-    stored: Any = list  # its type in JSON
-    spares_coordinates: bool = False
-
-
-@dataclass(frozen=True, eq=False)
-class Option:
-    """`parse` takes Python objects or the command line's text, and gives the stored form.
-
-    That is JSON which parses to itself. An option that is None or equals its default is not stored.
-    """
-
-    name: str
-    help: str
-    parse: Callable[[Any], Any] = str
-    default: Any = None  # False makes a flag, and [] or {} an option that can be repeated
-    metavar: str | None = None
-    type: type | tuple[str, ...] = str  # on the command line; a tuple lists the choices
-    needs: str | None = None  # an option without which it means nothing
-    trace: Trace | None = None
-    names_things: bool = False  # its items or keys are variables or dimensions of the sources
-    # What a store records after an append, from its own value, the append's, and the dimension that grew.
-    merge: Callable[[Any, Any, str], Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -60,5 +29,22 @@ class Step:
     section: str = "Choosing values"  # of the help
 
 
-def flag_of(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
+_steps: list[Step] = []
+
+
+def register_step(step: Step) -> None:
+    """Give a step's options to every function and command that takes a recipe."""
+    declare(step.options, step.order)
+    _steps.append(step)
+
+
+def steps() -> list[Step]:
+    return sorted(_steps, key=lambda step: step.order)
+
+
+def steps_of(recipe: "Recipe") -> list[Step]:
+    """Those that have an option given, in their order."""
+    names = recipe.given.keys() - {"dialect"}
+    if unknown := names - declared_options(names).keys():  # it was parsed in another process
+        raise GridtoolError(f"the recipe step of {flag_of(min(unknown))} is not registered in this process")
+    return [step for step in steps() if any(it.name in names for it in step.options)]

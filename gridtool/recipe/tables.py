@@ -12,6 +12,7 @@ from gridtool.io.source import Location
 from gridtool.model.dataset import CHANNEL, STACK, Dataset, listing
 from gridtool.recipe import choose
 from gridtool.recipe.recipe import Recipe
+from gridtool.recipe.step import steps_of
 from gridtool.recipe.steps import stack, table
 
 
@@ -19,7 +20,7 @@ def are_tables(paths: Sequence[Location], recipe: Recipe) -> bool:
     by_kind = {is_table(path, any_name="delimiter" in recipe.dialect): path for path in paths}
     if len(by_kind) > 1:
         raise GridtoolError(f"{by_kind[True]} is a table and {by_kind[False]} is not; convert them apart")
-    if False in by_kind and (recipe.dialect or table.STEP in recipe.steps):
+    if False in by_kind and (recipe.dialect or table.STEP in steps_of(recipe)):
         raise GridtoolError(
             f"{paths[0]} is not a CSV or TSV file, so options such as --missing and --text do not apply"
         )
@@ -52,7 +53,7 @@ def _choice(recipe: Recipe, source: str, names: list[str]) -> Choice:
     if not kept:
         raise GridtoolError(f"{source}: --drop leaves no variable")
     # These need a column's full precision before it is stacked.
-    is_changed = any(it.apply and it.derives and it.order < stack.STEP.order for it in recipe.steps)
+    is_changed = any(it.apply and it.derives and it.order < stack.STEP.order for it in steps_of(recipe))
     is_precise = is_changed or recipe.sel or recipe.stack_dtype == "float64"
     stacked = [old[name] for it in recipe.stack for name in choose.names_matching(it, old) if name != ROW]
     wanted = [name for name in names if name in kept]

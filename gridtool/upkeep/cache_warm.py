@@ -18,8 +18,8 @@ from gridtool.model.boxes import Box, Tiling, cells_in
 from gridtool.model.selected import tile_numbers
 from gridtool.options import Names, Pairs
 from gridtool.recipe import choose
-from gridtool.recipe.cutting.subset import subset
 from gridtool.recipe.recipe import Recipe
+from gridtool.recipe.subset import subset
 from gridtool.runtime.threads import Progress, for_each
 from gridtool.sizes import format_size
 

@@ -28,6 +28,7 @@ from gridtool.recipe.lineage import Lineage, stored_lineage
 from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.scan import scan
 from gridtool.recipe.sources import prepare
+from gridtool.recipe.step import steps_of
 from gridtool.recipe.times.timeline import find_timeline
 from gridtool.runtime.threads import Progress
 from gridtool.store.manifest import Manifest
@@ -71,7 +72,7 @@ def _still_to_apply(manifest: Manifest, source: Location) -> Json:
     recipe, ours = Recipe.stored(manifest), stored_lineage(manifest)
     options = recipe.given
     other = Manifest.read(open_tree(source)) if source.is_dir() else None
-    if other is None or not any(step.derives for step in recipe.steps):
+    if other is None or not any(step.derives for step in steps_of(recipe)):
         return options
     with closing(open_path(source)) as store:
         theirs, names = stored_lineage(other, store), [*store.variables, *store.dims]
@@ -81,7 +82,7 @@ def _still_to_apply(manifest: Manifest, source: Location) -> Json:
     ):
         return options
     left = dict(options)
-    for step in recipe.steps:
+    for step in steps_of(recipe):
         for option in (it for it in step.options if it.name in options):
             value = left.pop(option.name)
             if option.names_things:  # nor does that store have what was chosen or renamed on the way to it

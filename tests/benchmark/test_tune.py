@@ -10,7 +10,6 @@ import pytest
 import zarr
 
 import gridtool
-from gridtool.benchmark.tuning.command import quoted
 from gridtool.benchmark.tuning.excerpt import take_excerpt
 from gridtool.benchmark.tuning.run import _choose
 from gridtool.benchmark.tuning.search import Measured, Setting
@@ -20,6 +19,7 @@ from gridtool.model.arrays import Array, InMemory
 from gridtool.model.boxes import Tiling, shape_of, whole
 from gridtool.model.dataset import Dataset, Variable
 from gridtool.model.layout import Compression
+from gridtool.printing import quoted
 from tests.support import field, write_netcdf, write_weather
 
 ZSTD = Compression.parse("zstd")

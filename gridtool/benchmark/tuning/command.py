@@ -1,7 +1,5 @@
 """The `convert` command that makes a layout, as a shell needs it written."""
 
-import os
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -24,11 +22,3 @@ def _flags(options: Mapping[str, object]) -> Iterator[str]:
             value = ",".join(value)
         if value != "":
             yield flag if value is True else f"{flag}={value}"
-
-
-def quoted(word: str) -> str:
-    """Control characters cannot be printed as they are, so they take the shell's $'...' escapes."""
-    if word.isprintable():
-        return shlex.quote(word)
-    plain = set(range(32, 127)) - set(b"\\'!")
-    return "$'" + "".join(chr(it) if it in plain else f"\\{it:03o}" for it in os.fsencode(word)) + "'"

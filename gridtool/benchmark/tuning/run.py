@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from time import perf_counter
 from typing import Any
 
-from gridtool.benchmark.tuning.command import convert_command, quoted
+from gridtool.benchmark.tuning.command import convert_command
 from gridtool.benchmark.tuning.excerpt import Excerpt, take_excerpt
 from gridtool.benchmark.tuning.mix import ACCESS_MIXES, parse_mix, plans_for
 from gridtool.benchmark.tuning.search import TIE, Measured, Search, Setting
@@ -19,6 +19,7 @@ from gridtool.io.paths import Paths, expand
 from gridtool.model.boxes import Shape
 from gridtool.model.dataset import Dataset, listing
 from gridtool.options import Pairs, check_least
+from gridtool.printing import quoted
 from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.sources import open_sources
 from gridtool.recipe.tables import are_tables

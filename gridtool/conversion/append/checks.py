@@ -9,8 +9,8 @@ from gridtool.model import roles
 from gridtool.model.dataset import Dataset, listing
 from gridtool.model.packing import missing_values, stored_form
 from gridtool.recipe.lineage import Lineage, difference, stored_lineage
+from gridtool.recipe.option import declared_options
 from gridtool.recipe.recipe import Recipe
-from gridtool.recipe.steps import declared_options
 from gridtool.store.manifest import Manifest
 
 

@@ -34,6 +34,7 @@ from gridtool.recipe.join.axis import joining_dim, with_dim
 from gridtool.recipe.join.followers import find_followers, in_step, with_followers
 from gridtool.recipe.join.join import join
 from gridtool.recipe.recipe import Recipe
+from gridtool.recipe.step import steps_of
 from gridtool.recipe.times.instants import compact, gathered
 from gridtool.store.checksums import Extent
 from gridtool.store.manifest import Manifest
@@ -97,7 +98,7 @@ def plan_extension(dest: Path, new: Dataset, target: Target, recipe: Recipe, com
             "convert all the files anew, or give each group a store with --vars"
         )
     old, new = with_dim([old, new], dim)
-    for step in recipe.steps:
+    for step in steps_of(recipe):
         if step.check_append:
             step.check_append(old, new)
     lineage = joint_lineage(manifest, old, new, target.lineage, recipe)

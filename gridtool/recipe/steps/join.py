@@ -1,6 +1,7 @@
 """`--concat-dim` and `--overlap`, which say how the files become one dataset."""
 
-from gridtool.recipe.step import Option, Step
+from gridtool.recipe.option import Option
+from gridtool.recipe.step import Step
 
 _CONCAT_DIM = Option("concat_dim", "Join files along this.  [default: time]", metavar="DIM")
 _OVERLAP = Option(

@@ -5,11 +5,12 @@ from operator import index
 from typing import TYPE_CHECKING, SupportsIndex
 
 from gridtool.errors import GridtoolError
-from gridtool.recipe.step import Option, Step, Trace
+from gridtool.recipe.option import Option, Trace
+from gridtool.recipe.step import Step
 
 if TYPE_CHECKING:
+    from gridtool.recipe.prepared import Prepared
     from gridtool.recipe.recipe import Recipe
-    from gridtool.recipe.sources import Prepared
 
 
 def _bits(given: SupportsIndex) -> int:

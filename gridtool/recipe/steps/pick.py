@@ -3,7 +3,8 @@
 from functools import partial
 
 from gridtool.options import names, pairs
-from gridtool.recipe.step import Option, Step
+from gridtool.recipe.option import Option
+from gridtool.recipe.step import Step
 
 
 def _new_name(name: str) -> str:

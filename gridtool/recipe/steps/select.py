@@ -6,11 +6,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from gridtool.options import pairs
-from gridtool.recipe.step import Option, Step
+from gridtool.recipe.option import Option
+from gridtool.recipe.step import Step
 
 if TYPE_CHECKING:
+    from gridtool.recipe.prepared import Prepared
     from gridtool.recipe.recipe import Recipe
-    from gridtool.recipe.sources import Prepared
 
 
 def _labels_text(value: Any) -> str:
@@ -35,9 +36,9 @@ def _timeless(stored: dict[str, str], given: dict[str, str], dim: str) -> dict[s
 
 
 def _apply(source: "Prepared", recipe: "Recipe") -> "Prepared":
-    from gridtool.recipe.cutting.subset import subset
     from gridtool.recipe.join.axis import joining_dim
     from gridtool.recipe.lineage import spans_of
+    from gridtool.recipe.subset import subset
     from gridtool.recipe.times.timeline import find_timeline
 
     whole, lineage = source.dataset, source.lineage

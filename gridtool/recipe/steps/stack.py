@@ -7,12 +7,13 @@ from numpy.typing import DTypeLike
 
 from gridtool.errors import GridtoolError
 from gridtool.options import names
-from gridtool.recipe.step import Option, Step
+from gridtool.recipe.option import Option
+from gridtool.recipe.step import Step
 
 if TYPE_CHECKING:
     from gridtool.model.dataset import Dataset
+    from gridtool.recipe.prepared import Prepared
     from gridtool.recipe.recipe import Recipe
-    from gridtool.recipe.sources import Prepared
 
 _DTYPES = ("float32", "float64")
 

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from gridtool.errors import GridtoolError
 from gridtool.options import names
-from gridtool.recipe.step import Option, Step
+from gridtool.recipe.option import Option
+from gridtool.recipe.step import Step
 
 
 def _tokens(given: str | float | Iterable[object]) -> list[str]:

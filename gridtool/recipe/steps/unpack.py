@@ -3,11 +3,12 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from gridtool.recipe.step import Option, Step
+from gridtool.recipe.option import Option
+from gridtool.recipe.step import Step
 
 if TYPE_CHECKING:
+    from gridtool.recipe.prepared import Prepared
     from gridtool.recipe.recipe import Recipe
-    from gridtool.recipe.sources import Prepared
 
 
 def _apply(source: "Prepared", recipe: "Recipe") -> "Prepared":

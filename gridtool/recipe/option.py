@@ -1,0 +1,62 @@
+"""The options that recipe steps declare. `--help` reads this, so nothing heavy loads here."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from operator import add
+from typing import Any
+
+from gridtool.plugins import load_plugins
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What an option leaves in a variable's lineage, which a copy carries on and an append must match.
+
+    By default that is the list of the values that it was given, one for each time that it was applied.
+    """
+
+    then: Callable[[Any, Any], Any] = add  # of an earlier trace and a later one
+    spell: Callable[[str, Any], Sequence[object]] = lambda variable, trace: trace  # as the option's values
+    stored: Any = list  # its type in JSON
+    spares_coordinates: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Option:
+    """`parse` takes Python objects or the command line's text, and gives the stored form.
+
+    That is JSON which parses to itself. An option that is None or equals its default is not stored.
+    """
+
+    name: str
+    help: str
+    parse: Callable[[Any], Any] = str
+    default: Any = None  # False makes a flag, and [] or {} an option that can be repeated
+    metavar: str | None = None
+    type: type | tuple[str, ...] = str  # on the command line; a tuple lists the choices
+    needs: str | None = None  # an option without which it means nothing
+    trace: Trace | None = None
+    names_things: bool = False  # its items or keys are variables or dimensions of the sources
+    # What a store records after an append, from its own value, the append's, and the dimension that grew.
+    merge: Callable[[Any, Any, str], Any] | None = None
+
+
+_declared: list[tuple[int, Option]] = []
+
+
+def declare(options: Sequence[Option], order: int) -> None:
+    if taken := [it.name for it in options if it.name in declared_options()]:
+        raise ValueError(f"another recipe step has the option {taken[0]!r}")
+    _declared.extend((order, it) for it in options)
+    _declared.sort(key=lambda it: it[0])
+
+
+def declared_options(wanted: Collection[str] = ()) -> dict[str, Option]:
+    """In their stored order. Looking for other packages' steps is slow, so it waits until one is `wanted`."""
+    if set(wanted) - {it.name for _, it in _declared}:
+        load_plugins()
+    return {it.name: it for _, it in _declared}
+
+
+def flag_of(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
