@@ -1,7 +1,3 @@
 """The steps that choose values: pick, join, derive, subset, stack and round."""
 
-from gridtool.recipe.step import register_step
-from gridtool.recipe.steps import derive, join, keepbits, pick, select, stack, table, unpack
-
-for _module in pick, join, derive, select, stack, unpack, keepbits, table:
-    register_step(_module.STEP)
+import gridtool.recipe.steps  # noqa: F401 (they register themselves)

@@ -12,7 +12,7 @@ import xarray as xr
 
 import gridtool
 from gridtool import GridtoolError
-from gridtool.recipe import steps
+from gridtool.recipe import option, step
 
 TOY = """
 from dataclasses import replace
@@ -46,7 +46,8 @@ def days(tmp_path):
 
 @pytest.fixture
 def registered(days, tmp_path, monkeypatch):
-    monkeypatch.setattr(steps, "_steps", steps.steps())
+    monkeypatch.setattr(step, "_steps", step.steps())
+    monkeypatch.setattr(option, "_declared", list(option._declared))
     runpy.run_path(tmp_path / "toy_step.py")
 
 
