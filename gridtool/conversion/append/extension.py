@@ -11,12 +11,12 @@ from gridtool.conversion.compare import Compare
 from gridtool.conversion.engine import Task
 from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError
-from gridtool.formats.changes import edited_metadata
 from gridtool.formats.detect import open_path
 from gridtool.formats.raw import HEADER_BYTES, key_of
 from gridtool.formats.registry import is_flat
 from gridtool.formats.schema import stored_layouts
 from gridtool.formats.sink import Sink, variable_of
+from gridtool.formats.zarr.edits import edited_metadata
 from gridtool.io.files import Folder
 from gridtool.model import roles
 from gridtool.model.arrays import TEXT

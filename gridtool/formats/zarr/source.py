@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from gridtool.errors import DamageError
-from gridtool.formats.changes import edited_metadata
 from gridtool.formats.schema import stored_dataset
 from gridtool.formats.zarr.array import ZarrArray
+from gridtool.formats.zarr.edits import edited_metadata
 from gridtool.io.places import open_tree
 from gridtool.io.source import Location
 from gridtool.model.dataset import Dataset, listing
