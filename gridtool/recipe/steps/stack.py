@@ -3,14 +3,14 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from numpy.typing import DTypeLike
-
 from gridtool.errors import GridtoolError
 from gridtool.options import names
 from gridtool.recipe.option import Option
 from gridtool.recipe.step import Step
 
 if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
     from gridtool.model.dataset import Dataset
     from gridtool.recipe.prepared import Prepared
     from gridtool.recipe.recipe import Recipe
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _DTYPES = ("float32", "float64")
 
 
-def _dtype_name(given: DTypeLike) -> str:
+def _dtype_name(given: "DTypeLike") -> str:
     import numpy as np
 
     if (name := given if isinstance(given, str) else np.dtype(given).name) not in _DTYPES:
