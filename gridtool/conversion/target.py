@@ -33,8 +33,8 @@ _ROOM_FOR_TIMES, _ROOM_FOR_SERIES = 4096, 256
 def dest_format(dest: Location, to: str | None) -> GridFormat:
     for it in writable_formats():
         if it.name == to if to else dest.suffix.lower() in it.suffixes:
-            if not place_of(dest).can_rename and not it.file_names:
-                titles = [it.title for it in writable_formats() if it.file_names]
+            if not place_of(dest).can_rename and not it.writes_to_buckets:
+                titles = [it.title for it in writable_formats() if it.writes_to_buckets]
                 raise GridtoolError(f"{dest}: only {_either(titles)} can be written to {place_of(dest).noun}")
             return it
     suffixes = _either([suffix for it in writable_formats() for suffix in it.suffixes[:1]])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from gridtool.formats.probe import Probe
     from gridtool.formats.sink import Sink
     from gridtool.formats.table.options import Choice, Reading, Room
-    from gridtool.io.source import Location
+    from gridtool.io.source import Location, Tree
     from gridtool.model.arrays import DType
     from gridtool.model.dataset import Dataset
     from gridtool.model.layout import Layout
@@ -88,9 +88,15 @@ class Zarr(GridFormat):
 
         return explain(manifest, faults, open_own(manifest), cells_of_chunks)
 
+    def is_sound_in_itself(self, folder: Tree, key: str, metadata: Mapping[str, bytes]) -> bool:
+        from gridtool.formats.zarr.soundness import is_sound_in_itself
+
+        return is_sound_in_itself(folder, key, metadata)
+
 
 class Raw(GridFormat):
     name, title, suffixes = "raw", "raw", (".raw",)
+    file_names = FileNames(".raw", r".*\.npy")
     codecs = ("none",)
     is_store = is_physical = True
     is_chunked = has_own_metadata = False
@@ -118,6 +124,7 @@ class Raw(GridFormat):
 
 class Pack(Format):
     name, title, suffixes = "pack", "a pack", (".pack",)
+    file_names = FileNames(".pack", r"shard-\d+\.bin")
 
     def describe(self, path: Location) -> dict[str, Any]:
         from gridtool.packs.checks import describe_pack

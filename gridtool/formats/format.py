@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from gridtool.errors import GridtoolError
@@ -10,7 +10,7 @@ from gridtool.errors import GridtoolError
 if TYPE_CHECKING:
     from gridtool.formats.probe import Probe
     from gridtool.formats.sink import Sink
-    from gridtool.io.source import Location
+    from gridtool.io.source import Location, Tree
     from gridtool.model.arrays import DType
     from gridtool.model.dataset import Dataset
     from gridtool.model.layout import Layout
@@ -29,6 +29,7 @@ class Format:
     title: str  # as in a sentence
     suffixes: tuple[str, ...] = ()
     markers: tuple[str, ...] = ()  # a folder that has one of these files is of this format
+    file_names: FileNames | None = None  # of a store; a repair and a bucket go by them
     has_checksums = False  # that `verify` below checks
     has_own_metadata = True  # else its attributes are in gridtool's manifest alone
 
@@ -50,6 +51,10 @@ class Format:
         """What is lost with the objects that do not match their manifest."""
         raise NotImplementedError
 
+    def is_sound_in_itself(self, folder: Tree, key: str, metadata: Mapping[str, bytes]) -> bool:
+        """Whether an object passes checksums of its own, which shows that a tool wrote it as it is."""
+        return False
+
     def differences(self, manifest: Manifest, sources: list[Location], workers: int | None) -> Iterable[str]:
         """For `verify --against`, of a format that is not a grid."""
         raise NotImplementedError
@@ -66,7 +71,10 @@ class GridFormat(Format):
     is_chunked = True  # else a variable is one run of values, which grows at its end
     is_physical = False  # it holds values unpacked, since its readers apply no attributes
     is_store = False  # a folder with a manifest, which remembers its recipe and can be appended to
-    file_names: FileNames | None = None  # with these, it can be written to a bucket
+
+    @property
+    def writes_to_buckets(self) -> bool:
+        return bool(self.file_names and self.file_names.last)
 
     def can_hold(self, dtype: DType) -> bool:
         return True

@@ -47,6 +47,14 @@ def local_path(given: PathLike) -> Path:
     return place
 
 
+def local_folder(place: Location, action: str) -> Path:
+    if not isinstance(place, Path):
+        raise GridtoolError(f"{place} is in a bucket, and {action} works on local datasets only")
+    if not place.is_dir():
+        raise GridtoolError(f"{place} is a file, and {action} needs a Zarr store, raw store or pack")
+    return place
+
+
 def _local_matches(given: PathLike) -> list[Path]:
     local_path(given)
     text = os.path.expanduser(given)

@@ -1,25 +1,23 @@
 """Tell damage from a dataset that has moved on since it was protected, which repair must never undo."""
 
 import json
-import re
 from collections.abc import Collection
 from contextlib import closing
 
 from gridtool.errors import DamageError, GridtoolError
-from gridtool.formats.registry import format_named
+from gridtool.formats.registry import format_named, formats
 from gridtool.io.files import Folder, walk
 from gridtool.parity.file import StoredParity
 from gridtool.store.integrity import Fault
 from gridtool.store.manifest import MANIFEST, SUMS, Manifest
 from gridtool.store.typed import Json, from_json
 
-_DATASET_FILE = re.compile(r"zarr\.json|\.zarray|\.zgroup|c|[\d.]+|.*\.npy|shard-\d+\.bin")
-
 
 def objection(parity: StoredParity, faults: Collection[Fault]) -> str | None:
     """Why the differences from what was protected may not be damage, if there is a reason."""
     with closing(Folder(parity.dataset)) as folder:
-        return _doubt_about_age(parity, folder, faults) or _foreign_edit(parity, folder, faults)
+        doubts = (it(parity, folder, faults) for it in (_doubt_about_age, _foreign_edit, _rewritten_values))
+        return next(filter(None, doubts), None)
 
 
 def outdated(parity: StoredParity) -> str:
@@ -71,6 +69,14 @@ def _foreign_edit(parity: StoredParity, folder: Folder, faults: Collection[Fault
     return None
 
 
+def _rewritten_values(parity: StoredParity, folder: Folder, faults: Collection[Fault]) -> str | None:
+    """Rot does not keep checksums right, so an object that differs yet passes its own was written so."""
+    for key in dict.fromkeys(fault.key for fault in faults if fault.key not in parity.copies):
+        if format_named(parity.manifest.kind).is_sound_in_itself(folder, key, parity.copies):
+            return f"another tool has rewritten {key}; to undo that, delete the file and repair again"
+    return None
+
+
 def _json_object(data: bytes) -> Json | None:
     try:
         return from_json(data, Json)
@@ -79,7 +85,8 @@ def _json_object(data: bytes) -> Json | None:
 
 
 def _added_file(parity: StoredParity) -> str | None:
-    files = (file for file in walk(parity.dataset) if _DATASET_FILE.fullmatch(file.name))
+    known = [it.file_names for it in formats() if it.file_names]  # another format may have replaced it
+    files = (file for file in walk(parity.dataset) if any(it.has(file.name) for it in known))
     keys = (str(file.relative_to(parity.dataset)) for file in files)
     return next((key for key in keys if key not in parity.manifest.objects), None)
 

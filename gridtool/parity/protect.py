@@ -8,9 +8,8 @@ from pathlib import Path
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.access import Access, common_access
 from gridtool.io.files import Folder
-from gridtool.io.paths import PathLike, locate
+from gridtool.io.paths import PathLike, local_folder, locate
 from gridtool.io.places import stamp
-from gridtool.io.source import Location
 from gridtool.io.stamp import TouchedError, again_if_touched
 from gridtool.options import check_least
 from gridtool.parity.codes import Code
@@ -79,14 +78,6 @@ def protect(
             soundness = checker.submit(_refuse_damage, manifest, 1)
             parity.write(check, progress, lock)
     return _report(parity, up_to_date=False)
-
-
-def local_folder(place: Location, action: str) -> Path:
-    if not isinstance(place, Path):
-        raise GridtoolError(f"{place} is in a bucket, and {action} works on local datasets only")
-    if not place.is_dir():
-        raise GridtoolError(f"{place} is a file, and {action} needs a Zarr store, raw store or pack")
-    return place
 
 
 def _settled_manifest(dataset: Path) -> Manifest:

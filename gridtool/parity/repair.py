@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -34,15 +34,9 @@ class Repair:
     read_bytes: int = 0  # of the sound cells that the damaged ones were rebuilt from
 
 
-def repair(
-    parity: StoredParity,
-    format_objection: Callable[[StoredParity, Collection[Fault]], str | None],
-    lock: Lock | None,
-    workers: int | None,
-    progress: Progress | None,
-) -> Repair:
+def repair(parity: StoredParity, lock: Lock | None, workers: int | None, progress: Progress | None) -> Repair:
     found = list(faults(parity.manifest, workers, progress))
-    if refusal := objection(parity, found) or format_objection(parity, found):
+    if refusal := objection(parity, found):
         return Repair(refusal=refusal)
     with closing(Folder(parity.dataset)) as folder:
         copies = [key for key, data in parity.copies.items() if folder.read(key) != data]

@@ -10,7 +10,6 @@ from gridtool.cache.folder import CHECK_RECORDS
 from gridtool.io.atomic import replacing
 from gridtool.io.hashing import digest
 from gridtool.io.stamp import visible_stamp
-from gridtool.parity.file import parity_path
 from gridtool.store.checksums import Extent
 from gridtool.store.manifest import Manifest
 from gridtool.store.typed import from_json
@@ -23,7 +22,7 @@ _PARITY = "../parity"
 class CheckSchedule:
     """The parts are the manifest's extents, and the parity. A record that cannot be read counts as none."""
 
-    def __init__(self, dataset: Path, manifest: Manifest) -> None:
+    def __init__(self, dataset: Path, manifest: Manifest, parity: Path) -> None:
         self._manifest = manifest
         self._path = CHECK_RECORDS.entry_for(dataset.resolve())
         # Each part is named by its state, so one that has changed is one that was never checked.
@@ -31,7 +30,6 @@ class CheckSchedule:
         for key, extents in manifest.objects.items():
             state = visible_stamp(dataset / key)
             self._names |= {it: digest(ascii((it, state)).encode()) for it in extents}
-        parity = parity_path(dataset)
         self._parity = Extent(_PARITY, 0, parity.stat().st_size if parity.exists() else 0, b"")
         self._names[self._parity] = digest(ascii(visible_stamp(parity)).encode())
         self._checked_in_run: dict[str, int] = {}

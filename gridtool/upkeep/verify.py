@@ -8,18 +8,16 @@ from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.detect import format_of
 from gridtool.formats.format import Format, GridFormat
 from gridtool.formats.registry import format_named
-from gridtool.io.paths import PathLike, Paths, locate
+from gridtool.io.paths import PathLike, Paths, local_folder, locate
 from gridtool.io.places import open_tree, size_on_disk
 from gridtool.io.source import Location
 from gridtool.options import check_least
-from gridtool.parity.file import parity_path
-from gridtool.parity.healing import check_parity, heal
-from gridtool.parity.protect import local_folder
+from gridtool.parity.verify import ParityCheck
 from gridtool.runtime.memory_cap import capped
 from gridtool.runtime.threads import Progress
 from gridtool.sizes import parse_size
 from gridtool.store.integrity import faults
-from gridtool.store.manifest import MANIFEST, Manifest
+from gridtool.store.manifest import Manifest
 from gridtool.store.problems import Problem
 from gridtool.upkeep.schedule import CheckSchedule
 
@@ -76,7 +74,7 @@ def verify(
             raise
         result = _report(place, [Problem(str(error))])  # a flipped bit can pass for a newer version
     if repair and not result.ok:
-        healed = heal(dataset, workers, progress)
+        healed = ParityCheck(dataset, workers, progress).heal()
         if healed.repaired:
             result = _check(place, changed, bool(sources), workers, progress)
         result = replace(
@@ -106,8 +104,8 @@ def _check(
     try:
         if manifest := Manifest.read(open_tree(place)) if place.is_dir() else None:
             return _check_objects(place, manifest, changed, workers, progress)
-        if isinstance(place, Path) and place.is_dir() and (parity := parity_path(place)).exists():
-            raise DamageError(f"{place / MANIFEST} is missing, though {parity.name} shows that there was one")
+        if isinstance(place, Path) and place.is_dir():
+            ParityCheck(place, workers, progress).refuse_lost_manifest()
         format = format_of(place, GridFormat if as_grid else Format)
         note = f"{place} has no gridtool checksums, so only damage that stops it decoding is found"
         return _report(
@@ -121,17 +119,18 @@ def _check_objects(
     place: Location, manifest: Manifest, changed: bool, workers: int | None, progress: Progress | None
 ) -> Verification:
     format = format_named(manifest.kind)
-    schedule = CheckSchedule(place, manifest) if isinstance(place, Path) else None
+    parity = ParityCheck(place, workers, progress) if isinstance(place, Path) else None
+    schedule = CheckSchedule(parity.dataset, manifest, parity.path) if parity else None
     due = schedule.narrow() if schedule and changed else manifest
     found = [fault for fault in faults(due, workers, progress) if fault.key not in manifest.unsettled]
     problems = [Problem("an append was interrupted; run it again to finish it")] if manifest.unsettled else []
     if found:
         problems += {it.message: it for it in format.explain(manifest, found)}.values()
-    if not (schedule and isinstance(place, Path)):
+    if not (schedule and parity):
         return _report(place, problems)
-    parity = check_parity(place, manifest, schedule.parity_is_due, workers)
-    schedule.record({*manifest.unsettled, *(fault.key for fault in found)}, not parity.problems)
-    result = _report(place, problems + parity.problems, *parity.notes)
+    checked = parity.check(manifest, schedule.parity_is_due)
+    schedule.record({*manifest.unsettled, *(fault.key for fault in found)}, not checked.problems)
+    result = _report(place, problems + checked.problems, *checked.notes)
     return replace(result, checked_bytes=schedule.due_bytes) if changed else result
 
 

@@ -27,18 +27,18 @@ def judge_header(first: list[str], below: Rows) -> bool | None:
     """True if the row differs from those below, False if it is like them, and None if nothing tells."""
     if _counts_columns(first, below) or _names_years(first, below):
         return True
-    likenesses = _likenesses(first, below)
+    alike = _cells_like_below(first, below)
     if names_typed_columns(first, below):
-        return None if may_be_record(first, below) or True in likenesses else True
+        return None if may_be_record(first, below) or True in alike else True
     if numbers := [kinds_in(below, at) for at, cell in enumerate(first) if kind_of(cell) == "number"]:
         if all(column["number"] or not column for column in numbers):
             return False
-        return False if True in likenesses else None
-    if True in likenesses:
-        return False if likenesses.count(True) >= likenesses.count(False) else None
+        return False if True in alike else None
+    if True in alike:
+        return False if alike.count(True) >= alike.count(False) else None
     if below and all(is_sentence(it) and not it.endswith("?") for it in (*first, *below[0])):
         return False
-    return True if False in likenesses else None
+    return True if False in alike else None
 
 
 def may_be_record(header: list[str], below: Rows) -> bool:
@@ -48,7 +48,7 @@ def may_be_record(header: list[str], below: Rows) -> bool:
     return has_numbers and names_typed_columns(header, below)
 
 
-def _likenesses(first: list[str], below: Rows) -> list[bool | None]:
+def _cells_like_below(first: list[str], below: Rows) -> list[bool | None]:
     others = [row for row in below if row != first]
     if len(set(map(tuple, others))) == len(others):
         below = others  # a header recurs whole where files were joined
