@@ -7,10 +7,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TypeVar
 
-from gridtool import __version__
 from gridtool.errors import GridtoolError
 from gridtool.runtime.machine import usable_cores
 from gridtool.store.typed import Json, Record, check_version, from_json
+from gridtool.version import __version__
 
 SCHEMA = 1
 T = TypeVar("T")
