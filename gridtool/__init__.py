@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from gridtool.parity.protect import protect as protect
     from gridtool.recipe.step import Option as Option
     from gridtool.recipe.step import Step as Step
-    from gridtool.recipe.steps import register_step as register_step
     from gridtool.text.indexing import index as index
     from gridtool.text.reader import open_text as open_text
     from gridtool.text.rows import rows as rows
