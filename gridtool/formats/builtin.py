@@ -34,7 +34,7 @@ _inherited_polars: list[bool] = []
 os.register_at_fork(after_in_child=lambda: _inherited_polars.append("polars" in sys.modules))
 
 
-class Netcdf(GridFormat):
+class NetcdfFormat(GridFormat):
     name, title, suffixes = "netcdf", "NetCDF", (".nc", ".nc4")
     codecs, xarray_engine = ("zlib", "zstd", "none"), "netcdf4"
 
@@ -61,7 +61,7 @@ class Netcdf(GridFormat):
         return NetcdfSink(dataset, layouts, recipe)
 
 
-class Zarr(GridFormat):
+class ZarrFormat(GridFormat):
     name, title, suffixes = "zarr", "Zarr", (".zarr",)
     markers = MARKERS
     codecs, versions = ("lz4", "zstd", "zlib", "none"), (3, 2)
@@ -94,7 +94,7 @@ class Zarr(GridFormat):
         return is_sound_in_itself(folder, key, metadata)
 
 
-class Raw(GridFormat):
+class RawFormat(GridFormat):
     name, title, suffixes = "raw", "raw", (".raw",)
     file_names = FileNames(".raw", r".*\.npy")
     codecs = ("none",)
@@ -122,7 +122,7 @@ class Raw(GridFormat):
         return explain(manifest, faults, open_raw(manifest), partial(cells_of_runs, manifest))
 
 
-class Pack(Format):
+class PackFormat(Format):
     name, title, suffixes = "pack", "a pack", (".pack",)
     file_names = FileNames(".pack", r"shard-\d+\.bin")
 
@@ -143,7 +143,7 @@ class Pack(Format):
         return differences_from(manifest, expand(map(str, sources)), workers)
 
 
-class Text(Format):
+class TextFormat(Format):
     name, title, has_checksums = "text", "text", True
 
     def sniff(self, probe: Probe) -> bool:
@@ -163,7 +163,7 @@ class Text(Format):
         return [Problem(fault)] if (fault := find_fault(Path(str(path)), workers, progress)) else []
 
 
-class Table(GridFormat):
+class TableFormat(GridFormat):
     name, title, suffixes = "table", "a table", (".csv", ".tsv", ".tab", ".psv", ".txt")
 
     def sniff(self, probe: Probe) -> bool:
@@ -195,6 +195,6 @@ class Table(GridFormat):
         return open_tables(paths, reading, choose, room, workers)
 
 
-ZARR, TABLE = Zarr(), Table()
+ZARR, TABLE = ZarrFormat(), TableFormat()
 # In the order of sniffing. Content counts before names, and a CSV file is text unless a grid is asked for.
-BUILT_IN: tuple[Format, ...] = (ZARR, Raw(), Netcdf(), Pack(), Text(), TABLE)
+BUILT_IN: tuple[Format, ...] = (ZARR, RawFormat(), NetcdfFormat(), PackFormat(), TextFormat(), TABLE)

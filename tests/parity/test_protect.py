@@ -227,7 +227,7 @@ def test_changed_finds_a_change_at_once_and_rot_in_turn(tmp_path, monkeypatch):
     assert not gridtool.verify(store, changed=True).ok and not gridtool.verify(store, changed=True).ok
     flip_bit(store / "v12.npy")
     monkeypatch.setattr(
-        "gridtool.upkeep.schedule._state", lambda file: None
+        "gridtool.upkeep.schedule.visible_stamp", lambda file: None
     )  # rot leaves no trace in the times
     assert gridtool.verify(store).ok
     flip_bit(store / "w.npy")
