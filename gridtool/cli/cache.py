@@ -39,7 +39,7 @@ def command() -> None:
 @_cache_dir_option
 @json_option
 def status(as_json: bool, **options: Parsed) -> None:
-    """Show the disk tier's use by dataset, and the rest of the cache folder by kind."""
+    """Show what the disk tier and the rest of the cache folder hold."""
     result = gridtool.cache_status(**options)
     if as_json:
         print_json(result)
