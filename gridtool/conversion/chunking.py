@@ -6,14 +6,14 @@ benchmark suite holds the result to what `tune` measures.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 
+from gridtool.model.arrays import Values
 from gridtool.model.boxes import Order, Shape, ceil_div, grow
 from gridtool.model.layout import Compression, Layout
 from gridtool.sizes import KiB, MiB
@@ -90,7 +90,7 @@ def _cheapest_chunks(
     while improved:
         improved = False
         for axes in groups:
-            trial: list[Any] = list(best)
+            trial: list[int | Values] = list(best)
             for axis, lengths in zip(axes, np.ix_(*(choices[axis] for axis in axes)), strict=True):
                 trial[axis] = lengths
             costs = np.asarray(read_cost(trial, shape, itemsize, time_axis, access))
@@ -101,16 +101,18 @@ def _cheapest_chunks(
     return tuple(best)
 
 
-def _lengths(total: int) -> Any:
+def _lengths(total: int) -> Values:
     """Lengths that divide an axis about evenly, roughly 15% apart."""
     wanted = np.geomspace(1, total, int(math.log(total, 1.15)) + 2).round().astype(int).tolist()
     return np.array(sorted({ceil_div(total, ceil_div(total, length)) for length in wanted}))
 
 
-def read_cost(chunks: list[Any], shape: Shape, itemsize: int, time_axis: int | None, access: str) -> Any:
+def read_cost(
+    chunks: Sequence[int | Values], shape: Shape, itemsize: int, time_axis: int | None, access: str
+) -> float | Values:
     """The weighted sum of the logarithms of the reads' costs. Chunk lengths may be arrays that broadcast."""
     chunk_bytes = math.prod(chunks, start=float(itemsize))
-    row_bytes: Any = float(itemsize)
+    row_bytes: float | Values = float(itemsize)
     unbroken = True
     for chunk, length in zip(chunks[::-1], shape[::-1], strict=True):
         row_bytes, unbroken = row_bytes * np.where(unbroken, chunk, 1), unbroken & (chunk == length)
@@ -119,7 +121,7 @@ def read_cost(chunks: list[Any], shape: Shape, itemsize: int, time_axis: int | N
     surface = [axis for axis in range(len(shape)) if axis != time_axis][-2:]
     cost = 100 * np.log(np.maximum(chunk_bytes / _LARGEST_CHUNK_BYTES, 1))
     for read, weight in ACCESS_PATTERNS[access].items():
-        touched: Any = 1.0
+        touched: float | Values = 1.0
         for axis, (chunk, length) in enumerate(zip(chunks, shape, strict=True)):
             reach = read.steps if axis == time_axis else read.across if axis in surface else read.levels
             reach = math.ceil(reach * length) if reach < 1 else reach

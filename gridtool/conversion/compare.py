@@ -5,7 +5,6 @@ from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -28,8 +27,8 @@ class Difference:
     name: str
     cells: int
     first: Shape
-    expected: Any
-    found: Any
+    expected: object
+    found: object
 
 
 def differences(

@@ -22,6 +22,7 @@ from gridtool.io.source import Buffer
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, Values
 from gridtool.sizes import KiB
+from gridtool.store.typed import Json
 
 # Blosc's own threads make its output vary from run to run, and ours already fill the cores.
 blosc.use_threads = False
@@ -46,7 +47,7 @@ _HDF5_FILTERS = {
 class Codec:
     """One stage, done by numcodecs unless a subclass has a faster way. `codec_of` chooses."""
 
-    config: dict[str, Any]  # the stored form, which is numcodecs' own
+    config: Json  # the stored form, which is numcodecs' own
 
     @cached_property
     def _library(self) -> Any:
@@ -61,7 +62,7 @@ class Codec:
         return bytes_of(ensure_contiguous_ndarray(self._library.decode(data)))
 
 
-def codec_of(name: str, /, **settings: Any) -> Codec:
+def codec_of(name: str, /, **settings: object) -> Codec:
     """By its name in numcodecs or Zarr. A LookupError means that only a format's library can tell more."""
     name = name.removeprefix("numcodecs.")
     refuse_code(config := {"id": name, **settings})
@@ -73,7 +74,7 @@ def codec_of(name: str, /, **settings: Any) -> Codec:
     return (kind or Codec)(config)
 
 
-def refuse_code(config: dict[str, Any]) -> None:
+def refuse_code(config: Json) -> None:
     if "pickle" in config["id"] or config.get("allow_pickle"):
         raise ValueError(f"its codec {config['id']} unpickles, which can run any code")
 

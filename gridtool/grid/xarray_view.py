@@ -68,12 +68,12 @@ class _LazyArray(BackendArray):
 class GridEngine(BackendEntrypoint):
     """The engine for a grid that is open."""
 
-    def _grid(self, given: Any, group: str | None, options: dict[str, Any] | None) -> Any:
+    def _grid(self, given: object, group: str | None, options: dict[str, Any] | None) -> Any:
         return given
 
     def open_dataset(
         self,
-        filename_or_obj: Any,
+        filename_or_obj: object,
         *,
         drop_variables: str | Iterable[str] | None = None,
         mask_and_scale: bool = True,

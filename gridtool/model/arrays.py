@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from gridtool.sizes import KiB
 
 Values = NDArray[Any]
 DType = np.dtype[Any]
+Scalar: TypeAlias = Any  # one cell, whose NumPy type is known only as the program runs
 
 # Text of any length is held as Python strings.
 TEXT: DType = np.dtype(object)

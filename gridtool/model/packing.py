@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gridtool.errors import GridtoolError
-from gridtool.model.arrays import DType, Values
+from gridtool.model.arrays import DType, Scalar, Values
 from gridtool.model.boxes import Tiling, grow, whole
 from gridtool.model.dataset import Attrs, Variable
 
@@ -42,7 +42,7 @@ class Packing:
 
     stored: DType  # after `_Unsigned`
     physical: DType
-    missing: tuple[Any, ...] = ()  # stored numbers that become NaN
+    missing: tuple[Scalar, ...] = ()  # stored numbers that become NaN
     scale: float | None = None
     offset: float | None = None
     arithmetic: DType = _FLOAT64
@@ -115,7 +115,7 @@ def numeric_attrs(variable: Variable) -> Attrs:
     return attrs
 
 
-def _cast(values: Any, dtype: DType) -> tuple[Any, Any]:
+def _cast(values: Values, dtype: DType) -> tuple[Values, Values]:
     """The values in another type, and which of them it can hold."""
     with np.errstate(over="ignore", invalid="ignore"):
         cast = values.astype(dtype)
@@ -154,9 +154,9 @@ def stored_form(name: str, variable: Variable) -> Hashable:
     return variable.dtype, packing, frozenset(missing_values(variable, packing.stored))
 
 
-def missing_values(variable: Variable, stored: DType) -> set[Any]:
+def missing_values(variable: Variable, stored: DType) -> set[Scalar]:
     """The numbers of type `stored` that `_FillValue` and `missing_value` name."""
-    found = set()
+    found: set[Scalar] = set()
     for attr in variable.attrs.keys() & _MARKERS:
         values = np.ravel(as_numbers(variable.attrs[attr]))
         if values.dtype.kind in "iuf" and stored.kind in "iuf":
@@ -167,7 +167,7 @@ def missing_values(variable: Variable, stored: DType) -> set[Any]:
     return found
 
 
-def fill_value(variable: Variable) -> Any:
+def fill_value(variable: Variable) -> Scalar | None:
     """`_FillValue`, where it is a number that the variable can hold."""
     values = np.ravel(as_numbers(variable.attrs.get("_FillValue", ())))
     if variable.dtype.kind not in "iuf" or values.dtype.kind not in "iuf" or values.size != 1:
@@ -177,7 +177,7 @@ def fill_value(variable: Variable) -> Any:
     return fill if fill == values[0] or (variable.dtype.kind == "f" and not np.isinf(fill)) else None
 
 
-def _factor(name: str, attrs: Attrs, attr: str) -> Any:
+def _factor(name: str, attrs: Attrs, attr: str) -> Scalar | None:
     if attr not in attrs:
         return None
     try:
@@ -189,7 +189,7 @@ def _factor(name: str, attrs: Attrs, attr: str) -> Any:
         ) from None
 
 
-def _scaled_packing(stored: DType, missing: tuple[Any, ...], scale: Any, offset: Any) -> Packing:
+def _scaled_packing(stored: DType, missing: tuple[Scalar, ...], scale: Scalar, offset: Scalar) -> Packing:
     factors = [None if factor is None else float(factor) for factor in (scale, offset)]
 
     def packing(physical: DType, arithmetic: DType) -> Packing:

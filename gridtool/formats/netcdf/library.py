@@ -5,7 +5,7 @@ import mmap
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -44,10 +44,10 @@ def load_h5py() -> Any:
 
 
 class _LibraryHandle:
-    def __init__(self, file: Any, image: mmap.mmap | None = None) -> None:
+    def __init__(self, file: H5Object | NcObject, image: mmap.mmap | None = None) -> None:
         self.file, self.image = file, image
 
-    def __del__(self, lock: Any = LIBRARY_LOCK) -> None:
+    def __del__(self, lock: AbstractContextManager[object] = LIBRARY_LOCK) -> None:
         with lock:
             self.file.close()
 

@@ -4,13 +4,12 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import Any
 
 import numpy as np
 
 from gridtool.formats.table.inference import TypedBlock
 from gridtool.formats.table.spool import take
-from gridtool.model.arrays import TEXT, Array, DType, Values
+from gridtool.model.arrays import TEXT, Array, DType, Scalar, Values
 from gridtool.model.boxes import Box
 
 
@@ -102,7 +101,7 @@ def texts_in(piece: TypedBlock, places: Values | None = None) -> list[str]:
     return [data[start:stop].decode() for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)]
 
 
-def middle_values(parts: Callable[[], Iterator[Values]]) -> tuple[Any, Any] | None:
+def middle_values(parts: Callable[[], Iterator[Values]]) -> tuple[Scalar, Scalar] | None:
     """The two middle values of 64-bit numbers, equal for an odd count, without holding them all."""
     sizes = [(len(part), part.dtype) for part in parts()]
     if not (count := sum(size for size, _ in sizes)):
@@ -115,7 +114,7 @@ def middle_values(parts: Callable[[], Iterator[Values]]) -> tuple[Any, Any] | No
     return low, high
 
 
-def _ranked(parts: Callable[[], Iterator[Values]], rank: int) -> Any:
+def _ranked(parts: Callable[[], Iterator[Values]], rank: int) -> Scalar:
     """Find the value's sort key 16 bits at a time, by counting."""
     prefix = 0
     for above, shift in pairwise(range(64, -1, -16)):

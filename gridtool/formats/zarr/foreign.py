@@ -138,7 +138,7 @@ def _dims(name: str, node: ZarrNode, known: dict[str, int], coordinates: dict[st
     return tuple(paths)
 
 
-def _typed(value: object) -> Any:
+def _typed(value: object) -> object:
     """JSON numbers as NumPy's, like NetCDF's attributes."""
     items = value if isinstance(value, list) else [value]
     if items and all(type(item) in (int, float) for item in items) and np.array(value).dtype != object:

@@ -2,7 +2,6 @@
 
 import base64
 import struct
-from typing import Any
 
 from gridtool.formats.schema import dtype_name, plain_json
 from gridtool.formats.zarr.array import INDEX_CODECS, Encoding, blosc_of
@@ -84,7 +83,7 @@ def _distinct_names(variable: Variable) -> list[str]:
     ]
 
 
-def _data_type(dtype: DType) -> Any:
+def _data_type(dtype: DType) -> str | Json:
     if dtype.kind == "S":
         return {"name": "null_terminated_bytes", "configuration": {"length_bytes": dtype.itemsize}}
     return dtype_name(dtype)
@@ -117,7 +116,7 @@ def documents_v2(dataset: Dataset, layouts: dict[str, Layout]) -> dict[str, Json
     return {**documents, ".zmetadata": {"zarr_consolidated_format": 1, "metadata": copies}}
 
 
-def padding(variable: Variable) -> Any:
+def padding(variable: Variable) -> object:
     """What stands in the cells of an edge chunk that lie outside the array."""
     fill = fill_value(variable)
     if fill is not None:

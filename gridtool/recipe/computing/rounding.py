@@ -1,20 +1,19 @@
 """`--keepbits`: round away mantissa bits, so that what is left compresses well."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numcodecs import BitRound
 
 from gridtool.model import roles
-from gridtool.model.arrays import Array, Values, View
+from gridtool.model.arrays import Array, Scalar, Values, View
 from gridtool.model.boxes import Box
 from gridtool.model.dataset import Dataset, Variable, listing
 from gridtool.model.packing import RANGE_ATTRS, packing_of
 
 
 class Rounded(View):
-    def __init__(self, base: Array, bits: int, missing: tuple[object, ...], limits: list[Any]) -> None:
+    def __init__(self, base: Array, bits: int, missing: tuple[object, ...], limits: list[Scalar]) -> None:
         super().__init__(base)
         self.codec, self.missing, self.limits = BitRound(bits), missing, limits
 
