@@ -18,8 +18,9 @@ if TYPE_CHECKING:
     from gridtool.packs.build import pack as pack
     from gridtool.packs.reader import open_pack as open_pack
     from gridtool.parity.protect import protect as protect
-    from gridtool.recipe.step import Option as Option
+    from gridtool.recipe.option import Option as Option
     from gridtool.recipe.step import Step as Step
+    from gridtool.recipe.step import register_step as register_step
     from gridtool.text.indexing import index as index
     from gridtool.text.reader import open_text as open_text
     from gridtool.text.rows import rows as rows
