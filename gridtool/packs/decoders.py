@@ -38,7 +38,6 @@ def dicom_library() -> Any:
 def decode_image(data: bytes, name: str, size: Size | None = None) -> NDArray[np.uint8]:
     """Upright 8-bit RGB, as a read-only array of height x width x 3, stretched to `size` if given."""
     pillow = image_library()
-
     try:
         image = pillow.open(io.BytesIO(data), formats=_FORMATS)
         image.decodermaxblock = len(data)  # one call of the decoder, so fewer waits for the GIL

@@ -63,9 +63,8 @@ def write_index(root: Path, contents: Contents, places: Iterable[Place]) -> tupl
             key_at += len(key)
         file.write(rows)
         for bucket, (first, stop) in enumerate(pairwise(bounds)):
-            file.write(
-                _BUCKET.pack(first, stop, xxh3(entries[first * _ENTRY.size : stop * _ENTRY.size], bucket))
-            )
+            checksum = xxh3(entries[first * _ENTRY.size : stop * _ENTRY.size], bucket)
+            file.write(_BUCKET.pack(first, stop, checksum))
         for section in (entries, b"".join(keys), classes):
             file.write(section)
     labels_digest = digest(np.array(labels, "<i4").tobytes())
@@ -93,7 +92,9 @@ class PackIndex:
         if not file:
             raise DamageError(f"{self._name} is missing")
         if file.size != self._bytes:
-            raise self._resized(file.size)
+            cause = "truncated" if file.size < self._bytes else "too long"
+            sizes = f"it has {file.size:,} bytes and should have {self._bytes:,}"
+            raise DamageError(f"{self._name} is {cause}: {sizes}")
         self._map, self._seen = file.mapping, file.stamp
 
     def rows(self, numbers: Iterable[int]) -> list[Row]:
@@ -155,10 +156,6 @@ class PackIndex:
         if self._manifest.current().checksum != self._manifest.checksum:
             raise GridtoolError(f"{folder.name} was replaced while it was being read; open it again")
         self._open()
-
-    def _resized(self, size: int) -> DamageError:
-        cause = "truncated" if size < self._bytes else "too long"
-        return DamageError(f"{self._name} is {cause}: it has {size:,} bytes and should have {self._bytes:,}")
 
     def _garbled(self, part: str) -> DamageError:
         return DamageError(f"{self._name} is damaged: {part} fails its checksum; run gridtool verify")

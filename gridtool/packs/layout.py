@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from gridtool.errors import GridtoolError
@@ -41,6 +42,7 @@ def decode_key(key: bytes) -> str:
     return key.decode("utf-8", "surrogateescape")
 
 
+@cache
 def shard_name(shard: int) -> str:
     return f"shard-{shard:05}.bin"
 

@@ -94,11 +94,10 @@ class Pack:
         if not self._size:
             return self.__getitems__(indices)
         rows = self._rows(indices)
-        return {
-            "key": [decode_key(row.key) for row in rows],
-            "label": np.array([row.label for row in rows], np.int64),
-            "data": self._pixels(rows, self._size),
-        }
+        pixels = np.empty((len(rows), *self._size[::-1], 3), np.uint8)
+        for_each(lambda place: self._fill(rows[place], pixels[place]), range(len(rows)), self._workers)
+        labels = np.array([row.label for row in rows], np.int64)
+        return {"key": [decode_key(row.key) for row in rows], "label": labels, "data": pixels}
 
     def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[Sample]:
         """The batched read that PyTorch's DataLoader looks for, which is always a list."""
@@ -178,9 +177,8 @@ class Pack:
         return number % self._records
 
     def _rows(self, indices: Iterable[SupportsIndex]) -> list[Row]:
-        rows = self._index.rows(
-            map(self._number, indices.tolist() if hasattr(indices, "tolist") else indices)
-        )
+        numbers = indices.tolist() if hasattr(indices, "tolist") else indices
+        rows = self._index.rows(map(self._number, numbers))
         for shard in {row.shard for row in rows}:
             self._shards.refresh(shard)
             self._shards.note(shard)
@@ -199,11 +197,6 @@ class Pack:
         else:
             sample["data"] = self._shards.read(row)
         return sample
-
-    def _pixels(self, rows: list[Row], size: Size) -> NDArray[np.uint8]:
-        batch = np.empty((len(rows), *size[::-1], 3), np.uint8)
-        for_each(lambda place: self._fill(rows[place], batch[place]), range(len(rows)), self._workers)
-        return batch
 
     def _fill(self, row: Row, pixels: NDArray[np.uint8]) -> None:
         if self.stored_size:

@@ -25,7 +25,6 @@ class Shards:
 
     def __init__(self, manifest: Manifest) -> None:
         self._folder, self._bytes = manifest.folder, manifest.pack.bytes
-        self._names: dict[int, str] = {}
         self._visits: dict[tuple[int, int], int] = {}
 
     def read(self, row: Row) -> bytes:
@@ -43,11 +42,11 @@ class Shards:
 
     def refresh(self, shard: int) -> None:
         """Let go of a shard that has changed since it was opened."""
-        self._folder.drop_if_changed(self._name(shard))
+        self._folder.drop_if_changed(shard_name(shard))
 
     def note(self, shard: int) -> None:
         """Say that this thread relies on a shard, though others may be the ones to read it."""
-        self._folder.open(self._name(shard))
+        self._folder.open(shard_name(shard))
 
     def announce(self, rows: list[Row]) -> None:
         """Have the disk fetch all these records at once, rather than each when its turn comes.
@@ -81,11 +80,8 @@ class Shards:
     def _fits_in_memory(self) -> bool:
         return self._bytes < available_bytes() // 2
 
-    def _name(self, shard: int) -> str:
-        return self._names.get(shard) or self._names.setdefault(shard, shard_name(shard))
-
     def _file(self, shard: int) -> ByteSource:
-        if file := self._folder.open(name := self._name(shard)):
+        if file := self._folder.open(name := shard_name(shard)):
             return file
         raise DamageError(f"{self._folder.name}/{name} is missing")
 

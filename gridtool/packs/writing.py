@@ -1,7 +1,7 @@
 """Write records into shards, then the index and the manifest."""
 
 from collections.abc import Callable, Iterator
-from itertools import accumulate
+from itertools import accumulate, repeat
 
 from xxhash import xxh3_64_intdigest as xxh3
 
@@ -57,10 +57,7 @@ def write_pack(
     def places() -> Iterator[Place]:
         for shard, numbers in enumerate(shards):
             offsets = accumulate(contents.lengths[numbers.start : numbers.stop], initial=0)
-            for offset, data_sum in zip(
-                offsets, staging.done[shard_name(shard)].findings or (), strict=False
-            ):
-                yield shard, offset, data_sum
+            yield from zip(repeat(shard), offsets, staging.done[shard_name(shard)].findings or ())
 
     extent, facts = write_index(staging.root, contents, places())
     content = PackContent(PACK_VERSION, records, sum(contents.lengths), len(shards), resize, facts)

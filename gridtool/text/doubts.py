@@ -1,4 +1,4 @@
-"""Rows at a table's edges that are records, but may not be data."""
+"""Rows at a table's edges that may not be what they were taken for."""
 
 from contextlib import suppress
 from typing import NamedTuple
@@ -7,10 +7,11 @@ import numpy as np
 
 from gridtool.errors import GridtoolError
 from gridtool.text.inference.cells import is_wordy
-from gridtool.text.inference.totals import rows_from_total
+from gridtool.text.inference.titles import rows_from_total
 from gridtool.text.records import RecordFile
 
 _EDGE_ROWS = 30
+HEADERLESS = "no other file begins with its first row, so that is a record; pass --header if it names columns"
 
 
 class Doubts(NamedTuple):
@@ -20,19 +21,16 @@ class Doubts(NamedTuple):
 
 
 def doubts_on(file: RecordFile) -> Doubts:
-    table, count = file.header.dialect.table, file.header.records
-    if table and count > 1:
-        numbers = np.union1d(np.arange(min(count, _EDGE_ROWS)), np.arange(max(0, count - _EDGE_ROWS), count))
-        with suppress(GridtoolError):  # a record that does not decode is an error only when it is asked for
-            rows = [table.split(record) for record in file.take(numbers)]
-            return _doubts(file, rows)
-    return Doubts()
-
-
-def _doubts(file: RecordFile, rows: list[list[str]]) -> Doubts:
-    options, table = file.header.options, file.header.dialect.table
+    table, count, options = file.header.dialect.table, file.header.records, file.header.options
+    if not table or count < 2:
+        return Doubts()
+    numbers = np.union1d(np.arange(min(count, _EDGE_ROWS)), np.arange(max(0, count - _EDGE_ROWS), count))
+    try:
+        rows = list(map(table.split, file.take(numbers)))
+    except GridtoolError:  # a record that does not decode is an error only when it is asked for
+        return Doubts()
     units = total = dash = None
-    if table and table.header_start is not None and table.units_start is None and "units" not in options:
+    if table.header_start is not None and table.units_start is None and "units" not in options:
         dash = _dash(rows)
         if dash or is_wordy(rows[0], rows[1:]):
             units = "the row below the header has no numbers; pass --units if it holds units, or --no-units"
@@ -40,11 +38,32 @@ def _doubts(file: RecordFile, rows: list[list[str]]) -> Doubts:
         row = "the last row" if count == 1 else "a row near the end"
         how = "1" if count == 1 else "with the count of rows from there on"
         total = f"{row} looks like a total; --skip-footer {how} leaves it out, and --skip-footer 0 keeps it"
-    units, total = (it and f"{file.path}: {it}" for it in (units, total))
-    return Doubts(units, total, dash)
+    return Doubts(units and f"{file.path}: {units}", total and f"{file.path}: {total}", dash)
 
 
 def _dash(rows: list[list[str]]) -> str | None:
     """The dash that the first row holds, if it holds nothing else and no other row uses it."""
     first, *others = ({cell.strip() for cell in row} - {""} for row in rows)
     return min(first) if first in ({"-"}, {"--"}) and not any(first & row for row in others) else None
+
+
+class Top(NamedTuple):
+    names: list[str] | None
+    is_guess: bool
+
+    @classmethod
+    def of(cls, file: RecordFile) -> "Top":
+        table = file.header.dialect.table
+        with suppress(GridtoolError):  # a header that does not decode is an error only when it is asked for
+            return cls(file.names(), bool(table and table.header_is_guess))
+        return cls(None, False)
+
+
+def headerless_shards(tops: list[Top]) -> list[int]:
+    """The files whose first row was taken as a header for want of a sign, if those rows all differ."""
+    rows = [top.names for top in tops if top.names]
+    if len(tops) < 2 or len(rows) > sum(top.is_guess for top in tops) or len(set(map(len, rows))) != 1:
+        return []
+    cells = [frozenset(cell.strip().casefold() for cell in row) for row in rows]
+    is_shared = len(set(cells)) < len(cells) or (len(cells) > 1 and frozenset.intersection(*cells))
+    return [] if is_shared else [number for number, top in enumerate(tops) if top.names]

@@ -17,6 +17,12 @@ FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the least number that rounds to infini
 
 ALIGNED = " \t"  # as a delimiter: any run of these parts two fields, and those at a row's ends part none
 
+# Typeset for a minus: the sign, its small and full-width forms, the en and figure dashes and two hyphens.
+MINUS_SIGNS = "\u2212\ufe63\uff0d\u2013\u2012\u2010\u2011"
+# Inference sees a file's bytes as Latin-1, so they are also listed as UTF-8 and cp1252 spell them.
+_UNDECODED = [*(sign.encode().decode("latin-1") for sign in MINUS_SIGNS), "\x96"]
+_MINUS = re.compile("|".join([*MINUS_SIGNS, *_UNDECODED]))
+
 
 def is_missing(cell: str) -> bool:
     """Whether it is, among numbers."""
@@ -110,3 +116,7 @@ def _escapes(delimiter: str, escape: str) -> tuple[re.Pattern[str], re.Pattern[s
 
 def _last(pair: re.Match[str]) -> str:
     return pair[0][-1]
+
+
+def with_plain_minus(text: str) -> str:
+    return text if text.isascii() else _MINUS.sub("-", text)

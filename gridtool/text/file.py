@@ -1,12 +1,16 @@
 """An open text file, and what ties an index to it: its size, its times and hashes of its bytes."""
 
+import ctypes
 import os
 import stat
 import threading
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
 from xxhash import xxh3_64_digest, xxh3_128
 
 from gridtool.errors import DamageError, GridtoolError
@@ -25,6 +29,14 @@ SAMPLE_BYTES = 4 * KiB
 
 # Every thread holds a block and its offsets, so the default stops here to keep memory flat on large machines.
 MAX_DEFAULT_WORKERS = 4
+
+_MOST_RANGES = 1024  # IOV_MAX
+
+# The side that is written from is read as cheaply as by `writev`; `process_vm_readv` would pin every page.
+_copy = getattr(ctypes.CDLL(None), "process_vm_writev", None)
+if _copy:
+    _copy.argtypes = [ctypes.c_int, *[ctypes.c_void_p, ctypes.c_ulong] * 2, ctypes.c_ulong]
+    _copy.restype = ctypes.c_ssize_t
 
 
 class StoredStamp(Record, frozen=True):
@@ -52,9 +64,6 @@ class TextFile:
         """Know the file by this stamp from now on."""
         self.seen, self.stamp = stamp, StoredStamp(*stamp[:3])
 
-    def stamp_now(self) -> StoredStamp:
-        return StoredStamp(*self.source.stamp_now()[:3])
-
     def changed(self) -> GridtoolError:
         return GridtoolError(
             f"{self.path}: changed while it was open; open it again once nothing writes to it"
@@ -68,9 +77,31 @@ class TextFile:
         except DamageError:
             raise self.changed() from None
 
+    def gather(self, starts: NDArray[np.int64], stops: NDArray[np.int64]) -> bytes:
+        """Many small ranges, joined."""
+        parts = (slice(first, first + _MOST_RANGES) for first in range(0, starts.size, _MOST_RANGES))
+        return b"".join([self._gather(starts[part], stops[part]) for part in parts])
+
+    def _gather(self, starts: NDArray[np.int64], stops: NDArray[np.int64]) -> bytes | memoryview:
+        """The kernel copies from the map, since touching that of a file just cut would kill the process."""
+        if _copy and self._map is not None:
+            sources = np.empty((starts.size, 2), np.uintp)
+            sources[:, 0], sources[:, 1] = starts + self._map.ctypes.data, stops - starts
+            out = np.empty(int(sources[:, 1].sum()), np.uint8)
+            target = (ctypes.c_size_t * 2)(out.ctypes.data, out.size)
+            if _copy(os.getpid(), sources.ctypes.data, starts.size, target, 1, 0) == out.size:
+                return out.data
+        return b"".join(map(self.read, starts.tolist(), stops.tolist()))
+
+    @cached_property
+    def _map(self) -> NDArray[np.uint8] | None:
+        try:
+            return np.frombuffer(self.source.map(), "u1")
+        except (ValueError, OSError):  # the file has shrunk, or its file system has no maps
+            return None
+
     def sample(self) -> bytes:
-        if not (span := max(0, self.size - SAMPLE_BYTES)):
-            return self.read(0, SAMPLE_BYTES) * SAMPLES
+        span = max(0, self.size - SAMPLE_BYTES)
         starts = (span * number // (SAMPLES - 1) for number in range(SAMPLES))
         return b"".join(self.read(start, start + SAMPLE_BYTES) for start in starts)
 
@@ -85,37 +116,33 @@ class BlockPass:
         self._block_bytes = block_bytes
         self._workers = workers or min(usable_cores(), MAX_DEFAULT_WORKERS)
         self._progress = progress
-        self._thread = threading.local()
         self._hash = xxh3_128()
 
     def map(self, function: Callable[[int, memoryview], R]) -> Iterator[R]:
         """Yield `function(offset, block)` in order. The block's memory is reused after the call."""
+        file, thread = self._file, threading.local()
 
         def visit(offset: int) -> tuple[int, bytes, R]:
-            block = self._read(offset)
+            if not hasattr(thread, "buffer"):
+                thread.buffer = memoryview(bytearray(min(self._block_bytes, file.size)))
+            block = thread.buffer[: file.size - offset]
+            try:
+                file.source.read_into(offset, block)
+            except DamageError:
+                raise file.changed() from None
             return offset + len(block), xxh3_64_digest(block), function(offset, block)
 
-        offsets = range(0, self._file.size, self._block_bytes)
+        offsets = range(0, file.size, self._block_bytes)
         workers = self._workers if len(offsets) > 1 else 1
         for done, digest, result in thread_map(visit, offsets, workers, ahead=3 * workers):
             self._hash.update(digest)
             if self._progress:
-                self._progress(done, self._file.size)
+                self._progress(done, file.size)
             yield result
 
     def full_hash(self) -> str:
         """The hash of the blocks that `map` has yielded."""
         return self._hash.hexdigest()
-
-    def _read(self, offset: int) -> memoryview:
-        if not hasattr(self._thread, "buffer"):
-            self._thread.buffer = memoryview(bytearray(min(self._block_bytes, self._file.size)))
-        block: memoryview = self._thread.buffer[: self._file.size - offset]
-        try:
-            self._file.source.read_into(offset, block)
-        except DamageError:
-            raise self._file.changed() from None
-        return block
 
 
 def full_hash(

@@ -5,10 +5,12 @@ docs/text.md specifies the format.
 
 import json
 import mmap
+import os
 import struct
 import weakref
 from bisect import bisect_right
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, BinaryIO, ClassVar
@@ -137,11 +139,9 @@ class TextIndex:
         self._copies: dict[int, bytes] = {}
         weakref.finalize(self, _give_back, self._copies)
         self._file = OpenFile(path, str(path), ahead=False)
-        with open(self._file.fd, "rb", closefd=False) as file:
-            self.nbytes = self._file.size
-            self.header = self._read_header(file)
-            self._start = file.tell()
-            self._map = self._file.map()
+        self.nbytes = self._file.size
+        self.header, self._start = self._read_header()
+        self._map = self._file.map()
         self._prefix = self._map[: _PREFIX.size]
         # Version 1 split tables by other rules.
         self.is_outdated = bool(self.header.dialect.table) and _PREFIX.unpack(self._prefix)[1] < VERSION
@@ -160,8 +160,8 @@ class TextIndex:
         if copy := self._copies.get(page):
             low_bits = _unpack_pair(copy, number % PAGE_RECORDS * 4)
         else:
-            if self._file.is_touched():
-                self._require_intact()
+            if self._file.is_touched() and not self._is_intact():
+                raise self._damaged()
             if not self._checked[page]:
                 self._check(page)
             if TextIndex.spare_copies > 0:
@@ -173,7 +173,8 @@ class TextIndex:
         return start + (bisect_right(wraps, number) << 32), stop + (bisect_right(wraps, number + 1) << 32)
 
     def spans(self, numbers: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        self._require_intact()
+        if not self._is_intact():
+            raise self._damaged()
         pages = numbers // PAGE_RECORDS
         for page in set(pages[~np.frombuffer(self._checked, np.bool_)[pages]].tolist()):
             self._check(page)
@@ -194,10 +195,6 @@ class TextIndex:
         copy = self._map[start : min(start + _PAGE_BYTES + 4, self._stop)]
         if not self._file.is_touched() and self._copies.setdefault(page, copy) is copy:
             TextIndex.spare_copies -= 1
-
-    def _require_intact(self) -> None:
-        if not self._is_intact():
-            raise self._damaged()
 
     def _is_intact(self) -> bool:
         """Touching the map of a file that has been cut would kill the process."""
@@ -240,19 +237,19 @@ class TextIndex:
         is_inside = int(offsets[-1]) + (wraps << 32) <= self.header.stamp.size
         return is_inside and not np.count_nonzero(offsets[1:] < offsets[:-1])
 
-    def _read_header(self, file: BinaryIO) -> Header:
-        magic, version, length, checksum = _PREFIX.unpack(file.read(_PREFIX.size).ljust(_PREFIX.size, b"\0"))
+    def _read_header(self) -> tuple[Header, int]:
+        """The header, and where it ends."""
+        prefix = os.pread(self._file.fd, _PREFIX.size, 0)
+        magic, version, length, checksum = _PREFIX.unpack(prefix.ljust(_PREFIX.size, b"\0"))
         if magic == MAGIC:
             check_version(self.path, version, VERSION, "index format", ", or delete the index")
         if magic != MAGIC or not version or length > min(self.nbytes, _MOST_HEADER_BYTES):
             raise self._damaged()
-        text = file.read(length)
-        if xxh3_64_intdigest(text) != checksum:
-            raise self._damaged()
-        try:
-            return Header.from_json(text)
-        except (ValueError, LookupError):
-            raise self._damaged() from None
+        text = os.pread(self._file.fd, length, _PREFIX.size)
+        with suppress(ValueError, LookupError):
+            if xxh3_64_intdigest(text) == checksum:
+                return Header.from_json(text), _PREFIX.size + len(text)
+        raise self._damaged()
 
     def _damaged(self) -> DamageError:
         return DamageError(f"{self.path}: is damaged; `gridtool index` rebuilds it")

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, takewhile
 
 from gridtool.errors import GridtoolError
 from gridtool.sizes import KiB, MiB
@@ -12,8 +12,7 @@ from gridtool.text.file import TextFile
 from gridtool.text.inference.aligned import has_spaces_in_cells, is_aligned, lacks_delimiter
 from gridtool.text.inference.cells import SAMPLE_ROWS, Rows
 from gridtool.text.inference.comments import MARKS, count_comments, is_remark, marked_lines
-from gridtool.text.inference.delimiter import find_delimiter
-from gridtool.text.inference.escape import has_backslash_escapes
+from gridtool.text.inference.delimiter import find_delimiter, has_backslash_escapes
 
 _HEAD_BYTES = 256 * KiB
 _ENOUGH_HEAD_BYTES = 16 * MiB
@@ -73,9 +72,7 @@ def _divided(file: TextFile, head: Head, options: Options) -> tuple[Head, bool]:
     marked = [] if skip else marked_lines(text, marks)
     has_only_marked_lines = bool(marked) and not text[sum(map(len, marked)) :].strip()
     if has_only_marked_lines and is_inferred:  # such as a table of colours
-        del marked[
-            next((at for at, it in enumerate(marked) if it.strip() and not is_remark(it)), len(marked)) :
-        ]
+        marked = list(takewhile(lambda line: not line.strip() or is_remark(line), marked))
     body = text[sum(map(len, marked)) :]
     sample = "".join(body.splitlines(keepends=True)[skip:]) if skip else body
     if chosen:

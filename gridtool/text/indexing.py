@@ -66,17 +66,17 @@ def index(
     `current`, `missing`, `stale` or `damaged`.
     """
     check_least(1, workers=workers)
-    paths = text_paths(files)
-    options = given(**dialect)
-    sizes = [path.stat().st_size for path in paths]
-    entries, before, total = [], 0, sum(sizes)
-    for path, size in zip(paths, sizes, strict=True):
-        advance = partial(_advance, progress, before, total) if progress else None
-        indexer = Indexer(
-            TextFile(path), options, remembers=True, thorough=True, workers=workers, progress=advance
-        )
-        entries.append(_describe(indexer.file, indexer.inspect() if check else indexer.ensure()))
-        before += size
+    paths, options = text_paths(files), given(**dialect)
+    entries, before, total = [], 0, sum(path.stat().st_size for path in paths)
+
+    def advance(done: int, _: int) -> None:
+        if progress:
+            progress(before + done, total)
+
+    for file in map(TextFile, paths):
+        indexer = Indexer(file, options, remembers=True, thorough=True, workers=workers, progress=advance)
+        entries.append(_describe(file, indexer.inspect() if check else indexer.ensure()))
+        before += file.size
     return {"files": entries}
 
 
@@ -89,14 +89,12 @@ def describe_text(path: PathLike) -> Json:
 def find_fault(path: Path, workers: int | None = None, progress: Progress | None = None) -> str | None:
     """What is wrong with an indexed file, after reading all of it and of its index. Writes nothing."""
     file = TextFile(path)
-    found = Indexer(file, {}, thorough=True, workers=workers, progress=progress).inspect()
+    indexer = Indexer(file, {}, thorough=True, workers=workers, progress=progress)
+    found = indexer.inspect()
     if not (stored := found.index or found.outdated):
         return f"the index is {found.status}; `gridtool index` builds it"
-    header = stored.header
     # With other times, the file was hashed just now.
-    if header.stamp == file.stamp and header.full_hash != full_hash(
-        file, header.block_bytes, workers, progress
-    ):
+    if stored.header.stamp == file.stamp and not indexer.has_hash_of(stored.header):
         return f"its bytes are not those that were indexed; restore it, or delete {stored.path}"
     return None
 
@@ -175,7 +173,8 @@ class Indexer:
                 status = "damaged"
                 continue
             status = "stale"
-            if not self._is_same_text(header, sample_hash):
+            is_alike = (header.stamp.size, header.sample_hash) == (self.file.size, sample_hash)
+            if not (is_alike and (header.stamp == self.file.stamp or self.has_hash_of(header))):
                 continue
             # The same bytes and options need no second inference.
             is_same = (header.options | {"format": header.dialect.format}) == (options | {"format": format})
@@ -204,6 +203,11 @@ class Indexer:
             if self.remembers or not found.outdated:
                 raise
             return replace(found, index=found.outdated)  # with nowhere to write, it serves as it did
+
+    def open(self) -> TextIndex:
+        index = self.ensure().index
+        assert index
+        return index
 
     def _write_in_turn(self, home: Path, found: Finding, before: object) -> Finding:
         home.parent.mkdir(parents=True, exist_ok=True)
@@ -248,12 +252,8 @@ class Indexer:
         is_same = (stored.options, stored.remembered) == (wanted.options, wanted.remembered)
         return stored.stamp == wanted.stamp and (is_borrowed or is_same)
 
-    def _is_same_text(self, stored: Header, sample_hash: str) -> bool:
-        if (stored.stamp.size, stored.sample_hash) != (self.file.size, sample_hash):
-            return False
-        return stored.stamp == self.file.stamp or stored.full_hash == full_hash(
-            self.file, stored.block_bytes, self.workers, self.progress
-        )
+    def has_hash_of(self, stored: Header) -> bool:
+        return stored.full_hash == full_hash(self.file, stored.block_bytes, self.workers, self.progress)
 
     def _write(self, home: Path, found: Finding, lock: Lock) -> Finding:
         old = found.index if found.index and found.index.is_sound() else None
@@ -265,7 +265,7 @@ class Indexer:
                 writer.finish(old.header.full_hash, old.header.skipped)
             else:
                 self._scan(found.wanted, IndexWriter(out, found.wanted))
-            if self.file.stamp_now() != found.wanted.stamp:
+            if self.file.source.stamp_now()[:3] != self.file.seen[:3]:
                 raise self.file.changed()
         status = "current" if old else "built" if found.status == "missing" else "rebuilt"
         return Finding(status, found.wanted, TextIndex(home))
@@ -273,13 +273,9 @@ class Indexer:
     def _scan(self, header: Header, writer: IndexWriter) -> None:
         blocks = BlockPass(self.file, header.block_bytes, self.workers, self.progress)
         keep_scratch_memory()
-        skipped = 0
-        file, dialect = self.file, header.dialect
-        for starts in (
-            scan_table(file, dialect, blocks)
-            if dialect.table
-            else blocks.map(partial(scan_lines, file, dialect))
-        ):
+        file, dialect, skipped = self.file, header.dialect, 0
+        lines = partial(scan_lines, file, dialect)
+        for starts in scan_table(file, dialect, blocks) if dialect.table else blocks.map(lines):
             writer.add(starts.offsets)
             skipped += starts.skipped
         writer.finish(blocks.full_hash(), skipped)
@@ -304,10 +300,6 @@ def _index_access(text: Path, home: Path) -> Access:
 
 def _in_cache(path: Path) -> Path:
     return INDEXES.entry_for(path.parent.resolve() / path.name).with_suffix(SUFFIX)
-
-
-def _advance(progress: Progress, before: int, total: int, done: int, _: int) -> None:
-    progress(before + done, total)
 
 
 def _describe(file: TextFile, found: Finding) -> Json:
@@ -335,5 +327,5 @@ def _describe(file: TextFile, found: Finding) -> Json:
         "footer_rows": table and table.footer_rows,
         "index": current and str(current.path),
         "index_bytes": current and current.nbytes,
-        "notes": [f"{file.path}: {note}" for note in notes_on(current.header)] if current else [],
+        "notes": notes_on(file.path, current.header) if current else [],
     }

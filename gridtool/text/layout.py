@@ -13,10 +13,9 @@ from gridtool.text.file import BlockPass, TextFile
 from gridtool.text.head import Head, read_head
 from gridtool.text.inference.cells import Rows, reach_of
 from gridtool.text.inference.comments import MARKS, count_comments
-from gridtool.text.inference.header import judge_header
+from gridtool.text.inference.header import count_columns, judge_header
 from gridtool.text.inference.titles import count_title_rows
 from gridtool.text.inference.units import is_units
-from gridtool.text.inference.width import count_columns
 from gridtool.text.table_scanner import LooseQuotesError, scan_table
 
 # Among aligned columns, the mark of `# x y` would otherwise be a column.
@@ -140,10 +139,9 @@ def _header_and_units(rows: Rows, options: Options) -> tuple[bool | None, bool]:
         return True, True
     first, *below = rows
     if below and "units" not in options:
-        second = [
-            below[0][0].lstrip(MARKS) if first[0].startswith(tuple(MARKS)) else below[0][0],
-            *below[0][1:],
-        ]
+        second = below[0].copy()
+        if first[0].startswith(tuple(MARKS)):
+            second[0] = second[0].lstrip(MARKS)
         if is_units(second, below[1:]) and options.get("header", judge_header(first, below[1:])):
             return True, True
     return options.get("header") or judge_header(first, below), False
@@ -151,12 +149,11 @@ def _header_and_units(rows: Rows, options: Options) -> tuple[bool | None, bool]:
 
 def _without_footer(file: TextFile, dialect: Dialect, count: int) -> Dialect:
     """Only a scan from the top can tell where the last rows begin. Empty rows at the very end are free."""
-    if not count or not dialect.table:
+    if not count or not (table := dialect.table):
         return dialect
 
     def last_rows(keeps_empty: bool, stop: int, count: int) -> list[int]:
-        assert dialect.table
-        part = replace(dialect, stop=stop, table=replace(dialect.table, keeps_empty=keeps_empty))
+        part = replace(dialect, stop=stop, table=replace(table, keeps_empty=keeps_empty))
         last = np.empty(0, np.int64)
         for starts in scan_table(file, part, BlockPass(file, MiB)):
             last = np.append(last, starts.offsets)[-count:]
@@ -165,5 +162,5 @@ def _without_footer(file: TextFile, dialect: Dialect, count: int) -> Dialect:
     footer = last_rows(False, dialect.stop, 1)
     if footer and count > 1:
         footer = last_rows(True, footer[0], count - 1) or footer
-    table = replace(dialect.table, footer_rows=count)
-    return replace(dialect, stop=footer[0] if footer else dialect.start, table=table)
+    stop = footer[0] if footer else dialect.start
+    return replace(dialect, stop=stop, table=replace(table, footer_rows=count))

@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridtool.errors import GridtoolError
-from gridtool.text.fields import ALIGNED, FLOAT32_OVERFLOW, is_missing
+from gridtool.text.fields import ALIGNED, FLOAT32_OVERFLOW, is_missing, with_plain_minus
 from gridtool.text.inference.cells import SAMPLE_ROWS, commonest
-from gridtool.text.minus import with_plain_minus
 from gridtool.text.records import RecordFile
 
 # Beside decimal commas a point may group thousands, so it becomes a comma, which no number holds.
@@ -30,29 +29,19 @@ class Parser:
 
     def parse(self, records: list[str], numbers: Iterable[int]) -> Any:
         """`numbers` are the records' own, for errors to name."""
-        return records
+        return list(self.stream(records, numbers))
 
     def stream(self, records: list[str], numbers: Iterable[int]) -> Iterable[Any]:
         """As `parse`, but lazily where it can: a batch of live lists keeps the garbage collector busy."""
-        batch: Iterable[Any] = self.parse(records, numbers)
-        return batch
-
-    def _fields(self, record: str) -> list[str]:
-        return self._table.split(record) if self._table else record.split()
+        return records
 
 
 class Fields(Parser):
-    def parse(self, records: list[str], numbers: Iterable[int]) -> list[list[str]]:
-        return list(self.stream(records, numbers))
-
     def stream(self, records: list[str], numbers: Iterable[int]) -> Iterable[list[str]]:
         return self._table.split_all(records) if self._table else map(str.split, records)
 
 
 class Json(Parser):
-    def parse(self, records: list[str], numbers: Iterable[int]) -> list[Any]:
-        return list(self.stream(records, numbers))
-
     def stream(self, records: list[str], numbers: Iterable[int]) -> Iterable[Any]:
         return map(self._load, records, numbers)
 
@@ -97,8 +86,11 @@ class FloatRows(Parser):
         rows = list(map(self._row, records, numbers))
         return np.array(rows, np.float32).reshape(len(records), self.width)
 
+    stream = parse
+
     def _row(self, record: str, number: int) -> list[float]:
-        cells = self._fields(record) if record.strip(ALIGNED) else [""] * self.width
+        split = self._table.split if self._table else str.split
+        cells = split(record) if record.strip(ALIGNED) else [""] * self.width
         if len(cells) != self.width:
             raise GridtoolError(f"{self._path}: record {number} has {len(cells)} fields, not {self.width}")
         return [self._value(cell, number, column) for column, cell in enumerate(cells, 1)]

@@ -16,13 +16,12 @@ from gridtool.io.pool import Handles, indexed_files
 from gridtool.io.stamp import note, stamp_of
 from gridtool.runtime.threads import Progress
 from gridtool.text.dialect import DialectOptions, Options, given
-from gridtool.text.doubts import doubts_on
+from gridtool.text.doubts import HEADERLESS, Top, doubts_on, headerless_shards
 from gridtool.text.gidx import Header
 from gridtool.text.indexing import text_paths
 from gridtool.text.notes import notes_on
 from gridtool.text.parsing import PARSERS, FloatRows, Parser
 from gridtool.text.records import Numbers, RecordFile
-from gridtool.text.shards import HEADERLESS, Top, headerless_shards
 
 Record = TypeVar("Record")
 Batch = TypeVar("Batch")
@@ -76,6 +75,7 @@ class Text(Generic[Record, Batch]):
         decimal: str | None = None,
     ) -> None:
         self.paths = [path.absolute() for path in paths]
+        self.name = str(self.paths[0]) + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
         self._parse = parse
         self._open: Handles[RecordFile] = Handles(indexed_files)
         self._headers: list[Header] = []
@@ -105,7 +105,7 @@ class Text(Generic[Record, Batch]):
         for part, header in enumerate(self._headers):
             if header.dialect.table:
                 file = self._part(part)
-                notes += [f"{file.path}: {it}" for it in notes_on(header)]
+                notes += notes_on(file.path, header)
                 doubts = doubts_on(file)
                 notes += filter(None, (doubts.units, doubts.total))
                 first = first or file
@@ -193,10 +193,6 @@ class Text(Generic[Record, Batch]):
     def __repr__(self) -> str:
         return f"<gridtool text: {len(self):,} records in {self.name}>"
 
-    @property
-    def name(self) -> str:
-        return str(self.paths[0]) + (f" and {len(self.paths) - 1} more" if len(self.paths) > 1 else "")
-
     def _take(self, part: int, numbers: Numbers) -> Batch:
         note((str(it), stamp_of(it)) for it in [self.paths[part]])  # lazy, since usually nobody listens
         records = self._part(part).take(numbers) if numbers.size else []
@@ -241,9 +237,7 @@ class Text(Generic[Record, Batch]):
         if file := self._open.get(str(part)):
             return file
         header = self._headers[part]
-        file = RecordFile(self.paths[part], header.options)
-        file.require_same(header)
-        return self._open.keep(str(part), file)
+        return self._open.keep(str(part), RecordFile(self.paths[part], header.options).require_same(header))
 
     def _out_of_range(self, number: int) -> IndexError:
         return IndexError(f"{self.name}: no record {number}; there are {len(self):,}, numbered from 0")

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from os import pread, stat
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +16,6 @@ from gridtool.sizes import KiB
 from gridtool.text.dialect import Options
 from gridtool.text.fields import split_rows
 from gridtool.text.file import TextFile, full_hash
-from gridtool.text.gather import Gatherer
 from gridtool.text.gidx import PAGE_RECORDS, Header, TextIndex
 from gridtool.text.indexing import Indexer
 from gridtool.text.table_scanner import line_at
@@ -36,8 +36,7 @@ class RecordFile:
         self.path = path
         self._file = TextFile(path)
         self._private = private
-        self._index = self._ensure(Indexer(self._file, options, progress=progress, private=private))
-        self._gatherer = Gatherer(self._file)
+        self._index = Indexer(self._file, options, progress=progress, private=private).open()
         self.header = self._index.header
         self._encoding = self.header.dialect.encoding
         self._newline = self.header.dialect.newline
@@ -72,7 +71,7 @@ class RecordFile:
         starts, stops = self._spans(numbers)
         if (stops - starts).sum() > _RUN_BYTES * numbers.size:  # joining would only copy them twice more
             return [next(self.run(number, number + 1))[0] for number in numbers.tolist()]
-        data = self._gatherer.read(starts, stops)
+        data = self._file.gather(starts, stops)
         self._require_unchanged()
         ends = np.cumsum(stops - starts)
         return self._cut(data, ends - (stops - starts), ends, numbers)
@@ -82,26 +81,28 @@ class RecordFile:
         return self._row_above(table.header_start, table.units_start) if table else None
 
     def names(self) -> list[str] | None:
-        names = self._fields(self.header_row())
-        is_short = names and self._table and len(names) == self._table.columns - 1
-        return ["", *names] if names and is_short else names  # R gives the column of row names none
+        if not self._table or (row := self.header_row()) is None:
+            return None
+        names = self._table.split(row)
+        is_short = len(names) == self._table.columns - 1  # R gives the column of row names none
+        return ["", *names] if is_short else names
 
-    def units(self) -> list[str] | None:
+    def units(self) -> list[str]:
         """The cells of the row of units, if there is one."""
         table = self._table
         if not table or not (rows := self._row_above(table.units_start)):
-            return None
-        return self._fields(next(split_rows(rows, table.delimiter, table.quoted, table.escape))[0])
+            return []
+        return table.split(next(split_rows(rows, table.delimiter, table.quoted, table.escape))[0])
 
     def _row_above(self, start: int | None, stop: int | None = None) -> str | None:
         if start is None:
             return None
-        data = self._file.read(start, stop or self.header.dialect.start)
-        self._require_unchanged()
-        return self._decode(data, None)
+        return self._decode(self._read(start, stop or self.header.dialect.start), None)
 
-    def _fields(self, row: str | None) -> list[str] | None:
-        return self._table.split(row) if self._table and row is not None else None
+    def _read(self, start: int, stop: int) -> bytes:
+        data = self._file.read(start, stop)
+        self._require_unchanged()
+        return data
 
     def offset(self, number: int) -> int:
         """Where a record starts. The number after the last gives where the records stop."""
@@ -115,8 +116,7 @@ class RecordFile:
     def block(self, first: int, last: int) -> bytes:
         """A table's records from `first` up to `last` in UTF-8, each ended by LF."""
         if self._gapless_bytes and self._encoding == "utf-8":
-            data = self._file.read(self.offset(first), self.offset(last))
-            self._require_unchanged()
+            data = self._read(self.offset(first), self.offset(last))
             if b"\r" in data and b'"' not in data and not self._escapes_return(data):
                 data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
             with suppress(UnicodeError):  # the way below names the record
@@ -131,15 +131,15 @@ class RecordFile:
             starts, stops = self._spans(numbers)
             base = int(starts[0])
             count = max(1, int(stops.searchsorted(base + _RUN_BYTES)))
-            data = self._file.read(base, int(stops[count - 1]))
-            self._require_unchanged()
+            data = self._read(base, int(stops[count - 1]))
             yield self._cut(data, starts[:count] - base, stops[:count] - base, numbers[:count])
             first += count
 
-    def require_same(self, header: Header) -> None:
+    def require_same(self, header: Header) -> Self:
         """Raise unless this holds the records that `header` describes."""
         if (self.header.full_hash, self.header.dialect) != (header.full_hash, header.dialect):
             raise self._file.changed()
+        return self
 
     def _spans(self, numbers: Numbers) -> tuple[Numbers, Numbers]:
         try:
@@ -167,10 +167,8 @@ class RecordFile:
                     text = data.decode()
                     return [text[a:b] for a, b in spans]
                 return [data[a:b].decode(encoding) for a, b in spans]
-            return [
-                self._trim(data[a:b].decode(encoding))
-                for a, b in zip(starts.tolist(), stops.tolist(), strict=True)
-            ]
+            spans = zip(starts.tolist(), stops.tolist(), strict=True)
+            return [self._trim(data[a:b].decode(encoding)) for a, b in spans]
         return [self._decode(data[a:b], n) for a, b, n in zip(starts, stops, numbers, strict=True)]
 
     def _escapes_return(self, data: bytes) -> bool:
@@ -207,15 +205,9 @@ class RecordFile:
 
     def _rebuild(self) -> TextIndex:
         self._require_unchanged()
-        index = self._ensure(Indexer(self._file, self.header.options, thorough=True, private=self._private))
+        index = Indexer(self._file, self.header.options, thorough=True, private=self._private).open()
         self.require_same(index.header)
         self._index = index
-        return index
-
-    @staticmethod
-    def _ensure(indexer: Indexer) -> TextIndex:
-        index = indexer.ensure().index
-        assert index is not None
         return index
 
 

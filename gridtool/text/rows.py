@@ -16,29 +16,21 @@ from gridtool.text.reader import Text, open_text
 _SAMPLE_BATCH = 1000
 
 
+class _Options(DialectOptions, total=False):
+    sample: int | None
+    seed: int
+    with_header: bool
+    progress: Progress | None
+    on_note: Callable[[str], None] | None
+
+
 @overload
 def rows(
-    file: Paths,
-    *selection: int | str,
-    sample: int | None = None,
-    seed: int = 0,
-    count: Literal[False] = False,
-    with_header: bool = False,
-    progress: Progress | None = None,
-    on_note: Callable[[str], None] | None = None,
-    **dialect: Unpack[DialectOptions],
+    file: Paths, *selection: int | str, count: Literal[False] = False, **options: Unpack[_Options]
 ) -> Iterator[str]: ...
 @overload
 def rows(
-    file: Paths,
-    *selection: int | str,
-    sample: int | None = None,
-    seed: int = 0,
-    count: bool,
-    with_header: bool = False,
-    progress: Progress | None = None,
-    on_note: Callable[[str], None] | None = None,
-    **dialect: Unpack[DialectOptions],
+    file: Paths, *selection: int | str, count: bool, **options: Unpack[_Options]
 ) -> Iterator[str] | int: ...
 def rows(
     file: Paths,

@@ -12,7 +12,7 @@ from gridtool.text.fields import ALIGNED
 from gridtool.text.file import TextFile
 from gridtool.text.quotes import Units, is_among
 
-_LOOKAHEAD_BYTES = 4 * KiB
+LOOKAHEAD_BYTES = 4 * KiB
 
 
 class Starts(NamedTuple):
@@ -64,8 +64,8 @@ def without_blanks(
 
 
 def _shows_before_line_end(file: TextFile, dialect: Dialect, start: int, blank: str, ends: str) -> bool:
-    for offset in range(start, dialect.stop, _LOOKAHEAD_BYTES):
-        units = to_units(file.read(offset, offset + _LOOKAHEAD_BYTES), dialect)
+    for offset in range(start, dialect.stop, LOOKAHEAD_BYTES):
+        units = to_units(file.read(offset, offset + LOOKAHEAD_BYTES), dialect)
         is_end = is_among(units, ends)
         if (deciding := np.flatnonzero(is_end | ~is_among(units, blank))).size:
             return not is_end[deciding[0]]

@@ -10,12 +10,11 @@ from gridtool.io.paths import PathLike
 from gridtool.io.pool import Handles, indexed_files
 from gridtool.runtime.threads import Progress
 from gridtool.text.dialect import DialectOptions, given
-from gridtool.text.doubts import doubts_on
+from gridtool.text.doubts import HEADERLESS, Top, doubts_on, headerless_shards
 from gridtool.text.fields import is_missing
 from gridtool.text.inference.comments import MARKS
 from gridtool.text.notes import notes_on
 from gridtool.text.records import RecordFile
-from gridtool.text.shards import HEADERLESS, Top, headerless_shards
 
 
 def open_table(
@@ -53,7 +52,7 @@ class TableFile:
         self.units = _units(file)  # one a column, and empty where it has none
         self.columns = table.columns
         self.records = file.header.records
-        self.notes = [f"{file.path}: {note}" for note in notes_on(file.header)]
+        self.notes = notes_on(file.path, file.header)
         self.doubts = doubts_on(file)
 
     def __len__(self) -> int:
@@ -66,9 +65,8 @@ class TableFile:
 
     def nbytes(self, start: int, stop: int) -> int:
         """How many bytes of the file those records take."""
-        return max(
-            0, self._file.offset(min(stop, self.records)) - self._file.offset(min(start, self.records))
-        )
+        first, last = (self._file.offset(min(it, self.records)) for it in (start, stop))
+        return max(0, last - first)
 
     def line_number(self, record: int) -> int:
         """The line, from 1, that a record starts on. This reads the file up to there."""
@@ -78,15 +76,13 @@ class TableFile:
 
     @property
     def _file(self) -> RecordFile:
-        if file := self._open.get("0"):
-            return file
-        file = RecordFile(self.path, self._header.options, private=True)
-        file.require_same(self._header)
-        return self._open.keep("0", file)
+        return self._open.get("0") or self._open.keep(
+            "0", RecordFile(self.path, self._header.options, private=True).require_same(self._header)
+        )
 
 
 def _units(file: RecordFile) -> list[str]:
-    cells = [cell.strip() for cell in file.units() or ()]
+    cells = [cell.strip() for cell in file.units()]
     if cells and (mark := (file.header_row() or " ")[0]) in MARKS:  # as `#yr` below `#YY`
         cells[0] = cells[0].removeprefix(mark).strip()
     cells = [re.sub(r"^\[(.*)\]$|^\(([^()]*)\)$", r"\1\2", cell) for cell in cells]

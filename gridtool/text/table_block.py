@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridtool.sizes import KiB
 from gridtool.text.bits import Bits, pack, positions, running_xor, shifted
 from gridtool.text.dialect import Dialect, Table
 from gridtool.text.file import TextFile
@@ -25,12 +24,11 @@ from gridtool.text.quotes import (
     is_among,
     stray_quotes,
 )
-from gridtool.text.scanner import Starts, to_units, without_blanks
+from gridtool.text.scanner import LOOKAHEAD_BYTES, Starts, to_units, without_blanks
 
 _BACKSLASH = ord("\\")
 _PAINT = 0x80  # no delimiter or mark, since those are ASCII
 _TAIL_WORDS = 64
-_LOOKAHEAD_BYTES = 4 * KiB
 
 
 class Quoting(NamedTuple):
@@ -173,9 +171,9 @@ def _next_line(file: TextFile, dialect: Dialect, start: int, stop: int) -> int:
     width, escape = dialect.unit.itemsize, dialect.table.escape
     if start == dialect.start:
         return start
-    for offset in range(start, stop, _LOOKAHEAD_BYTES):
+    for offset in range(start, stop, LOOKAHEAD_BYTES):
         base = max(dialect.start, offset - 2 * width)
-        units = to_units(file.read(base, min(offset + _LOOKAHEAD_BYTES, stop)), dialect)
+        units = to_units(file.read(base, min(offset + LOOKAHEAD_BYTES, stop)), dialect)
         is_end = is_among(units, "\r\n")
         if escape:
             is_end[1:] &= units[:-1] != ord(escape)

@@ -13,7 +13,6 @@ import gridtool
 from gridtool import GridtoolError
 from gridtool.text import indexing
 from gridtool.text.file import TextFile
-from gridtool.text.gather import Gatherer
 
 PIECES = ['"', '"', '""', ",", ",", "\n", "\r\n", "\r", "a", " ", "\u00e9", "\u0a22", "a" * 61]
 
@@ -274,8 +273,8 @@ def test_verify_and_info(write):
 
 def test_a_file_cut_under_its_map_is_an_error_and_no_signal(write):
     path = write("x" * 100_000)
-    gatherer, span = Gatherer(TextFile(path)), (np.array([90_000]), np.array([90_003]))
-    assert gatherer.read(*span) == b"xxx"
+    file, span = TextFile(path), (np.array([90_000]), np.array([90_003]))
+    assert file.gather(*span) == b"xxx"
     os.truncate(path, 10)
     with pytest.raises(GridtoolError, match="changed while it was open"):
-        gatherer.read(*span)
+        file.gather(*span)

@@ -10,8 +10,7 @@ import polars as pl
 from gridtool.formats.table.options import Reading
 from gridtool.formats.table.spool import Spool, Spooled
 from gridtool.model.arrays import Values
-from gridtool.text.fields import FLOAT32_OVERFLOW, NO_NUMBER
-from gridtool.text.minus import MINUS_SIGNS
+from gridtool.text.fields import FLOAT32_OVERFLOW, MINUS_SIGNS, NO_NUMBER
 
 MOST_LABELS = 1000
 EXACT_IN_FLOAT32 = 2**24

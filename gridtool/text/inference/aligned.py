@@ -3,8 +3,7 @@
 import re
 from itertools import pairwise
 
-from gridtool.text.inference.cells import SAMPLE_ROWS, Rows, commonest, holds_figures, is_wordy
-from gridtool.text.inference.patterns import is_path
+from gridtool.text.inference.cells import SAMPLE_ROWS, Rows, commonest, holds_figures, is_path, is_wordy
 
 _WORD = re.compile(r'"[^"]*"(?!\S)|\S+')
 _SPELLED_DATE = re.compile(r"(\d\d? [^\W\d]{3,9}\.?|[^\W\d]{3,9}\.? \d\d?) \d{4}( \d\d?:[\d:]+)?")

@@ -4,9 +4,8 @@ import re
 from collections.abc import Callable
 
 from gridtool.text.inference.cells import Rows, commonest, is_figure, reach_of
-from gridtool.text.inference.header import judge_header
+from gridtool.text.inference.header import count_columns, judge_header
 from gridtool.text.inference.units import has_known_units
-from gridtool.text.inference.width import count_columns
 
 MARKS = "#%"
 

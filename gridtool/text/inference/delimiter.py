@@ -1,17 +1,10 @@
-"""What parts the fields of a table."""
+"""What parts the fields of a table, and what escapes its quotes."""
 
 import re
 from itertools import islice
 
 from gridtool.text.fields import split_fields, split_rows
-from gridtool.text.inference.cells import (
-    SAMPLE_ROWS,
-    Rows,
-    commonest,
-    is_figure,
-    kind_of,
-    reach_of,
-)
+from gridtool.text.inference.cells import SAMPLE_ROWS, Rows, commonest, is_figure, kind_of, reach_of
 
 _DELIMITERS = ",\t;|"
 _ONE_NAME = re.compile(r'"?[^\W\d][^\s,;|]*( [^\s,;|]+)?( [(\[][^,;|\t]*)?')  # a word or two, and a unit
@@ -70,3 +63,23 @@ def _score(text: str, delimiter: str) -> tuple[float, int, float, int]:
     if not fitting or (3 * len(fitting) < len(rows) and not numbers):
         return 0, 0, 0, 0
     return len(fitting) / len(rows), -sum(cell.endswith('"') for cell in cells), numbers / len(cells), width
+
+
+def has_backslash_escapes(text: str, delimiter: str) -> bool:
+    """Whether the rows around the first `\\"` are well quoted for longer that way than the usual way."""
+    at = text.find('\\"')
+    line = max(text.rfind("\n", 0, at), text.rfind("\r", 0, at)) + 1
+    end = f"{re.escape(delimiter)}\r\n"
+    doubled = rf'"(?:[^"]++|"")*+"|[^"{end}]*+'
+    # A TSV is seldom quoted at all, so a backslash outside quotes is text there.
+    bare = rf'[^"{end}]*+' if delimiter == "\t" else rf'(?:[^"\\{end}]++|\\.)*+'
+    escaped = rf'"(?:[^"\\]++|\\.)*+"|{bare}'
+
+    def reach(field: str, start: int) -> int:
+        fields = re.compile(rf"(?:(?:{field})(?:[{end}]|\Z))*+", re.DOTALL).match(text, start)
+        return fields.end() if fields else start
+
+    # The line may begin inside a field, so the top of the text is tried too.
+    return at >= 0 and max(reach(escaped, 0), reach(escaped, line)) > max(
+        at, reach(doubled, 0), reach(doubled, line)
+    )

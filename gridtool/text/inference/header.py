@@ -1,4 +1,4 @@
-"""Whether the first row of a table names its columns."""
+"""Whether the first row of a table names its columns, and how many there are."""
 
 import re
 from itertools import pairwise
@@ -8,12 +8,15 @@ from gridtool.text.inference.cells import (
     Rows,
     are_numbers,
     cells_in,
+    commonest,
+    follows_pattern,
     is_figure,
+    is_recurring_label,
+    is_sentence,
     kind_of,
     kinds_in,
     names_typed_columns,
 )
-from gridtool.text.inference.patterns import follows_pattern, is_recurring_label, is_sentence
 
 _YEAR = re.compile(r"(1[89]|2[01])\d\d")
 _COLUMNS_COMPARED = 50
@@ -85,3 +88,20 @@ def _names_years(first: list[str], below: Rows) -> bool:
     steps = {int(first[b]) - int(first[a]) for a, b in pairwise(columns)}
     has_years_below = any(_YEAR.fullmatch(cell) for it in columns for cell in cells_in(below, it))
     return steps in ({1}, {-1}, {5}, {10}) and not has_years_below
+
+
+def _has_row_names(names: int, records: Rows) -> bool:
+    """As R writes a table: each row has one more field than the header, and that first field is unique."""
+    is_wider = all(len(row) == names + 1 for row in records) and any(row[-1].strip() for row in records)
+    return names > 1 and is_wider and len({row[0] for row in records}) == len(records) > 1
+
+
+def count_columns(names: list[str] | None, records: Rows) -> tuple[int, bool]:
+    """The count, and whether a delimiter after the last column ends the header, the records, or both."""
+    width = len(names) if names else commonest(list(map(len, records)))
+    if width > 1 and not (names and names[-1].strip()):
+        is_unused = not any(cell.strip() for row in records for cell in row[width - 1 :])
+        return (width - 1, True) if is_unused else (width, False)
+    if names and _has_row_names(width, records):
+        return width + 1, False
+    return width, 2 * sum(len(row) == width + 1 and not row[-1].strip() for row in records) > len(records)

@@ -1,4 +1,6 @@
-"""The rows of titles and remarks above a table."""
+"""The rows around a table: titles and remarks above it, and sums below."""
+
+import re
 
 from gridtool.text.inference.cells import (
     Rows,
@@ -12,6 +14,11 @@ from gridtool.text.inference.cells import (
 )
 from gridtool.text.inference.header import has_header, judge_header, may_be_record
 from gridtool.text.inference.units import has_known_units
+
+_TOTAL = re.compile(
+    r"((grand )?totals?( general)?|summe|sum|(ins)?gesamt(summe|ergebnis)?|totaal|totale)( \(.*\))?:?",
+    re.IGNORECASE,
+)
 
 
 def count_title_rows(rows: Rows) -> int:
@@ -72,3 +79,12 @@ def _is_wide_title(rows: Rows, number: int, filled: list[int]) -> bool:
         return is_set_apart or len(row) < len(header) or (is_no_header and has_header(header, below))
     names_more = sum(map(bool, header)) > sum(map(bool, row))
     return is_set_apart and names_more and is_wordy(header, below)
+
+
+def rows_from_total(rows: Rows) -> int:
+    """How many rows there are from the last one with numbers on, if that alone is labelled as a sum."""
+    last = next((at for at in range(len(rows))[::-1] if "number" in map(kind_of, rows[at])), 0)
+    label = next((cell for cell in rows[last] if cell.strip()), "")
+    is_total = last and _TOTAL.fullmatch(label.strip()) and not any(label in row for row in rows[:last])
+    only_notes_follow = all(reach_of(row) == 1 or is_labelled(row) for row in rows[last + 1 :])
+    return len(rows) - last if is_total and only_notes_follow else 0
