@@ -1,6 +1,7 @@
 """Option values, which the library takes either as Python objects or as the command line's text."""
 
 import math
+import os
 from collections.abc import Callable, Iterable, Mapping
 from numbers import Real
 from typing import Any, TypeVar
@@ -25,6 +26,10 @@ def check_least(least: int, **numbers: float | None) -> None:
 def names(value: Names) -> list[str]:
     texts = [value] if isinstance(value, str) else value or ()
     return [name.strip() for text in texts for name in text.split(",") if name.strip()]
+
+
+def as_given(paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> list[str]:
+    return [os.fspath(it) for it in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
 
 
 def pairs(option: str, value: Pairs, parse: Callable[[Any], T], example: str) -> dict[str, T]:

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Iterable
 
 
 def printable(text: object) -> str:
@@ -15,3 +16,9 @@ def quoted(word: str) -> str:
         return shlex.quote(word)
     plain = set(range(32, 127)) - set(b"\\'!")
     return "$'" + "".join(chr(it) if it in plain else f"\\{it:03o}" for it in os.fsencode(word)) + "'"
+
+
+def command_words(verb: str, paths: Iterable[str], options: Iterable[str] = ()) -> list[str]:
+    """A gridtool command as a shell needs it written. No path may pass for an option."""
+    safe = (f"./{it}" if it.startswith("-") else it for it in paths)
+    return list(map(quoted, ["gridtool", verb, *safe, *options]))

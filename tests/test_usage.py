@@ -7,6 +7,8 @@ import sys
 import pytest
 
 import gridtool
+from gridtool.cli.index import command as index_command
+from gridtool.text.dialect import DialectOptions
 from tests.support import field, write_netcdf, write_weather
 
 
@@ -35,6 +37,11 @@ def test_bad_worker_count_is_refused(tmp_path, name, workers):
 def test_unknown_keyword_is_named(tmp_path):
     with pytest.raises(TypeError, match="'cahce' is not an option"):
         gridtool.open_grid(write_weather(tmp_path / "a.nc"), cahce="1GB")
+
+
+def test_command_line_has_every_dialect_option_and_sets_none():
+    parsed = index_command.make_context("index", ["a.csv"]).params
+    assert {parsed[name] for name in DialectOptions.__annotations__} == {None}
 
 
 def test_convert_without_dest_asks_for_it(cli):

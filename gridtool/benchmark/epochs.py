@@ -11,8 +11,17 @@ from pathlib import Path
 import numpy as np
 
 from gridtool.benchmark.grids import GridKind, generate, inspect
-from gridtool.benchmark.kind import BASELINE, Delivery, Kind, Method, MethodInput, Reader
-from gridtool.benchmark.workloads import counted
+from gridtool.benchmark.kind import (
+    BASELINE,
+    Delivery,
+    Kind,
+    Method,
+    MethodInput,
+    Reader,
+    ReadTask,
+    count_unequal,
+    counted,
+)
 from gridtool.errors import GridtoolError
 from gridtool.grid.reader import open_grid
 from gridtool.loader.loader import Loader
@@ -26,7 +35,7 @@ _LARGEST_BATCH = 256
 
 
 @dataclass(frozen=True)
-class Epoch:
+class Epoch(ReadTask):
     """One shuffled pass over a dataset's leading samples."""
 
     description: str
@@ -38,12 +47,6 @@ class Epoch:
 
     def rehearsal(self) -> "Epoch":
         return replace(self, length=1, compute_s=0)
-
-    def blank(self, last: Delivery | None) -> Delivery:
-        return Delivery([])
-
-    def arrays(self, delivery: Delivery) -> list[Values]:
-        return list(delivery.values)
 
 
 @dataclass(frozen=True)
@@ -113,16 +116,16 @@ def _loop(has_prefetch: bool, has_cache: bool, source: _EpochSource, workers: in
 class EpochKind(Kind):
     name = "epoch"
     workloads = ("epoch",)
+    accepts = staticmethod(GridKind.accepts)
     methods = {  # noqa: RUF012 (Kind declares it a class variable)
         BASELINE: Method(partial(_loop, False, False), "source"),
         "prefetch": Method(partial(_loop, True, False), "source"),
         "cached": Method(partial(_loop, True, True), "source"),
     }
-    default_limit = "100MB"
 
     def __post_init__(self) -> None:
-        paths, settings, workspace = self.paths, self.settings, self.workspace
-        files = paths or [generate(settings, workspace)]
+        settings = self.settings
+        files = self.paths or [generate(settings, self.workspace)]
         if len(files) == 1 and files[0].is_dir() and pack_manifest(files[0]):
             self._source = _EpochSource(files, None)
         elif other := next((it for it in files if not self.accepts(it)), None):
@@ -130,9 +133,8 @@ class EpochKind(Kind):
                 f"{other}: --workload epoch takes a grid or one pack; `gridtool convert` or `pack` makes one"
             )
         else:
-            self._source = _EpochSource(
-                files, max(inspect(files).fields, key=lambda it: math.prod(it.shape)).name
-            )
+            largest = max(inspect(files).fields, key=lambda it: math.prod(it.shape))
+            self._source = _EpochSource(files, largest.name)
         self._length = self._nbytes = 0
         with self._source.open(settings.workers) as dataset:
             self._total = len(dataset)
@@ -140,10 +142,6 @@ class EpochKind(Kind):
             while self._length < len(leading) and self._nbytes < settings.limit_bytes:
                 self._nbytes += leading[self._length].nbytes
                 self._length += 1
-
-    @staticmethod
-    def accepts(path: Path) -> bool:
-        return GridKind.accepts(path)
 
     def describe(self) -> Json:
         return {
@@ -166,6 +164,4 @@ class EpochKind(Kind):
         return MethodInput(self._source, self._source.paths)
 
     def compare(self, task: Epoch, values: list[Values], expected: list[Values]) -> str | None:
-        same = sum(left.tobytes() == right.tobytes() for left, right in zip(values, expected, strict=False))
-        wrong = max(len(values), len(expected)) - same
-        return f"{wrong} of {counted(len(expected), 'sample')} differ" if wrong else None
+        return count_unequal(values, expected, "sample")

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
 from functools import partial
@@ -11,11 +12,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from gridtool.benchmark import wording
-from gridtool.benchmark.chart import chart
 from gridtool.benchmark.record import Report
 from gridtool.errors import GridtoolError
 from gridtool.io.atomic import replacing
 from gridtool.printing import printable
+
+_COLOURS = {"cold": "#2b6cb0", "not cold": "#999999", "warm": "#ed8936"}
 
 
 def check_export(path: Path, inputs: Iterable[Path]) -> None:
@@ -72,6 +74,43 @@ def _markdown(report: Report) -> bytes:
     return ("\n\n".join(blocks) + "\n").encode(errors="replace")
 
 
+def _chart(report: Report, format: str) -> bytes:
+    from matplotlib.figure import Figure
+    from matplotlib.patches import Patch
+
+    height = 1.2 + 0.55 * len(report.workloads) + 0.19 * len(report.results)
+    figure = Figure(figsize=(8, height), layout="constrained")
+    panels = figure.subplots(len(report.workloads), sharex=True, squeeze=False)[:, 0]
+    speedups = [row.speedup for row in report.results]
+    for workload, panel in zip(report.workloads, panels, strict=True):
+        rows = wording.rows_of(report, workload)
+        methods = list(dict.fromkeys(row.method for row in rows))
+        for row in rows:
+            y = methods.index(row.method) + (-0.2 if row.state == "cold" else 0.2)
+            # On a logarithmic axis only 1x is a true origin, so slower methods point left.
+            panel.barh(y, row.speedup - 1, 0.38, left=1, color=_COLOURS[wording.state(row)])
+            label = f" {wording.speedup(row)}  ({wording.duration(row.median_s)})"
+            panel.text(max(row.speedup, 1), y, label, va="center", fontsize=8)
+        panel.axvline(1, color="black", linewidth=0.8)
+        panel.set_yticks(range(len(methods)), methods)
+        panel.set(xscale="log", ylim=(len(methods) - 0.4, -0.6))
+        panel.set_title(wording.heading(report, workload), loc="left", fontsize=10)
+        panel.spines[["top", "right"]].set_visible(False)
+    least, most = 0.8 * min(speedups), max(*speedups, 10)
+    panels[-1].set(
+        xlim=(least, most * (most / least) ** 0.3), xlabel="speed-up over traditional (median time)"
+    )
+    panels[-1].xaxis.set_major_formatter("{x:g}x")
+    panels[-1].tick_params(which="minor", labelbottom=False)
+    states = dict.fromkeys(map(wording.state, report.results))
+    patches = [Patch(color=_COLOURS[state], label=state) for state in states]
+    figure.legend(handles=patches, loc="outside lower center", ncols=3, frameon=False)
+    lines = wording.preamble(report)
+    figure.suptitle("\n".join(textwrap.fill(line, 80) for line in lines), fontsize=11, parse_math=False)
+    figure.savefig(image := io.BytesIO(), format=format, dpi=130)
+    return image.getvalue()
+
+
 def _table(header: Sequence[str], rows: list[list[str]]) -> str:
     rule = ["---", "---", *["---:"] * (len(header) - 2)]
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])
@@ -87,6 +126,6 @@ _WRITERS: dict[str, Callable[[Report], bytes]] = {
     ".json": _json,
     ".csv": _csv,
     ".md": _markdown,
-    ".svg": partial(chart, format="svg"),
-    ".png": partial(chart, format="png"),
+    ".svg": partial(_chart, format="svg"),
+    ".png": partial(_chart, format="png"),
 }

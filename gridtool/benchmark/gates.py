@@ -5,7 +5,7 @@ A gate that cannot be judged never passes. It raises if that is known before the
 
 import math
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -98,23 +98,18 @@ def require_rows(gates: list[Gate], rows: Collection[str], cause: str) -> None:
             raise GridtoolError(f"{gate.origin}: there is no row {gate.row}; {cause}")
 
 
-def failures(gates: list[Gate], results: list[Result]) -> Iterator[str]:
+def judge(gates: list[Gate], results: list[Result]) -> tuple[list[str], list[str]]:
+    """The gates that were missed, and those that cannot be judged."""
     rows = {row.name: row for row in results}
+    missed, unjudged = [], []
     for gate in gates:
         row = rows[gate.row]
-        if _is_proven(gate, rows) and row.speedup < gate.least:
-            yield f"{gate.row}: {row.speedup:.2f}x is below {gate.least:.2f}x ({gate.origin})"
-
-
-def unjudged(gates: list[Gate], results: list[Result]) -> Iterator[str]:
-    rows = {row.name: row for row in results}
-    for gate in gates:
-        if not _is_proven(gate, rows):
-            yield f"{gate.origin}: {gate.row} was not proven cold; use a disk on Linux, or gate a warm row"
-
-
-def _is_proven(gate: Gate, rows: Mapping[str, Result]) -> bool:
-    return False not in (rows[gate.row].evicted, rows[_baseline_of(gate.row)].evicted)
+        if False in (row.evicted, rows[_baseline_of(gate.row)].evicted):
+            cure = "use a disk on Linux, or gate a warm row"
+            unjudged.append(f"{gate.origin}: {gate.row} was not proven cold; {cure}")
+        elif row.speedup < gate.least:
+            missed.append(f"{gate.row}: {row.speedup:.2f}x is below {gate.least:.2f}x ({gate.origin})")
+    return missed, unjudged
 
 
 def _baseline_of(row: str) -> str:

@@ -14,11 +14,11 @@ from xxhash import xxh3_64_hexdigest
 
 from gridtool.benchmark.agreement import count_differences
 from gridtool.benchmark.file_steps import Holding, LabelOrder, dates, in_order
-from gridtool.benchmark.kind import BenchSettings, Kind, MethodInput, Skip
+from gridtool.benchmark.kind import BenchSettings, Kind, MethodInput, Skip, counted
 from gridtool.benchmark.methods import METHODS, FileSteps, GridFiles
 from gridtool.benchmark.packs import PackKind
 from gridtool.benchmark.weather import grid_shape, write_grid
-from gridtool.benchmark.workloads import WORKLOADS, Field, Reads, Subject, counted
+from gridtool.benchmark.workloads import WORKLOADS, Field, Reads, Subject
 from gridtool.benchmark.workspace import Workspace
 from gridtool.conversion.run import convert
 from gridtool.errors import GridtoolError
@@ -131,7 +131,7 @@ class GridKind(Kind):
         key = xxh3_64_hexdigest(ascii(([it.resolve() for it in files], subject)).encode())[:8]
         dest = self.workspace.folder / f"{access}-{key}{wanted.suffixes[0]}"
 
-        def make() -> float | None:
+        def make() -> bool:
             done = convert(
                 files,
                 dest,
@@ -142,13 +142,11 @@ class GridKind(Kind):
                 workers=self.settings.workers,
                 overwrite=True,
             )
-            return None if done.status == "up to date" else done.seconds
+            return done.status != "up to date"
 
-        command = None
-        if self.paths:
-            name = f"{self.paths[0].stem if len(self.paths) == 1 else 'data'}-{access}.{format}"
-            overlap = ["--overlap", "first"] if self._source.overlap == "first" else []
-            command = self.command("convert", name, options=["--access", access, *overlap])
+        name = f"{self.paths[0].stem if len(self.paths) == 1 else 'data'}-{access}.{format}"
+        overlap = ["--overlap", "first"] if self._source.overlap == "first" else []
+        command = self.command("convert", name, options=["--access", access, *overlap])
         layout = self.workspace.layout(dest, format, access, command, make)
         return MethodInput(GridFiles(format, [dest]), [dest], layout)
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar
 
 from gridtool.benchmark.record import PreparedCopy
 from gridtool.benchmark.workspace import Workspace
 from gridtool.model.arrays import Values
-from gridtool.printing import quoted
+from gridtool.printing import command_words
 from gridtool.store.typed import Json
 
 BASELINE = "traditional"
@@ -23,6 +23,8 @@ class BenchSettings:
     seed: int
     workers: int
     limit_bytes: int
+    repeat: int = 5
+    budget_s: float | None = None  # for one method on one workload
 
 
 @dataclass
@@ -34,23 +36,23 @@ class Delivery:
     hit_rate: float | None = None
 
 
-class ReadTask(Protocol):
+class ReadTask(ABC):
     """The reads of one sample. It is pickled to each method's process, and only `read` is on the clock."""
 
-    @property
-    def description(self) -> str: ...
+    description: str
+    nbytes: int
 
-    @property
-    def nbytes(self) -> int: ...
-
+    @abstractmethod
     def rehearsal(self) -> "ReadTask":
         """The least work that still uses all of a method's code."""
 
     def blank(self, last: Delivery | None) -> Delivery:
         """An empty delivery, which may reuse the memory of the `last` but holds none of its values."""
+        return Delivery([])
 
     def arrays(self, delivery: Delivery) -> list[Values]:
         """What was delivered, for comparing."""
+        return list(delivery.values)
 
 
 Reader = Callable[[Any, Delivery], None]  # given a task
@@ -83,7 +85,7 @@ class Kind(ABC):
     name: ClassVar[str]
     workloads: ClassVar[Collection[str]]
     methods: ClassVar[Mapping[str, Method]]
-    default_limit: ClassVar[str]
+    default_limit: ClassVar[str] = "100MB"
 
     given: list[str]  # how the user spelled `paths`, globs and all, for the commands that are suggested
     paths: list[Path]
@@ -109,10 +111,9 @@ class Kind(ABC):
     @abstractmethod
     def task(self, workload: str) -> ReadTask: ...
 
-    def command(self, verb: str, *more: str, options: Iterable[str] = ()) -> str:
-        """A command on the user's files and `more` paths, none of which may pass for an option."""
-        paths = (f"./{it}" if it.startswith("-") else it for it in (*self.given, *more))
-        return " ".join(map(quoted, ["gridtool", verb, *paths, *options]))
+    def command(self, verb: str, *more: str, options: Iterable[str] = ()) -> str | None:
+        """A command on the user's files, if there are any, and `more` paths."""
+        return " ".join(command_words(verb, [*self.given, *more], options)) if self.paths else None
 
     @abstractmethod
     def enter(self, method: str, workload: str) -> MethodInput | Skip:
@@ -121,3 +122,13 @@ class Kind(ABC):
     @abstractmethod
     def compare(self, task: Any, values: list[Values], expected: list[Values]) -> str | None:
         """How `values` differ from the baseline's, if they do."""
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def count_unequal(values: list[Values], expected: list[Values], noun: str) -> str | None:
+    same = sum(left.tobytes() == right.tobytes() for left, right in zip(values, expected, strict=False))
+    wrong = max(len(values), len(expected)) - same
+    return f"{wrong} of {counted(len(expected), noun)} differ" if wrong else None

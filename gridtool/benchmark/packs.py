@@ -4,7 +4,6 @@ Given a folder, its leading files are packed. Given a pack, its leading records 
 """
 
 import os
-import time
 from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,9 +14,18 @@ from pathlib import Path
 
 import numpy as np
 
-from gridtool.benchmark.kind import BASELINE, Delivery, Kind, Method, MethodInput, Reader
+from gridtool.benchmark.kind import (
+    BASELINE,
+    Delivery,
+    Kind,
+    Method,
+    MethodInput,
+    Reader,
+    ReadTask,
+    count_unequal,
+    counted,
+)
 from gridtool.benchmark.pictures import write_sample_pictures
-from gridtool.benchmark.workloads import counted
 from gridtool.errors import GridtoolError
 from gridtool.formats.registry import writable_formats
 from gridtool.io.files import walk
@@ -39,7 +47,7 @@ _MOST_FILES = 20_000
 
 
 @dataclass(frozen=True)
-class Order:
+class Order(ReadTask):
     """The files that make up one timed sample."""
 
     description: str
@@ -51,9 +59,6 @@ class Order:
 
     def rehearsal(self) -> "Order":
         return Order("", 0, [0, 0])
-
-    def blank(self, last: Delivery | None) -> Delivery:
-        return Delivery([])
 
     def arrays(self, delivery: Delivery) -> list[Values]:
         return [np.frombuffer(data, np.uint8) for data in delivery.values]
@@ -90,7 +95,6 @@ class PackKind(Kind):
         "threads": Method(partial(_loose, _THREADS), "loose"),
         "pack": Method(_packed, "pack"),
     }
-    default_limit = "100MB"
 
     def __post_init__(self) -> None:
         paths = self.paths
@@ -139,10 +143,9 @@ class PackKind(Kind):
             return MethodInput(self._path, list(walk(self._path)))
         dest = self.workspace.folder / f"files-{source.job[:8]}-{len(self._files)}.pack"
 
-        def make() -> float | None:
+        def make() -> bool:
             if dest.exists():
-                return None
-            start = time.perf_counter()
+                return False
             leading = replace(
                 source.contents, keys=source.contents.keys[: len(self._files)], lengths=self._lengths
             )
@@ -150,15 +153,13 @@ class PackKind(Kind):
                 staging.begin(dest.name)
                 write_pack(staging, leading, source.load, None, self.settings.workers)
                 staging.publish()
-            return time.perf_counter() - start
+            return True
 
         command = self.command("pack", f"{self._path.resolve().name}.pack")
-        layout = self.workspace.layout(dest, "pack", "any", command if self.paths else None, make)
-        return MethodInput(dest, [dest], layout)
+        return MethodInput(dest, [dest], self.workspace.layout(dest, "pack", "any", command, make))
 
     def compare(self, task: Order, values: list[Values], expected: list[Values]) -> str | None:
-        wrong = len(expected) - sum(map(np.array_equal, values, expected))
-        return f"{wrong} of {counted(len(expected), 'file')} differ" if wrong else None
+        return count_unequal(values, expected, "file")
 
     def _leading(self, lengths: list[int]) -> list[int]:
         lengths = lengths[:_MOST_FILES]

@@ -5,13 +5,12 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass
 from itertools import product
 from statistics import median, stdev
 
 from gridtool.benchmark.kind import BASELINE, Kind, MethodInput, ReadTask
 from gridtool.benchmark.record import Result
-from gridtool.benchmark.trial import Remote, Sample, Trial, isolated
+from gridtool.benchmark.trial import Sample, Trial, isolated
 from gridtool.model.arrays import Values
 
 STATES = ("cold", "warm")
@@ -19,25 +18,16 @@ STATES = ("cold", "warm")
 _FEWEST_SAMPLES = 2
 
 
-@dataclass(frozen=True)
-class Effort:
-    repeat: int
-    budget_s: float | None  # for one method on one workload
-
-
 def race(
-    kind: Kind,
-    workload: str,
-    task: ReadTask,
-    entries: dict[str, MethodInput],
-    effort: Effort,
-    advance: Callable[[], None],
+    kind: Kind, workload: str, task: ReadTask, entries: dict[str, MethodInput], advance: Callable[[], None]
 ) -> list[Result]:
     """Methods take turns, so that a slow spell of the machine falls on all of them."""
     samples: dict[tuple[str, str], list[Sample]] = defaultdict(list)
     mismatches: dict[tuple[str, str], str] = {}
     spent_s: dict[str, float] = defaultdict(float)
-    checker = _Checker(kind, task)
+    budget_s = kind.settings.budget_s
+    expected: list[Values] = []  # the values of the first sample, which is the baseline's
+    verdicts: dict[str, str | None] = {}  # by digest, so that only unseen values cost a transfer
     with ExitStack() as stack:
         trials = {}
         for method, entry in entries.items():
@@ -46,12 +36,16 @@ def race(
             trials[method].send("rehearse")
         for remote in trials.values():
             remote.receive()
-        for turn, (method, remote) in product(range(effort.repeat), trials.items()):
-            if turn < _FEWEST_SAMPLES or effort.budget_s is None or spent_s[method] < effort.budget_s:
+        for turn, (method, remote) in product(range(kind.settings.repeat), trials.items()):
+            if turn < _FEWEST_SAMPLES or budget_s is None or spent_s[method] < budget_s:
                 start = time.perf_counter()
                 for state in STATES:
                     samples[method, state].append(sample := remote(state))
-                    if mismatch := checker.judge(sample.digest, remote):
+                    if not expected:
+                        expected, verdicts[sample.digest] = remote("values"), None
+                    elif sample.digest not in verdicts:
+                        verdicts[sample.digest] = kind.compare(task, remote("values"), expected)
+                    if mismatch := verdicts[sample.digest]:
                         mismatches[method, state] = mismatch
                 remote("close")
                 spent_s[method] += time.perf_counter() - start
@@ -92,20 +86,3 @@ def _summary(samples: list[Sample]) -> tuple[float, float | None]:
 def _typical(figures: Iterable[float | None]) -> float | None:
     known = [figure for figure in figures if figure is not None]
     return median(known) if known else None
-
-
-class _Checker:
-    """Holds the values of the first sample it judges, the baseline's, and compares the rest with them."""
-
-    def __init__(self, kind: Kind, task: ReadTask) -> None:
-        self._kind, self._task = kind, task
-        self._expected: list[Values] = []
-        self._verdicts: dict[str, str | None] = {}
-
-    def judge(self, digest: str, trial: Remote) -> str | None:
-        """What is wrong with the trial's last values, if anything. Only an unseen digest costs a transfer."""
-        if digest not in self._verdicts:
-            values, expected = trial("values"), self._expected
-            self._verdicts[digest] = self._kind.compare(self._task, values, expected) if expected else None
-            self._expected = expected or values
-        return self._verdicts[digest]

@@ -7,6 +7,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TypeVar
 
+import psutil
+
 from gridtool.errors import GridtoolError
 from gridtool.runtime.machine import usable_cores
 from gridtool.store.typed import Json, Record, check_version, from_json
@@ -14,19 +16,7 @@ from gridtool.version import __version__
 
 SCHEMA = 1
 T = TypeVar("T")
-
-_LIBRARIES = (
-    "numpy",
-    "xarray",
-    "netCDF4",
-    "h5py",
-    "zarr",
-    "numcodecs",
-    "deflate",
-    "pandas",
-    "dask",
-    "pyarrow",
-)
+_LIBRARIES = "numpy", "xarray", "netCDF4", "h5py", "zarr", "numcodecs", "deflate", "pandas", "dask", "pyarrow"
 
 
 @dataclass(frozen=True)
@@ -125,8 +115,6 @@ def not_a_record(path: Path) -> GridtoolError:
 
 
 def describe_machine() -> Json:
-    import psutil
-
     cpuinfo = Path("/proc/cpuinfo")
     model = cpuinfo.read_text().partition("model name")[2].partition("\n")[0] if cpuinfo.exists() else ""
     return {
@@ -143,8 +131,6 @@ def library_versions() -> dict[str, str]:
 
 
 def filesystem_of(path: Path) -> str:
-    import psutil
-
     types = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
     real = path.resolve()
     return next((types[folder] for folder in (real, *real.parents) if folder in types), "unknown")

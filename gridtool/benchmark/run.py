@@ -1,6 +1,5 @@
 """`bench`: plan the reads, make the layouts, race the methods, and judge the results."""
 
-import os
 from collections.abc import Collection, Iterable
 from dataclasses import asdict
 from itertools import count, product
@@ -13,15 +12,8 @@ from gridtool.benchmark.export import check_export, write_export
 from gridtool.benchmark.grids import GridKind
 from gridtool.benchmark.kind import BASELINE, BenchSettings, Kind, MethodInput, Skip
 from gridtool.benchmark.packs import PackKind
-from gridtool.benchmark.race import STATES, Effort, race
-from gridtool.benchmark.record import (
-    Report,
-    Result,
-    Skipped,
-    describe_machine,
-    filesystem_of,
-    library_versions,
-)
+from gridtool.benchmark.race import STATES, race
+from gridtool.benchmark.record import Report, Skipped, describe_machine, filesystem_of, library_versions
 from gridtool.benchmark.texts import TextKind
 from gridtool.benchmark.workspace import open_workspace
 from gridtool.errors import GridtoolError
@@ -36,8 +28,7 @@ from gridtool.store.typed import Json
 # The first that accepts a source takes it.
 KINDS: list[type[Kind]] = [GridKind, TextKind, PackKind, EpochKind]
 
-_DEFAULT_EFFORT = Effort(repeat=5, budget_s=1.5)
-_USUAL_TOLERANCE = 25
+_USUAL_REPEAT, _USUAL_BUDGET_S, _USUAL_TOLERANCE = 5, 1.5, 25
 # The baseline's values, a method's values, its cache or temporaries, and the copy that is compared.
 _COPIES_IN_MEMORY = 4
 
@@ -76,7 +67,7 @@ def bench(
         )
     if (tolerance := _USUAL_TOLERANCE if tolerance is None else tolerance) >= 100:
         raise GridtoolError(f"--tolerance is a percentage below 100, but is {tolerance:g}")
-    given = _listed(() if sources is None else sources)
+    given = options.as_given(() if sources is None else sources)
     paths = [] if sources is None else expand(given)
     kind_type = _kind_for(paths, options.names(workload), options.names(method))
     workloads = _choose("--workload", workload, kind_type.workloads)
@@ -84,20 +75,21 @@ def bench(
     rows = _row_names(workloads, methods)
     bounds = gates.parse_requirements(require)
     gates.require_rows(bounds, rows, "check its names against --workload and --method")
-    exports = [local_path(it) for it in _listed(export)]
+    exports = [local_path(it) for it in options.as_given(export)]
     old = [] if baseline is None else [local_path(baseline)]
     for path in exports:
         check_export(path, paths + old)
     limit_bytes = parse_size(kind_type.default_limit if limit is None else limit)
     check_least(1, limit=limit_bytes)
-    settings = BenchSettings(steps, compute_ms, seed, workers or usable_cores(), limit_bytes)
-    usual_budget = None if repeat else _DEFAULT_EFFORT.budget_s
-    effort = Effort(repeat or _DEFAULT_EFFORT.repeat, usual_budget if budget is None else budget)
+    if budget is None and not repeat:
+        budget = _USUAL_BUDGET_S
+    repeat, workers = repeat or _USUAL_REPEAT, workers or usable_cores()
+    settings = BenchSettings(steps, compute_ms, seed, workers, limit_bytes, repeat, budget)
     turns = count(1)
 
     def advance() -> None:
         if progress:
-            progress(next(turns), len(workloads) * len(methods) * effort.repeat)
+            progress(next(turns), len(workloads) * len(methods) * repeat)
 
     if work_dir and any(local_path(work_dir).resolve().is_relative_to(it.resolve()) for it in paths):
         raise GridtoolError(f"--work-dir {work_dir} lies inside a source, and sources are never changed")
@@ -115,26 +107,26 @@ def bench(
                 "filesystem": filesystem_of(paths[0] if paths else workspace.folder),
                 **kind.describe(),
             },
-            "settings": asdict(settings) | asdict(effort),
+            "settings": asdict(settings),
             "workloads": {name: task.description for name, task in tasks.items()},
         }
         for path in old:
             bounds += gates.baseline_gates(path, tolerance, header, rows)
-        results: list[Result] = []
-        skipped, verdicts = [], []
+        results, skipped, verdicts = [], [], []
         for name, task in tasks.items():
             entries: dict[str, MethodInput] = {}
             for each in methods:
                 if isinstance(entry := kind.enter(each, name), Skip):
                     skipped.append(Skipped(name, each, entry.reason))
                     gates.require_rows(bounds, rows - _row_names([name], [each]), entry.reason)
-                    for _ in range(effort.repeat):
+                    for _ in range(repeat):
                         advance()
                 else:
                     entries[each] = entry
-            results += (timed := race(kind, name, task, entries, effort, advance))
+            results += (timed := race(kind, name, task, entries, advance))
             verdicts.append(findings.verdict(name, timed, entries))
     wrong = [f"{row.name}: {row.mismatch} from {BASELINE}'s" for row in results if row.mismatch]
+    missed, unjudged = gates.judge(bounds, results)
     report = Report(
         **header,
         layouts=list(workspace.layouts.values()),
@@ -143,16 +135,12 @@ def bench(
         verdicts=list(filter(None, verdicts)),
         notes=kind.notes,
         warnings=list(findings.warnings(results)),
-        failures=[*wrong, *gates.failures(bounds, results)],
-        unjudged=list(gates.unjudged(bounds, results)),
+        failures=wrong + missed,
+        unjudged=unjudged,
     )
     for path in exports:
         write_export(report, path)
     return report
-
-
-def _listed(paths: Paths) -> list[str]:
-    return [os.fspath(it) for it in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
 
 
 def _kind_for(paths: list[Path], workloads: list[str], methods: list[str]) -> type[Kind]:

@@ -64,11 +64,11 @@ def sample(
             )
         for name, write in writers.items():
             try:
-                write(Path(staging, name))
+                write(staging / name)
             except RuntimeError as error:  # from HDF5
                 raise GridtoolError(f"{folder / name} could not be written: {error}") from None
-            _refuse_to_replace(folder / name, Path(staging, name))
-        return [_publish(Path(staging, name), folder / name) for name in writers]
+            _refuse_to_replace(folder / name, staging / name)
+        return [_publish(staging / name, folder / name) for name in writers]
 
 
 def _refuse_to_replace(path: Path, staged: Path) -> None:

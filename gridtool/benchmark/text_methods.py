@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from gridtool.benchmark.kind import BASELINE, Delivery, Method, Reader
+from gridtool.benchmark.kind import BASELINE, Delivery, Method, Reader, ReadTask
 from gridtool.model.arrays import Values
 from gridtool.text.dialect import DialectOptions
 from gridtool.text.reader import open_text
@@ -45,7 +45,7 @@ class TextCopy:
 
 
 @dataclass(frozen=True)
-class Lines:
+class Lines(ReadTask):
     """The requests that make up one timed sample."""
 
     description: str
@@ -54,9 +54,6 @@ class Lines:
 
     def rehearsal(self) -> "Lines":
         return Lines("", 0, ((0,), (0, 0), range(1)))
-
-    def blank(self, last: Delivery | None) -> Delivery:
-        return Delivery([])
 
     def arrays(self, delivery: Delivery) -> list[Values]:
         return [np.frombuffer(json.dumps(records).encode(), np.uint8) for records in delivery.values]
@@ -128,19 +125,14 @@ def _pick(chunks: Iterable[Any], numbers: Numbers, select: Callable[[Any, Any], 
 def _pandas(copy: TextCopy, workers: int) -> Iterator[Take]:
     import pandas
 
-    options: dict[str, Any] = {
-        "header": None,
-        "dtype": object,
-        "na_filter": False,
-        "chunksize": _CHUNK_RECORDS,
-    }
+    options: dict[str, Any] = {"header": None, "dtype": object, "na_filter": False}
     options |= {"skip_blank_lines": False} if copy.is_table else {"sep": DELIMITER, "quoting": csv.QUOTE_NONE}
 
     def select(chunk: Any, rows: Any) -> Any:
         return (chunk.iloc[rows].to_numpy() if copy.is_table else chunk[0].to_numpy()[rows]).tolist()
 
     def take(numbers: Numbers) -> Picked:
-        with pandas.read_csv(copy.path, **options) as chunks:
+        with pandas.read_csv(copy.path, chunksize=_CHUNK_RECORDS, **options) as chunks:
             return _pick(chunks, numbers, select)
 
     yield take
@@ -198,11 +190,7 @@ def _indexed(copy: TextCopy, workers: int) -> Iterator[Take]:
             return text[numbers.start : numbers.stop]
         return [text[numbers[0]]] if len(numbers) == 1 else text.take(numbers)
 
-    with (
-        open_text(copy.path, parse="fields", **copy.dialect)
-        if copy.is_table
-        else open_text(copy.path) as text
-    ):
+    with open_text(copy.path, parse="fields" if copy.is_table else None, **copy.dialect) as text:
         yield take
 
 

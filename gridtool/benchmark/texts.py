@@ -6,7 +6,6 @@ what a record is, and no index is left beside the user's files.
 
 import csv
 import io
-import time
 from array import array
 from collections.abc import Iterator
 from importlib.util import find_spec
@@ -17,10 +16,9 @@ from typing import Any
 
 import numpy as np
 
-from gridtool.benchmark.kind import Kind, MethodInput, Skip
+from gridtool.benchmark.kind import Kind, MethodInput, Skip, count_unequal, counted
 from gridtool.benchmark.sample import sample
 from gridtool.benchmark.text_methods import DELIMITER, METHODS, Lines, Numbers, TextCopy, long_fields
-from gridtool.benchmark.workloads import counted
 from gridtool.errors import GridtoolError
 from gridtool.io.atomic import replacing
 from gridtool.io.places import stamp
@@ -113,21 +111,16 @@ class TextKind(Kind):
             return MethodInput(self._source, [self._copy])
         gidx = self._copy.with_name(self._copy.name + SUFFIX)
 
-        def make() -> float | None:
-            start = time.perf_counter()
+        def make() -> bool:
             (done,) = index(self._copy, workers=self.settings.workers, **self._source.dialect)["files"]
-            return None if done["status"] == "current" else time.perf_counter() - start
+            return bool(done["status"] != "current")
 
-        command = self.command("index") if self.paths else None
-        return MethodInput(
-            self._source, [self._copy, gidx], self.workspace.layout(gidx, "index", "any", command, make)
-        )
+        copy = self.workspace.layout(gidx, "index", "any", self.command("index"), make)
+        return MethodInput(self._source, [self._copy, gidx], copy)
 
     def compare(self, task: Lines, values: list[Values], expected: list[Values]) -> str | None:
-        wrong = len(expected) - sum(map(np.array_equal, values, expected))
-        return (
-            f"the {self._noun}s of {wrong} of {counted(len(expected), 'request')} differ" if wrong else None
-        )
+        wrong = count_unequal(values, expected, "request")
+        return wrong and f"the {self._noun}s of {wrong}"
 
     def _rows(self, path: Path) -> Iterator[str]:
         """The rows below the header that are not empty, written with commas."""

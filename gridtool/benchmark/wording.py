@@ -1,15 +1,16 @@
 """A report in words, the same on a terminal, in Markdown and in a chart."""
 
 from gridtool.benchmark.findings import is_noisy
-from gridtool.benchmark.kind import BASELINE
+from gridtool.benchmark.kind import BASELINE, counted
 from gridtool.benchmark.record import Report, Result, Verdict
-from gridtool.benchmark.workloads import counted
 from gridtool.model.dataset import listing
 from gridtool.printing import printable
 from gridtool.sizes import format_size
 
 COLUMNS = ("state", "method", "median", "spread", "throughput", "speed-up", "memory")
 LAYOUT_COLUMNS = ("layout", "access", "size", "conversion")
+_WIDTH = 80
+_EIGHTHS = " ▏▎▍▌▋▊▉"
 
 
 def title(report: Report) -> str:
@@ -67,15 +68,11 @@ def skipped(report: Report, workload: str) -> list[str]:
 
 
 def layout_cells(report: Report) -> list[list[str]]:
-    return [
-        [
-            it.format,
-            it.access,
-            format_size(it.stored_bytes),
-            ("unknown" if it.convert_s is None else duration(it.convert_s)) + " (reused)" * it.reused,
-        ]
-        for it in report.layouts
-    ]
+    rows = []
+    for it in report.layouts:
+        took = "unknown" if it.convert_s is None else duration(it.convert_s)
+        rows.append([it.format, it.access, format_size(it.stored_bytes), took + " (reused)" * it.reused])
+    return rows
 
 
 def advice(report: Report, verdict: Verdict) -> str:
@@ -83,11 +80,8 @@ def advice(report: Report, verdict: Verdict) -> str:
     if verdict.winner == verdict.best_in_place:
         return f"{verdict.workload}: {making} does not pay; it saves under a tenth of {verdict.winner}'s time"
     part = " the timed part" if report.source["part"] else ""
-    payback = (
-        f"; {making}{part} pays after {counted(verdict.payback_reads, 'such read')}"
-        if verdict.payback_reads
-        else ""
-    )
+    reads = verdict.payback_reads
+    payback = f"; {making}{part} pays after {counted(reads, 'such read')}" if reads else ""
     return f"{verdict.workload}: {verdict.winner} beats {verdict.best_in_place}{payback}"
 
 
@@ -95,3 +89,22 @@ def duration(seconds: float) -> str:
     if seconds >= 0.9995:
         return f"{seconds:.2f} s"
     return f"{seconds * 1e3:.3g} ms" if seconds >= 0.9995e-3 else f"{seconds * 1e6:.3g} µs"
+
+
+def bar_table(rows: list[Result]) -> list[str]:
+    """Laid out by hand, so that the bars take exactly the room that the figures leave."""
+    columns = list(zip(COLUMNS, *map(cells, rows), strict=True))
+    for title, shares in (("wait", [it.wait_share for it in rows]), ("hits", [it.hit_rate for it in rows])):
+        if any(share is not None for share in shares):
+            columns.append((title, *("" if share is None else f"{share:.0%}" for share in shares)))
+    padded = [
+        [(str.ljust if number < 2 else str.rjust)(cell, max(map(len, column))) for cell in column]
+        for number, column in enumerate(columns)
+    ]
+    header, *lines = map(" ".join, zip(*padded, strict=True))
+    room = max(0, _WIDTH - len(header) - 1)
+    for number, row in enumerate(rows):
+        fastest = max(it.speedup for it in rows if it.state == row.state)
+        whole, eighths = divmod(round(8 * room * row.speedup / fastest), 8)
+        lines[number] = f"{lines[number]} {'█' * whole}{_EIGHTHS[eighths]}".rstrip()
+    return [header, *lines]

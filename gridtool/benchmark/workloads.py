@@ -8,7 +8,8 @@ from typing import Literal
 
 import numpy as np
 
-from gridtool.benchmark.kind import Delivery
+from gridtool.benchmark.kind import Delivery, ReadTask, counted
+from gridtool.lazy import cached_property
 from gridtool.model.arrays import DType, Values
 
 _SERIES_POINTS = 4
@@ -44,9 +45,12 @@ class Request:
     def shape(self, field: Field) -> tuple[int, ...]:
         return tuple(len(range(n)[part]) for n, part in zip(field.shape, self.index(field), strict=True))
 
+    def buffers(self) -> dict[str, Values]:
+        return {field.name: np.empty(self.shape(field), field.dtype) for field in self.fields}
+
 
 @dataclass(frozen=True)
-class Reads:
+class Reads(ReadTask):
     """The requests that make up one timed sample."""
 
     description: str
@@ -54,7 +58,7 @@ class Reads:
     requests: tuple[Request, ...]
     compute_s: float | None = None  # in a rollout, the model's time after each request
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return sum(math.prod(request.shape(field)) * field.dtype.itemsize for request, field in self.parts())
 
@@ -63,15 +67,8 @@ class Reads:
 
     def blank(self, last: Delivery | None) -> Delivery:
         """For each request, an array for each of its fields."""
-        buffers = (
-            last.values
-            if last
-            else [
-                {field.name: np.empty(request.shape(field), field.dtype) for field in request.fields}
-                for request in self.requests
-            ]
-        )
-        for array in self.arrays(delivery := Delivery(buffers)):
+        delivery = Delivery(last.values) if last else Delivery(list(map(Request.buffers, self.requests)))
+        for array in self.arrays(delivery):
             array.fill(111)
         return delivery
 
@@ -79,11 +76,9 @@ class Reads:
         return [array for out in delivery.values for array in out.values()]
 
     def rehearsal(self) -> "Reads":
-        def shorten(request: Request) -> Request:
-            firsts = {dim: slice(part.start, part.start + 1) for dim, part in request.selection.items()}
-            return replace(request, selection=firsts)
-
-        return replace(self, requests=(shorten(self.requests[0]),))
+        request = self.requests[0]
+        firsts = {dim: slice(part.start, part.start + 1) for dim, part in request.selection.items()}
+        return replace(self, requests=(Request(request.fields, firsts),))
 
 
 @dataclass(frozen=True)
@@ -148,10 +143,6 @@ def _rollout(subject: Subject, steps: int, random: np.random.Generator) -> Reads
 def _windows(subject: Subject, starts: Iterable[int], length: int) -> tuple[Request, ...]:
     dim = subject.time_dim
     return tuple(Request(subject.fields, {dim: slice(at, at + length)} if dim else {}) for at in starts)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 @dataclass(frozen=True)

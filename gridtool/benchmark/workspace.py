@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from time import perf_counter
 
 from gridtool.benchmark.record import SCHEMA, PreparedCopy, filesystem_of, read_record
 from gridtool.cache.folder import SCRATCH_PREFIX, scratch_place
@@ -24,13 +25,14 @@ class Workspace:
         self.layouts: dict[Path, PreparedCopy] = {}
 
     def layout(
-        self, path: Path, format: str, access: str, command: str | None, make: Callable[[], float | None]
+        self, path: Path, format: str, access: str, command: str | None, make: Callable[[], bool]
     ) -> PreparedCopy:
-        """`make` writes `path` and returns the seconds it took, or None if it was up to date."""
+        """`make` writes `path`, or returns False if it was up to date."""
         if path not in self.layouts:
             memo = path.with_name(f"{path.name}.json")
-            seconds = make()
-            reused = seconds is None
+            start = perf_counter()
+            reused = not make()
+            seconds = None if reused else perf_counter() - start
             if not reused:
                 with replacing(memo) as file:
                     file.write(to_json(_Memo(SCHEMA, seconds)).rstrip())

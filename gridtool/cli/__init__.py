@@ -9,22 +9,10 @@ from typing import NoReturn
 import click
 
 from gridtool import __version__
-from gridtool.cli.output import note
+from gridtool.cli.output import note, notes
 from gridtool.errors import GridtoolError
 
-COMMANDS = (
-    "convert",
-    "index",
-    "bench",
-    "info",
-    "rows",
-    "verify",
-    "protect",
-    "tune",
-    "pack",
-    "cache",
-    "sample",
-)
+COMMANDS = "convert", "index", "bench", "info", "rows", "verify", "protect", "tune", "pack", "cache", "sample"
 
 
 class _Commands(click.Group):
@@ -52,22 +40,22 @@ def main() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make many objects and no garbage. Searching them, at the start and at exit, takes 30 ms.
     gc.set_threshold(200_000)
+    status: str | int | None = 2
     try:
         status = cli.main(prog_name="gridtool", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
-        status = 2
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "gridtool"
-        status = _fail(f"{error.format_message()} See '{command} --help'.")
+        note(f"{error.format_message()} See '{command} --help'.", "error")
     except GridtoolError as error:
-        status = _fail(str(error))
+        note(str(error), "error")
     except OSError as error:
-        status = _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-        _advise(error)
+        note(f"{error.filename}: {error.strerror}" if error.filename else str(error), "error")
+        notes(getattr(error, "__notes__", ()))
     except (click.Abort, KeyboardInterrupt) as error:
         note("interrupted", label="gridtool")
-        _advise(error.__cause__ or error)
+        notes(getattr(error.__cause__ or error, "__notes__", ()))
         # Python would first wait for any thread whose request to a bucket has stalled.
         sys.stdout.flush()
         os._exit(130)
@@ -76,13 +64,3 @@ def main() -> NoReturn:
         status = 141 if stop.code == 1 else stop.code
     gc.freeze()
     sys.exit(status)
-
-
-def _advise(error: BaseException) -> None:
-    for advice in getattr(error, "__notes__", ()):
-        note(advice)
-
-
-def _fail(message: str) -> int:
-    note(message, label="error")
-    return 2

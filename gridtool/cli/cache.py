@@ -1,10 +1,8 @@
-from collections.abc import Callable
-
 import click
 
 import gridtool
-from gridtool.cli.options import F, Parsed, json_option, workers_option
-from gridtool.cli.output import Facts, notes, print_json, print_table, progress_bar, say
+from gridtool.cli.options import Parsed, json_option, seed_option, setting, workers_option
+from gridtool.cli.output import Facts, print_table, run, say
 from gridtool.cli.recipe import RecipeCommand, click_option
 from gridtool.recipe.option import declared_options
 from gridtool.sizes import format_size
@@ -16,10 +14,6 @@ _cache_dir_option = click.option(
     help="The disk tier's folder.  [default: in the user's cache folder]",
 )
 _source_argument = click.argument("source", nargs=-1, required=True, metavar="SOURCE...")
-
-
-def _setting(name: str, default: float | str, metavar: str, help: str) -> Callable[[F], F]:
-    return click.option(name, default=default, metavar=metavar, show_default=True, help=help)
 
 
 @click.group("cache")
@@ -38,12 +32,9 @@ def command() -> None:
 @command.command()
 @_cache_dir_option
 @json_option
-def status(as_json: bool, **options: Parsed) -> None:
+def status(**options: Parsed) -> None:
     """Show what the disk tier and the rest of the cache folder hold."""
-    result = gridtool.cache_status(**options)
-    if as_json:
-        print_json(result)
-        return
+    result = run(gridtool.cache_status, options)
     datasets: Facts = {it.folder: it for it in result.datasets}
     for title, found in ("dataset", datasets), ("other", {it.name: it for it in result.others}):
         if rows := [
@@ -58,20 +49,15 @@ def status(as_json: bool, **options: Parsed) -> None:
 @_source_argument
 @click.option("--decode/--no-decode", default=True, help="Physical values (default), or stored ones.")
 @_cache_dir_option
-@_setting("--cache-dir-size", "10GB", "SIZE", "The folder's bound. Give open_grid the same.")
+@setting("--cache-dir-size", "10GB", "SIZE", "The folder's bound. Give open_grid the same.")
 @workers_option
 @json_option
-def warm(as_json: bool, **options: Parsed) -> None:
+def warm(**options: Parsed) -> None:
     """Stage a selection for a later open_grid(SOURCE, cache_dir=...).
 
     --vars, --sel and --isel say what to stage. Give open_grid the same other options for choosing values.
     """
-    with progress_bar("Warming") as progress:
-        result = gridtool.cache_warm(**options, progress=progress)
-    notes(result.notes)
-    if as_json:
-        print_json(result)
-        return
+    result = run(gridtool.cache_warm, options, "Warming")
     fetched = f"{result.fetched_entries:,} of {result.entries:,} entries fetched"
     say(f"staged {format_size(result.nbytes)} of {result.source} in {result.cache_dir}; {fetched}")
 
@@ -82,45 +68,37 @@ def warm(as_json: bool, **options: Parsed) -> None:
 @click.option("--force", is_flag=True, help="Also unfinished uploads, and indexes that remember options.")
 @_cache_dir_option
 @json_option
-def prune(as_json: bool, **options: Parsed) -> None:
+def prune(**options: Parsed) -> None:
     """Remove what gridtool put in the cache folder, and nothing else."""
-    result = gridtool.cache_prune(**options)
-    notes(result.notes)
-    if as_json:
-        print_json(result)
-        return
+    result = run(gridtool.cache_prune, options)
     removed, kept = format_size(result.removed_bytes), format_size(result.kept_bytes)
     say(f"removed {removed}; {result.folder} holds {kept}")
 
 
 @command.command(params=[click_option(declared_options()["overlap"], "Options")])
 @_source_argument
-@_setting("--workload", "random", "NAME", "window, series, region, random or rollout, as in bench.")
-@_setting("--steps", 24, "N", "The workload's length in time, as in bench.")
-@_setting("--reads", 1000, "N", "Reads to replay, after as many to warm up.")
+@setting("--workload", "random", "NAME", "window, series, region, random or rollout, as in bench.")
+@setting("--steps", 24, "N", "The workload's length in time, as in bench.")
+@setting("--reads", 1000, "N", "Reads to replay, after as many to warm up.")
 @click.option("--sizes", metavar="A,B", multiple=True, help="Tier sizes.  [default: from none to all of it]")
 @click.option("--target-wait-ms", type=float, metavar="MS", help="The longest mean wait for a read.")
-@_setting("--reads-per-month", 1e6, "N", "How often it is read.")
-@_setting("--tier-latency-ms", 0.2, "MS", "Wait for the tier.")
-@_setting("--tier-speed", "1GB", "SIZE", "Bytes a second from the tier.")
-@_setting("--tier-price", 0.08, "PRICE", "For a GB of tier, a month.")
-@_setting("--origin-latency-ms", 30.0, "MS", "Wait for the origin.")
-@_setting("--origin-speed", "100MB", "SIZE", "Bytes a second from the origin.")
-@_setting("--request-price", 0.0004, "PRICE", "For 1,000 requests.")
-@_setting("--transfer-price", 0.0, "PRICE", "For a GB from the origin.")
-@_setting("--seed", 0, "N", "The same seed gives the same reads.")
+@setting("--reads-per-month", 1e6, "N", "How often it is read.")
+@setting("--tier-latency-ms", 0.2, "MS", "Wait for the tier.")
+@setting("--tier-speed", "1GB", "SIZE", "Bytes a second from the tier.")
+@setting("--tier-price", 0.08, "PRICE", "For a GB of tier, a month.")
+@setting("--origin-latency-ms", 30.0, "MS", "Wait for the origin.")
+@setting("--origin-speed", "100MB", "SIZE", "Bytes a second from the origin.")
+@setting("--request-price", 0.0004, "PRICE", "For 1,000 requests.")
+@setting("--transfer-price", 0.0, "PRICE", "For a GB from the origin.")
+@seed_option
 @_cache_dir_option
 @json_option
-def plan(as_json: bool, **options: Parsed) -> None:
+def plan(**options: Parsed) -> None:
     """Estimate hit rate, wait and monthly cost at several tier sizes.
 
     Reads no values. The default prices, latencies and speeds are only examples.
     """
-    result = gridtool.cache_plan(**options)
-    notes(result.notes)
-    if as_json:
-        print_json(result)
-        return
+    result = run(gridtool.cache_plan, options)
     target = options["target_wait_ms"]
     mark = "cheapest" if target is None else f"cheapest within {target:g} ms"
     header = ["tier", "hit rate", "wait a read", "cost a month"]

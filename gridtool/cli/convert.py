@@ -1,18 +1,16 @@
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import click
 
 import gridtool
-from gridtool.cli.dialect import dialect_options
-from gridtool.cli.options import Parsed, json_option, max_memory_option, workers_option
-from gridtool.cli.output import notes, print_json, print_table, progress_bar, say, shape_text
+from gridtool.cli.options import (
+    Parsed,
+    dialect_options,
+    json_option,
+    max_memory_option,
+    workers_option,
+)
+from gridtool.cli.output import print_table, run, say, shape_text
 from gridtool.cli.recipe import RecipeCommand
 from gridtool.sizes import format_size
-
-if TYPE_CHECKING:
-    from gridtool.conversion.report import Conversion
 
 
 class _FormatOption(click.Option):
@@ -55,7 +53,7 @@ class _FormatOption(click.Option):
 @click.option("--overwrite", is_flag=True, help="Replace a DEST that gridtool wrote.")
 @click.option("--dry-run", is_flag=True, help="Print the plan and write nothing.")
 @json_option
-def command(as_json: bool, **options: Parsed) -> None:
+def command(**options: Parsed) -> None:
     """Rechunk grids and tables so that they are fast to read.
 
     SOURCE is NetCDF, Zarr, raw or CSV; quote a glob. DEST's suffix names its layout.
@@ -73,33 +71,17 @@ def command(as_json: bool, **options: Parsed) -> None:
 
         # Dask's loggers print pages of tracebacks about a lost scheduler, which we report in a line.
         logging.disable()
-    with progress_bar("Converting") as progress:
-        result = gridtool.convert(**options, progress=progress)
-    notes(result.notes)
-    if as_json:
-        print_json(result)
-    elif result.status == "up to date":
+    result = run(gridtool.convert, options, "Converting")
+    if result.status == "up to date":
         say(f"{result.dest} is up to date")
-    else:
-        _print_summary(result)
-
-
-def _print_summary(result: Conversion) -> None:
+        return
     is_flat = any(it.chunks is None for it in result.variables)
     passes = {"none": "1", "memory": "2, in memory", "spill": "2, by spill"}
-    print_table(
-        ["variable", "type", "shape", "order" if is_flat else "chunks", "passes"],
-        [
-            (
-                it.name,
-                it.dtype,
-                shape_text(it.shape),
-                it.order if it.chunks is None else shape_text(it.chunks),
-                passes[it.stage],
-            )
-            for it in result.variables
-        ],
-    )
+    rows = []
+    for it in result.variables:
+        layout = it.order if it.chunks is None else shape_text(it.chunks)
+        rows.append((it.name, it.dtype, shape_text(it.shape), layout, passes[it.stage]))
+    print_table(["variable", "type", "shape", "order" if is_flat else "chunks", "passes"], rows)
     values, stored = format_size(result.value_bytes), format_size(result.stored_bytes)
     kind = result.to if is_flat else f"{result.to}, {result.codec}"
     say()

@@ -1,8 +1,8 @@
 import click
 
 import gridtool
-from gridtool.cli.options import json_option
-from gridtool.cli.output import Facts, notes, print_json, print_table, say, shape_text
+from gridtool.cli.options import Parsed, json_option
+from gridtool.cli.output import Facts, print_table, run, say, shape_text
 from gridtool.sizes import format_size
 
 _ADVICE = {
@@ -16,7 +16,7 @@ _ADVICE = {
 @click.command("info")
 @click.argument("path", nargs=-1, required=True)
 @json_option
-def command(path: tuple[str, ...], as_json: bool) -> None:
+def command(path: tuple[str, ...], **options: Parsed) -> None:
     """Show what a dataset holds, and which reads its layout favours.
 
     PATH is NetCDF (one file or many), Zarr, raw, a text file or a pack.
@@ -25,11 +25,8 @@ def command(path: tuple[str, ...], as_json: bool) -> None:
       gridtool info era5.nc
       gridtool info era5.zarr --json
     """
-    found = gridtool.info(path)
-    notes(found.get("notes", ()))
-    if as_json:
-        print_json(found)
-    elif "variables" in found:
+    found = run(lambda: gridtool.info(path), options)
+    if "variables" in found:
         _print_grid(found)
     else:
         for key, value in found.items():
@@ -43,16 +40,10 @@ def _print_grid(found: Facts) -> None:
     lengths = (f"{dim}={length}" for dim, length in found["dims"].items())
     say(f"dimensions: {', '.join(lengths) or 'none'}")
     say()
-    rows = [
-        (
-            name,
-            it["dtype"],
-            ", ".join(it["dims"]),
-            shape_text(it["chunks"]) if it["chunks"] else "-",
-            it["attrs"].get("units", ""),
-        )
-        for name, it in found["variables"].items()
-    ]
+    rows = []
+    for name, it in found["variables"].items():
+        chunks = shape_text(it["chunks"]) if it["chunks"] else "-"
+        rows.append((name, it["dtype"], ", ".join(it["dims"]), chunks, it["attrs"].get("units", "")))
     rows += [(name, kind, "(not readable)", "", "") for name, kind in found["unreadable"].items()]
     print_table(["variable", "type", "dimensions", "chunks", "units"], rows)
     if found["favours"]:

@@ -1,14 +1,12 @@
 """Results go to stdout; progress and notes go to stderr. rich loads only when something needs it."""
 
-from __future__ import annotations
-
 import json
 import shutil
 import sys
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, nullcontext
+from typing import Any, TypeVar
 
 import click
 
@@ -17,7 +15,20 @@ from gridtool.printing import printable
 # Up to this length, a table keeps its names whole and folds its other columns.
 _SHORT_NAME = 20
 
+T = TypeVar("T")
 Facts = dict[str, Any]  # what a function found, as `--json` prints it
+
+
+def run(function: Callable[..., T], options: Facts, bar: str = "", ok: Callable[[T], bool] = bool) -> T:
+    """Call the library, under a progress `bar`, and print the notes. With --json, print the rest and exit."""
+    as_json = options.pop("as_json")
+    with progress_bar(bar) if bar else nullcontext() as progress:
+        result = function(**options, progress=progress) if bar else function(**options)
+    notes(result.get("notes", ()) if isinstance(result, dict) else getattr(result, "notes", ()))
+    if as_json:
+        print_json(result)
+        raise click.exceptions.Exit(0 if ok(result) else 1)
+    return result
 
 
 def _wrapped(line: str) -> str:

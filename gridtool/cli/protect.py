@@ -2,7 +2,7 @@ import click
 
 import gridtool
 from gridtool.cli.options import Parsed, json_option, workers_option
-from gridtool.cli.output import print_json, progress_bar, say
+from gridtool.cli.output import run, say
 from gridtool.sizes import format_size
 
 
@@ -21,7 +21,7 @@ from gridtool.sizes import format_size
 )
 @workers_option
 @json_option
-def command(as_json: bool, **options: Parsed) -> None:
+def command(**options: Parsed) -> None:
     """Add parity, so that verify --repair can heal damage.
 
     \b
@@ -31,11 +31,7 @@ def command(as_json: bool, **options: Parsed) -> None:
     The parity is one file, PATH.parity. Run protect again after an append; it then keeps the code
     and overhead unless you give others.
     """
-    with progress_bar("Protecting") as progress:
-        result = gridtool.protect(**options, progress=progress)
-    if as_json:
-        print_json(result)
-        return
+    result = run(gridtool.protect, options, "Protecting")
     state = "is up to date" if result.up_to_date else "written"
     share = result.parity_bytes / result.data_bytes
     say(f"{result.parity} {state}: {format_size(result.parity_bytes)}, {share:.0%} of the dataset")

@@ -4,7 +4,7 @@ from functools import cache
 
 import click
 
-from gridtool.cli.help import SectionedCommand, SectionOption
+from gridtool.cli.options import SectionedCommand, SectionOption
 from gridtool.recipe.option import Option, declared_options, flag_of
 from gridtool.recipe.step import steps
 

@@ -1,5 +1,3 @@
-"""gridtool rows"""
-
 import os
 import sys
 from collections.abc import Iterable
@@ -8,9 +6,12 @@ from itertools import islice
 import click
 
 import gridtool
-from gridtool.cli.dialect import dialect_options, format_option
-from gridtool.cli.help import SectionedCommand
-from gridtool.cli.options import Parsed
+from gridtool.cli.options import (
+    Parsed,
+    SectionedCommand,
+    dialect_options,
+    format_option,
+)
 from gridtool.cli.output import note, progress_bar, say
 from gridtool.printing import printable
 

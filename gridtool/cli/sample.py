@@ -1,15 +1,15 @@
 import click
 
 import gridtool
-from gridtool.cli.options import json_option
+from gridtool.cli.options import json_option, setting
 from gridtool.cli.output import print_json, progress_bar, say
 from gridtool.sizes import format_size
 
 
 @click.command("sample")
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False))
-@click.option("--size", default="100MB", show_default=True, metavar="SIZE", help="Rough total to write.")
-@click.option("--seed", default=0, show_default=True, metavar="N", help="The same seed gives the same data.")
+@setting("--size", "100MB", "SIZE", "Rough total to write.")
+@setting("--seed", 0, "N", "The same seed gives the same data.")
 @json_option
 def command(folder: str, size: str, seed: int, as_json: bool) -> None:
     """Write synthetic data to try gridtool on.

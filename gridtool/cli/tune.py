@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import click
 
 import gridtool
-from gridtool.cli.options import Parsed, json_option, workers_option
-from gridtool.cli.output import notes, print_json, print_table, progress_bar, say, shape_text
+from gridtool.cli.options import Parsed, json_option, seed_option, setting, steps_option, workers_option
+from gridtool.cli.output import print_table, run, say, shape_text
 from gridtool.cli.recipe import RecipeCommand
 from gridtool.sizes import format_size
 
@@ -32,18 +32,17 @@ _FASTEST_SHOWN, _WORKLOADS_SHOWN = 6, 3
     multiple=True,
     help="In place of --access, a mix of window, series, region, random, rollout and scan.",
 )
-@click.option("--steps", default=24, metavar="N", show_default=True, help="Time steps in a window.")
-@click.option(
+@steps_option
+@setting(
     "--bandwidth",
-    default="1GB",
-    metavar="SIZE",
-    show_default=True,
-    help="What your storage delivers in a second; 0 for data that stays in the page cache.",
+    "1GB",
+    "SIZE",
+    "What your storage delivers in a second; 0 for data that stays in the page cache.",
 )
-@click.option("--seed", default=0, metavar="N", show_default=True, help="The same seed gives the same reads.")
+@seed_option
 @workers_option
 @json_option
-def command(as_json: bool, **options: Parsed) -> None:
+def command(**options: Parsed) -> None:
     """Find the fastest chunks and codec for your reads.
 
     Times them on a sample of SOURCE, and prints the convert command for the winner.
@@ -52,12 +51,7 @@ def command(as_json: bool, **options: Parsed) -> None:
       gridtool tune era5.nc --access series
       gridtool tune 'era5/*.nc' --workload window=3,series=1 --bandwidth 200MB
     """
-    with progress_bar("Tuning") as progress:
-        result = gridtool.tune(**options, progress=progress)
-    notes(result.notes)
-    if as_json:
-        print_json(result)
-        return
+    result = run(gridtool.tune, options, "Tuning")
     _print_candidates(result)
     say()
     for paragraph in _explanation(result):

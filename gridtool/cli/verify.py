@@ -1,9 +1,14 @@
 import click
 
 import gridtool
-from gridtool.cli.dialect import dialect_options
-from gridtool.cli.options import Parsed, json_option, max_memory_option, workers_option
-from gridtool.cli.output import notes, print_json, progress_bar, say
+from gridtool.cli.options import (
+    Parsed,
+    dialect_options,
+    json_option,
+    max_memory_option,
+    workers_option,
+)
+from gridtool.cli.output import run, say
 from gridtool.cli.recipe import RecipeCommand
 from gridtool.sizes import format_size
 
@@ -21,7 +26,7 @@ from gridtool.sizes import format_size
 @max_memory_option
 @workers_option
 @json_option
-def command(as_json: bool, **options: Parsed) -> int:
+def command(**options: Parsed) -> int:
     """Check a dataset's checksums and completeness.
 
     PATH is Zarr, raw, NetCDF, a pack or an indexed text file. Exits 1 on damage.
@@ -34,14 +39,10 @@ def command(as_json: bool, **options: Parsed) -> int:
     A store remembers how its values were chosen. A NetCDF file does not, so with --against, repeat
     the options that convert had.
     """
-    with progress_bar("Verifying") as progress:
-        result = gridtool.verify(**options, progress=progress)
-    notes(result.notes)
-    for key in () if as_json else result.repaired:
+    result = run(gridtool.verify, options, "Verifying", lambda it: it.ok)
+    for key in result.repaired:
         say(f"{result.path}: repaired {key}")
-    if as_json:
-        print_json(result)
-    elif result.ok:
+    if result.ok:
         what = f"{result.compared_variables} variables" if result.compared_variables else "its files"
         compared = f", and {what} equal their sources" * bool(options["against"])
         say(f"{result.path} is sound: {format_size(result.checked_bytes)} checked{compared}")

@@ -55,7 +55,7 @@ def report(**options):
 def against(tmp_path, old, new):
     (tmp_path / "old.json").write_text(json.dumps(old))
     bounds = gates.baseline_gates(tmp_path / "old.json", 25, new.to_json(), [it.name for it in new.results])
-    return [failure.split(": ")[0] for failure in gates.failures(bounds, new.results)]
+    return [failure.split(": ")[0] for failure in gates.judge(bounds, new.results)[0]]
 
 
 @pytest.mark.parametrize(("mmap_s", "failed"), [(0.66, []), (0.67, ["window:mmap:cold"])])
@@ -85,7 +85,7 @@ def test_a_baseline_of_other_work_is_an_error(tmp_path, change, message):
 def test_a_gate_needs_its_row_and_traditional_proven_cold(unproven):
     rows = results()
     rows[unproven] = replace(rows[unproven], evicted=False)
-    (message,) = gates.unjudged([gates.parse_requirement("window:mmap:cold>=1")], rows)
+    [], [message] = gates.judge([gates.parse_requirement("window:mmap:cold>=1")], rows)
     assert "not proven cold" in message
     assert not replace(report(), unjudged=[message]).ok
 

@@ -97,11 +97,8 @@ def take_excerpt(dataset: Dataset, workers: int) -> Excerpt:
     box = _affordable_box(variable.data, _surface(variable, subject.time_dim))
     spread = fields[:: ceil_div(len(fields), _MOST_VARIABLES)]
     blocks = {field.name: np.empty(shape_of(box), variable.dtype) for field in spread}
-    for_each(
-        perform,
-        split([(found[other].data, box, out) for other, out in blocks.items()], usable_cores()),
-        workers,
-    )
+    reads = [(found[other].data, box, out) for other, out in blocks.items()]
+    for_each(perform, split(reads, usable_cores()), workers)
     return Excerpt(name, variable, subject, blocks)
 
 

@@ -1,6 +1,7 @@
 """`tune`: from options to a report."""
 
-import os
+import math
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,10 +9,12 @@ from tempfile import TemporaryDirectory
 from time import perf_counter
 from typing import Any
 
-from gridtool.benchmark.tuning.command import convert_command
+import numpy as np
+
+from gridtool import options
 from gridtool.benchmark.tuning.excerpt import Excerpt, take_excerpt
-from gridtool.benchmark.tuning.mix import ACCESS_MIXES, parse_mix, plans_for
 from gridtool.benchmark.tuning.search import TIE, Measured, Search, Setting
+from gridtool.benchmark.workloads import WORKLOADS, Reads, Subject
 from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError
 from gridtool.formats.builtin import ZARR
@@ -19,13 +22,23 @@ from gridtool.io.paths import Paths, expand
 from gridtool.model.boxes import Shape
 from gridtool.model.dataset import Dataset, listing
 from gridtool.options import Pairs, check_least
-from gridtool.printing import quoted
+from gridtool.printing import command_words
+from gridtool.recipe.option import flag_of
 from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.sources import open_sources
 from gridtool.recipe.tables import are_tables
 from gridtool.runtime.machine import usable_cores
 from gridtool.runtime.threads import Progress
 from gridtool.sizes import parse_size
+
+# Enough draws that the chunk borders a request happens to cross even out.
+_PLANS = 8
+# Without `scan`, the best series chunk would be one point, and the store useless for anything else.
+_ACCESS_MIXES: dict[str, dict[str, float]] = {
+    "maps": {"window": 1, "random": 1, "scan": 0.5},
+    "series": {"series": 1, "scan": 1},
+    "balanced": {"random": 1, "series": 1, "scan": 0.5, "region": 0.2},
+}
 
 
 @dataclass(frozen=True)
@@ -74,13 +87,13 @@ def tune(
     `recipe` takes `convert`'s options for choosing values, such as `vars` or `keepbits`.
     """
     started = perf_counter()
-    given = [os.fspath(it) for it in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
-    paths, choices, mix = expand(given), Recipe.parse(**recipe), parse_mix(workload)
+    given = options.as_given(sources)
+    paths, choices, mix = expand(given), Recipe.parse(**recipe), _parse_mix(workload)
     workers, bytes_a_second = usable_cores() if workers is None else workers, parse_size(bandwidth)
     if access and mix:
         raise GridtoolError("--access is itself a mix of workloads; give it or --workload, not both")
-    if (access := access or "maps") not in ACCESS_MIXES:
-        raise GridtoolError(f"--access {access}: choose {listing(ACCESS_MIXES)}")
+    if (access := access or "maps") not in _ACCESS_MIXES:
+        raise GridtoolError(f"--access {access}: choose {listing(_ACCESS_MIXES)}")
     check_least(1, steps=steps, workers=workers)
     check_least(0, seed=seed)
     if are_tables(paths, choices):
@@ -89,16 +102,16 @@ def tune(
     with closing(open_sources(paths, choices, workers=workers)) as dataset:
         excerpt = take_excerpt(dataset, workers)
         planner = _Planner(dataset, excerpt)
-        defaults = {name: planner.setting(name, {}) for name in dict.fromkeys([access, *ACCESS_MIXES])}
-        weights = mix or dict(ACCESS_MIXES[access])
+        defaults = {name: planner.setting(name, {}) for name in dict.fromkeys([access, *_ACCESS_MIXES])}
+        weights = mix or dict(_ACCESS_MIXES[access])
         search = Search(
             excerpt,
-            {name: plans_for(name, excerpt.subject, steps, seed) for name in weights},
+            {name: _plans_for(name, excerpt.subject, steps, seed) for name in weights},
             weights,
             bytes_a_second,
             workers,
             lambda chunks: planner.setting(access, planner.lengths(chunks)).chunks,
-            progress,
+            progress or (lambda done, total: None),
         )
         with TemporaryDirectory(prefix="gridtool-tune-") as scratch:
             measured = search.run(list(defaults.values()), Path(scratch))
@@ -113,6 +126,7 @@ def tune(
         "codec": "" if chosen.codec == default.codec else chosen.codec,
     }
     candidates = _candidates(measured, {it: name for name, it in reversed(defaults.items())})
+    dest = f"{paths[0].resolve().stem}-tuned.zarr" if len(paths) == 1 else "tuned.zarr"
     return Tuning(
         variables=[field.name for field in excerpt.subject.fields],
         dims=excerpt.variable.dims,
@@ -125,10 +139,36 @@ def tune(
         candidates=list(candidates.values()),
         default=candidates[default],
         chosen=candidates[chosen],
-        command=[quoted(word) for word in convert_command(given, paths, flags | choices.given)],
+        command=command_words("convert", [*given, dest], _flags(flags | choices.given)),
         seconds=perf_counter() - started,
         notes=dataset.notes,
     )
+
+
+def _parse_mix(workload: Pairs) -> dict[str, float]:
+    if not isinstance(workload, dict):
+        workload = [item if "=" in item else f"{item}=1" for item in options.names(workload)]
+    mix = options.pairs("--workload", workload, _weight, "window=3,series=1")
+    known = [*WORKLOADS, "scan"]
+    if unknown := mix.keys() - set(known):
+        raise GridtoolError(f"--workload {min(unknown)!r} is unknown; choose from {listing(known)}")
+    return mix
+
+
+def _weight(value: str | float) -> float:
+    if not 0 < (weight := float(value)) < math.inf:
+        raise ValueError(value)
+    return weight
+
+
+def _plans_for(workload: str, subject: Subject, steps: int, seed: int) -> list[Reads]:
+    """A history is read whole, and `scan` is a window over every step."""
+    plan = WORKLOADS["window" if workload == "scan" else workload].plan
+    random = np.random.default_rng(seed)
+    return [
+        plan(subject, subject.steps if workload in ("scan", "series") else steps, random)
+        for _ in range(_PLANS)
+    ]
 
 
 @dataclass(frozen=True)
@@ -169,3 +209,13 @@ def _candidates(measured: dict[Setting, Measured], defaults: dict[Setting, str])
         )
         for rank, (setting, it) in enumerate(ranked)
     }
+
+
+def _flags(values: Mapping[str, object]) -> Iterator[str]:
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            value = [f"{key}={item}" for key, item in value.items()]
+        if isinstance(value, list):
+            value = ",".join(value)
+        if value != "":
+            yield flag_of(name) if value is True else f"{flag_of(name)}={value}"

@@ -46,7 +46,7 @@ class Search:
     bytes_a_second: int  # from storage; 0 if that costs nothing
     workers: int
     settle: Callable[[Shape], Shape]  # the chunks that `convert` makes when asked for these
-    progress: Progress | None
+    progress: Progress
 
     def run(self, starts: list[Setting], scratch: Path) -> dict[Setting, Measured]:
         """`starts` are always measured. The first is the one to beat."""
@@ -65,7 +65,7 @@ class Search:
                 store = StandIn(self.excerpt, it.chunks, it.codec, scratch / str(len(stores)), self.workers)
                 stores[it] = stack.enter_context(closing(store))
                 scores[it] = min(self._summary(store, [self._time(store)]).score for _ in range(2))
-                self._report(len(stores), len(stores) + 40)
+                self.progress(len(stores), len(stores) + 40)
 
         with ExitStack() as stack:
             attempt(starts, math.inf)
@@ -82,7 +82,7 @@ class Search:
             rounds: list[dict[Setting, dict[str, float]]] = []
             while len(rounds) < _ROUNDS and (not rounds or perf_counter() - started < _ROUNDS_UNTIL):
                 rounds.append({it: self._time(store) for it, store in stores.items()})
-                self._report(_ROUNDS + len(rounds), 2 * _ROUNDS)
+                self.progress(_ROUNDS + len(rounds), 2 * _ROUNDS)
             return {it: self._summary(store, [own[it] for own in rounds]) for it, store in stores.items()}
 
     def _time(self, store: StandIn) -> dict[str, float]:
@@ -114,7 +114,3 @@ class Search:
                 )
                 if math.prod(chunks := tuple(even)) * variable.dtype.itemsize <= _LARGEST_CHUNK_BYTES:
                     yield Setting(self.settle(chunks), here.codec)
-
-    def _report(self, done: int, total: int) -> None:
-        if self.progress:
-            self.progress(done, total)

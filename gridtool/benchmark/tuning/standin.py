@@ -109,15 +109,12 @@ class StandIn:
 
 def _requests(plans: Sequence[Reads]) -> list[tuple[Positions, int]]:
     """Each request's positions, and how many fields it reads there. The fields are all of one shape."""
-    return [
-        (
-            [range(n)[part] for n, part in zip(field.shape, request.index(field), strict=True)],
-            len(request.fields),
-        )
-        for reads in plans
-        for request in reads.requests
-        for field in request.fields[:1]
-    ]
+    found = []
+    for request in (request for reads in plans for request in reads.requests):
+        field = request.fields[0]
+        positions = [range(n)[part] for n, part in zip(field.shape, request.index(field), strict=True)]
+        found.append((positions, len(request.fields)))
+    return found
 
 
 def _write(groups: list[list[Values]], codec: Compression, root: Path) -> float:
