@@ -38,8 +38,6 @@ _LARGEST_BATCH = 256
 class Epoch(ReadTask):
     """One shuffled pass over a dataset's leading samples."""
 
-    description: str
-    nbytes: int
     length: int
     batch_size: int
     compute_s: float
@@ -133,7 +131,7 @@ class EpochKind(Kind):
                 f"{other}: --workload epoch takes a grid or one pack; `gridtool convert` or `pack` makes one"
             )
         else:
-            largest = max(inspect(files).fields, key=lambda it: math.prod(it.shape))
+            largest = max(inspect(files).fields, key=lambda it: it.size)
             self._source = _EpochSource(files, largest.name)
         self._length = self._nbytes = 0
         with self._source.open(settings.workers) as dataset:
@@ -156,9 +154,8 @@ class EpochKind(Kind):
             f"{counted(self._length, 'shuffled sample')} in batches of {batch_size},"
             f" each then {compute_ms:g} ms of model time"
         )
-        return Epoch(
-            description, self._nbytes, self._length, batch_size, compute_ms / 1000, self.settings.seed
-        )
+        seed = self.settings.seed
+        return Epoch(description, self._nbytes, self._length, batch_size, compute_ms / 1000, seed)
 
     def enter(self, method: str, workload: str) -> MethodInput:
         return MethodInput(self._source, self._source.paths)

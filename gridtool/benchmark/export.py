@@ -65,11 +65,8 @@ def _markdown(report: Report) -> bytes:
         blocks.append(wording.advice(report, verdict))
         if verdict.command:
             blocks.append(f"    {verdict.command}")
-    for label, messages in (
-        ("Note", report.notes),
-        ("Warning", report.warnings),
-        ("Failed", report.failures + report.unjudged),
-    ):
+    errors = report.failures + report.unjudged
+    for label, messages in ("Note", report.notes), ("Warning", report.warnings), ("Failed", errors):
         blocks += [f"**{label}:** {_literal(message)}" for message in messages]
     return ("\n\n".join(blocks) + "\n").encode(errors="replace")
 

@@ -55,20 +55,14 @@ def in_order(holdings: list[Holding]) -> list[FileSteps]:
     return pieces
 
 
-class LabelOrder:
-    """The order in which the first file to have each of `dims` labels it."""
-
-    def __init__(self, dims: set[str]) -> None:
-        self._dims = sorted(dims)
-        self._orders: dict[str, tuple[Path, bytes]] = {}
-
-    def require_same_order(self, path: Path, grid: Grid) -> None:
-        for dim in self._dims:
-            if dim in grid and grid[dim].dims[:1] == (dim,):
-                order = np.argsort(grid[dim][...], axis=0, kind="stable").tobytes()
-                first, expected = self._orders.setdefault(dim, (path, order))
-                if order != expected:
-                    raise GridtoolError(
-                        f"{path}: orders {dim} differently from {first}, so the methods would read different"
-                        " places; bench files that agree, or `gridtool convert` them and bench the result"
-                    )
+def require_same_order(path: Path, grid: Grid, dims: list[str], seen: dict[str, tuple[Path, bytes]]) -> None:
+    """`seen` keeps the order in which the first file to have each of `dims` labels it."""
+    for dim in dims:
+        if dim in grid and grid[dim].dims[:1] == (dim,):
+            order = np.argsort(grid[dim][...], axis=0, kind="stable").tobytes()
+            first, expected = seen.setdefault(dim, (path, order))
+            if order != expected:
+                raise GridtoolError(
+                    f"{path}: orders {dim} differently from {first}, so the methods would read different"
+                    " places; bench files that agree, or `gridtool convert` them and bench the result"
+                )

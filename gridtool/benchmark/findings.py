@@ -15,9 +15,8 @@ _LEAST_SAVING = 0.1
 
 def verdict(workload: str, rows: list[Result], entries: Mapping[str, MethodInput]) -> Verdict | None:
     """The fastest copy against the fastest way that needs none. None if no copy was timed."""
-    cold = sorted(
-        (row for row in rows if row.state == "cold" and not row.mismatch), key=lambda row: row.median_s
-    )
+    sound = [row for row in rows if row.state == "cold" and not row.mismatch]
+    cold = sorted(sound, key=lambda row: row.median_s)
     in_place = next((row for row in cold if not entries[row.method].layout), None)
     for row in cold:
         if in_place and (layout := entries[row.method].layout):

@@ -1,6 +1,5 @@
 """Grids as a kind of dataset: NetCDF in one file or many, Zarr and raw."""
 
-import math
 import posixpath
 from bisect import bisect_left
 from collections import defaultdict
@@ -13,7 +12,7 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from gridtool.benchmark.agreement import count_differences
-from gridtool.benchmark.file_steps import Holding, LabelOrder, dates, in_order
+from gridtool.benchmark.file_steps import Holding, dates, in_order, require_same_order
 from gridtool.benchmark.kind import BenchSettings, Kind, MethodInput, Skip, counted
 from gridtool.benchmark.methods import METHODS, FileSteps, GridFiles
 from gridtool.benchmark.packs import PackKind
@@ -53,28 +52,26 @@ class GridKind(Kind):
     default_limit = "500MB"
 
     def __post_init__(self) -> None:
-        paths, settings, workspace = self.paths, self.settings, self.workspace
-        everything = paths or [generate(settings, workspace)]
+        settings = self.settings
+        everything = self.paths or [generate(settings, self.workspace)]
         sizes = accumulate(map(size_on_disk, everything))
         files = everything[: 1 + bisect_left(list(sizes), settings.limit_bytes)]
         if files != everything and _are_split_by_variable(everything):
             files = everything
-        format, *others = dict.fromkeys(format_of(it, GridFormat) for it in files)
+        found, *others = dict.fromkeys(format_of(it, GridFormat) for it in files)
         if others:
             raise GridtoolError(
-                f"bench takes sources of one format, but was given {format.name} and {others[0].name}"
+                f"bench takes sources of one format, but was given {found.name} and {others[0].name}"
             )
-        if not (format.xarray_engine or format.is_store):
-            raise GridtoolError(
-                f"{files[0]}: bench knows no other reader of {format.title}; convert it first"
-            )
+        if not (found.xarray_engine or found.is_store):
+            raise GridtoolError(f"{files[0]}: bench knows no other reader of {found.title}; convert it first")
         try:
             whole = inspect(files, "first" if len(files) > 1 else "error")
         except GridtoolError as error:
             if len(files) > 1 and " --" in str(error):
                 error.add_note("those options are `gridtool convert`'s; convert first, and bench the result")
             raise
-        step_bytes = sum(math.prod(it.shape) * it.dtype.itemsize for it in whole.fields) // whole.steps
+        step_bytes = sum(it.size * it.dtype.itemsize for it in whole.fields) // whole.steps
         self._subject = _leading(whole, max(1, min(whole.steps, settings.limit_bytes // step_bytes)))
         self._is_cut = self._subject != whole
         self._part = None
@@ -84,10 +81,10 @@ class GridKind(Kind):
             self._part = f"the first {counted(self._subject.steps, 'step')}{total}{among}"
         self._encodings: dict[str, tuple[DType, Attrs]] = {}
         pieces, repeats = self._locate(files)
-        self._source = GridFiles(format.name, files, pieces, "first" if repeats else "error")
+        self._source = GridFiles(found.name, files, pieces, "first" if repeats else "error")
         if repeats:
             self.notes.append("some times repeat, so every method reads the first copy of each")
-        if not format.xarray_engine:
+        if not found.xarray_engine:
             self.notes.append(
                 "xarray does not read raw stores, so traditional maps the file anew for each step"
             )
@@ -157,17 +154,15 @@ class GridKind(Kind):
         return None
 
     def _locate(self, files: list[Path]) -> tuple[dict[str, list[FileSteps]], bool]:
-        """Which file holds which steps, and whether a time repeats.
-
-        It orders the steps itself, and so checks gridtool's join.
-        """
+        """Which file holds which steps, and whether a time repeats."""
         dim = self._subject.time_dim
         holdings: dict[str, list[Holding]] = defaultdict(list)
-        labels = LabelOrder({side for field in self._subject.fields for side in field.dims} - {dim or ""})
+        sides = sorted({side for field in self._subject.fields for side in field.dims} - {dim or ""})
+        orders: dict[str, tuple[Path, bytes]] = {}
         for path in files:
             with open_grid(path, cache=0, decode=False) as grid:
                 times = dates(grid, dim) if len(files) > 1 else []
-                labels.require_same_order(path, grid)
+                require_same_order(path, grid, sides, orders)
                 for name in (field.name for field in self._subject.fields if field.name in grid):
                     variable = grid[name]
                     steps = variable.shape[variable.dims.index(dim)] if dim in variable.dims else None
@@ -196,7 +191,7 @@ def inspect(files: list[Path], overlap: str = "error") -> Subject:
     fields = [field for field in fields if field.shape and all(field.shape)]
     if not fields:
         raise GridtoolError(f"{files[0]}: has no numeric data variable to read")
-    largest = max(fields, key=lambda field: math.prod(field.shape))
+    largest = max(fields, key=lambda field: field.size)
     fields = [field for field in fields if posixpath.dirname(field.name) == posixpath.dirname(largest.name)]
     if time_dim is None or largest.dims.count(time_dim) != 1:
         return Subject(tuple(fields), None, 1)
@@ -206,9 +201,9 @@ def inspect(files: list[Path], overlap: str = "error") -> Subject:
 
 def _fewer_fields(subject: Subject, steps: int, limit_bytes: int) -> Subject:
     """The largest field, and as many more as keep a window of `steps` within the limit."""
-    fields = sorted(subject.fields, key=lambda field: -math.prod(field.shape))
+    fields = sorted(subject.fields, key=lambda field: -field.size)
     share = min(steps, subject.steps) / subject.steps
-    sizes = list(accumulate(share * math.prod(it.shape) * it.dtype.itemsize for it in fields))
+    sizes = list(accumulate(share * it.size * it.dtype.itemsize for it in fields))
     return replace(subject, fields=tuple(fields[: max(1, bisect_left(sizes, limit_bytes))]))
 
 

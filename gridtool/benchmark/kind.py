@@ -36,6 +36,7 @@ class Delivery:
     hit_rate: float | None = None
 
 
+@dataclass(frozen=True)
 class ReadTask(ABC):
     """The reads of one sample. It is pickled to each method's process, and only `read` is on the clock."""
 

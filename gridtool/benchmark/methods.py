@@ -19,7 +19,7 @@ from gridtool.grid.reader import open_grid
 from gridtool.model.arrays import Values
 from gridtool.model.dataset import Attrs
 
-Out = dict[str, Values]
+Together = list[tuple[Request, dict[str, Values]]]  # each with the arrays that it fills
 
 
 @dataclass(frozen=True)
@@ -52,14 +52,14 @@ class _Copy:
     out: Values
 
 
-def _copies(source: GridFiles, dim: str | None, request: Request, out: Out, steps: range) -> Iterator[_Copy]:
-    """What to read from each file for some of a request's steps."""
+def _copies(source: GridFiles, dim: str | None, together: Together, steps: range) -> Iterator[_Copy]:
+    """What to read from each file for some of the requests' steps."""
 
     def replaced(field: Field, index: Any, by: list[slice]) -> tuple[slice, ...]:
         axis = field.dims.index(dim)
         return (*index[:axis], *by, *index[axis + 1 :])
 
-    for each in request.fields:
+    for request, out, each in ((*pair, each) for pair in together for each in pair[0].fields):
         for piece in source.pieces[each.name]:
             start, stop = max(steps.start, piece.steps.start), min(steps.stop, piece.steps.stop)
             if dim is None:
@@ -73,7 +73,7 @@ def _copies(source: GridFiles, dim: str | None, request: Request, out: Out, step
                 yield _Copy(piece.path, each.name, replaced(each, request.index(each), own), target)
 
 
-def _turns(reads: Reads, delivery: Delivery) -> Iterator[tuple[range, list[tuple[Request, Out]]]]:
+def _turns(reads: Reads, delivery: Delivery) -> Iterator[tuple[range, Together]]:
     """Requests for the same steps, together. In a rollout, the model runs after each turn."""
     pairs = zip(reads.requests, delivery.values, strict=True)
     for steps, group in groupby(pairs, lambda pair: pair[0].selection.get(reads.time_dim or "")):
@@ -113,8 +113,7 @@ def _reopening(source: GridFiles, workers: int) -> Iterator[Reader]:
         # Requests for the same steps share each opening, as one loop over time would.
         for steps, together in _turns(reads, delivery):
             for step in steps:
-                one = range(step, step + 1)
-                copies = [it for pair in together for it in _copies(source, reads.time_dim, *pair, one)]
+                copies = list(_copies(source, reads.time_dim, together, range(step, step + 1)))
                 for path in dict.fromkeys(copy.path for copy in copies):
                     with reopen(path, reads) as dataset:
                         for copy in copies:
@@ -137,10 +136,9 @@ def _netcdf4(source: GridFiles, workers: int) -> Iterator[Reader]:
 
     def read(reads: Reads, delivery: Delivery) -> None:
         for steps, together in _turns(reads, delivery):
-            for request, out in together:
-                for copy in _copies(source, reads.time_dim, request, out, steps):
-                    variable = opened(copy.path)[copy.name]
-                    _unpack(variable[copy.index], vars(variable), copy.out)
+            for copy in _copies(source, reads.time_dim, together, steps):
+                variable = opened(copy.path)[copy.name]
+                _unpack(variable[copy.index], vars(variable), copy.out)
 
     with ExitStack() as files:
         yield read

@@ -50,8 +50,6 @@ _MOST_FILES = 20_000
 class Order(ReadTask):
     """The files that make up one timed sample."""
 
-    description: str
-    nbytes: int
     numbers: list[int]
 
     def batches(self, length: int) -> list[list[int]]:

@@ -50,32 +50,31 @@ def race(
                 remote("close")
                 spent_s[method] += time.perf_counter() - start
             advance()
-    results = []
-    for state, method in product(STATES, entries):
+
+    def result(state: str, method: str) -> Result:
         own, baseline = samples[method, state], samples[BASELINE, state]
         (median_s, spread), (baseline_s, baseline_spread) = _summary(own), _summary(baseline)
         speedup, error = baseline_s / median_s, None
         if spread is not None and baseline_spread is not None:
             error = 0 if method == BASELINE else speedup * math.hypot(spread, baseline_spread)
-        results.append(
-            Result(
-                workload=workload,
-                method=method,
-                state=state,
-                seconds=[sample.seconds for sample in own],
-                median_s=median_s,
-                spread=spread,
-                bytes=task.nbytes,
-                speedup=speedup,
-                speedup_error=error,
-                peak_rss_bytes=max(sample.peak_rss_bytes for sample in own),
-                wait_share=_typical(sample.wait_share for sample in own),
-                hit_rate=_typical(sample.hit_rate for sample in own),
-                evicted=all(sample.evicted for sample in own) if state == "cold" else None,
-                mismatch=mismatches.get((method, state)),
-            )
+        return Result(
+            workload=workload,
+            method=method,
+            state=state,
+            seconds=[sample.seconds for sample in own],
+            median_s=median_s,
+            spread=spread,
+            bytes=task.nbytes,
+            speedup=speedup,
+            speedup_error=error,
+            peak_rss_bytes=max(sample.peak_rss_bytes for sample in own),
+            wait_share=_typical(sample.wait_share for sample in own),
+            hit_rate=_typical(sample.hit_rate for sample in own),
+            evicted=all(sample.evicted for sample in own) if state == "cold" else None,
+            mismatch=mismatches.get((method, state)),
         )
-    return results
+
+    return [result(state, method) for state in STATES for method in entries]
 
 
 def _summary(samples: list[Sample]) -> tuple[float, float | None]:

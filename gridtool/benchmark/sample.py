@@ -72,17 +72,15 @@ def sample(
 
 
 def _refuse_to_replace(path: Path, staged: Path) -> None:
-    if os.path.lexists(path) and not _same(path, staged):
-        raise GridtoolError(f"{path}: exists and is not this sample; remove it or choose another folder")
-
-
-def _same(path: Path, staged: Path) -> bool:
+    if not os.path.lexists(path):
+        return
     theirs, ours = (
         [it.relative_to(root) for it in walk(root) if it.name != ".DS_Store"] for root in (path, staged)
     )
-    return theirs == ours and all(
+    if theirs != ours or not all(
         (path / it).is_file() and filecmp.cmp(path / it, staged / it, shallow=False) for it in ours
-    )
+    ):
+        raise GridtoolError(f"{path}: exists and is not this sample; remove it or choose another folder")
 
 
 def _publish(staged: Path, path: Path) -> SampleFile:

@@ -1,10 +1,10 @@
-"""The ways to read lines, or CSV rows as lists of strings. Each yields a function from numbers to records."""
+"""The ways to read lines, or CSV rows as lists of strings. Each gives a function from numbers to records."""
 
 import csv
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import islice
@@ -48,8 +48,6 @@ class TextCopy:
 class Lines(ReadTask):
     """The requests that make up one timed sample."""
 
-    description: str
-    nbytes: int
     requests: tuple[Numbers, ...]
 
     def rehearsal(self) -> "Lines":
@@ -60,17 +58,15 @@ class Lines(ReadTask):
 
 
 @contextmanager
-def _reader(
-    open: Callable[[Any, int], AbstractContextManager[Take]], source: Any, workers: int, keep: bool = False
-) -> Iterator[Reader]:
+def _reader(open: Callable[..., Take], copy: TextCopy, workers: int, keep: bool = False) -> Iterator[Reader]:
     def read(lines: Lines, delivery: Delivery) -> None:
         hits = kept.cache_info().hits
         delivery.values += map(kept if keep else take, lines.requests)
         if keep:
             delivery.hit_rate = (kept.cache_info().hits - hits) / len(lines.requests)
 
-    with open(source, workers) as take, long_fields():
-        kept = cache(take)
+    with ExitStack() as files, long_fields():
+        kept = cache(take := open(copy, workers, files))
         yield read
 
 
@@ -83,8 +79,7 @@ def long_fields(limit: int = sys.maxsize) -> Iterator[None]:
         csv.field_size_limit(usual)
 
 
-@contextmanager
-def _rescanning(copy: TextCopy, workers: int) -> Iterator[Take]:
+def _rescanning(copy: TextCopy, workers: int, files: ExitStack) -> Take:
     """Where a row is a line, it splits only the rows that are wanted."""
 
     def take(numbers: Numbers) -> Picked:
@@ -94,7 +89,7 @@ def _rescanning(copy: TextCopy, workers: int) -> Iterator[Take]:
             lines = _rescan(file, numbers)
             return list(csv.reader(lines)) if copy.is_table else [line[:-1] for line in lines]
 
-    yield take
+    return take
 
 
 def _rescan(records: Iterator[Any], numbers: Numbers) -> Iterable[Any]:
@@ -121,8 +116,7 @@ def _pick(chunks: Iterable[Any], numbers: Numbers, select: Callable[[Any, Any], 
     return records if isinstance(numbers, range) else [records[at] for at in np.searchsorted(wanted, numbers)]
 
 
-@contextmanager
-def _pandas(copy: TextCopy, workers: int) -> Iterator[Take]:
+def _pandas(copy: TextCopy, workers: int, files: ExitStack) -> Take:
     import pandas
 
     options: dict[str, Any] = {"header": None, "dtype": object, "na_filter": False}
@@ -135,11 +129,10 @@ def _pandas(copy: TextCopy, workers: int) -> Iterator[Take]:
         with pandas.read_csv(copy.path, chunksize=_CHUNK_RECORDS, **options) as chunks:
             return _pick(chunks, numbers, select)
 
-    yield take
+    return take
 
 
-@contextmanager
-def _pyarrow(copy: TextCopy, workers: int) -> Iterator[Take]:
+def _pyarrow(copy: TextCopy, workers: int, files: ExitStack) -> Take:
     import pyarrow.csv
 
     pyarrow.set_cpu_count(workers)
@@ -159,11 +152,10 @@ def _pyarrow(copy: TextCopy, workers: int) -> Iterator[Take]:
         ) as batches:
             return _pick(batches, numbers, select)
 
-    yield take
+    return take
 
 
-@contextmanager
-def _dask(copy: TextCopy, workers: int) -> Iterator[Take]:
+def _dask(copy: TextCopy, workers: int, files: ExitStack) -> Take:
     """Counts each partition's lines once, and then computes only the partitions that a request needs."""
     import dask.bag
 
@@ -180,18 +172,20 @@ def _dask(copy: TextCopy, workers: int) -> Iterator[Take]:
         found = _pick(chunks, numbers, lambda chunk, rows: [chunk[row][:-1] for row in rows.tolist()])
         return list(csv.reader(found)) if copy.is_table else found
 
-    yield take
+    return take
 
 
-@contextmanager
-def _indexed(copy: TextCopy, workers: int) -> Iterator[Take]:
+def _indexed(copy: TextCopy, workers: int, files: ExitStack) -> Take:
+    text = files.enter_context(
+        open_text(copy.path, parse="fields" if copy.is_table else None, **copy.dialect)
+    )
+
     def take(numbers: Numbers) -> Any:
         if isinstance(numbers, range):
             return text[numbers.start : numbers.stop]
         return [text[numbers[0]]] if len(numbers) == 1 else text.take(numbers)
 
-    with open_text(copy.path, parse="fields" if copy.is_table else None, **copy.dialect) as text:
-        yield take
+    return take
 
 
 METHODS = {

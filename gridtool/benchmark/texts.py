@@ -45,18 +45,18 @@ class TextKind(Kind):
     default_limit = "50MB"
 
     def __post_init__(self) -> None:
-        paths, settings, workspace = self.paths, self.settings, self.workspace
-        files = text_paths(paths) if paths else [self._generate()]
+        limit = self.settings.limit_bytes
+        files = text_paths(self.paths) if self.paths else [self._generate()]
         self._is_table = all(find_format(TextFile(path), {}) == "csv" for path in files)
         self._noun, suffix = ("row", "csv") if self._is_table else ("line", "txt")
-        self._copy = workspace.folder / f"{self._noun}s-{stamp(*files)[:8]}-{settings.limit_bytes}.{suffix}"
+        self._copy = self.workspace.folder / f"{self._noun}s-{stamp(*files)[:8]}-{limit}.{suffix}"
         self._is_cut = self._has_controls = self._has_breaks = False
         self._widths: set[int] = set()
         lengths, total = array("q"), 0
         records = self._rows if self._is_table else _lines
-        with replacing(self._copy) as copy, long_fields(max(settings.limit_bytes, _FIELD_BYTES)):
+        with replacing(self._copy) as copy, long_fields(max(limit, _FIELD_BYTES)):
             for record in chain.from_iterable(map(records, files)):
-                if total >= settings.limit_bytes:
+                if total >= limit:
                     self._is_cut = True
                     break
                 self._has_controls |= "\0" in record or (DELIMITER in record and not self._is_table)

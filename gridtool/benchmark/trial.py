@@ -20,7 +20,7 @@ from typing import IO, Any
 import numpy as np
 import xxhash
 
-from gridtool.benchmark.kind import Delivery, Method, MethodInput, Reader, ReadTask
+from gridtool.benchmark.kind import Method, MethodInput, ReadTask
 from gridtool.benchmark.pagecache import evict
 from gridtool.errors import GridtoolError
 from gridtool.model.arrays import Values
@@ -36,41 +36,40 @@ class Sample:
     hit_rate: float | None
 
 
+@dataclass
 class Trial:
-    _delivery: Delivery
-    _read: Reader
-
-    def __init__(self, method: Method, entry: MethodInput, task: ReadTask, workers: int) -> None:
-        self._method, self._entry, self._task, self._workers = method, entry, task, workers
-        self._open = ExitStack()
+    method: Method
+    entry: MethodInput
+    task: ReadTask
+    workers: int
 
     def rehearse(self) -> None:
         """Libraries import much on first use. Reading a little now keeps all of that off the clock."""
         # Thousands of files may be open at once.
         with suppress(ValueError):  # macOS reports a hard limit that it does not grant
             resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)
-        task = self._task.rehearsal()
-        with self._method.open(self._entry.source, self._workers) as read:
+        task = self.task.rehearsal()
+        with self.method.open(self.entry.source, self.workers) as read:
             read(task, task.blank(None))
         del read
         gc.collect()  # a file that is still mapped could not be evicted
         gc.freeze()
 
     def cold(self) -> Sample:
-        self._delivery = self._task.blank(None)
-        evicted = [evict(path) for path in self._entry.files]
+        self._delivery, self._open = self.task.blank(None), ExitStack()
+        evicted = [evict(path) for path in self.entry.files]
         start = time.perf_counter()
-        self._read = self._open.enter_context(self._method.open(self._entry.source, self._workers))
+        self._read = self._open.enter_context(self.method.open(self.entry.source, self.workers))
         return self._finish(start, all(evicted))
 
     def warm(self) -> Sample:
         # Blanking exposes a method that leaves the last sample's values in place.
-        self._delivery = self._task.blank(self._delivery)
+        self._delivery = self.task.blank(self._delivery)
         gc.collect()
         return self._finish(time.perf_counter(), None)
 
     def values(self) -> list[Values]:
-        return self._task.arrays(self._delivery)
+        return self.task.arrays(self._delivery)
 
     def close(self) -> None:
         """Give the memory and the files back while other methods take their turn."""
@@ -79,7 +78,7 @@ class Trial:
         gc.collect()
 
     def _finish(self, start: float, evicted: bool | None) -> Sample:
-        self._read(self._task, self._delivery)
+        self._read(self.task, self._delivery)
         seconds = time.perf_counter() - start
         peak_bytes, compute_s = _peak_rss_bytes(), self._delivery.compute_s
         digest = xxhash.xxh3_128()

@@ -6,9 +6,9 @@ These fields have a power-law spectrum, drift with time, and are quantised as GR
 
 import math
 import zlib
-from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,8 +21,7 @@ _WIDTHS = (1440, 720, 360, 180, 120, 72, 36, 12)
 _STEPS_A_DAY = 24
 
 
-@dataclass(frozen=True)
-class _Quantity:
+class _Quantity(NamedTuple):
     name: str
     long_name: str
     units: str
@@ -84,6 +83,7 @@ def _write_header(path: Path, shape: tuple[int, int, int], seed: int) -> None:
         "latitude": (np.linspace(90, -90, rows), "degrees_north"),
         "longitude": (np.linspace(0, 360, columns, endpoint=False), "degrees_east"),
     }
+    storage: Any = {"compression": "zlib", "complevel": 1, "shuffle": True, "chunksizes": (1, rows, columns)}
     with netCDF4.Dataset(path, "w") as file:
         file.Conventions = "CF-1.8"
         file.title = "Synthetic ERA5-like fields, not real weather"
@@ -94,16 +94,7 @@ def _write_header(path: Path, shape: tuple[int, int, int], seed: int) -> None:
             axis.setncatts({"standard_name": name, "units": units})
             axis[:] = values
         for quantity in _QUANTITIES:
-            variable = file.createVariable(
-                quantity.name,
-                "f4",
-                tuple(axes),
-                compression="zlib",
-                complevel=1,
-                shuffle=True,
-                chunksizes=(1, rows, columns),
-                fill_value=np.nan,
-            )
+            variable = file.createVariable(quantity.name, "f4", tuple(axes), fill_value=np.nan, **storage)
             variable.setncatts({"long_name": quantity.long_name, "units": quantity.units})
 
 

@@ -1,15 +1,15 @@
 """What to read. A workload turns a description of the source into a seeded list of requests."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from gridtool.benchmark.kind import Delivery, ReadTask, counted
-from gridtool.lazy import cached_property
 from gridtool.model.arrays import DType, Values
 
 _SERIES_POINTS = 4
@@ -30,6 +30,10 @@ class Field:
     dims: tuple[str, ...]
     shape: tuple[int, ...]
     dtype: DType
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
 
 @dataclass(frozen=True)
@@ -53,14 +57,14 @@ class Request:
 class Reads(ReadTask):
     """The requests that make up one timed sample."""
 
-    description: str
+    nbytes: int = dataclasses.field(init=False)
     time_dim: str | None
     requests: tuple[Request, ...]
     compute_s: float | None = None  # in a rollout, the model's time after each request
 
-    @cached_property
-    def nbytes(self) -> int:
-        return sum(math.prod(request.shape(field)) * field.dtype.itemsize for request, field in self.parts())
+    def __post_init__(self) -> None:
+        nbytes = sum(math.prod(request.shape(it)) * it.dtype.itemsize for request, it in self.parts())
+        object.__setattr__(self, "nbytes", nbytes)
 
     def parts(self) -> Iterator[tuple[Request, Field]]:
         return ((request, field) for request in self.requests for field in request.fields)
@@ -113,7 +117,7 @@ def _series(subject: Subject, steps: int, random: np.random.Generator) -> Reads:
 
 def _region(subject: Subject, steps: int, random: np.random.Generator) -> Reads:
     times, length = subject.stretch(steps, random)
-    largest = max(subject.fields, key=lambda field: math.prod(field.shape))
+    largest = max(subject.fields, key=lambda field: field.size)
     sides = [side for side in zip(largest.dims, largest.shape, strict=True) if side[0] != subject.time_dim]
     box = {}
     for dim, size in sides[-2:]:
@@ -145,8 +149,7 @@ def _windows(subject: Subject, starts: Iterable[int], length: int) -> tuple[Requ
     return tuple(Request(subject.fields, {dim: slice(at, at + length)} if dim else {}) for at in starts)
 
 
-@dataclass(frozen=True)
-class Workload:
+class Workload(NamedTuple):
     plan: Callable[[Subject, int, np.random.Generator], Reads]
     access: Literal["maps", "series", "balanced"]  # the `convert --access` that suits it
 

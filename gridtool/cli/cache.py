@@ -102,16 +102,10 @@ def plan(**options: Parsed) -> None:
     target = options["target_wait_ms"]
     mark = "cheapest" if target is None else f"cheapest within {target:g} ms"
     header = ["tier", "hit rate", "wait a read", "cost a month"]
-    rows = [
-        (
-            format_size(it.nbytes),
-            f"{it.hit_rate:.0%}",
-            f"{it.wait_ms:,.1f} ms",
-            f"{it.monthly_cost:,.2f}",
-            mark if it is result.best else "",
-        )
-        for it in result.sizes
-    ]
+    rows = []
+    for it in result.sizes:
+        figures = f"{it.hit_rate:.0%}", f"{it.wait_ms:,.1f} ms", f"{it.monthly_cost:,.2f}"
+        rows.append((format_size(it.nbytes), *figures, mark if it is result.best else ""))
     print_table([*header, ""], rows, numeric=header)
     if result.best is None:
         say(f"no size keeps the wait within {target:g} ms")

@@ -19,7 +19,9 @@ T = TypeVar("T")
 Facts = dict[str, Any]  # what a function found, as `--json` prints it
 
 
-def run(function: Callable[..., T], options: Facts, bar: str = "", ok: Callable[[T], bool] = bool) -> T:
+def run(
+    function: Callable[..., T], options: Facts, bar: str = "", ok: Callable[[T], bool] | None = None
+) -> T:
     """Call the library, under a progress `bar`, and print the notes. With --json, print the rest and exit."""
     as_json = options.pop("as_json")
     with progress_bar(bar) if bar else nullcontext() as progress:
@@ -27,7 +29,7 @@ def run(function: Callable[..., T], options: Facts, bar: str = "", ok: Callable[
     notes(result.get("notes", ()) if isinstance(result, dict) else getattr(result, "notes", ()))
     if as_json:
         print_json(result)
-        raise click.exceptions.Exit(0 if ok(result) else 1)
+        raise click.exceptions.Exit(1 if ok and not ok(result) else 0)
     return result
 
 

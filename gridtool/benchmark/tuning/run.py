@@ -101,8 +101,7 @@ def tune(
 
     with closing(open_sources(paths, choices, workers=workers)) as dataset:
         excerpt = take_excerpt(dataset, workers)
-        planner = _Planner(dataset, excerpt)
-        defaults = {name: planner.setting(name, {}) for name in dict.fromkeys([access, *_ACCESS_MIXES])}
+        defaults = {name: _planned(dataset, excerpt, name, {}) for name in (access, *_ACCESS_MIXES)}
         weights = mix or dict(_ACCESS_MIXES[access])
         search = Search(
             excerpt,
@@ -110,7 +109,7 @@ def tune(
             weights,
             bytes_a_second,
             workers,
-            lambda chunks: planner.setting(access, planner.lengths(chunks)).chunks,
+            lambda chunks: _planned(dataset, excerpt, access, _lengths(excerpt, chunks)).chunks,
             progress or (lambda done, total: None),
         )
         with TemporaryDirectory(prefix="gridtool-tune-") as scratch:
@@ -122,7 +121,7 @@ def tune(
     flags = {
         # The chunks were settled under `access`.
         "access": nearest if chosen.chunks == default.chunks else access,
-        "chunks": {} if chosen.chunks == default.chunks else planner.lengths(chosen.chunks),
+        "chunks": {} if chosen.chunks == default.chunks else _lengths(excerpt, chosen.chunks),
         "codec": "" if chosen.codec == default.codec else chosen.codec,
     }
     candidates = _candidates(measured, {it: name for name, it in reversed(defaults.items())})
@@ -165,27 +164,19 @@ def _plans_for(workload: str, subject: Subject, steps: int, seed: int) -> list[R
     """A history is read whole, and `scan` is a window over every step."""
     plan = WORKLOADS["window" if workload == "scan" else workload].plan
     random = np.random.default_rng(seed)
-    return [
-        plan(subject, subject.steps if workload in ("scan", "series") else steps, random)
-        for _ in range(_PLANS)
-    ]
+    length = subject.steps if workload in ("scan", "series") else steps
+    return [plan(subject, length, random) for _ in range(_PLANS)]
 
 
-@dataclass(frozen=True)
-class _Planner:
+def _planned(dataset: Dataset, excerpt: Excerpt, access: str, lengths: dict[str, int]) -> Setting:
     """Asks `convert` itself, so that the printed command makes just what was measured."""
+    layout = Target(ZARR, access, lengths, None, 3).sink(dataset, {}).layouts[excerpt.name]
+    return Setting(layout.chunks, layout.compression)
 
-    dataset: Dataset
-    excerpt: Excerpt
 
-    def setting(self, access: str, lengths: dict[str, int]) -> Setting:
-        layout = Target(ZARR, access, lengths, None, 3).sink(self.dataset, {}).layouts[self.excerpt.name]
-        return Setting(layout.chunks, layout.compression)
-
-    def lengths(self, chunks: Shape) -> dict[str, int]:
-        """`--chunks` cannot spell a name that has a comma or an equals sign, so the planner keeps those."""
-        pairs = zip(self.excerpt.variable.dims, chunks, strict=True)
-        return {dim: length for dim, length in pairs if not set(dim) & set(",=")}
+def _lengths(excerpt: Excerpt, chunks: Shape) -> dict[str, int]:
+    """`--chunks` cannot spell a name that has a comma or an equals sign, so the planner keeps those."""
+    return {dim: n for dim, n in zip(excerpt.variable.dims, chunks, strict=True) if not set(dim) & set(",=")}
 
 
 def _choose(measured: dict[Setting, Measured], default: Setting) -> Setting:

@@ -54,14 +54,13 @@ class Search:
         stores: dict[Setting, StandIn] = {}
         scores: dict[Setting, float] = {}
 
-        def in_time(settings: Iterable[Setting], until: float) -> Iterator[Setting]:
-            return (it for it in settings if it not in stores and perf_counter() - started < until)
-
         def best() -> Setting:
             return min(scores, key=scores.__getitem__)
 
         def attempt(settings: Iterable[Setting], until: float) -> None:
-            for it in in_time(settings, until):
+            for it in settings:
+                if it in stores or perf_counter() - started >= until:
+                    continue
                 store = StandIn(self.excerpt, it.chunks, it.codec, scratch / str(len(stores)), self.workers)
                 stores[it] = stack.enter_context(closing(store))
                 scores[it] = min(self._summary(store, [self._time(store)]).score for _ in range(2))
@@ -108,9 +107,7 @@ class Search:
             moves += [{axis: factor} | shrunk for axis in axes if axis not in surface]
             for move in moves:
                 wanted = (math.ceil(n * move.get(axis, 1)) for axis, n in enumerate(here.chunks))
-                even = (
-                    ceil_div(total, ceil_div(total, n))
-                    for total, n in zip(variable.shape, wanted, strict=True)
-                )
-                if math.prod(chunks := tuple(even)) * variable.dtype.itemsize <= _LARGEST_CHUNK_BYTES:
+                counts = map(ceil_div, variable.shape, wanted)
+                chunks = tuple(map(ceil_div, variable.shape, counts))
+                if math.prod(chunks) * variable.dtype.itemsize <= _LARGEST_CHUNK_BYTES:
                     yield Setting(self.settle(chunks), here.codec)

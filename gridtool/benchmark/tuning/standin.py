@@ -79,9 +79,7 @@ class StandIn:
         for positions, fields in _requests(plans):
             fields = min(fields, _TIMED_FIELDS)
             positions = self._cut(positions, min(_TIMED_CHUNKS, _TIMED_BYTES // self._chunk_bytes) // fields)
-            indexers = {
-                dim: slice(own.start, own.stop) for dim, own in zip(self._dims, positions, strict=True)
-            }
+            indexers = {dim: slice(it.start, it.stop) for dim, it in zip(self._dims, positions, strict=True)}
             started = perf_counter()
             self._grid.read(self._names[:fields], indexers)
             seconds += perf_counter() - started
@@ -91,9 +89,7 @@ class StandIn:
         return seconds / chunks
 
     def _count(self, positions: Positions) -> int:
-        return math.prod(
-            own[-1] // n - own[0] // n + 1 for own, n in zip(positions, self._chunks, strict=True)
-        )
+        return math.prod(map(_chunks_along, positions, self._chunks))
 
     def _cut(self, positions: Positions, most: int) -> Positions:
         """The part in the first `most` chunks or so. An even number keeps two threads equally busy."""
@@ -101,10 +97,14 @@ class StandIn:
             return positions
         kept: Positions = []
         for own, n in zip(positions[::-1], self._chunks[::-1], strict=True):
-            count = min(own[-1] // n - own[0] // n + 1, max(1, most - most % 2))
+            count = min(_chunks_along(own, n), max(1, most - most % 2))
             kept.insert(0, range(own.start, min(own.stop, (own.start // n + count) * n)))
             most //= count
         return kept
+
+
+def _chunks_along(own: range, length: int) -> int:
+    return own[-1] // length - own[0] // length + 1
 
 
 def _requests(plans: Sequence[Reads]) -> list[tuple[Positions, int]]:
