@@ -46,7 +46,7 @@ class NetcdfFormat(GridFormat):
         return file is not None and any(at + 8 <= file.size and file.read(at, 8) == HDF5 for at in offsets)
 
     def can_hold(self, dtype: DType) -> bool:
-        from gridtool.formats.netcdf.dtypes import can_hold
+        from gridtool.formats.netcdf import can_hold
 
         return can_hold(dtype)
 
@@ -89,7 +89,7 @@ class ZarrFormat(GridFormat):
         return explain(manifest, faults, open_own(manifest), cells_of_chunks)
 
     def is_sound_in_itself(self, folder: Tree, key: str, metadata: Mapping[str, bytes]) -> bool:
-        from gridtool.formats.zarr.soundness import is_sound_in_itself
+        from gridtool.formats.zarr.array import is_sound_in_itself
 
         return is_sound_in_itself(folder, key, metadata)
 
@@ -168,9 +168,8 @@ class TableFormat(GridFormat):
 
     def sniff(self, probe: Probe) -> bool:
         """Text has no signature, so this goes by the name."""
-        return (
-            isinstance(path := probe.path, Path) and path.suffix.lower() in self.suffixes and path.is_file()
-        )
+        path = probe.path
+        return isinstance(path, Path) and path.suffix.lower() in self.suffixes and path.is_file()
 
     def open(self, path: Location, in_full: bool = False, **hints: bool) -> Dataset:
         from gridtool.formats.table.options import Choice, Reading, Room

@@ -167,9 +167,8 @@ class _Blosc(Codec):
     def encode(self, data: Buffer) -> list[Buffer]:
         cname, level, shuffle = (self.config[key] for key in ("cname", "clevel", "shuffle"))
         itemsize = self.config.get("typesize") or memoryview(data).itemsize
-        return [
-            blosc.compress(np.frombuffer(data, np.uint8), cname.encode(), level, shuffle, typesize=itemsize)
-        ]
+        source = np.frombuffer(data, np.uint8)
+        return [blosc.compress(source, cname.encode(), level, shuffle, typesize=itemsize)]
 
     def decode(self, data: Buffer, most_bytes: int, into: Values | None) -> Buffer:
         *_, nbytes, _, stored_bytes = _BLOSC_HEADER.unpack_from(data)

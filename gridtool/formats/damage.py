@@ -33,11 +33,8 @@ def unreadable(dataset: Dataset, workers: int | None, progress: Progress | None)
         return None
 
     with closing(dataset):
-        jobs = [
-            (name, box)
-            for name, it in dataset.variables.items()
-            for box in pieces_of(it.data, whole(it.shape))
-        ]
+        variables = dataset.variables.items()
+        jobs = [(name, box) for name, it in variables for box in pieces_of(it.data, whole(it.shape))]
         for done, problem in enumerate(thread_map(attempt, jobs, workers), start=1):
             if progress:
                 progress(done, len(jobs))

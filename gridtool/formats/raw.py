@@ -37,9 +37,8 @@ class RawArray(Array):
         self, manifest: Manifest, name: str, shape: Shape, dtype: DType, layout: Layout, checked: bool
     ) -> None:
         self.folder, self.key = manifest.folder, key_of(name)
-        self._unchecked = (
-            set(manifest.objects[self.key]) if checked and self.key not in manifest.unsettled else set()
-        )
+        is_checked = checked and self.key not in manifest.unsettled
+        self._unchecked = set(manifest.objects[self.key] if is_checked else ())
         self.shape, self.dtype, self.order = shape, dtype, layout.order
         self.is_mappable = dtype != TEXT and all(shape)
 
@@ -65,8 +64,7 @@ class RawArray(Array):
         return InMemory(np.ndarray(self.shape, self.dtype, file.mapping, strides.offset, steps))
 
     def _open(self) -> tuple[ByteSource, Strides]:
-        file = self.folder.open(self.key)
-        if file is None:
+        if (file := self.folder.open(self.key)) is None:
             raise DamageError(f"{self.folder.name}/{self.key} is missing")
         file.header = file.header or self._read_header(file)
         return file, file.header
@@ -74,9 +72,8 @@ class RawArray(Array):
     def _check(self, file: ByteSource, span: range) -> None:
         for extent in [it for it in list(self._unchecked) if it.offset < span.stop and span.start < it.stop]:
             if any(extent.damaged_blocks(file)):
-                raise DamageError(
-                    f"{file.name} is damaged: it fails its checksum; gridtool verify says where"
-                )
+                cause = "it fails its checksum; gridtool verify says where"
+                raise DamageError(f"{file.name} is damaged: {cause}")
             self._unchecked.discard(extent)
 
     def _read_header(self, file: ByteSource) -> Strides:

@@ -27,16 +27,15 @@ _MOST_NESTING = 64
 
 
 def describe(dataset: Dataset) -> StoredDataset:
-    groups = {path: encode_attrs(attrs) for path, attrs in dataset.groups.items()}
+    groups = {path: _encode_attrs(attrs) for path, attrs in dataset.groups.items()}
     variables = {name: _describe_variable(it) for name, it in dataset.variables.items()}
     return StoredDataset(dataset.dims, sorted(dataset.unlimited), groups, variables)
 
 
 def _describe_variable(it: Variable) -> StoredVariable:
     enum = StoredEnum(it.enum.path, it.enum.labels) if it.enum else None
-    return StoredVariable(
-        tuple(it.dims), dtype_name(it.dtype), encode_attrs(it.attrs), enum, bool(it.big_endian)
-    )
+    attrs = _encode_attrs(it.attrs)
+    return StoredVariable(tuple(it.dims), dtype_name(it.dtype), attrs, enum, bool(it.big_endian))
 
 
 def describe_layout(layout: Layout) -> StoredLayout:
@@ -72,19 +71,18 @@ def stored_dataset(
             variables[name] = Variable(
                 entry.dims,
                 open_array(manifest, name, shape, dtype, layouts[name]),
-                decode_attrs(entry.attrs),
+                _decode_attrs(entry.attrs),
                 EnumType(entry.enum.path, entry.enum.labels) if entry.enum else None,
                 entry.big_endian,
                 physical=is_raw,
             )
-        groups = {path: decode_attrs(attrs) for path, attrs in schema.groups.items()}
+        groups = {path: _decode_attrs(attrs) for path, attrs in schema.groups.items()}
     except DamageError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError, GridtoolError) as error:
         raise DamageError(f"{folder.name}/{MANIFEST} does not describe a dataset ({error!s:.160})") from None
-    dataset = Dataset(
-        folder.name, schema.dims, variables, groups, frozenset(schema.unlimited), files=(folder,)
-    )
+    unlimited = frozenset(schema.unlimited)
+    dataset = Dataset(folder.name, schema.dims, variables, groups, unlimited, files=(folder,))
 
     def guard(name: str, check: Callable[[], None]) -> None:
         variables[name] = replace(variables[name], data=_Guarded(variables[name].data, check))
@@ -162,11 +160,11 @@ def _dtype(name: str) -> DType:
     return np.dtype(name)
 
 
-def encode_attrs(attrs: Attrs) -> Json:
+def _encode_attrs(attrs: Attrs) -> Json:
     return {name: _encode(value) for name, value in attrs.items()}
 
 
-def decode_attrs(attrs: Json) -> Attrs:
+def _decode_attrs(attrs: Json) -> Attrs:
     return {name: _decode(value) for name, value in attrs.items()}
 
 

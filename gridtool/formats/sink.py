@@ -79,13 +79,10 @@ class StoreSink(Sink):
         content = replace(self.content(), lineage=self.lineage, fingerprints=self.fingerprints)
         write_manifest(root, self.kind, content, extents + self.write_metadata(root))
 
-    def describes(self, dest: Location) -> bool:
-        return self._matches(dest)
-
     def restates(self, dest: Location) -> bool:
-        return not self.describes(dest) and self._matches(dest, "metadata")
+        return not self.describes(dest) and self.describes(dest, "metadata")
 
-    def _matches(self, dest: Location, *ignored: str) -> bool:
+    def describes(self, dest: Location, *ignored: str) -> bool:
         manifest = Manifest.read(open_tree(dest)) if dest.is_dir() else None
         if manifest is None or manifest.kind != self.kind:
             return False

@@ -10,11 +10,11 @@ import zarr
 
 import gridtool
 from gridtool.errors import DamageError, GridtoolError
-from gridtool.formats.chunk_table import ENTRY, LocatedArray
+from gridtool.formats.chunked import ENTRY, LocatedArray
 from gridtool.formats.codecs import Chain, codec_of
 from gridtool.formats.detect import open_path
 from gridtool.formats.zarr.array import ZarrArray
-from gridtool.io.files import SourceFile
+from gridtool.io.places import SourceFile
 
 VALUES = np.random.default_rng(0).integers(0, 1000, (40, 60)).astype("i4")
 ZLIB, SHUFFLE = {"id": "zlib", "level": 1}, {"id": "shuffle", "elementsize": 4}

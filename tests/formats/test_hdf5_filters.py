@@ -1,3 +1,4 @@
+import bz2
 import ctypes
 
 import h5py
@@ -62,3 +63,13 @@ def test_netcdfs_own_filters_in_a_bucket(bucket, tmp_path, compression):  # noqa
     grid = gridtool.open_grid(bucket.upload(write_netcdf(tmp_path / "a.nc", variables)))
     np.testing.assert_array_equal(grid["v"][:], values)
     np.testing.assert_array_equal(grid["y"][:], np.arange(300))
+
+
+def test_bzip2_is_read_without_a_plug_in(tmp_path):
+    path = write_netcdf(tmp_path / "a.nc", {"y": ("y", np.arange(60)), "x": ("x", np.arange(70))})
+    with h5py.File(path, "r+") as root:
+        bzip2 = {"compression": 307, "compression_opts": (9,), "allow_unknown_filter": True}
+        stored = root.create_dataset("v", VALUES.shape, VALUES.dtype, chunks=(30, 70), **bzip2)
+        for row in (0, 30):
+            stored.id.write_direct_chunk((row, 0), bz2.compress(VALUES[row : row + 30].tobytes()))
+    np.testing.assert_array_equal(gridtool.open_grid(path)["v"][:], VALUES)

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gridtool import GridtoolError
-from gridtool.formats.chunk_table import LocatedArray
+from gridtool.formats.chunked import LocatedArray
 from gridtool.formats.detect import open_path
 from tests.support import assert_same_bits, field, stored_by_netcdf4, write_netcdf
 

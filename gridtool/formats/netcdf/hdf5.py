@@ -1,21 +1,30 @@
-"""NetCDF-4 variables read by byte range, so that threads inflate chunks outside HDF5's lock."""
+"""NetCDF-4 variables: read by byte range, so that threads inflate outside HDF5's lock, or in linked files."""
 
 import math
+import os
 from collections.abc import Hashable
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
 from gridtool.errors import DamageError
-from gridtool.formats.chunk_table import ENTRY, LocatedArray
-from gridtool.formats.chunked import HUGE_BYTES
+from gridtool.formats.chunked import ENTRY, HUGE_BYTES, LocatedArray
 from gridtool.formats.codecs import Chain, hdf5_codec
-from gridtool.formats.netcdf.handles import H5Object
-from gridtool.formats.netcdf.library import LibraryArray, NetcdfFile, PlainHdf5Array, open_object
-from gridtool.formats.netcdf.links import filters_of
+from gridtool.formats.netcdf.handles import H5Object, h5py
+from gridtool.formats.netcdf.library import (
+    LibraryArray,
+    NetcdfFile,
+    PlainHdf5Array,
+    check_filters,
+    open_object,
+)
+from gridtool.formats.netcdf.links import LinkedFile, Sources, filters_of, with_absolute_names
 from gridtool.formats.strided import StridedArray, Strides, c_steps
+from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, Array, DType, Values
-from gridtool.model.boxes import Box, Shape, ceil_div
+from gridtool.model.boxes import Box, Shape, ceil_div, intersection, shape_of, whole, with_span, within
+from gridtool.model.packing import DEFAULT_FILLS
 from gridtool.sizes import KiB, MiB
 
 # Below this, the C library's loop over chunks beats Python's, even on one thread.
@@ -23,6 +32,8 @@ _SMALLEST_CHUNK_BYTES = 2 * KiB
 _LISTED_AT_ONCE = 4096
 # A filter that comes with h5py, and not with netCDF4.
 _LZF = 32000
+# HDF5 keeps every file of a read open, and gives fill values once it runs out of descriptors.
+_FILES_AT_ONCE = 32
 
 
 class Hdf5Array(LibraryArray):
@@ -72,25 +83,23 @@ class Hdf5Array(LibraryArray):
 
     def _choose_reader(self, root: H5Object) -> Array:
         """Byte ranges only for the types, layouts and filters that are known here."""
-        from h5py import Dataset, h5d, h5t
-
         stored = open_object(root, self.name)
         description = (self.file, self.name, self.shape, self.dtype, self.chunks)
         fallback = LibraryArray(*description)
         kind, dtype, properties = stored.get_type(), np.dtype(stored.dtype.str), stored.get_create_plist()
-        is_lzf = _LZF in filters_of(properties) and stored.shape == self.shape
+        is_lzf = _LZF in filters_of(stored) and stored.shape == self.shape
         if dtype.newbyteorder("=") != self.dtype or is_lzf:
             return PlainHdf5Array(*description)
         # A short record variable is padded by netCDF's rules, not HDF5's. A user block shifts the offsets.
         if self.dtype == TEXT or stored.shape != self.shape or root.id.get_create_plist().get_userblock():
             return fallback
-        number = kind.get_super() if kind.get_class() == h5t.ENUM else kind
-        if dtype.kind != "S" and number != h5t.py_create(dtype):
+        number = kind.get_super() if kind.get_class() == h5py.h5t.ENUM else kind
+        if dtype.kind != "S" and number != h5py.h5t.py_create(dtype):
             return fallback
-        if properties.get_layout() == h5d.CONTIGUOUS and (offset := stored.get_offset()):
+        if properties.get_layout() == h5py.h5d.CONTIGUOUS and (offset := stored.get_offset()):
             strides = Strides(offset, c_steps(self.shape, dtype.itemsize), dtype)
             return StridedArray(self.file, self.shape, strides)
-        if properties.get_layout() != h5d.CHUNKED:
+        if properties.get_layout() != h5py.h5d.CHUNKED:
             return fallback
         chunks = properties.get_chunk()
         filters = map(properties.get_filter, range(properties.get_nfilters()))
@@ -98,12 +107,13 @@ class Hdf5Array(LibraryArray):
             chain = Chain(hdf5_codec(number, settings) for number, _, settings, _ in filters)
         except LookupError:
             return fallback
-        if _misreports_chunks(stored) or _has_tiny_chunks(stored, chunks):
+        cells = math.prod(chunks)
+        are_tiny = cells * dtype.itemsize < _SMALLEST_CHUNK_BYTES and math.prod(self.shape) > 256 * cells
+        if are_tiny or _misreports_chunks(stored):
             return fallback
-        label = f"{self.file.name}: {self.name}"
-        table = _chunk_table(label, stored, chunks)
-        fill = None if table["length"].all() else Dataset(stored).fillvalue
-        reader = LocatedArray(label, self.shape, chunks, dtype, chain, fill, table, [self.file])
+        table = _chunk_table(self.label, stored, chunks)
+        fill = None if table["length"].all() else h5py.Dataset(stored).fillvalue
+        reader = LocatedArray(self.label, self.shape, chunks, dtype, chain, fill, table, [self.file])
         return fallback if _may_have_raw_edges(reader) else reader
 
 
@@ -140,12 +150,68 @@ def _may_have_raw_edges(array: LocatedArray) -> bool:
 
 def _misreports_chunks(stored: H5Object) -> bool:
     """HDF5's newest chunk index gives wrong coordinates when the one unlimited axis is not the first."""
-    from h5py import h5s
-
     limits = stored.get_space().get_simple_extent_dims(True)
-    return bool(limits.count(h5s.UNLIMITED) == 1 and limits[0] != h5s.UNLIMITED)
+    return bool(limits.count(h5py.h5s.UNLIMITED) == 1 and limits[0] != h5py.h5s.UNLIMITED)
 
 
-def _has_tiny_chunks(stored: H5Object, chunks: Shape) -> bool:
-    cells = math.prod(chunks)
-    return cells * stored.dtype.itemsize < _SMALLEST_CHUNK_BYTES and math.prod(stored.shape) > 256 * cells
+class LinkedArray(PlainHdf5Array):
+    """A variable whose values lie in other files."""
+
+    is_chunked = True
+
+    def __init__(self, file: NetcdfFile, name: str, shape: Shape, dtype: DType, sources: Sources) -> None:
+        # The files mostly lie side by side, or are stacked along new leading axes.
+        chunks = sources.chunks and ((1,) * len(shape) + sources.chunks)[len(sources.chunks) :]
+        super().__init__(file, name, shape, dtype, chunks or None)
+        self.sources = sources
+
+    def working_bytes(self, cells: int) -> int:
+        self._check()  # so that a conversion stops before any work
+        return cells * self.cell_bytes + 3 * self.tile_bytes + _FILES_AT_ONCE * MiB
+
+    def _check(self) -> None:
+        if self.sources.fault:
+            raise DamageError(self.sources.fault)
+        check_filters(self.label, self.sources.filters)
+
+    @cached_property
+    def _corners(self) -> Values:
+        boxes = [box or whole(self.shape) for box, _ in self.sources.needs]
+        corners = [[(it.start, it.stop) for it in box] for box in boxes]
+        return np.reshape(corners, (len(boxes), len(self.shape), 2))
+
+    def _files_under(self, box: Box) -> list[LinkedFile]:
+        starts, stops = [it.start for it in box], [it.stop for it in box]
+        touched = ((self._corners[..., 0] < stops) & (self._corners[..., 1] > starts)).all(axis=1)
+        return list(dict.fromkeys(it for n in np.flatnonzero(touched) for it in self.sources.needs[n][1]))
+
+    def _read(self, box: Box) -> Any:
+        self._check()
+        files = self._files_under(box)
+        if len(files) > _FILES_AT_ONCE:
+            for axis, span in enumerate(box):
+                middle = (span.start + span.stop) // 2
+                halves = with_span(box, axis, span.start, middle), with_span(box, axis, middle, span.stop)
+                if middle > span.start and any(self._files_under(it) != files for it in halves):
+                    return np.concatenate([self._read(it) for it in halves], axis)
+        with self.file.through_h5py() as root, ExitStack() as held:
+            for file in files:
+                file.check()
+                held.callback(file.check)
+                if file.is_hdf5:  # HDF5 would pass over one that it cannot open, such as a locked one
+                    held.callback(h5py.h5f.open(os.fsencode(file.path), h5py.h5f.ACC_RDONLY).close)
+            stored = h5py.Dataset(open_object(root, self.name))
+            fill = stored.attrs.get("_FillValue", DEFAULT_FILLS.get(self.dtype.str[1:], 0))
+            if self.sources.has_storage:
+                stored = held.enter_context(with_absolute_names(stored.id, self.label))
+            return self._padded(stored, box, fill)
+
+    def _padded(self, stored: H5Object, box: Box, fill: object) -> Any:
+        """A record variable may be shorter than its dimension."""
+        values, written = stored.asstr() if self.dtype == TEXT else stored, whole(stored.shape)
+        if (inside := intersection(box, written)) == box:
+            return values[box]
+        out = np.full(shape_of(box), "" if self.dtype == TEXT else fill, self.dtype)
+        if min(shape_of(inside)) > 0:
+            out[within(inside, box)] = values[inside]
+        return out

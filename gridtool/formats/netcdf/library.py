@@ -6,14 +6,13 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from functools import cache
 from typing import Any
 
 import netCDF4
 
 from gridtool.errors import DamageError, GridtoolError
-from gridtool.formats.netcdf.handles import H5Object, NcObject
-from gridtool.formats.netcdf.links import Links, filters_of, find_links
+from gridtool.formats.netcdf.handles import LIBRARY_LOCK, H5Object, NcObject, h5py
+from gridtool.formats.netcdf.links import LinkFinder, Links, filters_of
 from gridtool.io.image import Image
 from gridtool.io.places import SourceFile
 from gridtool.io.pool import Handles
@@ -23,24 +22,12 @@ from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, Array, DType, Values
 from gridtool.model.boxes import Box, Shape, Tiling, intersection, shape_of, shared_tiling, whole, within
 from gridtool.model.dataset import base_name, group_of, path_in
-from gridtool.runtime.threads import fork_safe_lock, hold_during_forks
 from gridtool.sizes import MiB
-
-LIBRARY_LOCK = fork_safe_lock()
 
 # HDF5 takes about 7 kB for each chunk that one read touches.
 _CHUNKS_AT_ONCE = 256
 # How netCDF says that it lacks a filter.
 NO_FILTER = "undefined filter"
-
-
-@cache
-def load_h5py() -> Any:
-    """We take h5py's lock inside ours, so a fork must take ours first, or the two wait for each other."""
-    import h5py
-
-    hold_during_forks(LIBRARY_LOCK)
-    return h5py
 
 
 class _LibraryHandle:
@@ -57,8 +44,7 @@ def _library_handles() -> int:
 
 
 def _images() -> int:
-    """An allowance of their own, since they must be let go only under the library's lock."""
-    return 8
+    return 8  # an allowance of their own, since they must be let go only under the library's lock
 
 
 class NetcdfFile(SourceFile):
@@ -84,7 +70,7 @@ class NetcdfFile(SourceFile):
         """This comes first, since netCDF4 follows links to other files as it opens this one."""
         try:
             with self.through_h5py() as root:
-                self.links = find_links(root, self.name, has_folder=bool(self.path))
+                self.links = LinkFinder(self.name, has_folder=bool(self.path)).visit(root.id, "", [], ())
             if not any(it.fault for it in self.links.sources.values()) or not self._may_move():
                 return
         except DamageError:
@@ -110,8 +96,8 @@ class NetcdfFile(SourceFile):
     @contextmanager
     def through_h5py(self) -> Iterator[H5Object]:
         """Never kept open: HDF5 would lock out writers, and serve a rewritten file from its caches."""
-        h5py = load_h5py()
-        with self._in_library(), h5py.File(self._real_path or self.path or self._image, "r") as root:
+        open_file = h5py.File  # loaded outside the lock
+        with self._in_library(), open_file(self._real_path or self.path or self._image, "r") as root:
             yield root
 
     @contextmanager
@@ -146,19 +132,12 @@ class NetcdfFile(SourceFile):
             image.has_header = True
         return image.memory
 
-    def prepare(self, name: str, box: Box) -> None:
-        """Get ready for netCDF4 to read a box."""
-        if not self.path:
-            with self.through_h5py() as root:
-                _fetch(load_h5py().Dataset(open_object(root, name)), box)
-
     def _open(self) -> _LibraryHandle:
         # Opened by name, the file would share state with any handle that the caller has, such as xarray's,
         # and closing ours would make HDF5 crash on that one's string variables.
         # But an image has no folder, in which to find other files.
         image = None if self.is_classic or self.links.shape_header else self._mapped()
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
+        with warnings.catch_warnings(record=True, action="always") as caught:
             dataset = netCDF4.Dataset("image" if image else self._real_path or self.path, memory=image)
         self.warnings = [str(warning.message) for warning in caught]
         return _LibraryHandle(dataset, image)
@@ -170,7 +149,7 @@ class NetcdfFile(SourceFile):
 
 
 def _fetch(stored: H5Object, box: Box) -> None:
-    if lacking_filters(filters_of(stored.id.get_create_plist())):
+    if lacking_filters(filters_of(stored.id)):
         for tile in Tiling.regular(whole(stored.shape), stored.chunks).touching(box).tiles():
             with suppress(RuntimeError):  # never written
                 stored.id.read_direct_chunk(tuple(span.start for span in tile))
@@ -182,10 +161,8 @@ def _fetch(stored: H5Object, box: Box) -> None:
     origins: list[Any] = []
     stored.id.chunk_iter(lambda chunk: origins.append(chunk.chunk_offset))
     for origin in origins:
-        shared = intersection(
-            box, tuple(slice(at, at + n) for at, n in zip(origin, stored.chunks, strict=True))
-        )
-        if min(shape_of(shared)) > 0:
+        chunk = tuple(slice(at, at + n) for at, n in zip(origin, stored.chunks, strict=True))
+        if min(shape_of(shared := intersection(box, chunk))) > 0:
             stored[shared]
 
 
@@ -206,19 +183,15 @@ def _touch(node: H5Object) -> None:
 
 def open_object(root: H5Object, name: str) -> H5Object:
     """The HDF5 dataset behind a NetCDF variable."""
-    from h5py import h5o
-
     # A variable that shares its name with a dimension, but is not its coordinate, is stored renamed.
     renamed = path_in(group_of(name), f"_nc4_non_coord_{base_name(name)}").encode()
-    return h5o.open(root.id, renamed if root.id.links.exists(renamed) else name.encode())
+    return h5py.h5o.open(root.id, renamed if root.id.links.exists(renamed) else name.encode())
 
 
 def lacking_filters(filters: dict[int, str]) -> list[str]:
     """Those that h5py does not have, as messages name them."""
-    from h5py import h5z
-
     with LIBRARY_LOCK:
-        lacking = [number for number in filters if not h5z.filter_avail(number)]
+        lacking = [number for number in filters if not h5py.h5z.filter_avail(number)]
     return [f"{number} ({filters[number]})" if filters[number] else str(number) for number in lacking]
 
 
@@ -247,6 +220,10 @@ class LibraryArray(Array):
     def __init__(self, file: NetcdfFile, name: str, shape: Shape, dtype: DType, chunks: Shape | None) -> None:
         self.file, self.name, self.shape, self.dtype, self.chunks = file, name, shape, dtype, chunks
 
+    @property
+    def label(self) -> str:
+        return f"{self.file.name}: {self.name}"
+
     @cached_property
     def tiling(self) -> Tiling:
         return shared_tiling(self.shape, self.chunks) if self.chunks else super().tiling
@@ -258,9 +235,10 @@ class LibraryArray(Array):
 
     def _read(self, box: Box) -> Any:
         with LIBRARY_LOCK, ExitStack() as stack:
-            self.file.prepare(self.name, box)
-            dataset = stack.enter_context(self.file.through_netcdf4())
-            variable = dataset[self.name]
+            if not self.file.path:  # netCDF4 will find the blocks in the image
+                with self.file.through_h5py() as root:
+                    _fetch(h5py.Dataset(open_object(root, self.name)), box)
+            variable = stack.enter_context(self.file.through_netcdf4())[self.name]
             if self.chunks and variable.get_var_chunk_cache()[0] > MiB:
                 variable.set_var_chunk_cache(size=MiB)  # by default, up to 64 MiB for each variable
             try:
@@ -268,8 +246,7 @@ class LibraryArray(Array):
             except RuntimeError as error:
                 if NO_FILTER in str(error):
                     with self.file.through_h5py() as root:
-                        filters = filters_of(open_object(root, self.name).get_create_plist())
-                    check_filters(f"{self.file.name}: {self.name}", filters)
+                        check_filters(self.label, filters_of(open_object(root, self.name)))
                 raise
 
 
@@ -278,6 +255,6 @@ class PlainHdf5Array(LibraryArray):
 
     def _read(self, box: Box) -> Any:
         with self.file.through_h5py() as root:
-            stored = load_h5py().Dataset(open_object(root, self.name))
-            check_filters(f"{self.file.name}: {self.name}", filters_of(stored.id.get_create_plist()))
+            stored = h5py.Dataset(open_object(root, self.name))
+            check_filters(self.label, filters_of(stored.id))
             return (stored.asstr() if self.dtype == TEXT else stored)[box]

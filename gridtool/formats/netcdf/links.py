@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 from gridtool.errors import DamageError, GridtoolError
-from gridtool.formats.netcdf.handles import H5Object, H5Properties, H5Space
+from gridtool.formats.netcdf.handles import H5Object, H5Properties, H5Space, h5py
 from gridtool.io.places import SourceFile
 from gridtool.model.boxes import Box, Shape
 from gridtool.model.dataset import Dataset, path_in
@@ -32,12 +32,15 @@ class LinkedFile(SourceFile):
     is_hdf5 = True
 
 
+# The files that a box needs. None is all of the dataset.
+Need = tuple[Box | None, list[LinkedFile]]
+
+
 @dataclass
 class Sources:
     """Where the values of one dataset are."""
 
-    # The files that each box needs. None is all of the dataset.
-    needs: list[tuple[Box | None, list[LinkedFile]]] = field(default_factory=list)
+    needs: list[Need]
     chunks: Shape | None = None  # of a dataset that really holds values
     filters: dict[int, str] = field(default_factory=dict)
     has_storage: bool = False  # whether any values are in external storage
@@ -55,37 +58,28 @@ def linked_paths(dataset: Dataset) -> list[Path]:
     return list(dict.fromkeys(Path(it.path) for it in dataset.files if isinstance(it, LinkedFile)))
 
 
-def find_links(root: H5Object, name: str, has_folder: bool) -> Links:
-    finder = _Finder(name, has_folder)
-    finder.visit(root.id, "", [], ())
-    return finder.links
-
-
 @contextmanager
 def with_absolute_names(dataset: H5Object, name: str) -> Iterator[H5Object]:
     """A stand-in, since HDF5 looks for external storage in the working folder alone."""
-    import h5py
-
     with tempfile.NamedTemporaryFile() as scratch:
         with h5py.File(scratch.name, "w") as root:
-            _, path = _Finder(name, has_folder=True).stand_in(dataset, root)
+            _, path = LinkFinder(name, has_folder=True).stand_in(dataset, root)
         # HDF5 opens the linked files in the mode of this file.
         with h5py.File(scratch.name, "r") as root:
             yield root[path]
 
 
-def filters_of(properties: H5Properties) -> dict[int, str]:
+def filters_of(dataset: H5Object) -> dict[int, str]:
+    properties = dataset.get_create_plist()
     filters = map(properties.get_filter, range(properties.get_nfilters()))
     return {number: name.decode(errors="replace").split(";")[0] for number, _, _, name in filters}
 
 
-class _Finder:
+class LinkFinder:
     def __init__(self, name: str, has_folder: bool) -> None:
         self.name, self.has_folder, self.links = name, has_folder, Links()
 
-    def visit(self, group: H5Object, path: str, via: list[LinkedFile], above: tuple[object, ...]) -> None:
-        from h5py import h5d, h5g, h5l, h5o
-
+    def visit(self, group: H5Object, path: str, via: list[LinkedFile], above: tuple[object, ...]) -> Links:
         if group in above:
             raise GridtoolError(f"{self.name}: the group {path} is linked into itself")
         # Every header pays for this walk, so the usual link is opened without further questions.
@@ -93,15 +87,17 @@ class _Finder:
         group.links.iterate(lambda link, info: kinds.update({link: info.type}), info=True)
         for link, kind in kinds.items():
             name, files = path_in(path, link.decode(errors="replace")), list(via)
+            is_hard = kind == h5py.h5l.TYPE_HARD
             try:
-                node = h5o.open(group, link) if kind == h5l.TYPE_HARD else self._follow(group, link, files, 0)
+                node = h5py.h5o.open(group, link) if is_hard else self._follow(group, link, files, 0)
             except GridtoolError as error:
                 raise type(error)(f"{self.name}: {name} {error}") from None
             self.links.shape_header |= bool(files)
-            if isinstance(node, h5g.GroupID):
+            if isinstance(node, h5py.h5g.GroupID):
                 self.visit(node, name, files, (*above, group))
-            elif isinstance(node, h5d.DatasetID) and (files or _lies_elsewhere(node)):
+            elif isinstance(node, h5py.h5d.DatasetID) and (files or _lies_elsewhere(node)):
                 self._enter(name, node, files)
+        return self.links
 
     def _enter(self, name: str, dataset: H5Object, via: list[LinkedFile]) -> None:
         if not self.has_folder:
@@ -114,36 +110,30 @@ class _Finder:
 
     def _follow(self, node: H5Object, path: bytes, files: list[LinkedFile], hops: int) -> H5Object:
         """The object at `path`. The files on the way to it are added to `files`."""
-        from h5py import h5g, h5l, h5o
-
         if hops > _MOST_HOPS:
             raise DamageError("is linked in a circle")
-        node = h5o.open(node, b"/") if path.startswith(b"/") else node
+        node = h5py.h5o.open(node, b"/") if path.startswith(b"/") else node
         for link in (it for it in path.split(b"/") if it not in (b"", b".")):
-            if not isinstance(node, h5g.GroupID) or not node.links.exists(link):
+            if not isinstance(node, h5py.h5g.GroupID) or not node.links.exists(link):
                 raise DamageError(f"needs {os.fsdecode(path)} in {_file_of(node)}, which is missing")
             kind = node.links.get_info(link).type
-            if kind == h5l.TYPE_EXTERNAL:
+            if kind == h5py.h5l.TYPE_EXTERNAL:
                 file, target = node.links.get_val(link)
                 other = self._open(node, os.fsdecode(file), "HDF5_EXT_PREFIX", files)
                 node = self._follow(other, target, files, hops + 1)
-            elif kind == h5l.TYPE_SOFT:
+            elif kind == h5py.h5l.TYPE_SOFT:
                 node = self._follow(node, node.links.get_val(link), files, hops + 1)
             else:
-                node = h5o.open(node, link)
+                node = h5py.h5o.open(node, link)
         return node
 
-    def _needs(
-        self, dataset: H5Object, sources: Sources, hops: int
-    ) -> Iterator[tuple[Box | None, list[LinkedFile]]]:
-        from h5py import h5d
-
+    def _needs(self, dataset: H5Object, sources: Sources, hops: int) -> Iterator[Need]:
         properties = dataset.get_create_plist()
         if hops > _MOST_HOPS:
             raise DamageError("is made of itself")
-        if properties.get_layout() == h5d.CHUNKED:
+        if properties.get_layout() == h5py.h5d.CHUNKED:
             sources.chunks = sources.chunks or properties.get_chunk()
-            sources.filters |= filters_of(properties)
+            sources.filters |= filters_of(dataset)
         if properties.get_external_count():
             sources.has_storage = True
             yield None, [file for file, _, _ in self._storage(dataset, properties)]
@@ -160,16 +150,14 @@ class _Finder:
 
     def stand_in(self, dataset: H5Object, root: H5Object) -> tuple[bytes, bytes]:
         """The file and the path of a dataset with the same values, whose files have absolute names."""
-        from h5py import h5d, h5i, h5p
-
-        own, properties = dataset.get_create_plist(), h5p.create(h5p.DATASET_CREATE)
+        own, properties = dataset.get_create_plist(), h5py.h5p.create(h5py.h5p.DATASET_CREATE)
         if not _lies_elsewhere(dataset):
-            return os.fsencode(_file_of(dataset)).replace(b"%", b"%%"), h5i.get_name(dataset).replace(
-                b"%", b"%%"
-            )
+            in_file, path = os.fsencode(_file_of(dataset)), h5py.h5i.get_name(dataset)
+            return in_file.replace(b"%", b"%%"), path.replace(b"%", b"%%")
         for file, offset, nbytes in self._storage(dataset, own):
             properties.set_external(os.fsencode(file.path), offset, nbytes)
-        if own.get_layout() == h5d.VIRTUAL and own.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED:
+        is_virtual = own.get_layout() == h5py.h5d.VIRTUAL
+        if is_virtual and own.fill_value_defined() == h5py.h5d.FILL_VALUE_USER_DEFINED:
             own.get_fill_value(fill := np.zeros(1, dataset.dtype))
             properties.set_fill_value(fill)
         for n, target in _mappings(own):
@@ -180,12 +168,11 @@ class _Finder:
             selection.extent_copy(source.get_space())
             properties.set_virtual(target, *self.stand_in(source, root), selection)
         name = str(len(root)).encode()
-        h5d.create(root.id, name, dataset.get_type().copy(), dataset.get_space(), properties)
+        h5py.h5d.create(root.id, name, dataset.get_type().copy(), dataset.get_space(), properties)
         return b".", name
 
     def _mapped(self, dataset: H5Object, file: str, name: str, files: list[LinkedFile]) -> Iterator[H5Object]:
         """The source of a mapping or, where `%b` stands for a number, each of them."""
-        from h5py import h5d
 
         def spelled(pattern: str, number: object) -> str:
             return "%".join(it.replace("%b", str(number)) for it in pattern.split("%%"))
@@ -199,16 +186,16 @@ class _Finder:
             except DamageError:
                 # HDF5 takes the first gap for the end.
                 pattern = spelled(glob.escape(file), "[0-9]*")
-                if number and len(glob.glob(pattern, root_dir=_folder_of(dataset))) <= number:
+                if number and len(glob.glob(pattern, root_dir=os.path.dirname(_file_of(dataset)))) <= number:
                     return
                 raise
-            if not isinstance(source, h5d.DatasetID):
+            if not isinstance(source, h5py.h5d.DatasetID):
                 raise DamageError(f"needs {name} in {_file_of(source)} to be a dataset")
             yield source
 
     def _storage(self, dataset: H5Object, properties: H5Properties) -> Iterator[tuple[LinkedFile, int, int]]:
         prefix = os.environ.get("HDF5_EXTFILE_PREFIX") or "${ORIGIN}"
-        folder = prefix.replace("${ORIGIN}", _folder_of(dataset))
+        folder = prefix.replace("${ORIGIN}", os.path.dirname(_file_of(dataset)))
         left = math.prod(dataset.shape) * dataset.get_type().get_size()
         for name, offset, nbytes in map(properties.get_external, range(properties.get_external_count())):
             if not (nbytes := min(nbytes, left)):
@@ -220,17 +207,15 @@ class _Finder:
             yield file, offset, nbytes
 
     def _open(self, node: H5Object, name: str, variable: str, files: list[LinkedFile]) -> H5Object:
-        from h5py import h5f, h5g
-
         if not self.has_folder:
             raise GridtoolError(_NOT_IN_A_BUCKET)
-        home = _folder_of(node)
+        home = os.path.dirname(_file_of(node))
         prefixes = filter(None, os.environ.get(variable, "").replace("${ORIGIN}", home).split(os.pathsep))
         # A file that is no longer at its absolute path is looked for by its last name.
         places, rest = ([name], os.path.basename(name)) if os.path.isabs(name) else ([], name)
         files.append(file := self._file(places + [os.path.join(it, rest) for it in (*prefixes, home)]))
         try:
-            return h5g.open(h5f.open(os.fsencode(file.path), h5f.ACC_RDONLY), b"/")
+            return h5py.h5g.open(h5py.h5f.open(os.fsencode(file.path), h5py.h5f.ACC_RDONLY), b"/")
         except OSError as error:
             raise DamageError(f"needs {file.name}, which cannot be opened ({error})") from None
 
@@ -251,38 +236,26 @@ _NOT_IN_A_BUCKET = (
 
 
 def _lies_elsewhere(dataset: H5Object) -> bool:
-    from h5py import h5d
-
     properties = dataset.get_create_plist()
-    return bool(properties.get_layout() == h5d.VIRTUAL or properties.get_external_count())
+    return bool(properties.get_layout() == h5py.h5d.VIRTUAL or properties.get_external_count())
 
 
 def _mappings(properties: H5Properties) -> Iterator[tuple[int, H5Space]]:
     """The number of each mapping of a virtual dataset, and the cells that it fills."""
-    from h5py import h5d
-
-    for n in range(properties.get_virtual_count() if properties.get_layout() == h5d.VIRTUAL else 0):
+    for n in range(properties.get_virtual_count() if properties.get_layout() == h5py.h5d.VIRTUAL else 0):
         target = properties.get_virtual_vspace(n)
         if _is_unlimited(target) or target.get_select_npoints():
             yield n, target
 
 
 def _file_of(node: H5Object) -> str:
-    from h5py import h5f
-
-    return os.fsdecode(h5f.get_name(node))
-
-
-def _folder_of(node: H5Object) -> str:
-    return os.path.dirname(_file_of(node))
+    return os.fsdecode(h5py.h5f.get_name(node))
 
 
 def _is_unlimited(space: H5Space) -> bool:
-    from h5py import h5s
-
     with suppress(RuntimeError, ValueError):  # not a regular hyperslab
         _, _, counts, blocks = space.get_regular_hyperslab()
-        return h5s.UNLIMITED in (*counts, *blocks)
+        return h5py.h5s.UNLIMITED in (*counts, *blocks)
     return False
 
 
@@ -292,9 +265,7 @@ def _bounds(space: H5Space) -> Box:
 
 
 def _covers(source: H5Object, selection: H5Space, target: H5Object) -> bool:
-    from h5py import h5s
-
-    if selection.get_select_type() == h5s.SEL_ALL:
+    if selection.get_select_type() == h5py.h5s.SEL_ALL:
         return bool(math.prod(source.shape) == target.get_select_npoints())
     stops = [span.stop for span in _bounds(selection)]
     return len(stops) == source.rank and all(map(int.__le__, stops, source.shape))

@@ -19,12 +19,12 @@ import netCDF4
 import numpy as np
 
 from gridtool.errors import GridtoolError
-from gridtool.formats.chunk_table import LocatedArray
+from gridtool.formats.chunked import LocatedArray
 from gridtool.formats.codecs import Chain, codec_of
-from gridtool.formats.netcdf.dtypes import can_hold
-from gridtool.formats.netcdf.handles import NcObject
+from gridtool.formats.netcdf import can_hold
+from gridtool.formats.netcdf.handles import LIBRARY_LOCK, NcObject, h5py
 from gridtool.formats.netcdf.hdf5 import Hdf5Array
-from gridtool.formats.netcdf.library import LIBRARY_LOCK, NetcdfFile, load_h5py, open_object
+from gridtool.formats.netcdf.library import NetcdfFile, open_object
 from gridtool.formats.netcdf.source import open_netcdf
 from gridtool.formats.schema import describe, plain_json
 from gridtool.formats.sink import RECORD_ATTR, Chunks, Sink, padded
@@ -51,21 +51,22 @@ class NetcdfSink(Sink):
         groups = {path: _netcdf_attrs(attrs) for path, attrs in dataset.groups.items()}
         super().__init__(replace(dataset, variables=variables, groups=groups), layouts, recipe)
         self._numbers = {name: number for number, name in enumerate(variables)}
-        if not netCDF4.__has_zstandard_support__ and any(
-            it.compression.name == "zstd" for it in layouts.values()
-        ):
+        # Scalars and text have no chunks of ours, and are written by netCDF4.
+        chunked = (name for name, it in variables.items() if it.dims and it.dtype != TEXT)
+        self._storage = {name: _storage(layouts[name]) for name in chunked}
+        wants_zstd = any(it.compression.name == "zstd" for it in layouts.values())
+        if wants_zstd and not netCDF4.__has_zstandard_support__:
             raise GridtoolError("this netCDF4 was built without zstd; upgrade it, or pass --codec zlib")
         # Names that NetCDF refuses should stop the conversion now, not at its end.
         try:
             with LIBRARY_LOCK, netCDF4.Dataset("header.nc", "w", memory=1) as root:
                 self._define(root)
         except (RuntimeError, AttributeError) as error:
-            raise GridtoolError(
-                f"{dataset.name} cannot be NetCDF ({error}); --rename or --drop may help"
-            ) from None
+            remedy = "--rename or --drop may help"
+            raise GridtoolError(f"{dataset.name} cannot be NetCDF ({error}); {remedy}") from None
 
     def write(self, root: Path, name: str, part: Box, chunks: Chunks) -> list[Extent]:
-        if not _is_chunked(self.dataset.variables[name]):
+        if name not in self._storage:
             return []
         with ExtentWriter(root, self._key(name, part)) as writer:
             for data in self._stored(name, part, chunks):
@@ -104,16 +105,16 @@ class NetcdfSink(Sink):
         return (encoded(values) for _, values in chunks)
 
     def finish(self, root: Path, extents: list[Extent]) -> None:
-        h5py, path = load_h5py(), root / self.product
+        open_file, path = h5py.File, root / self.product
         try:
             with LIBRARY_LOCK:
                 with netCDF4.Dataset(path, "w") as file:
                     for name, target in self._define(file).items():
-                        self._write_unchunked(name, target)
-                with h5py.File(path, "r+") as file:
-                    for name, variable in self.dataset.variables.items():
-                        if _is_chunked(variable):
-                            self._move_parts(root, name, open_object(file, name))
+                        if name not in self._storage:
+                            self._write_unchunked(name, target)
+                with open_file(path, "r+") as file:
+                    for name in self._storage:
+                        self._move_parts(root, name, open_object(file, name))
         except RuntimeError as error:
             raise OSError(errno.EIO, f"writing failed, perhaps on a full disk ({error})") from None
 
@@ -123,9 +124,8 @@ class NetcdfSink(Sink):
         for path, attrs in dataset.groups.items():
             _set_attrs(groups[path], attrs)
         for dim, length in dataset.dims.items():
-            groups[group_of(dim)].createDimension(
-                base_name(dim), None if dim in dataset.unlimited else length
-            )
+            size = None if dim in dataset.unlimited else length
+            groups[group_of(dim)].createDimension(base_name(dim), size)
         enums, targets = {}, {}
         for name, variable in dataset.variables.items():
             attrs = dict(variable.attrs)
@@ -140,25 +140,17 @@ class NetcdfSink(Sink):
                 endian="big" if variable.big_endian else "native",
                 # Set as an attribute, an enum's would have the type of plain integers.
                 fill_value=attrs.pop("_FillValue", None) if enum else None,
-                **self._storage(name),
+                **self._storage.get(name, {}),
             )
             _set_attrs(targets[name], attrs)
         return targets
 
-    def _storage(self, name: str) -> dict[str, Any]:
-        if not _is_chunked(self.dataset.variables[name]):
-            return {}
-        layout = self.layouts[name]
-        codec = None if layout.compression.name == "none" else layout.compression.name
-        return {"chunksizes": layout.chunks, "compression": codec, "complevel": layout.compression.level}
-
     def _write_unchunked(self, name: str, target: NcObject) -> None:
         variable = self.dataset.variables[name]
-        if not _is_chunked(variable):
-            target.set_auto_maskandscale(False)
-            target.set_auto_chartostring(False)
-            for box in Tiling.regular(whole(variable.shape), self.layouts[name].chunks).tiles():
-                target[box or ...] = variable.data.read(box)
+        target.set_auto_maskandscale(False)
+        target.set_auto_chartostring(False)
+        for box in Tiling.regular(whole(variable.shape), self.layouts[name].chunks).tiles():
+            target[box or ...] = variable.data.read(box)
 
     def _move_parts(self, root: Path, name: str, target: NcObject) -> None:
         shape, layout = self.dataset.variables[name].shape, self.layouts[name]
@@ -179,13 +171,11 @@ class NetcdfSink(Sink):
         except (GridtoolError, OSError):
             return False
         with closing(found), closing(NetcdfFile(dest)) as file, file.through_netcdf4() as root:
-            wanted = {name: storage for name in self.layouts if (storage := self._storage(name))}
             ours = describe(self.dataset)
             if not any(RECORD_ATTR in it.attrs for it in found.variables.values()):  # as 0.1.0 wrote it
                 ours = describe(_without_records(self.dataset))
-            return describe(found) == ours and all(
-                _storage_of(root[name]) == storage for name, storage in wanted.items()
-            )
+            alike = (_storage_of(root[name]) == wanted for name, wanted in self._storage.items())
+            return describe(found) == ours and all(alike)
 
 
 def _without_records(dataset: Dataset) -> Dataset:
@@ -196,26 +186,22 @@ def _without_records(dataset: Dataset) -> Dataset:
     return replace(dataset, variables=variables)
 
 
+def _storage(layout: Layout) -> dict[str, Any]:
+    codec = None if layout.compression.name == "none" else layout.compression.name
+    return {"chunksizes": layout.chunks, "compression": codec, "complevel": layout.compression.level}
+
+
 def _storage_of(variable: NcObject) -> dict[str, object]:
-    filters = variable.filters() or {}
+    filters, chunks = variable.filters() or {}, tuple(variable.chunking() or ())
     codec = next((name for name in ("zlib", "zstd") if filters.get(name)), None)
-    return {
-        "chunksizes": tuple(variable.chunking() or ()),
-        "compression": codec,
-        "complevel": filters.get("complevel"),
-    }
+    return {"chunksizes": chunks, "compression": codec, "complevel": filters.get("complevel")}
 
 
 def _chain(compression: Compression, itemsize: int) -> Chain:
     """The filters that netCDF4 declares for `_storage`."""
     shuffle = [codec_of("shuffle", elementsize=itemsize)] if compression.name == "zlib" else []
-    return Chain(
-        [] if compression.name == "none" else [*shuffle, codec_of(compression.name, level=compression.level)]
-    )
-
-
-def _is_chunked(variable: Variable) -> bool:
-    return bool(variable.dims) and variable.dtype != TEXT
+    packing = [] if compression.name == "none" else [codec_of(compression.name, level=compression.level)]
+    return Chain(shuffle + packing)
 
 
 def _stored_dtype(variable: Variable) -> DType:

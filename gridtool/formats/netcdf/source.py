@@ -4,28 +4,27 @@ import json
 import math
 import re
 from collections.abc import Iterator
+from contextlib import closing
 from typing import Any
 
 import netCDF4
 import numpy as np
 
 from gridtool.formats.netcdf.classic import classic_arrays
-from gridtool.formats.netcdf.handles import NcObject
-from gridtool.formats.netcdf.hdf5 import Hdf5Array
+from gridtool.formats.netcdf.handles import NcObject, h5py, load_h5py
+from gridtool.formats.netcdf.hdf5 import Hdf5Array, LinkedArray
 from gridtool.formats.netcdf.library import (
     NO_FILTER,
     NetcdfFile,
     is_read_with_header,
-    load_h5py,
     open_object,
     stored_values,
 )
-from gridtool.formats.netcdf.linked import LinkedArray
 from gridtool.formats.schema import plain_json
 from gridtool.io.source import Location
 from gridtool.model.arrays import TEXT, Array, InMemory
 from gridtool.model.boxes import Shape
-from gridtool.model.dataset import Attrs, Dataset, EnumType, StringAttr, Variable, look_up, path_in
+from gridtool.model.dataset import Attrs, Dataset, EnumType, StringAttr, Variable, group_of, look_up, path_in
 
 _FEW_CHUNKS = 64
 _SKIPPED = re.compile(r"variable '(.+)' has unsupported (compound|VLEN|Enum|)")
@@ -37,8 +36,7 @@ def open_netcdf(path: Location, attr_types: bool = True, locate: bool = False) -
 
     With `locate`, a file of a few chunks has them looked up now, which saves opening it for each variable.
     """
-    file = NetcdfFile(path)
-    try:
+    with closing(NetcdfFile(path)) as file:
         classic = classic_arrays(file) if file.is_classic else None
         if classic is None:
             load_h5py()  # now, since a child that is forked in the middle of a later import would hang
@@ -46,18 +44,14 @@ def open_netcdf(path: Location, attr_types: bool = True, locate: bool = False) -
         with file.through_netcdf4() as root:
             dataset = _Header(file, root, classic).dataset()
         arrays = [it.data for it in dataset.variables.values() if locate and isinstance(it.data, Hdf5Array)]
-        is_small = (
-            sum(math.prod(array.tiling.counts) if array.chunks else 1 for array in arrays) <= _FEW_CHUNKS
-        )
-
-        if classic is None and (attr_types or (arrays and is_small)):
+        if sum(math.prod(array.tiling.counts) if array.chunks else 1 for array in arrays) > _FEW_CHUNKS:
+            arrays = []
+        if classic is None and (attr_types or arrays):
             with file.through_h5py() as root:
                 if attr_types:
                     _mark_string_attrs(dataset, root)
-                for array in arrays if is_small else ():
+                for array in arrays:
                     array.locate(root)
-    finally:
-        file.close()
     return dataset
 
 
@@ -74,10 +68,8 @@ class _Header:
         self.notes: list[str] = []
 
     def _members(self, kind: str) -> dict[str, NcObject]:
-        groups = self.groups.items()
-        return {
-            path_in(path, name): item for path, group in groups for name, item in getattr(group, kind).items()
-        }
+        owned = {path: getattr(group, kind) for path, group in self.groups.items()}
+        return {path_in(path, name): item for path, own in owned.items() for name, item in own.items()}
 
     def dataset(self) -> Dataset:
         # netCDF4 leaves out variables of the types that it cannot read, with only a warning.
@@ -103,7 +95,7 @@ class _Header:
         )
 
     def _variable(self, path: str, variable: NcObject) -> Variable:
-        group = path.rpartition("/")[0]
+        group = group_of(path)
         dims = tuple(str(look_up(name, group, self.dims)) for name in variable.dimensions)
         attrs = self._attrs(path, variable)
         if path in self.classic:
@@ -172,7 +164,6 @@ def _attr_value(value: object) -> object:
 
 def _attr_as_json(owner: NcObject, name: str) -> str:
     """A compound, ragged or opaque attribute, which netCDF4 cannot read or no layout can hold."""
-    import h5py
 
     def plain(value: object) -> object:
         if isinstance(value, np.void):
@@ -189,12 +180,10 @@ def _owner(root: NcObject, path: str, is_variable: bool) -> NcObject:
 
 def _mark_string_attrs(dataset: Dataset, root: NcObject) -> None:
     """netCDF4 gives `char` and `string` attributes alike; HDF5 tells them apart."""
-    from h5py import h5a, h5t
-
     owners = [(_owner(root, path, False), attrs) for path, attrs in dataset.groups.items()]
     owners += [(_owner(root, path, True), variable.attrs) for path, variable in dataset.variables.items()]
     for owner, attrs in owners:
         for name, value in attrs.items():
-            kind = h5a.open(owner, name.encode()).get_type() if isinstance(value, str) else None
-            if isinstance(kind, h5t.TypeStringID) and kind.is_variable_str():
+            kind = h5py.h5a.open(owner, name.encode()).get_type() if isinstance(value, str) else None
+            if isinstance(kind, h5py.h5t.TypeStringID) and kind.is_variable_str():
                 attrs[name] = StringAttr(value)

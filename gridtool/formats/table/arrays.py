@@ -2,13 +2,13 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
 from itertools import accumulate, pairwise
 
 import numpy as np
 
 from gridtool.formats.table.inference import TypedBlock
 from gridtool.formats.table.spool import take
+from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, Array, DType, Scalar, Values
 from gridtool.model.boxes import Box
 
@@ -61,9 +61,6 @@ class Numbers(TypedBlocks):
 
 
 class Strings(TypedBlocks):
-    def __init__(self, pieces: Sequence[TypedBlock]) -> None:
-        super().__init__(pieces, TEXT)
-
     @cached_property
     def cell_bytes(self) -> int:
         # A string takes up to four bytes a character, and in the raw layout each is as wide as the longest.

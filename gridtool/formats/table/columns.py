@@ -11,19 +11,14 @@ import numpy as np
 from gridtool.errors import GridtoolError
 from gridtool.formats.table.arrays import Codes, Numbers, Strings, middle_values, places_in, texts_in
 from gridtool.formats.table.blocks import Block, Hint
-from gridtool.formats.table.inference import (
-    EXACT_IN_FLOAT32,
-    EXACT_IN_FLOAT64,
-    MOST_LABELS,
-    TIME_UNITS,
-    TypedBlock,
-)
+from gridtool.formats.table.inference import EXACT_IN_FLOAT32, EXACT_IN_FLOAT64, TIME_UNITS, TypedBlock
 from gridtool.formats.table.options import ROW
-from gridtool.model.arrays import DType
+from gridtool.model.arrays import TEXT, DType
 from gridtool.model.dataset import Attrs, Variable
 from gridtool.text.fields import MISSING
 
 _FLOAT32, _FLOAT64 = np.dtype("f4"), np.dtype("f8")
+_MOST_LABELS = 1000
 _MOST_TITLE_ROWS = 30
 _MONTH = (
     r"(?i:jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?"
@@ -68,8 +63,7 @@ class Column:
         self.kinds.add(piece.kind)
         self.span = min(self.span[0], piece.span[0]), max(self.span[1], piece.span[1])
         self.token = piece.token or self.token
-        for trait, count in piece.counts.items():
-            self.counts[trait] += count
+        self.counts.update(piece.counts)
         for trait, (row, text) in piece.first.items():
             if self.first.setdefault(trait, Cell(block, row, text)).text != text and trait == "stray":
                 self.counts["other stray"] += 1
@@ -125,15 +119,12 @@ class Column:
             return f"{cell} is beyond the range of a float; if it means missing, name it in --missing"
         if self.has_named_mark:
             return None
+        remedy = f"if these are measurements, pass --decimal {',' if self.counts['comma'] else '.'}"
         if long := self.first.get("long"):
-            return f"a float would round {long}; if these are measurements, pass {self._mark_option}"
+            return f"a float would round {long}; {remedy}"
         if (cell := self.first.get("padded")) and not self.is_logged:
-            return f"{cell} has a leading zero; if these are measurements, pass {self._mark_option}"
+            return f"{cell} has a leading zero; {remedy}"
         return None
-
-    @property
-    def _mark_option(self) -> str:
-        return "--decimal ," if self.counts["comma"] else "--decimal ."
 
     @property
     def may_be_logged(self) -> bool:
@@ -143,9 +134,8 @@ class Column:
     @property
     def has_gaps(self) -> bool:
         """Whether any of its numbers or dates is missing."""
-        return bool(self.counts["gap"]) or any(
-            it.values is None or it.absent is not None for it in self.pieces
-        )
+        has_absent = (it.values is None or it.absent is not None for it in self.pieces)
+        return bool(self.counts["gap"]) or any(has_absent)
 
     def check(self, in_table: Counter[str]) -> None:
         """Refuse what could be read in two ways. `in_table` counts the traits of all the numeric columns."""
@@ -230,7 +220,8 @@ class Column:
         data = Numbers(self.pieces, dtype, np.nan, step)
         if is_whole and not self.has_gaps:
             return Variable((ROW,), data, attrs)
-        if fill_missing and self._has_missing(data) and (middle := middle_values(data.present)):
+        is_filled = fill_missing and sum(map(len, data.present())) < data.shape[0]
+        if is_filled and (middle := middle_values(data.present)):
             data.fill = middle[0]
             if middle[0] != middle[1] and fits_float and not is_date:
                 data.fill = middle[0] / 2 + middle[1] / 2
@@ -242,10 +233,6 @@ class Column:
             data.dtype = _FLOAT32 if self._fits_float32 else _FLOAT64
         attrs["_FillValue"] = data.dtype.type(data.fill)
         return Variable((ROW,), data, attrs, physical=data.dtype.kind == "f")
-
-    @staticmethod
-    def _has_missing(data: Numbers) -> bool:
-        return sum(map(len, data.present())) < data.shape[0]
 
     def _spare_integer(self, dtype: DType) -> int:
         limits, (low, high) = np.iinfo(dtype), self.span
@@ -268,8 +255,8 @@ class Column:
             missing.remove("NA")  # Namibia, or North America
         labels = sorted(uses.keys() - missing)
         commonest = max(labels, key=uses.__getitem__, default=None)
-        if commonest is None or uses[commonest] == 1 or len(labels) > MOST_LABELS:
-            return Variable((ROW,), Strings(self.pieces), {}), []
+        if commonest is None or uses[commonest] == 1 or len(labels) > _MOST_LABELS:
+            return Variable((ROW,), Strings(self.pieces, TEXT), {}), []
         codes = {label: code for code, label in enumerate(labels)}
         fill = codes[commonest] if fill_missing else -1
         attrs: Attrs = {}
@@ -283,7 +270,7 @@ class Column:
         tally: Counter[str] = Counter()
         for piece in self.pieces:
             assert piece.texts
-            if max(piece.texts.count, len(tally)) > 2 * MOST_LABELS or piece.texts.longest > 256:
+            if max(piece.texts.count, len(tally)) > 2 * _MOST_LABELS or piece.texts.longest > 256:
                 return Counter()
             tally.update(dict(zip(texts_in(piece), np.bincount(places_in(piece)).tolist(), strict=True)))
         return tally

@@ -12,7 +12,6 @@ from gridtool.formats.table.spool import Spool, Spooled
 from gridtool.model.arrays import Values
 from gridtool.text.fields import FLOAT32_OVERFLOW, MINUS_SIGNS, NO_NUMBER
 
-MOST_LABELS = 1000
 EXACT_IN_FLOAT32 = 2**24
 EXACT_IN_FLOAT64 = 2**53
 # Dates are parsed as microseconds. Each of these is a whole number of the next.
@@ -104,9 +103,8 @@ class TypeInferrer:
         edges = np.concatenate([[0], lengths.cumsum(dtype=np.int64)])
         data = np.frombuffer(distinct.str.join().cast(pl.Binary).item(), np.uint8)
         piece.kind, piece.values = "text", self.spool.put(places)
-        piece.texts = DistinctTexts(
-            len(distinct), self.spool.put(edges), self.spool.put(data), int(lengths.max())
-        )
+        put = self.spool.put
+        piece.texts = DistinctTexts(len(distinct), put(edges), put(data), int(lengths.max()))
         return piece
 
     def any(self, written: pl.Series, delimiter: str) -> TypedBlock:

@@ -34,7 +34,7 @@ _WAVE_BLOCKS = 48
 _WORKER_BYTES, _WRITING_BYTES = 56 * MiB, 72 * MiB
 # What describes a column, and each block of one, to the end.
 _COLUMN_BYTES, _PIECE_BYTES = 8 * KiB, 400
-_CAPPED_SHELF_BYTES = 4 * MiB
+_CAPPED_SPOOL_BYTES = 4 * MiB
 
 
 def open_tables(
@@ -42,7 +42,7 @@ def open_tables(
     reading: Reading,
     choose: Callable[[list[str]], Choice],
     room: Room,
-    workers: int | None = None,
+    workers: int | None,
 ) -> Dataset:
     """The files end to end, typed as one table. `choose` is given the names of its variables."""
     name = str(paths[0]) if len(paths) == 1 else f"{paths[0]} and the other files"
@@ -59,18 +59,18 @@ def open_tables(
     columns = {
         it: Column(it, it in text, it in single, it in stacked, bool(reading.decimal)) for it in choice.wanted
     }
-    workers, memory_bytes = _share_memory(
-        name, room.cap_bytes, workers or usable_cores(), len(columns), len(blocks)
-    )
+    described_bytes = len(columns) * (_COLUMN_BYTES + len(blocks) * _PIECE_BYTES)
+    workers, memory_bytes = _share_memory(name, room.cap_bytes, workers or usable_cores(), described_bytes)
     inferrer = TypeInferrer(reading, Spool(room.folder, memory_bytes))
 
     _parse(blocks, columns, inferrer, workers)
     _find_logged(blocks, [it for it in columns.values() if it.may_be_logged], inferrer, workers)
+    unit_doubts = [table.doubts.units for table in tables if table.doubts.units]
     try:
         _check(columns, choice)
     except GridtoolError as error:
-        for doubt in [table.doubts.units for table in tables if table.doubts.units][:1]:
-            error.add_note(doubt)
+        if unit_doubts:
+            error.add_note(unit_doubts[0])
         raise
     for table in tables:
         if table.doubts.total:
@@ -91,7 +91,7 @@ def open_tables(
     renamed = [f"{titles[it]!r} is {it}" for it in columns if titles[it].strip() not in (it, "")]
     notes = [
         *(note for table in tables for note in table.notes),
-        *filter(None, (table.doubts.units for table in tables)),
+        *unit_doubts,
         *([f"among the columns, {listing(renamed, 6)}"] if renamed else []),
         *filter(None, (column.note for column in columns.values())),
         *_missing_notes([columns[it] for it in choice.stacked if it in columns], variables, reading),
@@ -105,10 +105,8 @@ def _header(table: TableFile) -> list[str]:
 
 def _units(tables: list[TableFile]) -> dict[str, str]:
     units: dict[str, str] = {}
-    for table in tables:
-        for name, unit in zip(
-            variable_names(_header(table)) if table.units else (), table.units, strict=False
-        ):
+    for table in (it for it in tables if it.units):
+        for name, unit in zip(variable_names(_header(table)), table.units, strict=False):
             if unit and units.setdefault(name, unit) != unit:
                 raise GridtoolError(
                     f"{table.path} cannot be joined to the files before it: "
@@ -137,11 +135,9 @@ def _blocks(table: TableFile, names: list[str]) -> Iterator[Block]:
         start, nbytes = start + rows, _BLOCK_BYTES
 
 
-def _share_memory(
-    name: str, cap_bytes: int | None, workers: int, columns: int, blocks: int
-) -> tuple[int, int]:
+def _share_memory(name: str, cap_bytes: int | None, workers: int, described_bytes: int) -> tuple[int, int]:
     """How many threads may parse, and how much of what they parse may stay in memory."""
-    held = resident_bytes() + _WRITING_BYTES + columns * (_COLUMN_BYTES + blocks * _PIECE_BYTES)
+    held = resident_bytes() + _WRITING_BYTES + described_bytes
     if cap_bytes is None:
         spare = min(available_bytes() // 4, GiB)
     elif (spare := cap_bytes - held) < _WORKER_BYTES:
@@ -149,13 +145,13 @@ def _share_memory(
         raise GridtoolError(f"--max-memory is too small: parsing {name} needs {megabytes}MB or more")
     workers = max(1, min(workers, spare // _WORKER_BYTES))
     # Writing needs the room that a cap leaves, and how much is known only once the types are.
-    return workers, max(0, spare - workers * _WORKER_BYTES) if cap_bytes is None else _CAPPED_SHELF_BYTES
+    return workers, max(0, spare - workers * _WORKER_BYTES) if cap_bytes is None else _CAPPED_SPOOL_BYTES
 
 
 def _parse(blocks: list[Block], columns: dict[str, Column], inferrer: TypeInferrer, workers: int) -> None:
     def pieces_of(hints: dict[str, Hint], block: Block) -> dict[str, TypedBlock]:
         frame = block.split(hints)
-        pieces, floats = {}, {False: list[pl.Series](), True: list[pl.Series]()}
+        pieces, doubtful, floats = {}, [], {False: list[pl.Series](), True: list[pl.Series]()}
         for cells in frame.get_columns():
             if not (column := columns.get(cells.name)):
                 continue
@@ -167,16 +163,13 @@ def _parse(blocks: list[Block], columns: dict[str, Column], inferrer: TypeInferr
                 pieces[column.name] = inferrer.text(cells)
             else:
                 pieces[column.name] = inferrer.any(cells, block.table.delimiter)
-        for group in filter(None, floats.values()):
-            typed = inferrer.floats(pl.DataFrame(group))
-            pieces.update(zip((cells.name for cells in group), typed, strict=True))
-        # Only the text tells an infinity from an overflow, and a long id from a large measurement.
-        doubtful = [
-            cells.name
-            for is_single, group in floats.items()
-            for cells in group
-            if pieces[cells.name].counts["large" if is_single else "inexact"]
-        ]
+        for is_single, group in floats.items():
+            typed = inferrer.floats(pl.DataFrame(group)) if group else []
+            for cells, piece in zip(group, typed, strict=True):
+                pieces[cells.name] = piece
+                # Only the text tells an infinity from an overflow, and a long id from a large measurement.
+                if piece.counts["large" if is_single else "inexact"]:
+                    doubtful.append(cells.name)
         if doubtful:
             frame = block.split({})
             pieces |= {name: inferrer.any(frame[name], block.table.delimiter) for name in doubtful}
@@ -215,9 +208,8 @@ def _check(columns: dict[str, Column], choice: Choice) -> None:
                 raise
             column.is_forced_text, column.doubt = True, str(error)
         if column.name in choice.named and column.is_text and column.counts["fraction"] and column.note:
-            raise GridtoolError(
-                f"--stack: in {next(iter(column.first.values())).block.table.path}, {column.note}"
-            )
+            path = next(iter(column.first.values())).block.table.path
+            raise GridtoolError(f"--stack: in {path}, {column.note}")
 
 
 def _missing_notes(stacked: list[Column], variables: dict[str, Variable], reading: Reading) -> list[str]:
@@ -244,17 +236,11 @@ def _reread_as_text(blocks: list[Block], columns: list[Column], inferrer: TypeIn
 
 
 def _variables(
-    columns: dict[str, Column],
-    titles: dict[str, str],
-    units: dict[str, str],
-    tokens: list[str],
-    fill_missing: bool,
+    columns: dict[str, Column], titles: dict[str, str], units: dict[str, str], tokens: list[str], fill: bool
 ) -> dict[str, Variable]:
     variables, label_name = {}, label_names(titles, titles)
     for name, column in columns.items():
-        variable, labels = (
-            column.text(tokens, fill_missing) if column.is_text else (column.numbers(fill_missing), [])
-        )
+        variable, labels = column.text(tokens, fill) if column.is_text else (column.numbers(fill), [])
         attrs = {"long_name": titles[name]} if titles[name].strip() not in (name, "") else {}
         attrs |= {"units": units[name]} if name in units else {}
         attrs |= {"labels": label_name[name]} if labels else {}

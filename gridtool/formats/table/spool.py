@@ -16,7 +16,7 @@ from gridtool.model.arrays import DType, Values
 
 
 class Spilled(NamedTuple):
-    """A run of values in the file, which slices like an array."""
+    """A run of values in the file."""
 
     spool: "Spool"
     offset: int
@@ -60,13 +60,10 @@ class Spool:
             while done < len(data):
                 done += os.pwrite(self.descriptor, data[done:].data, offset + done)
         except OSError as error:
-            raise GridtoolError(
-                f"{self._folder}: parsed columns cannot wait here: {error.strerror}"
-            ) from None
-        length = rows.shape[1]
-        return [
-            Spilled(self, offset + n * length * rows.itemsize, length, rows.dtype) for n in range(len(rows))
-        ]
+            cause = f"parsed columns cannot wait here: {error.strerror}"
+            raise GridtoolError(f"{self._folder}: {cause}") from None
+        length, nbytes = rows.shape[1], rows.shape[1] * rows.itemsize
+        return [Spilled(self, offset + n * nbytes, length, rows.dtype) for n in range(len(rows))]
 
     def _open(self) -> None:
         """The file has no name, so it goes with the process, however that ends."""

@@ -1,9 +1,11 @@
-"""Find a Zarr array's chunks, in objects of their own or inside shards."""
+"""Find a Zarr array's chunks, in objects of their own or inside shards, and check them."""
 
+import json
 import math
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -19,7 +21,7 @@ from gridtool.store.manifest import Manifest
 from gridtool.store.typed import Json
 
 # A shard's index has one of these a chunk: its offset and its length.
-INDEX_ENTRY = struct.Struct("<QQ")
+_INDEX_ENTRY = struct.Struct("<QQ")
 ABSENT = 2**64 - 1
 INDEX_CODECS: list[Json] = [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}]
 
@@ -55,9 +57,9 @@ def blosc_of(compression: Compression, dtype: DType, shuffle: int = 1) -> Codec:
     return codec_of("blosc", **settings, typesize=1 if dtype == TEXT else dtype.itemsize)
 
 
-def shard_index(file: ByteSource, chunks: int) -> Buffer:
+def _shard_index(file: ByteSource, chunks: int) -> Buffer:
     """The entries at the end of a shard of so many chunks."""
-    nbytes = chunks * INDEX_ENTRY.size + 4
+    nbytes = chunks * _INDEX_ENTRY.size + 4
     return CRC32C.decode(file.read(file.size - nbytes, nbytes))
 
 
@@ -85,9 +87,7 @@ class ZarrArray(ChunkedArray):
         folder.watch(path, metadata_keys(path))
 
     @classmethod
-    def of_ours(
-        cls, manifest: Manifest, name: str, shape: Shape, dtype: DType, layout: Layout
-    ) -> "ZarrArray":
+    def of_ours(cls, manifest: Manifest, name: str, shape: Shape, dtype: DType, layout: Layout) -> Self:
         encoding = Encoding.of_ours(manifest.grid.zarr_format or 3, dtype, layout)
         return cls(manifest.folder, name, shape, dtype, encoding, manifest=manifest)
 
@@ -122,13 +122,40 @@ class ZarrArray(ChunkedArray):
         return data
 
     def _from_shard(self, key: str, position: int) -> Buffer:
-        file = self.folder.open(key)
-        if file is None:
+        if (file := self.folder.open(key)) is None:
             return None
         if file.header is None:
             try:
-                file.header = shard_index(file, math.prod(self._per_shard))
+                file.header = _shard_index(file, math.prod(self._per_shard))
             except DamageError:
                 raise DamageError(f"the index of the shard {key} is cut short or fails its CRC32C") from None
-        offset, length = INDEX_ENTRY.unpack_from(file.header, position * INDEX_ENTRY.size)
+        offset, length = _INDEX_ENTRY.unpack_from(file.header, position * _INDEX_ENTRY.size)
         return None if offset == length == ABSENT else file.read(offset, length)
+
+
+def is_sound_in_itself(folder: Tree, key: str, metadata: Mapping[str, bytes]) -> bool:
+    """Whether the chunk `key`, or the shard's index and each of its chunks, passes its CRC32C."""
+    document = metadata.get(key.rpartition("/c")[0] + "/zarr.json")
+    if document is None or (file := folder.open(key)) is None:
+        return False
+    array = json.loads(document)
+    codec = array["codecs"][0]
+    try:
+        if codec["name"] != "sharding_indexed":
+            _check(file, 0, file.size)
+            return True
+        shard = array["chunk_grid"]["configuration"]["chunk_shape"]
+        count = math.prod(shard) // math.prod(codec["configuration"]["chunk_shape"])
+        for offset, length in _INDEX_ENTRY.iter_unpack(_shard_index(file, count)):
+            if not offset == length == ABSENT:
+                _check(file, offset, length)
+    except DamageError:
+        return False
+    return True
+
+
+def _check(file: ByteSource, offset: int, length: int) -> None:
+    # Four zeros would pass, as the checksum of nothing.
+    if length <= 4 or not 0 <= offset <= file.size - length:
+        raise DamageError("it is cut short")
+    CRC32C.decode(file.read(offset, length))

@@ -77,8 +77,7 @@ def _are_plain_times(variable: Variable, attrs: Json) -> bool:
     numbers = _telling_values(variable).ravel()
     numbers = numbers[~np.isnan(numbers) & ~np.isin(numbers, list(missing_values(variable, variable.dtype)))]
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with warnings.catch_warnings(action="ignore"):
             cftime.num2date([numbers.min(), numbers.max()], attrs["units"], attrs.get("calendar", "standard"))
     except (ValueError, OverflowError, AttributeError):
         return False
@@ -105,8 +104,7 @@ def _xarray_opens(dataset: Dataset, name: str, attrs: Json, without: tuple[str, 
         dims = [f"{path} {axis}" for axis in range(len(variable.dims))]
         variables[base_name(path)] = (dims, _telling_values(variable), visible | fill)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with warnings.catch_warnings(action="ignore"):
             xarray.decode_cf(xarray.Dataset(variables)).load()
     except Exception:  # whatever stops it
         return False

@@ -77,19 +77,15 @@ def _attrs(node: ZarrNode) -> Attrs:
     return {name: _typed(value) for name, value in node.attrs.items() if name != "_ARRAY_DIMENSIONS"}
 
 
-def _store(folder: Tree) -> Any:
-    return folder.local_path or zarr.storage.ObjectStore(folder.object_store(), read_only=True)
-
-
 def _nodes(folder: Tree) -> list[tuple[str, ZarrNode]]:
     try:
-        with warnings.catch_warnings(), folder.place.requesting(folder.name):
-            warnings.simplefilter("ignore")  # about files in the store that are not Zarr's
+        # It warns about files in the store that are not Zarr's.
+        with warnings.catch_warnings(action="ignore"), folder.place.requesting(folder.name):
+            store = folder.local_path or zarr.storage.ObjectStore(folder.object_store(), read_only=True)
             # Consolidated metadata is a copy, and tools that add or resize an array leave it stale.
-            root = zarr.open(_store(folder), mode="r")
-            if isinstance(root, zarr.Array):
+            if isinstance(root := zarr.open(store, mode="r"), zarr.Array):
                 return [("", root)]
-            root = zarr.open_group(_store(folder), mode="r", use_consolidated=False)
+            root = zarr.open_group(store, mode="r", use_consolidated=False)
             return [("", root), *sorted(_members(folder, root), key=lambda it: (it[0].count("/"), it[0]))]
     except (*_BAD_METADATA, FileNotFoundError) as error:
         raise GridtoolError(f"{folder.name} has Zarr metadata that cannot be read ({error})") from None

@@ -6,7 +6,7 @@ import struct
 from gridtool.formats.schema import dtype_name, plain_json
 from gridtool.formats.zarr.array import INDEX_CODECS, Encoding, blosc_of
 from gridtool.formats.zarr.attrs import array_attrs, portable_attrs
-from gridtool.model.arrays import TEXT, DType
+from gridtool.model.arrays import TEXT
 from gridtool.model.dataset import Dataset, Variable, base_name, group_of, path_in
 from gridtool.model.layout import Layout
 from gridtool.model.packing import fill_value
@@ -61,11 +61,12 @@ def _array_v3(variable: Variable, layout: Layout, attrs: Json) -> Json:
         # xarray masks by this attribute, and wants a float as base64.
         as_text = base64.b64encode(struct.pack("<d", fill)).decode()
         attrs = {**attrs, "_FillValue": as_text if dtype.kind == "f" else int(fill)}
+    as_bytes = {"name": "null_terminated_bytes", "configuration": {"length_bytes": dtype.itemsize}}
     return {
         "zarr_format": 3,
         "node_type": "array",
         "shape": variable.shape,
-        "data_type": _data_type(dtype),
+        "data_type": as_bytes if dtype.kind == "S" else dtype_name(dtype),
         "dimension_names": _distinct_names(variable),
         "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": shard or layout.chunks}},
         "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
@@ -81,12 +82,6 @@ def _distinct_names(variable: Variable) -> list[str]:
     return [
         f"{name}:{n}" if (n := names[: axis + 1].count(name)) > 1 else name for axis, name in enumerate(names)
     ]
-
-
-def _data_type(dtype: DType) -> str | Json:
-    if dtype.kind == "S":
-        return {"name": "null_terminated_bytes", "configuration": {"length_bytes": dtype.itemsize}}
-    return dtype_name(dtype)
 
 
 def documents_v2(dataset: Dataset, layouts: dict[str, Layout]) -> dict[str, Json]:
@@ -118,7 +113,6 @@ def documents_v2(dataset: Dataset, layouts: dict[str, Layout]) -> dict[str, Json
 
 def padding(variable: Variable) -> object:
     """What stands in the cells of an edge chunk that lie outside the array."""
-    fill = fill_value(variable)
-    if fill is not None:
+    if (fill := fill_value(variable)) is not None:
         return fill
     return "" if variable.dtype.kind in "OS" else variable.dtype.type(0)
