@@ -125,6 +125,9 @@ class Tiling:
         """Tiles made of `counts` of these along each axis."""
         return Tiling(tuple([own[::n] for own, n in zip(self.starts, counts, strict=True)]), self.stops)
 
+    def merged_along(self, axis: int, count: int) -> "Tiling":
+        return self.with_axis(axis, self.starts[axis][::count], self.stops[axis])
+
     def grouped(self, tiles: int) -> "Tiling":
         """Tiles made of up to `tiles` of these, taken in C order."""
         return self.merged(grow((1,) * len(self.stops), self.counts, tiles))
@@ -139,6 +142,10 @@ class Tiling:
             (*self.starts[:axis], starts, *self.starts[axis + 1 :]),
             (*self.stops[:axis], stop, *self.stops[axis + 1 :]),
         )
+
+
+def blocks_of(shape: Shape, cells: int) -> Iterator[Box]:
+    return Tiling.regular(whole(shape), grow((1,) * len(shape), shape, cells)).tiles()
 
 
 @lru_cache(maxsize=256)

@@ -5,8 +5,8 @@ Variables, dimensions and groups are named by their paths: `t2m` in the root gro
 
 import math
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -64,6 +64,12 @@ class Variable:
         value = self.attrs.get(attr)
         return value.strip() if isinstance(value, str) else ""
 
+    def with_attrs(self, attrs: Attrs) -> Self:
+        return replace(self, attrs=self.attrs | attrs)
+
+    def without_attrs(self, *keys: str) -> Self:
+        return replace(self, attrs={key: it for key, it in self.attrs.items() if key not in keys})
+
 
 class Origin(Protocol):
     """A file or a store that values come from."""
@@ -103,6 +109,13 @@ class Dataset:
     def place(self) -> Place:
         """The slowest that its files are in."""
         return max((file.place for file in self.files), key=lambda it: it.latency_s, default=LOCAL)
+
+    def coordinate(self, dim: str) -> Variable | None:
+        own = self.variables.get(dim)
+        return own if own and own.dims == (dim,) else None
+
+    def noting(self, *notes: str) -> Self:
+        return self.noting(*notes)
 
     def close(self) -> None:
         """Release the open files. A later read opens them again."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from gridtool.model.dataset import Attrs, Dataset, Variable, base_name, group_of, look_up
 from gridtool.model.packing import fill_value
+from gridtool.model.roles import referenced_by
 
 
 @dataclass(frozen=True)
@@ -89,12 +90,12 @@ def _of_meshes(dataset: Dataset) -> Iterator[IndexVariable]:
         for mesh, (_, own) in roles.items()
         if own == "mesh_topology"
         for role in filter(_CONNECTIVITY.fullmatch, variables[mesh].attrs)
-        for path in _paths(dataset, mesh, role)
+        for path in referenced_by(dataset, mesh, (role,))
     }
     for name, (mesh, role) in (roles | named).items():
         variable = variables[name]
         if role == "location_index_set":
-            mesh, place = next(iter(_paths(dataset, name, "mesh")), None), variable.text("location")
+            mesh, place = next(iter(referenced_by(dataset, name, ("mesh",))), None), variable.text("location")
         elif match := _CONNECTIVITY.fullmatch(role):
             place = match[1]
         else:
@@ -112,9 +113,7 @@ def _mesh_dim(dataset: Dataset, mesh: str | None, place: str) -> str | None:
     if mesh:
         if dim := look_up(variables[mesh].text(f"{place}_dimension"), group_of(mesh), dataset.dims):
             return dim
-        holders = _paths(dataset, mesh, f"{place}_coordinates") + _paths(
-            dataset, mesh, f"{place}_node_connectivity"
-        )
+        holders = referenced_by(dataset, mesh, (f"{place}_coordinates", f"{place}_node_connectivity"))
     elif place != "node":
         holders = [
             name for name, it in variables.items() if it.text("cf_role") == f"{place}_node_connectivity"
@@ -128,14 +127,9 @@ def _mesh_dim(dataset: Dataset, mesh: str | None, place: str) -> str | None:
 def _of_geometries(dataset: Dataset) -> Iterator[IndexVariable]:
     """CF's lines and polygons, whose nodes belong to them by count."""
     for name in (name for name, it in dataset.variables.items() if "geometry_type" in it.attrs):
-        counts = _paths(dataset, name, "node_count") + _paths(dataset, name, "part_node_count")
-        for path in (*counts, *_paths(dataset, name, "node_coordinates")) if counts else ():
+        counts = referenced_by(dataset, name, ("node_count", "part_node_count"))
+        for path in (*counts, *referenced_by(dataset, name, ("node_coordinates",))) if counts else ():
             yield from (IndexVariable(counts[0], dim, kind="counts") for dim in dataset.variables[path].dims)
-
-
-def _paths(dataset: Dataset, name: str, attr: str) -> list[str]:
-    words = dataset.variables[name].text(attr).split()
-    return [path for word in words if (path := look_up(word, group_of(name), dataset.variables))]
 
 
 def _first(variable: Variable, default: int) -> int:

@@ -1,10 +1,11 @@
-"""Views that put arrays end to end, or repeat one along a new axis."""
+"""Views that put arrays end to end, or rearrange the axes of one."""
 
 import math
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
@@ -78,47 +79,47 @@ class Interleaved(Selected):
     def tiling(self) -> Tiling:
         fine = Selected(self.base, self.positions).tiling
         together = max(1, 32 * KiB // max(1, math.prod(fine.largest) * self.cell_bytes))
-        return fine.merged(tuple(together if n == self.axis else 1 for n in range(len(self.shape))))
+        return fine.merged_along(self.axis, together)
 
 
-class Squeezed(View):
-    """`base` without an axis of length 1."""
+class Rearranged(View):
+    """`base`, whose axes are called `own`, along `dims` instead. It may lose an axis only of length 1.
 
-    def __init__(self, base: Array, axis: int) -> None:
+    It is repeated along those that it lacks, which `lengths` has.
+    """
+
+    def __init__(
+        self, base: Array, own: Sequence[Any], dims: Sequence[Any], lengths: Mapping[Any, int]
+    ) -> None:
         super().__init__(base)
-        self.axis, self.shape = axis, (*base.shape[:axis], *base.shape[axis + 1 :])
+        self.axes = [own.index(dim) if dim in own else None for dim in dims]
+        self.back = [dims.index(dim) if dim in dims else None for dim in own]
+        self.shape = tuple(base.shape[own.index(dim)] if dim in own else lengths[dim] for dim in dims)
 
     @cached_property
     def tiling(self) -> Tiling:
-        starts = self.base.tiling.starts
-        return Tiling((*starts[: self.axis], *starts[self.axis + 1 :]), self.shape)
-
-    def working_bytes(self, cells: int) -> int:
-        return self.base.working_bytes(cells)
-
-    def read_into(self, box: Box, out: Values) -> None:
-        self.base.read_into(
-            (*box[: self.axis], slice(0, 1), *box[self.axis :]), np.expand_dims(out, self.axis)
-        )
-
-
-class Repeated(View):
-    """`base` repeated `length` times along a new axis."""
-
-    def __init__(self, base: Array, axis: int, length: int) -> None:
-        super().__init__(base)
-        self.axis, self.shape = axis, (*base.shape[:axis], length, *base.shape[axis:])
-
-    @cached_property
-    def tiling(self) -> Tiling:
-        starts = list(self.base.tiling.starts)
-        starts.insert(self.axis, range(0, self.shape[self.axis], 1 if self.base.shape else 4096))
+        own = self.base.tiling.starts
+        # One number is cheap to repeat, so it gets long tiles.
+        starts = [
+            range(0, self.shape[n], 1 if own or n else 4096) if axis is None else own[axis]
+            for n, axis in enumerate(self.axes)
+        ]
         return Tiling(tuple(starts), self.shape)
 
     def working_bytes(self, cells: int) -> int:
         return self.base.working_bytes(cells)
 
     def read_into(self, box: Box, out: Values) -> None:
-        copies = np.moveaxis(out, self.axis, 0)
-        self.base.read_into((*box[: self.axis], *box[self.axis + 1 :]), copies[0, ...])
-        copies[1:] = copies[0, ...]
+        new = [n for n, axis in enumerate(self.axes) if axis is None]
+        copies = out.transpose([*new, *(n for n in self.back if n is not None)])
+        first = copies[(*[0] * len(new), *(None if n is None else slice(None) for n in self.back), ...)]
+        self.base.read_into(tuple(slice(0, 1) if n is None else box[n] for n in self.back), first)
+        for depth in reversed(range(len(new))):
+            rows = copies[(0,) * depth]
+            rows[1:] = rows[0, ...]
+
+
+def repeated(base: Array, length: int) -> Array:
+    """Along a new first axis."""
+    axes = range(len(base.shape))
+    return Rearranged(base, axes, [-1, *axes], {-1: length})

@@ -9,24 +9,18 @@ import numpy as np
 
 from gridtool.errors import GridtoolError
 from gridtool.model.arrays import DType, Scalar, Values
-from gridtool.model.boxes import Tiling, grow, whole
+from gridtool.model.boxes import blocks_of
 from gridtool.model.dataset import Attrs, Variable
 
-PACKING_ATTRS = ("scale_factor", "add_offset", "_Unsigned", "_FillValue", "missing_value")
 _FACTORS, _MARKERS = ("scale_factor", "add_offset"), ("_FillValue", "missing_value")
+PACKING_ATTRS = (*_FACTORS, "_Unsigned", *_MARKERS)
 RANGE_ATTRS = ("valid_range", "valid_min", "valid_max")
 # These stop being true once values are changed, or joined with others.
 EXTENT_ATTRS = (*RANGE_ATTRS, "actual_range")
 
 # What netCDF puts in cells that were never written. Bytes have none that readers may assume.
-DEFAULT_FILLS = {
-    "i2": -32767,
-    "u2": 65535,
-    "i4": -2147483647,
-    "u4": 4294967295,
-    "f4": 9.969209968386869e36,
-    "f8": 9.969209968386869e36,
-}
+DEFAULT_FILLS: dict[str, float] = {"i2": -32767, "u2": 65535, "i4": -2147483647, "u4": 4294967295}
+DEFAULT_FILLS |= dict.fromkeys(("f4", "f8"), 9.969209968386869e36)
 
 # As C, CDL or Fortran writes one: -999, 1.e20f, -32767s, 1.0D-2.
 _NUMBER = re.compile(r"([+-]?(?:(?:\d+\.?\d*|\.\d+)(?:[ed][+-]?\d+)?|nan|inf(?:inity)?))[fdlsbu]{0,3}")
@@ -56,8 +50,7 @@ class Packing:
         if stored.size <= _BLOCK_CELLS:
             self._unpack(stored, out, in_place=stored is out)
             return
-        block = grow((1,) * stored.ndim, stored.shape, _BLOCK_CELLS)
-        for box in Tiling.regular(whole(stored.shape), block).tiles():
+        for box in blocks_of(stored.shape, _BLOCK_CELLS):
             self._unpack(stored[box], out[box], in_place=stored is out)
 
     def _unpack(self, stored: Values, out: Values, in_place: bool) -> None:
@@ -84,13 +77,8 @@ class Packing:
 
 def as_numbers(value: object) -> Any:
     """An attribute with text such as "-999" or "1e20, -1" as the numbers it spells. Any other, as it is."""
-    texts = (
-        [value.decode("latin-1")]
-        if isinstance(value, bytes)
-        else [value]
-        if isinstance(value, str)
-        else value
-    )
+    text = value.decode("latin-1") if isinstance(value, bytes) else value
+    texts = [text] if isinstance(text, str) else text
     if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
         return value
     matches = [_NUMBER.fullmatch(word) for word in re.findall(r"[^\s,\x00]+", " ".join(texts).lower())]
@@ -190,18 +178,14 @@ def _factor(name: str, attrs: Attrs, attr: str) -> Scalar | None:
 
 
 def _scaled_packing(stored: DType, missing: tuple[Scalar, ...], scale: Scalar, offset: Scalar) -> Packing:
-    factors = [None if factor is None else float(factor) for factor in (scale, offset)]
-
-    def packing(physical: DType, arithmetic: DType) -> Packing:
-        return Packing(stored, physical, missing, factors[0], factors[1], arithmetic)
-
+    factor, shift = (None if it is None else float(it) for it in (scale, offset))
+    wide = Packing(stored, _FLOAT64, missing, factor, shift)
     # xarray computes in the precision of the factors.
     single = scale is not None and all(f.dtype == _FLOAT32 for f in (scale, offset) if f is not None)
+    narrow = replace(wide, physical=_FLOAT32, arithmetic=_FLOAT32 if single else _FLOAT64)
     if stored.kind == "f" or stored.itemsize > 2:
-        dtype = _FLOAT32 if single and stored == _FLOAT32 else _FLOAT64
-        return packing(dtype, dtype)
-    narrow = packing(_FLOAT32, _FLOAT32 if single else _FLOAT64)
-    return narrow if _keeps_steps(narrow) else packing(_FLOAT64, _FLOAT64)
+        return narrow if single and stored == _FLOAT32 else wide
+    return narrow if _keeps_steps(narrow) else wide
 
 
 def _keeps_steps(packing: Packing) -> bool:
@@ -220,11 +204,11 @@ def physical_attrs(variable: Variable, packing: Packing) -> Attrs:
     if packing.physical.kind != "f":
         attrs = {key: value for key, value in numeric_attrs(variable).items() if key != "_Unsigned"}
         if packing.stored != variable.dtype:
-            for attr in {"_FillValue", "missing_value", *RANGE_ATTRS} & attrs.keys():
+            for attr in {*_MARKERS, *RANGE_ATTRS} & attrs.keys():
                 attrs[attr] = _as_stored(attrs[attr], variable, packing)[()]
         return attrs
-    attrs = {key: value for key, value in variable.attrs.items() if key not in PACKING_ATTRS}
-    if variable.dtype.kind != "f" or {"_FillValue", "missing_value"} & variable.attrs.keys():
+    attrs = variable.without_attrs(*PACKING_ATTRS).attrs
+    if variable.dtype.kind != "f" or variable.attrs.keys() & _MARKERS:
         attrs["_FillValue"] = packing.physical.type("nan")
     ranges = {attr: attrs.pop(attr) for attr in RANGE_ATTRS if _is_in_stored_units(attrs.get(attr), variable)}
     for attr, value in ranges.items():
@@ -239,11 +223,7 @@ def physical_attrs(variable: Variable, packing: Packing) -> Attrs:
 def _is_in_stored_units(limits: object, variable: Variable) -> bool:
     """By CF, a range of the stored type is. Writers often use a wider integer, which netCDF4 takes alike."""
     are_integers = {np.asarray(limits).dtype.kind, variable.dtype.kind} <= set("iu")
-    return are_integers or _has_type(limits, variable.dtype)
-
-
-def _has_type(value: object, dtype: DType) -> bool:
-    return isinstance(value, np.ndarray | np.generic) and value.dtype == dtype
+    return are_integers or (isinstance(limits, np.ndarray | np.generic) and limits.dtype == variable.dtype)
 
 
 def _as_stored(value: object, variable: Variable, packing: Packing) -> Values:

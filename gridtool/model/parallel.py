@@ -18,11 +18,8 @@ _LONGEST_READ_BYTES = 64 * MiB
 def pieces_of(array: Array, box: Box, least_bytes: int = 0) -> Iterator[Box]:
     """`box` cut along the array's tiles into pieces that are worth a task each."""
     piece_bytes = _DECODED_PIECE_BYTES if array.is_chunked else _PIECE_BYTES
-    return (
-        array.tiling.cropped(box)
-        .grouped(max(1, max(piece_bytes, least_bytes) // array.tile_cost_bytes))
-        .tiles()
-    )
+    together = max(1, max(piece_bytes, least_bytes) // array.tile_cost_bytes)
+    return array.tiling.cropped(box).grouped(together).tiles()
 
 
 def split(jobs: Sequence[Job], workers: int) -> list[Job]:

@@ -1,10 +1,9 @@
-"""What CF conventions say a variable or dimension is for."""
+"""What CF conventions say a variable or dimension is for, and which spellings are one unit."""
 
 import re
 
 from gridtool.model.arrays import TEXT
 from gridtool.model.dataset import CHANNEL, STACK, Dataset, Variable, base_name, group_of, look_up
-from gridtool.model.units import canonical
 
 # Attributes whose words name other variables, without which this one cannot be interpreted.
 REFERENCES = ("coordinates", "bounds", "climatology", "grid_mapping", "labels", "formula_terms")
@@ -16,6 +15,18 @@ _TEXT_TIME_NAME = re.compile(
     r"(_?(str|string|text|chars?|iso|iso8601|utc))?",
     re.IGNORECASE,
 )
+_SPELLINGS = {
+    "hPa": r"millibars?|mbar|mb|hectopascals?",
+    "Pa": r"pascals?",
+    "K": r"kelvins?|deg(rees?)?_?k",
+    "degC": r"deg(rees?)?_?c(elsius)?|celsius|°c",
+    "m": r"met(er|re)s?",
+    "s": r"sec(ond)?s?",
+    "%": r"percent",
+    "degrees_north": r"degrees?_?n(orth)?",
+    "degrees_east": r"degrees?_?e(ast)?",
+}
+_FACTOR = re.compile(r"(/?)\s*([^\s/.*^\d+-]+|\d+(?:\.\d*)?(?:e[+-]?\d+)?)(?:\*\*|\^)?([+-]?\d+)?")
 
 
 def has_dates(variable: Variable) -> bool:
@@ -63,8 +74,7 @@ def time_dims(dataset: Dataset) -> list[str]:
     written = {dataset.variables[name].dims[0] for name in text_times(dataset)}
 
     def evidence(dim: str) -> tuple[bool, ...]:
-        own = dataset.variables.get(dim)
-        own = own if own and own.dims == (dim,) else None
+        own = dataset.coordinate(dim)
         named = bool(_TIME_NAME.fullmatch(base_name(dim)))
         if own and (has_dates(own) or is_marked_as_time(own)):
             return (True, has_dates(own), dataset.dims[dim] > 1, is_marked_as_time(own), named)
@@ -175,3 +185,15 @@ def is_vertical(dataset: Dataset, dim: str) -> bool:
         or "positive" in own.attrs
         or canonical(own.text("units")) in (canonical("hPa"), canonical("Pa"))
     )
+
+
+def canonical(units: str) -> tuple[tuple[str, int], ...]:
+    """Equal for `m s**-1`, `m s-1` and `m/s`, or for `millibars` and `hPa`. It converts nothing."""
+    factors = [
+        (_usual(name), int(power or 1) * (-1 if per else 1)) for per, name, power in _FACTOR.findall(units)
+    ]
+    return tuple(sorted(factor for factor in factors if factor[0] != "1"))
+
+
+def _usual(name: str) -> str:
+    return next((usual for usual, it in _SPELLINGS.items() if re.fullmatch(it, name.lower())), name)

@@ -65,10 +65,8 @@ class Selected(View):
 
     def read_into(self, box: Box, out: Values) -> None:
         if isinstance(self.base, InMemory):
-            values, wanted = (
-                self.base.values,
-                [own[span] for own, span in zip(self.positions, box, strict=True)],
-            )
+            values = self.base.values
+            wanted = [own[span] for own, span in zip(self.positions, box, strict=True)]
             # Ranges first, since they copy nothing.
             for axis in sorted(range(len(box)), key=lambda axis: not isinstance(wanted[axis], range)):
                 own = wanted[axis]
@@ -134,13 +132,16 @@ def tile_numbers(tiling: Tiling, axis: int, positions: Values) -> Values:
     return np.searchsorted(starts, positions, side="right") - 1
 
 
+def as_range(values: Values) -> range | None:
+    """Some integers as a range, if they are evenly spaced."""
+    step = int(values[1]) - int(values[0]) if len(values) > 1 else 1
+    is_even = step and (np.diff(values) == step).all()
+    return range(int(values[0]), int(values[-1]) + step, step) if is_even else None
+
+
 def _as_slice(positions: Values) -> slice | Values:
     """Evenly spaced positions as a slice, which NumPy handles without a copy."""
-    first, last = int(positions[0]), int(positions[-1])
-    step = int(positions[1]) - first if len(positions) > 1 else 1
-    if not step or (np.diff(positions) != step).any():
-        return positions
-    return _range_slice(range(first, last + step, step))
+    return _range_slice(even) if (even := as_range(positions)) else positions
 
 
 def _along(values: Values, axis: int, index: slice | Values) -> Values:
@@ -154,20 +155,14 @@ def _range_slice(positions: range) -> slice:
 
 def selected(base: Array, positions: Sequence[Positions]) -> Array:
     """`Selected`, or the array itself where everything is wanted in order."""
-    pairs = zip(positions, base.shape, strict=True)
-    return (
-        base
-        if all(isinstance(it, range) and it == range(n) for it, n in pairs)
-        else Selected(base, positions)
+    is_all = all(
+        isinstance(it, range) and it == range(n) for it, n in zip(positions, base.shape, strict=True)
     )
+    return base if is_all else Selected(base, positions)
 
 
 def take_along(base: Array, axis: int, positions: Positions) -> Array:
-    if (
-        isinstance(positions, np.ndarray)
-        and len(positions)
-        and isinstance(span := _as_slice(positions), slice)
-    ):
-        positions = range(base.shape[axis])[span]
+    if isinstance(positions, np.ndarray) and len(positions):
+        positions = as_range(positions) or positions
     view = selected(base, [positions if n == axis else range(length) for n, length in enumerate(base.shape)])
     return InMemory(view.read()) if isinstance(base, InMemory) and view is not base else view

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache
@@ -12,7 +13,6 @@ import numpy as np
 
 from gridtool.model.arrays import DType, Values
 from gridtool.model.dataset import Variable
-from gridtool.model.roles import is_duration
 
 SECOND = 1_000_000
 DAY = 86_400 * SECOND
@@ -43,6 +43,13 @@ _EPOCH = re.compile(
     r"(?P<year>-?\d{1,4})(-(?P<month>\d\d?)(-(?P<day>\d\d?)"
     r"((?P<gap>T|_|,?\s+)(?P<hour>\d\d?)(:?(?P<minute>\d\d?)(:?(?P<second>\d\d?(\.\d*)?))?)?"
     r"(?P<utc>\s*(Z|UTC|GMT))?((\s*(?P<sign>[+-])|\s+)(?P<zone>\d\d?):?(?P<zone_minute>\d\d)?)?)?)?)?"
+)
+# For WRF's `2020-01-31_06:00:00` and the spellings of ISO 8601.
+# Matched against a text's layout, in which every digit is a 0.
+_LAYOUT = re.compile(
+    r" *(?P<year>0000)(?P<dash>[-/]?)(?P<month>00)(?:(?P=dash)(?P<day>00)"
+    r"(?:[T_ ]?(?P<hour>00)(?:[:_]?(?P<minute>00)(?:[:_]?(?P<second>00)(?:[.,](?P<fraction>0{1,6})0*)?)?)?"
+    r" ?(?:Z|UTC|GMT|(?P<sign>[+-])(?P<zone>00):?(?P<zone_minute>00)?)?)?)?[ \x00]*"
 )
 
 
@@ -78,12 +85,8 @@ class Clock:
 
     def finer(self) -> list[tuple[str, "Clock"]]:
         """The same clock in each shorter unit, longest first."""
-        lengths = {name: Fraction(length) for name, (_, length) in _UNITS.items()}
-        return [
-            (name, replace(self, unit=unit))
-            for name, unit in lengths.items()
-            if 1 <= unit < DAY and unit < self.unit
-        ]
+        shorter = {name: it for name, (_, it) in _UNITS.items() if 1 <= it < min(DAY, self.unit)}
+        return [(name, replace(self, unit=Fraction(unit))) for name, unit in shorter.items()]
 
     def dates(self, instants: Values) -> Any:
         """As `datetime64` in the usual calendars, else as cftime objects."""
@@ -95,12 +98,8 @@ class Clock:
     def text(self, instant: int) -> str:
         if self is BARE_NUMBERS:
             return f"time {instant / SECOND:.15g}"
-        return (
-            str(self.dates(np.array([instant]))[0])
-            .replace("T", " ")
-            .removesuffix(".000000")
-            .removesuffix(":00")
-        )
+        date = str(self.dates(np.array([instant]))[0])
+        return date.replace("T", " ").removesuffix(".000000").removesuffix(":00")
 
     def period(self, text: str) -> tuple[int, int]:
         """The first instant of a date such as `2020-02` or `2020-02-30T06`, and the first one after it."""
@@ -119,8 +118,10 @@ class Clock:
 BARE_NUMBERS = Clock(Fraction(SECOND), 0, "")
 
 
-def duration_clock(variable: Variable) -> Clock | None:
-    return elapsed_clock(variable) if is_duration(variable) else None
+def with_counting(bounds: Variable, times: Variable) -> Variable:
+    """Bounds take from their times whichever of the units and the calendar they lack."""
+    counting = {key: times.attrs[key] for key in ("units", "calendar") if key in times.attrs}
+    return replace(bounds, attrs=counting | bounds.attrs)
 
 
 def elapsed_clock(variable: Variable) -> Clock | None:
@@ -141,14 +142,11 @@ def text_clock(variable: Variable) -> Clock | None:
 @lru_cache(maxsize=256)
 def _parse(units: str, calendar: str) -> Clock | None:
     match = re.fullmatch(r"(\w+)\s+since\s+(.+)", units, re.IGNORECASE)
-    name = match and next(
-        (name for name, (it, _) in _UNITS.items() if re.fullmatch(it, match[1].lower())), None
-    )
-    if not match or not name:
+    names = [name for name, (it, _) in _UNITS.items() if match and re.fullmatch(it, match[1].lower())]
+    if not match or not names:
         return None
-    calendar = (
-        "360_day" if name in ("months", "years") else _CALENDARS.get(calendar.lower(), calendar.lower())
-    )
+    name, calendar = names[0], calendar.lower()
+    calendar = "360_day" if name in ("months", "years") else _CALENDARS.get(calendar, calendar)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about years before 1
@@ -200,3 +198,48 @@ def step_slack(usual: int, precision: float) -> float:
     """How far a step may be from the usual one without being a break."""
     # Instruments' clocks jitter, months are uneven, and float32 days are a few minutes apart.
     return max(usual * (0.11 if usual >= 28 * DAY else 0.02), min(2 * precision, 0.4 * usual))
+
+
+def instants_of_text(texts: Values, calendar: str) -> Values:
+    """From strings, or from rows of characters. What is no date gives `NO_TIME`."""
+    if texts.dtype.kind != "S":
+        texts = np.array([text.encode() for text in texts.tolist()], "S")
+    codes = np.ascontiguousarray(texts).view(np.uint8).reshape(len(texts), -1)
+    layouts = np.where(codes - np.uint8(48) < 10, np.uint8(48), codes)
+    instants, pending = np.full(len(texts), NO_TIME), np.ones(len(texts), bool)
+    # A variable has one layout or a few, so all the texts of a layout are read together.
+    while pending.any():
+        layout = layouts[pending.argmax()]
+        match = _LAYOUT.fullmatch(layout.tobytes().decode("latin-1"))
+        if not match or not (match["dash"] or match["day"]):
+            break
+        rows = (layouts == layout).all(axis=1)
+        instants[rows] = _instants_of_layout(codes[rows], match, calendar)
+        pending &= ~rows
+    return instants
+
+
+def _instants_of_layout(codes: Values, layout: re.Match[str], calendar: str) -> Values:
+    def field(name: str, absent: int = 0) -> Values:
+        if not layout[name]:
+            return np.full(len(codes), absent)
+        digits = codes[:, slice(*layout.span(name))].astype(np.int64) - 48
+        return np.asarray(digits @ 10 ** np.arange(digits.shape[1])[::-1])
+
+    dates, which = np.unique(
+        field("year") * 10_000 + field("month") * 100 + field("day", 1), return_inverse=True
+    )
+    midnights = np.array([_midnight(date, calendar) for date in dates.tolist()])[which]
+    hour, minute, second = map(field, ("hour", "minute", "second"))
+    ahead = (field("zone") * 60 + field("zone_minute")) * (-1 if layout["sign"] == "-" else 1)
+    since = ((hour * 60 + minute - ahead) * 60 + second) * SECOND
+    since += field("fraction") * 10 ** (6 - len(layout["fraction"] or ""))
+    is_time = (midnights != NO_TIME) & (hour <= 24) & (minute < 60) & (second <= 60)
+    return np.where(is_time, midnights + since, NO_TIME)
+
+
+@lru_cache(maxsize=1024)
+def _midnight(date: int, calendar: str) -> int:
+    with suppress(ValueError):  # such as WRF's 0000-00-00, for what is static
+        return instant_at(date // 10_000, date // 100 % 100, date % 100, calendar=calendar)
+    return NO_TIME

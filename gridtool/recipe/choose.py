@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import TypeVar
 
 from gridtool.errors import GridtoolError
@@ -104,11 +105,9 @@ def refuse_unreadable(dataset: Dataset, unfit: dict[str, str]) -> None:
     skipped = coordinates(dataset) | unfit.keys()
     rest = [name for name in dataset.variables if name not in skipped]
     rest = rest or [name for name in dataset.variables if name not in unfit]
-    advice = (
-        f"pass --vars {','.join(rest)} to convert the rest"
-        if rest
-        else "no other variable is left for --vars"
-    )
+    advice = f"pass --vars {','.join(rest)} to convert the rest"
+    if not rest:
+        advice = "no other variable is left for --vars"
     if len(rest) > 8:
         advice = f"pass --drop {','.join(unfit)}, or list the others in --vars"
     kinds = listing(f"{name} ({kind})" for name, kind in unfit.items())
@@ -121,10 +120,15 @@ def without_coordinates(variable: Variable, gone: Sequence[str]) -> Variable:
     left = [word for word in words if word not in map(base_name, gone)]
     if left == words:
         return variable
-    attrs = {**variable.attrs, "coordinates": " ".join(left)}
-    return replace(
-        variable, attrs={key: value for key, value in attrs.items() if left or key != "coordinates"}
+    return (
+        variable.with_attrs({"coordinates": " ".join(left)})
+        if left
+        else variable.without_attrs("coordinates")
     )
+
+
+def with_coordinates(variable: Variable, *names: str) -> Variable:
+    return variable.with_attrs({"coordinates": " ".join([variable.text("coordinates"), *names]).strip()})
 
 
 def drop(dataset: Dataset, patterns: Sequence[str]) -> Dataset:
@@ -137,11 +141,14 @@ def drop(dataset: Dataset, patterns: Sequence[str]) -> Dataset:
     )
 
 
+def new_path(names: Mapping[str, str], path: str) -> str:
+    return path_in(group_of(path), names.get(path) or names.get(base_name(path)) or base_name(path))
+
+
 def rename(dataset: Dataset, names: Mapping[str, str]) -> Dataset:
     """Rename variables and dimensions, in whichever group, and the attributes' references to them."""
 
-    def new(path: str) -> str:
-        return path_in(group_of(path), names.get(path) or names.get(base_name(path)) or base_name(path))
+    new = partial(new_path, names)
 
     def renamed(items: Mapping[str, T]) -> dict[str, T]:
         taken: dict[str, str] = {}

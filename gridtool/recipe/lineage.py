@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
+from functools import partial
+from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -15,24 +17,19 @@ from gridtool.formats.sink import RECORD_ATTR
 from gridtool.io.source import Tree
 from gridtool.model import roles
 from gridtool.model.arrays import TEXT, Array
-from gridtool.model.dataset import CHANNEL, STACK, Dataset, base_name, group_of, path_in
-from gridtool.recipe.choose import names_matching
+from gridtool.model.dataset import CHANNEL, STACK, Dataset, base_name
+from gridtool.recipe.choose import names_matching, new_path
 from gridtool.recipe.option import Trace, declared_options, flag_of
 from gridtool.recipe.recipe import Recipe
-from gridtool.recipe.times.instants import blocks, extent, usual_step
+from gridtool.recipe.times.instants import blocks, extent, in_blocks, usual_step
 from gridtool.store.content import StoredLineage
 from gridtool.store.manifest import MANIFEST, Manifest
 from gridtool.store.typed import Count, Json, Record, from_json, plain, typed
 
-# How `--accumulate` describes its sums, which also tells them in NetCDF.
-SUM_METHOD = "sum (over the last {} steps)"
-_SUMS = re.compile(re.escape(SUM_METHOD).replace(r"\{\}", r"(\d{1,9})"))
 _EVERY_CHANNEL = ""
 _MOST_SPANS = 1000
 # The trace of each option that a variable has been through, by the option's name.
 Derivation = Json
-# A stored derivation always has these, with these values where they changed nothing.
-_NO_CHANGE: Derivation = {"accumulate": [], "scale": 1.0}
 
 
 class _AttributeRecord(Record, frozen=True):
@@ -48,13 +45,21 @@ def _trace_of(option: str) -> Trace:
     return (declared and declared.trace) or Trace()
 
 
+def _traces() -> dict[str, Trace]:
+    return {name: it.trace for name, it in declared_options().items() if it.trace}
+
+
 def _changes(derivation: Derivation) -> Derivation:
-    return {option: it for option, it in derivation.items() if it != _NO_CHANGE.get(option)}
+    return {option: it for option, it in derivation.items() if it != _trace_of(option).unchanged}
 
 
 def _then(earlier: Derivation, later: Derivation) -> Derivation:
     both = {key: _trace_of(key).then(earlier[key], it) if key in earlier else it for key, it in later.items()}
     return _changes(earlier | both)
+
+
+def _differing(a: Derivation, b: Derivation) -> list[str]:
+    return [option for option in _traces() | a | b if a.get(option) != b.get(option)]
 
 
 def _spelled(derivation: Derivation, option: str, name: str) -> str:
@@ -101,9 +106,8 @@ class Lineage:
         return replace(self, selected=merged)
 
     def stored(self) -> StoredLineage:
-        derived = {
-            name: {key: _NO_CHANGE | it for key, it in own.items()} for name, own in self.derived.items()
-        }
+        same = {option: it.unchanged for option, it in _traces().items() if it.unchanged is not None}
+        derived = {name: {key: same | it for key, it in own.items()} for name, own in self.derived.items()}
         return StoredLineage(derived, self.step, [(a, b) for a, b in self.selected], self.complete)
 
 
@@ -116,7 +120,7 @@ def channels_of(dataset: Dataset, name: str) -> list[str]:
 
 def spans_of(instants: Array) -> list[list[int]]:
     """The first and last instants of the stretches between gaps, or of them all where gaps are very many."""
-    step, (low, high) = usual_step(values for _, values in blocks(instants)), extent(instants)
+    step, (low, high) = usual_step(in_blocks(instants)), extent(instants)
     ends, last = [low], low
     for _, values in blocks(instants):
         times = np.maximum.accumulate(np.append(last, values))
@@ -151,10 +155,9 @@ def with_records(dataset: Dataset, lineage: Lineage) -> Dataset:
     for name, variable in dataset.variables.items():
         if name in derived:
             record = json.dumps(plain(_AttributeRecord(derived[name], lineage.step)))
-            variables[name] = replace(variable, attrs=variable.attrs | {RECORD_ATTR: record})
+            variables[name] = variable.with_attrs({RECORD_ATTR: record})
         elif RECORD_ATTR in variable.attrs:
-            attrs = {key: it for key, it in variable.attrs.items() if key != RECORD_ATTR}
-            variables[name] = replace(variable, attrs=attrs)
+            variables[name] = variable.without_attrs(RECORD_ATTR)
     return replace(dataset, variables=variables)
 
 
@@ -174,9 +177,7 @@ def _passes_for(name: str, first: Dataset, ours: Lineage, other: Dataset, theirs
         RECORD_ATTR in here.attrs
         and RECORD_ATTR not in there.attrs
         and not any(isinstance(it, Tree) for it in other.files)
-        and ours.of(name).get("accumulate") == theirs.of(name).get("accumulate")
-        and ours.of(name).keys() <= {*_NO_CHANGE, "keepbits"}  # the only ones that it knew
-        and ("scale" not in ours.of(name) or "" != here.text("units") == there.text("units"))
+        and all(_trace_of(it).passes(here, there) for it in _differing(ours.of(name), theirs.of(name)))
     )
 
 
@@ -207,24 +208,17 @@ def difference(
         shared = set(channels_of(b, name)) if listed else set()
         for channel in [it for it in channels_of(a, name) if it in shared] or listed if listed else ():
             here, there, label = ours.of(name, channel), theirs.of(name, channel), channel or name
-            options = [it for it in _NO_CHANGE | here | there if here.get(it) != there.get(it)]
+            options = _differing(here, there)
             if options and not all(name in roles.fields(it) for it in (a, b)):
                 options = [it for it in options if not _trace_of(it).spares_coordinates]
             if options:
                 had, has = (" and ".join(_spelled(own, it, label) for it in options) for own in (here, there))
                 return label, had, has
-            if (
-                "accumulate" in here
-                and ours.step
-                and theirs.step
-                and not is_same_step(ours.step, theirs.step)
-            ):
-                return label, f"steps of {step_text(ours.step)}", f"steps of {step_text(theirs.step)}"
+            steps = ours.step, theirs.step
+            if all(steps) and not is_same_step(*steps) and any(_trace_of(it).spans_steps for it in here):
+                had, has = (f"steps of {timedelta(microseconds=it)}" for it in steps)
+                return label, had, has
     return None
-
-
-def step_text(step: int) -> str:
-    return str(timedelta(microseconds=step))
 
 
 def is_same_step(a: int, b: int) -> bool:
@@ -237,10 +231,7 @@ def _lineage_of(dataset: Dataset, renames: Mapping[str, str]) -> Lineage:
     manifest = Manifest.read(folder) if folder else None
     if manifest is None:
         return _with_recorded(_implied(dataset, Recipe()), dataset)
-
-    def new(path: str) -> str:
-        return path_in(group_of(path), renames.get(path) or renames.get(base_name(path)) or base_name(path))
-
+    new = partial(new_path, renames)
     # Where a variable takes the name of one that is dropped, the renamed one comes last and counts.
     stored = sorted(manifest.grid.dataset.variables, key=lambda name: new(name) != name)
     old = {new(name): name for name in stored if new(name) in dataset.variables}
@@ -252,26 +243,26 @@ def _lineage_of(dataset: Dataset, renames: Mapping[str, str]) -> Lineage:
 
 def _implied(dataset: Dataset, recipe: Recipe) -> Lineage:
     """What the attributes of a dataset, and the options that made it, say of its values."""
-    lineage = Lineage()
-    for name, variable in dataset.variables.items():
-        if "cell_methods" in variable.attrs:
-            sums = _SUMS.findall(variable.text("cell_methods"))
-            lineage = lineage.then([name], accumulate=list(map(int, sums)))
-    if not (recipe.accumulate or recipe.scale or recipe.keepbits is not None):
+    lineage, traces = Lineage(), _traces()
+    for option, trace in traces.items():
+        for name, variable in dataset.variables.items():
+            if trace.shown and (shown := trace.shown(variable)):
+                lineage = lineage.then([name], **{option: shown})
+    if not (given := {option: recipe.given[option] for option in traces if option in recipe.given}):
         return lineage
+    by_name = {option: it for option, it in given.items() if isinstance(it, dict)}
     fields = roles.fields(dataset)
     channels = channels_of(dataset, STACK) if recipe.stack and STACK in dataset.variables else []
-    named = [base_name(it) for it in (*recipe.stack, *recipe.accumulate, *recipe.scale)]
-    stacked = list(
-        dict.fromkeys(_variable_of(it, named, re.compile(r"_?[-\d.]*").fullmatch) for it in channels)
-    )
-    for pattern, steps in recipe.accumulate.items():
-        lineage = lineage.then(names_matching(base_name(pattern), stacked), accumulate=[steps])
-    for pattern, factor in recipe.scale.items():
-        names = names_matching(pattern, [it for it in fields if it != STACK or not channels])
-        lineage = lineage.then({*names, *names_matching(base_name(pattern), stacked)}, scale=factor)
+    named = [base_name(it) for it in chain(recipe.stack, *by_name.values())]
+    is_level = re.compile(r"_?[-\d.]*").fullmatch
+    stacked = list(dict.fromkeys(_variable_of(it, named, is_level) for it in channels))
+    for option, values in by_name.items():
+        unshown = [] if traces[option].shown else [it for it in fields if it != STACK or not channels]
+        for pattern, value in values.items():
+            names = {*names_matching(pattern, unshown), *names_matching(base_name(pattern), stacked)}
+            lineage = lineage.then(names, **{option: traces[option].of(value)})
     lineage = lineage.stacked(dataset, stacked) if channels else lineage
-    return lineage.then(fields, keepbits=recipe.keepbits)
+    return lineage.then(fields, **{option: it for option, it in given.items() if option not in by_name})
 
 
 def _variable_of(

@@ -19,6 +19,12 @@ class Trace:
     spell: Callable[[str, Any], Sequence[object]] = lambda variable, trace: trace  # as the option's values
     stored: Any = list  # its type in JSON
     spares_coordinates: bool = False
+    spans_steps: bool = False  # it means the same only where the steps are equally far apart
+    unchanged: Any = None  # if there is one, it is stored for a variable that the option left alone
+    # For what has no record of its lineage:
+    of: Callable[[Any], Any] = lambda value: value  # the trace of one value of the option
+    shown: Callable[[Any], Any] | None = None  # the trace that a variable's attributes show
+    passes: Callable[[Any, Any], bool] = lambda traced, untraced: False  # whether two variables may be alike
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,12 +47,22 @@ class Option:
     merge: Callable[[Any, Any, str], Any] | None = None
 
 
+# What the functions and commands that take a recipe have of their own, and so no step would ever be given.
+_RESERVED = """
+access after_append against append as_json bandwidth cache cache_dir cache_dir_size changed chunks codec
+comment decode delimiter dest dialect dry_run encoding escape given group header help json keep_empty_rows
+max_memory no_decode no_header no_quotes no_units overwrite parse path prefetch progress quotes recipe repair
+scheduler seed skip_empty_rows skip_footer skip_rows source sources steps stored to units workers workload
+zarr_format
+"""
 _declared: list[tuple[int, Option]] = []
 
 
 def declare(options: Sequence[Option], order: int) -> None:
     if taken := [it.name for it in options if it.name in declared_options()]:
         raise ValueError(f"another recipe step has the option {taken[0]!r}")
+    if taken := [it.name for it in options if it.name in _RESERVED.split()]:
+        raise ValueError(f"gridtool has its own option {taken[0]!r}; give the step's another name")
     _declared.extend((order, it) for it in options)
     _declared.sort(key=lambda it: it[0])
 

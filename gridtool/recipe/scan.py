@@ -46,11 +46,8 @@ def scan(paths: Sequence[Location], recipe: Recipe, in_full: bool, spread: Sprea
         if 1 < (done := done + len(batch.datasets)) < len(paths):
             # The join takes about as much again.
             each = max(0, resident_bytes() - started) // done
-            make_room(
-                each * _BATCH_FILES,
-                f"holding the headers of {len(paths):,} files",
-                each * (2 * len(paths) - done),
-            )
+            purpose = f"holding the headers of {len(paths):,} files"
+            make_room(each * _BATCH_FILES, purpose, each * (2 * len(paths) - done))
     if rest:
         first.datasets[0].close()
 
@@ -123,11 +120,8 @@ def _with_even_times(dataset: Dataset) -> Dataset:
             from gridtool.recipe.times.instants import as_even
 
             for path in (name, *roles.bounds_of(dataset, name)):
-                if (
-                    isinstance(data := variables[path].data, InMemory)
-                    and data.shape
-                    and data.dtype.kind in "iuf"
-                ):
+                data = variables[path].data
+                if isinstance(data, InMemory) and data.shape and data.dtype.kind in "iuf":
                     variables[path] = replace(variables[path], data=as_even(data.values) or data)
     return replace(dataset, variables=variables)
 

@@ -1,7 +1,7 @@
 """Open files and stores as one dataset, and apply a recipe to it."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,8 +12,8 @@ from gridtool.io.places import place_of
 from gridtool.io.source import Location
 from gridtool.model.dataset import Dataset
 from gridtool.recipe.computing.statistics import has_statistics, with_statistics, without_statistics
-from gridtool.recipe.lineage import inherited
-from gridtool.recipe.prepared import Prepared
+from gridtool.recipe.join.axis import with_invariants
+from gridtool.recipe.lineage import Lineage, inherited
 from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.scan import Spread, scan
 from gridtool.recipe.step import Step, steps_of
@@ -21,9 +21,21 @@ from gridtool.recipe.tables import are_tables, read_tables
 from gridtool.runtime.processes import process_map
 
 if TYPE_CHECKING:
-    from gridtool.recipe.computing.derived import Cadence
+    from gridtool.recipe.computing.derived import Cadence, Sums
 
 _AS_THEY_ARE, _ANY_ROOM = Recipe(), Room()
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """The sources as far as the steps have taken them."""
+
+    dataset: Dataset
+    lineage: Lineage
+    in_full: bool = False  # every value is going to be read
+    cadence: "Cadence | None" = None  # of the store that this extends or is compared with
+    sums: Mapping[str, "Sums"] = field(default_factory=dict)  # that the recipe made, by variable
+    packed: Dataset | None = None  # as it was before `--unpack`
 
 
 def open_sources(
@@ -62,7 +74,6 @@ def prepare(
     needs_statistics = bool(recipe.stack) or any(map(has_statistics, datasets))
     dataset, *others = datasets = [without_statistics(it) for it in datasets]
     if not tables and (others or as_series or recipe.concat_dim or recipe.overlap != "error"):
-        from gridtool.recipe.join.invariants import with_invariants
         from gridtool.recipe.join.join import join
 
         datasets = with_invariants(datasets, recipe.concat_dim) if recipe.stack else datasets
@@ -72,7 +83,7 @@ def prepare(
     if prepared.sums and cadence is None:  # an append tells of the sums that it adds
         from gridtool.recipe.computing.derived import missing_sums_notes
 
-        dataset = replace(dataset, notes=(*dataset.notes, *missing_sums_notes(prepared.sums)))
+        dataset = dataset.noting(*missing_sums_notes(prepared.sums))
     return replace(prepared, dataset=with_statistics(dataset) if needs_statistics else dataset)
 
 

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from gridtool.errors import GridtoolError
-from gridtool.model.arrays import Array, InMemory, Values
+from gridtool.model.arrays import Array, InMemory
 from gridtool.model.dataset import Dataset, base_name
 from gridtool.model.packing import EXTENT_ATTRS
 from gridtool.model.physical import physical
@@ -25,7 +25,7 @@ def subset(
 ) -> tuple[Dataset, dict[str, Array]]:
     """The part, and the positions that it has of each of the source's dimensions."""
     dataset, positions = source, dict[str, Positions]()
-    for option, selections, find in (("--sel", sel, _by_label), ("--isel", isel, _by_position)):
+    for option, selections, find in (("--sel", sel, by_label), ("--isel", isel, _by_position)):
         for name, text in selections.items():
             try:
                 cuts = _cuts(dataset, dims_named(option, name, dataset), partial(find, text=text))
@@ -63,7 +63,7 @@ def _then(first: Positions, second: Positions) -> Positions:
 
 def _by_position(dataset: Dataset, dim: str, text: str) -> Cut:
     everything = range(dataset.dims[dim])
-    runs: list[range | Values] = []
+    runs: list[Positions] = []
     for item in text.split(","):
         try:
             numbers = [int(part) if part.strip() else None for part in item.split(":")]
@@ -78,12 +78,6 @@ def _by_position(dataset: Dataset, dim: str, text: str) -> Cut:
     return Cut(gathered([it for it in runs if len(it)], f"choosing along {dim}"))
 
 
-def _by_label(dataset: Dataset, dim: str, text: str) -> Cut:
-    if cut := by_label(dataset, dim, text):
-        return cut
-    raise ValueError(f"{dim} has no coordinate to look labels up in; use --isel")
-
-
 def _turned(dataset: Dataset, dim: str, cut: Cut) -> Dataset:
     """Longitudes, and their bounds, labelled as they were asked for."""
     if cut.shifts is None:
@@ -92,7 +86,6 @@ def _turned(dataset: Dataset, dim: str, cut: Cut) -> Dataset:
     for name in (it for it in (dim, *bounds_of(dataset, dim)) if dim in variables[it].dims):
         variable = physical(name, variables[name])
         values = variable.data.read() + cut.shifts.reshape([-1 if it == dim else 1 for it in variable.dims])
-        attrs = {key: value for key, value in variable.attrs.items() if key not in EXTENT_ATTRS}
         dtype = variable.dtype if variable.dtype.kind in "if" else np.dtype("i4")
-        variables[name] = replace(variable, data=InMemory(values.astype(dtype)), attrs=attrs)
+        variables[name] = replace(variable.without_attrs(*EXTENT_ATTRS), data=InMemory(values.astype(dtype)))
     return replace(dataset, variables=variables, notes=(*dataset.notes, f"{base_name(dim)} {cut.note}"))

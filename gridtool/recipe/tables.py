@@ -11,6 +11,7 @@ from gridtool.formats.table.options import ROW, Choice, Reading, Room
 from gridtool.io.source import Location
 from gridtool.model.dataset import CHANNEL, STACK, Dataset, listing
 from gridtool.recipe import choose
+from gridtool.recipe.computing.statistics import tally_of
 from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.step import steps_of
 from gridtool.recipe.steps import stack, table
@@ -66,8 +67,6 @@ def stored_stack_notes(dataset: Dataset) -> list[str]:
     data, counts = dataset.variables.get(STACK), dataset.variables.get("channel_missing")
     if not data or not counts or data.dims != (ROW, CHANNEL) or CHANNEL not in dataset.variables:
         return []
-    from gridtool.recipe.computing.statistics import tally_of
-
     if tally_of(dataset):  # it is not stored, and counting would read it all
         return []
     names = dataset.variables[CHANNEL].data.read()[counts.data.read() > 0].tolist()

@@ -1,5 +1,6 @@
 """A step from another package works everywhere with no change to gridtool."""
 
+import inspect
 import json
 import os
 import runpy
@@ -12,6 +13,7 @@ import xarray as xr
 
 import gridtool
 from gridtool import GridtoolError
+from gridtool.cli import cache, convert, tune, verify
 from gridtool.recipe import option, step
 
 TOY = """
@@ -109,3 +111,13 @@ def test_the_command_line_finds_an_installed_step_and_its_stores_outlive_it(days
         gridtool.verify(store, against=days[0])
     with pytest.raises(GridtoolError, match="--clip-at, a recipe step that is not installed"):
         gridtool.convert(days[1], store, append=True)
+
+
+def test_a_step_cannot_take_a_name_that_a_command_has(registered):
+    functions = (gridtool.convert, gridtool.open_grid, gridtool.verify, gridtool.tune, gridtool.cache_warm)
+    commands = (convert.command, verify.command, tune.command, cache.warm)
+    names = {name for it in functions for name in inspect.signature(it).parameters}
+    flags = {flag for it in commands for own in it.params for flag in (own.name, *own.opts)}
+    for name in names | {flag.lstrip("-").replace("-", "_") for flag in flags}:
+        with pytest.raises(ValueError, match=name):
+            gridtool.register_step(gridtool.Step(350, [gridtool.Option(name, "")]))

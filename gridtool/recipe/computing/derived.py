@@ -18,8 +18,9 @@ from gridtool.recipe.choose import check_known, names_matching
 from gridtool.recipe.computing.floats import as_floats
 from gridtool.recipe.join.axis import joining_dim
 from gridtool.recipe.join.followers import find_followers
-from gridtool.recipe.lineage import SUM_METHOD, is_same_step
-from gridtool.recipe.times.instants import blocks, extent, positions_where, usual_step
+from gridtool.recipe.lineage import is_same_step
+from gridtool.recipe.steps.derive import SUM_METHOD
+from gridtool.recipe.times.instants import blocks, extent, in_blocks, positions_where, usual_step
 from gridtool.recipe.times.timeline import Timeline, broken_ends, find_timeline
 from gridtool.sizes import MiB
 
@@ -41,9 +42,7 @@ class Accumulated(View):
         together = math.ceil(self.steps / self.base.tiling.largest[self.axis])
         if not self.in_full:
             together = min(together, max(1, _MOST_CACHED_BYTES // max(1, self.base.tile_bytes)))
-        return self.base.tiling.merged(
-            tuple(together if n == self.axis else 1 for n in range(len(self.shape)))
-        )
+        return self.base.tiling.merged_along(self.axis, together)
 
     def working_bytes(self, cells: int) -> int:
         terms = cells + math.prod(self.tiling.largest)
@@ -137,9 +136,7 @@ def accumulated(
             sums[name] = own = _sums_along(dataset, leaders.get(dim, dim), steps, cadence)
             methods = f"{variable.text('cell_methods')} {base_name(dim)}: {SUM_METHOD.format(steps)}"
             data = Accumulated(variable.data, axis, steps, own.is_broken, in_full)
-            variables[name] = replace(
-                variable, data=data, attrs=variable.attrs | {"cell_methods": methods.strip()}
-            )
+            variables[name] = replace(variable, data=data).with_attrs({"cell_methods": methods.strip()})
     return replace(dataset, variables=variables), sums
 
 
@@ -183,7 +180,7 @@ def numeric_names(option: str, pattern: str, dataset: Dataset) -> list[str]:
 def _sums_along(dataset: Dataset, dim: str, steps: int, cadence: Cadence) -> Sums:
     step = 0
     if steps > 1 and dim not in roles.lead_dims(dataset) and (timeline := find_timeline([dataset], dim)):
-        step = cadence.step_for(timeline, usual_step(values for _, values in blocks(timeline.parts[0])))
+        step = cadence.step_for(timeline, usual_step(in_blocks(timeline.parts[0])))
     is_broken = broken_ends(dataset, dim, steps - 1, step)
     is_early = np.zeros(len(is_broken), bool)  # takes memory only where it is set
     is_early[: steps - 1] = True

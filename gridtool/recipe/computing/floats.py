@@ -41,9 +41,8 @@ class Floats(View):
                 is_lost = (floats.astype(values.dtype) != values) & ~np.isnan(floats)
             is_lost &= is_lost.any() and _are_integers(values) and self._has_integers_around(box)
         if is_lost.any():
-            number = str(values[is_lost].flat[0]).removesuffix(".0") + f" x {self.factor:g}" * (
-                self.factor != 1
-            )
+            number = str(values[is_lost].flat[0]).removesuffix(".0")
+            number += f" x {self.factor:g}" if self.factor != 1 else ""
             advice = "pass --stack-dtype float64" if self.dtype.itemsize < 8 else "leave it out of --stack"
             advice = advice if self.is_exact else "lower --scale or, in a stack, pass --stack-dtype float64"
             raise GridtoolError(f"{self.label} has {number}, which {self.dtype} cannot hold; {advice}")
@@ -63,7 +62,7 @@ def as_floats(
     dtype, data = np.result_type(variable.dtype, np.float32) if dtype is None else dtype, variable.data
     if (dtype, factor) != (variable.dtype, 1):
         data = Floats(f"{name} in {dataset.name}", variable, dtype, factor, is_exact)
-    attrs = {key: it for key, it in variable.attrs.items() if key not in (*PACKING_ATTRS, *EXTENT_ATTRS)}
+    attrs = variable.without_attrs(*PACKING_ATTRS, *EXTENT_ATTRS).attrs
     return Variable(variable.dims, data, attrs | {"_FillValue": dtype.type("nan")}, physical=True)
 
 

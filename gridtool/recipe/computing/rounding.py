@@ -51,4 +51,4 @@ def rounded(dataset: Dataset, bits: int, stored: Dataset) -> Dataset:
     note = (
         f"--keepbits leaves the packed integers of {listing(packed)} as they are; add --unpack to round them"
     )
-    return replace(dataset, variables=variables, notes=dataset.notes + ((note,) if packed else ()))
+    return replace(dataset.noting(note) if packed else dataset, variables=variables)

@@ -7,36 +7,15 @@ from dataclasses import replace
 import numpy as np
 
 from gridtool.errors import GridtoolError
-from gridtool.lazy import cached_property
 from gridtool.model import roles
-from gridtool.model.arrays import TEXT, Array, InMemory, Values, View
-from gridtool.model.boxes import Box, Tiling
+from gridtool.model.arrays import TEXT, InMemory, Values
 from gridtool.model.dataset import CHANNEL, STACK, Dataset, Variable, base_name, listing
-from gridtool.model.joined import Joined, Repeated
+from gridtool.model.joined import Joined, Rearranged
 from gridtool.model.selected import take_along
 from gridtool.recipe.choose import names_matching
 from gridtool.recipe.computing.derived import numeric_names
 from gridtool.recipe.computing.floats import as_floats
 from gridtool.recipe.cutting.labels import labels_of
-
-
-class Transposed(View):
-    """`base` with its axes in the order `axes`."""
-
-    def __init__(self, base: Array, axes: Sequence[int]) -> None:
-        super().__init__(base)
-        self.axes, self.shape = axes, tuple(base.shape[axis] for axis in axes)
-        self.back = np.argsort(axes).tolist()
-
-    @cached_property
-    def tiling(self) -> Tiling:
-        return Tiling(tuple(self.base.tiling.starts[axis] for axis in self.axes), self.shape)
-
-    def working_bytes(self, cells: int) -> int:
-        return self.base.working_bytes(cells)
-
-    def read_into(self, box: Box, out: Values) -> None:
-        self.base.read_into(tuple(box[axis] for axis in self.back), out.transpose(self.back))
 
 
 def stack(
@@ -59,12 +38,11 @@ def stack(
         data, labels = variable.data, [""]
         if level:
             order, labels = _level_order(
-                dataset, level, keep=level in listed_dims or base_name(level) in listed_dims
+                dataset, level, keep=not {level, base_name(level)}.isdisjoint(listed_dims)
             )
             data = take_along(data, variable.dims.index(level), order)
-        pieces.append(
-            _conformed(data, [CHANNEL if dim == level else dim for dim in variable.dims], dims, dataset)
-        )
+        own = tuple(CHANNEL if dim == level else dim for dim in variable.dims)
+        pieces.append(data if own == dims else Rearranged(data, own, dims, dataset.dims | {CHANNEL: 1}))
         channels += [(base_name(name), label, variable.text("units")) for label in labels]
 
     beside = {path for name in names for path in roles.referenced_by(dataset, name, ("coordinates",))}
@@ -120,16 +98,6 @@ def _level_order(dataset: Dataset, dim: str, keep: bool) -> tuple[Values, list[s
     labels = np.arange(dataset.dims[dim]) if labels is None else labels
     order = np.arange(len(labels)) if keep or labels.dtype == TEXT else np.argsort(labels, kind="stable")
     return order, [str(label).removesuffix(".0") for label in labels[order]]
-
-
-def _conformed(array: Array, own: list[str], dims: Sequence[str], dataset: Dataset) -> Array:
-    """`array`, whose dimensions are `own`, transposed to `dims` and repeated along those it lacks."""
-    axes = [own.index(dim) for dim in dims if dim in own]
-    array = array if axes == sorted(axes) else Transposed(array, axes)
-    for axis, dim in enumerate(dims):
-        if dim not in own:
-            array = Repeated(array, axis, dataset.dims.get(dim, 1))
-    return array
 
 
 def _channel_names(dataset: Dataset, channels: list[tuple[str, str, str]]) -> list[str]:

@@ -8,10 +8,10 @@ import numpy as np
 
 from gridtool.errors import GridtoolError
 from gridtool.model.arrays import Array, Values
-from gridtool.model.boxes import Box, Tiling, grow, whole
+from gridtool.model.boxes import Box, blocks_of, whole
 from gridtool.model.dataset import CHANNEL, STACK, Dataset, Variable
 from gridtool.model.parallel import pieces_of
-from gridtool.recipe.choose import drop
+from gridtool.recipe.choose import drop, with_coordinates
 from gridtool.runtime.threads import thread_map
 
 STATISTICS = {
@@ -45,9 +45,7 @@ class Moments:
 
     def observe(self, box: Box, values: Values, axis: int) -> None:
         """Merge in the cells of `box`, whose channels run along `axis`."""
-        for block in Tiling.regular(
-            whole(values.shape), grow((1,) * values.ndim, values.shape, _BLOCK_CELLS)
-        ).tiles():
+        for block in blocks_of(values.shape, _BLOCK_CELLS):
             rows = np.moveaxis(values[block], axis, 0).astype(np.float64, order="C")
             first = box[axis].start + block[axis].start
             self.add(slice(first, first + len(rows)), _moments(rows.reshape(len(rows), -1)))
@@ -97,12 +95,10 @@ class Tally:
         count = self._moments.count
         if name == "channel_missing":
             return math.prod(self.array.shape) // max(self.channels, 1) - count.astype(np.int64)
+        if name == "channel_mean":
+            return np.where(count, self._moments.mean, np.nan)
         with np.errstate(invalid="ignore"):
-            return (
-                np.where(count, self._moments.mean, np.nan)
-                if name == "channel_mean"
-                else np.sqrt(self._moments.squares / count)
-            )
+            return np.asarray(np.sqrt(self._moments.squares / count))
 
     def _measure(self, box: Box) -> Moments:
         self.observe(moments := Moments.none(self.channels), box, self.array.read(box))
@@ -139,13 +135,13 @@ def with_statistics(dataset: Dataset, tally: Tally | None = None) -> Dataset:
     if stack is None or CHANNEL not in stack.dims:
         return dataset
     tally = tally or Tally(stack)
-    named = " ".join([*stack.text("coordinates").split(), *STATISTICS])
     added = {
         name: Variable((CHANNEL,), Statistic(tally, name), {"long_name": it}, physical=True)
         for name, it in STATISTICS.items()
     }
-    stack = replace(stack, attrs=stack.attrs | {"coordinates": named})
-    return replace(dataset, variables=dataset.variables | {STACK: stack} | added)
+    return replace(
+        dataset, variables=dataset.variables | {STACK: with_coordinates(stack, *STATISTICS)} | added
+    )
 
 
 def with_continued_statistics(longer: Dataset, shorter: Dataset, dim: str, trust_stored: bool) -> Dataset:

@@ -84,10 +84,9 @@ def _axis(dataset: Dataset, dim: str) -> str:
 
 def _matrix(value: object) -> Values | None:
     """The rows are x and y. The columns are the corner, a step along x, and a step along y."""
+    numbers = value.replace(",", " ").split() if isinstance(value, str) else value
     try:
-        return np.array(value.replace(",", " ").split() if isinstance(value, str) else value, "f8").reshape(
-            2, 3
-        )
+        return np.array(numbers, "f8").reshape(2, 3)
     except (ValueError, TypeError):
         return None
 
@@ -100,15 +99,12 @@ def _moved(
     if before is not None and after is not None and len(before) > 1 and before[0] != before[-1]:
         spacing = (before[-1] - before[0]) / (len(before) - 1)
         # Longitudes that were turned by 360 degrees, and those of later files, lie past the source's cells.
-        places = (
-            np.rint((after - before[0]) / spacing)
-            if places is None
-            else places + np.rint((after - before[places.astype(int)]) / spacing)
-        )
-        if positions is None and abs(before[0] + places * spacing - after).max() > _SLACK_CELLS * abs(
-            spacing
-        ):
-            return None
+        if places is not None:
+            places = places + np.rint((after - before[places.astype(int)]) / spacing)
+        else:
+            places = np.rint((after - before[0]) / spacing)
+            if abs(before[0] + places * spacing - after).max() > _SLACK_CELLS * abs(spacing):
+                return None
         # GDAL writes rows from south to north, under the transform of the picture with north up.
         if spacing * matrix[column - 1, column] < 0:
             places = len(before) - 1 - (places[::-1] if places[0] < places[-1] else places)
@@ -122,7 +118,5 @@ def _moved(
 
 
 def _labels(dataset: Dataset, dim: str) -> Values | None:
-    own = dataset.variables.get(dim)
-    if own is None or own.dims != (dim,) or own.dtype.kind not in "iuf":
-        return None
-    return physical(dim, own).data.read().astype("f8")
+    own = dataset.coordinate(dim)
+    return physical(dim, own).data.read().astype("f8") if own and own.dtype.kind in "iuf" else None

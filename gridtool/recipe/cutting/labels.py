@@ -1,21 +1,30 @@
-"""Find the positions that labels select along a dimension (`--sel`)."""
+"""Find the positions that labels or dates select along a dimension (`--sel`).
+
+A step is found by its interval where time has bounds, else by its instant.
+"""
 
 import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from gridtool.model.arrays import Values, same_values
-from gridtool.model.dataset import Dataset, listing
+from gridtool.model.arrays import Array, Values, same_values
+from gridtool.model.boxes import whole, with_span
+from gridtool.model.dataset import Dataset, Variable, listing
 from gridtool.model.physical import physical
-from gridtool.model.roles import is_longitude, time_dims
-from gridtool.model.selected import Positions
-from gridtool.model.times import clock_of
-from gridtool.recipe.cutting.dates import by_date
-from gridtool.recipe.times.instants import Decoded
+from gridtool.model.roles import is_longitude, referenced_by, time_dims
+from gridtool.model.selected import Positions, as_range
+from gridtool.model.times import NO_TIME, SECOND, Clock, clock_of, with_counting
+from gridtool.recipe.times.instants import Decoded, blocks, gathered
 from gridtool.recipe.times.timeline import Timeline, find_timeline
 
 _DASHED_DATE = re.compile(r"\d{4}-\d\d")
+# Each block's first position, and when each of its steps starts and stops.
+Intervals = Iterator[tuple[int, Values, Values]]
+Period = tuple[int, int]
+
+_ROUND_TIMES = (3600 * SECOND, 600 * SECOND, 60 * SECOND, SECOND)
 
 
 @dataclass(frozen=True)
@@ -27,18 +36,18 @@ class Cut:
     note: str = ""
 
 
-def by_label(dataset: Dataset, dim: str, text: str) -> Cut | None:
-    """None where the dimension has no labels. Raises ValueError for a selection that cannot be made."""
+def by_label(dataset: Dataset, dim: str, text: str) -> Cut:
+    """Raises ValueError for a selection that cannot be made."""
     # A station has a first day, and a forecast's step a date, yet their own numbers are no years.
     has_own_labels = dim in dataset.variables and dim not in time_dims(dataset)
     if (not has_own_labels or _DASHED_DATE.search(text)) and (timeline := find_timeline([dataset], dim)):
-        return Cut(by_date(dataset, timeline, text))
-    if (own := dataset.variables.get(dim)) and own.dims == (dim,) and (clock := clock_of(own)):
+        return Cut(_by_date(dataset, timeline, text))
+    if (own := dataset.coordinate(dim)) and (clock := clock_of(own)):
         # Some times are missing, and those match no date.
-        return Cut(by_date(dataset, Timeline(dim, clock, [Decoded(dim, own, clock)]), text))
+        return Cut(_by_date(dataset, Timeline(dim, clock, [Decoded(dim, own, clock)]), text))
     labels = labels_of(dataset, dim)
     if labels is None:
-        return None
+        raise ValueError(f"{dim} has no coordinate to look labels up in; use --isel")
     if labels.dtype.kind not in "iuf":
         found = [np.flatnonzero(labels == item.strip()) for item in text.split(",")]
         return Cut(_in_listed_order(text, found, f"it has {listing(labels.tolist())}"))
@@ -84,11 +93,7 @@ def _slack(labels: Values, wraps: bool) -> Values:
 def labels_of(dataset: Dataset, dim: str) -> Values | None:
     """The values of a dimension's coordinate. Characters become text."""
     variable = dataset.variables.get(dim)
-    if (
-        variable is None
-        or variable.dims[:1] != (dim,)
-        or len(variable.dims) > 1 + (variable.dtype.kind == "S")
-    ):
+    if not variable or variable.dims[:1] != (dim,) or len(variable.dims) > 1 + (variable.dtype.kind == "S"):
         return None
     values = physical(dim, variable).data.read()
     if values.dtype.kind == "S":
@@ -127,6 +132,10 @@ def _in_listed_order(text: str, found: list[Values], extent: str) -> Values:
     for item, positions in zip(text.split(","), found, strict=True):
         if not len(positions):
             raise ValueError(f"there is no {item.strip()}; {extent}")
+    return _each_once(found)
+
+
+def _each_once(found: Sequence[Positions]) -> Values:
     return np.array(list(dict.fromkeys(np.concatenate(found).tolist())))
 
 
@@ -134,3 +143,93 @@ def _not_empty(mask: Values, extent: str) -> Values:
     if not mask.any():
         raise ValueError(f"this selects nothing; {extent}")
     return np.flatnonzero(mask)
+
+
+def _by_date(dataset: Dataset, timeline: Timeline, text: str) -> Positions:
+    """A date stands for all of its period, so `2020-01..2020-02` is two whole months."""
+    clock, (instants,) = timeline.clock, timeline.parts
+    intervals = _intervals(dataset, timeline.name, instants, clock)
+
+    def between(first: Period | None, last: Period | None, complaint: str) -> Positions:
+        found = (start + np.flatnonzero(_is_between(a, b, first, last)) for start, a, b in intervals())
+        positions = gathered([as_range(it) or it for it in found if len(it)], "choosing among the times")
+        if not len(positions):
+            raise ValueError(f"{complaint}; {_extent(instants, clock)}")
+        return positions
+
+    if ".." in text:
+        first, last = (clock.period(end) if end.strip() else None for end in text.split("..", 1))
+        return between(first, last, "this selects nothing")
+    periods = {item.strip(): clock.period(item) for item in text.split(",")}
+    listed = [between(period, period, f"there is no {item}") for item, period in periods.items()]
+    return listed[0] if len(listed) == 1 else _each_once(listed)
+
+
+def _is_between(starts: Values, stops: Values, first: Period | None, last: Period | None) -> Values:
+    """A step belongs to the period that holds its middle, and to any that it holds whole."""
+    middles, is_inside = starts + (stops - starts) // 2, starts != NO_TIME
+    if first:
+        is_inside &= (middles >= first[0]) | ((starts <= first[0]) & (stops >= first[1]))
+    if last:
+        is_inside &= (middles < last[1]) | ((starts <= last[0]) & (stops >= last[1]))
+    return np.asarray(is_inside)
+
+
+def _intervals(dataset: Dataset, name: str, instants: Array, clock: Clock) -> Callable[[], Intervals]:
+    variable = dataset.variables[name]
+
+    def meant(times: Array, stored: Variable, clock: Clock) -> Iterator[tuple[int, Values]]:
+        for start, values in blocks(times):
+            if stored.dtype.kind == "f":
+                numbers = stored.data.read(with_span(whole(stored.shape), 0, start, start + len(values)))
+                values = _as_meant(values, numbers, clock)
+            yield start, values
+
+    def moments() -> Intervals:
+        return ((start, it, it) for start, it in meant(instants, variable, clock))
+
+    bounds = [dataset.variables[path] for path in referenced_by(dataset, name, ("bounds",))]
+    if not bounds or bounds[0].shape != (*instants.shape, 2) or bounds[0].dtype.kind not in "iuf":
+        return moments
+    own_clock = clock_of(with_counting(bounds[0], variable)) or clock
+    ends = Decoded(name, bounds[0], own_clock)
+
+    def spans() -> Intervals:
+        return ((start, it.min(axis=1), it.max(axis=1)) for start, it in meant(ends, bounds[0], own_clock))
+
+    are_usable = all(
+        _lie_apart(a, b, own) for (_, a, b), (_, own) in zip(spans(), blocks(instants), strict=True)
+    )
+    return spans if are_usable else moments
+
+
+def _lie_apart(starts: Values, stops: Values, instants: Values) -> bool:
+    """Bounds that are unset, far from their times, or nested like a forecast's totals place no step."""
+    if NO_TIME in starts or NO_TIME in instants:
+        return False
+    lengths = stops - starts
+    if ((instants < starts - lengths) | (instants > stops + lengths)).any():
+        return False
+    # Means over the last six hours, given every hour, are known by their times. So are totals since a start.
+    distinct = np.unique(np.stack([starts, stops], axis=1), axis=0)
+    return bool((distinct[1:, 0] >= distinct[:-1].mean(axis=1)).all())
+
+
+def _as_meant(instants: Values, numbers: Values, clock: Clock) -> Values:
+    """Fractions that are or once were float32 miss their round time, by as much as minutes."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        singles = numbers.astype(np.float32)
+        if (singles != numbers).any():
+            return instants
+        slack = np.where(numbers % 1, np.spacing(abs(singles)) * float(clock.unit) / 2, 0)
+    meant = instants
+    for unit in reversed(_ROUND_TIMES):
+        rounded = (instants + unit // 2) // unit * unit
+        meant = np.where((abs(rounded - instants) <= slack) & (instants != NO_TIME), rounded, meant)
+    return meant
+
+
+def _extent(instants: Array, clock: Clock) -> str:
+    known = (values[values != NO_TIME] for _, values in blocks(instants))
+    ends = [end for values in known if len(values) for end in (values.min(), values.max())]
+    return f"it runs from {clock.text(min(ends))} to {clock.text(max(ends))}" if ends else "it is empty"

@@ -11,9 +11,8 @@ from gridtool.model.boxes import whole
 from gridtool.model.dataset import Dataset, Variable, base_name, listing, same_attr
 from gridtool.model.packing import stored_form
 from gridtool.model.physical import physical
-from gridtool.model.roles import has_dates
+from gridtool.model.roles import canonical, has_dates
 from gridtool.model.times import clock_of
-from gridtool.model.units import canonical
 from gridtool.recipe.cutting.cut import take
 from gridtool.recipe.times.instants import Decoded
 from gridtool.sizes import MiB
@@ -45,8 +44,8 @@ def align_labels(datasets: Sequence[Dataset], along: str | None) -> tuple[list[D
 
 def _label_order(dim: str, model: Dataset, dataset: Dataset) -> Values | None:
     """The positions that put `dataset`'s labels in `model`'s order, if they are the same ones reordered."""
-    ours, theirs = model.variables.get(dim), dataset.variables.get(dim)
-    if ours is None or theirs is None or ours.data is theirs.data or not ours.dims == theirs.dims == (dim,):
+    ours, theirs = model.coordinate(dim), dataset.coordinate(dim)
+    if ours is None or theirs is None or ours.data is theirs.data:
         return None
     wanted, found = (physical(dim, variable).data.read() for variable in (ours, theirs))
     if (wanted.dtype.kind in "iuf") != (found.dtype.kind in "iuf") or _same_labels(wanted, found):

@@ -15,7 +15,7 @@ import numpy as np
 from gridtool.model.arrays import Array, DType, InMemory, Values
 from gridtool.model.boxes import Box, whole
 from gridtool.model.dataset import Dataset, Variable, base_name, same_attr
-from gridtool.model.joined import Repeated
+from gridtool.model.joined import repeated
 from gridtool.model.packing import EXTENT_ATTRS, PACKING_ATTRS
 from gridtool.model.roles import referenced_by
 from gridtool.recipe.choose import drop
@@ -61,8 +61,7 @@ def as_attributes(dataset: Dataset, dim: str | None) -> Dataset:
     rest = drop(dataset, list(found))
     variables = dict(rest.variables)
     for name, (owner, key) in found.items():
-        attrs = variables[owner].attrs | {key: _PerStep(name, dataset.variables[name])}
-        variables[owner] = replace(variables[owner], attrs=attrs)
+        variables[owner] = variables[owner].with_attrs({key: _PerStep(name, dataset.variables[name])})
     return replace(rest, variables=variables)
 
 
@@ -114,8 +113,8 @@ class SpreadAttribute:
         values = [it.variables[owner].attrs.get(key) for it in files]
         self.earlier = next((it for it in values if isinstance(it, _PerStep)), None)
         arrays = [
-            it.variable.data if isinstance(it, _PerStep) else _per_step(_numbers(it), file.dims.get(dim, 0))
-            for it, file in zip(values, files, strict=True)
+            it.variable.data if isinstance(it, _PerStep) else repeated(InMemory(_numbers(it)), n)
+            for it, n in zip(values, (file.dims.get(dim, 0) for file in files), strict=True)
         ]
         self.width = max(it.shape[1] if len(it.shape) > 1 else 1 for it in arrays)
         self.dtype = _exact_dtype(values)
@@ -127,24 +126,16 @@ class SpreadAttribute:
         wanted = self.earlier.name if self.earlier else f"{self.owner}_" + re.sub(r"\W", "_", self.key)
         names = (wanted + f"_{number}" * (number > 1) for number in count(1))
         name = next(it for it in names if it not in taken and f"{it}_index" not in taken)
-        attrs = {
-            "long_name": f"{self.key} of {base_name(self.owner)}",
-            _WAS: self.key,
-            "_FillValue": self.fill,
-        }
+        meaning = f"{self.key} of {base_name(self.owner)}"
+        attrs = {"long_name": meaning, _WAS: self.key, "_FillValue": self.fill}
         return name, Variable((self.dim, f"{name}_index")[: len(data.shape)], data, attrs)
-
-
-def _per_step(numbers: Values, steps: int) -> Array:
-    return Repeated(InMemory(numbers), 0, steps)
 
 
 def _exact_dtype(values: list[Any]) -> DType:
     """Always float64, so that later steps fit too, unless that would round an integer."""
-    if kept := [
-        it.variable.dtype for it in values if isinstance(it, _PerStep) and it.variable.dtype.kind != "f"
-    ]:
-        return kept[0]
+    for it in values:
+        if isinstance(it, _PerStep) and it.variable.dtype.kind != "f":
+            return it.variable.dtype
     numbers = [own for it in values if len(own := _numbers(it))]
     top = max((abs(n) for it in numbers for n in it.tolist()), default=0)
     if all(it.dtype.kind in "iu" for it in numbers) and top > 2**53:
@@ -167,8 +158,3 @@ class _Padded(Array):
         rows, cells = rows[:, box[1]] if len(box) > 1 else rows, out if len(box) > 1 else out[:, None]
         cells[...] = self.fill
         cells[:, : rows.shape[1]] = rows
-
-
-def with_coordinate(owner: Variable, name: str) -> Variable:
-    coordinates = f"{owner.text('coordinates')} {base_name(name)}".strip()
-    return replace(owner, attrs=owner.attrs | {"coordinates": coordinates})

@@ -1,12 +1,14 @@
-"""Find the dimension to join along, and give it to files that hold a single moment without it."""
+"""Find the dimension to join along, and give it to files of a single moment, or take it off static ones."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 from gridtool.model import roles
 from gridtool.model.arrays import InMemory
-from gridtool.model.dataset import Dataset, Variable, matching
-from gridtool.model.joined import Repeated
+from gridtool.model.dataset import Dataset, Variable, listing, matching
+from gridtool.model.joined import Rearranged, repeated
+from gridtool.recipe.choose import drop
 
 
 def joining_dim(datasets: Sequence[Dataset], given: str | None) -> str | None:
@@ -65,6 +67,49 @@ def _promoted(dataset: Dataset, dim: str, timed: set[str]) -> Dataset:
 
 def spread(variable: Variable, dim: str, length: int) -> Variable:
     """The variable repeated along a new first dimension."""
-    data = Repeated(variable.data, 0, length)
+    data = repeated(variable.data, length)
     is_small = length <= 1024 and (isinstance(variable.data, InMemory) or not variable.dims)
     return replace(variable, dims=(dim, *variable.dims), data=InMemory(data.read()) if is_small else data)
+
+
+def with_invariants(datasets: list[Dataset], concat_dim: str | None) -> list[Dataset]:
+    """Take the time off a file of one step whose fields no other file has, if others have many steps.
+
+    ERA5's orography and land mask come so.
+    """
+    dim = joining_dim(datasets, concat_dim) or ""
+    steps = [dataset.dims.get(dim, int(dim in dataset.variables)) for dataset in datasets]
+    if 1 not in steps or max(steps) == 1:
+        return datasets
+    holders = Counter(name for dataset in datasets for name in dataset.variables)
+    return [
+        _timeless(it, dim, holders)
+        if count == 1 and {holders[name] for name in roles.fields(it)} == {1}
+        else it
+        for it, count in zip(datasets, steps, strict=True)
+    ]
+
+
+def _timeless(dataset: Dataset, dim: str, holders: Counter[str]) -> Dataset:
+    fields = roles.fields(dataset)
+    # Scalars such as `expver` describe that one step, and the series has its own.
+    named = {it for name in fields for it in roles.referenced_by(dataset, name, ("coordinates",))}
+    named |= {name for name, it in dataset.variables.items() if roles.has_dates(it) or holders[name] > 1}
+    others = {name: it for name, it in dataset.variables.items() if name not in fields}
+    stamps = [
+        name for name, it in others.items() if dim in (name, *it.dims) or (name in named and not it.dims)
+    ]
+    dataset = drop(dataset, stamps)
+    variables = dict(dataset.variables)
+    for name, it in dataset.variables.items():
+        if dim in it.dims:
+            kept = [n for n, own in enumerate(it.dims) if own != dim]
+            data = Rearranged(it.data, range(len(it.dims)), kept, {})
+            variables[name] = replace(it, dims=tuple(it.dims[n] for n in kept), data=data)
+    return replace(
+        dataset,
+        variables=variables,
+        dims={name: length for name, length in dataset.dims.items() if name != dim},
+        unlimited=dataset.unlimited - {dim},
+        notes=(*dataset.notes, f"took {listing(fields)} as static, since {dataset.name} has a single step"),
+    )

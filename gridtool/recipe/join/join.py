@@ -8,16 +8,16 @@ import numpy as np
 from gridtool.errors import GridtoolError
 from gridtool.model.dataset import Dataset, base_name, listing, matching
 from gridtool.recipe.choose import only
-from gridtool.recipe.cutting.cut import refuse_ragged
+from gridtool.recipe.cutting.cut import refuse_indices, refuse_ragged
 from gridtool.recipe.cutting.geotransform import check_same_transforms, with_transforms
-from gridtool.recipe.cutting.renumber import refuse_indices
 from gridtool.recipe.join.agreement import align_labels, merged_groups
 from gridtool.recipe.join.attributes import as_attributes
 from gridtool.recipe.join.axis import joining_dim, with_dim
 from gridtool.recipe.join.followers import find_followers, in_step, refuse_doubtful, with_followers
 from gridtool.recipe.join.rebase import rebase_times
-from gridtool.recipe.join.steps import OVERLAPS, Steps
+from gridtool.recipe.join.steps import Steps
 from gridtool.recipe.join.variables import Joiner
+from gridtool.recipe.steps.join import OVERLAPS
 from gridtool.recipe.times.instants import extent
 from gridtool.recipe.times.timeline import Timeline, find_timeline, undecoded_timeline
 
@@ -34,7 +34,7 @@ def join(datasets: Sequence[Dataset], concat_dim: str | None = None, overlap: st
         for own, leader in followers.items()
         if base_name(own) != base_name(leader)
     ]
-    return replace(with_followers(whole, datasets, followers), notes=(*whole.notes, *notes))
+    return with_followers(whole, datasets, followers).noting(*notes)
 
 
 def _join_groups(datasets: Sequence[Dataset], dim: str | None, overlap: str) -> Dataset:
@@ -43,7 +43,7 @@ def _join_groups(datasets: Sequence[Dataset], dim: str | None, overlap: str) -> 
     if len(namesakes) < 2:
         is_new = dim and dim not in known and not any(dim in dataset.variables for dataset in datasets)
         whole = _join_along(with_dim(datasets, dim) if dim else datasets, dim, overlap)
-        return replace(whole, notes=(*whole.notes, f"{dim} is a new dimension")) if is_new else whole
+        return whole.noting(f"{dim} is a new dimension") if is_new else whole
     # Groups that each have a time of their own are joined one by one.
     parts = [
         _join_along([_without(it, set(namesakes) - {own}) for it in datasets], own, overlap)
@@ -67,11 +67,12 @@ def _without(dataset: Dataset, dims: set[str]) -> Dataset:
 def _join_along(datasets: Sequence[Dataset], dim: str | None, overlap: str) -> Dataset:
     datasets = [as_attributes(dataset, dim) for dataset in datasets]
     timed = [dataset for dataset in datasets if dim in dataset.dims]
+    timeline = None
     if dim and timed:
         refuse_ragged(timed[0], [dim])
-    timeline = find_timeline(timed, dim) if dim and timed else None
-    if dim and timed and not timeline and overlap != "keep":
-        timeline = undecoded_timeline(timed, dim)
+        timeline = find_timeline(timed, dim) or (
+            None if overlap == "keep" else undecoded_timeline(timed, dim)
+        )
     if timeline and overlap != "keep":
         starts = [extent(part)[0] for part in timeline.parts]
         order = np.argsort(starts, kind="stable")

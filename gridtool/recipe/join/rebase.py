@@ -11,8 +11,8 @@ from gridtool.model.arrays import Array, DType, InMemory, Values, View
 from gridtool.model.boxes import Box, with_span
 from gridtool.model.dataset import Dataset, Variable
 from gridtool.model.packing import EXTENT_ATTRS, PACKING_ATTRS, missing_values, stored_form
-from gridtool.model.roles import bounds_of
-from gridtool.model.times import NO_TIME, Clock, clock_of, duration_clock
+from gridtool.model.roles import bounds_of, is_duration
+from gridtool.model.times import NO_TIME, Clock, clock_of, elapsed_clock, with_counting
 from gridtool.recipe.times.instants import BLOCK_STEPS, Decoded, blocks, row_blocks
 from gridtool.recipe.times.timeline import check_calendars
 
@@ -20,7 +20,7 @@ _INT64, _FLOAT64 = np.dtype("i8"), np.dtype("f8")
 
 
 def _clock(variable: Variable) -> Clock | None:
-    return clock_of(variable) or duration_clock(variable)
+    return clock_of(variable) or (elapsed_clock(variable) if is_duration(variable) else None)
 
 
 def rebase_times(datasets: Sequence[Dataset]) -> tuple[list[Dataset], list[str]]:
@@ -28,7 +28,6 @@ def rebase_times(datasets: Sequence[Dataset]) -> tuple[list[Dataset], list[str]]
     forms = {
         (name, variable.form): (name, variable) for it in datasets for name, variable in it.variables.items()
     }
-
     names = dict.fromkeys(name for name, variable in forms.values() if _clock(variable))
     if len(forms) == len({name for name, _ in forms}):  # every file describes everything alike
         return list(datasets), []
@@ -55,16 +54,14 @@ def _rebase(family: list[str], holders: list[Dataset]) -> str | None:
     if len(set(clocks)) == 1 and len(forms) == len(family):
         return None
     known_clocks = list(filter(None, clocks))
+    times: list[Array] = []
     for (name, it), clock in zip(members, known_clocks, strict=True):
         if clock.unit < 1 and _has_nanoseconds(it.variables[name]):
             raise GridtoolError(
                 f"{name} in {it.name} is finer than a microsecond, so it cannot be counted anew; "
                 "give the files the same units, calendar and type"
             )
-    times: list[Array] = [
-        Decoded(name, it.variables[name], clock)
-        for (name, it), clock in zip(members, known_clocks, strict=True)
-    ]
+        times.append(Decoded(name, it.variables[name], clock))
     if is_small := sum(math.prod(it.shape) for it in times) <= 4 * BLOCK_STEPS:
         times = [InMemory(it.read()) for it in times]
     check_calendars(parent, [it for _, it in members], known_clocks, times)
@@ -85,9 +82,7 @@ def _rebase(family: list[str], holders: list[Dataset]) -> str | None:
 
 
 def _clock_under(parent: Variable, member: Variable) -> Clock | None:
-    """Bounds take from their times whichever of the units and the calendar they lack."""
-    inherited = {key: parent.attrs[key] for key in ("units", "calendar") if key in parent.attrs}
-    return _clock(replace(member, attrs=inherited | member.attrs)) or _clock(parent)
+    return _clock(with_counting(member, parent)) or _clock(parent)
 
 
 def _has_nanoseconds(variable: Variable) -> bool:

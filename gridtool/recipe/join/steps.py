@@ -10,13 +10,11 @@ from gridtool.errors import GridtoolError
 from gridtool.model.arrays import Array, InMemory, Values
 from gridtool.model.dataset import Dataset, listing
 from gridtool.model.joined import Interleaved, joined
-from gridtool.model.selected import Positions, selected, take_along
+from gridtool.model.selected import Positions, take_along
 from gridtool.model.times import BARE_NUMBERS, NO_TIME
 from gridtool.recipe.times.instants import BLOCK_STEPS, blocks, compact, fused, neighbours, usual_step
 from gridtool.recipe.times.timeline import Timeline
 from gridtool.runtime.memory_cap import make_room
-
-OVERLAPS = ("error", "first", "last", "keep")
 
 # Numbers of datasets, ascending. A position counts their steps, laid end to end.
 Holders = tuple[int, ...]
@@ -40,11 +38,9 @@ class Arrangement:
 
     def apply(self, whole: Array, axis: int) -> Array:
         """The chosen steps of the holders' arrays, given end to end."""
-        if isinstance(whole, InMemory):
-            return joined([take_along(whole, axis, it) for it in self.chosen], axis)
-        before, after = [*map(range, whole.shape[:axis])], [*map(range, whole.shape[axis + 1 :])]
+        is_held = isinstance(whole, InMemory)
         parts = [
-            selected(whole, [*before, it, *after]) if isinstance(it, range) else Interleaved(whole, axis, it)
+            take_along(whole, axis, it) if is_held or isinstance(it, range) else Interleaved(whole, axis, it)
             for it in self.chosen
         ]
         return joined(parts, axis)
@@ -137,12 +133,9 @@ class Steps:
         assert self.timeline
         period = period or next(it for it in self.periods(holders) if len(it.dropped))
         at = period.repeated[number]
-        earlier, later = self.files_at(holders, np.sort([period.chosen[at], period.dropped[number]]))
-        return (
-            self.timeline.clock.text(period.times[at]),
-            self.datasets[earlier].name,
-            self.datasets[later].name,
-        )
+        files = self.files_at(holders, np.sort([period.chosen[at], period.dropped[number]]))
+        earlier, later = (self.datasets[it].name for it in files)
+        return self.timeline.clock.text(period.times[at]), earlier, later
 
     def overlap_error(self, holders: Holders, arrangement: Arrangement) -> GridtoolError:
         time, earlier, later = self.describe_repeat(holders)

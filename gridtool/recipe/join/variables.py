@@ -9,20 +9,15 @@ import numpy as np
 from gridtool.errors import GridtoolError
 from gridtool.model import roles
 from gridtool.model.arrays import Array, Values
-from gridtool.model.dataset import Dataset, Variable, listing, same_attr
+from gridtool.model.dataset import Dataset, Variable, base_name, listing, same_attr
 from gridtool.model.joined import joined
 from gridtool.model.packing import EXTENT_ATTRS, missing_values, stored_form
 from gridtool.model.physical import physical
 from gridtool.model.selected import take_along
-from gridtool.recipe.choose import without_coordinates
+from gridtool.recipe.choose import with_coordinates, without_coordinates
 from gridtool.recipe.cutting.cut import is_everything
 from gridtool.recipe.join.agreement import check_alike, same_arrays, same_variable
-from gridtool.recipe.join.attributes import (
-    SpreadAttribute,
-    differing_attributes,
-    is_summary,
-    with_coordinate,
-)
+from gridtool.recipe.join.attributes import SpreadAttribute, differing_attributes, is_summary
 from gridtool.recipe.join.axis import spread
 from gridtool.recipe.join.steps import Holders, Steps
 
@@ -67,14 +62,11 @@ class Joiner:
         if self.steps.overlap != "error":
             own = [it for it in self.families if not self._parts_of(it) and self.arrange(it).losers]
             self.notes += [self.steps.overlap_note(it, self.arrange(it)) for it in own]
-        left_out = [name for name in self.holders if not self._is_complete(name)]
-        if left_out:
+        if left_out := [name for name in self.holders if not self._is_complete(name)]:
             self.notes.append(f"left out {listing(left_out)}, which only some of the files have")
         unpacked: list[str] = []
         # The data comes first, so that an error names it rather than one of its coordinates.
-        names = sorted(
-            (name for name in self.holders if name not in left_out), key=lambda it: it in self.described
-        )
+        names = sorted((it for it in self.holders if it not in left_out), key=self.described.__contains__)
         variables = {name: self._variable(name, unpacked) for name in names}
         if unpacked:
             self.notes.append(f"the files pack {listing(unpacked)} differently; unpacked each file's values")
@@ -92,8 +84,7 @@ class Joiner:
     def _spread_attributes(self, name: str, variables: dict[str, Variable]) -> None:
         files = [self.datasets[number] for number in self.holders[name]]
         for key in differing_attributes(_distinct([it.variables[name] for it in files])):
-            attrs = {other: value for other, value in variables[name].attrs.items() if other != key}
-            variables[name] = replace(variables[name], attrs=attrs)
+            variables[name] = variables[name].without_attrs(key)
             if is_summary(key):
                 continue
             attribute = SpreadAttribute(name, key, files, self.dim)
@@ -102,7 +93,7 @@ class Joiner:
                 continue
             taken = {*variables, *(dim for it in variables.values() for dim in it.dims)}
             path, spread_out = attribute.variable(data, taken)
-            variables |= {name: with_coordinate(variables[name], path), path: spread_out}
+            variables |= {name: with_coordinates(variables[name], base_name(path)), path: spread_out}
             if not attribute.earlier:
                 self.notes.append(f"{name}:{key} differs between the files; {path} holds it for each step")
 
@@ -149,10 +140,10 @@ class Joiner:
         if not any(self.dim in dims for dims in all_dims):
             check_alike(name, files)
             ours, is_label = files[0].variables[name], name in self.described
-            other = next(
-                (it for it in files[1:] if not same_variable(name, ours, it.variables[name], is_label)), None
+            differing = (
+                it for it in files[1:] if not same_variable(name, ours, it.variables[name], is_label)
             )
-            if other is None:
+            if (other := next(unlike, None)) is None:
                 return ours
             if ours.dims or holders[-1] >= len(self.steps.datasets):
                 raise self._static_error(name, files[0], other)
@@ -174,11 +165,9 @@ class Joiner:
             )
         if name in a.dims or (name in self.described and a.variables[name].dims):
             return GridtoolError(f"the grids differ: {name} has other values in {a.name} than in {b.name}")
-        advice = f"--drop {name}" + (
-            "" if self.steps.datasets else ", or --concat-dim to put the files end to end"
-        )
+        also = "" if self.steps.datasets else ", or --concat-dim to put the files end to end"
         return GridtoolError(
-            f"{name} does not vary in time, yet differs between {a.name} and {b.name}; pass {advice}"
+            f"{name} does not vary in time, yet differs between {a.name} and {b.name}; pass --drop {name}{also}"
         )
 
     def _concatenated(self, name: str, files: dict[int, Dataset], unpacked: list[str]) -> Variable:
@@ -204,12 +193,12 @@ class Joiner:
             if not family:
                 raise self.steps.overlap_error(holders, arrangement)
             self._check_repeats(name, holders, whole, axis)
-        attrs = {
-            key: value
-            for key, value in pieces[0].attrs.items()
-            # A range that is true of one file only would mislead, or even mask, in the others.
-            if key not in EXTENT_ATTRS or all(same_attr(value, it.attrs.get(key)) for it in pieces)
-        }
+        # A range that is true of one file only would mislead, or even mask, in the others.
+        ranges = {key: it for key, it in pieces[0].attrs.items() if key in EXTENT_ATTRS}
+        untrue = [
+            key for key, own in ranges.items() if not all(same_attr(own, it.attrs.get(key)) for it in pieces)
+        ]
+        attrs = pieces[0].without_attrs(*untrue).attrs
         if name in unpacked and whole.dtype.kind == "f":
             attrs["_FillValue"] = whole.dtype.type("nan")
         is_physical = all(piece.physical for piece in pieces)

@@ -1,5 +1,6 @@
 """`--accumulate` and `--scale`, which compute a variable from its own physical values."""
 
+import re
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -9,8 +10,13 @@ from gridtool.recipe.option import Option, Trace
 from gridtool.recipe.step import Step
 
 if TYPE_CHECKING:
-    from gridtool.recipe.prepared import Prepared
     from gridtool.recipe.recipe import Recipe
+    from gridtool.recipe.sources import Prepared
+
+
+# How a sum is described, which also tells it in NetCDF.
+SUM_METHOD = "sum (over the last {} steps)"
+_SUMS = re.compile(re.escape(SUM_METHOD).replace(r"\{\}", r"(\d{1,9})"))
 
 
 def _steps(value: object) -> int:
@@ -45,7 +51,14 @@ _ACCUMULATE = Option(
     partial(pairs, "--accumulate", parse=_steps, example="tp=6"),
     {},
     "VAR=STEPS",
-    trace=Trace(spell=lambda name, trace: [f"{name}={steps}" for steps in trace], stored=list[int]),
+    trace=Trace(
+        spell=lambda name, trace: [f"{name}={steps}" for steps in trace],
+        stored=list[int],
+        spans_steps=True,
+        unchanged=[],
+        of=lambda steps: [steps],
+        shown=lambda variable: list(map(int, _SUMS.findall(variable.text("cell_methods")))),
+    ),
 )
 _SCALE = Option(
     "scale",
@@ -53,6 +66,12 @@ _SCALE = Option(
     partial(pairs, "--scale", parse=_factor, example="tp=1000"),
     {},
     "VAR=FACTOR",
-    trace=Trace(lambda a, b: float(f"{a * b:.15g}"), lambda name, factor: [f"{name}={factor:.15g}"], float),
+    trace=Trace(
+        lambda a, b: float(f"{a * b:.15g}"),
+        lambda name, factor: [f"{name}={factor:.15g}"],
+        float,
+        unchanged=1.0,
+        passes=lambda a, b: "" != a.text("units") == b.text("units"),
+    ),
 )
 STEP = Step(300, [_ACCUMULATE, _SCALE], _apply)

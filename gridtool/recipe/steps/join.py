@@ -3,11 +3,12 @@
 from gridtool.recipe.option import Option
 from gridtool.recipe.step import Step
 
+OVERLAPS = ("error", "first", "last", "keep")
 _CONCAT_DIM = Option("concat_dim", "Join files along this.  [default: time]", metavar="DIM")
 _OVERLAP = Option(
     "overlap",
     "For repeated times: stop (default), keep the earlier or later file's, or keep every step.",
     default="error",
-    type=("error", "first", "last", "keep"),
+    type=OVERLAPS,
 )
 STEP = Step(200, [_CONCAT_DIM, _OVERLAP], derives=False)

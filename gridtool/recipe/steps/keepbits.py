@@ -9,8 +9,8 @@ from gridtool.recipe.option import Option, Trace
 from gridtool.recipe.step import Step
 
 if TYPE_CHECKING:
-    from gridtool.recipe.prepared import Prepared
     from gridtool.recipe.recipe import Recipe
+    from gridtool.recipe.sources import Prepared
 
 
 def _bits(given: SupportsIndex) -> int:
@@ -28,6 +28,6 @@ def _apply(source: "Prepared", recipe: "Recipe") -> "Prepared":
     return replace(source, dataset=dataset, lineage=lineage)
 
 
-_TRACE = Trace(min, lambda name, bits: [bits], int, spares_coordinates=True)
+_TRACE = Trace(min, lambda name, bits: [bits], int, spares_coordinates=True, passes=lambda a, b: True)
 _KEEPBITS = Option("keepbits", "Round floats to N mantissa bits.", _bits, metavar="N", type=int, trace=_TRACE)
 STEP = Step(700, [_KEEPBITS], _apply)

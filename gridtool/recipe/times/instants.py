@@ -1,6 +1,7 @@
 """Times as arrays of instants that are gone through in blocks, since a record can have tens of millions."""
 
 import math
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise
@@ -9,15 +10,14 @@ from typing import Any
 import numpy as np
 
 from gridtool.lazy import cached_property
-from gridtool.model.arrays import Array, InMemory, Values
+from gridtool.model.arrays import Array, InMemory, Scalar, Values
 from gridtool.model.boxes import Box, Tiling, whole
 from gridtool.model.dataset import Variable
 from gridtool.model.joined import Joined
 from gridtool.model.packing import missing_values
 from gridtool.model.physical import physical
-from gridtool.model.selected import selected
-from gridtool.model.text_times import instants_of_text
-from gridtool.model.times import NO_TIME, Clock
+from gridtool.model.selected import Positions, as_range, selected
+from gridtool.model.times import NO_TIME, Clock, instants_of_text
 from gridtool.runtime.memory_cap import make_room
 
 BLOCK_STEPS = 1 << 16
@@ -33,7 +33,9 @@ class Decoded(Array):
         self.base, self.clock, self.dtype = variable.data, clock, np.dtype(np.int64)
         self.shape = variable.shape[:1] if self.is_text else variable.shape
         # xarray writes a missing time as the least int64, and names no fill value.
-        self.fills = () if self.is_text else {*missing_values(variable, variable.dtype), NO_TIME}
+        self.fills: set[Scalar] = (
+            set() if self.is_text else {*missing_values(variable, variable.dtype), NO_TIME}
+        )
 
     @cached_property
     def tiling(self) -> Tiling:
@@ -103,20 +105,11 @@ def complete(decoded: Decoded) -> Array | None:
     return instants
 
 
-def as_range(values: Values) -> range | None:
-    """Some integers as a range, if they are evenly spaced."""
-    step = int(values[1] - values[0]) if len(values) > 1 else 1
-    is_even = step and (np.diff(values) == step).all()
-    return range(int(values[0]), int(values[-1]) + step, step) if is_even else None
-
-
 def row_blocks(values: Values) -> Iterator[Any]:
     """Indices that cut an array into blocks."""
-    return (
-        (slice(at, at + BLOCK_STEPS) for at in range(0, len(values), BLOCK_STEPS))
-        if values.ndim
-        else iter([...])
-    )
+    if not values.ndim:
+        return iter([...])
+    return (slice(at, at + BLOCK_STEPS) for at in range(0, len(values), BLOCK_STEPS))
 
 
 def blocks(times: Array) -> Iterator[tuple[int, Values]]:
@@ -136,19 +129,23 @@ def blocks(times: Array) -> Iterator[tuple[int, Values]]:
         del values  # before the next is read
 
 
+def in_blocks(times: Array) -> Iterator[Values]:
+    return (values for _, values in blocks(times))
+
+
 def extent(instants: Array) -> tuple[int, int]:
     """The earliest and the latest. Where there are none, the first is above any instant."""
     ends = [(int(values.min()), int(values.max())) for _, values in blocks(instants)]
     return min((it[0] for it in ends), default=-NO_TIME - 1), max((it[1] for it in ends), default=NO_TIME)
 
 
-def positions_where(instants: Array, test: Callable[[Values], Values]) -> range | Values:
+def positions_where(instants: Array, test: Callable[[Values], Values]) -> Positions:
     """The positions of the instants that pass."""
     found = (np.flatnonzero(test(values)) + start for start, values in blocks(instants))
     return gathered([part for it in found if len(it) for part in compact(it)], "choosing among the times")
 
 
-def compact(positions: Values) -> list[range | Values]:
+def compact(positions: Values) -> list[Positions]:
     """As ranges, if those are few."""
     if even := as_range(positions):
         return [even]
@@ -158,7 +155,7 @@ def compact(positions: Values) -> list[range | Values]:
     return [range(int(positions[start]), int(positions[stop - 1]) + 1) for start, stop in pairwise(edges)]
 
 
-def gathered(parts: list[range | Values], purpose: str) -> range | Values:
+def gathered(parts: list[Positions], purpose: str) -> Positions:
     """Positions end to end, as one range if they are one."""
     parts = fused(parts)
     if len(parts) < 2:
@@ -170,9 +167,9 @@ def gathered(parts: list[range | Values], purpose: str) -> range | Values:
     )
 
 
-def fused(parts: Iterable[range | Values]) -> list[range | Values]:
+def fused(parts: Iterable[Positions]) -> list[Positions]:
     """The same positions, with each range that continues the one before made part of it."""
-    result: list[range | Values] = []
+    result: list[Positions] = []
     for part in parts:
         last = result[-1] if result else None
         if (
@@ -207,7 +204,5 @@ def usual_step(times: Iterable[Values]) -> int:
             lengths, firsts = np.unique(lengths >> shifts << shifts, return_index=True)
             counts = np.add.reduceat(counts, firsts)
         tally.update(dict(zip(lengths.tolist(), counts.tolist(), strict=True)))
-    order, half = sorted(tally), tally.total() / 2
-    return next(
-        (it for it, n in zip(order, accumulate(map(tally.__getitem__, order)), strict=True) if n >= half), 0
-    )
+    order = sorted(tally)
+    return order[bisect_left([*accumulate(tally[it] for it in order)], tally.total() / 2)] if order else 0

@@ -9,7 +9,7 @@ import numpy as np
 from gridtool.errors import GridtoolError
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import Array, InMemory, Values
-from gridtool.model.dataset import Dataset, Variable
+from gridtool.model.dataset import Dataset
 from gridtool.model.joined import joined
 from gridtool.model.roles import has_dates, is_marked_as_time, text_times
 from gridtool.model.selected import selected
@@ -23,7 +23,15 @@ from gridtool.model.times import (
     step_slack,
     text_clock,
 )
-from gridtool.recipe.times.instants import Decoded, blocks, complete, extent, neighbours, usual_step
+from gridtool.recipe.times.instants import (
+    Decoded,
+    blocks,
+    complete,
+    extent,
+    in_blocks,
+    neighbours,
+    usual_step,
+)
 from gridtool.runtime.memory_cap import make_room
 
 
@@ -40,16 +48,6 @@ class Timeline:
         # What is done with all the times at once, such as sorting them, takes a few more such arrays.
         make_room(32 * sum(part.shape[0] for part in self.parts), f"holding every {self.name}")
         return [part.read() for part in self.parts]
-
-
-def read_instants(name: str, variable: Variable, clock: Clock) -> tuple[Values, Values]:
-    """A time variable's instants, and where it has one. Elsewhere stands the epoch."""
-    decoded = Decoded(name, variable, clock)
-    make_room(32 * int(np.prod(decoded.shape)), f"holding every {name}")
-    instants = decoded.read()
-    known = np.asarray(instants != NO_TIME)
-    instants[~known] = clock.epoch
-    return instants, known
 
 
 def find_timeline(datasets: Sequence[Dataset], dim: str) -> Timeline | None:
@@ -82,16 +80,16 @@ def broken_ends(dataset: Dataset, dim: str, span: int, usual: int = 0) -> Values
     if timeline is None or not span or len(is_broken) < 2:
         return is_broken
     (part,) = timeline.parts
-    if all((steps < 0).all() for _, steps in neighbours(values for _, values in blocks(part))):
+    if all((steps < 0).all() for _, steps in neighbours(in_blocks(part))):
         raise GridtoolError(
             f"{dim} runs backwards in {dataset.name}; reverse it first with --isel {dim}=::-1"
         )
     dtype, precision = dataset.variables[timeline.name].dtype, 0.0
     if dtype.kind == "f":
         precision = float(np.finfo(dtype).eps) * max(abs(it - timeline.clock.epoch) for it in extent(part))
-    usual = usual or max(usual_step(values for _, values in blocks(part)), 1)
+    usual = usual or max(usual_step(in_blocks(part)), 1)
     done, run_start = 1, 0
-    for _, steps in neighbours(values for _, values in blocks(part)):
+    for _, steps in neighbours(in_blocks(part)):
         ends = done + np.arange(len(steps))
         is_break = abs(steps - usual) > step_slack(usual, precision)
         run_starts = np.maximum.accumulate(np.where(is_break, ends, run_start))
@@ -101,11 +99,12 @@ def broken_ends(dataset: Dataset, dim: str, span: int, usual: int = 0) -> Values
 
 
 def _elapsed(dataset: Dataset, dim: str) -> Timeline | None:
-    own = dataset.variables.get(dim)
-    clock = elapsed_clock(own) if own and own.dims == (dim,) else None
-    if not own or not clock:
+    if not (own := dataset.coordinate(dim)) or not (clock := elapsed_clock(own)):
         return None
-    return Timeline(dim, clock, [complete(Decoded(dim, own, clock)) or read_instants(dim, own, clock)[0]])
+    if instants := complete(decoded := Decoded(dim, own, clock)):
+        return Timeline(dim, clock, [instants])
+    (values,) = Timeline(dim, clock, [decoded]).instants
+    return Timeline(dim, clock, [np.where(values == NO_TIME, clock.epoch, values)])
 
 
 def undecoded_timeline(datasets: Sequence[Dataset], dim: str) -> Timeline | None:
@@ -115,13 +114,9 @@ def undecoded_timeline(datasets: Sequence[Dataset], dim: str) -> Timeline | None
     """
     parts = []
     for dataset in datasets:
-        variable = dataset.variables.get(dim)
-        if (
-            not variable
-            or variable.dims != (dim,)
-            or variable.dtype.kind not in "iuf"
-            or not (has_dates(variable) or " as %" in variable.text("units"))
-        ):
+        if not (variable := dataset.coordinate(dim)) or variable.dtype.kind not in "iuf":
+            return None
+        if not (has_dates(variable) or " as %" in variable.text("units")):
             return None
         decoded = Decoded(dim, variable, BARE_NUMBERS)
         if (part := complete(decoded)) is None:
