@@ -115,7 +115,11 @@ class Dataset:
         return own if own and own.dims == (dim,) else None
 
     def noting(self, *notes: str) -> Self:
-        return self.noting(*notes)
+        return replace(self, notes=(*self.notes, *notes))
+
+    def with_variables(self, variables: dict[str, Variable]) -> Self:
+        """With these added, or in place of those of their names."""
+        return replace(self, variables=self.variables | variables)
 
     def close(self) -> None:
         """Release the open files. A later read opens them again."""

@@ -100,24 +100,21 @@ def _of_meshes(dataset: Dataset) -> Iterator[IndexVariable]:
             place = match[1]
         else:
             continue
-        is_neighbour = bool(re.match(r"(edge|face)_face|volume_volume|node_(?!node)", role))
+        is_neighbour = re.match(r"(edge|face)_face|volume_volume|node_(?!node)", role)
+        absent = fill_value(variable) if is_neighbour else None
         if dim := _mesh_dim(dataset, mesh, place):
-            yield IndexVariable(
-                name, dim, _first(variable, 0), fill_value(variable) if is_neighbour else None
-            )
+            yield IndexVariable(name, dim, _first(variable, 0), absent)
 
 
 def _mesh_dim(dataset: Dataset, mesh: str | None, place: str) -> str | None:
     """The dimension that counts a mesh's nodes, edges or faces."""
-    variables, holders = dataset.variables, []
+    variables, holders, corners = dataset.variables, [], f"{place}_node_connectivity"
     if mesh:
         if dim := look_up(variables[mesh].text(f"{place}_dimension"), group_of(mesh), dataset.dims):
             return dim
-        holders = referenced_by(dataset, mesh, (f"{place}_coordinates", f"{place}_node_connectivity"))
+        holders = referenced_by(dataset, mesh, (f"{place}_coordinates", corners))
     elif place != "node":
-        holders = [
-            name for name, it in variables.items() if it.text("cf_role") == f"{place}_node_connectivity"
-        ]
+        holders = [name for name, it in variables.items() if it.text("cf_role") == corners]
     dims = [dim for name in holders for dim in variables[name].dims[:1]]
     dims += [dim for dim in dataset.dims if place in base_name(dim).lower() and "max" not in dim.lower()]
     dims += [dim for it in variables.values() if it.text("location") == place for dim in it.dims[-1:]]

@@ -37,9 +37,7 @@ class Joined(Array):
         coarsest = [min(own, key=len) for own in by_axis]
         along = {kind: piece.tiling.starts[self.axis] for kind, piece in self._kinds.items()}
         pairs = zip(self.edges, self.pieces, strict=False)
-        starts: Sequence[int] = array(
-            "q", (origin + at for origin, piece in pairs for at in along[piece.tiling_key])
-        )
+        starts = array("q", (origin + at for origin, piece in pairs for at in along[piece.tiling_key]))
         return Tiling(tuple(coarsest), self.shape).with_axis(self.axis, starts, self.edges[-1])
 
     def working_bytes(self, cells: int) -> int:

@@ -1,6 +1,7 @@
 """What CF conventions say a variable or dimension is for, and which spellings are one unit."""
 
 import re
+from collections.abc import Iterable
 
 from gridtool.model.arrays import TEXT
 from gridtool.model.dataset import CHANNEL, STACK, Dataset, Variable, base_name, group_of, look_up
@@ -8,6 +9,7 @@ from gridtool.model.dataset import CHANNEL, STACK, Dataset, Variable, base_name,
 # Attributes whose words name other variables, without which this one cannot be interpreted.
 REFERENCES = ("coordinates", "bounds", "climatology", "grid_mapping", "labels", "formula_terms")
 _POSITION_ATTRS = ("sample_dimension", "instance_dimension", "compress")
+_LEVEL_NAME = re.compile(r"(.*_)?(p?lev(el)?s?|height|depth|altitude|pressure)\d*|isobaric.*")
 _TIME_NAME = re.compile(r"(.*_)?(time|date)s?(_.*|\d+)?", re.IGNORECASE)
 # WRF has Times, and MPAS xtime. A name such as date_written tells of something else.
 _TEXT_TIME_NAME = re.compile(
@@ -65,13 +67,15 @@ def is_marked_as_time(variable: Variable) -> bool:
     )
 
 
+def dated_dims(dataset: Dataset) -> set[str]:
+    """The dimensions that have a date for each step, as a number or as text."""
+    dims = {it.dims[0] for it in dataset.variables.values() if len(it.dims) == 1 and has_dates(it)}
+    return dims | {dataset.variables[name].dims[0] for name in text_times(dataset)}
+
+
 def time_dims(dataset: Dataset) -> list[str]:
     """The dimensions that run along time, surest first. A name counts only where nothing else speaks."""
-    along: dict[str, list[Variable]] = {dim: [] for dim in dataset.dims}
-    for variable in dataset.variables.values():
-        if len(variable.dims) == 1:
-            along[variable.dims[0]].append(variable)
-    written = {dataset.variables[name].dims[0] for name in text_times(dataset)}
+    with_dates = dated_dims(dataset)
 
     def evidence(dim: str) -> tuple[bool, ...]:
         own = dataset.coordinate(dim)
@@ -79,14 +83,12 @@ def time_dims(dataset: Dataset) -> list[str]:
         if own and (has_dates(own) or is_marked_as_time(own)):
             return (True, has_dates(own), dataset.dims[dim] > 1, is_marked_as_time(own), named)
         # Dates along a dimension with another coordinate, such as a station's first day, are not its axis.
-        dated = (named or not own) and (dim in written or any(map(has_dates, along[dim])))
+        dated = (named or not own) and dim in with_dates
         return (False, dated, named, not own and dim in dataset.unlimited)
 
     # The two ends of a scalar time's bounds are dates along a dimension too.
-    scalars = [name for name, it in dataset.variables.items() if not it.dims]
-    ends = {
-        dim for name in scalars for it in bounds_of(dataset, name) for dim in dataset.variables[it].dims[-1:]
-    }
+    bounds = (bounds_of(dataset, name) for name, it in dataset.variables.items() if not it.dims)
+    ends = {dim for paths in bounds for path in paths for dim in dataset.variables[path].dims[-1:]}
     scores = {dim: evidence(dim) for dim in dataset.dims if dim not in ends}
     return sorted((dim for dim in scores if any(scores[dim])), key=scores.__getitem__, reverse=True)
 
@@ -115,6 +117,11 @@ def referenced_by(dataset: Dataset, name: str, attrs: tuple[str, ...] = REFERENC
 
 def bounds_of(dataset: Dataset, name: str) -> list[str]:
     return referenced_by(dataset, name, ("bounds", "climatology"))
+
+
+def auxiliaries(dataset: Dataset, names: Iterable[str]) -> set[str]:
+    """The variables that any of `names` has among its `coordinates`."""
+    return {path for name in names for path in referenced_by(dataset, name, ("coordinates",))}
 
 
 def coordinates(dataset: Dataset) -> set[str]:
@@ -175,9 +182,7 @@ def is_longitude(name: str, variable: Variable) -> bool:
 
 
 def is_vertical(dataset: Dataset, dim: str) -> bool:
-    if re.fullmatch(
-        r"(.*_)?(p?lev(el)?s?|height|depth|altitude|pressure)\d*|isobaric.*", base_name(dim).lower()
-    ):
+    if _LEVEL_NAME.fullmatch(base_name(dim).lower()):
         return True
     own = dataset.variables.get(dim)
     return own is not None and (

@@ -104,9 +104,8 @@ class Selected(View):
         """Group positions so that no tile is decoded twice, and none that is not needed."""
         if isinstance(positions, range) and abs(positions.step) == 1:
             low = min(positions[0], positions[-1])
-            return [
-                _AxisRun(slice(low, low + len(positions)), _EVERYTHING, slice(None, None, positions.step))
-            ]
+            span = slice(low, low + len(positions))
+            return [_AxisRun(span, _EVERYTHING, slice(None, None, positions.step))]
         order = np.argsort(positions, kind="stable")
         ascending = np.asarray(positions)[order]
         apart = (np.diff(self._tiles(axis, ascending)) > 0) & (np.diff(ascending) > 1)
@@ -114,10 +113,8 @@ class Selected(View):
         for start, stop in pairwise([0, *(np.flatnonzero(apart) + 1).tolist(), len(order)]):
             low, high = int(ascending[start]), int(ascending[stop - 1]) + 1
             take = _as_slice(ascending[start:stop] - low)
-            is_dense = isinstance(take, slice) and take.step == 1
-            runs.append(
-                _AxisRun(slice(low, high), _EVERYTHING if is_dense else take, _as_slice(order[start:stop]))
-            )
+            take = _EVERYTHING if isinstance(take, slice) and take.step == 1 else take
+            runs.append(_AxisRun(slice(low, high), take, _as_slice(order[start:stop])))
         return runs
 
     def _tiles(self, axis: int, positions: Positions) -> Values:
@@ -155,9 +152,7 @@ def _range_slice(positions: range) -> slice:
 
 def selected(base: Array, positions: Sequence[Positions]) -> Array:
     """`Selected`, or the array itself where everything is wanted in order."""
-    is_all = all(
-        isinstance(it, range) and it == range(n) for it, n in zip(positions, base.shape, strict=True)
-    )
+    is_all = all(isinstance(it, range) for it in positions) and [*positions] == [*map(range, base.shape)]
     return base if is_all else Selected(base, positions)
 
 

@@ -64,9 +64,8 @@ class Clock:
     def instants(self, numbers: Values) -> Values:
         """The instant of each finite number."""
         if numbers.dtype.kind != "f":
-            return np.asarray(
-                numbers.astype(np.int64) * self.unit.numerator // self.unit.denominator + self.epoch
-            )
+            elapsed = numbers.astype(np.int64) * self.unit.numerator // self.unit.denominator
+            return np.asarray(elapsed + self.epoch)
         wholes = np.floor(numbers.astype(np.float64))
         fractions = np.rint((numbers - wholes) * float(self.unit)).astype(np.int64)
         exact = self.instants(wholes.astype(np.int64)) + fractions
@@ -85,7 +84,7 @@ class Clock:
 
     def finer(self) -> list[tuple[str, "Clock"]]:
         """The same clock in each shorter unit, longest first."""
-        shorter = {name: it for name, (_, it) in _UNITS.items() if 1 <= it < min(DAY, self.unit)}
+        shorter = {name: it for name, (_, it) in _UNITS.items() if 1 <= it < DAY and it < self.unit}
         return [(name, replace(self, unit=Fraction(unit))) for name, unit in shorter.items()]
 
     def dates(self, instants: Values) -> Any:
@@ -226,9 +225,8 @@ def _instants_of_layout(codes: Values, layout: re.Match[str], calendar: str) -> 
         digits = codes[:, slice(*layout.span(name))].astype(np.int64) - 48
         return np.asarray(digits @ 10 ** np.arange(digits.shape[1])[::-1])
 
-    dates, which = np.unique(
-        field("year") * 10_000 + field("month") * 100 + field("day", 1), return_inverse=True
-    )
+    days = field("year") * 10_000 + field("month") * 100 + field("day", 1)
+    dates, which = np.unique(days, return_inverse=True)
     midnights = np.array([_midnight(date, calendar) for date in dates.tolist()])[which]
     hour, minute, second = map(field, ("hour", "minute", "second"))
     ahead = (field("zone") * 60 + field("zone_minute")) * (-1 if layout["sign"] == "-" else 1)

@@ -37,9 +37,7 @@ def names_matching(pattern: str, names: Collection[str]) -> list[str]:
     if pattern in names:
         return [pattern]
     forms = (pattern, f"{pattern}/*")
-    return [
-        name for name in names if base_name(name) == pattern or any(fnmatchcase(name, it) for it in forms)
-    ]
+    return [it for it in names if base_name(it) == pattern or any(fnmatchcase(it, form) for form in forms)]
 
 
 def check_known(option: str, patterns: Iterable[str], names: Collection[str], source: str) -> None:
@@ -136,9 +134,7 @@ def drop(dataset: Dataset, patterns: Sequence[str]) -> Dataset:
     if not gone:
         return dataset
     rest = only(dataset, set(all_names(dataset)) - set(gone))
-    return replace(
-        rest, variables={name: without_coordinates(it, gone) for name, it in rest.variables.items()}
-    )
+    return rest.with_variables({name: without_coordinates(it, gone) for name, it in rest.variables.items()})
 
 
 def new_path(names: Mapping[str, str], path: str) -> str:
@@ -148,6 +144,8 @@ def new_path(names: Mapping[str, str], path: str) -> str:
 def rename(dataset: Dataset, names: Mapping[str, str]) -> Dataset:
     """Rename variables and dimensions, in whichever group, and the attributes' references to them."""
 
+    if not names:
+        return dataset
     new = partial(new_path, names)
 
     def renamed(items: Mapping[str, T]) -> dict[str, T]:
@@ -167,12 +165,10 @@ def rename(dataset: Dataset, names: Mapping[str, str]) -> Dataset:
 
         # In these two, only the words before a colon are names, and only those after it.
         patterns = {"cell_methods": r"[^\s:(]+(?=:)", "formula_terms": r"(?<!\S)[^\s:]+(?!\S)"}
-        mentions = {
-            key: value for key, value in attrs.items() if _MENTIONS.fullmatch(key) and isinstance(value, str)
-        }
         return attrs | {
             key: type(text)(re.sub(patterns.get(key, r"[^\s:]+"), word, text))
-            for key, text in mentions.items()
+            for key, text in attrs.items()
+            if _MENTIONS.fullmatch(key) and isinstance(text, str)
         }
 
     marks = marks_for_renaming(dataset, new)

@@ -53,9 +53,8 @@ def scan(paths: Sequence[Location], recipe: Recipe, in_full: bool, spread: Sprea
 
     source = f"{paths[0]} and the other files" if rest else str(paths[0])
     names = {name: None for batch in batches for name in batch.names}
-    choose.check_known(
-        "--rename", recipe.rename, names | {dim: None for it in batches for dim in it.dims}, source
-    )
+    dims = {dim: None for batch in batches for dim in batch.dims}
+    choose.check_known("--rename", recipe.rename, names | dims, source)
     for option, patterns in (("--vars", recipe.vars), ("--drop", recipe.drop)):
         choose.check_known(option, patterns, [*names, *recipe.rename.values()], source)
     # A file without the wanted variables still counts if it is of their series, which it leaves a hole in.
@@ -84,9 +83,7 @@ def _scan_batch(
             batch.series_fields.update(roles.fields(dataset))
         elif recipe.vars:
             chosen, fields = _only_times(dataset), roles.fields(dataset)
-        batch.datasets.append(
-            _sharing(choose.rename(chosen, recipe.rename) if recipe.rename else chosen, seen)
-        )
+        batch.datasets.append(_sharing(choose.rename(chosen, recipe.rename), seen))
         batch.fields.append(fields)
     return batch
 

@@ -38,7 +38,7 @@ def read_tables(
         )
     reading = Reading(recipe.dialect, recipe.missing, recipe.decimal, recipe.fill_missing)
     dataset = TABLE.open_all(paths, reading, partial(_choice, recipe, str(paths[0])), room, workers)
-    return choose.rename(dataset, recipe.rename) if recipe.rename else dataset
+    return choose.rename(dataset, recipe.rename)
 
 
 def _choice(recipe: Recipe, source: str, names: list[str]) -> Choice:

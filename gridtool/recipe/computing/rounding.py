@@ -48,7 +48,7 @@ def rounded(dataset: Dataset, bits: int, stored: Dataset) -> Dataset:
             variables[name] = replace(variable, data=Rounded(variable.data, bits, packing.missing, limits))
         elif variable.dtype.kind != "f" and packing.is_scaled:
             packed.append(name)
-    note = (
-        f"--keepbits leaves the packed integers of {listing(packed)} as they are; add --unpack to round them"
-    )
-    return replace(dataset.noting(note) if packed else dataset, variables=variables)
+    if packed:
+        note = f"--keepbits leaves the packed integers of {listing(packed)} as they are"
+        dataset = dataset.noting(f"{note}; add --unpack to round them")
+    return replace(dataset, variables=variables)

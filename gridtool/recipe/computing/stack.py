@@ -13,8 +13,7 @@ from gridtool.model.dataset import CHANNEL, STACK, Dataset, Variable, base_name,
 from gridtool.model.joined import Joined, Rearranged
 from gridtool.model.selected import take_along
 from gridtool.recipe.choose import names_matching
-from gridtool.recipe.computing.derived import numeric_names
-from gridtool.recipe.computing.floats import as_floats
+from gridtool.recipe.computing.derived import as_floats, numeric_names
 from gridtool.recipe.cutting.labels import labels_of
 
 
@@ -37,15 +36,13 @@ def stack(
         variable, level = as_floats(dataset, name, dtype, is_exact=True), levels[name]
         data, labels = variable.data, [""]
         if level:
-            order, labels = _level_order(
-                dataset, level, keep=not {level, base_name(level)}.isdisjoint(listed_dims)
-            )
+            order, labels = _level_order(dataset, level, listed_dims)
             data = take_along(data, variable.dims.index(level), order)
         own = tuple(CHANNEL if dim == level else dim for dim in variable.dims)
         pieces.append(data if own == dims else Rearranged(data, own, dims, dataset.dims | {CHANNEL: 1}))
         channels += [(base_name(name), label, variable.text("units")) for label in labels]
 
-    beside = {path for name in names for path in roles.referenced_by(dataset, name, ("coordinates",))}
+    beside = roles.auxiliaries(dataset, names)
     coordinates = [name for name in rest if name in beside and set(rest[name].dims) <= set(dims)]
     attrs = {"_FillValue": dtype.type("nan"), "coordinates": " ".join([*coordinates, "channel_units"])}
     added = {
@@ -54,9 +51,7 @@ def stack(
         STACK: Variable(dims, Joined(pieces, len(lead)), attrs, physical=True),
     }
     matched = {name for it in patterns for name in names_matching(it, rest)}
-    texts = [
-        name for name, it in rest.items() if name in matched and it.dtype == TEXT and it.dims == dims[:1]
-    ]
+    texts = [it for it in rest if it in matched and (rest[it].dtype, rest[it].dims) == (TEXT, dims[:1])]
     notes = [f"--stack leaves out {listing(texts, 6)}, which is text"] if texts else []
     lengths = dataset.dims | {CHANNEL: len(channels)}
     return replace(dataset, dims=lengths, variables=rest | added, notes=(*dataset.notes, *notes)), names
@@ -93,10 +88,11 @@ def _arrange(dataset: Dataset, names: list[str]) -> tuple[list[str], dict[str, s
     return lead, levels, grid
 
 
-def _level_order(dataset: Dataset, dim: str, keep: bool) -> tuple[Values, list[str]]:
+def _level_order(dataset: Dataset, dim: str, listed_dims: Collection[str]) -> tuple[Values, list[str]]:
     labels = labels_of(dataset, dim)
     labels = np.arange(dataset.dims[dim]) if labels is None else labels
-    order = np.arange(len(labels)) if keep or labels.dtype == TEXT else np.argsort(labels, kind="stable")
+    keep = dim in listed_dims or base_name(dim) in listed_dims or labels.dtype == TEXT
+    order = np.arange(len(labels)) if keep else np.argsort(labels, kind="stable")
     return order, [str(label).removesuffix(".0") for label in labels[order]]
 
 

@@ -1,7 +1,7 @@
 """Each channel's mean, standard deviation and missing count, as variables beside a stack."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -139,9 +139,7 @@ def with_statistics(dataset: Dataset, tally: Tally | None = None) -> Dataset:
         name: Variable((CHANNEL,), Statistic(tally, name), {"long_name": it}, physical=True)
         for name, it in STATISTICS.items()
     }
-    return replace(
-        dataset, variables=dataset.variables | {STACK: with_coordinates(stack, *STATISTICS)} | added
-    )
+    return dataset.with_variables({STACK: with_coordinates(stack, *STATISTICS)} | added)
 
 
 def with_continued_statistics(longer: Dataset, shorter: Dataset, dim: str, trust_stored: bool) -> Dataset:

@@ -16,7 +16,7 @@ from gridtool.model.physical import physical
 from gridtool.model.roles import is_longitude, referenced_by, time_dims
 from gridtool.model.selected import Positions, as_range
 from gridtool.model.times import NO_TIME, SECOND, Clock, clock_of, with_counting
-from gridtool.recipe.times.instants import Decoded, blocks, gathered
+from gridtool.recipe.times.instants import Decoded, blocks, gathered, in_blocks
 from gridtool.recipe.times.timeline import Timeline, find_timeline
 
 _DASHED_DATE = re.compile(r"\d{4}-\d\d")
@@ -197,10 +197,8 @@ def _intervals(dataset: Dataset, name: str, instants: Array, clock: Clock) -> Ca
     def spans() -> Intervals:
         return ((start, it.min(axis=1), it.max(axis=1)) for start, it in meant(ends, bounds[0], own_clock))
 
-    are_usable = all(
-        _lie_apart(a, b, own) for (_, a, b), (_, own) in zip(spans(), blocks(instants), strict=True)
-    )
-    return spans if are_usable else moments
+    pairs = zip(spans(), in_blocks(instants), strict=True)
+    return spans if all(_lie_apart(a, b, own) for (_, a, b), own in pairs) else moments
 
 
 def _lie_apart(starts: Values, stops: Values, instants: Values) -> bool:
@@ -230,6 +228,6 @@ def _as_meant(instants: Values, numbers: Values, clock: Clock) -> Values:
 
 
 def _extent(instants: Array, clock: Clock) -> str:
-    known = (values[values != NO_TIME] for _, values in blocks(instants))
+    known = (values[values != NO_TIME] for values in in_blocks(instants))
     ends = [end for values in known if len(values) for end in (values.min(), values.max())]
     return f"it runs from {clock.text(min(ends))} to {clock.text(max(ends))}" if ends else "it is empty"

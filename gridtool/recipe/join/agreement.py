@@ -35,9 +35,8 @@ def align_labels(datasets: Sequence[Dataset], along: str | None) -> tuple[list[D
                 )
             if (order := _label_order(dim, model, dataset)) is not None:
                 dataset = take(dataset, {dim: order})
-                reordered.setdefault(
-                    dim, f"put {dim} of {dataset.name} and files like it in the order of {model.name}"
-                )
+                note = f"put {dim} of {dataset.name} and files like it in the order of {model.name}"
+                reordered.setdefault(dim, note)
         aligned.append(dataset)
     return aligned, list(reordered.values())
 
@@ -92,10 +91,9 @@ def _difference(a: Variable, b: Variable) -> tuple[str, str, str] | None:
         return "type", str(a.dtype), str(b.dtype)
     if (a.enum and a.enum.labels) != (b.enum and b.enum.labels):
         return "enum labels", *(listing(it.enum.labels if it.enum else ()) for it in (a, b))  # type: ignore[return-value]
-    if a.attrs is not b.attrs:
-        for key in _defining_attrs(a, b):
-            if not _same_definition(a.attrs.get(key), b.attrs.get(key)):
-                return key, str(a.attrs.get(key)), str(b.attrs.get(key))
+    for key in _defining_attrs(a, b) if a.attrs is not b.attrs else ():
+        if not _same_definition(a.attrs[key], b.attrs[key]):
+            return key, str(a.attrs[key]), str(b.attrs[key])
     here, there = a.text("units"), b.text("units")
     if here == there or (clock_of(a) and clock_of(b)):
         return None
@@ -142,8 +140,6 @@ def merged_groups(datasets: Sequence[Dataset]) -> tuple[dict[str, dict[str, obje
         for path, attrs in dataset.groups.items():
             kept = first.setdefault(path, dataset).groups[path]
             if kept is not attrs:
-                differing |= {
-                    key: None for key in kept | attrs if not same_attr(kept.get(key), attrs.get(key))
-                }
+                differing |= {it: None for it in kept | attrs if not same_attr(kept.get(it), attrs.get(it))}
     note = f"the files' global attributes differ ({listing(differing, 6)}); kept those of {datasets[0].name}"
     return {path: dataset.groups[path] for path, dataset in first.items()}, [note] if differing else []

@@ -40,9 +40,7 @@ class _PerStep:
 
 def spread_attributes(dataset: Dataset) -> dict[str, tuple[str, str]]:
     """The variables that were attributes, each with its owner and the attribute's name."""
-    marked = {
-        name: key for name, it in dataset.variables.items() if _WAS in it.attrs and (key := it.text(_WAS))
-    }
+    marked = {name: it.text(_WAS) for name, it in dataset.variables.items() if it.text(_WAS)}
     return {
         name: (owner, marked[name])
         for owner in (dataset.variables if marked else ())

@@ -18,9 +18,7 @@ def joining_dim(datasets: Sequence[Dataset], given: str | None) -> str | None:
     doubtful = None
     for dataset in datasets:
         dim = next(iter(roles.time_dims(dataset)), None)
-        along = [variable for variable in dataset.variables.values() if variable.dims == (dim,)]
-        written = [dataset.variables[name].dims[0] for name in roles.text_times(dataset)]
-        if dim in written or any(map(roles.has_dates, along)):
+        if dim in roles.dated_dims(dataset):
             return dim
         if scalar := _scalar_time(dataset):
             return scalar
@@ -59,10 +57,8 @@ def _promoted(dataset: Dataset, dim: str, timed: set[str]) -> Dataset:
     described -= set(roles.text_times(dataset)) - dataset.dims.keys()
     own |= {name for name, variable in dataset.variables.items() if name not in described and variable.dims}
     gaining = timed if own & timed - {dim} else own
-    variables = {
-        name: spread(it, dim, 1) if name in gaining else it for name, it in dataset.variables.items()
-    }
-    return replace(dataset, dims={dim: 1, **dataset.dims}, variables=variables)
+    gained = {name: spread(it, dim, 1) for name, it in dataset.variables.items() if name in gaining}
+    return replace(dataset.with_variables(gained), dims={dim: 1, **dataset.dims})
 
 
 def spread(variable: Variable, dim: str, length: int) -> Variable:
@@ -93,7 +89,7 @@ def with_invariants(datasets: list[Dataset], concat_dim: str | None) -> list[Dat
 def _timeless(dataset: Dataset, dim: str, holders: Counter[str]) -> Dataset:
     fields = roles.fields(dataset)
     # Scalars such as `expver` describe that one step, and the series has its own.
-    named = {it for name in fields for it in roles.referenced_by(dataset, name, ("coordinates",))}
+    named = roles.auxiliaries(dataset, fields)
     named |= {name for name, it in dataset.variables.items() if roles.has_dates(it) or holders[name] > 1}
     others = {name: it for name, it in dataset.variables.items() if name not in fields}
     stamps = [
@@ -106,10 +102,6 @@ def _timeless(dataset: Dataset, dim: str, holders: Counter[str]) -> Dataset:
             kept = [n for n, own in enumerate(it.dims) if own != dim]
             data = Rearranged(it.data, range(len(it.dims)), kept, {})
             variables[name] = replace(it, dims=tuple(it.dims[n] for n in kept), data=data)
-    return replace(
-        dataset,
-        variables=variables,
-        dims={name: length for name, length in dataset.dims.items() if name != dim},
-        unlimited=dataset.unlimited - {dim},
-        notes=(*dataset.notes, f"took {listing(fields)} as static, since {dataset.name} has a single step"),
-    )
+    dims = {name: length for name, length in dataset.dims.items() if name != dim}
+    static = replace(dataset, variables=variables, dims=dims, unlimited=dataset.unlimited - {dim})
+    return static.noting(f"took {listing(fields)} as static, since {dataset.name} has a single step")

@@ -70,9 +70,9 @@ def _join_along(datasets: Sequence[Dataset], dim: str | None, overlap: str) -> D
     timeline = None
     if dim and timed:
         refuse_ragged(timed[0], [dim])
-        timeline = find_timeline(timed, dim) or (
-            None if overlap == "keep" else undecoded_timeline(timed, dim)
-        )
+        timeline = find_timeline(timed, dim)
+        if not timeline and overlap != "keep":
+            timeline = undecoded_timeline(timed, dim)
     if timeline and overlap != "keep":
         starts = [extent(part)[0] for part in timeline.parts]
         order = np.argsort(starts, kind="stable")

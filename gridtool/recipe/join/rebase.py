@@ -25,17 +25,14 @@ def _clock(variable: Variable) -> Clock | None:
 
 def rebase_times(datasets: Sequence[Dataset]) -> tuple[list[Dataset], list[str]]:
     """Returns notes too."""
-    forms = {
-        (name, variable.form): (name, variable) for it in datasets for name, variable in it.variables.items()
-    }
-    names = dict.fromkeys(name for name, variable in forms.values() if _clock(variable))
+    forms = {(name, it.form): it for dataset in datasets for name, it in dataset.variables.items()}
+    names = dict.fromkeys(name for (name, _), variable in forms.items() if _clock(variable))
     if len(forms) == len({name for name, _ in forms}):  # every file describes everything alike
         return list(datasets), []
     datasets, notes = [replace(dataset, variables=dict(dataset.variables)) for dataset in datasets], []
     done: set[str] = set()
-    for name in sorted(
-        names, key=lambda name: not any(bounds_of(it, name) for it in datasets if name in it.variables)
-    ):
+    bounded = {name for name in names for it in datasets if name in it.variables and bounds_of(it, name)}
+    for name in sorted(names, key=lambda name: name not in bounded):
         holders = [dataset for dataset in datasets if name in dataset.variables]
         if name not in done and all(_clock(dataset.variables[name]) for dataset in holders):
             family = [name, *dict.fromkeys(path for dataset in holders for path in bounds_of(dataset, name))]
@@ -93,13 +90,10 @@ def _has_nanoseconds(variable: Variable) -> bool:
 
 
 def _recounted(variable: Variable, model: Variable, numbers: Array, units: str) -> Variable:
-    outdated = (*EXTENT_ATTRS, *PACKING_ATTRS)
     # Text is the first file's, since it says how the times count. Numbers remain each file's own.
-    attrs = {
-        key: value for key, value in model.attrs.items() if isinstance(value, str) or key in variable.attrs
-    }
-    attrs |= {key: value for key, value in variable.attrs.items() if not isinstance(value, str)}
-    attrs = {key: value for key, value in attrs.items() if key not in outdated}
+    attrs = {key: it for key, it in model.attrs.items() if isinstance(it, str) or key in variable.attrs}
+    attrs |= {key: it for key, it in variable.attrs.items() if not isinstance(it, str)}
+    attrs = {key: it for key, it in attrs.items() if key not in (*EXTENT_ATTRS, *PACKING_ATTRS)}
     if "units" in attrs:
         attrs["units"] = units
     if numbers.dtype.kind == "f" and "_FillValue" in model.attrs:
@@ -115,8 +109,8 @@ def _candidates(model: Variable, clock: Clock) -> Iterator[tuple[str, Clock, DTy
         yield units, clock, _INT64
     yield units, clock, _FLOAT64
     for name, finer in clock.finer():
-        yield " ".join([name, *units.split()[1:]]), finer, _INT64
-        yield " ".join([name, *units.split()[1:]]), finer, _FLOAT64  # which can hold missing times
+        for dtype in _INT64, _FLOAT64:  # the latter can hold missing times
+            yield " ".join([name, *units.split()[1:]]), finer, dtype
 
 
 class _Counted(View):

@@ -94,9 +94,8 @@ class Steps:
     def _period(self, times: Values, positions: Values) -> Period:
         is_first = np.diff(times, prepend=times[0] - 1) > 0
         is_kept = np.roll(is_first, -1) if self.overlap == "last" else is_first
-        return Period(
-            times[is_kept], positions[is_kept], positions[~is_kept], np.cumsum(is_first)[~is_kept] - 1
-        )
+        repeated = np.cumsum(is_first)[~is_kept] - 1
+        return Period(times[is_kept], positions[is_kept], positions[~is_kept], repeated)
 
     def arrange(self, holders: Holders) -> Arrangement:
         winners, losers = Counter[str](), Counter[str]()
@@ -106,8 +105,8 @@ class Steps:
         total = self.count(holders)
         for period in self.periods(holders):
             chosen += (parts := compact(period.chosen))
-            purpose = f"ordering {self.dim}"
-            make_room(sum(it.nbytes for it in parts if not isinstance(it, range)), purpose, 16 * total)
+            held = sum(it.nbytes for it in parts if not isinstance(it, range))
+            make_room(held, f"ordering {self.dim}", 16 * total)
             for tally, positions in ((winners, period.chosen[period.repeated]), (losers, period.dropped)):
                 numbers, counts = np.unique(self.files_at(holders, positions), return_counts=True)
                 for number, count in zip(numbers.tolist(), counts.tolist(), strict=True):

@@ -52,9 +52,8 @@ class Joiner:
         """Whether any step ends up at another position than it has in its file."""
         chosen = [self.arrange(it).chosen for it in self.families if len(it) == 1]
         length = self.datasets[0].dims[self.dim]
-        return len(chosen) < len(self.families) or not all(
-            len(it) == 1 and is_everything(it[0], length) for it in chosen
-        )
+        stay = all(len(it) == 1 and is_everything(it[0], length) for it in chosen)
+        return len(chosen) < len(self.families) or not stay
 
     def variables(self) -> dict[str, Variable]:
         if self.families and len(self.families[0]) + (self.steps.overlap != "error") > 1:
@@ -64,15 +63,12 @@ class Joiner:
             self.notes += [self.steps.overlap_note(it, self.arrange(it)) for it in own]
         if left_out := [name for name in self.holders if not self._is_complete(name)]:
             self.notes.append(f"left out {listing(left_out)}, which only some of the files have")
-        unpacked: list[str] = []
+        kept, unpacked = [name for name in self.holders if name not in left_out], list[str]()
         # The data comes first, so that an error names it rather than one of its coordinates.
-        names = sorted((it for it in self.holders if it not in left_out), key=self.described.__contains__)
-        variables = {name: self._variable(name, unpacked) for name in names}
+        variables = {it: self._variable(it, unpacked) for it in sorted(kept, key=self.described.__contains__)}
         if unpacked:
             self.notes.append(f"the files pack {listing(unpacked)} differently; unpacked each file's values")
-        variables = {
-            name: without_coordinates(variables[name], left_out) for name in self.holders if name in variables
-        }
+        variables = {name: without_coordinates(variables[name], left_out) for name in kept}
         for name in list(variables):
             self._spread_attributes(name, variables)
         return variables
@@ -116,12 +112,8 @@ class Joiner:
         if holders[-1] >= len(self.steps.datasets) or not (lacking := self.lacking(holders)):
             return True
         first = self.datasets[holders[0]]
-        auxiliary = {
-            path for it in first.variables for path in roles.referenced_by(first, it, ("coordinates",))
-        }
-        if name not in first.dims and (
-            name in auxiliary or (not variable.dims and name not in self.described)
-        ):
+        is_auxiliary = name in roles.auxiliaries(first, first.variables)
+        if name not in first.dims and (is_auxiliary or (not variable.dims and name not in self.described)):
             return False
         if name in self.described and self.dim not in variable.dims:
             return True
@@ -140,10 +132,10 @@ class Joiner:
         if not any(self.dim in dims for dims in all_dims):
             check_alike(name, files)
             ours, is_label = files[0].variables[name], name in self.described
-            differing = (
-                it for it in files[1:] if not same_variable(name, ours, it.variables[name], is_label)
-            )
-            if (other := next(unlike, None)) is None:
+            for other in files[1:]:
+                if not same_variable(name, ours, other.variables[name], is_label):
+                    break
+            else:
                 return ours
             if ours.dims or holders[-1] >= len(self.steps.datasets):
                 raise self._static_error(name, files[0], other)
@@ -165,10 +157,9 @@ class Joiner:
             )
         if name in a.dims or (name in self.described and a.variables[name].dims):
             return GridtoolError(f"the grids differ: {name} has other values in {a.name} than in {b.name}")
+        fault = f"{name} does not vary in time, yet differs between {a.name} and {b.name}"
         also = "" if self.steps.datasets else ", or --concat-dim to put the files end to end"
-        return GridtoolError(
-            f"{name} does not vary in time, yet differs between {a.name} and {b.name}; pass --drop {name}{also}"
-        )
+        return GridtoolError(f"{fault}; pass --drop {name}{also}")
 
     def _concatenated(self, name: str, files: dict[int, Dataset], unpacked: list[str]) -> Variable:
         holders = tuple(files)
@@ -182,9 +173,8 @@ class Joiner:
             unpacked.append(name)
         for key in ("standard_name", "cell_methods"):
             if len(told := {it.text(key) for it in _distinct(pieces)} - {"", "unknown"}) > 1:
-                self.notes.append(
-                    f"{name} has the {key} {listing(map(repr, sorted(told)), 3)}; kept the first file's"
-                )
+                texts = listing(map(repr, sorted(told)), 3)
+                self.notes.append(f"{name} has the {key} {texts}; kept the first file's")
         axis, arrangement = pieces[0].dims.index(self.dim), self.arrange(holders)
         whole = joined([piece.data for piece in pieces], axis)
         if not self.steps.by_time:
@@ -194,11 +184,10 @@ class Joiner:
                 raise self.steps.overlap_error(holders, arrangement)
             self._check_repeats(name, holders, whole, axis)
         # A range that is true of one file only would mislead, or even mask, in the others.
-        ranges = {key: it for key, it in pieces[0].attrs.items() if key in EXTENT_ATTRS}
-        untrue = [
-            key for key, own in ranges.items() if not all(same_attr(own, it.attrs.get(key)) for it in pieces)
-        ]
-        attrs = pieces[0].without_attrs(*untrue).attrs
+        attrs = dict(pieces[0].attrs)
+        for key in attrs.keys() & EXTENT_ATTRS:
+            if not all(same_attr(attrs[key], it.attrs.get(key)) for it in pieces):
+                del attrs[key]
         if name in unpacked and whole.dtype.kind == "f":
             attrs["_FillValue"] = whole.dtype.type("nan")
         is_physical = all(piece.physical for piece in pieces)

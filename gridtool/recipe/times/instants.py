@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gridtool.lazy import cached_property
-from gridtool.model.arrays import Array, InMemory, Scalar, Values
+from gridtool.model.arrays import Array, InMemory, Values
 from gridtool.model.boxes import Box, Tiling, whole
 from gridtool.model.dataset import Variable
 from gridtool.model.joined import Joined
@@ -33,9 +33,7 @@ class Decoded(Array):
         self.base, self.clock, self.dtype = variable.data, clock, np.dtype(np.int64)
         self.shape = variable.shape[:1] if self.is_text else variable.shape
         # xarray writes a missing time as the least int64, and names no fill value.
-        self.fills: set[Scalar] = (
-            set() if self.is_text else {*missing_values(variable, variable.dtype), NO_TIME}
-        )
+        self.fills = [] if self.is_text else [*missing_values(variable, variable.dtype), NO_TIME]
 
     @cached_property
     def tiling(self) -> Tiling:
