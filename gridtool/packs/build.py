@@ -17,11 +17,13 @@ from gridtool.sizes import format_size
 from gridtool.store.publish import Job, publish
 from gridtool.store.staging import Staging, check_separate
 
+Status = Literal["packed", "up to date"]
+
 
 @dataclass(frozen=True)
 class Packed:
     path: str
-    status: Literal["packed", "up to date"]
+    status: Status
     records: int
     classes: int
     stored_bytes: int
@@ -62,13 +64,8 @@ def pack(
             )
         write_pack(staging, source.contents, source.load, size, workers, progress)
 
-    written = publish(path, Job(source.job, write, same_layout, same_values), overwrite)
+    is_written = publish(path, Job(source.job, write, same_layout, same_values), overwrite)
+    status: Status = "packed" if is_written else "up to date"
     records, classes = len(source.contents.keys), len(source.contents.classes)
-    return Packed(
-        str(path),
-        "packed" if written else "up to date",
-        records,
-        classes,
-        size_on_disk(path),
-        dict(sorted(source.skipped.items())),
-    )
+    skipped = dict(sorted(source.skipped.items()))
+    return Packed(str(path), status, records, classes, size_on_disk(path), skipped)

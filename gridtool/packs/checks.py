@@ -9,7 +9,7 @@ from xxhash import xxh3_64_intdigest as xxh3
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.places import size_on_disk
 from gridtool.packs.index import PackIndex
-from gridtool.packs.layout import INDEX, NO_LABEL, decode_key, pack_manifest, shard_name
+from gridtool.packs.layout import INDEX, NO_LABEL, decode_key, shard_name
 from gridtool.packs.listing import FolderListing
 from gridtool.packs.reader import open_pack
 from gridtool.packs.shards import Shards
@@ -23,15 +23,13 @@ _NAMED = 3
 
 
 def describe_pack(path: Path) -> Json:
-    manifest = pack_manifest(path)
-    assert manifest
     with open_pack(path) as pack:
         return {
             "path": pack.name,
             "records": len(pack),
             "stored_bytes": size_on_disk(path),
-            "value_bytes": manifest.pack.bytes,
-            "shards": manifest.pack.shards,
+            "value_bytes": pack.manifest.pack.bytes,
+            "shards": pack.manifest.pack.shards,
             "resize": "x".join(map(str, pack.stored_size)) if pack.stored_size else None,
             "classes": len(pack.classes),
             "class_names": _some(pack.classes) or None,
@@ -57,15 +55,14 @@ def damage_reports(manifest: Manifest, faults: list[Fault]) -> Iterator[Problem]
 
 
 def differences_from(manifest: Manifest, sources: list[Path], workers: int | None) -> Iterator[str]:
-    if len(sources) > 1:
-        raise GridtoolError(
-            f"--against {sources[1]}: a pack is compared with the one folder it was made from"
-        )
-    source = FolderListing(sources[0], manifest.pack.resize)
+    folder, *others = sources
+    if others:
+        raise GridtoolError(f"--against {others[0]}: a pack is compared with the one folder it was made from")
+    source = FolderListing(folder, manifest.pack.resize)
     return differences(Path(manifest.folder.name), source, workers)
 
 
-def differences(path: Path, source: FolderListing, workers: int | None = None) -> Iterator[str]:
+def differences(path: Path, source: FolderListing, workers: int | None) -> Iterator[str]:
     """How the pack at `path` differs from what `source` would give."""
     contents = source.contents
     with open_pack(path) as pack:

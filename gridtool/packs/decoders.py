@@ -11,6 +11,7 @@ from gridtool.errors import GridtoolError
 from gridtool.extras import require
 from gridtool.packs.layout import Size
 
+_LIBRARIES = {"image": ("PIL.Image", "decoding images"), "dicom": ("pydicom", "decoding DICOM")}
 # Pillow knows more, but would hand PostScript, for one, to another program.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
 _ORIENTATION = 0x0112
@@ -27,17 +28,13 @@ _SIDEWAYS = (5, 6, 7, 8)
 PillowImage: TypeAlias = Any  # Pillow is an extra, and loaded late
 
 
-def image_library() -> Any:
-    return require("PIL.Image", "decoding images")
-
-
-def dicom_library() -> Any:
-    return require("pydicom", "decoding DICOM")
+def library(kind: str) -> Any:
+    return require(*_LIBRARIES[kind])
 
 
 def decode_image(data: bytes, name: str, size: Size | None = None) -> NDArray[np.uint8]:
     """Upright 8-bit RGB, as a read-only array of height x width x 3, stretched to `size` if given."""
-    pillow = image_library()
+    pillow = library("image")
     try:
         image = pillow.open(io.BytesIO(data), formats=_FORMATS)
         image.decodermaxblock = len(data)  # one call of the decoder, so fewer waits for the GIL
@@ -71,13 +68,13 @@ def _to_rgb(image: PillowImage) -> PillowImage:
         values = np.asarray(image)
         if image.mode == "F" or values.min() < 0 or values.max() > 0xFFFF:
             raise ValueError("its signed, 32-bit or float values have no 8-bit form")
-        image = image_library().fromarray((values >> 8).astype(np.uint8))
+        image = library("image").fromarray((values >> 8).astype(np.uint8))
     return (image.convert("RGBA") if "transparency" in image.info else image).convert("RGB")
 
 
 def decode_dicom(data: bytes, name: str) -> tuple[NDArray[Any], dict[str, object]]:
     """The stored pixel values, and the standard elements by keyword as plain Python values."""
-    pydicom = dicom_library()
+    pydicom = library("dicom")
     try:
         dataset = pydicom.dcmread(io.BytesIO(data))
         return dataset.pixel_array, _plain(dataset)
@@ -92,9 +89,8 @@ def _plain(value: Any) -> Any:
     from pydicom.multival import ConstrainedList
 
     if isinstance(value, Dataset):
-        return {
-            it.keyword: _plain(it.value) for it in value if it.keyword and not isinstance(it.value, bytes)
-        }
+        elements = (it for it in value if it.keyword and not isinstance(it.value, bytes))
+        return {it.keyword: _plain(it.value) for it in elements}
     if isinstance(value, ConstrainedList | list):
         return list(map(_plain, value))
     kind = next((kind for kind in (int, float) if isinstance(value, kind)), str)

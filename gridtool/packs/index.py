@@ -73,23 +73,20 @@ def write_index(root: Path, contents: Contents, places: Iterable[Place]) -> tupl
 
 class PackIndex:
     def __init__(self, manifest: Manifest) -> None:
-        self._name = f"{manifest.folder.name}/{INDEX}"
+        self._manifest, self._folder = manifest, manifest.folder
+        self._name, self._path = f"{self._folder.name}/{INDEX}", bytes(self._folder.path / INDEX)
         self._facts, self._records = manifest.pack.index, manifest.pack.records
         self._buckets, self._bytes = self._facts.buckets, self._facts.bytes
         self._buckets_at = self._records * _ROW.size
         self._entries_at = self._buckets_at + self._buckets * _BUCKET.size
         self._keys_at = self._entries_at + self._records * _ENTRY.size
         if self._keys_at + self._facts.key_bytes > self._bytes:
-            raise DamageError(
-                f"{manifest.folder.name}/{MANIFEST} is damaged: it lists more than {INDEX} holds"
-            )
-        self._manifest, self._path = manifest, bytes(manifest.folder.path / INDEX)
+            raise DamageError(f"{self._folder.name}/{MANIFEST} is damaged: it lists more than {INDEX} holds")
         self._open()
 
     def _open(self) -> None:
-        self._manifest.folder.drop_if_changed(INDEX)
-        file = self._manifest.folder.open(INDEX)
-        if not file:
+        self._folder.drop_if_changed(INDEX)
+        if not (file := self._folder.open(INDEX)):
             raise DamageError(f"{self._name} is missing")
         if file.size != self._bytes:
             cause = "truncated" if file.size < self._bytes else "too long"
@@ -151,10 +148,9 @@ class PackIndex:
         if stamp_of(self._path) == self._seen:
             return
         # After a `chmod` or a repair it is still the same pack, and every row has its checksum.
-        folder = self._manifest.folder
-        folder.check()
+        self._folder.check()
         if self._manifest.current().checksum != self._manifest.checksum:
-            raise GridtoolError(f"{folder.name} was replaced while it was being read; open it again")
+            raise GridtoolError(f"{self._folder.name} was replaced while it was being read; open it again")
         self._open()
 
     def _garbled(self, part: str) -> DamageError:

@@ -9,7 +9,7 @@ from pathlib import Path
 from gridtool.errors import GridtoolError
 from gridtool.io.hashing import digest
 from gridtool.io.stamp import Stamp, is_rewritten
-from gridtool.packs.decoders import decode_image, image_library
+from gridtool.packs.decoders import decode_image, library
 from gridtool.packs.layout import LARGEST_RECORD_BYTES, Contents, Size, decode_key
 from gridtool.sizes import format_size
 
@@ -24,7 +24,7 @@ class FolderListing:
         if not folder.is_dir():
             raise GridtoolError(f"{folder} is not a folder; give the folder that holds the files")
         if resize:
-            image_library()
+            library("image")
         self._folder, self._resize = folder, resize
         self._root = os.path.join(bytes(folder.resolve()), b"")
         self._classes: list[bytes] = []

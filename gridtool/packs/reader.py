@@ -13,7 +13,7 @@ from gridtool.errors import GridtoolError
 from gridtool.io.paths import PathLike, local_path
 from gridtool.lazy import cached_property
 from gridtool.options import check_least
-from gridtool.packs.decoders import decode_dicom, decode_image, dicom_library, image_library
+from gridtool.packs.decoders import decode_dicom, decode_image, library
 from gridtool.packs.index import PackIndex, Row
 from gridtool.packs.layout import Size, decode_key, encode_key, pack_manifest, parse_resize
 from gridtool.packs.shards import Shards
@@ -50,16 +50,16 @@ class Pack:
         if version not in (None, self.version):
             raise GridtoolError(f"{path} was replaced while it was being read; open it again")
         self.stored_size = manifest.pack.resize
-        if self.stored_size and (decode == "dicom" or resize not in (None, self.stored_size)):
-            width, height = self.stored_size
-            raise GridtoolError(f"{path} holds pixels of {width}x{height}; open it without decode and resize")
-        if not self.stored_size:
-            if resize and decode != "image":
-                raise GridtoolError("resize applies to images; pass decode='image' too")
-            if decode:
-                (image_library if decode == "image" else dicom_library)()
+        if self.stored_size:
+            if decode == "dicom" or resize not in (None, self.stored_size):
+                size = "x".join(map(str, self.stored_size))
+                raise GridtoolError(f"{path} holds pixels of {size}; open it without decode and resize")
+        elif resize and decode != "image":
+            raise GridtoolError("resize applies to images; pass decode='image' too")
+        elif decode:
+            library(decode)
         self._decode, self._size, self._workers = decode, resize or self.stored_size, workers
-        self._manifest, self._records = manifest, manifest.pack.records
+        self.manifest, self._records = manifest, manifest.pack.records
         self._shards = Shards(manifest)
         self._index  # noqa: B018 (a missing or cut index is reported now)
 
@@ -141,7 +141,7 @@ class Pack:
     def close(self) -> None:
         """Let go of the files. A later read opens them again."""
         vars(self).pop("_index", None)
-        self._manifest.folder.close()
+        self.manifest.folder.close()
 
     def __enter__(self) -> Self:
         return self
@@ -157,7 +157,7 @@ class Pack:
 
     @cached_property
     def _index(self) -> PackIndex:
-        return PackIndex(self._manifest)
+        return PackIndex(self.manifest)
 
     def _find(self, key: object) -> Row | None:
         try:

@@ -1,12 +1,14 @@
 """How a file's bytes divide into records: what the user set, and what the file says of itself."""
 
 import codecs
+import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, TypedDict
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gridtool.errors import GridtoolError
 from gridtool.io.signatures import HEAD_BYTES, JSON_ARRAY, binary_kind, looks_binary
@@ -14,10 +16,10 @@ from gridtool.sizes import KiB
 from gridtool.store.typed import Count, typed
 from gridtool.text.fields import ALIGNED, split_fields, split_in_bulk, split_rows, without_ending
 from gridtool.text.file import TextFile
-from gridtool.text.json_array import is_json_array
 
 # What the user set, by keyword. An option that was not set is absent.
 Options = dict[str, Any]
+_LONGEST_TOKEN = 12  # where the window cuts a number, a word or an escape, the error lies this near its end
 
 
 class TableOptions(TypedDict, total=False):
@@ -55,7 +57,7 @@ _ENCODING_BY_BOM = {
 _WIDE_UNITS = {"utf-16-le": "<u2", "utf-16-be": ">u2", "utf-32-le": "<u4", "utf-32-be": ">u4"}
 
 _ALTERNATING_NULS = rb"[^\0]\0[^\0]\0|\0[^\0]\0[^\0]"
-_SEARCH_BYTES = 64 * KiB
+_WINDOW_BYTES = 64 * KiB
 
 
 @dataclass(frozen=True)
@@ -112,11 +114,11 @@ class Dialect:
 
     @property
     def unit(self) -> np.dtype[np.unsignedinteger]:
-        return code_unit(self.encoding)
+        return np.dtype(_WIDE_UNITS.get(self.encoding, "u1"))
 
-
-def code_unit(encoding: str) -> np.dtype[np.unsignedinteger]:
-    return np.dtype(_WIDE_UNITS.get(encoding, "u1"))
+    def units(self, data: bytes | memoryview) -> NDArray[Any]:
+        unit = self.unit
+        return np.frombuffer(data, unit, len(data) // unit.itemsize)
 
 
 def given(**options: object) -> Options:
@@ -135,9 +137,9 @@ def are_stored_options(options: object) -> bool:
 
 
 def chosen_delimiter(options: Options) -> str | None:
-    if "delimiter" not in options:
+    chosen: str | None = options.get("delimiter")
+    if chosen is None:
         return None
-    chosen: str = options["delimiter"]
     if chosen == "space":
         return ALIGNED
     delimiter = _DELIMITER_NAMES.get(chosen, chosen)
@@ -179,10 +181,9 @@ def find_dialect(file: TextFile, options: Options) -> Dialect:
     encoding, start = _encoding(file, head, options.get("encoding"))
     if not start and "encoding" not in options and looks_binary(head):
         raise GridtoolError(f"{file.path}: is binary data, not text; if it is text, name its --encoding")
-    if options.get("format") != "lines" and is_json_array(file, start, encoding, format == "jsonl"):
+    if options.get("format") != "lines" and _is_json_array(file, start, encoding, format == "jsonl"):
         raise GridtoolError(f"{file.path}: is {JSON_ARRAY}, or pass --format lines")
-    newline, stop = _newline(file, encoding)
-    return Dialect(format, encoding, newline, start, file.size if format == "csv" else stop)
+    return _with_newline(file, Dialect(format, encoding, "\n", start, file.size))
 
 
 def find_format(file: TextFile, options: Options) -> str:
@@ -213,15 +214,47 @@ def _encoding(file: TextFile, head: bytes, chosen: str | None) -> tuple[str, int
     return name, 0
 
 
-def _newline(file: TextFile, encoding: str) -> tuple[str, int]:
-    """The character that ends lines, and where they stop. It is CR only if no LF comes before the end."""
-    unit = code_unit(encoding)
-    has_return = False
-    for offset in range(0, file.size, _SEARCH_BYTES):
-        data = file.read(offset, offset + _SEARCH_BYTES)
-        units = np.frombuffer(data, unit, len(data) // unit.itemsize)
+def _with_newline(file: TextFile, dialect: Dialect) -> Dialect:
+    """CR ends the lines only if no LF comes before the end."""
+    width, has_return = dialect.unit.itemsize, False
+    for offset in range(0, file.size, _WINDOW_BYTES):
+        units = dialect.units(file.read(offset, offset + _WINDOW_BYTES))
         has_return = has_return or bool((units == ord("\r")).any())
         if (feeds := np.flatnonzero(units == ord("\n"))).size:
-            first = offset + int(feeds[0]) * unit.itemsize
-            return ("\r", first) if has_return and first + unit.itemsize == file.size else ("\n", file.size)
-    return "\r" if has_return else "\n", file.size
+            first = offset + int(feeds[0]) * width
+            if first + width != file.size or not has_return:
+                return dialect
+            return replace(dialect, newline="\r", stop=file.size if dialect.format == "csv" else first)
+    return replace(dialect, newline="\r") if has_return else dialect
+
+
+def _is_json_array(file: TextFile, start: int, encoding: str, is_jsonl: bool) -> bool:
+    """Whether it is one array, and not lines that begin with a bracket. In JSONL, one line is a record."""
+
+    def window(offset: int) -> str:
+        return file.read(offset, offset + _WINDOW_BYTES).decode(encoding, "replace")
+
+    if not file.read(start, start + 256).decode(encoding, "replace").lstrip().startswith("["):
+        return False
+    head, is_whole = window(start).strip(), start + _WINDOW_BYTES >= file.size
+    try:
+        json.loads(head)
+    except RecursionError:
+        return False
+    except json.JSONDecodeError as error:
+        is_cut = error.msg.startswith("Unterminated string") or error.pos >= len(head) - _LONGEST_TOKEN
+        if is_whole or not is_cut or error.msg == "Extra data":
+            return False
+    else:
+        if not is_whole and window(start + _WINDOW_BYTES).strip():
+            return False
+    if "\n" in head or "\r" in head:
+        return True
+    before = ""
+    for offset in range(start, file.size, _WINDOW_BYTES):  # to the end of the first line
+        text = before + window(offset)
+        line, ending, rest = text.lstrip().partition("\n")
+        if ending and (rest + window(offset + _WINDOW_BYTES)).strip():
+            return not line.rstrip().endswith("]")
+        before = line.rstrip()[-1:]
+    return not is_jsonl

@@ -1,11 +1,11 @@
 """Rows at a table's edges that may not be what they were taken for."""
 
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from gridtool.errors import GridtoolError
+from gridtool.text.dialect import Table
 from gridtool.text.inference.cells import is_wordy
 from gridtool.text.inference.titles import rows_from_total
 from gridtool.text.records import RecordFile
@@ -47,23 +47,12 @@ def _dash(rows: list[list[str]]) -> str | None:
     return min(first) if first in ({"-"}, {"--"}) and not any(first & row for row in others) else None
 
 
-class Top(NamedTuple):
-    names: list[str] | None
-    is_guess: bool
-
-    @classmethod
-    def of(cls, file: RecordFile) -> "Top":
-        table = file.header.dialect.table
-        with suppress(GridtoolError):  # a header that does not decode is an error only when it is asked for
-            return cls(file.names(), bool(table and table.header_is_guess))
-        return cls(None, False)
-
-
-def headerless_shards(tops: list[Top]) -> list[int]:
+def headerless_shards(tops: list[tuple[list[str] | None, Table | None]]) -> list[int]:
     """The files whose first row was taken as a header for want of a sign, if those rows all differ."""
-    rows = [top.names for top in tops if top.names]
-    if len(tops) < 2 or len(rows) > sum(top.is_guess for top in tops) or len(set(map(len, rows))) != 1:
+    rows = [names for names, _ in tops if names]
+    guesses = sum(table.header_is_guess for _, table in tops if table)
+    if len(tops) < 2 or len(rows) > guesses or len(set(map(len, rows))) != 1:
         return []
     cells = [frozenset(cell.strip().casefold() for cell in row) for row in rows]
     is_shared = len(set(cells)) < len(cells) or (len(cells) > 1 and frozenset.intersection(*cells))
-    return [] if is_shared else [number for number, top in enumerate(tops) if top.names]
+    return [] if is_shared else [number for number, (names, _) in enumerate(tops) if names]

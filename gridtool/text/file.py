@@ -4,8 +4,8 @@ import ctypes
 import os
 import stat
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,6 +16,7 @@ from xxhash import xxh3_64_digest, xxh3_128
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.files import OpenFile
 from gridtool.io.stamp import Stamp
+from gridtool.lazy import cached_property
 from gridtool.runtime.machine import usable_cores
 from gridtool.runtime.threads import Progress, thread_map
 from gridtool.sizes import KiB
@@ -149,6 +150,5 @@ def full_hash(
     file: TextFile, block_bytes: int, workers: int | None = None, progress: Progress | None = None
 ) -> str:
     blocks = BlockPass(file, block_bytes, workers, progress)
-    for _ in blocks.map(lambda offset, block: None):
-        pass
+    deque(blocks.map(lambda offset, block: None), 0)
     return blocks.full_hash()

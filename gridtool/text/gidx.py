@@ -90,9 +90,8 @@ class IndexWriter:
         self._checksums: list[int] = []
         self._unchecked = b""
         most = header.stamp.size + 1
-        largest = replace(
-            header, full_hash="0" * 32, records=most, skipped=most, wraps=[most] * len(self._wraps)
-        )
+        wraps = [most] * len(self._wraps)
+        largest = replace(header, full_hash="0" * 32, records=most, skipped=most, wraps=wraps)
         self._room = -(-len(largest.to_json()) // 8) * 8
         file.seek(_PREFIX.size + self._room)
 
@@ -112,13 +111,11 @@ class IndexWriter:
         self._unchecked = bytes(pending)
 
     def finish(self, full_hash: str, skipped: int) -> None:
-        records = self._count
-        self.add(np.array([self._header.dialect.stop], np.int64))
+        header, records = self._header, self._count
+        self.add(np.array([header.dialect.stop], np.int64))
         self._checksums.append(_page_checksum(memoryview(self._unchecked), len(self._checksums)))
         self._file.write(np.array(self._checksums, "<u8").tobytes())
-        header = replace(
-            self._header, full_hash=full_hash, records=records, skipped=skipped, wraps=self._wraps
-        )
+        header = replace(header, full_hash=full_hash, records=records, skipped=skipped, wraps=self._wraps)
         text = header.to_json().ljust(self._room)
         self._file.seek(0)
         self._file.write(_PREFIX.pack(MAGIC, VERSION, len(text), xxh3_64_intdigest(text)) + text)

@@ -9,10 +9,15 @@ from gridtool.sizes import KiB, MiB
 from gridtool.text.dialect import Dialect, Options, chosen_delimiter, chosen_mark
 from gridtool.text.fields import ALIGNED, split_fields, split_rows
 from gridtool.text.file import TextFile
-from gridtool.text.inference.aligned import has_spaces_in_cells, is_aligned, lacks_delimiter
 from gridtool.text.inference.cells import SAMPLE_ROWS, Rows
-from gridtool.text.inference.comments import MARKS, count_comments, is_remark, marked_lines
-from gridtool.text.inference.delimiter import find_delimiter, has_backslash_escapes
+from gridtool.text.inference.delimiter import (
+    find_delimiter,
+    has_backslash_escapes,
+    has_spaces_in_cells,
+    is_aligned,
+    lacks_delimiter,
+)
+from gridtool.text.inference.titles import MARKS, count_comments, is_remark, marked_lines
 
 _HEAD_BYTES = 256 * KiB
 _ENOUGH_HEAD_BYTES = 16 * MiB

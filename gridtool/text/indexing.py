@@ -49,7 +49,6 @@ _SHORT_LINE_BLOCK_BYTES = 1 * MiB
 # File systems allow 255 bytes, and the index's temporary name adds 14.
 _LONGEST_NAME = 241
 _ESCAPED = {"escape": "\\"}
-_PRIVATE = ".private"
 
 
 def index(
@@ -101,12 +100,8 @@ def find_fault(path: Path, workers: int | None = None, progress: Progress | None
 
 def is_text(path: Path) -> bool:
     """Whether this is a file that is named as text, or has an index."""
-    return path.is_file() and (path.suffix.lower() in (".txt", *FORMAT_BY_SUFFIX) or has_index(path))
-
-
-def has_index(path: PathLike) -> bool:
-    """Whether the file has an index, current or not."""
-    return os.path.isfile(path) and any(map(os.path.exists, _places(Path(path).absolute())))
+    is_named = path.suffix.lower() in (".txt", *FORMAT_BY_SUFFIX)
+    return path.is_file() and (is_named or any(map(os.path.exists, _places(path.absolute()))))
 
 
 def text_paths(files: Paths) -> list[Path]:
@@ -138,20 +133,20 @@ class Indexer:
     def inspect(self) -> Finding:
         """Judge the file's index, changing nothing."""
         status, stored, outdated = "missing", [], None
-        for place in self._places():
+        for place in (places := self._places()):
             try:
                 stored.append(TextIndex(place))
             except DamageError:
                 status = "damaged"
             except (FileNotFoundError, NotADirectoryError, PermissionError):
                 pass
-        remembered = next((it.header.remembered for it in stored if it.path != self._private_place()), {})
+        private = places[0] if self.private else None
+        remembered = next((it.header.remembered for it in stored if it.path != private), {})
         options = remembered | self.options
         format = find_format(self.file, options)
-        if format != "csv" and (misplaced := [name for name in ONLY_FOR_TABLES if name in self.options]):
-            option = misplaced[0].replace("_", "-")
-            raise GridtoolError(f"{self.file.path}: is read as {format}, and --{option} needs --format csv")
         if format != "csv":
+            if name := next((it.replace("_", "-") for it in ONLY_FOR_TABLES if it in self.options), None):
+                raise GridtoolError(f"{self.file.path}: is read as {format}, and --{name} needs --format csv")
             options = {name: value for name, value in options.items() if name not in ONLY_FOR_TABLES}
         sample = self.file.sample()
         has_short_lines = self.file.size > _SHORT_LINE_BLOCK_BYTES and (
@@ -159,14 +154,11 @@ class Indexer:
         )
         block_bytes = min(BLOCK_BYTES, _SHORT_LINE_BLOCK_BYTES) if has_short_lines else BLOCK_BYTES
         sample_hash, inferred = xxh3_128_hexdigest(sample), cache(lambda: self._dialect(options))
-        describe = partial(
-            Header,
-            options,
-            stamp=self.file.stamp,
-            sample_hash=sample_hash,
-            block_bytes=block_bytes,
-            remembered=options if self.remembers else remembered,
-        )
+        kept = options if self.remembers else remembered
+
+        def describe(dialect: Dialect) -> Header:
+            return Header(options, dialect, self.file.stamp, sample_hash, block_bytes, kept)
+
         for candidate in stored:
             header = candidate.header
             if not (candidate.is_sound() if self.thorough else candidate.whole):
@@ -232,10 +224,8 @@ class Indexer:
         return False
 
     def _places(self) -> list[Path]:
-        return [*filter(None, [self._private_place()]), *_places(self.file.absolute_path)]
-
-    def _private_place(self) -> Path | None:
-        return _in_cache(self.file.absolute_path).with_suffix(_PRIVATE + SUFFIX) if self.private else None
+        path = self.file.absolute_path
+        return [_in_cache(path, ".private"), *_places(path)] if self.private else list(_places(path))
 
     def _dialect(self, options: Options) -> Dialect:
         dialect = find_dialect(self.file, options)
@@ -298,8 +288,8 @@ def _index_access(text: Path, home: Path) -> Access:
     return reduce(Access.behind, sorted(gates), Access.of(text)).for_derived_file()
 
 
-def _in_cache(path: Path) -> Path:
-    return INDEXES.entry_for(path.parent.resolve() / path.name).with_suffix(SUFFIX)
+def _in_cache(path: Path, tag: str = "") -> Path:
+    return INDEXES.entry_for(path.parent.resolve() / path.name).with_suffix(tag + SUFFIX)
 
 
 def _describe(file: TextFile, found: Finding) -> Json:

@@ -12,10 +12,8 @@ from gridtool.text.fields import ALIGNED
 from gridtool.text.file import BlockPass, TextFile
 from gridtool.text.head import Head, read_head
 from gridtool.text.inference.cells import Rows, reach_of
-from gridtool.text.inference.comments import MARKS, count_comments
-from gridtool.text.inference.header import count_columns, judge_header
-from gridtool.text.inference.titles import count_title_rows
-from gridtool.text.inference.units import is_units
+from gridtool.text.inference.header import count_columns, is_units, judge_header
+from gridtool.text.inference.titles import MARKS, count_comments, count_title_rows
 from gridtool.text.table_scanner import LooseQuotesError, scan_table
 
 # Among aligned columns, the mark of `# x y` would otherwise be a column.

@@ -68,9 +68,8 @@ class FloatRows(Parser):
         self.width = table.columns if table else commonest([len(record.split()) for record in first])
         self._delimiter = table.delimiter if table and table.delimiter != ALIGNED else None
         self._quote = '"' if table and table.quoted else None
-        self._decimal_comma = (
-            decimal == "," if decimal else _has_decimal_commas("\n".join(first), self._delimiter)
-        )
+        sample = "\n".join(first)
+        self._decimal_comma = decimal == "," if decimal else _has_decimal_commas(sample, self._delimiter)
 
     def parse(self, records: list[str], numbers: Iterable[int]) -> NDArray[np.float32]:
         if records and records[0].strip().strip(self._delimiter):  # or NumPy would warn of an empty file

@@ -32,8 +32,7 @@ def escaped(units: Units, escape: str, delimiter: str) -> Places:
     marks = np.flatnonzero(units[:-1] == ord(escape))
     run_starts = np.maximum.accumulate(marks * (np.diff(marks, prepend=-2) > 1))
     after = marks[(marks - run_starts) % 2 == 0] + 1
-    places: Places = after[is_among(units[after], f'"\r\n{escape}{delimiter}')]
-    return places
+    return np.compress(is_among(units[after], f'"\r\n{escape}{delimiter}'), after)
 
 
 def stray_quotes(units: Units, quotes: Bits, delimiter: str, entry: State = ROW_START) -> Places:

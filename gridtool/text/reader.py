@@ -3,6 +3,7 @@
 import operator
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import accumulate, chain, count
 from pathlib import Path
 from typing import Any, Generic, Literal, Self, SupportsIndex, TypeVar, Unpack, cast, overload
@@ -15,8 +16,8 @@ from gridtool.io.paths import Paths
 from gridtool.io.pool import Handles, indexed_files
 from gridtool.io.stamp import note, stamp_of
 from gridtool.runtime.threads import Progress
-from gridtool.text.dialect import DialectOptions, Options, given
-from gridtool.text.doubts import HEADERLESS, Top, doubts_on, headerless_shards
+from gridtool.text.dialect import DialectOptions, Options, Table, given
+from gridtool.text.doubts import HEADERLESS, doubts_on, headerless_shards
 from gridtool.text.gidx import Header
 from gridtool.text.indexing import text_paths
 from gridtool.text.notes import notes_on
@@ -27,23 +28,20 @@ Record = TypeVar("Record")
 Batch = TypeVar("Batch")
 
 
+class ReadOptions(DialectOptions, total=False):
+    progress: Progress | None
+
+
 @overload
 def open_text(
-    files: Paths, *, parse: None = None, progress: Progress | None = None, **dialect: Unpack[DialectOptions]
+    files: Paths, *, parse: None = None, **options: Unpack[ReadOptions]
 ) -> "Text[str, list[str]]": ...
 @overload
 def open_text(
-    files: Paths,
-    *,
-    parse: Literal["numbers"],
-    decimal: str | None = None,
-    progress: Progress | None = None,
-    **dialect: Unpack[DialectOptions],
+    files: Paths, *, parse: Literal["numbers"], decimal: str | None = None, **options: Unpack[ReadOptions]
 ) -> "Text[NDArray[np.float32], NDArray[np.float32]]": ...
 @overload
-def open_text(
-    files: Paths, *, parse: str, progress: Progress | None = None, **dialect: Unpack[DialectOptions]
-) -> "Text[Any, Any]": ...
+def open_text(files: Paths, *, parse: str, **options: Unpack[ReadOptions]) -> "Text[Any, Any]": ...
 def open_text(
     files: Paths,
     *,
@@ -70,9 +68,9 @@ class Text(Generic[Record, Batch]):
         self,
         paths: list[Path],
         options: Options,
-        parse: str | None = None,
-        progress: Progress | None = None,
-        decimal: str | None = None,
+        parse: str | None,
+        progress: Progress | None,
+        decimal: str | None,
     ) -> None:
         self.paths = [path.absolute() for path in paths]
         self.name = str(self.paths[0]) + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
@@ -80,12 +78,14 @@ class Text(Generic[Record, Batch]):
         self._open: Handles[RecordFile] = Handles(indexed_files)
         self._headers: list[Header] = []
         self._parsers: list[Parser] = []
-        tops = []
+        tops: list[tuple[list[str] | None, Table | None]] = [(None, None)] * len(paths)
         for part, path in enumerate(paths):
             file = self._open.keep(str(part), RecordFile(path, options, progress))
             self._headers.append(file.header)
             self._parsers.append(PARSERS[parse](file, decimal))
-            tops.append(Top.of(file) if len(paths) > 1 else Top(None, False))
+            if len(paths) > 1:
+                with suppress(GridtoolError):  # a header need decode only when it is asked for
+                    tops[part] = file.names(), file.header.dialect.table
         self._headerless = headerless_shards(tops)
         if self._headerless:
             self._open = Handles(indexed_files)

@@ -38,11 +38,10 @@ class RecordFile:
         self._private = private
         self._index = Indexer(self._file, options, progress=progress, private=private).open()
         self.header = self._index.header
-        self._encoding = self.header.dialect.encoding
-        self._newline = self.header.dialect.newline
-        self._table = self.header.dialect.table
+        dialect = self.header.dialect
+        self._encoding, self._newline, self._table = dialect.encoding, dialect.newline, dialect.table
         # Then a record ends one or two bytes before the next starts, which NumPy can work out for a batch.
-        self._gapless_bytes = not self.header.skipped and self.header.dialect.unit.itemsize == 1
+        self._gapless_bytes = not self.header.skipped and dialect.unit.itemsize == 1
 
     def record(self, number: int) -> str:
         try:

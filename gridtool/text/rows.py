@@ -11,16 +11,15 @@ from gridtool.io.paths import Paths
 from gridtool.options import check_least
 from gridtool.runtime.threads import Progress
 from gridtool.text.dialect import DialectOptions
-from gridtool.text.reader import Text, open_text
+from gridtool.text.reader import ReadOptions, Text, open_text
 
 _SAMPLE_BATCH = 1000
 
 
-class _Options(DialectOptions, total=False):
+class _Options(ReadOptions, total=False):
     sample: int | None
     seed: int
     with_header: bool
-    progress: Progress | None
     on_note: Callable[[str], None] | None
 
 
@@ -81,10 +80,8 @@ def _select(text: Text[str, list[str]], choice: int | slice) -> Iterator[str]:
 
 
 def _sample(text: Text[str, list[str]], size: int, seed: int) -> Iterator[str]:
-    if not 0 <= size <= len(text):
-        raise GridtoolError(
-            f"{text.name}: --sample takes 0 to {len(text)}, the number of records, not {size}"
-        )
-    numbers = random.Random(seed).sample(range(len(text)), size)
+    if size > (most := len(text)):
+        raise GridtoolError(f"{text.name}: --sample takes 0 to {most}, the number of records, not {size}")
+    numbers = random.Random(seed).sample(range(most), size)
     batches = (numbers[first : first + _SAMPLE_BATCH] for first in range(0, size, _SAMPLE_BATCH))
     return chain.from_iterable(map(text.take, batches))

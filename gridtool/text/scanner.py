@@ -3,27 +3,26 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gridtool.sizes import KiB
 from gridtool.text.bits import pack, positions
 from gridtool.text.dialect import Dialect
 from gridtool.text.fields import ALIGNED
 from gridtool.text.file import TextFile
-from gridtool.text.quotes import Units, is_among
+from gridtool.text.quotes import Places, Units, is_among
 
 LOOKAHEAD_BYTES = 4 * KiB
 
 
 class Starts(NamedTuple):
-    offsets: NDArray[np.int64]
+    offsets: Places
     skipped: int = 0
 
 
 def scan_lines(file: TextFile, dialect: Dialect, offset: int, block: memoryview) -> Starts:
     """The records that follow this block's line endings, and in the first block the first record too."""
     width = dialect.unit.itemsize
-    units = to_units(block, dialect)
+    units = dialect.units(block)
     lines = positions(pack(units == ord(dialect.newline)))
     lines += 1
     if offset == 0:
@@ -39,9 +38,7 @@ def scan_lines(file: TextFile, dialect: Dialect, offset: int, block: memoryview)
     return Starts(lines, count - lines.size)
 
 
-def without_blanks(
-    file: TextFile, dialect: Dialect, offset: int, units: Units, lines: NDArray[np.int64]
-) -> NDArray[np.int64]:
+def without_blanks(file: TextFile, dialect: Dialect, offset: int, units: Units, lines: Places) -> Places:
     """The lines that hold more than white space and, in a table, more than delimiters."""
     table = dialect.table
     ends = "\r\n" if table else dialect.newline
@@ -65,13 +62,8 @@ def without_blanks(
 
 def _shows_before_line_end(file: TextFile, dialect: Dialect, start: int, blank: str, ends: str) -> bool:
     for offset in range(start, dialect.stop, LOOKAHEAD_BYTES):
-        units = to_units(file.read(offset, offset + LOOKAHEAD_BYTES), dialect)
+        units = dialect.units(file.read(offset, offset + LOOKAHEAD_BYTES))
         is_end = is_among(units, ends)
         if (deciding := np.flatnonzero(is_end | ~is_among(units, blank))).size:
             return not is_end[deciding[0]]
     return False
-
-
-def to_units(data: bytes | memoryview, dialect: Dialect) -> Units:
-    unit = dialect.unit
-    return np.frombuffer(data, unit, len(data) // unit.itemsize)

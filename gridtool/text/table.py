@@ -8,27 +8,24 @@ from typing import Unpack
 from gridtool.errors import GridtoolError
 from gridtool.io.paths import PathLike
 from gridtool.io.pool import Handles, indexed_files
-from gridtool.runtime.threads import Progress
 from gridtool.text.dialect import DialectOptions, given
-from gridtool.text.doubts import HEADERLESS, Top, doubts_on, headerless_shards
+from gridtool.text.doubts import HEADERLESS, doubts_on, headerless_shards
 from gridtool.text.fields import is_missing
-from gridtool.text.inference.comments import MARKS
+from gridtool.text.inference.titles import MARKS
 from gridtool.text.notes import notes_on
 from gridtool.text.records import RecordFile
 
 
-def open_table(
-    path: PathLike, *, progress: Progress | None = None, **options: Unpack[DialectOptions]
-) -> "TableFile":
+def open_table(path: PathLike, **options: Unpack[DialectOptions]) -> "TableFile":
     """Uses the file's index if that is current, and else one in the cache folder, which remembers nothing."""
-    return TableFile(RecordFile(Path(path), given(**options) | {"format": "csv"}, progress, private=True))
+    return TableFile(RecordFile(Path(path), given(**options) | {"format": "csv"}, private=True))
 
 
 def open_shards(paths: Sequence[PathLike], **options: Unpack[DialectOptions]) -> list["TableFile"]:
     """Files that are parts of one table."""
     tables = [open_table(path, **options) for path in paths]
     options["header"] = False
-    for number in headerless_shards([table.top for table in tables]):
+    for number in headerless_shards([(it.names, it.dialect) for it in tables]):
         tables[number] = open_table(paths[number], **options)
         tables[number].notes.append(f"{paths[number]}: {HEADERLESS}")
     return tables
@@ -44,34 +41,29 @@ class TableFile:
         self._open.keep("0", file)
         self._header = file.header
         self.path = file.path.absolute()
-        self.delimiter = table.delimiter
-        self.dialect = table
-        self.encoding = file.header.dialect.encoding
+        self.dialect, self.delimiter, self.columns = table, table.delimiter, table.columns
         self.names = file.names()  # None without a header
-        self.top = Top.of(file)
         self.units = _units(file)  # one a column, and empty where it has none
-        self.columns = table.columns
-        self.records = file.header.records
         self.notes = notes_on(file.path, file.header)
         self.doubts = doubts_on(file)
 
     def __len__(self) -> int:
-        return self.records
+        return self._header.records
 
     def block(self, start: int, stop: int) -> bytes:
         """The records from `start` up to `stop` in UTF-8, each ended by LF, without skipped rows."""
-        stop = min(stop, self.records)
+        stop = min(stop, len(self))
         return self._file.block(start, stop) if start < stop else b""
 
     def nbytes(self, start: int, stop: int) -> int:
         """How many bytes of the file those records take."""
-        first, last = (self._file.offset(min(it, self.records)) for it in (start, stop))
+        first, last = (self._file.offset(min(it, len(self))) for it in (start, stop))
         return max(0, last - first)
 
     def line_number(self, record: int) -> int:
         """The line, from 1, that a record starts on. This reads the file up to there."""
-        if not 0 <= record < self.records:
-            raise GridtoolError(f"{self.path}: no record {record}; there are {self.records:,}")
+        if not 0 <= record < len(self):
+            raise GridtoolError(f"{self.path}: no record {record}; there are {len(self):,}")
         return self._file.line_number(record)
 
     @property

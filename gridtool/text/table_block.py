@@ -24,11 +24,13 @@ from gridtool.text.quotes import (
     is_among,
     stray_quotes,
 )
-from gridtool.text.scanner import LOOKAHEAD_BYTES, Starts, to_units, without_blanks
+from gridtool.text.scanner import LOOKAHEAD_BYTES, Starts, without_blanks
 
 _BACKSLASH = ord("\\")
 _PAINT = 0x80  # no delimiter or mark, since those are ASCII
 _TAIL_WORDS = 64
+
+Spans = tuple[tuple[int | None, int], ...]
 
 
 class Quoting(NamedTuple):
@@ -37,7 +39,7 @@ class Quoting(NamedTuple):
     strays: int = 0  # quotes within fields that no quote opened
     loose: int = 0  # quoted fields that go on after their closing quote
     # Where those of them open and close that may span lines. None is in an earlier block.
-    suspects: tuple[tuple[int | None, int], ...] = ()
+    suspects: Spans = ()
     last_opening: int | None = None
     follows_backslash: bool = False  # whether any quote does
 
@@ -57,18 +59,18 @@ def scan_block(
     table, width = dialect.table, dialect.unit.itemsize
     assert table
     start, stop = max(offset, dialect.start), min(offset + len(block), dialect.stop)
-    if table.escape or table.inner_comments:  # whole lines begin in no escape and in no comment
+    if needs_paint := table.escape or table.inner_comments:  # whole lines begin in no escape or comment
         start = _next_line(file, dialect, start, stop)
         stop = _next_line(file, dialect, stop, dialect.stop) if start < stop else start
         offset, block = start, memoryview(file.read(start, stop))
     if stop - start < width:
         return None
-    units = to_units(block[start - offset : stop - offset], dialect)
-    before = int(to_units(file.read(start - width, start), dialect)[0]) if start > dialect.start else FEED
+    units = dialect.units(block[start - offset : stop - offset])
+    before = int(dialect.units(file.read(start - width, start))[0]) if start > dialect.start else FEED
     separators, scratch = tuple(map(ord, table.delimiter + "\r\n")), np.empty(units.size, np.bool_)
     is_known = entry is not None or start == dialect.start or table.inner_comments
     entry = entry or State(False, before in separators or (table.quoted and before == QUOTE))
-    if table.escape or table.inner_comments:
+    if needs_paint:
         units = _painted(units, table, entry)
 
     def mask(code: int) -> Bits:
@@ -139,16 +141,12 @@ def scan_block(
     return Scan((start, stop), entry, exit, Starts(rows, count - rows.size), quoting)
 
 
-def _suspects(
-    loose: Places, openings: Places, inner_ends: Bits, start: int, width: int
-) -> tuple[tuple[int | None, int], ...]:
+def _suspects(loose: Places, openings: Places, inner_ends: Bits, start: int, width: int) -> Spans:
     opened, breaks = np.append(-1, openings), positions(inner_ends)
     opened = opened[opened.searchsorted(loose) - 1]
     may_span = (opened < 0) | (breaks.searchsorted(opened) < breaks.searchsorted(loose))
     pairs = zip(opened[may_span].tolist(), loose[may_span].tolist(), strict=True)
-    return tuple(
-        (start + first * width if first >= 0 else None, start + last * width) for first, last in pairs
-    )
+    return tuple((start + a * width if a >= 0 else None, start + b * width) for a, b in pairs)
 
 
 def _painted(units: Units, table: Table, entry: State) -> Units:
@@ -173,7 +171,7 @@ def _next_line(file: TextFile, dialect: Dialect, start: int, stop: int) -> int:
         return start
     for offset in range(start, stop, LOOKAHEAD_BYTES):
         base = max(dialect.start, offset - 2 * width)
-        units = to_units(file.read(base, min(offset + LOOKAHEAD_BYTES, stop)), dialect)
+        units = dialect.units(file.read(base, min(offset + LOOKAHEAD_BYTES, stop)))
         is_end = is_among(units, "\r\n")
         if escape:
             is_end[1:] &= units[:-1] != ord(escape)

@@ -15,7 +15,7 @@ from gridtool.sizes import KiB, MiB
 from gridtool.text.dialect import Dialect
 from gridtool.text.file import BlockPass, TextFile
 from gridtool.text.quotes import FEED, RETURN, ROW_START, is_among
-from gridtool.text.scanner import Starts, to_units
+from gridtool.text.scanner import Starts
 from gridtool.text.table_block import Scan, scan_block
 
 _MOST_PADDING = 256
@@ -70,7 +70,7 @@ def line_at(file: TextFile, dialect: Dialect, offset: int) -> int:
     """The number, from 1, of the line that holds `offset`."""
     line, width = 1, dialect.unit.itemsize
     for start in range(0, offset, MiB):
-        units = to_units(file.read(start, min(start + MiB + width, offset)), dialect)
+        units = dialect.units(file.read(start, min(start + MiB + width, offset)))
         feeds, returns = units == FEED, units == RETURN
         returns[:-1] &= ~feeds[1:]
         line += int(np.count_nonzero((feeds | returns)[: MiB // width]))
@@ -110,8 +110,8 @@ def _chain(
 def _merges_rows(file: TextFile, dialect: Dialect, start: int, stop: int) -> bool:
     """Whether the quotes around these bytes enclose a line ending, and more than padding follows them."""
     assert dialect.table
-    after = to_units(file.read(stop, min(stop + _MOST_PADDING, dialect.stop)), dialect)
+    after = dialect.units(file.read(stop, min(stop + _MOST_PADDING, dialect.stop)))
     if is_among(after[after != ord(" ")][:1], dialect.table.delimiter + "\r\n").all():
         return False
     pieces = (file.read(at, min(at + 64 * KiB, stop)) for at in range(start, stop, 64 * KiB))
-    return any(is_among(to_units(piece, dialect), "\r\n").any() for piece in pieces)
+    return any(is_among(dialect.units(piece), "\r\n").any() for piece in pieces)

@@ -3,9 +3,11 @@
 import os
 
 import pytest
+from PIL import Image
 
 import gridtool
 from gridtool import GridtoolError
+from gridtool.io.stamp import trace
 from gridtool.packs.layout import INDEX, shard_name
 
 
@@ -42,3 +44,16 @@ def test_chmod_stops_nothing(pack):
     for file in pack.path.iterdir():
         file.chmod(0o600)
     assert pack[0]["data"] == b"old"
+
+
+def test_a_batch_tells_which_shards_it_came_from_though_threads_read_them(tmp_path):
+    """A Loader's cache checks these files before it serves the batch again."""
+    (tmp_path / "files").mkdir()
+    for name in "abcd":
+        Image.new("RGB", (2, 2)).save(tmp_path / f"files/{name}.png")
+    gridtool.pack(tmp_path / "files", tmp_path / "a.pack")
+    pack = gridtool.open_pack(tmp_path / "a.pack", decode="image", workers=2)
+    for _ in range(6):  # until the shard's region has been fetched, and no read announces itself
+        seen = set()
+        trace(seen, pack.take, range(4))
+        assert str(pack.path / shard_name(0)) in dict(seen)

@@ -13,7 +13,7 @@ from gridtool import GridtoolError
 from gridtool.text.dialect import Dialect
 from gridtool.text.file import StoredStamp
 from gridtool.text.gidx import Header, IndexWriter, TextIndex
-from gridtool.text.indexing import describe_text, has_index
+from gridtool.text.indexing import describe_text, is_text
 
 RECORDS = [f"record {number:020}" for number in range(20_000)]
 
@@ -204,11 +204,13 @@ def test_a_name_with_no_room_for_the_suffix_uses_the_cache(tmp_path):
 
 
 def test_describing_writes_nothing(path):
-    assert has_index(path)
+    path = path.rename(path.with_suffix(".log"))  # a name that does not say it is text
+    gridtool.index(path, format="csv")
+    assert is_text(path)
     assert json.loads(json.dumps(describe_text(path)))["records"] == 20_000
     gidx(path).unlink()
     assert (describe_text(path)["status"], describe_text(path)["records"]) == ("missing", None)
-    assert not has_index(path)
+    assert not is_text(path)
 
 
 def test_progress_spans_all_files(tmp_path):

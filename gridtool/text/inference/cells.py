@@ -19,10 +19,9 @@ _SENTENCE_WORDS = 5
 
 
 def kind_of(cell: str) -> str | None:
-    cell = cell.strip()
     if is_missing(cell):
         return None
-    cell = with_plain_minus(cell)
+    cell = with_plain_minus(cell.strip())
     return "date" if _DATE.match(cell) else "number" if _NUMBER.fullmatch(cell) else "text"
 
 
