@@ -30,10 +30,10 @@ from gridtool.errors import GridtoolError
 from gridtool.formats.registry import writable_formats
 from gridtool.io.files import walk
 from gridtool.model.arrays import Values
+from gridtool.packs.build import write_pack
 from gridtool.packs.layout import decode_key, pack_manifest
 from gridtool.packs.listing import FolderListing
 from gridtool.packs.reader import open_pack
-from gridtool.packs.writing import write_pack
 from gridtool.runtime.threads import thread_map
 from gridtool.store.manifest import MANIFEST
 from gridtool.store.staging import staging_for

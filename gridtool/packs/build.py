@@ -1,21 +1,29 @@
 """`pack`: gather the files of a folder into shards."""
 
 import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate, repeat
 from typing import Literal
+
+from xxhash import xxh3_64_intdigest as xxh3
 
 from gridtool.errors import GridtoolError
 from gridtool.io.paths import PathLike, local_path
 from gridtool.io.places import size_on_disk
 from gridtool.options import check_least
+from gridtool.packs import layout
 from gridtool.packs.checks import differences
-from gridtool.packs.layout import Size, pack_manifest, parse_resize
-from gridtool.packs.listing import FolderListing
-from gridtool.packs.writing import write_pack
+from gridtool.packs.index import Place, write_index
+from gridtool.packs.layout import Contents, Size, pack_manifest, parse_resize, runs, shard_name
+from gridtool.packs.listing import FolderListing, Load, loaded
 from gridtool.runtime.threads import Progress
 from gridtool.sizes import format_size
+from gridtool.store.checksums import ExtentWriter
+from gridtool.store.content import PackContent
+from gridtool.store.manifest import PACK_VERSION, write_manifest
 from gridtool.store.publish import Job, publish
-from gridtool.store.staging import Staging, check_separate
+from gridtool.store.staging import Finished, Staging, check_separate
 
 Status = Literal["packed", "up to date"]
 
@@ -69,3 +77,37 @@ def pack(
     records, classes = len(source.contents.keys), len(source.contents.classes)
     skipped = dict(sorted(source.skipped.items()))
     return Packed(str(path), status, records, classes, size_on_disk(path), skipped)
+
+
+def write_pack(
+    staging: Staging,
+    contents: Contents,
+    load: Load,
+    resize: Size | None,
+    workers: int | None = None,
+    progress: Progress | None = None,
+) -> None:
+    """Shards that `staging` has kept from an interrupted run are not written again."""
+    records = len(contents.keys)
+    shards = list(runs(contents.lengths, range(records), layout.SHARD_BYTES, records))
+    for shard, numbers in enumerate(shards):
+        if (name := shard_name(shard)) in staging.done:
+            continue
+        sums: list[int] = []
+        with ExtentWriter(staging.root, name) as file:
+            for some in loaded(contents, numbers, load, workers):
+                sums += map(xxh3, some)
+                if data := b"".join(some):
+                    file.write(data)
+                if progress:
+                    progress(numbers.start + len(sums), records)
+        staging.record(name, Finished([file.extent], sums))
+
+    def places() -> Iterator[Place]:
+        for shard, numbers in enumerate(shards):
+            offsets = accumulate(contents.lengths[numbers.start : numbers.stop], initial=0)
+            yield from zip(repeat(shard), offsets, staging.done[shard_name(shard)].findings or ())
+
+    extent, facts = write_index(staging.root, contents, places())
+    content = PackContent(PACK_VERSION, records, sum(contents.lengths), len(shards), resize, facts)
+    write_manifest(staging.root, layout.KIND, content, [*staging.extents, extent])

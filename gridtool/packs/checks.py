@@ -10,10 +10,9 @@ from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.places import size_on_disk
 from gridtool.packs.index import PackIndex
 from gridtool.packs.layout import INDEX, NO_LABEL, decode_key, shard_name
-from gridtool.packs.listing import FolderListing
+from gridtool.packs.listing import FolderListing, loaded
 from gridtool.packs.reader import open_pack
 from gridtool.packs.shards import Shards
-from gridtool.packs.writing import loaded
 from gridtool.store.integrity import Fault
 from gridtool.store.manifest import Manifest
 from gridtool.store.problems import Problem

@@ -3,18 +3,24 @@
 import os
 import stat
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from gridtool.errors import GridtoolError
 from gridtool.io.hashing import digest
 from gridtool.io.stamp import Stamp, is_rewritten
 from gridtool.packs.decoders import decode_image, library
-from gridtool.packs.layout import LARGEST_RECORD_BYTES, Contents, Size, decode_key
-from gridtool.sizes import format_size
+from gridtool.packs.layout import LARGEST_RECORD_BYTES, Contents, Size, decode_key, runs
+from gridtool.runtime.machine import usable_cores
+from gridtool.runtime.threads import thread_map
+from gridtool.sizes import MiB, format_size
 
 # What Windows and macOS leave in folders and archives, and hide by other means than a leading dot.
 _HIDDEN = {b"Thumbs.db", b"desktop.ini", b"__MACOSX"}
+_TASK_BYTES, _TASK_RECORDS = 2 * MiB, 256
+_IN_FLIGHT_BYTES = 256 * MiB
+
+Load = Callable[[int], bytes]  # given a record's number
 
 
 class FolderListing:
@@ -89,3 +95,11 @@ class FolderListing:
 
     def _name(self, key: bytes) -> str:
         return os.path.join(self._folder, decode_key(key))
+
+
+def loaded(contents: Contents, numbers: range, load: Load, workers: int | None) -> Iterator[list[bytes]]:
+    """The records in order, a few at a time, read on threads within a bound on memory."""
+    largest = max(_TASK_BYTES, *contents.lengths[numbers.start : numbers.stop])
+    ahead = max(1, min(4 * (workers or usable_cores()), _IN_FLIGHT_BYTES // largest))
+    tasks = runs(contents.lengths, numbers, _TASK_BYTES, _TASK_RECORDS)
+    yield from thread_map(lambda task: list(map(load, task)), tasks, workers, ahead)

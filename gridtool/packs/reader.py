@@ -71,8 +71,8 @@ class Pack:
         return self._records
 
     def __getitem__(self, index: SupportsIndex) -> Sample:
-        is_usual = type(index) is int and 0 <= index < self._records
-        row = self._index.row(operator.index(index) if is_usual else self._number(index))
+        number = index if type(index) is int and 0 <= index < self._records else self._number(index)
+        row = self._index.row(number)
         self._shards.refresh(row.shard)
         self._shards.announce([row])
         return self._sample(row)

@@ -41,7 +41,6 @@ class DialectOptions(TableOptions, total=False):
     format: str | None
 
 
-ONLY_FOR_TABLES = tuple(name for name in TableOptions.__annotations__ if name != "encoding")
 FORMATS = ("lines", "jsonl", "csv")
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|"}
 FORMAT_BY_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".tsv": "csv"}
@@ -192,6 +191,19 @@ def find_format(file: TextFile, options: Options) -> str:
     if format not in FORMATS:
         raise GridtoolError(f"{file.path}: {format!r} is not a format; --format takes lines, jsonl or csv")
     return format
+
+
+def merged(file: TextFile, remembered: Options, chosen: Options) -> tuple[str, Options]:
+    """The format, and the options that apply to it."""
+    options = remembered | chosen
+    format = find_format(file, options)
+    for name in TableOptions.__annotations__:
+        if format != "csv" and name != "encoding":
+            if name in chosen:
+                option = name.replace("_", "-")
+                raise GridtoolError(f"{file.path}: is read as {format}, and --{option} needs --format csv")
+            options.pop(name, None)
+    return format, options
 
 
 def _encoding(file: TextFile, head: bytes, chosen: str | None) -> tuple[str, int]:

@@ -22,20 +22,11 @@ from gridtool.runtime.machine import keep_scratch_memory
 from gridtool.runtime.threads import Progress
 from gridtool.sizes import MiB
 from gridtool.store.typed import Json
-from gridtool.text.dialect import (
-    FORMAT_BY_SUFFIX,
-    ONLY_FOR_TABLES,
-    Dialect,
-    DialectOptions,
-    Options,
-    find_dialect,
-    find_format,
-    given,
-)
+from gridtool.text.dialect import FORMAT_BY_SUFFIX, Dialect, DialectOptions, Options, given, merged
 from gridtool.text.fields import ALIGNED
 from gridtool.text.file import BlockPass, TextFile, full_hash
 from gridtool.text.gidx import SUFFIX, Header, IndexWriter, TextIndex
-from gridtool.text.layout import find_table
+from gridtool.text.layout import infer_dialect
 from gridtool.text.notes import notes_on
 from gridtool.text.scanner import scan_lines
 from gridtool.text.table_scanner import EscapedQuotesError, LooseQuotesError, scan_table
@@ -48,7 +39,6 @@ _SHORT_LINE_BLOCK_BYTES = 1 * MiB
 
 # File systems allow 255 bytes, and the index's temporary name adds 14.
 _LONGEST_NAME = 241
-_ESCAPED = {"escape": "\\"}
 
 
 def index(
@@ -142,18 +132,13 @@ class Indexer:
                 pass
         private = places[0] if self.private else None
         remembered = next((it.header.remembered for it in stored if it.path != private), {})
-        options = remembered | self.options
-        format = find_format(self.file, options)
-        if format != "csv":
-            if name := next((it.replace("_", "-") for it in ONLY_FOR_TABLES if it in self.options), None):
-                raise GridtoolError(f"{self.file.path}: is read as {format}, and --{name} needs --format csv")
-            options = {name: value for name, value in options.items() if name not in ONLY_FOR_TABLES}
+        format, options = merged(self.file, remembered, self.options)
         sample = self.file.sample()
         has_short_lines = self.file.size > _SHORT_LINE_BLOCK_BYTES and (
             max(map(sample.count, b"\n\r")) * _SHORT_LINE_BYTES > len(sample)
         )
         block_bytes = min(BLOCK_BYTES, _SHORT_LINE_BLOCK_BYTES) if has_short_lines else BLOCK_BYTES
-        sample_hash, inferred = xxh3_128_hexdigest(sample), cache(lambda: self._dialect(options))
+        sample_hash, inferred = xxh3_128_hexdigest(sample), cache(lambda: infer_dialect(self.file, options))
         kept = options if self.remembers else remembered
 
         def describe(dialect: Dialect) -> Header:
@@ -211,9 +196,9 @@ class Indexer:
                 try:
                     return self._write(home, found, lock)
                 except EscapedQuotesError:
-                    dialect = self._dialect(options | _ESCAPED)
+                    dialect = infer_dialect(self.file, options | {"escape": "\\"})
                 except LooseQuotesError:
-                    dialect = self._dialect(options | {"quotes": False})
+                    dialect = infer_dialect(self.file, options | {"quotes": False})
                 found = replace(found, wanted=replace(found.wanted, dialect=dialect))
 
     def _would_displace_another(self) -> bool:
@@ -226,13 +211,6 @@ class Indexer:
     def _places(self) -> list[Path]:
         path = self.file.absolute_path
         return [_in_cache(path, ".private"), *_places(path)] if self.private else list(_places(path))
-
-    def _dialect(self, options: Options) -> Dialect:
-        dialect = find_dialect(self.file, options)
-        try:
-            return find_table(self.file, dialect, options) if dialect.format == "csv" else dialect
-        except EscapedQuotesError:  # from the search for a footer
-            return self._dialect(options | _ESCAPED)
 
     def _needs_no_writing(self, found: Finding) -> bool:
         if not found.index:

@@ -7,17 +7,25 @@ import numpy as np
 
 from gridtool.errors import GridtoolError
 from gridtool.sizes import MiB
-from gridtool.text.dialect import Dialect, Options, Table, with_marks
+from gridtool.text.dialect import Dialect, Options, Table, find_dialect, with_marks
 from gridtool.text.fields import ALIGNED
 from gridtool.text.file import BlockPass, TextFile
 from gridtool.text.head import Head, read_head
 from gridtool.text.inference.cells import Rows, reach_of
 from gridtool.text.inference.header import count_columns, is_units, judge_header
 from gridtool.text.inference.titles import MARKS, count_comments, count_title_rows
-from gridtool.text.table_scanner import LooseQuotesError, scan_table
+from gridtool.text.table_scanner import EscapedQuotesError, LooseQuotesError, scan_table
 
 # Among aligned columns, the mark of `# x y` would otherwise be a column.
 _LONE_MARK = re.compile(rf" *[{MARKS}]+[ \t]+")
+
+
+def infer_dialect(file: TextFile, options: Options) -> Dialect:
+    dialect = find_dialect(file, options)
+    try:
+        return find_table(file, dialect, options) if dialect.format == "csv" else dialect
+    except EscapedQuotesError:  # from the search for a footer
+        return infer_dialect(file, options | {"escape": "\\"})
 
 
 def find_table(file: TextFile, dialect: Dialect, options: Options) -> Dialect:

@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridtool.text.bits import Bits, pack, positions, shifted
+from gridtool.text.dialect import Table
 
 QUOTE, FEED, RETURN = b'"\n\r'
+_PAINT = 0x80  # no delimiter or mark, since those are ASCII
 
 Units = NDArray[Any]
 Places = NDArray[np.int64]
@@ -47,7 +49,22 @@ def stray_quotes(units: Units, quotes: Bits, delimiter: str, entry: State = ROW_
     return np.compress(np.repeat(is_text, runs.lengths), positions(quotes))
 
 
-def commented_quotes(units: Units, comment: str, delimiter: str, entry: State) -> Places:
+def painted(units: Units, table: Table, entry: State) -> Units:
+    """A copy in which escaped characters, and the quotes in comments, are plain text."""
+    units, comment = units.copy(), table.comment if table.inner_comments else None
+    if table.escape:
+        places = escaped(units, table.escape, table.delimiter)
+        if comment and (is_end := is_among(units[places], "\r\n")).any():  # a comment ends at any line end
+            starts = np.append(0, np.flatnonzero(is_among(units, "\r\n")) + 1)
+            firsts = units[starts[starts.searchsorted(places, "right") - 1]]
+            places = places[~is_end | (firsts != ord(comment))]
+        units[places] = _PAINT
+    if comment and table.quoted:
+        units[_commented_quotes(units, comment, table.delimiter, entry)] = _PAINT
+    return units
+
+
+def _commented_quotes(units: Units, comment: str, delimiter: str, entry: State) -> Places:
     """Where the quotes in comments lie, in whole lines. A line within a quoted field is no comment."""
     starts = np.append(0, np.flatnonzero(is_among(units[:-1], "\r\n")) + 1)
     marked = np.flatnonzero(units[starts] == ord(comment))

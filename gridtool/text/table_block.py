@@ -10,24 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gridtool.text.bits import Bits, pack, positions, running_xor, shifted
-from gridtool.text.dialect import Dialect, Table
+from gridtool.text.dialect import Dialect
 from gridtool.text.file import TextFile
-from gridtool.text.quotes import (
-    FEED,
-    QUOTE,
-    RETURN,
-    Places,
-    State,
-    Units,
-    commented_quotes,
-    escaped,
-    is_among,
-    stray_quotes,
-)
+from gridtool.text.quotes import FEED, QUOTE, RETURN, Places, State, is_among, painted, stray_quotes
 from gridtool.text.scanner import LOOKAHEAD_BYTES, Starts, without_blanks
 
 _BACKSLASH = ord("\\")
-_PAINT = 0x80  # no delimiter or mark, since those are ASCII
 _TAIL_WORDS = 64
 
 Spans = tuple[tuple[int | None, int], ...]
@@ -71,7 +59,7 @@ def scan_block(
     is_known = entry is not None or start == dialect.start or table.inner_comments
     entry = entry or State(False, before in separators or (table.quoted and before == QUOTE))
     if needs_paint:
-        units = _painted(units, table, entry)
+        units = painted(units, table, entry)
 
     def mask(code: int) -> Bits:
         return pack(np.equal(units, code, out=scratch))
@@ -147,20 +135,6 @@ def _suspects(loose: Places, openings: Places, inner_ends: Bits, start: int, wid
     may_span = (opened < 0) | (breaks.searchsorted(opened) < breaks.searchsorted(loose))
     pairs = zip(opened[may_span].tolist(), loose[may_span].tolist(), strict=True)
     return tuple((start + a * width if a >= 0 else None, start + b * width) for a, b in pairs)
-
-
-def _painted(units: Units, table: Table, entry: State) -> Units:
-    units, comment = units.copy(), table.comment if table.inner_comments else None
-    if table.escape:
-        places = escaped(units, table.escape, table.delimiter)
-        if comment and (is_end := is_among(units[places], "\r\n")).any():  # a comment ends at any line end
-            starts = np.append(0, np.flatnonzero(is_among(units, "\r\n")) + 1)
-            firsts = units[starts[starts.searchsorted(places, "right") - 1]]
-            places = places[~is_end | (firsts != ord(comment))]
-        units[places] = _PAINT
-    if comment and table.quoted:
-        units[commented_quotes(units, comment, table.delimiter, entry)] = _PAINT
-    return units
 
 
 def _next_line(file: TextFile, dialect: Dialect, start: int, stop: int) -> int:

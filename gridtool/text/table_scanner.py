@@ -78,8 +78,7 @@ def line_at(file: TextFile, dialect: Dialect, offset: int) -> int:
 
 
 def _scan(file: TextFile, dialect: Dialect, blocks: BlockPass, faults: _Faults) -> Iterator[Starts]:
-    assert dialect.table
-    if dialect.table.header_start is not None:  # its quotes count too
+    if dialect.table and dialect.table.header_start is not None:  # its quotes count too
         header = replace(dialect, start=dialect.table.header_start, stop=dialect.start)
         whole = memoryview(file.read(header.start, header.stop))
         list(_chain(file, header, [scan_block(file, header, header.start, whole)], faults))

@@ -27,8 +27,8 @@ def photos(folder):
 
 def keys(dest):
     """A pack of 5 M tiny records, from the builder's own writer, which spares the disk as many files."""
+    from gridtool.packs.build import write_pack
     from gridtool.packs.layout import Contents
-    from gridtool.packs.writing import write_pack
     from gridtool.store.staging import staging_for
 
     names = [b"%03d/%07d.jpg" % (number // 5000, number) for number in range(5_000_000)]

@@ -1,6 +1,7 @@
 """Packs whose files change between two reads."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from PIL import Image
@@ -46,13 +47,19 @@ def test_chmod_stops_nothing(pack):
     assert pack[0]["data"] == b"old"
 
 
-def test_a_batch_tells_which_shards_it_came_from_though_threads_read_them(tmp_path):
+def test_a_batch_tells_which_shards_it_came_from_though_threads_read_them(tmp_path, monkeypatch):
     """A Loader's cache checks these files before it serves the batch again."""
     (tmp_path / "files").mkdir()
     for name in "abcd":
         Image.new("RGB", (2, 2)).save(tmp_path / f"files/{name}.png")
     gridtool.pack(tmp_path / "files", tmp_path / "a.pack")
     pack = gridtool.open_pack(tmp_path / "a.pack", decode="image", workers=2)
+
+    def on_other_threads(function, items, workers):
+        with ThreadPoolExecutor(workers) as pool:
+            list(pool.map(function, items))
+
+    monkeypatch.setattr("gridtool.packs.reader.for_each", on_other_threads)
     for _ in range(6):  # until the shard's region has been fetched, and no read announces itself
         seen = set()
         trace(seen, pack.take, range(4))
