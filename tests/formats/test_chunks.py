@@ -45,10 +45,11 @@ def test_numcodecs_decodes_what_a_chain_encodes_from_its_stored_form(configs):
 
 
 @pytest.mark.parametrize("irregular", [False, True])
-def test_a_mapped_table_over_several_files(tmp_path, irregular):
-    chain, table, expected = chain_of([SHUFFLE, ZLIB]), np.zeros((4, 6), ENTRY), VALUES.copy()
+@pytest.mark.parametrize("configs", [[SHUFFLE, ZLIB], [SHUFFLE]])  # without zlib, wrong bytes decode too
+def test_a_mapped_table_over_several_files(tmp_path, irregular, configs):
+    chain, table, expected = chain_of(configs), np.zeros((4, 6), ENTRY), VALUES.copy()
     for row, column in np.ndindex(table.shape):
-        skipped = 2 * (irregular and row == column)
+        skipped = len(configs) * (irregular and row == column)
         cells = VALUES[10 * row :, 10 * column :][:10, :10].copy()
         data = b"".join(chain.without(skipped).encode(cells))
         with open(tmp_path / str(row // 2), "ab") as file:
@@ -99,8 +100,10 @@ def test_filters_of_zarr_3(tmp_path, dtype, is_direct):
 
 
 @pytest.mark.parametrize("dtype", ["i4", "U3", "M8[s]"])
-def test_nothing_is_unpickled(tmp_path, dtype):
+@pytest.mark.parametrize("order", "CF")  # only zarr-python reads the second
+def test_nothing_is_unpickled(tmp_path, dtype, order):
     path = write_v2(tmp_path / "a.zarr", [{"id": "pickle"}], VALUES.astype(dtype))
+    (path / ".zarray").write_text(json.dumps(json.loads((path / ".zarray").read_text()) | {"order": order}))
     with pytest.raises(GridtoolError, match=r"unpickles|'pickle'"):
         gridtool.open_grid(path)["data"][:]
 

@@ -8,6 +8,8 @@ import pytest
 
 import gridtool
 from gridtool import DamageError, GridtoolError
+from gridtool.formats.chunked import LocatedArray
+from gridtool.formats.detect import open_path
 from tests.io.test_remote import bucket, server  # noqa: F401
 from tests.support import field, stored_by_netcdf4, write_netcdf
 
@@ -72,4 +74,6 @@ def test_bzip2_is_read_without_a_plug_in(tmp_path):
         stored = root.create_dataset("v", VALUES.shape, VALUES.dtype, chunks=(30, 70), **bzip2)
         for row in (0, 30):
             stored.id.write_direct_chunk((row, 0), bz2.compress(VALUES[row : row + 30].tobytes()))
-    np.testing.assert_array_equal(gridtool.open_grid(path)["v"][:], VALUES)
+    array = open_path(path).variables["v"].data
+    assert isinstance(array.reader, LocatedArray)
+    np.testing.assert_array_equal(array.read(), VALUES)

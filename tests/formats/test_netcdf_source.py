@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gridtool import GridtoolError
+from gridtool.errors import DamageError
 from gridtool.formats.chunked import LocatedArray
 from gridtool.formats.detect import open_path
 from tests.support import assert_same_bits, field, stored_by_netcdf4, write_netcdf
@@ -107,3 +108,12 @@ def test_hdf5_types_that_crash_netcdf4(tmp_path):
         root["half"], root["fixed"] = np.float16([1.5, 2]), np.array([b"ab", b"c"], "S2")
     found = stored_by_gridtool(tmp_path / "a.h5")
     assert (found["half"].tolist(), found["fixed"].tolist()) == ([1.5, 2], ["ab", "c"])
+
+
+def test_a_cut_classic_file_is_refused_as_it_is_opened(tmp_path):
+    with netCDF4.Dataset(path := tmp_path / "a.nc", "w", format="NETCDF3_CLASSIC") as root:
+        root.createDimension("x", 100)
+        root.createVariable("v", "f4", ["x"])[:] = np.arange(100)
+    path.write_bytes(path.read_bytes()[:-1])
+    with pytest.raises(DamageError):
+        open_path(path)
