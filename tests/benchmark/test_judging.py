@@ -127,3 +127,8 @@ def test_names_stay_text_in_exports(tmp_path):
 def test_half_a_gate_is_refused(options):
     with pytest.raises(GridtoolError, match="--baseline needs"):
         gridtool.bench(**options)
+
+
+def test_a_method_with_wrong_values_wins_nothing():
+    *others, fastest = results()
+    assert findings.verdict("window", [*others, replace(fastest, mismatch="differ")], ENTRIES) is None
