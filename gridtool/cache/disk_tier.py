@@ -68,7 +68,11 @@ class DiskTier:
         if nbytes > self.capacity_bytes:
             return
         try:
-            self._make_room(nbytes)
+            if self._room_bytes < nbytes:
+                # Other processes write here too, so look again after each tenth of the capacity.
+                self._room_bytes = max(nbytes, self.capacity_bytes - assured_bytes(self.capacity_bytes))
+                prune(self.root, self.capacity_bytes - self._room_bytes)
+            self._room_bytes -= nbytes
             self._make_folder()
             if self._label and not (self.folder / _LABEL).exists():
                 (self.folder / _LABEL).write_bytes(os.fsencode(self._label))
@@ -76,13 +80,6 @@ class DiskTier:
         except OSError as error:
             # A full disk, or another process pruning the folder, only costs a later miss.
             self.failure = error
-
-    def _make_room(self, nbytes: int) -> None:
-        if self._room_bytes < nbytes:
-            # Other processes write here too, so look again after each tenth of the capacity.
-            self._room_bytes = max(nbytes, self.capacity_bytes - assured_bytes(self.capacity_bytes))
-            prune(self.root, self.capacity_bytes - self._room_bytes)
-        self._room_bytes -= nbytes
 
     def _path(self, key: Hashable) -> Path:
         return self.folder / digest(repr(key).encode())

@@ -4,30 +4,12 @@ import heapq
 from collections import OrderedDict
 from collections.abc import Hashable
 from itertools import count
-from typing import Protocol
 
 _DECAY = 0.5
 # A key that is not held is forgotten after it goes unused for about three epochs.
 _FAINTEST = 0.2
 # Counts of keys that are not held take memory too, so their number follows that of the held ones.
 _REMEMBERED_PER_HELD, _FEWEST_REMEMBERED = 3, 1 << 14
-
-
-class Policy(Protocol):
-    def use(self, key: Hashable) -> None:
-        """The key was asked for, whether or not it is held."""
-
-    def add(self, key: Hashable) -> None:
-        """The key is now held."""
-
-    def admits(self, key: Hashable) -> bool:
-        """Whether the key is worth more than the victim."""
-
-    def victim(self) -> Hashable:
-        """The held key that is worth least."""
-
-    def drop_victim(self) -> None:
-        """The key that `victim` just gave is no longer held."""
 
 
 class Recency:
@@ -37,6 +19,7 @@ class Recency:
         self._held: OrderedDict[Hashable, None] = OrderedDict()
 
     def use(self, key: Hashable) -> None:
+        """The key was asked for, whether or not it is held."""
         if key in self._held:
             self._held.move_to_end(key)
 
@@ -44,9 +27,11 @@ class Recency:
         self._held[key] = None
 
     def admits(self, key: Hashable) -> bool:
+        """Whether the key is worth more than the victim."""
         return True
 
     def victim(self) -> Hashable:
+        """The held key that is worth least."""
         return next(iter(self._held))
 
     def drop_victim(self) -> None:
@@ -107,3 +92,6 @@ class EpochFrequency:
         self._advanced, self._used = advanced, set()
         self._heap = [(self._counts[key], serial, key) for _, serial, key in self._heap]
         heapq.heapify(self._heap)
+
+
+Policy = Recency | EpochFrequency

@@ -4,7 +4,7 @@ import os
 import stat
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cache, reduce
 from operator import and_
 from pathlib import Path
 
@@ -90,7 +90,7 @@ class Precedents:
 
     def __init__(self, dataset: Path) -> None:
         self._dataset = dataset
-        self._nearest: dict[Path, tuple[Access, Access]] = {}
+        self._neighbours = cache(self._find_neighbours)
 
     def file(self, key: Path | str) -> Access:
         path = self._dataset / key
@@ -100,20 +100,12 @@ class Precedents:
         path = self._dataset / key
         return Access.of(path) if path.is_dir() else self._neighbours(path.parent)[1]
 
-    def _neighbours(self, folder: Path) -> tuple[Access, Access]:
+    def _find_neighbours(self, folder: Path) -> tuple[Access, Access]:
         """Of the first files at or below `folder`, or else above it, and of the folder that holds them."""
-        if folder not in self._nearest:
-            self._nearest[folder] = self._first_below(folder) or self._above(folder)
-        return self._nearest[folder]
-
-    def _first_below(self, folder: Path) -> tuple[Access, Access] | None:
         for inner, subfolders, names in os.walk(folder):
             subfolders.sort()
             if files := _accesses(inner, names):
                 return reduce(and_, files), Access.of(Path(inner))
-        return None
-
-    def _above(self, folder: Path) -> tuple[Access, Access]:
         if folder != self._dataset:
             return self._neighbours(folder.parent)
         own = Access.of(folder)

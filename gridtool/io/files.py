@@ -114,7 +114,12 @@ class Folder(Tree):
             self._handles.pop(key, None)
 
     def _open(self, key: str) -> OpenFile | None:
-        root = self._root = self._root or self._reopen()
+        if not (root := self._root):
+            root = OpenFile(self.path, self.name)
+            # While it was closed, another folder may have been given its inode.
+            if _folder_version(root) != self.version:
+                raise self._replaced()
+            self._root = root
         try:
             file = OpenFile(key, f"{self.name}/{key}", root.fd)
             file.sightings = ((self._prefix + key, file.stamp),)
@@ -145,13 +150,6 @@ class Folder(Tree):
     def close(self) -> None:
         self._handles.clear()
         self._root = None
-
-    def _reopen(self) -> OpenFile:
-        root = OpenFile(self.path, self.name)
-        # While it was closed, another folder may have been given its inode.
-        if _folder_version(root) != self.version:
-            raise self._replaced()
-        return root
 
     def _replaced(self) -> GridtoolError:
         return GridtoolError(f"{self.name} was replaced or removed while it was being read; open it again")

@@ -24,9 +24,6 @@ class Image(io.RawIOBase):
         self._position = offset + (0, self._position, self._source.size)[whence]
         return self._position
 
-    def tell(self) -> int:
-        return self._position
-
     def readinto(self, buffer: Buffer) -> int:
         start = self._position
         stop = max(start, min(start + len(buffer), self._source.size))

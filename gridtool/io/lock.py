@@ -37,6 +37,7 @@ class Lock:
         self._lease = SoftFileLease(
             path, lease_duration=LEASE_S, heartbeat_interval=_RENEWAL_S, mode=0o644, thread_local=False
         )
+        self.release = self._lease.release
 
     @property
     def is_held(self) -> bool:
@@ -78,9 +79,6 @@ class Lock:
             elif time.monotonic() - since > LEASE_S:
                 self._remove(seen)
             time.sleep(_POLL_S)
-
-    def release(self) -> None:
-        self._lease.release()
 
     def _remove(self, seen: tuple[int, int] | None) -> None:
         if self._last_renewal() == seen:  # else another run was first

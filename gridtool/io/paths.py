@@ -33,6 +33,13 @@ def locate(paths: Paths) -> list[Location]:
     return found
 
 
+def locate_one(path: PathLike, command: str) -> Location:
+    place, *others = locate(path)
+    if others:
+        raise GridtoolError(f"{others[0]}: {command} takes one dataset at a time")
+    return place
+
+
 def _each(paths: Paths) -> list[PathLike]:
     if not (each := [paths] if isinstance(paths, str | os.PathLike) else list(paths)):
         raise GridtoolError("no source was given")
@@ -62,9 +69,8 @@ def _local_matches(given: PathLike) -> list[Path]:
         restore_matches(text)
     matches = [text] if os.path.exists(text) else glob.glob(text, recursive=True)
     if not matches:
-        raise GridtoolError(
-            f"{text}: {'matches no file' if glob.has_magic(text) else 'no such file or folder'}"
-        )
+        cause = "matches no file" if glob.has_magic(text) else "no such file or folder"
+        raise GridtoolError(f"{text}: {cause}")
     return list(map(Path, sorted(matches, key=_natural_order)))
 
 

@@ -4,6 +4,8 @@ import os
 import re
 from pathlib import Path
 
+import xxhash
+
 import gridtool.io.remote.objects  # noqa: F401 (it registers itself)
 from gridtool.errors import GridtoolError
 from gridtool.io.files import LOCAL, OpenFile
@@ -35,8 +37,6 @@ def stamp(*paths: Location, lenient: bool = False) -> str:
 
     With `lenient`, a new ctime alone does not count, so equal stamps prove nothing.
     """
-    import xxhash
-
     digest = xxhash.xxh3_128()
     for path in paths:
         for name, found in place_of(path).stamps(path):

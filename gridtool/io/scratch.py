@@ -23,13 +23,10 @@ def scratch_folder(parent: Path, prefix: str) -> Iterator[Path]:
             # A folder without the mark is only just being made, or is not ours.
             with suppress(OSError):
                 if not old.samefile(name) and not old.is_symlink():
-                    _remove_if_abandoned(old, now - (old / MARK).stat().st_mtime)
+                    lock = Lock(old / MARK, old)
+                    is_stale = now - lock.path.stat().st_mtime > _ABANDONED_S
+                    if lock.try_acquire() or (is_stale and not lock.is_held_on_this_machine()):
+                        lock.release()
+                        shutil.rmtree(old)
         with naming(parent):
             yield Path(name)
-
-
-def _remove_if_abandoned(folder: Path, idle_s: float) -> None:
-    lock = Lock(folder / MARK, folder)
-    if lock.try_acquire() or (idle_s > _ABANDONED_S and not lock.is_held_on_this_machine()):
-        lock.release()
-        shutil.rmtree(folder)

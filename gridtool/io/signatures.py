@@ -5,6 +5,7 @@ import re
 HEAD_BYTES = 4096
 CLASSIC_NETCDF = (b"CDF\x01", b"CDF\x02", b"CDF\x05")
 HDF5 = b"\x89HDF\r\n\x1a\n"
+_NETCDF = b"|".join(map(re.escape, (HDF5, *CLASSIC_NETCDF)))
 
 # None of these may match the start of a text.
 _BINARY = {
@@ -26,9 +27,7 @@ _BINARY = {
     rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|II\*\x00|MM\x00\*": "an image; `gridtool pack` takes a folder of them",
     rb"GRIB...[\x01\x02]": "GRIB; convert it with grib_to_netcdf or cdo first",
     rb"\x0e\x03\x13\x01": "HDF4; convert it with h4tonccf first",
-    b"|".join(
-        map(re.escape, (HDF5, *CLASSIC_NETCDF))
-    ): "NetCDF or HDF5, not text; `gridtool convert` reads it",
+    _NETCDF: "NetCDF or HDF5, not text; `gridtool convert` reads it",
 }
 JSON_ARRAY = "a JSON array, not lines; write one record a line with `jq -c '.[]'`"
 # These may begin a file of lines too, so they only explain why a file is not something else.

@@ -7,7 +7,7 @@ values keeps those sightings too, and the values hold for as long as the sightin
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import wraps
 from typing import NamedTuple, ParamSpec, TypeVar, TypeVarTuple
 
@@ -117,10 +117,8 @@ def first_sightings(read: Callable[[], object]) -> set[Sighting]:
         seen.update(sightings)
         raise _SightedError
 
-    token = _noting.set(stop)
-    try:
-        with suppress(_SightedError):
-            read()
-    finally:
-        _noting.reset(token)
+    context = copy_context()
+    context.run(_noting.set, stop)
+    with suppress(_SightedError):
+        context.run(read)
     return seen

@@ -75,10 +75,8 @@ class Parity:
         self._cells_bytes = self.stripes.count * code.parity_cells * self.stripes.cell_bytes
 
     def _describe(self) -> bytes:
-        description = _Description(
-            self.code.name, self.code.parity_cells, self.stripes.cell_bytes, self.copies
-        )
-        if len(text := json.dumps(plain(description)).encode()) > _MOST_DESCRIPTION_BYTES:
+        it = _Description(self.code.name, self.code.parity_cells, self.stripes.cell_bytes, self.copies)
+        if len(text := json.dumps(plain(it)).encode()) > _MOST_DESCRIPTION_BYTES:
             raise GridtoolError(f"{self.dataset} has more metadata than parity can hold; split the dataset")
         return zlib.compress(text)
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection
 from contextlib import closing
+from pathlib import Path
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.registry import format_named, formats
@@ -13,11 +14,12 @@ from gridtool.store.manifest import MANIFEST, SUMS, Manifest
 from gridtool.store.typed import Json, from_json
 
 
-def objection(parity: StoredParity, faults: Collection[Fault]) -> str | None:
-    """Why the differences from what was protected may not be damage, if there is a reason."""
+def check_is_damage(parity: StoredParity, faults: Collection[Fault]) -> None:
+    """Refuse if the differences from what was protected may be something else."""
     with closing(Folder(parity.dataset)) as folder:
-        doubts = (it(parity, folder, faults) for it in (_doubt_about_age, _foreign_edit, _rewritten_values))
-        return next(filter(None, doubts), None)
+        for doubt in (_doubt_about_age, _foreign_edit):
+            if reason := doubt(parity, folder, faults):
+                raise DamageError(reason)
 
 
 def outdated(parity: StoredParity) -> str:
@@ -58,7 +60,9 @@ def _foreign_edit(parity: StoredParity, folder: Folder, faults: Collection[Fault
     rewritten = [it.key for it in faults if it.kind != "missing" and it.key not in parity.copies]
     for key in changed:
         old, new = parity.copies[key], folder.read(key) or b""
-        if (edited := _json_object(new)) is None:
+        try:
+            edited = from_json(new, Json)
+        except ValueError:
             continue
         # Rot that leaves JSON valid changes a byte or two in place; a tool writes the file anew.
         is_slight = len(old) == len(new) and sum(a != b for a, b in zip(old, new, strict=True)) <= 2
@@ -66,22 +70,11 @@ def _foreign_edit(parity: StoredParity, folder: Folder, faults: Collection[Fault
         was_resized = edited.get("shape") != json.loads(old).get("shape")
         if not is_slight or (was_resized and any(it.startswith(array) for it in rewritten)):
             return f"another tool has edited {key}; to undo that, delete the file and repair again"
-    return None
-
-
-def _rewritten_values(parity: StoredParity, folder: Folder, faults: Collection[Fault]) -> str | None:
-    """Rot does not keep checksums right, so an object that differs yet passes its own was written so."""
+    # Rot does not keep checksums right, so an object that differs yet passes its own was written so.
     for key in dict.fromkeys(fault.key for fault in faults if fault.key not in parity.copies):
         if format_named(parity.manifest.kind).is_sound_in_itself(folder, key, parity.copies):
             return f"another tool has rewritten {key}; to undo that, delete the file and repair again"
     return None
-
-
-def _json_object(data: bytes) -> Json | None:
-    try:
-        return from_json(data, Json)
-    except ValueError:
-        return None
 
 
 def _added_file(parity: StoredParity) -> str | None:
@@ -91,11 +84,7 @@ def _added_file(parity: StoredParity) -> str | None:
     return next((key for key in keys if key not in parity.manifest.objects), None)
 
 
-def _was_written_later(parity: StoredParity, key: str) -> bool:
-    file = parity.dataset / key
-    return file.is_file() and file.stat().st_mtime_ns > parity.path.stat().st_mtime_ns
-
-
 def _all_written_later(parity: StoredParity) -> bool:
-    present = (key for key in parity.manifest.objects if (parity.dataset / key).exists())
-    return all(_was_written_later(parity, key) for key in present)
+    protected_ns = parity.path.stat().st_mtime_ns
+    present = filter(Path.exists, (parity.dataset / key for key in parity.manifest.objects))
+    return all(file.is_file() and file.stat().st_mtime_ns > protected_ns for file in present)

@@ -1,7 +1,7 @@
 """Keep what a repair is about to overwrite, since what looks like damage may be someone's work."""
 
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from tempfile import mkdtemp
@@ -46,7 +46,7 @@ def _keep_ranges(original: Path, spans: list[range], folder: Path) -> list[Path]
     folder.mkdir()
     (folder / "size").write_text(f"{size}\n")
     with original.open("rb") as source:
-        for span in _joined(range(it.start, min(it.stop, size)) for it in spans):
+        for span in joined(range(it.start, min(it.stop, size)) for it in spans):
             source.seek(span.start)
             with (folder / str(span.start)).open("wb") as part:
                 for at in span[::MiB]:
@@ -55,15 +55,12 @@ def _keep_ranges(original: Path, spans: list[range], folder: Path) -> list[Path]
     return list(folder.iterdir())
 
 
-def _joined(spans: Iterable[range]) -> Iterator[range]:
-    run = range(0)
+def joined(spans: Iterable[range]) -> list[range]:
+    runs: list[range] = []
     for span in sorted(filter(None, spans), key=lambda it: it.start):
-        if run and span.start > run.stop:
-            yield run
-            run = range(0)
-        run = range(run.start, max(run.stop, span.stop)) if run else span
-    if run:
-        yield run
+        first = runs.pop() if runs and span.start <= runs[-1].stop else span
+        runs.append(range(first.start, max(first.stop, span.stop)))
+    return runs
 
 
 def _open_up(folder: Path, like: Path) -> None:

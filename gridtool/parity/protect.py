@@ -1,20 +1,23 @@
 """`protect`: add parity beside a dataset, so that `verify --repair` can heal it."""
 
+import os
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.access import Access, common_access
-from gridtool.io.files import Folder
-from gridtool.io.paths import PathLike, local_folder, locate
+from gridtool.io.atomic import naming
+from gridtool.io.guard import sole_writer
+from gridtool.io.lock import Lock
+from gridtool.io.paths import PathLike, local_folder, locate_one
 from gridtool.io.places import stamp
 from gridtool.io.stamp import TouchedError, again_if_touched
 from gridtool.options import check_least
 from gridtool.parity.codes import Code
 from gridtool.parity.file import MAGIC, Parity, StoredParity, parity_path
-from gridtool.parity.lock import without_writers
 from gridtool.runtime.threads import Progress
 from gridtool.store.integrity import faults
 from gridtool.store.manifest import MANIFEST, SUMS, Manifest
@@ -49,13 +52,13 @@ def protect(
     already there, or else to 15 and `"rs"`.
     """
     check_least(1, workers=workers)
-    place, *others = locate(path)
-    if others:
-        raise GridtoolError(f"{others[0]}: protect takes one dataset at a time")
-    dataset = local_folder(place, "protect")
+    dataset = local_folder(locate_one(path, "protect"), "protect")
     with without_writers(dataset) as lock:
         before, version = stamp(dataset), stamp(dataset, lenient=True)
-        manifest = _settled_manifest(dataset)
+        if not (manifest := Manifest.at(dataset)):
+            raise GridtoolError(f"gridtool did not write {dataset}, so it has no checksums; convert it first")
+        if manifest.unsettled:
+            raise GridtoolError(f"an append to {dataset} was interrupted; run it again, then protect")
         old = _earlier_parity(dataset)
         usual = old.code if old else Code("rs", 3)
         name = code or usual.name
@@ -80,20 +83,21 @@ def protect(
     return _report(parity, up_to_date=False)
 
 
-def _settled_manifest(dataset: Path) -> Manifest:
-    manifest = Manifest.read(Folder(dataset))
-    if not manifest:
-        raise GridtoolError(f"gridtool did not write {dataset}, so it has no checksums; convert it first")
-    if manifest.unsettled:
-        raise GridtoolError(f"an append to {dataset} was interrupted; run it again, then protect")
-    return manifest
+@contextmanager
+def without_writers(dataset: Path) -> Iterator[Lock | None]:
+    """Keeps appends and overwrites out, but leaves an interrupted run's work for it to resume."""
+    place = dataset.resolve()
+    if not os.access(place.parent, os.W_OK):
+        yield None  # nothing of this user's can be written there
+        return
+    with sole_writer(place, dataset) as lock, naming(dataset):
+        yield lock
 
 
 def _refuse_damage(manifest: Manifest, workers: int | None) -> None:
     if fault := next(faults(manifest, workers), None):
-        raise DamageError(
-            f"{manifest.folder.name} was not protected: {fault.key} is {fault.kind}; see verify --repair"
-        )
+        cause = f"{fault.key} is {fault.kind}"
+        raise DamageError(f"{manifest.folder.name} was not protected: {cause}; see verify --repair")
 
 
 def _earlier_parity(dataset: Path) -> StoredParity | None:

@@ -5,54 +5,65 @@ import shutil
 import sys
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, product
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
 
+from gridtool.errors import DamageError
 from gridtool.io.access import Access, Precedents
 from gridtool.io.atomic import flush, replacing
 from gridtool.io.files import Folder, check_unlinked
 from gridtool.io.lock import Lock
 from gridtool.parity.codes import Coder
-from gridtool.parity.file import StoredParity, write_at
-from gridtool.parity.history import objection
-from gridtool.parity.keeping import keep
+from gridtool.parity.file import StoredParity, parity_path, write_at
+from gridtool.parity.history import check_is_damage
+from gridtool.parity.keeping import joined, keep
+from gridtool.parity.protect import protect, without_writers
 from gridtool.parity.stripes import Segment, Stripes
+from gridtool.parity.verify import Findings
 from gridtool.runtime.threads import Progress
 from gridtool.store.checksums import BLOCK_BYTES
 from gridtool.store.integrity import Fault, faults
+from gridtool.store.problems import Problem
+
+_RUNS_NAMED = 5
 
 
-@dataclass
-class Repair:
-    repaired: list[str] = field(default_factory=list)
-    lost: dict[str, list[range]] = field(default_factory=dict)  # bytes that parity cannot rebuild
-    refusal: str | None = None
-    kept_in: Path | None = None  # a folder of what was overwritten
-    read_bytes: int = 0  # of the sound cells that the damaged ones were rebuilt from
+def repair(dataset: Path, workers: int | None, progress: Progress | None) -> Findings:
+    """Repair the dataset and then its parity, or say why not."""
+    try:
+        if not (path := parity_path(dataset)).exists():
+            raise DamageError(f"{path} is missing; gridtool protect makes parity")
+        with without_writers(dataset) as lock:
+            parity = StoredParity(dataset)
+            outcome = _repair_data(parity, list(faults(parity.manifest, workers, progress)), lock)
+    except DamageError as error:
+        return Findings([Problem(f"nothing was changed: {error}")])
+    if not outcome.problems and not parity.is_sound(workers):
+        protect(dataset, workers=workers, progress=progress)
+        outcome.repaired.append(f"../{path.name}")
+    return outcome
 
 
-def repair(parity: StoredParity, lock: Lock | None, workers: int | None, progress: Progress | None) -> Repair:
-    found = list(faults(parity.manifest, workers, progress))
-    if refusal := objection(parity, found):
-        return Repair(refusal=refusal)
+def _repair_data(parity: StoredParity, found: list[Fault], lock: Lock | None) -> Findings:
+    check_is_damage(parity, found)
     with closing(Folder(parity.dataset)) as folder:
         copies = [key for key, data in parity.copies.items() if folder.read(key) != data]
     found = [fault for fault in found if fault.key not in parity.copies]
     found += [_before_cut(parity.stripes, fault) for fault in found if fault.kind == "cut short"]
     damaged = list(dict.fromkeys(fault.key for fault in found))
     check_unlinked(parity.dataset, damaged + copies)
-    outcome = Repair()
+    outcome = Findings()
     with TemporaryFile(dir=parity.path.parent) as spool:
         patches, lost = _rebuild(parity, found, spool, outcome)
         if lost:
-            outcome.lost = _runs(lost, found)
-            return outcome
+            summary = Problem("nothing was changed: the damage is more than the parity can rebuild")
+            return Findings([*_losses(lost, found), summary])
         sizes = parity.stripes.sizes
         changes = {key: _overwritten(sizes.get(key, 0), patches.get(key, [])) for key in damaged + copies}
-        outcome.kept_in = keep(parity.dataset.resolve(), changes)
+        if kept_in := keep(parity.dataset.resolve(), changes):
+            outcome.notes.append(f"in case it was an edit, what was overwritten is kept in {kept_in}")
         precedents = Precedents(parity.dataset)
         for key in damaged + copies:
             if lock:
@@ -64,7 +75,12 @@ def repair(parity: StoredParity, lock: Lock | None, workers: int | None, progres
                     file.write(parity.copies[key])
             else:
                 with _for_patching(path, access, lock) as file:
-                    _patch(file, sizes[key], patches.get(key, []), spool)
+                    # Only damaged cells are written, so a repair that is interrupted can be run again.
+                    for piece, at in patches.get(key, ()):
+                        spool.seek(at)
+                        write_at(file.fileno(), spool.read(piece.length), piece.offset)
+                    file.truncate(sizes[key])
+                    os.fsync(file.fileno())
     outcome.repaired = damaged + copies
     for parent in {parent for key in outcome.repaired for parent in Path(key).parents}:
         flush(parity.dataset / parent)
@@ -88,7 +104,7 @@ def _overwritten(size: int, patches: list[tuple[Segment, int]]) -> list[range]:
 
 
 def _rebuild(
-    parity: StoredParity, found: Collection[Fault], spool: IO[bytes], outcome: Repair
+    parity: StoredParity, found: Collection[Fault], spool: IO[bytes], outcome: Findings
 ) -> tuple[dict[str, list[tuple[Segment, int]]], list[Segment]]:
     """Each file's pieces to write, with their places in `spool`, and the pieces that are lost."""
     stripes = parity.stripes
@@ -115,7 +131,7 @@ def _rebuild(
 
 
 def _rebuild_stripe(
-    parity: StoredParity, coder: Coder, stripe: int, bad: list[int], outcome: Repair
+    parity: StoredParity, coder: Coder, stripe: int, bad: list[int], outcome: Findings
 ) -> Iterator[tuple[int, bytes | None]]:
     sound: dict[int, bytes] = {}
     seen = set(bad)
@@ -131,10 +147,8 @@ def _rebuild_stripe(
         return cell if cell and parity.matches(stripe, lost, cell) else None
 
     for lost in bad:
-        yield (
-            lost,
-            rebuilt_from(parity.code.helpers(lost), lost) or rebuilt_from(range(parity.code.width), lost),
-        )
+        fewest, everyone = parity.code.helpers(lost), range(parity.code.width)
+        yield lost, rebuilt_from(fewest, lost) or rebuilt_from(everyone, lost)
 
 
 @contextmanager
@@ -152,24 +166,16 @@ def _for_patching(path: Path, access: Access, lock: Lock | None) -> Iterator[IO[
         yield copy
 
 
-def _patch(file: IO[bytes], size: int, patches: list[tuple[Segment, int]], spool: IO[bytes]) -> None:
-    """Only damaged cells are written, so a repair that is interrupted can be run again."""
-    for piece, at in patches:
-        spool.seek(at)
-        write_at(file.fileno(), spool.read(piece.length), piece.offset)
-    file.truncate(size)
-    os.fsync(file.fileno())
-
-
-def _runs(lost: list[Segment], found: Collection[Fault]) -> dict[str, list[range]]:
-    """The lost pieces, joined up, less any that only share a cell with damage."""
+def _losses(lost: list[Segment], found: Collection[Fault]) -> Iterator[Problem]:
+    """The lost pieces of each file, joined up, less any that only share a cell with damage."""
     spans: dict[str, list[range]] = {}
     for fault in found:
         spans.setdefault(fault.key, []).append(fault.span)
-    runs: dict[str, list[range]] = {}
-    for key, offset, length in sorted(lost):
-        for span in spans.get(key, ()):
-            if part := range(max(span.start, offset), min(span.stop, offset + length)):
-                own = runs.setdefault(key, [])
-                own.append(range(own.pop().start, part.stop) if own and own[-1].stop >= part.start else part)
-    return runs
+    for key, pieces in groupby(sorted(lost), lambda piece: piece.key):
+        pairs = product(pieces, spans.get(key, ()))
+        if runs := joined(range(max(it.start, at), min(it.stop, at + size)) for (_, at, size), it in pairs):
+            named = ", ".join(f"{run.start}:{run.stop}" for run in runs[:_RUNS_NAMED])
+            if len(runs) > _RUNS_NAMED:
+                named += f" and {len(runs) - _RUNS_NAMED:,} more runs, which --json lists"
+            bounds = [[run.start, run.stop] for run in runs]
+            yield Problem(f"{key} has lost bytes {named}", key, lost_bytes=bounds)

@@ -1,4 +1,4 @@
-"""What this process may use: cores, memory and a cache folder."""
+"""What this process may use: cores and memory."""
 
 import math
 import os

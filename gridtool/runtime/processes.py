@@ -1,5 +1,7 @@
 """A map over forked processes, for work that threads cannot share, such as reading NetCDF headers."""
 
+import os
+import signal
 import sys
 import threading
 import warnings
@@ -45,12 +47,10 @@ def _may_fork() -> bool:
 
 def _serve_parent() -> None:
     """Leave Ctrl-C to the parent, and end with it, however it ends."""
-    import multiprocessing
-    import os
-    import signal
+    from multiprocessing import parent_process
 
     def outlive_nobody() -> None:
-        parent = multiprocessing.parent_process()
+        parent = parent_process()
         assert parent
         parent.join()
         os._exit(1)

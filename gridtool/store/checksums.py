@@ -85,9 +85,8 @@ def write_extent(root: Path, key: str, data: Buffer, offset: int | None = None) 
 
 def block_sums(data: Buffer) -> bytes:
     view = memoryview(data)
-    return b"".join(
-        xxhash.xxh3_64_digest(view[at : at + BLOCK_BYTES]) for at in range(0, len(view), BLOCK_BYTES)
-    )
+    blocks = (view[at : at + BLOCK_BYTES] for at in range(0, len(view), BLOCK_BYTES))
+    return b"".join(map(xxhash.xxh3_64_digest, blocks))
 
 
 def pack_extents(extents: Iterable[Extent]) -> bytes:

@@ -61,12 +61,11 @@ def finish_extending(staging: Staging, is_resumed: bool = True) -> bool:
     dest, root = staging.dest, staging.root
     old = Manifest.read(Folder(dest))
     new = Manifest.read(Folder(root)) if os.path.exists(root / MANIFEST) else None
-    appending = old.appending if old and old.unsettled else None
-    if not (appending and new and new.sums == appending.sums):
+    if not (old and old.unsettled and (appending := old.appending) and new and new.sums == appending.sums):
         return False
     if is_resumed and not _is_intact(new, appending):
         return False
-    check_unlinked(dest, old.unsettled if old else ())
+    check_unlinked(dest, old.unsettled)
     precedents = Precedents(dest)
     staging.lock.check()
     for key in appending.removed:

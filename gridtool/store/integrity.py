@@ -28,9 +28,8 @@ def faults(
         size, is_last = objects[key][-1].stop, extent is objects[key][-1]
         if file is None:
             return [Fault(key, "missing", range(size))] if is_last else []
-        found = [
-            Fault(key, "corrupt", block) for block in extent.damaged_blocks(file) if block.stop <= file.size
-        ]
+        blocks = extent.damaged_blocks(file)
+        found = [Fault(key, "corrupt", block) for block in blocks if block.stop <= file.size]
         if is_last and file.size != size:
             span = range(*sorted((file.size, size)))
             found.append(Fault(key, "cut short" if file.size < size else "too long", span))

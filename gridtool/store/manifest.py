@@ -3,14 +3,14 @@
 import json
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self, TypeVar
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.atomic import replacing
 from gridtool.io.hashing import digest
-from gridtool.io.source import Buffer, Tree
+from gridtool.io.places import open_tree
+from gridtool.io.source import Buffer, Location, Tree
 from gridtool.lazy import cached_property
 from gridtool.sizes import GiB, MiB, format_size
 from gridtool.store.checksums import Extent, block_sums, is_inside, pack_extents, unpack_extents
@@ -49,31 +49,31 @@ class _Document(Record, frozen=True):
     appending: Appending | None = None
 
 
-class _AnyContent(Record, frozen=True):
-    metadata: dict[str, str] = {}  # noqa: RUF012 (msgspec copies it)
-
-
-@dataclass(frozen=True)
 class Manifest:
-    folder: Tree
-    kind: str
-    sums: str  # the digest of that file
-    checksum: str  # of the whole manifest, so it changes with any byte of the dataset
-    appending: Appending | None
-    metadata: dict[str, str]  # the digests of the objects that describe the dataset to other readers
-    _content: Json
+    def __init__(self, folder: Tree, document: Json) -> None:
+        self.folder = folder
+        it = self.checked(document, _Document)
+        self.kind, self.appending, self._content = it.kind, it.appending, it.content
+        self.sums = it.sums  # the digest of that file
+        self.checksum = it.checksum  # of the whole manifest, so it changes with any byte of the dataset
+        # The digests of the objects that describe the dataset to other readers.
+        self.metadata = self.checked(it.content.get("metadata", {}), dict[str, str])
+        if not all(map(is_inside, [*self.unsettled, *self.metadata])):
+            raise DamageError(f"{folder.name}/{MANIFEST} names an object outside the store")
+
+    @classmethod
+    def at(cls, place: Location) -> Self | None:
+        return cls.read(open_tree(place)) if place.is_dir() else None
 
     @classmethod
     def read(cls, folder: Tree) -> Self | None:
         """The folder's manifest, or None where it has none."""
-        text = _read_within_limit(folder, MANIFEST)
-        if text is None and folder.open(SUMS):
-            raise DamageError(
-                f"{folder.name}/{MANIFEST} is missing, though {SUMS} shows that gridtool wrote one"
-            )
-        if text is None:
+        name = f"{folder.name}/{MANIFEST}"
+        if (text := _read_within_limit(folder, MANIFEST)) is None:
+            if folder.open(SUMS):
+                raise DamageError(f"{name} is missing, though {SUMS} shows that gridtool wrote one")
             return None
-        damaged = DamageError(f"{folder.name}/{MANIFEST} is damaged: it does not match its own checksum")
+        damaged = DamageError(f"{name} is damaged: it does not match its own checksum")
         try:
             document = json.loads(text)
             version = typed(document, Versioned).version
@@ -83,16 +83,14 @@ class Manifest:
         check_version(folder.name, version, VERSION)
         if not is_intact:
             raise damaged
-        it = _checked(folder, document, _Document)
-        metadata = _checked(folder, it.content, _AnyContent).metadata
-        manifest = cls(folder, it.kind, it.sums, it.checksum, it.appending, metadata, it.content)
-        if not all(map(is_inside, [*manifest.unsettled, *metadata])):
-            raise DamageError(f"{folder.name}/{MANIFEST} names an object outside the store")
-        return manifest
+        return cls(folder, document)
 
     def checked(self, value: object, kind: type[T]) -> T:
         """A part that the manifest leaves open, such as the recipe, as a `kind`."""
-        return _checked(self.folder, value, kind)
+        try:
+            return typed(value, kind)
+        except ValueError as error:
+            raise DamageError(f"{self.folder.name}/{MANIFEST} is damaged: {error}") from None
 
     @cached_property
     def grid(self) -> GridContent:
@@ -170,13 +168,6 @@ def _read_within_limit(folder: Tree, key: str) -> bytes | None:
             f"{folder.name}/{key} has {format_size(size)}, past the limit of {format_size(MOST_BYTES[key])}"
         )
     return folder.read(key)
-
-
-def _checked(folder: Tree, value: object, kind: type[T]) -> T:
-    try:
-        return typed(value, kind)
-    except ValueError as error:
-        raise DamageError(f"{folder.name}/{MANIFEST} is damaged: {error}") from None
 
 
 def _checksum(document: Json) -> str:

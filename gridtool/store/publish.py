@@ -14,17 +14,15 @@ from pathlib import Path
 
 from gridtool.cache.folder import RECEIPTS
 from gridtool.errors import DamageError, GridtoolError
-from gridtool.io.files import Folder, walk
+from gridtool.io.files import walk
 from gridtool.io.guard import staging_folder
-from gridtool.io.places import open_tree, stamp
+from gridtool.io.places import stamp
 from gridtool.io.source import Address, Location
 from gridtool.store.file_names import FileNames
 from gridtool.store.integrity import faults
 from gridtool.store.manifest import MANIFEST, SUMS, Manifest
 from gridtool.store.staging import Staging, check_writable, staging_for
 from gridtool.store.upload import BucketStaging, is_unfinished, local_place
-
-_FINDER_FILE = ".DS_Store"
 
 
 @dataclass(frozen=True)
@@ -63,10 +61,7 @@ def publish(dest: Location, job: Job, overwrite: bool = False, dry_run: bool = F
     if dry_run:
         return writes
     if writes:
-        make: Callable[..., Staging] = Staging
-        if isinstance(dest, Address):
-            assert job.file_names
-            make = partial(BucketStaging, dest, job.file_names)
+        make = partial(BucketStaging, dest, job.file_names) if isinstance(dest, Address) else Staging
         with staging_for(place, make, name=dest) as staging:
             if writes := not is_settled():
                 staging.begin(job.id, job.names)
@@ -84,7 +79,7 @@ def _is_current(dest: Location, job: Job, has_receipt: bool, overwrite: bool) ->
     def matches(same_layout: Callable[[], bool]) -> bool:
         with suppress(DamageError):
             if same_layout():
-                manifest = Manifest.read(open_tree(dest)) if dest.is_dir() else None
+                manifest = Manifest.at(dest)
                 return not (manifest and any(faults(manifest))) and (has_receipt or job.same_values())
         return False
 
@@ -112,15 +107,15 @@ def _check_replaceable(dest: Path, overwrite: bool, as_file: bool) -> None:
     if not (dest / MANIFEST).exists():
         raise GridtoolError(f"{dest} exists and gridtool did not write it; give another DEST or remove it")
     try:
-        manifest = Manifest.read(Folder(dest))
-        ours = {MANIFEST, f".{MANIFEST}.partial", SUMS}
-        ours |= {*manifest.objects, *manifest.unsettled} if manifest else set()
+        manifest = Manifest.at(dest)
+        assert manifest
+        ours = {MANIFEST, f".{MANIFEST}.partial", SUMS, *manifest.objects, *manifest.unsettled}
     except DamageError as error:
         raise GridtoolError(f"{error}, so what gridtool wrote there is unknown; remove the folder") from None
     if not overwrite:
-        if manifest and manifest.unsettled:
+        if manifest.unsettled:
             raise GridtoolError(f"an append to {dest} was interrupted; run it again, or pass --overwrite")
-        if manifest and (fault := next(faults(manifest), None)):
+        if fault := next(faults(manifest), None):
             raise DamageError(
                 f"{dest} is damaged: {fault.key} is {fault.kind}; pass --overwrite to replace it"
             )
@@ -129,7 +124,7 @@ def _check_replaceable(dest: Path, overwrite: bool, as_file: bool) -> None:
     inner = (Path(it) for it, _, _ in os.walk(dest) if os.stat(it).st_uid != os.geteuid())
     check_writable(dest, [dest, *inner])
     for file in walk(dest):
-        if str(file.relative_to(dest)) not in ours and file.name != _FINDER_FILE:
+        if str(file.relative_to(dest)) not in ours and file.name != ".DS_Store":
             raise GridtoolError(
                 f"{dest} holds {file}, which gridtool did not write; move it or give another DEST"
             )

@@ -29,12 +29,6 @@ JOURNAL = "journal"
 _KEPT_IN_CACHE_BYTES = 128 * MiB
 
 
-class _JournalLine(NamedTuple):
-    task: str
-    extents: str  # packed, in hex
-    findings: list[Any] | None
-
-
 class Finished(NamedTuple):
     """What a task wrote, and anything else that it found out, as JSON."""
 
@@ -100,7 +94,7 @@ class Staging:
         self.root = self._root_for(job.encode())
         self.output = replace(self.output, root=self.root, job=job.encode())
         lines = self._journal_lines()
-        if lines[:1] == [job.encode()] and self.root.is_dir():
+        if lines[0] == job.encode() and self.root.is_dir():
             self.done = dict(self._intact(list(filter(None, map(_parsed_task, lines[1:])))))
             with self._journal.open("a") as journal:
                 journal.write("\n")  # a kill may have cut the last line short
@@ -147,7 +141,7 @@ class Staging:
         """Note a finished task. Resuming checks its checksums, so the note need not wait for the disk."""
         self.lock.check()
         self.done[task] = finished
-        line = _JournalLine(task, pack_extents(finished.extents).hex(), finished.findings)
+        line = task, pack_extents(finished.extents).hex(), finished.findings
         with self._journal.open("a") as journal:
             print(json.dumps(line), file=journal)
         for extent in finished.extents if durable else ():
@@ -177,22 +171,19 @@ class Staging:
         """Make what was built, or the one file `key` in it, the destination."""
         self.flush()
         if self.dest.is_dir() and key == ".":
-            self._replace_dest()
+            self.lock.check()
+            Precedents(self.dest).give_to_tree(self.root)
+            self.lock.check()
+            # After a swap the old dataset lies where the new one did, and no run may resume from it.
+            self._journal.unlink()
+            self.done, self.holds_earlier_work = {}, False
+            swap_in(self.root, self.dest)
         elif os.path.lexists(self.dest):
             raise GridtoolError(f"{self.dest} appeared while it was being written; it is left as it is")
         else:
             self.lock.check()
             (self.root / key).rename(self.dest)
         flush(self.dest.parent)
-
-    def _replace_dest(self) -> None:
-        self.lock.check()
-        Precedents(self.dest).give_to_tree(self.root)
-        self.lock.check()
-        # After a swap the old dataset lies where the new one did, and no run may resume from it.
-        self._journal.unlink()
-        self.done, self.holds_earlier_work = {}, False
-        swap_in(self.root, self.dest)
 
     def close(self) -> None:
         self._flusher.shutdown(cancel_futures=True)
@@ -212,9 +203,8 @@ def staging_for(
                 yield staging
             resumable = False
         except GridtoolError as error:
-            resumable = staging.holds_earlier_work or (
-                isinstance(error, UnreachableError) and bool(staging.done)
-            )
+            is_passing = isinstance(error, UnreachableError)
+            resumable = staging.holds_earlier_work or (is_passing and bool(staging.done))
             raise
         except (OSError, KeyboardInterrupt) as error:
             if isinstance(error, OSError):
@@ -248,7 +238,7 @@ def check_writable(dest: Path, folders: Iterable[Path]) -> None:
 
 def _parsed_task(line: bytes) -> tuple[str, Finished] | None:
     try:
-        it = from_json(line, _JournalLine)
-        return it.task, Finished(unpack_extents(bytes.fromhex(it.extents)), it.findings)
+        task, extents, findings = from_json(line, tuple[str, str, list[Any] | None])
+        return task, Finished(unpack_extents(bytes.fromhex(extents)), findings)
     except (ValueError, DamageError):
         return None

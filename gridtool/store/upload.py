@@ -51,7 +51,8 @@ class BucketOutput(TaskOutput):
 class BucketStaging(Staging):
     output: BucketOutput
 
-    def __init__(self, url: Address, names: FileNames, stand_in: Path, lock: Lock) -> None:
+    def __init__(self, url: Address, names: FileNames | None, stand_in: Path, lock: Lock) -> None:
+        assert names
         super().__init__(stand_in, lock)
         self.url, self.output = url, BucketOutput(self.root, dest=url)
         # What makes the store open, for other tools and then for gridtool.
@@ -88,8 +89,7 @@ class BucketStaging(Staging):
         super().record(task, finished, durable=False)
 
     def publish(self, key: str = ".") -> None:
-        sizes = self._tree.sizes()
-        is_whole = all(sizes.get(extent.key) == extent.length for extent in self.extents)
+        is_whole = len(self._intact(list(self.done.items()))) == len(self.done)
         self.lock.check()
         self.output.check_is_current(is_whole)
         metadata = [str(file.relative_to(self.root)) for file in walk(self.root)]

@@ -18,20 +18,16 @@ _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 @dataclass(frozen=True)
-class CachedDataset:
-    name: str | None
-    folder: str
+class CachedSection:
+    name: str | None  # only a dataset may have none
     entries: int
     nbytes: int
     last_used: str
 
 
 @dataclass(frozen=True)
-class CachedSection:
-    name: str
-    entries: int
-    nbytes: int
-    last_used: str
+class CachedDataset(CachedSection):
+    folder: str
 
 
 @dataclass(frozen=True)
@@ -60,7 +56,7 @@ def cache_status(*, cache_dir: CacheDir = True) -> CacheStatus:
     """
     root = _root(cache_dir)
     datasets = [
-        CachedDataset(label_of(folder), folder.name, *_summary(files))
+        CachedDataset(label_of(folder), *_summary(files), folder.name)
         for folder in source_folders(root)
         if (files := list(cached_files(folder)))
     ]
@@ -68,10 +64,9 @@ def cache_status(*, cache_dir: CacheDir = True) -> CacheStatus:
     others = [
         CachedSection(it.name, *_summary(files)) for it in _sections(cache_dir) if (files := [*it.entries()])
     ]
-    nbytes = sum(it.nbytes for it in datasets) + sum(it.nbytes for it in others)
-    return CacheStatus(
-        str(root), str(cache_folder() if cache_dir is True else root), nbytes, datasets, others
-    )
+    nbytes = sum(it.nbytes for it in (*datasets, *others))
+    folder = cache_folder() if cache_dir is True else root
+    return CacheStatus(str(root), str(folder), nbytes, datasets, others)
 
 
 def cache_prune(

@@ -66,9 +66,7 @@ def cache_warm(
             (array, tile)
             for name, array in arrays.items()
             if isinstance(array, Cached) and all(array.shape)
-            for tile in _tiles_at(
-                array.tiling, [positions[dim].read() for dim in dataset.variables[name].dims]
-            )
+            for tile in _tiles_at(array.tiling, [positions[it].read() for it in dataset.variables[name].dims])
         ]
         nbytes = sum(entry_bytes(cells_in(tile) * array.cell_bytes) for array, tile in tiles)
         if nbytes > (room := assured_bytes(disk.capacity_bytes)):
@@ -86,8 +84,7 @@ def cache_warm(
                 progress(fetcher.asked.hits + fetcher.asked.misses, len(tiles))
 
         for_each(stage, tiles, fetcher.workers)
-        notes = list(grid.notes)
-        return Warmed(label, str(disk.root), len(tiles), grid.stats.misses, nbytes, notes)
+        return Warmed(label, str(disk.root), len(tiles), grid.stats.misses, nbytes, list(grid.notes))
 
 
 def _tiles_at(tiling: Tiling, positions: list[Values]) -> Iterator[Box]:

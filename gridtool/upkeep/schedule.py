@@ -3,13 +3,14 @@
 import json
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import replace
+from copy import copy
 from pathlib import Path
 
 from gridtool.cache.folder import CHECK_RECORDS
 from gridtool.io.atomic import replacing
 from gridtool.io.hashing import digest
 from gridtool.io.stamp import visible_stamp
+from gridtool.parity.file import parity_path
 from gridtool.store.checksums import Extent
 from gridtool.store.manifest import Manifest
 from gridtool.store.typed import from_json
@@ -22,8 +23,8 @@ _PARITY = "../parity"
 class CheckSchedule:
     """The parts are the manifest's extents, and the parity. A record that cannot be read counts as none."""
 
-    def __init__(self, dataset: Path, manifest: Manifest, parity: Path) -> None:
-        self._manifest = manifest
+    def __init__(self, dataset: Path, manifest: Manifest) -> None:
+        self.dataset, self._manifest, parity = dataset, manifest, parity_path(dataset)
         self._path = CHECK_RECORDS.entry_for(dataset.resolve())
         # Each part is named by its state, so one that has changed is one that was never checked.
         self._names: dict[Extent, str] = {}
@@ -51,8 +52,8 @@ class CheckSchedule:
                 # The last extent gives the object's size, so an empty one stands in for it.
                 end = [] if due[-1] is extents[-1] else [Extent(key, extents[-1].stop, 0, b"")]
                 objects[key] = due + end
-        narrowed = replace(self._manifest)
-        vars(narrowed)["objects"] = objects
+        narrowed = copy(self._manifest)
+        narrowed.objects = objects
         return narrowed
 
     @property

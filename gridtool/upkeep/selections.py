@@ -19,9 +19,8 @@ def as_selected(
     source: Dataset, store: Dataset, dim: str, lineage: Lineage, times_of_files: Callable[[], list[Values]]
 ) -> tuple[Dataset, list[Problem], list[str]]:
     """The steps of `source` to compare with `store`, with what to report of the others."""
-    if not 0 < store.dims.get(dim, 0) < source.dims.get(dim, 0) or (
-        lineage.complete and not lineage.selected
-    ):
+    is_whole = lineage.complete and not lineage.selected
+    if is_whole or not 0 < store.dims.get(dim, 0) < source.dims.get(dim, 0):
         return source, [], []
     timeline = find_timeline([source, store], dim)
     offered, held = timeline.instants if timeline else _marks(source, store, dim)
@@ -38,17 +37,12 @@ def as_selected(
             is_lacking &= _is_beyond_selection(offered, np.sort(held), times_of_files())
         if is_lacking.any():
             first = timeline.clock.text(offered[is_lacking][0])
-            problems = [
-                Problem(f"it lacks {np.count_nonzero(is_lacking):,} step(s) of {source.name}, from {first}")
-            ]
+            problems = [Problem(f"it lacks {is_lacking.sum():,} step(s) of {source.name}, from {first}")]
     elif not lineage.selected and np.ptp(places) < len(places):
         return source, [], []
     chosen = take(without_statistics(source), {dim: places})
-    known = (
-        "were not selected"
-        if lineage.complete
-        else "are taken as not selected, which the store does not record"
-    )
+    presumed = "are taken as not selected, which the store does not record"
+    known = "were not selected" if lineage.complete else presumed
     notes = [] if problems else [f"{left_out:,} step(s) of {source.name} {known}"]
     return with_statistics(chosen) if has_statistics(source) else chosen, problems, notes
 

@@ -1,19 +1,19 @@
 """The checks of `verify` that decode values: that they can be read, and that they equal their sources."""
 
 import tempfile
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
 
-from gridtool.conversion.compare import differences
+from gridtool.conversion.compare import Difference, differences
 from gridtool.formats.damage import where_in
 from gridtool.formats.detect import open_path
 from gridtool.formats.format import GridFormat
 from gridtool.formats.registry import format_named
 from gridtool.formats.table.options import Room
-from gridtool.io.places import open_tree
 from gridtool.io.source import Location
 from gridtool.model.arrays import Values
 from gridtool.model.dataset import Dataset, listing
@@ -39,7 +39,6 @@ from gridtool.upkeep.selections import as_selected
 
 def check_against(
     place: Location,
-    manifest: Manifest | None,
     sources: list[Location],
     given: Json,
     cap_bytes: int | None,
@@ -47,6 +46,7 @@ def check_against(
     progress: Progress | None,
 ) -> tuple[list[Problem], list[str], int]:
     """The problems, any notes, and how many variables were compared."""
+    manifest = Manifest.at(place)
     if manifest and not isinstance(format := format_named(manifest.kind), GridFormat):
         return list(map(Problem, format.differences(manifest, sources, workers))), [], 0
     scratch = place.parent if isinstance(place, Path) else Path(tempfile.gettempdir())
@@ -61,7 +61,9 @@ def check_against(
         if dim := joining_dim([found], recipe.concat_dim):
             times = partial(_times_of_files, sources, recipe, dim)
             expected, problems, notes = as_selected(expected, found, dim, lineage, times)
-        problems += _compare(expected, found, workers, cap_bytes, scratch, progress)
+        unlike, theirs, ours = _comparable(expected, found)
+        each = differences(theirs, ours, workers, cap_bytes, scratch, progress)
+        problems += [*unlike, *_wrong_values(each, theirs, ours)]
         if extra := [name for name in found.variables if name not in expected.variables]:
             notes.append(f"{listing(extra)} could not be compared: {expected.name} lacks them")
         return problems, notes, len(expected.variables)
@@ -71,15 +73,13 @@ def _still_to_apply(manifest: Manifest, source: Location) -> Json:
     """A store that grew from files and from other stores has options that those stores have been through."""
     recipe, ours = Recipe.stored(manifest), stored_lineage(manifest)
     options = recipe.given
-    other = Manifest.read(open_tree(source)) if source.is_dir() else None
+    other = Manifest.at(source)
     if other is None or not any(step.derives for step in steps_of(recipe)):
         return options
     with closing(open_path(source)) as store:
         theirs, names = stored_lineage(other, store), [*store.variables, *store.dims]
         is_stacked = has_statistics(store) and "stack" in options
-    if not is_stacked and not (
-        ours.derived and all(theirs.derived.get(it) == ours.derived[it] for it in ours.derived)
-    ):
+    if not is_stacked and not (ours.derived and ours.derived.items() <= theirs.derived.items()):
         return options
     left = dict(options)
     for step in steps_of(recipe):
@@ -101,53 +101,33 @@ def _times_of_files(sources: list[Location], recipe: Recipe, dim: str) -> list[V
     return [it.instants[0] for it in timelines if it]
 
 
-def _compare(
-    expected: Dataset,
-    found: Dataset,
-    workers: int | None,
-    cap_bytes: int | None,
-    spill_folder: Path,
-    progress: Progress | None,
-) -> list[Problem]:
-    problems = [
-        Problem(f"{name} of {expected.name} is missing", variable=name) for name in expected.unreadable
-    ]
+def _comparable(expected: Dataset, found: Dataset) -> tuple[list[Problem], Dataset, Dataset]:
+    """What differs on the face of it, and the other variables of each, in forms that can be compared."""
+    wrong = dict.fromkeys(expected.unreadable, f"of {expected.name} is missing")
     ours, theirs = {}, {}
     for name, source in expected.variables.items():
-        stored = found.variables.get(name)
-        if stored is None:
-            problems.append(Problem(f"{name} of {expected.name} is missing", variable=name))
-        elif (stored.shape, stored.text("units")) != (source.shape, source.text("units")):
-            what, here, there = (
-                ("shape", stored.shape, source.shape)
-                if stored.shape != source.shape
-                else ("units", stored.text("units"), source.text("units"))
-            )
-            problems.append(
-                Problem(f"{name} has {what} {here}, and {there} in {expected.name}", variable=name)
-            )
+        if (stored := found.variables.get(name)) is None:
+            wrong[name] = f"of {expected.name} is missing"
+        elif stored.shape != source.shape:
+            wrong[name] = f"has shape {stored.shape}, and {source.shape} in {expected.name}"
+        elif stored.text("units") != source.text("units"):
+            wrong[name] = f"has units {stored.text('units')}, and {source.text('units')} in {expected.name}"
         elif isinstance(source.data, Statistic):
             if not source.data.agrees_with(stored.data.read()):
-                problems.append(Problem(f"{name} is not that of {expected.name}", variable=name))
+                wrong[name] = f"is not that of {expected.name}"
         elif stored_form(name, stored) == stored_form(name, source):
             ours[name], theirs[name] = stored, source
         else:
             ours[name], theirs[name] = physical(name, stored), physical(name, source)
-    each = differences(
-        replace(expected, variables=theirs),
-        replace(found, variables=ours),
-        workers,
-        cap_bytes,
-        spill_folder,
-        progress,
-    )
+    problems = [Problem(f"{name} {how}", variable=name) for name, how in wrong.items()]
+    return problems, replace(expected, variables=theirs), replace(found, variables=ours)
+
+
+def _wrong_values(each: Iterable[Difference], expected: Dataset, found: Dataset) -> Iterator[Problem]:
     for name, parts in groupby(each, lambda difference: difference.name):
         own = list(parts)
         first = min(own, key=lambda difference: difference.first)
-        where, region = where_in(name, ours[name], tuple(slice(at, at + 1) for at in first.first))
+        where, region = where_in(name, found.variables[name], tuple(slice(at, at + 1) for at in first.first))
         count = sum(difference.cells for difference in own)
-        message = (
-            f"{where} is {first.found}, and {first.expected} in {expected.name}; {count:,} value(s) differ"
-        )
-        problems.append(Problem(message, variable=name, region=region))
-    return problems
+        message = f"{where} is {first.found}, and {first.expected} in {expected.name}"
+        yield Problem(f"{message}; {count:,} value(s) differ", variable=name, region=region)

@@ -8,11 +8,12 @@ from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.detect import format_of
 from gridtool.formats.format import Format, GridFormat
 from gridtool.formats.registry import format_named
-from gridtool.io.paths import PathLike, Paths, local_folder, locate
-from gridtool.io.places import open_tree, size_on_disk
+from gridtool.io.paths import PathLike, Paths, local_folder, locate, locate_one
+from gridtool.io.places import size_on_disk
 from gridtool.io.source import Location
 from gridtool.options import check_least
-from gridtool.parity.verify import ParityCheck
+from gridtool.parity.repair import repair as heal
+from gridtool.parity.verify import check_parity, refuse_lost_manifest
 from gridtool.runtime.memory_cap import capped
 from gridtool.runtime.threads import Progress
 from gridtool.sizes import parse_size
@@ -56,9 +57,7 @@ def verify(
     not record those, so `recipe` takes `convert`'s options for choosing values, such as `vars` and `sel`.
     """
     check_least(1, workers=workers)
-    place, *others = locate(path)
-    if others:
-        raise GridtoolError(f"{others[0]}: verify takes one dataset at a time")
+    place = locate_one(path, "verify")
     if repair or changed:
         dataset = local_folder(place, "--repair" if repair else "--changed")
     sources = locate(against) if against else []
@@ -74,7 +73,7 @@ def verify(
             raise
         result = _report(place, [Problem(str(error))])  # a flipped bit can pass for a newer version
     if repair and not result.ok:
-        healed = ParityCheck(dataset, workers, progress).heal()
+        healed = heal(dataset, workers, progress)
         if healed.repaired:
             result = _check(place, changed, bool(sources), workers, progress)
         result = replace(
@@ -88,11 +87,8 @@ def verify(
         from gridtool.upkeep.values import check_against
 
         cap_bytes = None if max_memory is None else parse_size(max_memory)
-        manifest = Manifest.read(open_tree(place)) if place.is_dir() else None
         with capped(cap_bytes):
-            problems, notes, count = check_against(
-                place, manifest, sources, given, cap_bytes, workers, progress
-            )
+            problems, notes, count = check_against(place, sources, given, cap_bytes, workers, progress)
         notes = result.notes + notes
         result = replace(result, ok=not problems, problems=problems, notes=notes, compared_variables=count)
     return result
@@ -102,15 +98,14 @@ def _check(
     place: Location, changed: bool, as_grid: bool, workers: int | None, progress: Progress | None
 ) -> Verification:
     try:
-        if manifest := Manifest.read(open_tree(place)) if place.is_dir() else None:
+        if manifest := Manifest.at(place):
             return _check_objects(place, manifest, changed, workers, progress)
         if isinstance(place, Path) and place.is_dir():
-            ParityCheck(place, workers, progress).refuse_lost_manifest()
+            refuse_lost_manifest(place)
         format = format_of(place, GridFormat if as_grid else Format)
         note = f"{place} has no gridtool checksums, so only damage that stops it decoding is found"
-        return _report(
-            place, list(format.verify(place, workers, progress)), *[note] * (not format.has_checksums)
-        )
+        problems = list(format.verify(place, workers, progress))
+        return _report(place, problems) if format.has_checksums else _report(place, problems, note)
     except DamageError as error:
         return _report(place, [Problem(str(error))])
 
@@ -119,16 +114,15 @@ def _check_objects(
     place: Location, manifest: Manifest, changed: bool, workers: int | None, progress: Progress | None
 ) -> Verification:
     format = format_named(manifest.kind)
-    parity = ParityCheck(place, workers, progress) if isinstance(place, Path) else None
-    schedule = CheckSchedule(parity.dataset, manifest, parity.path) if parity else None
+    schedule = CheckSchedule(place, manifest) if isinstance(place, Path) else None
     due = schedule.narrow() if schedule and changed else manifest
     found = [fault for fault in faults(due, workers, progress) if fault.key not in manifest.unsettled]
     problems = [Problem("an append was interrupted; run it again to finish it")] if manifest.unsettled else []
     if found:
         problems += {it.message: it for it in format.explain(manifest, found)}.values()
-    if not (schedule and parity):
+    if not schedule:
         return _report(place, problems)
-    checked = parity.check(manifest, schedule.parity_is_due)
+    checked = check_parity(schedule.dataset, manifest, schedule.parity_is_due, workers)
     schedule.record({*manifest.unsettled, *(fault.key for fault in found)}, not checked.problems)
     result = _report(place, problems + checked.problems, *checked.notes)
     return replace(result, checked_bytes=schedule.due_bytes) if changed else result

@@ -1,15 +1,18 @@
-"""Requests to a bucket, with errors that name the cause and never a secret."""
+"""Locations in a bucket and requests about them, with errors that name the cause and never a secret."""
 
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from datetime import timedelta
+from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self
 
 from gridtool.errors import GridtoolError, UnreachableError
 from gridtool.extras import require
+from gridtool.io.source import Address
 
 # Requests mostly wait, so it takes this many at once to fill a connection.
 CONCURRENT_REQUESTS = 48
@@ -17,6 +20,69 @@ CONCURRENT_REQUESTS = 48
 _RETRIES = {"max_retries": 7, "retry_timeout": timedelta(minutes=3)}
 
 _requesting_processes: set[int] = set()
+
+
+@dataclass(frozen=True)
+class Url(Address):
+    scheme: str
+    bucket: str
+    key: str
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.bucket}/{self.key}"
+
+    def __truediv__(self, name: str) -> Self:
+        return replace(self, key=f"{self.key}/{name}".lstrip("/"))
+
+    @property
+    def store(self) -> Any:
+        return bucket_store(self.scheme, self.bucket)
+
+    def head(self) -> dict[str, Any] | None:
+        """The `size`, `e_tag` and `last_modified` of the object here, if there is one."""
+        try:
+            with requesting(self):
+                return dict(self.store.head(self.key)) if self.key else None
+        except FileNotFoundError:
+            return None
+
+    def listing(self) -> Iterator[dict[str, Any]]:
+        """The same, with the `path`, of every object below here, page by page."""
+        with requesting(self):
+            for page in self.store.list(self.key or None, chunk_size=1000):
+                # A console's "create folder" leaves an empty object with the folder's own name.
+                yield from (it for it in page if it["path"] != self.key)
+
+    def is_file(self) -> bool:
+        return self.head() is not None
+
+    def is_dir(self) -> bool:
+        return next(self.listing(), None) is not None
+
+    def matches(self) -> list[Self]:
+        """The objects that this means, by the rules of a local glob. A name that exists means itself."""
+        parts = self.key.split("/")
+        fixed = next((n for n, part in enumerate(parts) if re.search(r"[*?[]", part)), None)
+        if fixed is None or self.exists():
+            return [self]
+        keys = (it["path"].split("/") for it in replace(self, key="/".join(parts[:fixed])).listing())
+        found = (key[:length] for key in keys for length in _matching_lengths(parts, key))
+        return [replace(self, key=key) for key in dict.fromkeys(map("/".join, found))]
+
+
+def _matching_lengths(pattern: list[str], key: list[str], start: int = 0) -> Iterator[int]:
+    """How many leading parts of `key` can match. `**` spans folders, and wildcards skip hidden names."""
+    if not pattern:
+        yield start
+        return
+    first, *rest = pattern
+    if first == "**" and rest:
+        yield from _matching_lengths(rest, key, start)
+    if start < len(key) and fnmatchcase(key[start], first) and (first[0] == "." or key[start][0] != "."):
+        if first == "**":
+            yield from _matching_lengths(pattern, key, start + 1)
+        if first != "**" or not rest:
+            yield from _matching_lengths(rest, key, start + 1)
 
 
 def bucket_store(scheme: str, bucket: str, prefix: str = "") -> Any:
@@ -27,13 +93,10 @@ def bucket_store(scheme: str, bucket: str, prefix: str = "") -> Any:
 @lru_cache(maxsize=32)
 def _store(url: str, settings: tuple[tuple[str, str], ...]) -> Any:
     """obstore reads the `settings` itself. They are here so that changing one takes effect."""
-    require("obstore", "an object store")
-    from obstore.store import from_url
-
+    library = require("obstore.store", "an object store")
     if url.startswith("s3:"):
         _check_aws(dict(settings))
-
-    return from_url(url, retry_config=_RETRIES)  # type: ignore[call-overload]
+    return library.from_url(url, retry_config=_RETRIES)
 
 
 def _check_aws(settings: dict[str, str]) -> None:

@@ -1,16 +1,17 @@
 """The place that buckets are: their objects as byte sources, and their prefixes as trees."""
 
+import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from functools import cache
 from typing import Any, TypeVar
 
-from gridtool.io.remote.client import CONCURRENT_REQUESTS, bucket_store, requesting
-from gridtool.io.remote.url import Url
+from xxhash import xxh3_64_intdigest
+
+from gridtool.errors import GridtoolError
+from gridtool.io.remote.client import CONCURRENT_REQUESTS, Url, bucket_store, requesting
 from gridtool.io.source import Buffer, ByteSource, Place, Tree, register
 from gridtool.io.stamp import Stamp
 from gridtool.sizes import KiB, MiB
@@ -22,10 +23,7 @@ R = TypeVar("R")
 _GATHERING_S = 0.004
 _BRIDGED_GAP_BYTES, _LONGEST_RUN_BYTES = 128 * KiB, 16 * MiB
 
-
-@cache
-def _request_pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(2 * CONCURRENT_REQUESTS, "gridtool-request")
+_request_pool = ThreadPoolExecutor(2 * CONCURRENT_REQUESTS, "gridtool-request")
 
 
 @dataclass
@@ -46,8 +44,6 @@ class _Gathering:
 
 
 def _stamp(head: dict[str, Any]) -> Stamp:
-    from xxhash import xxh3_64_intdigest
-
     return Stamp(head["size"], 0, 0, xxh3_64_intdigest(str(head["e_tag"] or head["last_modified"]).encode()))
 
 
@@ -91,11 +87,8 @@ class _Object(ByteSource):
 def _coalesced(spans: list[tuple[int, int]]) -> list[_Run]:
     runs: list[_Run] = []
     for start, stop in sorted(spans):
-        if (
-            runs
-            and start - runs[-1].stop <= _BRIDGED_GAP_BYTES
-            and stop - runs[-1].start <= _LONGEST_RUN_BYTES
-        ):
+        is_near = runs and start - runs[-1].stop <= _BRIDGED_GAP_BYTES
+        if is_near and stop - runs[-1].start <= _LONGEST_RUN_BYTES:
             runs[-1].stop = max(runs[-1].stop, stop)
         else:
             runs.append(_Run(start, stop))
@@ -151,9 +144,19 @@ class _Bucket(Place):
     latency_s = 0.03
     requests_at_once = CONCURRENT_REQUESTS
     survives_fork = False
+    requesting = staticmethod(requesting)
 
     def parse(self, text: str) -> Url:
-        return Url.parse(text)
+        scheme, _, rest = text.partition("://")
+        bucket, _, key = rest.partition("/")
+        # The URL is not repeated, since this is where people put secrets.
+        if not re.fullmatch(r"[\w.-]+", bucket) or re.search(r"\?\w[\w-]*=", key):
+            raise GridtoolError(f"write {scheme}://bucket/key, and put credentials in the environment")
+        if {".", "..", ""} & set(key.strip("/").split("/")) and key.strip("/"):
+            raise GridtoolError(f"{text}: a key cannot have an empty part, . or ..")
+        if re.search(r"[\x00-\x1f\x7f]", key):
+            raise GridtoolError(f"{text}: a key cannot have control characters")
+        return Url(scheme, bucket, key.strip("/"))
 
     def open(self, location: Url) -> ByteSource | None:
         return _Object(location, head) if (head := location.head()) else None
@@ -168,10 +171,7 @@ class _Bucket(Place):
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """Not to be called from one of its own threads."""
         with requesting("the object store"):  # a forked child has lost the pool's threads
-            return _request_pool().map(function, items)
-
-    def requesting(self, name: object) -> AbstractContextManager[None]:
-        return requesting(name)
+            return _request_pool.map(function, items)
 
 
 BUCKET = register(_Bucket(), "s3", "gs", "az")
