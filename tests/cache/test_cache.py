@@ -70,8 +70,20 @@ def churn(root):
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_processes_share_a_bounded_folder_and_leave_other_files_alone(tmp_path):
-    (tmp_path / "mine.txt").write_text("x")
+    mine = [tmp_path / "mine.txt", DiskTier(tmp_path, "same", 0).folder / "mine.txt"]
+    for file in mine:
+        file.write_text("x")
     with multiprocessing.get_context("fork").Pool(3) as pool:
         assert all(pool.map(churn, [tmp_path] * 3))
     assert 0 < sum(file.stat().st_size for file in tmp_path.glob("*/*")) <= 400_000 * 1.2
-    assert (tmp_path / "mine.txt").exists()
+    assert all(file.exists() for file in mine)
+
+
+def test_one_entry_cannot_pass_for_another(tmp_path):
+    tier = DiskTier(tmp_path, "one", 10**6)
+    tier.write("a", b"first")
+    (first,) = tier.folder.iterdir()
+    tier.write("b", b"second")
+    (second,) = set(tier.folder.iterdir()) - {first}
+    second.write_bytes(first.read_bytes())
+    assert tier.read("a") == b"first" and tier.read("b") is None

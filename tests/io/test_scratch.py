@@ -2,7 +2,7 @@ import signal
 import subprocess
 import sys
 
-from gridtool.io.scratch import scratch_folder
+from gridtool.io.scratch import MARK, scratch_folder
 
 KILLED = """
 import os, pathlib
@@ -20,3 +20,12 @@ def test_only_the_folder_of_a_killed_run_is_removed(tmp_path):
         with scratch_folder(tmp_path, ".work-") as new:
             assert set(tmp_path.iterdir()) == {users, running, new}
     assert list(tmp_path.iterdir()) == [users]
+
+
+def test_a_link_is_not_followed(tmp_path):
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    subprocess.run([sys.executable, "-c", KILLED], cwd=elsewhere)
+    (left,) = elsewhere.iterdir()
+    (tmp_path / ".work-link").symlink_to(left)
+    with scratch_folder(tmp_path, ".work-"):
+        assert (left / MARK).exists()
