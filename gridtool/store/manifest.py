@@ -61,6 +61,9 @@ class Manifest:
         if not all(map(is_inside, [*self.unsettled, *self.metadata])):
             raise DamageError(f"{folder.name}/{MANIFEST} names an object outside the store")
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Manifest) and (self.folder, self.checksum) == (other.folder, other.checksum)
+
     @classmethod
     def at(cls, place: Location) -> Self | None:
         return cls.read(open_tree(place)) if place.is_dir() else None
