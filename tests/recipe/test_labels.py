@@ -77,3 +77,8 @@ def test_labels_that_were_computed_in_float32_match_near_zero(tmp_path, dtype):
     assert selected(tmp_path, labels, {}, "0.3..0.7") == list(range(903, 908))
     assert selected(tmp_path, labels, {}, "0.1,-0.2") == [901, 898]
     assert selected(tmp_path, labels, {}, "0.301..0.699") == list(range(904, 907))
+
+
+def test_a_grid_with_both_0_and_360_gives_that_meridian_once(tmp_path):
+    longitudes = np.arange(0.0, 361, 90)
+    assert selected(tmp_path, longitudes, {"units": "degrees_east"}, "-90..90") == [3, 0, 1]

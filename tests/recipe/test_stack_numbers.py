@@ -75,3 +75,9 @@ def test_a_column_that_float32_would_change_needs_float64(tmp_path, rows_before,
         gridtool.convert(path, tmp_path / "a.raw", stack="x,day")
     gridtool.convert(path, tmp_path / "a.raw", stack="x,day", stack_dtype="float64")
     assert np.load(tmp_path / "a.raw/data.npy")[-1].tolist() == [0.5, float(large)]
+
+
+def test_the_fill_of_a_64_bit_integer_is_missing_in_a_stack(tmp_path):
+    path = write(tmp_path, np.array([-9, 7], "i8"), {"_FillValue": np.int64(-9)})
+    with gridtool.open_grid(path, stack="id") as grid:
+        np.testing.assert_array_equal(grid["data"][:].ravel(), [np.nan, 7])
