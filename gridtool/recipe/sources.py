@@ -1,7 +1,7 @@
 """Open files and stores as one dataset, and apply a recipe to it."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +13,8 @@ from gridtool.io.source import Location
 from gridtool.model.dataset import Dataset
 from gridtool.recipe.computing.statistics import has_statistics, with_statistics, without_statistics
 from gridtool.recipe.join.axis import with_invariants
-from gridtool.recipe.lineage import Lineage, inherited
+from gridtool.recipe.lineage import inherited
+from gridtool.recipe.prepared import Prepared
 from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.scan import Spread, scan
 from gridtool.recipe.step import Step, steps_of
@@ -21,21 +22,9 @@ from gridtool.recipe.tables import are_tables, read_tables
 from gridtool.runtime.processes import process_map
 
 if TYPE_CHECKING:
-    from gridtool.recipe.computing.derived import Cadence, Sums
+    from gridtool.recipe.computing.derived import Cadence
 
 _AS_THEY_ARE, _ANY_ROOM = Recipe(), Room()
-
-
-@dataclass(frozen=True)
-class Prepared:
-    """The sources as far as the steps have taken them."""
-
-    dataset: Dataset
-    lineage: Lineage
-    in_full: bool = False  # every value is going to be read
-    cadence: "Cadence | None" = None  # of the store that this extends or is compared with
-    sums: Mapping[str, "Sums"] = field(default_factory=dict)  # that the recipe made, by variable
-    packed: Dataset | None = None  # as it was before `--unpack`
 
 
 def open_sources(

@@ -9,8 +9,8 @@ from gridtool.recipe.option import Option, declare, declared_options, flag_of
 
 if TYPE_CHECKING:
     from gridtool.model.dataset import Dataset
+    from gridtool.recipe.prepared import Prepared
     from gridtool.recipe.recipe import Recipe
-    from gridtool.recipe.sources import Prepared
 
 
 @dataclass(frozen=True)

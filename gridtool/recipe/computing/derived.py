@@ -20,7 +20,6 @@ from gridtool.recipe.choose import check_known, names_matching
 from gridtool.recipe.join.axis import joining_dim
 from gridtool.recipe.join.followers import find_followers
 from gridtool.recipe.lineage import is_same_step
-from gridtool.recipe.steps.derive import SUM_METHOD
 from gridtool.recipe.times.instants import blocks, extent, in_blocks, positions_where, usual_step
 from gridtool.recipe.times.timeline import Timeline, broken_ends, find_timeline
 from gridtool.sizes import MiB
@@ -121,7 +120,7 @@ def widened(dataset: Dataset, patterns: Sequence[str]) -> Dataset:
 
 
 def accumulated(
-    dataset: Dataset, accumulate: Mapping[str, int], cadence: Cadence, in_full: bool
+    dataset: Dataset, accumulate: Mapping[str, int], method: str, cadence: Cadence, in_full: bool
 ) -> tuple[Dataset, dict[str, Sums]]:
     variables, sums = dict(dataset.variables), {}
     time = joining_dim([dataset], None)
@@ -135,7 +134,7 @@ def accumulated(
                 raise GridtoolError(f"--accumulate: {name} in {dataset.name} has no time dimension")
             dim = variable.dims[axis]
             sums[name] = own = _sums_along(dataset, leaders.get(dim, dim), steps, cadence)
-            methods = f"{variable.text('cell_methods')} {base_name(dim)}: {SUM_METHOD.format(steps)}"
+            methods = f"{variable.text('cell_methods')} {base_name(dim)}: {method.format(steps)}"
             data = Accumulated(variable.data, axis, steps, own.is_broken, in_full)
             variables[name] = replace(variable, data=data).with_attrs({"cell_methods": methods.strip()})
     return replace(dataset, variables=variables), sums

@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gridtool.errors import GridtoolError
-from gridtool.model.dataset import Dataset, base_name, listing, matching
+from gridtool.model.dataset import Dataset, base_name, matching
 from gridtool.recipe.choose import only
 from gridtool.recipe.cutting.cut import refuse_indices, refuse_ragged
 from gridtool.recipe.cutting.geotransform import check_same_transforms, with_transforms
@@ -17,15 +16,12 @@ from gridtool.recipe.join.followers import find_followers, in_step, refuse_doubt
 from gridtool.recipe.join.rebase import rebase_times
 from gridtool.recipe.join.steps import Steps
 from gridtool.recipe.join.variables import Joiner
-from gridtool.recipe.steps.join import OVERLAPS
 from gridtool.recipe.times.instants import extent
 from gridtool.recipe.times.timeline import Timeline, find_timeline, undecoded_timeline
 
 
 def join(datasets: Sequence[Dataset], concat_dim: str | None = None, overlap: str = "error") -> Dataset:
     """Join along time or `concat_dim`. Attributes, label order and time units are the earliest file's."""
-    if overlap not in OVERLAPS:
-        raise GridtoolError(f"--overlap {overlap}: choose {listing(OVERLAPS)}")
     dim = joining_dim(datasets, concat_dim)
     followers = find_followers(datasets, dim) if dim else {}
     whole = _join_groups([in_step(it, followers) for it in datasets], dim, overlap)

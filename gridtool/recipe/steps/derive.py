@@ -10,13 +10,13 @@ from gridtool.recipe.option import Option, Trace
 from gridtool.recipe.step import Step
 
 if TYPE_CHECKING:
+    from gridtool.recipe.prepared import Prepared
     from gridtool.recipe.recipe import Recipe
-    from gridtool.recipe.sources import Prepared
 
 
 # How a sum is described, which also tells it in NetCDF.
-SUM_METHOD = "sum (over the last {} steps)"
-_SUMS = re.compile(re.escape(SUM_METHOD).replace(r"\{\}", r"(\d{1,9})"))
+_METHOD = "sum (over the last {} steps)"
+_SUMS = re.compile(re.escape(_METHOD).replace(r"\{\}", r"(\d{1,9})"))
 
 
 def _steps(value: object) -> int:
@@ -35,7 +35,8 @@ def _apply(source: "Prepared", recipe: "Recipe") -> "Prepared":
     from gridtool.recipe.computing.derived import Cadence, accumulated, numeric_names, scaled, widened
 
     dataset = widened(source.dataset, recipe.stack) if recipe.stack_dtype == "float64" else source.dataset
-    dataset, sums = accumulated(dataset, recipe.accumulate, source.cadence or Cadence(), source.in_full)
+    cadence = source.cadence or Cadence()
+    dataset, sums = accumulated(dataset, recipe.accumulate, _METHOD, cadence, source.in_full)
     dataset, lineage = scaled(dataset, recipe.scale), source.lineage
     for pattern, steps in recipe.accumulate.items():
         lineage = lineage.then(numeric_names("--accumulate", pattern, dataset), accumulate=[steps])

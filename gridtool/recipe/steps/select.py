@@ -10,8 +10,8 @@ from gridtool.recipe.option import Option
 from gridtool.recipe.step import Step
 
 if TYPE_CHECKING:
+    from gridtool.recipe.prepared import Prepared
     from gridtool.recipe.recipe import Recipe
-    from gridtool.recipe.sources import Prepared
 
 
 def _labels_text(value: Any) -> str:

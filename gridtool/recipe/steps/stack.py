@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
     from gridtool.model.dataset import Dataset
+    from gridtool.recipe.prepared import Prepared
     from gridtool.recipe.recipe import Recipe
-    from gridtool.recipe.sources import Prepared
 
 _DTYPES = ("float32", "float64")
 
