@@ -219,3 +219,8 @@ def test_progress_spans_all_files(tmp_path):
     calls = []
     gridtool.index(tmp_path / "*", progress=lambda *call: calls.append(call))
     assert calls == [(5, 10), (10, 10)]
+
+
+def test_a_header_that_still_parses_must_pass_its_checksum(path):
+    gidx(path).write_bytes(gidx(path).read_bytes().replace(b"utf-8", b"ascii"))
+    assert describe_text(path)["status"] == "damaged"
