@@ -3,14 +3,14 @@
 import pickle
 import threading
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import closing, contextmanager
 from typing import Any, TypeAlias, TypeVar
 
 from gridtool.conversion.budget import Machine
-from gridtool.conversion.engine import Engine, Task
-from gridtool.conversion.parts import PartWriter
+from gridtool.conversion.engine import Engine, Task, Wanted
+from gridtool.conversion.parts import PartWriter, Results
 from gridtool.conversion.plan import Route
 from gridtool.errors import GridtoolError, UnreachableError
 from gridtool.extras import require
@@ -100,12 +100,8 @@ class Cluster:
             yield result
 
     def write(
-        self,
-        routes: dict[str, Route],
-        writer: PartWriter,
-        wanted: Callable[[Task], bool],
-        progress: Progress | None,
-    ) -> Generator[tuple[Task, Finished], None, None]:
+        self, routes: dict[str, Route], writer: PartWriter, wanted: Wanted, progress: Progress | None
+    ) -> Results:
         """The routes travel once, as paths and offsets. Each task then carries only a name and boxes."""
         import distributed
 
@@ -139,7 +135,7 @@ class Cluster:
         return [worker for depth in range(_TASKS_A_WORKER) for worker in workers if load[worker] <= depth]
 
 
-def _batches(name: str, route: Route, wanted: Callable[[Task], bool]) -> Iterator[tuple[str, Box, set[str]]]:
+def _batches(name: str, route: Route, wanted: Wanted) -> Iterator[tuple[str, Box, set[str]]]:
     """A region at a time or, where nothing is staged, a few parts for each of the worker's threads."""
     regions = route.regions().grouped(2 * route.workers if route.stage == "none" else 1)
     for region in regions.tiles():
@@ -167,10 +163,8 @@ def _describe_worker(dask_worker: Any) -> Machine:
 
     own, limit = Machine.here(), dask_worker.memory_manager.memory_limit
     # Dask pauses a worker at 80% of its limit.
-    available = (
-        min(own.available_bytes, int(0.8 * limit) - own.resident_bytes) if limit else own.available_bytes
-    )
-    return Machine(own.resident_bytes, available, dask_worker.state.nthreads)
+    room = int(0.8 * limit) - own.resident_bytes if limit else own.available_bytes
+    return Machine(own.resident_bytes, min(own.available_bytes, room), dask_worker.state.nthreads)
 
 
 def _first_hidden(paths: Sequence[Location]) -> Location | None:

@@ -11,7 +11,7 @@ import numpy as np
 from gridtool.conversion.budget import make_plan
 from gridtool.conversion.engine import Engine
 from gridtool.formats.sink import Chunks
-from gridtool.model.arrays import Array, Values, same_values
+from gridtool.model.arrays import Array, same_values
 from gridtool.model.boxes import Box, Shape, grow
 from gridtool.model.dataset import Dataset
 from gridtool.model.layout import Compression, Layout
@@ -45,7 +45,7 @@ def differences(
         cells, first = 0, None
         for box, values in chunks:
             stored = found.variables[name].data.read(box)
-            if (same := _same(values, stored)).all():
+            if np.all(values == stored) or (same := same_values(values, stored)).all():
                 continue
             cells += same.size - int(np.count_nonzero(same))
             at = np.unravel_index(same.argmin(), same.shape)
@@ -60,14 +60,8 @@ def differences(
         yield from (difference for _, difference in results if difference)
 
 
-def _same(a: Values, b: Values) -> Values:
-    equal = np.asarray(a == b)
-    return equal if equal.all() else same_values(a, b)
-
-
 def _reading_layout(array: Array) -> Layout:
     """Chunks of whole tiles, in the order in which the array stores them."""
-    tile, cell = array.tiling.largest, array.cell_bytes
-    order = array.order
+    tile, cell, order = array.tiling.largest, array.cell_bytes, array.order
     chunk = grow(tile, array.shape, 2 * MiB // cell, order)
     return Layout(chunk, grow(chunk, array.shape, 32 * MiB // cell, order), Compression("none", 0), order)

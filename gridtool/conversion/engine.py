@@ -27,6 +27,9 @@ class Task:
         return f"{self.name}{[span.start for span in self.part]}"
 
 
+Wanted = Callable[[Task], bool]
+
+
 class Engine(Generic[R]):
     """Calls `consume(name, part, chunks)` once for each part that `wanted` accepts."""
 
@@ -34,14 +37,14 @@ class Engine(Generic[R]):
         self,
         routes: dict[str, Route],
         consume: Callable[[str, Box, Chunks], R],
-        wanted: Callable[[Task], bool] = lambda task: True,
+        wanted: Wanted = lambda task: True,
         spill_folder: Path | None = None,
         progress: Progress | None = None,
     ) -> None:
         self._routes, self._consume, self._wanted = routes, consume, wanted
         self._spill_folder, self._progress = spill_folder, progress
         self._done = 0
-        self._total = sum(self._work(route, whole(route.source.shape)) for route in routes.values())
+        self._total = sum(route.nbytes(route.source.shape) for route in routes.values())
 
     def run(self, within: Box | None = None) -> Generator[tuple[Task, R], None, None]:
         """Yield each finished task with its result. Close the generator to stop early.
@@ -68,7 +71,7 @@ class Engine(Generic[R]):
             return
         stage.begin(region)
         blocks = list(route.blocks(region).tiles())
-        share = sum(self._work(route, task.part) for task in tasks) // 2 // len(blocks)
+        share = sum(route.nbytes(shape_of(task.part)) for task in tasks) // 2 // len(blocks)
         with closing(thread_map(stage.fill, blocks, route.workers)) as filled:
             for _ in filled:
                 self._advance(share)
@@ -76,13 +79,12 @@ class Engine(Generic[R]):
 
     def _write(self, tasks: Iterable[Task], stage: Stage | None, workers: int) -> Iterator[tuple[Task, R]]:
         def perform(task: Task) -> tuple[Task, R]:
-            return task, self._consume(
-                task.name, task.part, _chunks(self._routes[task.name], task.part, stage)
-            )
+            chunks = _chunks(self._routes[task.name], task.part, stage)
+            return task, self._consume(task.name, task.part, chunks)
 
         with closing(thread_map(perform, tasks, workers)) as results:
             for task, result in results:
-                self._advance(self._work(self._routes[task.name], task.part) // (2 if stage else 1))
+                self._advance(self._routes[task.name].nbytes(shape_of(task.part)) // (2 if stage else 1))
                 yield task, result
 
     def _tasks(self, name: str, region: Box) -> Iterator[Task]:
@@ -91,11 +93,7 @@ class Engine(Generic[R]):
             if self._wanted(task := Task(name, part)):
                 yield task
             else:
-                self._advance(self._work(route, part))
-
-    @staticmethod
-    def _work(route: Route, box: Box) -> int:
-        return route.nbytes(shape_of(box))
+                self._advance(route.nbytes(shape_of(part)))
 
     def _advance(self, nbytes: int) -> None:
         self._done += nbytes

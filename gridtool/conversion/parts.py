@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gridtool.conversion.budget import Plan
-from gridtool.conversion.engine import Engine, Task
+from gridtool.conversion.engine import Engine, Task, Wanted
 from gridtool.conversion.plan import Route
 from gridtool.formats.sink import Chunks, Sink
 from gridtool.model.boxes import Box, whole
@@ -37,7 +37,6 @@ class PartWriter:
         return Finished(extents, moments.to_json())
 
 
-Wanted = Callable[[Task], bool]
 Results = Generator[tuple[Task, Finished], None, None]
 Runner = Callable[[dict[str, Route], PartWriter, Wanted, Progress | None], Results]
 

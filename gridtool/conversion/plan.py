@@ -132,7 +132,15 @@ def _routes(source: Array, layout: Layout, workers: int) -> list[Route]:
     routes = []
     if region == layout.part:
         sizes = [_SLAB_BYTES, 2 * _SLAB_BYTES, 4 * _SLAB_BYTES, math.prod(region) * cell, _SLAB_BYTES // 4]
-        routes = _direct_routes([route("none", region, size) for size in sizes])
+        direct = {it.slab: it for it in (route("none", region, size) for size in sizes)}
+        # Those whose slabs cut few more tiles than the parts do.
+        box = whole(source.shape)
+        most = decodes_per_tile(tiling, Tiling.regular(box, region)) * _TOLERATED_DECODES
+        routes = [
+            it
+            for it in direct.values()
+            if it.slab == region or decodes_per_tile(tiling, it.slabs(box)) <= most
+        ]
     # Threads wait for each other at the end of a region, so it should hold several tasks for each.
     task_bytes = max(tile_bytes, math.prod(layout.part) * cell)
     roomy = grow(region, source.shape, 4 * workers * task_bytes // cell)
@@ -140,19 +148,6 @@ def _routes(source: Array, layout: Layout, workers: int) -> list[Route]:
     if source.dtype != TEXT:
         routes += [route("spill", region, _SPILL_SLAB_BYTES >> n) for n in range(5)]
     return routes
-
-
-def _direct_routes(candidates: list[Route]) -> list[Route]:
-    """Those whose slabs cut few more tiles than the parts do."""
-    source = candidates[0].source
-    least = decodes_per_tile(source.tiling, candidates[0].regions())
-    distinct = {route.slab: route for route in candidates}.values()
-    return [
-        route
-        for route in distinct
-        if route.slab == route.layout.part
-        or decodes_per_tile(source.tiling, route.slabs(whole(source.shape))) <= least * _TOLERATED_DECODES
-    ]
 
 
 def _aligned_length(tiling: Tiling, axis: int, part: int) -> int:

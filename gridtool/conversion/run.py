@@ -6,8 +6,8 @@ from pathlib import Path
 from time import perf_counter
 
 from gridtool import options
+from gridtool.conversion.budget import estimated_bytes
 from gridtool.conversion.cluster import connect
-from gridtool.conversion.disk import estimated_bytes
 from gridtool.conversion.report import Conversion, variable_reports
 from gridtool.conversion.target import Target, dest_format
 from gridtool.conversion.writing import Run
@@ -81,35 +81,33 @@ def convert(
             from gridtool.conversion.append.sums import cadence_of
 
             cadence = cadence_of(Path(str(place)), chosen.concat_dim)
-        source = prepare(
-            paths, chosen, append, True, workers, room, cluster.map if cluster else None, cadence
-        )
+        mapper = cluster.map if cluster else None
+        source = prepare(paths, chosen, append, True, workers, room, mapper, cadence)
         dataset, target = source.dataset, replace(target, lineage=source.lineage, sums=source.sums)
         opened.callback(dataset.close)
         target.check_types(dataset)
         check_separate(place, linked_paths(dataset))
         if extends:
-            outcome = run.append(dataset, target, chosen)
+            status, sink, plan, notes = run.append(dataset, target, chosen)
         else:
             sink = target.sink(dataset, chosen.given)
             if append and not dry_run:
                 from gridtool.conversion.append.steps import first_fingerprints
 
                 sink.fingerprints = first_fingerprints(dataset, chosen.concat_dim, chosen.overlap, workers)
-            outcome = run.create(sink, overwrite)
-        sink = outcome.sink
+            status, sink, plan, notes = run.create(sink, overwrite)
         return Conversion(
             dest=str(place),
             to=sink.kind,
-            status=outcome.status,
+            status=status,
             codec=str(next((it.compression for it in sink.layouts.values()), target.compression)),
-            variables=variable_reports(sink, outcome.plan),
+            variables=variable_reports(sink, plan),
             sources=len(paths),
             source_bytes=size_on_disk(*paths),
             value_bytes=dataset.nbytes,
-            stored_bytes=estimated_bytes(sink) if outcome.status == "planned" else size_on_disk(place),
-            peak_bytes=outcome.plan.peak_bytes,
-            spill_bytes=outcome.plan.spill_bytes,
+            stored_bytes=estimated_bytes(sink) if status == "planned" else size_on_disk(place),
+            peak_bytes=plan.peak_bytes,
+            spill_bytes=plan.spill_bytes,
             seconds=perf_counter() - started,
-            notes=(*sink.dataset.notes, *outcome.notes),
+            notes=(*sink.dataset.notes, *notes),
         )

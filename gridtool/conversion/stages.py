@@ -4,7 +4,7 @@ import math
 import os
 import tempfile
 from pathlib import Path
-from typing import BinaryIO, Protocol
+from typing import BinaryIO
 
 import numpy as np
 
@@ -13,14 +13,6 @@ from gridtool.formats.codecs import bytes_of
 from gridtool.io.files import read_fully
 from gridtool.model.arrays import TEXT, Values
 from gridtool.model.boxes import Box, cells_in, shape_of, within
-
-
-class Stage(Protocol):
-    def begin(self, region: Box) -> None: ...
-
-    def fill(self, block: Box) -> None: ...
-
-    def slab(self, box: Box) -> Values: ...
 
 
 class MemoryStage:
@@ -74,6 +66,9 @@ class SpillStage:
             for axis, (span, outer) in enumerate(zip(tile, self._region, strict=True))
         )
         return int(cells) * self._route.source.dtype.itemsize
+
+
+Stage = MemoryStage | SpillStage
 
 
 class StagePool:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
 from gridtool.conversion.chunking import ACCESS_PATTERNS, chunked_layout, raw_layout
 from gridtool.errors import GridtoolError
@@ -18,12 +17,10 @@ from gridtool.model.dataset import CHANNEL, Dataset, Variable, listing
 from gridtool.model.layout import Compression, Layout
 from gridtool.model.roles import coordinates, time_axis, time_dims
 from gridtool.recipe.choose import dims_named, refuse_unreadable
+from gridtool.recipe.computing.derived import Sums
 from gridtool.recipe.lineage import Lineage, with_records
 from gridtool.sizes import format_size
 from gridtool.store.typed import Json
-
-if TYPE_CHECKING:
-    from gridtool.recipe.computing.derived import Sums
 
 # A store that is going to be appended to is laid out for this many steps, however few it starts with.
 # Every append rewrites the last chunks, so those of the data stay modest.
@@ -56,7 +53,7 @@ class Target:
     will_grow: bool = False
     # How the values that it is given came about.
     lineage: Lineage = field(default_factory=Lineage)
-    sums: Mapping[str, "Sums"] = field(default_factory=dict)
+    sums: Mapping[str, Sums] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.access not in ACCESS_PATTERNS:
@@ -123,10 +120,8 @@ class Target:
         # Readers load a coordinate whole as they open a dataset, so it is not cut up like the data.
         is_read_whole = is_coordinate and (len(shape) < 2 or shape[1:] == [2])
         if self.will_grow and time is not None:
-            room = (
-                _ROOM_FOR_TIMES if is_read_whole else lengths.get(time, _ROOM_FOR_SERIES * (access != "maps"))
-            )
-            shape[time] = max(shape[time], room)
+            room = lengths.get(time, _ROOM_FOR_SERIES * (access != "maps"))
+            shape[time] = max(shape[time], _ROOM_FOR_TIMES if is_read_whole else room)
         if is_read_whole:
             time, access, lengths = None, "maps", {}
         layout = chunked_layout(tuple(shape), itemsize, time, access, lengths, self.compression)

@@ -1,17 +1,17 @@
 """Create a destination, or extend one: plan and write the parts, for `store` to publish."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
-from gridtool.conversion.budget import Plan, make_plan
+from gridtool.conversion.budget import Plan, check_disk, make_plan
 from gridtool.conversion.cluster import Cluster
 from gridtool.conversion.compare import differences
-from gridtool.conversion.disk import check_disk
-from gridtool.conversion.engine import Task
+from gridtool.conversion.engine import Wanted
 from gridtool.conversion.parts import on_threads, write_parts
 from gridtool.conversion.report import Status
 from gridtool.conversion.target import Target
@@ -38,8 +38,7 @@ from gridtool.store.typed import to_json
 from gridtool.store.upload import local_place
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(NamedTuple):
     status: Status
     sink: Sink
     plan: Plan
@@ -89,7 +88,7 @@ class Run:
 
         job = Job(
             self._job_id(sink),
-            write=lambda staging: notes.extend(self._write(sink, plan, staging)),
+            write=lambda staging: notes.extend(self._write(sink, plan, staging, lambda task: True, ())),
             same_layout=partial(sink.describes, self.dest),
             same_values=same_values,
             older_layout=partial(sink.restates, self.dest),
@@ -102,7 +101,7 @@ class Run:
         return Outcome("planned" if self.dry_run else "converted", sink, plan, tuple(notes))
 
     def append(self, dataset: Dataset, target: Target, recipe: Recipe) -> Outcome:
-        from gridtool.conversion.append import plan_extension
+        from gridtool.conversion.append.extension import plan_extension
 
         # As with `create`, a finished job passes in a read-only folder.
         if not (self.dry_run or os.access(self.scratch_folder, os.W_OK)):
@@ -128,10 +127,8 @@ class Run:
         layouts = sink.layouts if names is None else {name: sink.layouts[name] for name in names}
         machine = self.cluster.machine(sink.dataset) if self.cluster else None
         # A thread that uploads its part leaves its core idle meanwhile.
-        workers = self.workers or (
-            2 * usable_cores() if place_of(self.dest).latency_s and not machine else None
-        )
-        return make_plan(sink.dataset, layouts, workers, self.cap_bytes, machine)
+        workers = 2 * usable_cores() if place_of(self.dest).latency_s and not machine else None
+        return make_plan(sink.dataset, layouts, self.workers or workers, self.cap_bytes, machine)
 
     def _job_id(self, sink: Sink) -> str:
         """Equal for two runs that would write the same bytes."""
@@ -149,18 +146,12 @@ class Run:
     def _first_difference(self, expected: Dataset, found: Dataset) -> str | None:
         # Statistics follow from the values, and their last bits depend on the order of summing.
         expected = without_statistics(expected)
-        with closing(
-            differences(expected, found, self.workers, self.cap_bytes, self.scratch_folder, self.progress)
-        ) as each:
+        each = differences(expected, found, self.workers, self.cap_bytes, self.scratch_folder, self.progress)
+        with closing(each):
             return next((difference.name for difference in each), None)
 
     def _write(
-        self,
-        sink: Sink,
-        plan: Plan,
-        staging: Staging,
-        needs: Callable[[Task], bool] = lambda task: True,
-        kept: Sequence[Extent] = (),
+        self, sink: Sink, plan: Plan, staging: Staging, needs: Wanted, kept: Sequence[Extent]
     ) -> tuple[str, ...]:
         """Stage the whole result, of which the store has `kept` already. Returns notes."""
         resumed_bytes = staging.written_bytes
@@ -168,9 +159,8 @@ class Run:
             check_disk(self.dest, sink, plan, needs, resumed_bytes)
             if self.cluster:
                 self.cluster.check_sees([staging.root])
-        write_parts(
-            sink, plan, staging, needs, self.progress, self.cluster.write if self.cluster else on_threads
-        )
+        runner = self.cluster.write if self.cluster else on_threads
+        write_parts(sink, plan, staging, needs, self.progress, runner)
         sink.finish(staging.root, [*kept, *staging.extents])
         self._check_sources(sink.dataset)
         return (f"resumed, with {format_size(resumed_bytes)} written already",) if resumed_bytes else ()

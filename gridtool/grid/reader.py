@@ -11,11 +11,12 @@ from gridtool.errors import GridtoolError
 from gridtool.grid.reading.fetcher import Key
 from gridtool.grid.reading.indexing import Selection, outer_selection
 from gridtool.grid.reading.session import Session, Settings, Stats
-from gridtool.grid.variable import GridVariable, ValuesOf
+from gridtool.grid.variable import GridVariable, ValuesOf, Windows
 from gridtool.io.paths import PathLike, Paths, locate
 from gridtool.lazy import cached_property
 from gridtool.model import roles
-from gridtool.model.arrays import Values
+from gridtool.model.arrays import DType, Values
+from gridtool.model.boxes import Shape
 from gridtool.model.dataset import Attrs, base_name, group_of, listing, look_up, path_in
 from gridtool.options import check_least
 from gridtool.recipe.recipe import Recipe
@@ -24,8 +25,6 @@ from gridtool.sizes import parse_size
 
 if TYPE_CHECKING:
     import xarray
-
-    from gridtool.grid.windows import Windows
 
 
 def open_grid(
@@ -65,9 +64,7 @@ class Grid:
         self.session, self._dataset, self.group, self._decode = session, session.dataset, group, decode
         self._opened: dict[str, GridVariable] = {}
         if group not in self._dataset.groups:
-            raise GridtoolError(
-                f"{self._dataset.name} has no group {group!r}; it has {listing(self._dataset.groups)}"
-            )
+            raise self._lacks(f"group {group!r}", self._dataset.groups)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Grid, (self.session, self.group, self._decode)
@@ -149,10 +146,10 @@ class Grid:
             raise GridtoolError("out takes a dict of arrays by name, such as out={'t2m': buffer}")
         if unread := out.keys() - keys.keys():
             raise GridtoolError(f"out has {listing(unread)}, which this read does not fill")
-        buffers = [
-            self._checked(name, out.get(name), key, it)
-            for (name, key), it in zip(keys.items(), selections, strict=True)
-        ]
+        for (name, key), selection in zip(keys.items(), selections, strict=True):
+            if out.get(name) is not None:
+                _check_out(name, out[name], self.session.fetcher.variable(key).dtype, selection.shape)
+        buffers = list(map(out.get, keys))
         return dict(zip(keys, self.session.read(list(keys.values()), selections, buffers), strict=True))
 
     def preheat(
@@ -162,10 +159,8 @@ class Grid:
         keys, selections = self._request(names, {**(indexers or {}), **more}, None)
         self.session.preheat(list(keys.values()), selections)
 
-    def windows(self, names: str | Iterable[str], length: int = 1, step: int = 1) -> "Windows":
+    def windows(self, names: str | Iterable[str], length: int = 1, step: int = 1) -> Windows:
         """A dataset whose items are `length` times, `step` positions apart."""
-        from gridtool.grid.windows import Windows
-
         keys = {name: self._key(name, None) for name in ([names] if isinstance(names, str) else names)}
         used = {dim for key in keys.values() for dim in self._dataset.variables[key.name].dims}
         dim = next((dim for dim in roles.step_dims(self._dataset) if dim in used), None)
@@ -173,8 +168,7 @@ class Grid:
             raise GridtoolError(
                 f"{self._dataset.name}: {listing(keys)} has no time dimension to take windows of"
             )
-        wanted = keys[names] if isinstance(names, str) else keys
-        return Windows(self.session, wanted, dim, length, step)
+        return Windows(self.session, keys[names] if isinstance(names, str) else keys, dim, length, step)
 
     def to_xarray(self, **options: Any) -> "xarray.Dataset":
         """This group as a lazy dataset. `options` are `xarray.open_dataset`'s, such as `chunks`."""
@@ -199,6 +193,9 @@ class Grid:
     def __repr__(self) -> str:
         return f"<Grid {self._dataset.name!r} {self.dims}: {listing(self.fields)}>"
 
+    def _lacks(self, what: str, others: Iterable[str]) -> GridtoolError:
+        return GridtoolError(f"{self._dataset.name} has no {what}; it has {listing(others)}")
+
     def _key(self, name: str, decode: bool | None) -> Key:
         path = look_up(name, self.group, self._dataset.variables)
         if path is not None:
@@ -215,9 +212,7 @@ class Grid:
         variables = [self._dataset.variables[key.name] for key in keys.values()]
         dims = [tuple(map(base_name, variable.dims)) for variable in variables]
         if unknown := indexers.keys() - {dim for own in dims for dim in own} - self.dims.keys():
-            raise GridtoolError(
-                f"{self._dataset.name} has no dimension {listing(unknown)}; it has {listing(self.dims)}"
-            )
+            raise self._lacks(f"dimension {listing(unknown)}", self.dims)
         items = [tuple(indexers.get(dim, slice(None)) for dim in own) for own in dims]
         try:
             return keys, [outer_selection(own, it.shape) for own, it in zip(items, variables, strict=True)]
@@ -226,16 +221,6 @@ class Grid:
                 "dimensions take positions; for labels or dates, pass sel= to open_grid"
             ) from None
 
-    def _checked(self, name: str, out: Values | None, key: Key, selection: Selection) -> Values | None:
-        dtype = self.session.fetcher.variable(key).dtype
-        if out is not None and not (isinstance(out, np.ndarray) and out.flags.writeable):
-            raise GridtoolError(f"out[{name!r}] must be a writable NumPy array")
-        if out is not None and (out.shape, out.dtype) != (selection.shape, dtype):
-            raise GridtoolError(
-                f"out[{name!r}] is {out.dtype} {out.shape}, and must be {dtype} {selection.shape}"
-            )
-        return out
-
     def _below(self, paths: Iterable[str]) -> list[str]:
         prefix = path_in(self.group, "")
         return [path.removeprefix(prefix) for path in paths if path.startswith(prefix)]
@@ -243,3 +228,10 @@ class Grid:
     def _visible(self, paths: Mapping[str, object]) -> list[str]:
         """Those that a bare name means here: this group's, and those that it inherits."""
         return [path for path in paths if look_up(base_name(path), self.group, paths) == path]
+
+
+def _check_out(name: str, out: object, dtype: DType, shape: Shape) -> None:
+    if not (isinstance(out, np.ndarray) and out.flags.writeable):
+        raise GridtoolError(f"out[{name!r}] must be a writable NumPy array")
+    if (out.shape, out.dtype) != (shape, dtype):
+        raise GridtoolError(f"out[{name!r}] is {out.dtype} {out.shape}, and must be {dtype} {shape}")

@@ -1,7 +1,5 @@
 """`xarray.open_dataset(path, engine="gridtool")`. The rest of gridtool loads only once it is chosen."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import xarray
@@ -23,12 +21,11 @@ class GridtoolBackend(GridEngine):
         return open_grid(given, group=group or "", **{"cache": 0, **(options or {})})
 
     def open_groups_as_dict(self, filename_or_obj: Any, **options: Any) -> dict[str, xarray.Dataset]:
-        grids = [
-            ("/", self._grid(filename_or_obj, options.pop("group", None), options.pop("grid_options", None)))
-        ]
+        root = self._grid(filename_or_obj, options.pop("group", None), options.pop("grid_options", None))
+        grids = [("/", root)]
         for path, grid in grids:
             grids += [(f"{path.rstrip('/')}/{name}", group) for name, group in grid.groups.items()]
         return {path: self.open_dataset(grid, **options) for path, grid in grids}
 
-    def open_datatree(self, filename_or_obj: object, **options: Any) -> xarray.DataTree:
+    def open_datatree(self, filename_or_obj: object, **options: Any) -> "xarray.DataTree":
         return xarray.DataTree.from_dict(self.open_groups_as_dict(filename_or_obj, **options))

@@ -51,9 +51,8 @@ class GridtoolVariable(xarray.Variable):
 
 class _LazyArray(BackendArray):
     def __init__(self, source: _SharedGrid, key: Key) -> None:
-        session = source.session
-        self.source, self._session, self._key = source, session, key
-        variable = session.fetcher.variable(key)
+        self.source, self._key = source, key
+        variable = source.session.fetcher.variable(key)
         self.shape, self.dtype = variable.shape, variable.dtype
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> object:
@@ -62,7 +61,7 @@ class _LazyArray(BackendArray):
     def _read(self, items: tuple[object, ...]) -> Any:
         from gridtool.grid.reading.indexing import outer_selection
 
-        return self._session.read([self._key], [outer_selection(items, self.shape)], [None])[0]
+        return self.source.session.read([self._key], [outer_selection(items, self.shape)], [None])[0]
 
 
 class GridEngine(BackendEntrypoint):
@@ -92,11 +91,8 @@ class GridEngine(BackendEntrypoint):
         grid = self._grid(filename_or_obj, group, grid_options)
         session = grid.session
         # Physical values are gridtool's own; a choice made variable by variable is left to xarray.
-        keys = [
-            Key(path, mask_and_scale is True)
-            for path in session.dataset.variables
-            if group_of(path) == grid.group
-        ]
+        paths = [path for path in session.dataset.variables if group_of(path) == grid.group]
+        keys = [Key(path, mask_and_scale is True) for path in paths]
         source = _SharedGrid(session)
         variables: Any = {base_name(key.name): _variable(source, key, bool(decode_times)) for key in keys}
         variables, attrs, coordinates = xarray.conventions.decode_cf_variables(
@@ -113,16 +109,11 @@ class GridEngine(BackendEntrypoint):
         variables = {
             name: GridtoolVariable(it.dims, it._data, it.attrs, it.encoding) for name, it in variables.items()
         }
-        coords = {
-            name: variables.pop(name)
-            for name in list(variables)
-            if name in coordinates or variables[name].dims == (name,)
-        }
+        labels = [name for name, it in variables.items() if name in coordinates or it.dims == (name,)]
+        coords = {name: variables.pop(name) for name in labels}
         # xarray builds the indexes itself, unless it was told not to.
         dataset = xarray.Dataset(variables, xarray.Coordinates(coords, indexes={}), attrs)
-        dataset.encoding["unlimited_dims"] = set(map(base_name, session.dataset.unlimited)) & set(
-            dataset.dims
-        )
+        dataset.encoding["unlimited_dims"] = {*map(base_name, session.dataset.unlimited)} & {*dataset.dims}
         dataset.set_close(None if grid is filename_or_obj else grid.close)
         return dataset
 

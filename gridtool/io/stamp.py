@@ -96,11 +96,11 @@ def note(sightings: Iterable[Sighting]) -> None:
         listener(sightings)
 
 
-def trace(seen: set[Sighting], read: Callable[[*Arguments], object], *arguments: *Arguments) -> None:
+def trace(seen: set[Sighting], read: Callable[[*Arguments], R], *arguments: *Arguments) -> R:
     """Call `read`, and add the files that it relies on to `seen`, even if it fails."""
     token = _noting.set(seen.update)
     try:
-        read(*arguments)
+        return read(*arguments)
     finally:
         _noting.reset(token)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import astuple, replace
+from functools import partial
 from time import perf_counter
 from typing import Literal, Self
 
@@ -18,14 +19,13 @@ from gridtool.errors import GridtoolError
 from gridtool.io.paths import PathLike
 from gridtool.io.stamp import outdated
 from gridtool.lazy import cached_property
-from gridtool.loader.fingerprint import fingerprint
 from gridtool.loader.order import Order, Share, shuffled, shuffled_blocks
 from gridtool.loader.prefetch import BatchPrefetcher, Job
 from gridtool.loader.ranks import require_share
 from gridtool.loader.sighted import SightedBatch
 from gridtool.loader.source import OpenBlocks, SampleSource, is_ours
 from gridtool.loader.stages import Pipeline
-from gridtool.loader.state import VERSION, LoaderState, read_state
+from gridtool.loader.state import VERSION, LoaderState, fingerprint, read_state
 from gridtool.loader.stats import LoaderStats
 from gridtool.loader.user_types import Augment, Batch, Collate, Transform
 from gridtool.runtime.machine import usable_cores
@@ -89,10 +89,8 @@ class Loader:
         kept = Cache(self._cache_bytes, None, self._policy) if self._cache_bytes else None
         self._stages = Pipeline(source, transform, kept, augment, collate, self.batch_size, self.seed)
         self._match_cache()
-        workers = (
-            min(usable_cores(), _MOST_DEFAULT_WORKERS) if workers is None else _whole("workers", workers, 0)
-        )
-        budget_bytes = parse_size(prefetch or 0)
+        workers = min(usable_cores(), _MOST_DEFAULT_WORKERS) if workers is None else workers
+        workers, budget_bytes = _whole("workers", workers, 0), parse_size(prefetch or 0)
         self._stats = LoaderStats(workers if budget_bytes else 0)
         self._prefetcher = BatchPrefetcher(self._stats.workers, budget_bytes, self._stats)
         self._pass: weakref.ref[Generator[Batch, None, None]] | None = None
@@ -161,7 +159,7 @@ class Loader:
 
     @cached_property
     def _cache_name(self) -> Callable[[], str]:
-        from gridtool.loader.cache_name import cache_namer
+        from gridtool.loader.cache_name import cache_namer  # which loads the readers of grids
 
         transform, key = (self._stages.transform, self._cache_key) if self._cache_dir else (None, "")
         return cache_namer(self._stages.source, transform, key)
@@ -196,19 +194,15 @@ class Loader:
 
     def _planner(self) -> Callable[[int, int], Job]:
         share, order, epoch, stages = self._share, self._order(), self.epoch, self._stages
+        source = stages.source
         # An array's pages are the kernel's to keep.
-        blocks = (
-            OpenBlocks(stages.source, self.blocks) if self.blocks and not stages.source.is_array else None
-        )
+        blocks = OpenBlocks(source, self.blocks) if self.blocks and not source.is_array else None
 
         def plan(first: int, count: int) -> Job:
-            if not blocks:
-                return lambda work: stages.batches(
-                    order(share.positions(first, count)), stages.source.read, epoch, work
-                )
+            if not blocks:  # then the order too is worked out on the worker
+                return lambda it: stages.batches(order(share.positions(first, count)), source.read, epoch, it)
             indices = order(share.positions(first, count))
-            read = blocks.reader_for(indices)
-            return lambda work: stages.batches(indices, read, epoch, work)
+            return partial(stages.batches, indices, blocks.reader_for(indices), epoch)
 
         return plan
 

@@ -132,11 +132,8 @@ class Share:
         return positions
 
     def position_after(self, batches: int) -> int:
-        return (
-            self.start + batches * self.batch_size * self.world_size
-            if batches < self.batches
-            else self.length
-        )
+        position = self.start + batches * self.batch_size * self.world_size
+        return position if batches < self.batches else self.length
 
     @property
     def _dealt(self) -> int:

@@ -93,9 +93,8 @@ class BatchPrefetcher:
             by_time = int(_GROUP_S * len(group.batches) / (group.seconds or 1))
             by_bytes = min(_GROUP_BYTES, self._budget_bytes // (2 * self._workers + 2)) // self._batch_bytes
             # Without workers, nothing is read before it is wanted.
-            self._group_length = (
-                max(1, min(by_time, by_bytes, 4 * self._group_length)) if self._workers else 1
-            )
+            most = 4 * self._group_length if self._workers else 1
+            self._group_length = max(1, min(by_time, by_bytes, most))
 
 
 def _make(job: Job, stop: threading.Event) -> Group:

@@ -72,9 +72,8 @@ def _plain(value: Sample, depth: int = 0) -> object:
     if isinstance(value, PurePath | date | time | timedelta | Decimal):
         return str(value)
     if isinstance(value, Mapping | set | frozenset):
-        return sorted(
-            ascii(_plain(it, depth)) for it in (value.items() if isinstance(value, Mapping) else value)
-        )
+        members = value.items() if isinstance(value, Mapping) else value
+        return sorted(ascii(_plain(it, depth)) for it in members)
     if isinstance(value, list | tuple):
         return list(value) if are_scalars(value) else [_plain(it, depth) for it in value]
     if is_tensor(value):
@@ -121,6 +120,7 @@ def _read_fields(dataset: UserDataset) -> dict[str, list[Sample]]:
 def _random_state_kept(dataset: object) -> Iterator[None]:
     """So that a seeded program draws the same numbers, whether or not its dataset was probed."""
     torch = sys.modules.get("torch")
+    generators: Any = (np.random.RandomState, torch.Generator) if torch else np.random.RandomState
     with ExitStack() as stack:
         it: Any
         for it in [random, np.random, torch and torch.default_generator, *held_by(dataset)]:
@@ -128,10 +128,6 @@ def _random_state_kept(dataset: object) -> Iterator[None]:
                 stack.callback(it.setstate, it.getstate())
             elif isinstance(it, np.random.Generator):
                 stack.callback(setattr, it.bit_generator, "state", it.bit_generator.state)
-            elif (
-                it is np.random
-                or isinstance(it, np.random.RandomState)
-                or (torch and type(it) is torch.Generator)
-            ):
+            elif it is np.random or isinstance(it, generators):
                 stack.callback(it.set_state, it.get_state())
         yield

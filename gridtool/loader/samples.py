@@ -56,9 +56,8 @@ def _stack_numbers(samples: list[Sample]) -> Batch:
     if numbers.dtype.kind in "fcO" and any(are_integers):
         pairs = zip(cells, numbers.tolist(), strict=True)
         # NumPy makes floats of integers that no one type holds, and of those beside a float.
-        if all(are_integers) or any(
-            isinstance(it, int | np.integer) and int(it) != held for it, held in pairs
-        ):
+        is_rounded = (isinstance(it, int | np.integer) and int(it) != held for it, held in pairs)
+        if all(are_integers) or any(is_rounded):
             return samples
     return numbers.reshape(shape)
 
@@ -110,10 +109,8 @@ def weight(value: object) -> int:
         return 8
     if isinstance(value, Mapping):
         return sum(map(weight, value.values()))
-    if isinstance(value, list):
-        return sum(map(weight, value)) + _OBJECT_BYTES * len(value)
-    if isinstance(value, tuple):
-        return sum(map(weight, value))
+    if isinstance(value, list | tuple):
+        return sum(map(weight, value)) + (_OBJECT_BYTES * len(value) if isinstance(value, list) else 0)
     if isinstance(value, np.ndarray) and value.dtype.hasobject:
         return weight(value.tolist())
     if hasattr(value, "nbytes"):

@@ -31,9 +31,8 @@ class SightedBatch(Sighted):
 
 
 def sighted(read: Callable[[*Arguments], Batch], *arguments: *Arguments) -> Sighted:
-    seen, results = set[Sighting](), []
-    trace(seen, lambda: results.append(read(*arguments)))
-    return Sighted(results[0], frozenset(seen))
+    value = trace(seen := set[Sighting](), read, *arguments)
+    return Sighted(value, frozenset(seen))
 
 
 class Runs:

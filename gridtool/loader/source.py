@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 
 import numpy as np
 
@@ -96,8 +96,7 @@ class Columns:
                     f"a dataset's arrays need equal lengths, but [{first!r}] has {self._length} rows and "
                     f"[{name!r}] has {length}; if each is one sample, pass them in a list"
                 )
-        chunks = [np.max(own[0]) for it in self.sources.values() if (own := _chunks_of(it.dataset))]
-        self.chunks = (max(chunks),) if chunks else None
+        self.chunks = (max(_chunk_length(it.dataset) for it in self.sources.values()),)
 
     def __len__(self) -> int:
         return self._length
@@ -114,8 +113,9 @@ class Columns:
         return dict(zip(self.sources, fields, strict=True))
 
 
-def _chunks_of(dataset: object) -> UserDataset:
-    return getattr(dataset, "chunks", None)
+def _chunk_length(dataset: object) -> int:
+    """Along the first axis, or 0."""
+    return int(np.max(chunks[0])) if (chunks := getattr(dataset, "chunks", None)) else 0
 
 
 class SampleSource:
@@ -135,9 +135,7 @@ class SampleSource:
 
     def begin_pass(self) -> None:
         """A forked child may have inherited the last pass's lock from a thread that held it."""
-        self.turn: AbstractContextManager[object] = (
-            nullcontext() if self._is_thread_safe else threading.Lock()
-        )
+        self.turn = nullcontext() if self._is_thread_safe else threading.Lock()
 
     def read(self, indices: Indices) -> Batch:
         take = self._batched_reader()
@@ -186,8 +184,7 @@ class SampleSource:
             sample_bytes = max(1, math.prod(dataset.shape[1:]) * dataset.dtype.itemsize)
         else:
             sample_bytes = max(1, weight(dataset[0]) if len(dataset) else 0)
-        if length is None and (chunks := _chunks_of(dataset)):
-            length = int(np.max(chunks[0]))
+        length = length or _chunk_length(dataset)
         length = length or max(1, min(_BLOCK_BYTES // sample_bytes, len(dataset) // _MOST_MIXED))
         fitting = max(1, _OPEN_BLOCKS_BYTES // (length * sample_bytes))
         return Blocks(length, min(_MOST_MIXED, 1 << fitting.bit_length() - 1))
@@ -223,10 +220,8 @@ class OpenBlocks:
 
     def reader_for(self, indices: Indices) -> Reader:
         length = self._blocks.length
-        needed = dict.fromkeys((indices // length).tolist())
-        own = self._open | {
-            n: _Block(self._source, n * length, length) for n in needed if n not in self._open
-        }
+        needed = [n for n in dict.fromkeys((indices // length).tolist()) if n not in self._open]
+        own = self._open | {n: _Block(self._source, n * length, length) for n in needed}
         # One more than are mixed, for the short block.
         self._open = dict(list(own.items())[-self._blocks.mixed - 1 :])
         return lambda wanted: [own[index // length][index] for index in wanted.tolist()]

@@ -64,9 +64,7 @@ class Pipeline:
         return replace(self, cache=None)._batch(indices, self.source.read, epoch, LoaderStats())
 
     def _samples(self, indices: list[int], read: Reader, epoch: int, stats: LoaderStats) -> list[Sample]:
-        samples = (
-            self._cached(indices, read, stats) if self.cache else self._transformed(indices, read, stats)
-        )
+        samples = (self._cached if self.cache else self._transformed)(indices, read, stats)
         if not (augment := self.augment):
             return samples
 
@@ -98,8 +96,7 @@ class Pipeline:
             return [duplicate(found[index].value) for index in indices]
 
     def _transformed(self, indices: list[int], read: Reader, stats: LoaderStats) -> list[Sample]:
-        taken = self._read(np.array(indices), read, stats)
-        samples = as_samples(taken)
+        samples = as_samples(self._read(np.array(indices), read, stats))
         if not (transform := self.transform):
             return samples
         return _each("transform", lambda _, sample: transform(duplicate(sample)), indices, samples, stats)

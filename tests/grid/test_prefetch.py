@@ -1,6 +1,4 @@
-import itertools
 import threading
-import time
 
 import h5py
 import numpy as np
@@ -73,8 +71,10 @@ def test_a_failure_in_the_background_waits_until_its_data_is_asked_for(path):
         offset = root["v"].id.get_chunk_info(6).byte_offset
     flip_bit(path, offset + 99)
     grid = gridtool.open_grid(path)
-    for step in itertools.chain(range(6), range(7, 10), range(6)):
+    for step in range(6):
         grid["v"][step]
-        time.sleep(0.002)
+    (ahead, *_) = grid.session._prefetcher._ahead.values()
+    assert isinstance(ahead.future.exception(), gridtool.DamageError)
+    np.testing.assert_array_equal(grid["v"][7], field(16, 100, 100)[7])
     with pytest.raises(gridtool.DamageError, match=r"v\[6:7"):
         grid["v"][6]

@@ -200,6 +200,19 @@ def test_chunks_that_are_rewritten_in_a_pass_give_their_new_values(tmp_path, cac
         assert values(loader) == array[:].tolist()
 
 
+def test_samples_of_rewritten_chunks_are_cached_anew(tmp_path):
+    array = chunk_a_row(tmp_path / "a.zarr", 12)
+    with Loader(
+        gridtool.open_grid(tmp_path / "a.zarr", decode=False)["t"], 2, cache="1MB", workers=0
+    ) as loader:
+        list(loader)
+        next(batches := iter(loader))
+        array[:] += 100
+        assert values(batches) == array[2:].tolist()
+        # Only the batch that showed the change is looked up in vain and made a second time.
+        assert (loader.stats.hits, loader.stats.misses) == (4, 12 + 8)
+
+
 def test_a_cached_sample_is_checked_against_few_files(tmp_path, monkeypatch):
     chunk_a_row(tmp_path / "a.zarr", 128)
     variable, counts = gridtool.open_grid(tmp_path / "a.zarr", cache=0)["t"], []

@@ -1,16 +1,25 @@
-"""Refuse new steps that do not mean what a store's steps do."""
+"""Refuse an append whose steps do not mean what the store's do, or that would rewrite damaged bytes."""
 
+import re
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from gridtool.errors import GridtoolError
+from gridtool.errors import DamageError, GridtoolError
+from gridtool.formats.raw import HEADER_BYTES
+from gridtool.formats.registry import is_flat
+from gridtool.formats.schema import stored_layouts
+from gridtool.formats.sink import variable_of
+from gridtool.formats.zarr.array import Encoding
 from gridtool.model import roles
 from gridtool.model.dataset import Dataset, listing
 from gridtool.model.packing import missing_values, stored_form
 from gridtool.recipe.lineage import Lineage, difference, stored_lineage
 from gridtool.recipe.option import declared_options
 from gridtool.recipe.recipe import Recipe
+from gridtool.runtime.threads import thread_map
+from gridtool.store.checksums import Extent, unpack_extents
 from gridtool.store.manifest import Manifest
 
 
@@ -33,17 +42,11 @@ def check_variables(old: Dataset, new: Dataset, dim: str) -> None:
         stored, given = old.variables[name], new.variables[name]
         if roles.has_dates(stored) or stored_form(name, stored) == stored_form(name, given):
             continue
-        is_unpacked = (
-            stored.dtype.kind == "f"
-            and "scale_factor" not in stored.attrs
-            and not missing_values(stored, stored.dtype)
-        )
+        is_packed = stored.dtype.kind != "f" or "scale_factor" in stored.attrs
+        is_unpacked = not (is_packed or missing_values(stored, stored.dtype))
         if not (given.physical and is_unpacked and np.can_cast(given.dtype, stored.dtype)):
-            advice = (
-                "pass --unpack"
-                if is_unpacked and not given.physical
-                else "convert all the files together, with --unpack"
-            )
+            is_enough = is_unpacked and not given.physical
+            advice = "pass --unpack" if is_enough else "convert all the files together, with --unpack"
             raise GridtoolError(
                 f"--append: {name} is packed or typed differently in {new.name} than in {old.name}; {advice}"
             )
@@ -64,3 +67,58 @@ def joint_lineage(manifest: Manifest, old: Dataset, new: Dataset, theirs: Lineag
             f"those of {new.name} have {given}"
         )
     return replace(ours, step=ours.step or theirs.step).with_selected(theirs.selected)
+
+
+def check_rewritten(manifest: Manifest, old: Dataset, dim: str, rewritten: Collection[str]) -> None:
+    """Damage in `rewritten` variables, or the last part of the others, would get fresh checksums."""
+    jobs = list(_rewritten_extents(manifest, old, dim, rewritten))
+    verdicts = thread_map(lambda job: _is_intact(manifest, *job) or _is_replaced(manifest, job[0]), jobs)
+    for (key, _), sound in zip(jobs, verdicts, strict=True):
+        if not sound:
+            raise DamageError(
+                f"--append: {old.name}/{key} is damaged, and would be rewritten; "
+                f"run gridtool verify {old.name} --repair first, or convert anew"
+            )
+
+
+def _rewritten_extents(
+    manifest: Manifest, old: Dataset, dim: str, rewritten: Collection[str]
+) -> Iterator[tuple[str, Sequence[Extent]]]:
+    layouts, held = stored_layouts(manifest), old.dims[dim]
+    for key, extents in manifest.objects.items():
+        name = variable_of(key, old.variables)
+        if name is None or key in manifest.metadata:
+            continue
+        variable, layout = old.variables[name], layouts[name]
+        if manifest.appending and key in manifest.appending.extended:
+            extents = extents[1:]  # the header may be the longer file's already
+        if name in rewritten:
+            yield key, extents
+        elif dim in variable.dims:
+            axis = variable.dims.index(dim)
+            first = held - held % layout.part[axis]
+            if is_flat(manifest.kind):
+                start = HEADER_BYTES + variable.nbytes // max(held, 1) * first
+                yield key, [it for it in extents if it.stop > start or not it.offset]
+            else:
+                encoding = Encoding.of_ours(manifest.grid.zarr_format or 3, variable.dtype, layout)
+                number = int(re.findall(r"\d+", key.removeprefix(name))[axis])
+                if number * (encoding.shard or encoding.chunks)[axis] >= first:
+                    yield key, extents
+
+
+def _is_intact(manifest: Manifest, key: str, extents: Sequence[Extent]) -> bool:
+    file = manifest.folder.open(key)
+    return file is not None and not any(any(it.damaged_blocks(file)) for it in extents)
+
+
+def _is_replaced(manifest: Manifest, key: str) -> bool:
+    """Whether an object is what an interrupted append put in its place."""
+    appending = manifest.appending
+    if not appending or key not in manifest.unsettled or key in appending.extended:
+        return False
+    if appending.extents is not None and key in appending.replaced:
+        extents = unpack_extents(bytes.fromhex(appending.extents))
+        return _is_intact(manifest, key, [it for it in extents if it.key == key])
+    # With no checksums of the new object, only a raw file's old header shows that it is still the old one.
+    return not is_flat(manifest.kind) or not _is_intact(manifest, key, manifest.objects[key][:1])

@@ -3,8 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gridtool.conversion.append.checks import check_variables, joint_lineage
-from gridtool.conversion.append.damage import check_rewritten
+from gridtool.conversion.append.checks import check_rewritten, check_variables, joint_lineage
 from gridtool.conversion.append.steps import Offer
 from gridtool.conversion.append.sums import sums_notes
 from gridtool.conversion.compare import Compare
@@ -24,10 +23,7 @@ from gridtool.model.dataset import Dataset, Variable, base_name, listing, matchi
 from gridtool.model.layout import Layout
 from gridtool.model.packing import EXTENT_ATTRS, PACKING_ATTRS, stored_form
 from gridtool.model.physical import physical
-from gridtool.recipe.computing.statistics import (
-    with_continued_statistics,
-    without_statistics,
-)
+from gridtool.recipe.computing.statistics import with_continued_statistics, without_statistics
 from gridtool.recipe.cutting.cut import take
 from gridtool.recipe.join.attributes import is_summary, spread_attributes
 from gridtool.recipe.join.axis import joining_dim, with_dim
@@ -55,11 +51,8 @@ class Extension:
 
     @property
     def changing(self) -> list[str]:
-        return [
-            name
-            for name in self.sink.dataset.variables
-            if name in self.rewritten or self.dim in self.old.variables[name].dims
-        ]
+        names, old = self.sink.dataset.variables, self.old.variables
+        return [name for name in names if name in self.rewritten or self.dim in old[name].dims]
 
     def needs(self, task: Task) -> bool:
         if task.name in self.rewritten:
@@ -111,14 +104,8 @@ def plan_extension(dest: Path, new: Dataset, target: Target, recipe: Recipe, com
     longer = take(both, {dim: gathered([it for it in steps if len(it)], f"extending {dest}")})
     variables = _longer_variables(old, longer, dest, target.format.is_physical)
     dims = {own: n for it in variables.values() for own, n in zip(it.dims, it.shape, strict=True)}
-    notes = [
-        *new.notes,
-        *_notes(old, new, longer, dim, len(fresh)),
-        *sums_notes(target.sums, longer, dim, fresh),
-    ]
-    longer = replace(
-        old, variables=variables, dims=old.dims | dims | {dim: longer.dims[dim]}, notes=tuple(notes)
-    )
+    notes = *_notes(old, new, longer, dim, len(fresh)), *sums_notes(target.sums, longer, dim, fresh)
+    longer = replace(old, variables=variables, dims=old.dims | dims | {dim: longer.dims[dim]}, notes=notes)
 
     layouts = stored_layouts(manifest)
     rewritten = {
@@ -169,9 +156,8 @@ def _longer_variables(old: Dataset, longer: Dataset, dest: Path, is_physical: bo
     }
     for name, (owner, key) in spread_attributes(longer).items():
         if name not in variables and owner in variables:
-            variables[name] = (
-                physical(name, longer.variables[name]) if is_physical else longer.variables[name]
-            )
+            spread = longer.variables[name]
+            variables[name] = physical(name, spread) if is_physical else spread
             attrs = {own: it for own, it in variables[owner].attrs.items() if own != key}
             attrs["coordinates"] = longer.variables[owner].attrs["coordinates"]
             variables[owner] = replace(variables[owner], attrs=attrs)
@@ -183,16 +169,14 @@ def _as_stored(name: str, stored: Variable, joined: Variable, dest: Path) -> Var
     if (joined.dtype, joined.text("units")) != (stored.dtype, stored.text("units")):
         return joined
     # Times are joined by their meaning, and raw values have no other form.
-    if not (stored.physical or roles.has_dates(stored)) and stored_form(name, stored) != stored_form(
-        name, joined
-    ):
+    has_form = not (stored.physical or roles.has_dates(stored))
+    if has_form and stored_form(name, stored) != stored_form(name, joined):
         raise GridtoolError(
             f"--append: {name} has other fill values in {dest}; convert everything anew with --unpack"
         )
-    outdated = [
-        key for key in stored.attrs.keys() - joined.attrs.keys() if key in EXTENT_ATTRS or is_summary(key)
-    ]
-    attrs = {key: it for key, it in stored.attrs.items() if key not in outdated or key in PACKING_ATTRS}
+    dropped = stored.attrs.keys() - joined.attrs.keys() - set(PACKING_ATTRS)
+    outdated = [key for key in dropped if key in EXTENT_ATTRS or is_summary(key)]
+    attrs = {key: it for key, it in stored.attrs.items() if key not in outdated}
     return replace(joined, attrs=attrs, physical=stored.physical)
 
 
@@ -213,11 +197,9 @@ def _can_grow(stored: Variable, longer: Variable, dim: str, layout: Layout, targ
 
 
 def _notes(old: Dataset, new: Dataset, longer: Dataset, dim: str, fresh: int) -> list[str]:
-    notes = [note for note in longer.notes if note not in new.notes and fresh]
+    notes = [*new.notes, *(note for note in longer.notes if note not in new.notes and fresh)]
     if skipped := new.dims[dim] - fresh:
         notes.append(f"skipped {skipped:,} step(s) that {old.name} has already")
-    if extra := [
-        name for name in new.variables if name not in old.variables and name not in longer.variables
-    ]:
+    if extra := [it for it in new.variables if it not in old.variables and it not in longer.variables]:
         notes.append(f"left out {listing(extra)}, which {old.name} lacks")
     return notes

@@ -88,15 +88,10 @@ class Offer:
         starts = np.flatnonzero(stored[first:] == given[first])
         for start in starts[::-1]:
             steps = np.arange(min(len(stored) - start, len(given)))
-            if ((stored[start + steps] != given[steps]) & is_telling[steps]).any() or self._differing(
-                start + steps, steps
-            ):
+            has_other_marks = ((stored[start + steps] != given[steps]) & is_telling[steps]).any()
+            if has_other_marks or self._differing(start + steps, steps):
                 continue
-            if (
-                has_times
-                or self.overlap == "first"
-                or not _is_featureless(take(self.new, {self.dim: steps}), self.dim)
-            ):
+            if has_times or self.overlap == "first" or not _is_featureless(self.new, self.dim, steps):
                 return len(steps)
             if self.overlap != "keep":
                 raise GridtoolError(
@@ -110,16 +105,12 @@ class Offer:
         """A variable in which some steps of the store differ from as many new ones."""
         dim, held = self.dim, self.old.dims[self.dim]
         is_early = early_steps(self.target.sums, dim, self.new.dims[dim])[given]
-        for dataset, chosen in (
-            (self.both, ~is_early),
-            (without_sums(self.both, self.target.lineage), is_early),
-        ):
+        unsummed = without_sums(self.both, self.target.lineage)
+        for dataset, chosen in ((self.both, ~is_early), (unsummed, is_early)):
             timed = {name: it for name, it in dataset.variables.items() if dim in it.dims}
             if chosen.any() and timed:
-                ours, theirs = (
-                    take(replace(dataset, variables=timed), {dim: it[chosen]})
-                    for it in (stored, held + given)
-                )
+                steps = replace(dataset, variables=timed)
+                ours, theirs = (take(steps, {dim: it[chosen]}) for it in (stored, held + given))
                 if name := self.compare(theirs, ours):
                     return name
         return None
@@ -129,8 +120,9 @@ def _timeline(datasets: list[Dataset], dim: str, overlap: str) -> Timeline | Non
     return find_timeline(datasets, dim) or (None if overlap == "keep" else undecoded_timeline(datasets, dim))
 
 
-def _is_featureless(steps: Dataset, dim: str) -> bool:
+def _is_featureless(dataset: Dataset, dim: str, positions: Values) -> bool:
     """Such as a field without snow, which many different steps have."""
+    steps = take(dataset, {dim: positions})
     if dim in steps.variables:  # its coordinate tells the steps apart
         return False
     for array in (physical(name, it).data for name, it in steps.variables.items() if dim in it.dims):

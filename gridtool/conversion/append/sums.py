@@ -44,9 +44,8 @@ def _held(instants: Array) -> Array | None:
 
 def early_steps(sums: Mapping[str, Sums], dim: str, length: int) -> Values:
     """Whether each new step has a sum that begins before the new files do."""
-    return np.asarray(
-        np.any([np.zeros(length, bool), *(it.is_early for it in sums.values() if it.dim == dim)], axis=0)
-    )
+    early = [it.is_early for it in sums.values() if it.dim == dim]
+    return np.asarray(np.any([np.zeros(length, bool), *early], axis=0))
 
 
 def without_sums(dataset: Dataset, lineage: Lineage) -> Dataset:
@@ -73,8 +72,6 @@ def sums_notes(sums: Mapping[str, Sums], longer: Dataset, dim: str, fresh: Value
     if timeline and held:
         last, first = timeline.parts[0].read((slice(held - 1, held + 1),))
         follows = bool(first - last <= 1.5 * usual_step(times for _, times in blocks(timeline.parts[0])))
-    note = (
-        "the first new sums lack steps, and are missing"
-        + "; give the last old file too to avoid that" * follows
-    )
+    advice = "; give the last old file too to avoid that" if follows else ""
+    note = f"the first new sums lack steps, and are missing{advice}"
     return [note, *missing_sums_notes({name: it for name, it in added.items() if not it.is_early.all()})]

@@ -1,8 +1,10 @@
-"""A view that keeps decoded tiles in the cache."""
+"""A view that keeps decoded tiles in the cache, and the memory that they lie in."""
 
 import json
 import math
+import weakref
 from collections.abc import Hashable
+from contextlib import suppress
 from copy import copy
 from functools import partial
 from typing import Literal, NamedTuple
@@ -11,12 +13,11 @@ import numpy as np
 
 from gridtool.cache.tiers import Cache, Counts
 from gridtool.formats.codecs import bytes_of
-from gridtool.grid.reading.buffers import Buffers
 from gridtool.io.source import Buffer
 from gridtool.io.stamp import Sighting, Stamp, first_sightings, note, outdated, trace
 from gridtool.lazy import cached_property
-from gridtool.model.arrays import Array, Values, View
-from gridtool.model.boxes import Box, Tiling, intersection, shape_of, within
+from gridtool.model.arrays import TEXT, Array, DType, Values, View
+from gridtool.model.boxes import Box, Order, Shape, Tiling, intersection, shape_of, within
 from gridtool.model.dataset import Dataset
 from gridtool.sizes import KiB, MiB
 
@@ -26,12 +27,44 @@ _SMALLEST_ENTRY_BYTES = 32 * KiB
 _SMALLEST_SLOW_ENTRY_BYTES = 1024 * KiB
 
 
+class Buffers:
+    """Memory that is reused once nothing refers to it: fresh pages cost as much as decoding."""
+
+    def __init__(self, spare_bytes: int) -> None:
+        self._spare_bytes = spare_bytes
+        # No lock: a finalizer may run anywhere, so each use of this is one atomic operation.
+        self._spare: dict[int, Values] = {}
+
+    def empty(self, shape: Shape, dtype: DType, order: Order = "C") -> Values:
+        nbytes = math.prod(shape) * dtype.itemsize
+        if nbytes < MiB or dtype == TEXT:
+            return np.empty(shape, dtype, order)
+        memory = self._take(nbytes)
+        # Made from a memoryview, this array is the base of all its views, and so outlives them.
+        values = np.frombuffer(memory.data, dtype)
+        weakref.finalize(values, self._give_back, memory).atexit = False
+        return values.reshape(shape, order=order)
+
+    def _take(self, nbytes: int) -> Values:
+        for key, memory in self._spare.copy().items():
+            if len(memory) == nbytes and self._spare.pop(key, None) is not None:
+                return memory
+        return np.empty(nbytes, np.uint8)
+
+    def _give_back(self, memory: Values) -> None:
+        self._spare[id(memory)] = memory
+        with suppress(KeyError):
+            while sum(map(len, (spare := self._spare.copy()).values())) > self._spare_bytes:
+                del self._spare[next(iter(spare))]
+
+    def close(self) -> None:
+        self._spare_bytes = 0
+        self._spare.clear()
+
+
 class _Kept(NamedTuple):
     values: Values
     sources: tuple[Sighting, ...]  # as they were before the read, so a change during it shows
-
-    def is_current(self) -> bool:
-        return not outdated(self.sources)
 
 
 class _Tile(NamedTuple):
@@ -78,9 +111,8 @@ class _ReadTogether(View):
 
 def _ends_of(box: Box) -> tuple[Box, Box]:
     """Its first cell and its last."""
-    return tuple(slice(it.start, it.start + 1) for it in box), tuple(
-        slice(it.stop - 1, it.stop) for it in box
-    )
+    first = tuple(slice(it.start, it.start + 1) for it in box)
+    return first, tuple(slice(it.stop - 1, it.stop) for it in box)
 
 
 class Cached(View):
@@ -115,9 +147,8 @@ class Cached(View):
         is_batch = is_batch and self._is_in_one_file(box)
         source = _ReadTogether(self.base, touched, self.buffers) if is_batch else self.base
         for key, tile in tiles.items():
-            values, sources = self.cache.get(
-                key, _Tile(source, tile, self.buffers), self.counts, _Kept.is_current
-            )
+            form = _Tile(source, tile, self.buffers)
+            values, sources = self.cache.get(key, form, self.counts, lambda it: not outdated(it.sources))
             note(sources)
             shared = intersection(tile, box)
             out[within(shared, box)] = values[within(shared, tile)]

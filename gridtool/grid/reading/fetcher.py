@@ -2,14 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from threading import Event
 from typing import NamedTuple
 
 from gridtool.cache.tiers import Cache, Counts
-from gridtool.grid.reading.buffers import Buffers
-from gridtool.grid.reading.cached import Cached
+from gridtool.grid.reading.cached import Buffers, Cached
 from gridtool.grid.reading.changes import FEW_FILES, Held, all_sightings
 from gridtool.grid.reading.predictor import Read
 from gridtool.grid.reading.prefetch import Ready
@@ -30,12 +28,11 @@ class Key(NamedTuple):
     decode: bool
 
 
-# What to read, and a buffer for it that has an axis for each of the variable's.
+# What to read, and a buffer with an axis for each of the variable's. It holds for any opening.
 Request = tuple[Key, Sequence[Positions], Values]
 
 
-@dataclass(frozen=True)
-class _Views:
+class _Views(NamedTuple):
     variable: Variable
     asked: Array  # cached, counting towards hits and misses
     ahead: Array  # cached, counting towards what was prefetched
@@ -61,15 +58,11 @@ class Fetcher:
         # The page cache holds uncompressed values well enough, unless a disk tier is the faster disk.
         is_worthwhile = self.cache.disk or (self.cache.capacity_bytes and variable.data.is_chunked)
         room = max(self.cache.capacity_bytes, self.cache.disk.capacity_bytes if self.cache.disk else 0)
-        if (
-            is_worthwhile
-            and variable.data.tile_bytes <= room
-            and variable.dtype != TEXT
-            and not isinstance(stored.data, InMemory)
-        ):
+        if isinstance(stored.data, InMemory):
+            if variable.dims and self._has_many_files:
+                arrays = [Held(variable, self.dataset)] * 2
+        elif is_worthwhile and variable.data.tile_bytes <= room and variable.dtype != TEXT:
             arrays = [self.cached(key, variable, counts) for counts in (self.asked, self.ahead)]
-        elif isinstance(stored.data, InMemory) and variable.dims and self._has_many_files:
-            arrays = [Held(variable, self.dataset)] * 2
         return self._views.setdefault(key, _Views(variable, *arrays))
 
     def cached(self, key: Key, variable: Variable, counts: Counts) -> Cached:
@@ -79,14 +72,9 @@ class Fetcher:
         views = self._views.get(key) or self._open(key)
         return views.ahead if ahead else views.asked
 
-    def job(self, key: Key, positions: Sequence[Positions], out: Values) -> Request:
-        """A read for `Session.run`, which names no array, since it may be repeated on another opening."""
-        return key, positions, out
-
     def _plan(self, request: Request, seen: set[Sighting], ahead: bool = False) -> Job:
         key, positions, out = request
-        views = self._views.get(key) or self._open(key)
-        array, box = views.ahead if ahead else views.asked, _box(positions)
+        array, box = self.array(key, ahead), _box(positions)
         if isinstance(array, Cached):
             # Windows that do not overlap would fill the cache with tiles that nobody asks for again.
             is_passing = ahead and box is not None and not array.holds_an_end_of(box)
@@ -95,13 +83,8 @@ class Fetcher:
             (self.ahead if ahead else self.asked).misses += 1
             # Many short runs are gathered faster from a mapping than by a system call each.
             if array.is_mappable and (box is None or array.touched_bytes(box) > 4 * max(out.nbytes, MiB)):
-                array = self.mapped(array, seen)
+                array = trace(seen, array.mapped)
         return (array, box, out) if box is not None else (Selected(array, positions), whole(out.shape), out)
-
-    def mapped(self, array: Array, seen: set[Sighting]) -> InMemory:
-        found: list[InMemory] = []
-        trace(seen, lambda: found.append(array.mapped()))
-        return found[0]
 
     def fill(self, requests: Sequence[Request], seen: set[Sighting]) -> None:
         """Every read here adds the files that it relies on to `seen`, for the caller to check."""
@@ -156,11 +139,8 @@ class Fetcher:
         results = [self.buffers.empty(shape, array.dtype, array.order) for array, shape in arrays]
         seen: set[Sighting] = set()
         jobs = [self._plan((*part, out), seen, ahead=True) for part, out in zip(parts, results, strict=True)]
-        for_each(
-            lambda piece: None if unwanted.is_set() else self.perform(seen, piece),
-            split(jobs, self.workers),
-            self.workers,
-        )
+        pieces = split(jobs, self.workers)
+        for_each(lambda piece: None if unwanted.is_set() else self.perform(seen, piece), pieces, self.workers)
         tiles = (array.tiling.cropped(box).counts if array.is_chunked else () for array, box, _ in jobs)
         return Ready(results, sum(map(math.prod, tiles)), seen)
 

@@ -45,9 +45,8 @@ def basic_items(key: object, ndim: int) -> tuple[Any, ...] | None:
     items = key if type(key) is tuple else (key,)
     for at, item in enumerate(items):
         if item is Ellipsis and len(items) <= ndim + 1 and not any(it is Ellipsis for it in items[at + 1 :]):
-            return basic_items(
-                (*items[:at], *[_EVERYTHING] * (ndim + 1 - len(items)), *items[at + 1 :]), ndim
-            )
+            rest = [_EVERYTHING] * (ndim + 1 - len(items))
+            return basic_items((*items[:at], *rest, *items[at + 1 :]), ndim)
         if type(item) is not slice and type(item) is not int and not isinstance(item, np.integer):
             return None
     return items + (_EVERYTHING,) * (ndim - len(items)) if len(items) <= ndim else None
@@ -70,9 +69,8 @@ def advanced_view(array: Array, key: object) -> tuple[Array, tuple[Any, ...]]:
     try:
         coordinates = np.broadcast_arrays(*lists.values())
     except ValueError:
-        raise IndexError(
-            f"indices of shapes {[it.shape for it in lists.values()]} do not broadcast"
-        ) from None
+        shapes = [it.shape for it in lists.values()]
+        raise IndexError(f"indices of shapes {shapes} do not broadcast") from None
     view = _Points(array, positions, dict(zip(lists, coordinates, strict=True)))
     items[places[view.axis]] = view.places
     return view, tuple(items)
@@ -80,10 +78,8 @@ def advanced_view(array: Array, key: object) -> tuple[Array, tuple[Any, ...]]:
 
 def _spelled_out(key: object, shape: Shape) -> list[Any]:
     """The index with an item for each axis, and masks as positions."""
-    given = key if isinstance(key, tuple) else (key,)
-    given = tuple(
-        it if it is None or it is Ellipsis or isinstance(it, slice) else np.asarray(it) for it in given
-    )
+    given: Any = key if isinstance(key, tuple) else (key,)
+    given = [it if it is None or it is ... or isinstance(it, slice) else np.asarray(it) for it in given]
     widths = [0 if _takes_no_axis(it) else it.ndim if _is_mask(it) else 1 for it in given]
     if sum(widths) > len(shape):
         raise IndexError(f"too many indices: the variable has {len(shape)} dimensions")
@@ -96,10 +92,8 @@ def _spelled_out(key: object, shape: Shape) -> list[Any]:
             width = len(shape) - sum(widths)
             items += [_EVERYTHING] * width or [Ellipsis]  # even an empty one keeps index lists apart
         elif width and _is_mask(item):
-            if item.shape != shape[axis : axis + width]:
-                raise IndexError(
-                    f"a mask of shape {item.shape} does not fit axes of {shape[axis : axis + width]}"
-                )
+            if item.shape != (axes := shape[axis : axis + width]):
+                raise IndexError(f"a mask of shape {item.shape} does not fit axes of {axes}")
             items += np.nonzero(item)
         else:
             items.append(item)

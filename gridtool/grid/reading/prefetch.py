@@ -35,8 +35,7 @@ class Ready(NamedTuple):
     sources: set[Sighting]
 
 
-@dataclass
-class _Ahead:
+class _Ahead(NamedTuple):
     nbytes: int
     unwanted: Event
     future: Future[Ready]
@@ -82,8 +81,7 @@ class Prefetcher:
         """The result, if it was read ahead. After a failure, the caller is left to try for itself."""
         with _lock:
             self._pace.idle_s += (perf_counter() - self._pace.idle_since - self._pace.idle_s) / 4
-            if self._thread and self._thread[0] != os.getpid():
-                self._forget_thread()
+            self._forget_parent()
             ahead = self._ahead.pop(read, None)
             if ahead is None:
                 if self._ahead:
@@ -144,14 +142,14 @@ class Prefetcher:
     def discard(self) -> None:
         """Give up what was read ahead."""
         with _lock:
-            if self._thread and self._thread[0] != os.getpid():
-                self._forget_thread()
+            self._forget_parent()
             self._keep_only([])
 
-    def _forget_thread(self) -> None:
+    def _forget_parent(self) -> None:
         """After a fork, the thread is gone and its locks may be held for ever."""
-        self._cache.reserve(-sum(ahead.nbytes for ahead in self._ahead.values()))
-        self._ahead, self._thread = {}, None
+        if self._thread and self._thread[0] != os.getpid():
+            self._cache.reserve(-sum(ahead.nbytes for ahead in self._ahead.values()))
+            self._ahead, self._thread = {}, None
 
     def close(self) -> None:
         with _lock:

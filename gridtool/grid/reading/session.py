@@ -52,7 +52,6 @@ class Settings:
 
     def identity(self) -> str:
         """Changes whenever the values might."""
-
         return json.dumps([stamp(*self.paths), self.recipe.given, __version__])
 
     def label(self) -> str:
@@ -85,7 +84,7 @@ class Session:
         settings = self.settings
         before = settings.identity() if settings.cache_dir else ""
         dataset = self._relying_on(
-            partial(open_sources, settings.paths, settings.recipe, workers=settings.workers)
+            lambda: open_sources(settings.paths, settings.recipe, workers=settings.workers)
         )
         if not settings.cache_dir:
             return dataset, None
@@ -109,10 +108,9 @@ class Session:
 
     def _relying_on(self, decide: Callable[[], R]) -> R:
         """Make a choice by a store's coordinates, which from then on must not be rewritten."""
-        seen, results = set[Sighting](), []
-        trace(seen, lambda: results.append(decide()))
+        result = trace(seen := set[Sighting](), decide)
         self._labels = LabelChunks(dict(chunks_among(seen, self.settings.paths)) | self._labels.stamps)
-        return results[0]
+        return result
 
     def __reduce__(self) -> tuple[object, ...]:
         return _reopened, (pickle.dumps(self.settings), self.version)
@@ -130,19 +128,67 @@ class Session:
     def read(
         self, keys: Sequence[Key], selections: Sequence[Selection], outs: Sequence[Values | None]
     ) -> list[Values]:
-        return self._checked(partial(self._read, keys, selections, outs))
+        def attempt(fetcher: Fetcher, seen: set[Sighting]) -> list[Values]:
+            started = perf_counter()
+            prefetcher = self._prefetcher if self._prefetcher and self._prefetcher.is_awake() else None
+            read = prefetcher and fetcher.as_read(keys, [selection.positions for selection in selections])
+            ready = prefetcher.take(read) if prefetcher and read else None
+            results, requests, copies = [], [], []
+            for number, (key, (positions, shape), out) in enumerate(zip(keys, selections, outs, strict=True)):
+                if ready and out is None:
+                    results.append(ready.arrays[number].reshape(shape))
+                    continue
+                if out is None:
+                    array = fetcher.variable(key).data
+                    out = np.empty(shape, array.dtype, array.order)
+                full = out.reshape(tuple(map(len, positions)))  # adding axes of length 1 never copies
+                if ready:
+                    copies.append((InMemory(ready.arrays[number]), whole(full.shape), full))
+                else:
+                    requests.append((key, positions, full))
+                results.append(out)
+            if ready:
+                seen |= ready.sources
+                fetcher.asked.add(hits=ready.hits)
+                if copies:
+                    for_each(perform, split(copies, fetcher.workers), fetcher.workers)
+            else:
+                fetcher.fill(requests, seen)
+            if prefetcher and read:
+                prefetcher.after(read, None if ready else perf_counter() - started)
+            return results
+
+        return self._checked(attempt)
 
     def gather(self, key: Key, index: Any) -> Any:
         """The values at any NumPy index."""
-        return self._checked(partial(self._gather, key, index))
+
+        def attempt(fetcher: Fetcher, seen: set[Sighting]) -> Any:
+            array = fetcher.array(key)
+            if array.is_mappable:
+                mapping = trace(seen, array.mapped).values
+                values = mapping[index]
+                return values.copy() if np.may_share_memory(values, mapping) else values
+            view, rest = advanced_view(array, index)
+            values = np.empty(view.shape, view.dtype)
+            fetcher.run([(view, whole(view.shape), values)], seen)
+            return values[rest]
+
+        return self._checked(attempt)
 
     def run(self, requests: Sequence[Request]) -> None:
         """Fill buffers, for reads that have no pattern to learn from."""
         self._checked(lambda fetcher, seen: fetcher.fill(requests, seen))
 
     def preheat(self, keys: Sequence[Key], selections: Sequence[Selection]) -> None:
+        def attempt(fetcher: Fetcher, seen: set[Sighting]) -> None:
+            arrays = (fetcher.array(key, ahead=True) for key in keys)
+            views = [Selected(array, it.positions) for array, it in zip(arrays, selections, strict=True)]
+            reads = [partial(view.read, box) for view in views for box in pieces_of(view, whole(view.shape))]
+            for_each(partial(trace, seen), reads, fetcher.workers)
+
         waited_s = self._wait_s
-        self._checked(partial(self._preheat, keys, selections))
+        self._checked(attempt)
         self._wait_s = waited_s
 
     def _checked(self, read: Callable[[Fetcher, set[Sighting]], R]) -> R:
@@ -201,64 +247,6 @@ class Session:
             prefetcher.discard()
         old.cache.clear()
         return appended
-
-    def _read(
-        self,
-        keys: Sequence[Key],
-        selections: Sequence[Selection],
-        outs: Sequence[Values | None],
-        fetcher: Fetcher,
-        seen: set[Sighting],
-    ) -> list[Values]:
-        started = perf_counter()
-        prefetcher = self._prefetcher if self._prefetcher and self._prefetcher.is_awake() else None
-        read = prefetcher and fetcher.as_read(keys, [selection.positions for selection in selections])
-        ready = prefetcher.take(read) if prefetcher and read else None
-        results, requests, copies = [], [], []
-        for number, (key, (positions, shape), out) in enumerate(zip(keys, selections, outs, strict=True)):
-            if ready and out is None:
-                results.append(ready.arrays[number].reshape(shape))
-                continue
-            if out is None:
-                array = fetcher.variable(key).data
-                out = np.empty(shape, array.dtype, array.order)
-            full = out.reshape(tuple(map(len, positions)))  # adding axes of length 1 never copies
-            if ready:
-                copies.append((InMemory(ready.arrays[number]), whole(full.shape), full))
-            else:
-                requests.append((key, positions, full))
-            results.append(out)
-        if ready:
-            seen |= ready.sources
-            fetcher.asked.add(hits=ready.hits)
-            if copies:
-                for_each(perform, split(copies, fetcher.workers), fetcher.workers)
-        else:
-            fetcher.fill(requests, seen)
-        if prefetcher and read:
-            prefetcher.after(read, None if ready else perf_counter() - started)
-        return results
-
-    def _gather(self, key: Key, index: Any, fetcher: Fetcher, seen: set[Sighting]) -> Any:
-        array = fetcher.array(key)
-        if array.is_mappable:
-            mapping = fetcher.mapped(array, seen).values
-            values = mapping[index]
-            return values.copy() if np.may_share_memory(values, mapping) else values
-        view, rest = advanced_view(array, index)
-        values = np.empty(view.shape, view.dtype)
-        fetcher.run([(view, whole(view.shape), values)], seen)
-        return values[rest]
-
-    def _preheat(
-        self, keys: Sequence[Key], selections: Sequence[Selection], fetcher: Fetcher, seen: set[Sighting]
-    ) -> None:
-        views = [
-            Selected(fetcher.array(key, ahead=True), it.positions)
-            for key, it in zip(keys, selections, strict=True)
-        ]
-        pieces = [(view, box) for view in views for box in pieces_of(view, whole(view.shape))]
-        for_each(lambda piece: trace(seen, piece[0].read, piece[1]), pieces, fetcher.workers)
 
     @property
     def stats(self) -> Stats:
