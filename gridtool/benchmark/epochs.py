@@ -25,7 +25,7 @@ from gridtool.benchmark.kind import (
 from gridtool.errors import GridtoolError
 from gridtool.grid.reader import open_grid
 from gridtool.loader.loader import Loader
-from gridtool.loader.user_types import UserDataset
+from gridtool.loader.samples import UserDataset
 from gridtool.model.arrays import Values
 from gridtool.packs.layout import pack_manifest
 from gridtool.packs.reader import open_pack

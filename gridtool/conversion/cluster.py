@@ -3,14 +3,13 @@
 import pickle
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import closing, contextmanager
 from typing import Any, TypeAlias, TypeVar
 
 from gridtool.conversion.budget import Machine
-from gridtool.conversion.engine import Engine, Task, Wanted
-from gridtool.conversion.parts import PartWriter, Results
+from gridtool.conversion.engine import Engine, PartWriter, Task, Wanted
 from gridtool.conversion.plan import Route
 from gridtool.errors import GridtoolError, UnreachableError
 from gridtool.extras import require
@@ -18,7 +17,6 @@ from gridtool.io.atomic import flush
 from gridtool.io.source import Location
 from gridtool.model.boxes import Box, shape_of
 from gridtool.model.dataset import Dataset
-from gridtool.runtime.threads import Progress
 from gridtool.store.staging import Finished
 from gridtool.version import __version__
 
@@ -100,14 +98,15 @@ class Cluster:
             yield result
 
     def write(
-        self, routes: dict[str, Route], writer: PartWriter, wanted: Wanted, progress: Progress | None
-    ) -> Results:
-        """The routes travel once, as paths and offsets. Each task then carries only a name and boxes."""
+        self, work: Engine[Finished], writer: PartWriter
+    ) -> Generator[tuple[Task, Finished], None, None]:
+        """In place of `work.run()`. The routes travel once, and each task carries only a name and boxes."""
         import distributed
 
+        routes, progress = work.routes, work.progress
         # As a task rather than scattered data, it can be made again for a worker that replaces a lost one.
         job = self._client.submit(pickle.loads, pickle.dumps((routes, writer)), pure=False)
-        batches = (it for name, route in routes.items() for it in _batches(name, route, wanted))
+        batches = (it for name, route in routes.items() for it in _batches(name, route, work.wanted))
         running: Any = distributed.as_completed(loop=self._client.loop)  # type: ignore[no-untyped-call]
         assigned: dict[object, str | None] = {}
         done, total = 0, sum(it.nbytes(it.source.shape) for it in routes.values())

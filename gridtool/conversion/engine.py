@@ -1,21 +1,105 @@
-"""Carry out routes on threads: read each part's chunks and hand them to a consumer."""
+"""Carry out routes on threads: read each part's chunks, straight or by a stage, and write or compare them."""
 
+import math
+import os
+import tempfile
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import BinaryIO, Generic, TypeVar
 
 import numpy as np
 
 from gridtool.conversion.plan import Route
-from gridtool.conversion.stages import Stage, StagePool
-from gridtool.formats.sink import Chunks
+from gridtool.formats.codecs import bytes_of
+from gridtool.formats.sink import Chunks, Sink
+from gridtool.io.files import read_fully
+from gridtool.model.arrays import TEXT, Values
 from gridtool.model.boxes import Box, Tiling, cells_in, shape_of, whole, within
+from gridtool.model.dataset import STACK
+from gridtool.recipe.computing.statistics import Moments, tally_of
 from gridtool.runtime.threads import Progress, thread_map
+from gridtool.store.staging import Finished, TaskOutput
 
 R = TypeVar("R")
+
+
+class MemoryStage:
+    def __init__(self, route: Route, region: Box, memory: Values) -> None:
+        self._source, self._region = route.source, region
+        self._values = memory[: cells_in(region)].reshape(shape_of(region))
+
+    def fill(self, block: Box) -> None:
+        self._source.read_into(block, self.slab(block))
+
+    def slab(self, box: Box) -> Values:
+        return self._values[within(box, self._region)]
+
+
+class SpillStage:
+    """An uncompressed file, cut wherever a block or a slab ends, so each tile is written and read whole."""
+
+    def __init__(self, route: Route, region: Box, file: BinaryIO) -> None:
+        self._route, self._region, self._file = route, region, file
+        self._tiling = route.blocks(region).refined(route.slabs(region))
+
+    def fill(self, block: Box) -> None:
+        values = self._route.source.read(block)
+        for tile in self._tiling.cropped(block).tiles():
+            rest, offset = bytes_of(np.ascontiguousarray(values[within(tile, block)])), self._offset(tile)
+            while len(rest):
+                count = os.pwrite(self._file.fileno(), rest.data, offset)
+                rest, offset = rest[count:], offset + count
+
+    def slab(self, box: Box) -> Values:
+        out = np.empty(shape_of(box), self._route.source.dtype)
+        for tile in self._tiling.cropped(box).tiles():
+            target = out[within(tile, box)]
+            values = target if target.flags.c_contiguous else np.empty_like(target, order="C")
+            read_fully(self._file.fileno(), self._offset(tile), bytes_of(values))
+            if values is not target:
+                target[...] = values
+        return out
+
+    def _offset(self, tile: Box) -> int:
+        """Tiles follow one another in C order, so the cells before one can be counted axis by axis."""
+        own, total = shape_of(tile), shape_of(self._region)
+        cells = sum(
+            (span.start - outer.start) * math.prod(own[:axis]) * math.prod(total[axis + 1 :])
+            for axis, (span, outer) in enumerate(zip(tile, self._region, strict=True))
+        )
+        return int(cells) * self._route.source.dtype.itemsize
+
+
+Stage = MemoryStage | SpillStage
+
+
+class StagePool:
+    """Lends the same memory, or the same file, to one variable after another: fresh pages are slow."""
+
+    def __init__(self, spill_folder: Path | None) -> None:
+        self._folder, self._memory = spill_folder, np.empty(0, np.uint8)
+        self._file: BinaryIO | None = None
+
+    def lend(self, route: Route, region: Box) -> Stage:
+        """The stage that was lent before must be out of use."""
+        dtype, nbytes = route.source.dtype, route.nbytes(route.region)
+        needed = nbytes if route.stage == "memory" and dtype != TEXT else 0
+        if len(self._memory) != needed:
+            del self._memory
+            self._memory = np.empty(needed, np.uint8)
+        if route.stage == "spill":
+            # It has no name, so it vanishes however the process ends.
+            self._file = self._file or tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
+            return SpillStage(route, region, self._file)
+        cells = self._memory.view(dtype) if needed else np.empty(nbytes // route.source.cell_bytes, TEXT)
+        return MemoryStage(route, region, cells)
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
 
 
 @dataclass(frozen=True)
@@ -30,47 +114,37 @@ class Task:
 Wanted = Callable[[Task], bool]
 
 
+@dataclass
 class Engine(Generic[R]):
     """Calls `consume(name, part, chunks)` once for each part that `wanted` accepts."""
 
-    def __init__(
-        self,
-        routes: dict[str, Route],
-        consume: Callable[[str, Box, Chunks], R],
-        wanted: Wanted = lambda task: True,
-        spill_folder: Path | None = None,
-        progress: Progress | None = None,
-    ) -> None:
-        self._routes, self._consume, self._wanted = routes, consume, wanted
-        self._spill_folder, self._progress = spill_folder, progress
-        self._done = 0
-        self._total = sum(route.nbytes(route.source.shape) for route in routes.values())
+    routes: dict[str, Route]
+    consume: Callable[[str, Box, Chunks], R]
+    wanted: Wanted = lambda task: True
+    spill_folder: Path | None = None
+    progress: Progress | None = None
+
+    def __post_init__(self) -> None:
+        self._done, self._total = 0, sum(it.nbytes(it.source.shape) for it in self.routes.values())
 
     def run(self, within: Box | None = None) -> Generator[tuple[Task, R], None, None]:
-        """Yield each finished task with its result. Close the generator to stop early.
-
-        With `within`, which must be whole regions, the rest of the variable is left out.
-        """
-
-        def covered(route: Route) -> Box:
-            return whole(route.source.shape) if within is None else within
-
-        direct = {name: route for name, route in self._routes.items() if route.stage == "none"}
+        """Yield each finished task with its result, in all or `within` whole regions. Close it to stop."""
+        boxes = {name: within or whole(it.source.shape) for name, it in self.routes.items()}
+        direct = {name: route for name, route in self.routes.items() if route.stage == "none"}
         # One stream for all of them, so that many small variables keep the threads busy too.
         for workers, names in groupby(direct, key=lambda name: direct[name].workers):
-            tasks = (task for name in names for task in self._tasks(name, covered(direct[name])))
+            tasks = (task for name in names for task in self._tasks(name, boxes[name]))
             yield from self._write(tasks, None, workers)
-        with closing(StagePool(self._spill_folder)) as stages:
-            for name, route in self._routes.items():
-                for region in route.regions().cropped(covered(route)).tiles() if name not in direct else ():
-                    yield from self._write_region(name, region, stages.lend(route))
+        with closing(StagePool(self.spill_folder)) as stages:
+            for name, route in self.routes.items():
+                for region in route.regions().cropped(boxes[name]).tiles() if name not in direct else ():
+                    yield from self._write_region(name, region, stages)
 
-    def _write_region(self, name: str, region: Box, stage: Stage) -> Iterator[tuple[Task, R]]:
-        route, tasks = self._routes[name], list(self._tasks(name, region))
+    def _write_region(self, name: str, region: Box, stages: StagePool) -> Iterator[tuple[Task, R]]:
+        route, tasks = self.routes[name], list(self._tasks(name, region))
         if not tasks:
             return
-        stage.begin(region)
-        blocks = list(route.blocks(region).tiles())
+        stage, blocks = stages.lend(route, region), list(route.blocks(region).tiles())
         share = sum(route.nbytes(shape_of(task.part)) for task in tasks) // 2 // len(blocks)
         with closing(thread_map(stage.fill, blocks, route.workers)) as filled:
             for _ in filled:
@@ -79,26 +153,26 @@ class Engine(Generic[R]):
 
     def _write(self, tasks: Iterable[Task], stage: Stage | None, workers: int) -> Iterator[tuple[Task, R]]:
         def perform(task: Task) -> tuple[Task, R]:
-            chunks = _chunks(self._routes[task.name], task.part, stage)
-            return task, self._consume(task.name, task.part, chunks)
+            chunks = _chunks(self.routes[task.name], task.part, stage)
+            return task, self.consume(task.name, task.part, chunks)
 
         with closing(thread_map(perform, tasks, workers)) as results:
             for task, result in results:
-                self._advance(self._routes[task.name].nbytes(shape_of(task.part)) // (2 if stage else 1))
+                self._advance(self.routes[task.name].nbytes(shape_of(task.part)) // (2 if stage else 1))
                 yield task, result
 
     def _tasks(self, name: str, region: Box) -> Iterator[Task]:
-        route = self._routes[name]
+        route = self.routes[name]
         for part in route.parts(region).tiles(route.layout.order):
-            if self._wanted(task := Task(name, part)):
+            if self.wanted(task := Task(name, part)):
                 yield task
             else:
                 self._advance(route.nbytes(shape_of(part)))
 
     def _advance(self, nbytes: int) -> None:
         self._done += nbytes
-        if self._progress:
-            self._progress(self._done, self._total)
+        if self.progress:
+            self.progress(self._done, self._total)
 
 
 def _chunks(route: Route, part: Box, stage: Stage | None) -> Chunks:
@@ -113,3 +187,28 @@ def _chunks(route: Route, part: Box, stage: Stage | None) -> Chunks:
             route.source.read_into(slab, values)
         for chunk in Tiling.regular(slab, route.layout.chunks).tiles(order):
             yield chunk, values[within(chunk, slab)]
+
+
+@dataclass(frozen=True)
+class PartWriter:
+    """Gathers a stack's statistics on the way. Picklable, so a cluster's workers write as threads do."""
+
+    sink: Sink
+    output: TaskOutput
+
+    def __call__(self, name: str, part: Box, chunks: Chunks) -> Finished:
+        tally = tally_of(self.sink.dataset) if name == STACK else None
+        with self.output.folder() as root:
+            if not tally:
+                return Finished(self.sink.write(root, name, part, chunks))
+            moments = Moments.none(tally.channels)
+
+            def observing() -> Chunks:
+                for box, values in chunks:
+                    tally.observe(moments, box, values)
+                    yield box, values
+
+            extents = self.sink.write(root, name, part, observed := iter(observing()))
+        for _ in observed:  # a sink may have copied the stored chunks without asking for their values
+            pass
+        return Finished(extents, moments.to_json())

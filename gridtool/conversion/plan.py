@@ -83,10 +83,6 @@ class Route:
             return self.nbytes(self.region) + self.workers * each
         return self.workers * (block + slab + self._reading_bytes(block) + self._writing_bytes(self.slab))
 
-    @property
-    def _chunk_bytes(self) -> int:
-        return math.prod(self.layout.chunks) * self.source.cell_bytes
-
     def _reading_bytes(self, nbytes: int, *buffers: Shape) -> int:
         source, cells = self.source, nbytes // self.source.cell_bytes
         if buffers and source.tile_bytes >= HUGE_BYTES and isinstance(source, _DecodesInPlace):
@@ -96,11 +92,12 @@ class Route:
     def _writing_bytes(self, buffer: Shape) -> int:
         """For chunks that are cut from a buffer of this shape. They may not compress at all."""
         chunks, shape = self.layout.chunks, self.source.shape
-        if self._chunk_bytes < HUGE_BYTES or self.source.dtype == TEXT:
+        chunk_bytes = math.prod(chunks) * self.source.cell_bytes
+        if chunk_bytes < HUGE_BYTES or self.source.dtype == TEXT:
             # A chunk as cells, as it is being compressed, and compressed.
-            return 3 * self._chunk_bytes
+            return 3 * chunk_bytes
         is_copied = any(map(operator.mod, shape, chunks)) or tuple(map(min, buffer, shape))[1:] != chunks[1:]
-        return (2 + is_copied) * self._chunk_bytes
+        return (2 + is_copied) * chunk_bytes
 
 
 def _in_turn(reading: int, writing: int) -> int:

@@ -1,22 +1,26 @@
-"""`convert`: from options to a report."""
+"""`convert`: from options to a report of what it did, or would do."""
 
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from time import perf_counter
 
 from gridtool import options
-from gridtool.conversion.budget import estimated_bytes
+from gridtool.conversion.budget import Plan, estimated_bytes
 from gridtool.conversion.cluster import connect
-from gridtool.conversion.report import Conversion, variable_reports
 from gridtool.conversion.target import Target, dest_format
-from gridtool.conversion.writing import Run
+from gridtool.conversion.writing import Run, Status
 from gridtool.errors import GridtoolError
 from gridtool.formats.netcdf.links import linked_paths
+from gridtool.formats.registry import is_flat
+from gridtool.formats.schema import dtype_name
+from gridtool.formats.sink import Sink
 from gridtool.formats.table.options import Room
 from gridtool.io.paths import PathLike, Paths, locate
 from gridtool.io.places import location, place_of, size_on_disk, stamp
 from gridtool.io.stamp import again_if_touched
+from gridtool.model.boxes import Shape
+from gridtool.model.dataset import base_name
 from gridtool.options import Pairs
 from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.sources import prepare
@@ -25,6 +29,52 @@ from gridtool.runtime.memory_cap import capped
 from gridtool.runtime.threads import Progress
 from gridtool.sizes import parse_size
 from gridtool.store.staging import check_separate
+
+
+@dataclass(frozen=True)
+class VariableReport:
+    name: str
+    dims: tuple[str, ...]
+    shape: Shape
+    dtype: str
+    chunks: Shape | None  # None in the raw layout
+    order: str
+    passes: int
+    stage: str  # where values wait between two passes: "none", "memory" or "spill"
+
+
+@dataclass(frozen=True)
+class Conversion:
+    dest: str
+    to: str
+    status: Status
+    codec: str
+    variables: list[VariableReport]
+    sources: int
+    source_bytes: int
+    value_bytes: int
+    stored_bytes: int  # an estimate, in a dry run
+    peak_bytes: int  # as planned
+    spill_bytes: int
+    seconds: float
+    notes: tuple[str, ...]
+
+
+def _variable_reports(sink: Sink, plan: Plan) -> list[VariableReport]:
+    return [
+        VariableReport(
+            name=name,
+            dims=tuple(map(base_name, variable.dims)),
+            shape=variable.shape,
+            dtype=dtype_name(variable.dtype),
+            chunks=None if is_flat(sink.kind) else sink.layouts[name].chunks,
+            order=sink.layouts[name].order,
+            passes=1 if route.stage == "none" else 2,
+            stage=route.stage,
+        )
+        for name, variable in sink.dataset.variables.items()
+        if (route := plan.routes.get(name))
+    ]
 
 
 @again_if_touched
@@ -78,7 +128,7 @@ def convert(
         room = Room(run.scratch_folder, cap_bytes)
         extends, cadence = append and place.exists(), None
         if extends and chosen.accumulate:
-            from gridtool.conversion.append.sums import cadence_of
+            from gridtool.conversion.append.steps import cadence_of
 
             cadence = cadence_of(Path(str(place)), chosen.concat_dim)
         mapper = cluster.map if cluster else None
@@ -101,7 +151,7 @@ def convert(
             to=sink.kind,
             status=status,
             codec=str(next((it.compression for it in sink.layouts.values()), target.compression)),
-            variables=variable_reports(sink, plan),
+            variables=_variable_reports(sink, plan),
             sources=len(paths),
             source_bytes=size_on_disk(*paths),
             value_bytes=dataset.nbytes,

@@ -6,14 +6,14 @@ from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+import numpy as np
 
 from gridtool.conversion.budget import Plan, check_disk, make_plan
 from gridtool.conversion.cluster import Cluster
 from gridtool.conversion.compare import differences
-from gridtool.conversion.engine import Wanted
-from gridtool.conversion.parts import on_threads, write_parts
-from gridtool.conversion.report import Status
+from gridtool.conversion.engine import Engine, PartWriter, Task, Wanted
 from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError
 from gridtool.formats.detect import open_path
@@ -24,8 +24,9 @@ from gridtool.io.hashing import digest
 from gridtool.io.places import SourceFile, place_of, stamp
 from gridtool.io.source import Location
 from gridtool.io.stamp import Sighting, TouchedError, is_rewritten, outdated, stamp_of
-from gridtool.model.dataset import Dataset
-from gridtool.recipe.computing.statistics import without_statistics
+from gridtool.model.boxes import whole
+from gridtool.model.dataset import STACK, Dataset
+from gridtool.recipe.computing.statistics import Moments, Statistic, tally_of, without_statistics
 from gridtool.recipe.recipe import Recipe
 from gridtool.runtime.machine import usable_cores
 from gridtool.runtime.threads import Progress
@@ -36,6 +37,8 @@ from gridtool.store.publish import Job, publish
 from gridtool.store.staging import Staging, staging_for
 from gridtool.store.typed import to_json
 from gridtool.store.upload import local_place
+
+Status = Literal["converted", "appended", "up to date", "planned"]
 
 
 class Outcome(NamedTuple):
@@ -69,15 +72,11 @@ class Run:
 
     def __post_init__(self) -> None:
         # Before anything asks whether DEST exists: an append must not start a new store in its place.
-        restore(self.local_dest)
-
-    @property
-    def local_dest(self) -> Path:
-        return local_place(self.dest)
+        restore(local_place(self.dest))
 
     @property
     def scratch_folder(self) -> Path:
-        return self.local_dest.parent
+        return local_place(self.dest).parent
 
     def create(self, sink: Sink, overwrite: bool) -> Outcome:
         plan, notes = self._plan(sink), list[str]()
@@ -108,9 +107,10 @@ class Run:
             outcome = replace(self, dry_run=True).append(dataset, target, recipe)
             if outcome.status == "up to date":
                 return outcome
-        with nullcontext() if self.dry_run else staging_for(self.local_dest) as staging:
-            finished = staging is not None and self.local_dest.is_dir() and finish_extending(staging)
-            extension = plan_extension(self.local_dest, dataset, target, recipe, self._first_difference)
+        dest = local_place(self.dest)
+        with nullcontext() if self.dry_run else staging_for(dest) as staging:
+            finished = staging is not None and dest.is_dir() and finish_extending(staging)
+            extension = plan_extension(dest, dataset, target, recipe, self._first_difference)
             sink, plan = extension.sink, self._plan(extension.sink, extension.changing)
             with closing(extension.old):
                 if not extension.new_steps and not extension.manifest.unsettled:
@@ -159,8 +159,25 @@ class Run:
             check_disk(self.dest, sink, plan, needs, resumed_bytes)
             if self.cluster:
                 self.cluster.check_sees([staging.root])
-        runner = self.cluster.write if self.cluster else on_threads
-        write_parts(sink, plan, staging, needs, self.progress, runner)
+        writer = PartWriter(sink, staging.output)
+
+        def wanted(task: Task) -> bool:
+            return needs(task) and str(task) not in staging.done
+
+        def write(names: Iterable[str], cluster: Cluster | None, progress: Progress | None) -> None:
+            routes = {name: plan.routes[name] for name in names}
+            engine = Engine(routes, writer, wanted, staging.output.spill_folder, progress)
+            with closing(cluster.write(engine, writer) if cluster else engine.run()) as results:
+                for task, finished in results:
+                    staging.record(str(task), finished, durable=sink.product == ".")
+
+        statistics = [name for name, route in plan.routes.items() if isinstance(route.source, Statistic)]
+        write([name for name in plan.routes if name not in statistics], self.cluster, self.progress)
+        if tally := tally_of(sink.dataset):
+            # In the order of the parts, not of finishing, so that the bytes do not depend on the workers.
+            tasks = (Task(STACK, part) for part in plan.routes[STACK].parts(whole(tally.array.shape)).tiles())
+            tally.supply([Moments(*np.array(staging.done[str(it)].findings)) for it in tasks if needs(it)])
+            write(statistics, None, None)
         sink.finish(staging.root, [*kept, *staging.extents])
         self._check_sources(sink.dataset)
         return (f"resumed, with {format_size(resumed_bytes)} written already",) if resumed_bytes else ()

@@ -161,13 +161,12 @@ class Grid:
 
     def windows(self, names: str | Iterable[str], length: int = 1, step: int = 1) -> Windows:
         """A dataset whose items are `length` times, `step` positions apart."""
-        keys = {name: self._key(name, None) for name in ([names] if isinstance(names, str) else names)}
+        keys, _ = self._request(names, {}, None)
         used = {dim for key in keys.values() for dim in self._dataset.variables[key.name].dims}
         dim = next((dim for dim in roles.step_dims(self._dataset) if dim in used), None)
         if dim is None:
-            raise GridtoolError(
-                f"{self._dataset.name}: {listing(keys)} has no time dimension to take windows of"
-            )
+            name = self._dataset.name
+            raise GridtoolError(f"{name}: {listing(keys)} has no time dimension to take windows of")
         return Windows(self.session, keys[names] if isinstance(names, str) else keys, dim, length, step)
 
     def to_xarray(self, **options: Any) -> "xarray.Dataset":
@@ -217,9 +216,8 @@ class Grid:
         try:
             return keys, [outer_selection(own, it.shape) for own, it in zip(items, variables, strict=True)]
         except TypeError:
-            raise GridtoolError(
-                "dimensions take positions; for labels or dates, pass sel= to open_grid"
-            ) from None
+            advice = "for labels or dates, pass sel= to open_grid"
+            raise GridtoolError(f"dimensions take positions; {advice}") from None
 
     def _below(self, paths: Iterable[str]) -> list[str]:
         prefix = path_in(self.group, "")

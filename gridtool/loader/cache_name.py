@@ -32,6 +32,7 @@ _OUTSIDE = frozenset(
     | {"read", "rows", "connect", "urlopen", "listdir", "glob"}
 )
 _OUTSIDE_PREFIXES = ("open_", "read_", "load_")
+_LITERALS = (bool, int, float, complex, str, bytes, range, slice, type(None), type(...))
 _PROBES = 64
 
 
@@ -152,9 +153,7 @@ class _Describer:
         return words
 
     def describe(self, value: object) -> object:
-        if isinstance(value, np.generic | np.dtype) or value is None or value is ...:
-            return repr(value)
-        if type(value) in (bool, int, float, complex, str, bytes, range, slice):
+        if type(value) in _LITERALS or isinstance(value, np.generic | np.dtype):
             return repr(value)
         if type(value) is tuple:
             return list(map(self.describe, value))

@@ -19,15 +19,13 @@ from gridtool.errors import GridtoolError
 from gridtool.io.paths import PathLike
 from gridtool.io.stamp import outdated
 from gridtool.lazy import cached_property
-from gridtool.loader.order import Order, Share, shuffled, shuffled_blocks
+from gridtool.loader.order import Share, require_share, shuffled, shuffled_blocks
 from gridtool.loader.prefetch import BatchPrefetcher, Job
-from gridtool.loader.ranks import require_share
-from gridtool.loader.sighted import SightedBatch
+from gridtool.loader.samples import Augment, Batch, Collate, Transform
 from gridtool.loader.source import OpenBlocks, SampleSource, is_ours
-from gridtool.loader.stages import Pipeline
+from gridtool.loader.stages import Pipeline, SightedBatch
 from gridtool.loader.state import VERSION, LoaderState, fingerprint, read_state
 from gridtool.loader.stats import LoaderStats
-from gridtool.loader.user_types import Augment, Batch, Collate, Transform
 from gridtool.runtime.machine import usable_cores
 from gridtool.sizes import parse_size
 from gridtool.store.typed import Json, plain
@@ -65,9 +63,8 @@ class Loader:
         block_length: int | None = None,
     ) -> None:
         if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")):
-            raise GridtoolError(
-                f"a dataset needs __len__ and __getitem__, which a {type(dataset).__name__} lacks"
-            )
+            kind = type(dataset).__name__
+            raise GridtoolError(f"a dataset needs __len__ and __getitem__, which a {kind} lacks")
         if isinstance(dataset, str):
             raise GridtoolError(f"{dataset!r} is no dataset; open it with open_text, open_grid or open_pack")
         if shuffle not in (True, False, "blocks"):
@@ -193,8 +190,11 @@ class Loader:
                     stats.consumer_s += asked_at - ready_at
 
     def _planner(self) -> Callable[[int, int], Job]:
-        share, order, epoch, stages = self._share, self._order(), self.epoch, self._stages
-        source = stages.source
+        share, epoch, stages, source = self._share, self.epoch, self._stages, self._stages.source
+        if self.blocks:
+            order = shuffled_blocks(self._length, self.blocks, self.seed, epoch)
+        else:
+            order = shuffled(self._length, self.seed, epoch) if self.shuffle else np.asarray
         # An array's pages are the kernel's to keep.
         blocks = OpenBlocks(source, self.blocks) if self.blocks and not source.is_array else None
 
@@ -205,11 +205,6 @@ class Loader:
             return partial(stages.batches, indices, blocks.reader_for(indices), epoch)
 
         return plan
-
-    def _order(self) -> Order:
-        if self.blocks:
-            return shuffled_blocks(self._length, self.blocks, self.seed, self.epoch)
-        return shuffled(self._length, self.seed, self.epoch) if self.shuffle else np.asarray
 
     def _state_at(self, epoch: int, position: int, dataset: dict[str, str] | None) -> LoaderState:
         blocks = list(astuple(self.blocks)) if self.blocks else None

@@ -1,8 +1,10 @@
-"""Which sample comes at each position of an epoch, and which positions are a rank's. Pure arithmetic.
+"""Which sample comes at each position of an epoch, and which positions are this process's.
 
 Saved states name a position in these orders, so a change to them needs a new state version.
 """
 
+import os
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,12 +12,23 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from gridtool.errors import GridtoolError
+
 Indices = NDArray[np.int64]
 Order = Callable[[Indices], Indices]
 
 # A Feistel network on few bits is visibly uneven, and a table of this length is made in a millisecond.
 _LONGEST_TABLE = 1 << 14
 _ROUND_PAIRS = 3
+# The variables for a rank and for their number, innermost launcher first, since srun may start the others.
+# SLURM_NTASKS would not do: the one process of a batch script has it too.
+_LAUNCHERS = (
+    ("RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
 
 
 def _key(*words: object) -> int:
@@ -138,3 +151,27 @@ class Share:
     @property
     def _dealt(self) -> int:
         return len(range(self.start + self.rank, self.length, self.world_size))
+
+
+def require_share(rank: int | None, world_size: int | None) -> None:
+    """Ranks may hold copies of one model or parts of it, so only the caller knows how they share the data."""
+    if world_size == 1 or None not in (rank, world_size):
+        return
+    count, teller, options = _launched()
+    if count > 1:
+        raise GridtoolError(
+            f"{teller} says that this is one of {count} ranks, and the Loader was not told its share; "
+            f"pass {options} to split the samples, or world_size=1 to give this process all of them"
+        )
+
+
+def _launched() -> tuple[int, str, str]:
+    """The number of ranks, what says so, and the options that would follow it."""
+    torch = sys.modules.get("torch.distributed")
+    if torch and torch.is_available() and torch.is_initialized():
+        options = "rank=torch.distributed.get_rank(), world_size=torch.distributed.get_world_size()"
+        return torch.get_world_size(), "torch.distributed", options
+    for rank, size in _LAUNCHERS:
+        if (count := os.environ.get(size, "")).isdecimal():
+            return int(count), size, f'rank=int(os.environ["{rank}"]), world_size={count}'
+    return 1, "", ""

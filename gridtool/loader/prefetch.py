@@ -9,9 +9,8 @@ from dataclasses import dataclass, field
 from time import perf_counter
 
 from gridtool.errors import GridtoolError
-from gridtool.loader.samples import weight
+from gridtool.loader.samples import Batch, weight
 from gridtool.loader.stats import LoaderStats
-from gridtool.loader.user_types import Batch
 from gridtool.sizes import MiB
 
 # Handing work to a thread and back costs about 0.1 ms, so cheap batches travel in groups.

@@ -15,9 +15,8 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from gridtool.loader.samples import duplicate, is_tensor
+from gridtool.loader.samples import Sample, UserDataset, duplicate, is_tensor
 from gridtool.loader.source import is_ours
-from gridtool.loader.user_types import Sample, UserDataset
 
 _PROBES = 32
 _CELLS_AT_ONCE = 1 << 20

@@ -2,15 +2,23 @@
 
 import pickle
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import deepcopy
 from itertools import chain
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from gridtool.io.source import Buffer
-from gridtool.loader.user_types import Batch, Sample
+
+# What the user hands to a Loader may be of any type, and is told apart as it runs.
+UserDataset: TypeAlias = Any  # has a length and items, and may offer faster ways to read
+Sample: TypeAlias = Any
+Batch: TypeAlias = Any  # samples collated; a read may give a list of them instead
+
+Transform = Callable[[Sample], Sample]
+Augment = Callable[[Sample, np.random.Generator], Sample]
+Collate = Callable[[list[Sample]], Batch]
 
 _NUMBERS = (int, float, complex, np.number, np.bool_, np.datetime64)
 _IMMUTABLE = (str, bytes, type(None), *_NUMBERS)

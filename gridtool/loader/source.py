@@ -4,15 +4,24 @@ import math
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import TypeVarTuple
 
 import numpy as np
 
 from gridtool.errors import GridtoolError
-from gridtool.io.stamp import note
+from gridtool.io.stamp import Sighting, note, trace
 from gridtool.loader.order import Blocks, Indices
-from gridtool.loader.samples import as_samples, duplicate, is_tensor, tuple_like, weight
-from gridtool.loader.sighted import Sighted, sighted
-from gridtool.loader.user_types import Batch, Sample, UserDataset
+from gridtool.loader.samples import (
+    Batch,
+    Sample,
+    UserDataset,
+    as_samples,
+    duplicate,
+    is_tensor,
+    tuple_like,
+    weight,
+)
 from gridtool.sizes import MiB
 
 # Where a dataset has no chunks: enough that a seek or a request is a small part of reading a block.
@@ -21,6 +30,7 @@ _OPEN_BLOCKS_BYTES = 512 * MiB
 _MOST_MIXED = 64
 
 Reader = Callable[[Indices], Batch]  # gives a list of samples or a batch
+Arguments = TypeVarTuple("Arguments")
 
 
 def is_ours(value: object) -> bool:
@@ -190,18 +200,35 @@ class SampleSource:
         return Blocks(length, min(_MOST_MIXED, 1 << fitting.bit_length() - 1))
 
 
+@dataclass(frozen=True, slots=True)
+class Sighted:
+    """Samples that are kept for later. They hold for as long as the sightings of their files do."""
+
+    value: Batch
+    sightings: frozenset[Sighting]
+
+    @property
+    def nbytes(self) -> int:
+        return weight(self.value)
+
+
+def sighted(read: Callable[[*Arguments], Batch], *arguments: *Arguments) -> Sighted:
+    value = trace(seen := set[Sighting](), read, *arguments)
+    return Sighted(value, frozenset(seen))
+
+
 class _Block:
     """Read whole by the first thread that wants one of its samples."""
 
     def __init__(self, source: SampleSource, first: int, length: int) -> None:
-        self._source, self._first, self._length = source, first, length
+        self._source, self._first, self._stop = source, first, first + length
         self._lock = threading.Lock()
         self._samples: Sighted | None = None
 
     def __getitem__(self, index: int) -> Sample:
         with self._lock:
             if self._samples is None:
-                stop = min(self._first + self._length, len(self._source.dataset))
+                stop = min(self._stop, len(self._source.dataset))
                 self._samples = sighted(self._read, np.arange(self._first, stop))
         note(self._samples.sightings)
         return self._samples.value[index - self._first]

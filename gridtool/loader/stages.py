@@ -1,6 +1,6 @@
 """Read, transform, cache, augment and batch: what a worker does, always in that order."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,13 +12,52 @@ from gridtool.cache.tiers import Cache
 from gridtool.errors import GridtoolError
 from gridtool.io.stamp import note
 from gridtool.loader.order import Indices
-from gridtool.loader.samples import SampleForm, as_batch, as_samples, collate, cut_up, duplicate
-from gridtool.loader.sighted import Runs, Sighted, SightedBatch, sighted
-from gridtool.loader.source import Reader, SampleSource, blame
+from gridtool.loader.samples import (
+    Augment,
+    Batch,
+    Collate,
+    Sample,
+    SampleForm,
+    Transform,
+    as_batch,
+    as_samples,
+    collate,
+    cut_up,
+    duplicate,
+)
+from gridtool.loader.source import Reader, SampleSource, Sighted, blame, sighted
 from gridtool.loader.stats import LoaderStats
-from gridtool.loader.user_types import Augment, Batch, Collate, Sample, Transform
 
 _FORM = SampleForm()
+_FEW_FILES = 4
+
+
+@dataclass(frozen=True, slots=True)
+class SightedBatch(Sighted):
+    remake: Callable[[], Batch]
+
+
+class Runs:
+    """Cuts reads into runs that touch about as few files as one sample does.
+
+    A cached sample is checked against all the files of its read, and that must not grow with the dataset.
+    """
+
+    def __init__(self) -> None:
+        self._length, self._most_files = 1, _FEW_FILES
+
+    def read(self, read: Callable[[list[int]], Batch], indices: list[int]) -> Iterator[Sighted]:
+        start = 0
+        while run := indices[start : start + self._length]:
+            start += len(run)
+            yield (samples := sighted(read, run))
+            files = len(samples.sightings)
+            if len(run) == 1:
+                self._most_files = files + max(files, _FEW_FILES)
+            if files > self._most_files:
+                self._length = max(1, len(run) // 2)
+            else:
+                self._length = max(self._length, 2 * len(run))
 
 
 @dataclass(frozen=True)
@@ -110,17 +149,13 @@ class Pipeline:
 
 
 def _each(
-    stage: str,
-    function: Callable[[int, Sample], Sample],
-    indices: Iterable[int],
-    samples: list[Sample],
-    stats: LoaderStats,
+    stage: str, call: Callable[[int, Sample], Sample], indices: list[int], samples: Batch, stats: LoaderStats
 ) -> list[Sample]:
     results = []
     with _timed(stats, stage):
         for index, sample in zip(indices, samples, strict=True):
             try:
-                results.append(function(index, sample))
+                results.append(call(index, sample))
             except Exception as error:
                 blame(error, stage, index)
                 raise

@@ -14,9 +14,8 @@ import numpy as np
 
 from gridtool.errors import GridtoolError
 from gridtool.loader.probes import are_scalars, attributes_of, digest, held_by, probe, spread
-from gridtool.loader.samples import is_tensor
+from gridtool.loader.samples import Sample, UserDataset, is_tensor
 from gridtool.loader.source import Columns, SampleSource, is_ours
-from gridtool.loader.user_types import Sample, UserDataset
 from gridtool.sizes import MiB
 from gridtool.store.typed import Count, Versioned, check_version, plain, typed
 
@@ -100,13 +99,11 @@ def _content(dataset: UserDataset, owners: tuple[int, ...] = ()) -> object:
         return dataset.fingerprint()
     if type(dataset) in (list, tuple) or (isinstance(dataset, np.ndarray) and dataset.dtype.kind in "UO"):
         return _items(dataset)
+    if isinstance(dataset, range) or (_is_array(dataset) and dataset.nbytes <= _WHOLE_ARRAY_BYTES):
+        return dataset
     if _is_array(dataset):
-        if dataset.nbytes <= _WHOLE_ARRAY_BYTES:
-            return dataset
         rows = min(_MOST_ROWS, max(2, _ROWS_BYTES * len(dataset) // dataset.nbytes))
         return [dataset[n] for n in spread(len(dataset), rows)]
-    if isinstance(dataset, range):
-        return dataset
     # PyTorch's Subset, ConcatDataset and TensorDataset. Other attributes may be counters, or differ by rank.
     held = getattr(dataset, "__dict__", {})
     inner = [held["dataset"]] if "dataset" in held else []

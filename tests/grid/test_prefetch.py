@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import gridtool
-from gridtool.grid.reading.predictor import Predictor, Read
+from gridtool.grid.reading.prefetch import Predictor, Read
 from tests.support import HOURS, field, flip_bit, write_netcdf
 
 

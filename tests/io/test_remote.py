@@ -13,7 +13,7 @@ import xarray as xr
 
 import gridtool
 from gridtool import GridtoolError
-from gridtool.conversion.parts import PartWriter
+from gridtool.conversion.engine import PartWriter
 from gridtool.io.paths import locate
 from tests.servers import S3
 from tests.support import (

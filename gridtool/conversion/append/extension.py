@@ -4,8 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gridtool.conversion.append.checks import check_rewritten, check_variables, joint_lineage
-from gridtool.conversion.append.steps import Offer
-from gridtool.conversion.append.sums import sums_notes
+from gridtool.conversion.append.steps import Offer, sums_notes
 from gridtool.conversion.compare import Compare
 from gridtool.conversion.engine import Task
 from gridtool.conversion.target import Target
@@ -108,11 +107,8 @@ def plan_extension(dest: Path, new: Dataset, target: Target, recipe: Recipe, com
     longer = replace(old, variables=variables, dims=old.dims | dims | {dim: longer.dims[dim]}, notes=notes)
 
     layouts = stored_layouts(manifest)
-    rewritten = {
-        name
-        for name, it in variables.items()
-        if name not in old.variables or not _can_grow(old.variables[name], it, dim, layouts[name], target)
-    }
+    growing = {it for it in old.variables if _can_grow(variables[it], dim, layouts[it], target)}
+    rewritten = variables.keys() - growing
     # Bounds are counted as their times are.
     redefined = [name for name, it in old.variables.items() if _is_redefined(it, variables[name], dim)]
     redefined += [path for name in redefined for path in roles.bounds_of(old, name)]
@@ -188,9 +184,7 @@ def _is_redefined(stored: Variable, longer: Variable, dim: str) -> bool:
     return form(stored) != form(longer)
 
 
-def _can_grow(stored: Variable, longer: Variable, dim: str, layout: Layout, target: Target) -> bool:
-    if _is_redefined(stored, longer, dim):
-        return False
+def _can_grow(longer: Variable, dim: str, layout: Layout, target: Target) -> bool:
     # A raw file grows only at its end, and its text may have to widen.
     is_at_end = longer.dims[:1] == (dim,) and layout.order == "C" and longer.dtype != TEXT
     return target.format.is_chunked or dim not in longer.dims or is_at_end

@@ -4,6 +4,7 @@ import re
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -47,8 +48,8 @@ def fingerprints(
     total = np.zeros(dataset.dims[dim], np.uint64)
     for name in names if len(total) else ():
         array, axis = physical(name, dataset.variables[name]).data, dataset.variables[name].dims.index(dim)
-        jobs = [(array, box, axis) for box in pieces_of(array, whole(array.shape))]
-        for (_, box, _), share in zip(jobs, thread_map(_share, jobs, workers), strict=True):
+        boxes = list(pieces_of(array, whole(array.shape)))
+        for box, share in zip(boxes, thread_map(partial(_share, array, axis), boxes, workers), strict=True):
             total[box[axis]] += share
         total = _mixed(total)
     return Fingerprints(names, (total >> np.uint64(32)).astype(_DTYPE))
@@ -64,9 +65,8 @@ def stored_fingerprints(manifest: Manifest, store: Dataset, dim: str) -> Fingerp
     return fingerprints(store, dim)
 
 
-def _share(job: tuple[Array, Box, int]) -> Values:
+def _share(array: Array, axis: int, box: Box) -> Values:
     """For each step, the sum of its cells in the box, each weighted by its place."""
-    array, box, axis = job
     sums = np.moveaxis(_bits(array.read(box)), axis, 0)
     for other in reversed([n for n in range(len(box)) if n != axis]):
         places = np.arange(box[other].start, box[other].stop, dtype=np.uint64)

@@ -1,23 +1,30 @@
-"""Tell the steps that a store lacks from those that it has."""
+"""Tell the steps that a store lacks from those that it has, also where sums reach back into those."""
 
+from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
 from gridtool.conversion.append.fingerprints import fingerprints, stored_fingerprints
-from gridtool.conversion.append.sums import early_steps, without_sums
 from gridtool.conversion.compare import Compare
 from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError
-from gridtool.model.arrays import Values
+from gridtool.formats.detect import open_path
+from gridtool.io.files import Folder
+from gridtool.model.arrays import Array, InMemory, Values
 from gridtool.model.boxes import whole
-from gridtool.model.dataset import Dataset
+from gridtool.model.dataset import CHANNEL, Dataset
+from gridtool.model.joined import joined
 from gridtool.model.parallel import pieces_of
 from gridtool.model.physical import physical
 from gridtool.model.selected import take_along
+from gridtool.recipe.computing.derived import Cadence, Sums, missing_sums_notes
 from gridtool.recipe.cutting.cut import take
 from gridtool.recipe.join.axis import joining_dim
-from gridtool.recipe.times.instants import extent, positions_where
+from gridtool.recipe.lineage import Lineage, channels_of, stored_lineage
+from gridtool.recipe.times.instants import as_even, blocks, extent, positions_where, usual_step
 from gridtool.recipe.times.timeline import Timeline, find_timeline, undecoded_timeline
 from gridtool.runtime.memory_cap import make_room
 from gridtool.store.content import StoredFingerprints
@@ -80,13 +87,12 @@ class Offer:
 
     def _repeated(self, stored: Values, given: Values, has_times: bool) -> int:
         """How many of the first new steps the store has in a row. Equal steps have equal marks."""
-        # The marks of a step whose sums are missing only here say nothing.
-        is_telling = has_times | ~early_steps(self.target.sums, self.dim, len(given))
         if not len(given):
             return 0
+        # The marks of a step whose sums are missing only here say nothing.
+        is_telling = has_times | ~early_steps(self.target.sums, self.dim, len(given))
         first = int(is_telling.argmax())
-        starts = np.flatnonzero(stored[first:] == given[first])
-        for start in starts[::-1]:
+        for start in np.flatnonzero(stored[first:] == given[first])[::-1]:
             steps = np.arange(min(len(stored) - start, len(given)))
             has_other_marks = ((stored[start + steps] != given[steps]) & is_telling[steps]).any()
             if has_other_marks or self._differing(start + steps, steps):
@@ -140,3 +146,58 @@ def _check_later(old: Dataset, new: Dataset, timeline: Timeline, times: Values) 
         raise GridtoolError(
             f"--append: {later} in {new.name} does not come after {earlier}, so {old.name} cannot take it"
         )
+
+
+def cadence_of(dest: Path, concat_dim: str | None) -> Cadence:
+    manifest = Manifest.read(Folder(dest)) if dest.is_dir() else None
+    if manifest is None:
+        return Cadence()
+    with closing(open_path(dest, in_full=True)) as store:
+        dim = joining_dim([store], concat_dim)
+        timeline = find_timeline([store], dim) if dim and dim in store.dims else None
+        instants = _held(timeline.parts[0]) if timeline else None
+    return Cadence(stored_lineage(manifest).step, instants)
+
+
+def _held(instants: Array) -> Array | None:
+    """So that they outlive their store. Even stretches take no memory."""
+    parts: list[Array] = []
+    for _, values in blocks(instants):
+        make_room(values.nbytes, "holding the times of the store")
+        parts.append(as_even(values) or InMemory(values))
+    return joined(parts, 0) if parts else None
+
+
+def early_steps(sums: Mapping[str, Sums], dim: str, length: int) -> Values:
+    """Whether each new step has a sum that begins before the new files do."""
+    early = [it.is_early for it in sums.values() if it.dim == dim]
+    return np.asarray(np.any([np.zeros(length, bool), *early], axis=0))
+
+
+def without_sums(dataset: Dataset, lineage: Lineage) -> Dataset:
+    variables = {}
+    for name, variable in dataset.variables.items():
+        channels = channels_of(dataset, name) if name in lineage.derived else []
+        if plain := [n for n, it in enumerate(channels) if "accumulate" not in lineage.of(name, it)]:
+            data = take_along(variable.data, variable.dims.index(CHANNEL), np.array(plain))
+            variables[name] = replace(variable, data=data)
+        elif not (channels or "accumulate" in lineage.of(name)):
+            variables[name] = variable
+    return replace(dataset, variables=variables)
+
+
+def sums_notes(sums: Mapping[str, Sums], longer: Dataset, dim: str, fresh: Values) -> list[str]:
+    """About the sums that the append adds, and no others."""
+    if not len(fresh):
+        return []
+    added = {name: it.at(InMemory(fresh)) if it.dim == dim else it for name, it in sums.items()}
+    if not early_steps(added, dim, len(fresh)).any():
+        return missing_sums_notes(added)
+    timeline, held = find_timeline([longer], dim), longer.dims[dim] - len(fresh)
+    follows = True
+    if timeline and held:
+        last, first = timeline.parts[0].read((slice(held - 1, held + 1),))
+        follows = bool(first - last <= 1.5 * usual_step(times for _, times in blocks(timeline.parts[0])))
+    advice = "; give the last old file too to avoid that" if follows else ""
+    note = f"the first new sums lack steps, and are missing{advice}"
+    return [note, *missing_sums_notes({name: it for name, it in added.items() if not it.is_early.all()})]

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from gridtool.formats.codecs import bytes_of
@@ -52,14 +52,13 @@ class Held(View):
         self._found: dict[int, set[Sighting]] = {}
 
     def read_into(self, box: Box, out: Values) -> None:
-        positions: Iterable[int] = range(box[0].start, box[0].stop)
         if self._files_at(0) == self._files_at(self.shape[0] - 1):  # the files are joined along another
-            positions = (0,)
+            note(self._files_at(0))
         elif len(out) * FEW_FILES > len(self._dataset.files):
-            positions = ()
             note(all_sightings(self._dataset))
-        for position in positions:
-            note(self._files_at(position))
+        else:
+            for position in range(box[0].start, box[0].stop):
+                note(self._files_at(position))
         self.base.read_into(box, out)
 
     @cached_property

@@ -9,8 +9,7 @@ from typing import NamedTuple
 from gridtool.cache.tiers import Cache, Counts
 from gridtool.grid.reading.cached import Buffers, Cached
 from gridtool.grid.reading.changes import FEW_FILES, Held, all_sightings
-from gridtool.grid.reading.predictor import Read
-from gridtool.grid.reading.prefetch import Ready
+from gridtool.grid.reading.prefetch import Read, Ready
 from gridtool.io.stamp import Sighting, trace
 from gridtool.model.arrays import TEXT, Array, InMemory, Values
 from gridtool.model.boxes import Box, whole
@@ -128,17 +127,15 @@ class Fetcher:
                 return None
             positions.append((dim, range(own.start, max(-1, min(own.stop, length)), own.step)))
         read = read._replace(positions=tuple(positions))
-        sizes = (
-            math.prod(map(len, own)) * self.variable(key).data.cell_bytes for key, own in self._parts(read)
-        )
-        return read, sum(sizes)
+        cells = [(key, math.prod(map(len, own))) for key, own in self._parts(read)]
+        return read, sum(count * self.variable(key).data.cell_bytes for key, count in cells)
 
     def load_ahead(self, read: Read, unwanted: Event) -> Ready:
-        parts = self._parts(read)
-        arrays = [(self.variable(key).data, tuple(map(len, own))) for key, own in parts]
-        results = [self.buffers.empty(shape, array.dtype, array.order) for array, shape in arrays]
-        seen: set[Sighting] = set()
-        jobs = [self._plan((*part, out), seen, ahead=True) for part, out in zip(parts, results, strict=True)]
+        results, jobs, seen = [], [], set[Sighting]()
+        for key, own in self._parts(read):
+            array = self.variable(key).data
+            results.append(out := self.buffers.empty(tuple(map(len, own)), array.dtype, array.order))
+            jobs.append(self._plan((key, own, out), seen, ahead=True))
         pieces = split(jobs, self.workers)
         for_each(lambda piece: None if unwanted.is_set() else self.perform(seen, piece), pieces, self.workers)
         tiles = (array.tiling.cropped(box).counts if array.is_chunked else () for array, box, _ in jobs)

@@ -1,11 +1,11 @@
-"""Carry out predicted reads in the background, and hand each result over when it is asked for.
+"""Learn which reads come next, carry them out in the background, and hand each over when it is asked for.
 
 Whole results are read ahead, rather than tiles, so that the caller waits for neither decoding nor copying.
 """
 
 import os
 import threading
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Hashable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import islice
@@ -14,11 +14,13 @@ from time import perf_counter
 from typing import NamedTuple
 
 from gridtool.cache.tiers import Cache
-from gridtool.grid.reading.predictor import Predictor, Read
 from gridtool.io.stamp import Sighting
 from gridtool.model.arrays import Values
 from gridtool.runtime.threads import fork_safe_lock
 
+# The lengths of the runs that are remembered. Long ones catch the end of a row of tiles.
+_CONTEXTS = (32, 8, 2, 1)
+_MOST_REMEMBERED = 4096
 _DEEPEST = 32
 # Reading ahead pays only if the caller does something between reads, and a read outlasts the hand-over.
 _LEAST_IDLE_SHARE, _SHORTEST_READ_S = 0.1, 1e-4
@@ -27,6 +29,66 @@ _READS_TO_JUDGE_BY = 16
 _PATIENCE, _OBSERVING_S, _MOST_WASTED_SHARE = 16, 25e-6, 0.015
 
 _lock = fork_safe_lock()
+
+
+class Read(NamedTuple):
+    what: Hashable
+    positions: tuple[tuple[Hashable, range], ...]  # by dimension
+
+
+Clip = Callable[[Read], tuple[Read, int] | None]
+
+
+class _Move(NamedTuple):
+    what: Hashable
+    shifted: tuple[tuple[Hashable, int, int, int], ...]  # dimension, change of start, count, step
+
+
+class Predictor:
+    """Remembers what followed each recent run of moves: which variables, and how far each dimension shifted.
+
+    That one rule covers strides in either direction, scans over tiles, and variables that are read in turn.
+    """
+
+    def __init__(self) -> None:
+        self._starts: dict[Hashable, int] = {}
+        self._history: tuple[int, ...] = ()  # hashes of moves
+        self._last: Hashable = None
+        self._followers: dict[Hashable, tuple[_Move, int]] = {}  # with how many times in a row
+
+    def observe(self, read: Read) -> None:
+        # A dimension that is met for the first time is taken to stay where it is.
+        shifted = [
+            (dim, it.start - self._starts.get(dim, it.start), len(it), it.step) for dim, it in read.positions
+        ]
+        move = _Move(read.what, tuple(shifted))
+        if len(self._followers) > _MOST_REMEMBERED:
+            self._followers.clear()
+        for context in _contexts(self._history, self._last):
+            follower, streak = self._followers.get(context, (None, 0))
+            self._followers[context] = move, streak + 1 if follower == move else 1
+        self._starts.update([(dim, it.start) for dim, it in read.positions])
+        self._history, self._last = (*self._history[1 - _CONTEXTS[0] :], hash(move)), read.what
+
+    def upcoming(self, streak: int) -> Iterator[Read]:
+        """The next reads, for as long as each has followed its context `streak` times in a row."""
+        starts, history, last = dict(self._starts), self._history, self._last
+        while True:
+            known = (self._followers.get(context) for context in _contexts(history, last))
+            move = next((it[0] for it in known if it and it[1] >= streak), None)
+            if move is None:
+                return
+            positions = []
+            for dim, change, count, step in move.shifted:
+                start = starts[dim] = starts[dim] + change
+                positions.append((dim, range(start, start + count * step, step)))
+            yield Read(move.what, tuple(positions))
+            history, last = (*history[1 - _CONTEXTS[0] :], hash(move)), move.what
+
+
+def _contexts(history: tuple[int, ...], last: Hashable) -> list[Hashable]:
+    """Most telling first. The last is only which variables were read, wherever that was."""
+    return [*[history[-length:] for length in _CONTEXTS if length <= len(history)], ("after", last)]
 
 
 class Ready(NamedTuple):
@@ -59,12 +121,7 @@ class _Pace:
 class Prefetcher:
     """`clip` fits a read to the variables and gives its bytes, or None if it lies outside them."""
 
-    def __init__(
-        self,
-        cache: Cache,
-        clip: Callable[[Read], tuple[Read, int] | None],
-        load: Callable[[Read, Event], Ready],
-    ) -> None:
+    def __init__(self, cache: Cache, clip: Clip, load: Callable[[Read, Event], Ready]) -> None:
         self._cache, self._clip, self._load = cache, clip, load
         self._predictor, self._pace = Predictor(), _Pace()
         self._ahead: dict[Read, _Ahead] = {}
