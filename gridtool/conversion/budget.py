@@ -82,10 +82,8 @@ def make_plan(
 
 def estimated_bytes(sink: Sink) -> int:
     """The output's size, judged by compressing a few tiles of each variable."""
-    variables = sink.dataset.variables.items()
-    return sum(
-        round(it.nbytes * _stored_share(it.data, sink.layouts[name].compression)) for name, it in variables
-    )
+    pairs = ((it, sink.layouts[name].compression) for name, it in sink.dataset.variables.items())
+    return sum(round(it.nbytes * _stored_share(it.data, compression)) for it, compression in pairs)
 
 
 def check_disk(dest: Path, sink: Sink, plan: Plan, needs: Wanted, written_bytes: int) -> None:

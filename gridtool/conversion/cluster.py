@@ -84,11 +84,10 @@ class Cluster:
         )
 
     def check_sees(self, paths: Sequence[Location]) -> None:
-        for worker, hidden in self._client.run(_first_hidden, paths).items():
+        for worker, hidden in self._client.run(_hidden, paths).items():
             if hidden:
-                raise GridtoolError(
-                    f"the worker {worker} cannot see {hidden}; use a shared file system or a bucket"
-                )
+                advice = "use a shared file system or a bucket"
+                raise GridtoolError(f"the worker {worker} cannot see {hidden[0]}; {advice}")
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         futures = self._client.map(function, list(items), pure=False)
@@ -166,5 +165,5 @@ def _describe_worker(dask_worker: Any) -> Machine:
     return Machine(own.resident_bytes, min(own.available_bytes, room), dask_worker.state.nthreads)
 
 
-def _first_hidden(paths: Sequence[Location]) -> Location | None:
-    return next((path for path in paths if not path.exists()), None)
+def _hidden(paths: Sequence[Location]) -> list[Location]:
+    return [path for path in paths if not path.exists()]

@@ -66,9 +66,8 @@ class Target:
                 f"the {format.title} layout has no chunks and no codec; leave out --chunks and --codec"
             )
         if codec not in format.codecs:
-            raise GridtoolError(
-                f"--codec {codec}: {format.title} readers lack it; choose {_either(format.codecs)}"
-            )
+            choices = _either(format.codecs)
+            raise GridtoolError(f"--codec {codec}: {format.title} readers lack it; choose {choices}")
         if self.will_grow and not format.is_store:
             stores = " and ".join(it.title for it in writable_formats() if it.is_store)
             raise GridtoolError(f"--append extends {stores}; gridtool never changes a {format.title} file")

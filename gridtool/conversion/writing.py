@@ -50,8 +50,7 @@ class Outcome(NamedTuple):
 
 def _files_of(dataset: Dataset) -> list[Sighting]:
     """These include the files that a source only names, such as the parts of a virtual dataset."""
-    files = (it for it in dataset.files if isinstance(it, SourceFile))
-    return [it for file in files for it in file.sightings]
+    return [it for file in dataset.files if isinstance(file, SourceFile) for it in file.sightings]
 
 
 def _names_of_files(sink: Sink) -> list[str]:

@@ -176,8 +176,7 @@ class Grid:
         from gridtool.grid.xarray_view import GridEngine
 
         source: Any = self  # xarray hands it to the engine as it is
-        options = {"mask_and_scale": self._decode, **options}
-        return xarray.open_dataset(source, engine=GridEngine, **options)
+        return xarray.open_dataset(source, engine=GridEngine, **{"mask_and_scale": self._decode, **options})
 
     def close(self) -> None:
         """Stop prefetching, and release the cache and the files."""
@@ -196,8 +195,7 @@ class Grid:
         return GridtoolError(f"{self._dataset.name} has no {what}; it has {listing(others)}")
 
     def _key(self, name: str, decode: bool | None) -> Key:
-        path = look_up(name, self.group, self._dataset.variables)
-        if path is not None:
+        if path := look_up(name, self.group, self._dataset.variables):
             return Key(path, self._decode if decode is None else decode)
         if kind := self._dataset.unreadable.get(path_in(self.group, name)):
             raise GridtoolError(f"{self._dataset.name}: {name} has a {kind} type, which gridtool cannot read")

@@ -89,11 +89,10 @@ class GridEngine(BackendEntrypoint):
         from gridtool.model.dataset import base_name, group_of
 
         grid = self._grid(filename_or_obj, group, grid_options)
-        session = grid.session
+        session, source = grid.session, _SharedGrid(grid.session)
         # Physical values are gridtool's own; a choice made variable by variable is left to xarray.
         paths = [path for path in session.dataset.variables if group_of(path) == grid.group]
         keys = [Key(path, mask_and_scale is True) for path in paths]
-        source = _SharedGrid(session)
         variables: Any = {base_name(key.name): _variable(source, key, bool(decode_times)) for key in keys}
         variables, attrs, coordinates = xarray.conventions.decode_cf_variables(
             variables,

@@ -40,8 +40,7 @@ def _scramble(values: Indices, key: int) -> Indices:
     bits = values.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
     bits = (bits ^ bits >> 30) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ bits >> 27) * np.uint64(0x94D049BB133111EB)
-    scrambled: Indices = ((bits ^ bits >> 31) >> 1).astype(np.int64)
-    return scrambled
+    return np.asarray((bits ^ bits >> 31) >> 1).astype(np.int64)
 
 
 def _scramble_half(values: NDArray[np.uint32], key: int) -> NDArray[np.uint32]:

@@ -148,8 +148,7 @@ class SampleSource:
         self.turn = nullcontext() if self._is_thread_safe else threading.Lock()
 
     def read(self, indices: Indices) -> Batch:
-        take = self._batched_reader()
-        if take is None:
+        if (take := self._batched_reader()) is None:
             return self._read_each(indices)
         try:
             taken = take(indices)

@@ -56,8 +56,8 @@ class Extension:
     def needs(self, task: Task) -> bool:
         if task.name in self.rewritten:
             return True
-        stop: int = task.part[self.old.variables[task.name].dims.index(self.dim)].stop
-        return stop > self.old.dims[self.dim]
+        axis = self.old.variables[task.name].dims.index(self.dim)
+        return bool(task.part[axis].stop > self.old.dims[self.dim])
 
     @property
     def kept_extents(self) -> list[Extent]:

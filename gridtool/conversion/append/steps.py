@@ -149,8 +149,7 @@ def _check_later(old: Dataset, new: Dataset, timeline: Timeline, times: Values) 
 
 
 def cadence_of(dest: Path, concat_dim: str | None) -> Cadence:
-    manifest = Manifest.read(Folder(dest)) if dest.is_dir() else None
-    if manifest is None:
+    if not (dest.is_dir() and (manifest := Manifest.read(Folder(dest)))):
         return Cadence()
     with closing(open_path(dest, in_full=True)) as store:
         dim = joining_dim([store], concat_dim)

@@ -97,16 +97,16 @@ class _ReadTogether(View):
 
     def __init__(self, base: Array, tiles: Tiling, buffers: Buffers) -> None:
         super().__init__(base)
-        self._buffers = buffers
-        self._box = tuple(slice(own[0], stop) for own, stop in zip(tiles.starts, tiles.stops, strict=True))
+        box = tuple(slice(own[0], stop) for own, stop in zip(tiles.starts, tiles.stops, strict=True))
+        self._all = _Tile(base, box, buffers)
 
     @cached_property
     def _kept(self) -> _Kept:
-        return _Tile(self.base, self._box, self._buffers).load()
+        return self._all.load()
 
     def read_into(self, box: Box, out: Values) -> None:
         note(self._kept.sources)
-        out[...] = self._kept.values[within(box, self._box)]
+        out[...] = self._kept.values[within(box, self._all.box)]
 
 
 def _ends_of(box: Box) -> tuple[Box, Box]:
@@ -155,10 +155,8 @@ class Cached(View):
 
     def _is_in_one_file(self, box: Box) -> bool:
         """Tiles that are read together are later checked against all the files of that read."""
-        if not self._place.is_watched:
-            return True
-        first, last = (first_sightings(partial(self.base.read, cell)) for cell in _ends_of(box))
-        return first == last
+        ends = (first_sightings(partial(self.base.read, cell)) for cell in _ends_of(box))
+        return not self._place.is_watched or next(ends) == next(ends)
 
     def _key_of(self, tile: Box) -> Hashable:
         return (self.key, *[(span.start, span.stop) for span in tile])

@@ -133,7 +133,7 @@ class _Points(View):
 
     def __init__(self, base: Array, positions: list[Positions], coordinates: dict[int, Values]) -> None:
         super().__init__(base)
-        self.positions, self.axis = positions, next(iter(coordinates))
+        self.positions, self.axis, self.tile_bytes = positions, next(iter(coordinates)), base.tile_bytes
         flat = {axis: own.ravel() for axis, own in coordinates.items()}
         # Without chunks, a megabyte is read faster than thirty small tiles are planned.
         grouped = base.tiling.grouped(1 if base.is_chunked else max(1, MiB // base.tile_bytes))
@@ -153,10 +153,6 @@ class _Points(View):
     def tiling(self) -> Tiling:
         positions = [range(1) if axis in self.points else own for axis, own in enumerate(self.positions)]
         return Selected(self.base, positions).tiling.with_axis(self.axis, self.starts, self.shape[self.axis])
-
-    @cached_property
-    def tile_bytes(self) -> int:
-        return self.base.tile_bytes
 
     def read_into(self, box: Box, out: Values) -> None:
         span, axes = box[self.axis], list(self.points)
