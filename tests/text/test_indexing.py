@@ -205,7 +205,7 @@ def test_a_name_with_no_room_for_the_suffix_uses_the_cache(tmp_path):
 
 def test_describing_writes_nothing(path):
     path = path.rename(path.with_suffix(".log"))  # a name that does not say it is text
-    gridtool.index(path, format="csv")
+    gridtool.index(path, format="jsonl")
     assert is_text(path)
     assert json.loads(json.dumps(describe_text(path)))["records"] == 20_000
     gidx(path).unlink()
