@@ -66,6 +66,14 @@ def test_reading_ahead_stays_within_the_budget_and_ends_with_the_grid(path):
     assert set(threading.enumerate()) <= before
 
 
+@pytest.mark.parametrize(("cache", "is_read_ahead"), [("79kB", False), ("81kB", True)])
+def test_reads_ahead_take_at_most_half_of_the_cache(path, cache, is_read_ahead):
+    with gridtool.open_grid(path, cache=cache) as grid:
+        for step in range(8):
+            grid["v"][step]  # 40 kB
+        assert bool(grid.stats.prefetched) == is_read_ahead
+
+
 def test_a_failure_in_the_background_waits_until_its_data_is_asked_for(path):
     with h5py.File(path) as root:
         offset = root["v"].id.get_chunk_info(6).byte_offset
