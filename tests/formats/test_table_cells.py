@@ -126,3 +126,13 @@ def test_large_floats_written_in_full_stay_numbers(table, form, place):
     cells = [form.format(it) for it in numbers]
     cells.insert(place, "0.5")
     assert read(table(x=cells)) == (list(map(float, cells)), "")
+
+
+@pytest.mark.parametrize(
+    ("cells", "is_noted"), [("1.1 1.2 1.10", True), ("12E3 120E2", True), ("1 1.0 2.5 2.5 0.0 -0.0", False)]
+)
+@pytest.mark.parametrize("delimiter", ",\t")
+def test_two_spellings_of_one_number_are_named(tmp_path, cells, is_noted, delimiter):
+    (tmp_path / "a.csv").write_text("".join(f"{it}{delimiter}1\n" for it in ["part", *cells.split()]))
+    notes = gridtool.open_grid(tmp_path / "a.csv", header=True).notes
+    assert any("--text part" in note for note in notes) == is_noted

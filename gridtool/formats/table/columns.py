@@ -188,9 +188,13 @@ class Column:
         if not self.is_text:
             if counts["fraction"] and self.first.get("long"):
                 return f"{self.name} has fractions, so its integers past 2^53 are rounded"
+            advice = f"if it is a code, pass --text {self._as_argument}"
             if padded := self.first.get("padded"):
-                option = f"--text {self._as_argument}"
-                return f"{padded} in {self.name} is read as a number; if it is a code, pass {option}"
+                return f"{padded} in {self.name} is read as a number; {advice}"
+            if twin := self.first.get("twin"):
+                return (
+                    f"{twin} in {self.name} is read as the same number as a cell spelled otherwise; {advice}"
+                )
             return None
         if counts["fraction"] and not cell and self._code:
             return f"{self.name} stays text: {self._code}"

@@ -148,6 +148,7 @@ class TypeInferrer:
             return False
         if fractions := int(np.count_nonzero(np.modf(values)[0] ** 2 > 0)):
             piece.counts.update(number=numbers.count(), fraction=fractions)
+            _see_twins(piece, cells, numbers)
             self._numbers(piece, cells, numbers)
         return bool(fractions)
 
@@ -179,6 +180,8 @@ class TypeInferrer:
         counts = cells.is_not_null() & ~numbers.is_in(self.sentinels)
         piece.see("padded", cells, counts & plain.str.contains(_PADDED))
         self._see_long(piece, cells, plain, numbers)
+        if piece.counts["fraction"]:
+            _see_twins(piece, cells, numbers)
         # A missing 0 does not stand for a number that only vanishes.
         is_extreme = (counts & numbers.is_infinite()) | (numbers == 0)
         if is_extreme.any():
@@ -238,6 +241,13 @@ class TypeInferrer:
                 piece.absent = self.spool.put(absent)
         piece.values, piece.span = self.spool.put(values), (int(values.min()), int(values.max()))
         return values
+
+
+def _see_twins(piece: TypedBlock, cells: pl.Series, numbers: pl.Series) -> None:
+    """Such as the sections 1.1 and 1.10, or the parts 12E3 and 120E2. 1 beside 1.0 is no sign of codes."""
+    if numbers.n_unique() < cells.n_unique():
+        is_telling = cells.str.contains(r"[.,]0*[1-9]|[0-9][eE]")
+        piece.see("twin", cells, is_telling & cells.is_first_distinct() & ~numbers.is_first_distinct())
 
 
 def _sizes(rows: Values) -> list[dict[str, int]]:
