@@ -36,5 +36,5 @@ def click_option(option: Option, section: str) -> click.Option:
         metavar=option.metavar,
         type=click.Choice(kind) if isinstance(kind, tuple) else kind,
         default=option.default if isinstance(kind, tuple) and not option.needs else None,
-        multiple=option.default in ([], {}),
+        multiple=option.repeats or option.default in ([], {}),
     )

@@ -45,6 +45,7 @@ class Option:
     names_things: bool = False  # its items or keys are variables or dimensions of the sources
     # What a store records after an append, from its own value, the append's, and the dimension that grew.
     merge: Callable[[Any, Any, str], Any] | None = None
+    repeats: bool = False  # it can be repeated, whatever its default
 
 
 # What the functions and commands that take a recipe have of their own, and so no step would ever be given.

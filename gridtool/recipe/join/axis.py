@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from gridtool import options
 from gridtool.model import roles
 from gridtool.model.arrays import InMemory
 from gridtool.model.dataset import Dataset, Variable, listing, matching
@@ -12,8 +13,8 @@ from gridtool.recipe.choose import drop
 
 
 def joining_dim(datasets: Sequence[Dataset], given: str | None) -> str | None:
-    """The dimension, which may be one that only a scalar time stands for so far."""
-    if given:
+    """The dimension, which may be one that only a scalar time stands for so far. Of several, the first."""
+    if given := next(iter(options.names(given)), None):
         return next((dim for dataset in datasets for dim in matching(given, dataset.dims)), given)
     doubtful = None
     for dataset in datasets:

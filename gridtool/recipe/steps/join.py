@@ -1,6 +1,7 @@
 """`--concat-dim` and `--overlap`, which say how the files become one dataset."""
 
 from gridtool.errors import GridtoolError
+from gridtool.options import Names, names
 from gridtool.recipe.option import Option
 from gridtool.recipe.step import Step
 
@@ -13,7 +14,21 @@ def _rule(given: str) -> str:
     return given
 
 
-_CONCAT_DIM = Option("concat_dim", "Join files along this.  [default: time]", metavar="DIM")
+def _dims(given: Names) -> str | None:
+    """With commas between them, which `options.names` takes apart."""
+    dims = names(given)
+    if len(set(dims)) < len(dims):
+        raise GridtoolError(f"--concat-dim {','.join(dims)} names a dimension twice")
+    return ",".join(dims) or None
+
+
+_CONCAT_DIM = Option(
+    "concat_dim",
+    "Join files along these.  [default: time, and what else they are split by]",
+    _dims,
+    metavar="DIM,...",
+    repeats=True,
+)
 _OVERLAP = Option(
     "overlap",
     "For repeated times: stop (default), keep the earlier or later file's, or keep every step.",
