@@ -1,0 +1,1 @@
+"""GRIB 1 and 2, read with ecCodes."""

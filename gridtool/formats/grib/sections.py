@@ -1,0 +1,102 @@
+"""Where the sections of a GRIB message lie. Positions count from 0, so each is the WMO's octet less one."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+# Gives the bytes at an offset and a length from the start of a message.
+Read = Callable[[int, int], bytes]
+
+END = b"7777"
+_LARGE = 0x800000
+# The sections that may follow each one of GRIB 2.
+_NEXT = {0: (1,), 1: (2, 3), 2: (3,), 3: (4,), 4: (5,), 5: (6,), 6: (7,), 7: (2, 3, 4)}
+_SHORTEST = {1: 21, 2: 5, 3: 14, 4: 9, 5: 11, 6: 6, 7: 5}
+NO_BITMAP, _EARLIER_BITMAP = 255, 254
+
+
+class CorruptError(Exception):
+    """Why a message cannot be read. Whoever knows its file and offset words the error."""
+
+
+class Sections(NamedTuple):
+    """Those of one field. An absent one is empty. GRIB 1 has only product, grid, bitmap and data."""
+
+    identification: slice
+    local: slice
+    grid: slice
+    product: slice
+    packing: slice
+    bitmap: slice
+    data: slice
+
+
+class Message(NamedTuple):
+    edition: int
+    length: int
+    fields: list[Sections]
+
+
+_ABSENT = slice(0, 0)
+
+
+def parse(read: Read) -> Message:
+    start = read(0, 16)
+    if start[:4] != b"GRIB" or start[7] not in (1, 2):
+        raise CorruptError("it does not start as GRIB 1 or 2 does")
+    message = _parse_1(read, start) if start[7] == 1 else _parse_2(read, start)
+    if read(message.length - 4, 4) != END:
+        raise CorruptError("it does not end where it says")
+    return message
+
+
+def _parse_1(read: Read, start: bytes) -> Message:
+    def section(at: int, shortest: int) -> slice:
+        if (length := int.from_bytes(read(at, 3))) < shortest:
+            raise CorruptError("a section is too short")
+        return slice(at, at + length)
+
+    length, flags = int.from_bytes(start[4:7]), start[15]
+    product = section(8, 28)
+    grid = section(product.stop, 10) if flags & 0x80 else _ABSENT
+    bitmap = section(max(product.stop, grid.stop), 6) if flags & 0x40 else _ABSENT
+    data = section(max(product.stop, grid.stop, bitmap.stop), 0)
+    if length & _LARGE and (excess := data.stop - data.start) < 120:
+        # Over 8 MB the length counts in 120s, and the data section's says by how much that is too long.
+        length = (length - _LARGE) * 120 - excess + 4
+        data = slice(data.start, length - 4)
+    if not data.start + 11 <= data.stop <= length - 4:
+        raise CorruptError("its sections do not add up to its length")
+    return Message(1, length, [Sections(_ABSENT, _ABSENT, grid, product, _ABSENT, bitmap, data)])
+
+
+def _parse_2(read: Read, start: bytes) -> Message:
+    length = int.from_bytes(start[8:16])
+    fields, latest, bitmap = [], [_ABSENT] * 7, None
+    at, number = 16, 0
+    while at < length - 4:
+        head = read(at, 6)
+        size, previous, number = int.from_bytes(head[:4]), number, head[4]
+        if number not in _NEXT[previous] or size < _SHORTEST[number]:
+            raise CorruptError(f"what follows section {previous} is not a section")
+        latest[number - 1] = slice(at, at + size)
+        if number == 6 and head[5] == _EARLIER_BITMAP:
+            if bitmap is None:
+                raise CorruptError("it refers to a bitmap that it does not have")
+            latest[5] = bitmap
+        elif number == 6 and head[5] != NO_BITMAP:
+            bitmap = latest[5]
+        elif number == 7:
+            fields.append(Sections(*latest))
+        at += size
+    if at != length - 4 or number != 7:
+        raise CorruptError("its sections do not add up to its length")
+    return Message(2, length, fields)
+
+
+def joined_1(*sections: bytes) -> bytes:
+    return b"".join([b"GRIB", (12 + sum(map(len, sections))).to_bytes(3), b"\1", *sections, END])
+
+
+def joined_2(start: bytes, *sections: bytes) -> bytes:
+    """`start` is the first eight bytes of a message."""
+    return b"".join([start, (20 + sum(map(len, sections))).to_bytes(8), *sections, END])
