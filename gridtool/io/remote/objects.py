@@ -2,45 +2,24 @@
 
 import re
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from xxhash import xxh3_64_intdigest
 
 from gridtool.errors import GridtoolError
+from gridtool.io.ranges import Coalescer
 from gridtool.io.remote.client import CONCURRENT_REQUESTS, Url, bucket_store, requesting
 from gridtool.io.source import Buffer, ByteSource, Place, Tree, register
 from gridtool.io.stamp import Stamp
-from gridtool.sizes import KiB, MiB
+from gridtool.sizes import MiB
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-# A request costs as much as a megabyte or more, so a read waits a moment for its neighbours.
-_GATHERING_S = 0.004
-_BRIDGED_GAP_BYTES, _LONGEST_RUN_BYTES = 128 * KiB, 16 * MiB
-
 _request_pool = ThreadPoolExecutor(2 * CONCURRENT_REQUESTS, "gridtool-request")
-
-
-@dataclass
-class _Run:
-    """Neighbouring reads, which the first of their threads to get here fetches for all."""
-
-    start: int
-    stop: int
-    data: Buffer = None
-    lock: threading.Lock = field(default_factory=threading.Lock)
-
-
-@dataclass
-class _Gathering:
-    spans: list[tuple[int, int]] = field(default_factory=list)
-    runs: list[_Run] = field(default_factory=list)
-    closes_at: float = field(default_factory=lambda: time.monotonic() + _GATHERING_S)
 
 
 def _stamp(head: dict[str, Any]) -> Stamp:
@@ -53,8 +32,7 @@ class _Object(ByteSource):
     def __init__(self, url: Url, head: dict[str, Any]) -> None:
         self.url, self.name, self.size, self.stamp = url, str(url), head["size"], _stamp(head)
         self._head, self._condition = head, {"if_match": head["e_tag"]} if head["e_tag"] else {}
-        self._lock = threading.Lock()
-        self._gathering: _Gathering | None = None
+        self._ranges = Coalescer()
 
     def __reduce__(self) -> tuple[object, ...]:
         return _Object, (self.url, self._head)
@@ -66,33 +44,10 @@ class _Object(ByteSource):
         if not length:
             return b""
         with requesting(self.url):
-            run = self._run_with(offset, stop)
-            with run.lock:
-                if run.data is None:
-                    options = {"range": (run.start, run.stop), **self._condition}
-                    run.data = memoryview(self.url.store.get(self.url.key, options=options).bytes())
-        return run.data[offset - run.start : stop - run.start]
+            return self._ranges.read(offset, stop, self._fetch)
 
-    def _run_with(self, start: int, stop: int) -> _Run:
-        with self._lock:
-            gathering = self._gathering = self._gathering or _Gathering()
-            gathering.spans.append((start, stop))
-        time.sleep(max(0, gathering.closes_at - time.monotonic()))
-        with self._lock:
-            if self._gathering is gathering:
-                self._gathering, gathering.runs = None, _coalesced(gathering.spans)
-        return next(run for run in gathering.runs if run.start <= start and stop <= run.stop)
-
-
-def _coalesced(spans: list[tuple[int, int]]) -> list[_Run]:
-    runs: list[_Run] = []
-    for start, stop in sorted(spans):
-        is_near = runs and start - runs[-1].stop <= _BRIDGED_GAP_BYTES
-        if is_near and stop - runs[-1].start <= _LONGEST_RUN_BYTES:
-            runs[-1].stop = max(runs[-1].stop, stop)
-        else:
-            runs.append(_Run(start, stop))
-    return runs
+    def _fetch(self, start: int, stop: int) -> Buffer:
+        return self.url.store.get(self.url.key, options={"range": (start, stop), **self._condition}).bytes()
 
 
 class _Prefix(Tree):
