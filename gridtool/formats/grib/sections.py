@@ -1,7 +1,15 @@
 """Where the sections of a GRIB message lie. Positions count from 0, so each is the WMO's octet less one."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from gridtool.errors import DamageError
+from gridtool.io.source import Buffer
+from gridtool.model.arrays import Values
+
+T = TypeVar("T")
 
 # Gives the bytes at an offset and a length from the start of a message.
 Read = Callable[[int, int], bytes]
@@ -16,6 +24,9 @@ NO_BITMAP, _EARLIER_BITMAP = 255, 254
 
 class CorruptError(Exception):
     """Why a message cannot be read. Whoever knows its file and offset words the error."""
+
+    def at(self, name: str, offset: int) -> DamageError:
+        return DamageError(f"{name} is damaged in the GRIB message at offset {offset}: {self}")
 
 
 class Sections(NamedTuple):
@@ -74,16 +85,17 @@ def _parse_2(read: Read, start: bytes) -> Message:
     fields, latest, bitmap = [], [_ABSENT] * 7, None
     at, number = 16, 0
     while at < length - 4:
-        head = read(at, 6)
+        head = read(at, 5)
         size, previous, number = int.from_bytes(head[:4]), number, head[4]
         if number not in _NEXT[previous] or size < _SHORTEST[number]:
             raise CorruptError(f"what follows section {previous} is not a section")
         latest[number - 1] = slice(at, at + size)
-        if number == 6 and head[5] == _EARLIER_BITMAP:
+        indicator = read(at + 5, 1)[0] if number == 6 else NO_BITMAP
+        if indicator == _EARLIER_BITMAP:
             if bitmap is None:
                 raise CorruptError("it refers to a bitmap that it does not have")
             latest[5] = bitmap
-        elif number == 6 and head[5] != NO_BITMAP:
+        elif indicator != NO_BITMAP:
             bitmap = latest[5]
         elif number == 7:
             fields.append(Sections(*latest))
@@ -91,6 +103,48 @@ def _parse_2(read: Read, start: bytes) -> Message:
     if at != length - 4 or number != 7:
         raise CorruptError("its sections do not add up to its length")
     return Message(2, length, fields)
+
+
+def reader(message: Buffer) -> Read:
+    def read(at: int, length: int) -> bytes:
+        if at + length > len(message):
+            raise CorruptError("its sections do not add up to its length")
+        return bytes(message[at : at + length])
+
+    return read
+
+
+def alike(messages: Values, look: Callable[[Read], T]) -> Iterator[tuple[Values, T | CorruptError]]:
+    """Sets of the rows of `messages`, each with what `look` finds in all of them.
+
+    It looks only at the first of a set: the others are the same in every byte that it read.
+    """
+    left = np.arange(len(messages))
+    seen: list[int] = []
+
+    def read(at: int, length: int) -> bytes:
+        data = reader(messages[left[0]])(at, length)
+        seen.extend(range(at, at + length))
+        return data
+
+    while len(left):
+        seen.clear()
+        try:
+            found: T | CorruptError = look(read)
+        except CorruptError as error:
+            found = error
+        if len(left) == 1:
+            yield left, found
+            return
+        columns = messages.take(seen, axis=1)[left]
+        is_same = (columns == columns[0]).all(axis=1)
+        yield left[is_same], found
+        left = left[~is_same]
+
+
+def integers(rows: Values, at: int, size: int) -> Values:
+    """The unsigned number at one position in each row."""
+    return np.ascontiguousarray(rows[:, at : at + size]).view(f">u{size}")[:, 0].astype(np.int64)
 
 
 def joined_1(*sections: bytes) -> bytes:
