@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
@@ -12,13 +13,14 @@ from typing import TYPE_CHECKING, Any
 from gridtool.errors import GridtoolError
 from gridtool.formats.format import Format, GridFormat
 from gridtool.formats.zarr import MARKERS
-from gridtool.io.signatures import CLASSIC_NETCDF, HDF5
+from gridtool.io.signatures import CLASSIC_NETCDF, HDF5, binary_kind
 from gridtool.store.file_names import FileNames
 
 if TYPE_CHECKING:
     from gridtool.formats.probe import Probe
     from gridtool.formats.sink import Sink
     from gridtool.formats.table.options import Choice, Reading, Room
+    from gridtool.formats.together import Request
     from gridtool.io.source import Location, Tree
     from gridtool.model.arrays import DType
     from gridtool.model.dataset import Dataset
@@ -59,6 +61,34 @@ class NetcdfFormat(GridFormat):
         from gridtool.formats.netcdf.sink import NetcdfSink
 
         return NetcdfSink(dataset, layouts, recipe)
+
+
+class GribFormat(GridFormat):
+    name, title, suffixes = "grib", "GRIB", (".grib", ".grib1", ".grib2", ".grb", ".grb1", ".grb2")
+    xarray_engine, opens_together = "cfgrib", True
+
+    def sniff(self, probe: Probe) -> bool:
+        """A bulletin's text or padding may come first. Other binary files may hold GRIB, as a tar does."""
+        found = re.search(rb"GRIB(...\x01\x00|..[^ -~]\x02\x00)", probe.head, re.DOTALL)
+        if not found or not found.start():
+            return bool(found)
+        is_text = not re.search(rb"[^\x00-\x03\t\n\r -~]", probe.head[: found.start()])
+        return (is_text or found.start() <= 16) and not binary_kind(probe.head)
+
+    def open(self, path: Location, in_full: bool = False, **hints: bool) -> Dataset:
+        from gridtool.formats.together import Request
+
+        return self.open_parts([self.read_part(path)], Request())
+
+    def read_part(self, path: Location) -> Any:
+        from gridtool.formats.grib.fields import read_part
+
+        return read_part(path)
+
+    def open_parts(self, parts: Sequence[Any], request: Request) -> Dataset:
+        from gridtool.formats.grib.source import open_grib
+
+        return open_grib(parts, request)
 
 
 class ZarrFormat(GridFormat):
@@ -196,4 +226,12 @@ class TableFormat(GridFormat):
 
 ZARR, TABLE = ZarrFormat(), TableFormat()
 # In the order of sniffing. Content counts before names, and a CSV file is text unless a grid is asked for.
-BUILT_IN: tuple[Format, ...] = (ZARR, RawFormat(), NetcdfFormat(), PackFormat(), TextFormat(), TABLE)
+BUILT_IN: tuple[Format, ...] = (
+    ZARR,
+    RawFormat(),
+    NetcdfFormat(),
+    GribFormat(),
+    PackFormat(),
+    TextFormat(),
+    TABLE,
+)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from gridtool.errors import GridtoolError
@@ -10,6 +10,7 @@ from gridtool.errors import GridtoolError
 if TYPE_CHECKING:
     from gridtool.formats.probe import Probe
     from gridtool.formats.sink import Sink
+    from gridtool.formats.together import Request
     from gridtool.io.source import Location, Tree
     from gridtool.model.arrays import DType
     from gridtool.model.dataset import Dataset
@@ -64,6 +65,7 @@ class GridFormat(Format):
     """Variables on dimensions, which `convert` and `open_grid` take too."""
 
     xarray_engine: str | None = None  # by which `bench` reads it for comparison
+    opens_together = False  # its files make one dataset by `read_part` and `open_parts`, and not by a join
 
     # What can be written. A format with no codec, not even "none", is only read.
     codecs: tuple[str, ...] = ()  # the default comes first
@@ -81,6 +83,13 @@ class GridFormat(Format):
 
     def open(self, path: Location, in_full: bool = False, **hints: bool) -> Dataset:
         """The stored values. `in_full` says that all will be read. Any of the `hints` may be ignored."""
+        raise NotImplementedError
+
+    def read_part(self, path: Location) -> Any:
+        """What `open_parts` needs of one file. It may be read on another process, so it pickles."""
+        raise NotImplementedError
+
+    def open_parts(self, parts: Sequence[Any], request: Request) -> Dataset:
         raise NotImplementedError
 
     def sink(self, dataset: Dataset, layouts: dict[str, Layout], recipe: Json, version: int) -> Sink:

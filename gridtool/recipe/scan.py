@@ -1,19 +1,22 @@
 """Read the headers of many files, choosing and renaming in each."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from typing import Any
 
 from gridtool.errors import GridtoolError
-from gridtool.formats.detect import open_path
+from gridtool.formats.detect import format_of
+from gridtool.formats.format import GridFormat
+from gridtool.formats.registry import grid_format
 from gridtool.io.source import Location
 from gridtool.model import roles
 from gridtool.model.arrays import InMemory, same_values
 from gridtool.model.dataset import Dataset, Variable, same_attrs
 from gridtool.recipe import choose
 from gridtool.recipe.recipe import Recipe
+from gridtool.recipe.together import open_together
 from gridtool.runtime.machine import resident_bytes
 from gridtool.runtime.memory_cap import make_room
 
@@ -31,9 +34,13 @@ class _Batch:
     dims: dict[str, None]
     fields: list[list[str] | None]  # of each file that has none of `vars`
     series_fields: set[str]  # of the files that have some
+    parts: dict[str, list[Any]] = field(default_factory=dict)  # by format, of files that open together
 
 
-def scan(paths: Sequence[Location], recipe: Recipe, in_full: bool, spread: Spread) -> list[Dataset]:
+def scan(
+    paths: Sequence[Location], recipe: Recipe, in_full: bool, spread: Spread, store: Location | None = None
+) -> list[Dataset]:
+    """`store` is one that the files extend, or are compared with."""
     # For more files than this, tables of chunks would take too much memory, and are loaded when needed.
     scan_batch = partial(_scan_batch, recipe, in_full, in_full and len(paths) <= 10_000)
     # The first file goes alone, since it loads the libraries that the other processes should inherit.
@@ -43,13 +50,18 @@ def scan(paths: Sequence[Location], recipe: Recipe, in_full: bool, spread: Sprea
     batches, started, done = [], resident_bytes() if rest else 0, 0
     for batch in chain([first], spread(scan_batch, rest)):
         batches.append(replace(batch, datasets=[_sharing(dataset, seen) for dataset in batch.datasets]))
-        if 1 < (done := done + len(batch.datasets)) < len(paths):
+        if 1 < (done := done + len(batch.datasets) + sum(map(len, batch.parts.values()))) < len(paths):
             # The join takes about as much again.
             each = max(0, resident_bytes() - started) // done
             purpose = f"holding the headers of {len(paths):,} files"
             make_room(each * _BATCH_FILES, purpose, each * (2 * len(paths) - done))
-    if rest:
+    if rest and first.datasets:
         first.datasets[0].close()
+    for format in dict.fromkeys(format for batch in batches for format in batch.parts):
+        parts = [part for batch in batches for part in batch.parts.get(format, ())]
+        dataset, offered = open_together(grid_format(format), parts, recipe, store)
+        batches.append(_Batch([], dict.fromkeys(offered), {}, [], set()))
+        _add(batches[-1], dataset, recipe, seen)
 
     source = f"{paths[0]} and the other files" if rest else str(paths[0])
     names = {name: None for batch in batches for name in batch.names}
@@ -72,20 +84,27 @@ def _scan_batch(
     batch = _Batch([], {}, {}, [], set())
     seen: dict[str, Variable] = {}
     for path in paths:
-        dataset = open_path(path, attr_types=is_first and in_full, in_full=in_full, locate=locate)
+        if (format := format_of(path, GridFormat)).opens_together:
+            batch.parts.setdefault(format.name, []).append(format.read_part(path))
+            continue
+        dataset = format.open(path, attr_types=is_first and in_full, in_full=in_full, locate=locate)
         if not is_first:
             dataset.close()
             dataset = _with_even_times(dataset)
-        batch.names.update(dict.fromkeys(choose.all_names(dataset)))
-        batch.dims.update(dict.fromkeys(dataset.dims))
-        chosen, fields = _chosen(dataset, recipe), None
-        if recipe.vars and choose.all_names(chosen):
-            batch.series_fields.update(roles.fields(dataset))
-        elif recipe.vars:
-            chosen, fields = _only_times(dataset), roles.fields(dataset)
-        batch.datasets.append(_sharing(choose.rename(chosen, recipe.rename), seen))
-        batch.fields.append(fields)
+        _add(batch, dataset, recipe, seen)
     return batch
+
+
+def _add(batch: _Batch, dataset: Dataset, recipe: Recipe, seen: dict[str, Variable]) -> None:
+    batch.names.update(dict.fromkeys(choose.all_names(dataset)))
+    batch.dims.update(dict.fromkeys(dataset.dims))
+    chosen, fields = _chosen(dataset, recipe), None
+    if recipe.vars and choose.all_names(chosen):
+        batch.series_fields.update(roles.fields(dataset))
+    elif recipe.vars:
+        chosen, fields = _only_times(dataset), roles.fields(dataset)
+    batch.datasets.append(_sharing(choose.rename(chosen, recipe.rename), seen))
+    batch.fields.append(fields)
 
 
 def _chosen(dataset: Dataset, recipe: Recipe) -> Dataset:

@@ -45,19 +45,21 @@ def prepare(
     room: Room = _ANY_ROOM,
     spread: Spread | None = None,
     cadence: "Cadence | None" = None,
+    store: Location | None = None,
 ) -> Prepared:
     """Apply the recipe's steps in their order.
 
     With `as_series`, even one file is held to the rules for joining. `in_full` is `open_path`'s.
+    `store` is one that the files extend, or are compared with.
     """
     if tables := are_tables(paths, recipe):
         datasets = [read_tables([Path(str(path)) for path in paths], recipe, as_series, room, workers)]
-    elif len(paths) == 1 and not recipe.given and not as_series:
+    elif len(paths) == 1 and not recipe.given and not as_series and not store:
         dataset = open_path(paths[0], attr_types=in_full, in_full=in_full, locate=in_full)
         return Prepared(dataset, inherited([dataset], {}))
     else:
         processes = workers if all(place_of(path).survives_fork for path in paths) else 1
-        datasets = scan(paths, recipe, in_full, spread or partial(process_map, workers=processes))
+        datasets = scan(paths, recipe, in_full, spread or partial(process_map, workers=processes), store)
     lineage = inherited(datasets, recipe.rename)
     # A stack's statistics would not be true of a subset, or of a longer series.
     needs_statistics = bool(recipe.stack) or any(map(has_statistics, datasets))

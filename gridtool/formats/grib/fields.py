@@ -1,0 +1,137 @@
+"""The fields of many GRIB files as one table."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gridtool.errors import GridtoolError
+from gridtool.formats.grib.headers import Header
+from gridtool.formats.grib.products import Product, Span, product_of
+from gridtool.formats.grib.scan import scan
+from gridtool.io.places import SourceFile
+from gridtool.io.source import Location
+from gridtool.model.arrays import Values
+
+
+@dataclass(frozen=True)
+class Part:
+    """One file, with all that takes time to find out about it."""
+
+    file: SourceFile
+    table: Values
+    headers: list[Header]
+    products: list[Product]
+
+
+def read_part(path: Location) -> Part:
+    file = SourceFile(path)
+    try:
+        found = scan(file)
+    finally:
+        file.close()
+    if not found.headers:
+        raise GridtoolError(f"{file.name} holds no GRIB message")
+    return Part(file, found.fields, found.headers, list(map(product_of, found.headers)))
+
+
+class Fields:
+    """`rows` are positions in the table. Each array here has an entry for each field."""
+
+    def __init__(self, parts: Sequence[Part]) -> None:
+        self.files = [part.file for part in parts]
+        self.headers: list[Header] = []
+        self.products: list[Product] = []
+        self.table = np.concatenate([part.table for part in parts])
+        numbers: dict[bytes, int] = {}
+        start = 0
+        for count, part in enumerate(parts):
+            for header, product in zip(part.headers, part.products, strict=True):
+                if numbers.setdefault(header.message, len(numbers)) == len(self.headers):
+                    self.headers.append(header)
+                    self.products.append(product)
+            own = self.table[start : (start := start + len(part.table))]
+            own["file"] = count
+            own["header"] = np.array([numbers[it.message] for it in part.headers])[own["header"]]
+        self.header: Values = self.table["header"].copy()
+        self.runs = self._runs()  # in seconds since 1970, as are the valid times
+        self.valid = self._after([it.end for it in self.products])
+        self.starts = self._after([it.start for it in self.products])
+        self.positions = numbered(it.position for it in self.products)[self.header]
+
+    def headers_of(self, rows: Values) -> list[int]:
+        return list(np.unique(self.header[rows]).tolist())
+
+    def products_of(self, rows: Values) -> list[Product]:
+        return [self.products[it] for it in self.headers_of(rows)]
+
+    def each(self, rows: Values, ask: Callable[[int], object]) -> Values:
+        """For each of the rows, what `ask` says of the number of its header."""
+        headers, which = np.unique(self.header[rows], return_inverse=True)
+        return np.array([ask(it) for it in headers.tolist()])[which]
+
+    def slots(self, rows: Values) -> Values:
+        """Equal for fields that would take one place in a variable."""
+        return ranks(self.positions[rows], self.runs[rows], self.valid[rows])
+
+    def where(self, row: int) -> str:
+        entry = self.table[row]
+        return f"{self.files[entry['file']].name} (offset {entry['offset']})"
+
+    def _runs(self) -> Values:
+        times = self.table["time"].copy()
+        if len(rows := np.flatnonzero(np.isnat(times))):
+            times[rows] = self.each(rows, lambda it: _nominal_time(self.headers[it]))
+        return np.asarray(times.astype("i8"))
+
+    def _after(self, spans: list[Span]) -> Values:
+        seconds, months = np.array(spans, "i8")[self.header].T
+        if months.any():
+            month = self.runs.astype("M8[s]").astype("M8[M]")
+            seconds = seconds + ((month + months).astype("M8[s]") - month).astype("i8")
+        return np.asarray(self.runs + seconds)
+
+
+def _nominal_time(header: Header) -> np.datetime64:
+    """A climatology has no year, and perhaps no day."""
+    month, day, hour = (header.get(key, int) or 0 for key in ("month", "day", "hour"))
+    start = np.datetime64(f"1900-{month if 1 <= month <= 12 else 1:02}-01", "s")
+    return start + np.timedelta64(24 * (day - 1) * (1 <= day <= 31) + hour * (hour < 24), "h")
+
+
+def numbered(items: Iterable[Hashable]) -> Values:
+    """A number for each item, which is the same for equal ones."""
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(it, len(numbers)) for it in items], "i8")
+
+
+def ranks(*columns: Values) -> Values:
+    """Each row's place among the distinct rows, sorted by the first column and then by the next."""
+    order = np.lexsort(columns[::-1])
+    is_new = np.zeros(len(order), bool)
+    for column in columns:
+        values = column[order]
+        is_new[1:] |= values[1:] != values[:-1]
+    found = np.empty(len(order), "i8")
+    found[order] = np.cumsum(is_new)
+    return found
+
+
+def repeats(*columns: Values) -> int:
+    """How many rows equal an earlier one."""
+    return len(columns[0]) - 1 - int(ranks(*columns).max())
+
+
+def occurrences(keys: Values) -> Values:
+    """For each key, how many equal ones come before it."""
+    order = np.argsort(keys, kind="stable")
+    found = np.empty(len(keys), "i8")
+    found[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
+    return found
+
+
+def partition(rows: Values, labels: Values) -> dict[str, Values]:
+    """The rows of each label, sorted by label."""
+    order = np.argsort(labels, kind="stable")
+    names, starts = np.unique(labels[order], return_index=True)
+    return dict(zip(names.tolist(), np.split(rows[order], starts[1:]), strict=True))

@@ -1,0 +1,18 @@
+"""What the reader asks of a format whose files make one dataset together, as GRIB's do."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from gridtool.model.dataset import Dataset
+
+
+@dataclass(frozen=True)
+class Request:
+    """A format may ignore any of it: variables are picked again afterwards, and the result is joined."""
+
+    # Given the names of all the data variables, those that are wanted.
+    choose: Callable[[list[str]], Collection[str]] = list
+    dims: tuple[str, ...] = ()  # of `--concat-dim`
+    overlap: str = "error"
+    has_static: bool = False  # a field of one step among longer ones holds for all time
+    like: Dataset | None = None  # a store that these files extend or made, whose names and axes are kept

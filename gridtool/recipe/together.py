@@ -1,0 +1,36 @@
+"""Open the files of a format that makes one dataset of them all, under a recipe."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from typing import Any
+
+from gridtool import options
+from gridtool.formats.detect import open_path
+from gridtool.formats.format import GridFormat
+from gridtool.formats.together import Request
+from gridtool.io.source import Location
+from gridtool.model.dataset import Dataset
+from gridtool.recipe import choose
+from gridtool.recipe.recipe import Recipe
+
+
+def open_together(
+    format: GridFormat, parts: Sequence[Any], recipe: Recipe, store: Location | None
+) -> tuple[Dataset, list[str]]:
+    """The dataset, and the names of all the variables that it might have had."""
+    old_names = {new: old for old, new in recipe.rename.items()}
+    offered: list[str] = []
+
+    def meant(patterns: list[str]) -> set[str]:
+        either = [*patterns, *(old_names[it] for it in patterns if it in old_names and it not in offered)]
+        return {name for it in either for name in choose.names_matching(it, offered)}
+
+    def wanted(names: list[str]) -> set[str]:
+        offered.extend(names)
+        return (meant(recipe.vars) or set(names)) - meant(recipe.drop)
+
+    with ExitStack() as opened:
+        like = choose.rename(opened.enter_context(closing(open_path(store))), old_names) if store else None
+        dims = tuple(options.names(recipe.concat_dim))
+        request = Request(wanted, dims, recipe.overlap, bool(recipe.stack), like)
+        return format.open_parts(parts, request), offered
