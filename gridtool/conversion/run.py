@@ -11,6 +11,7 @@ from gridtool.conversion.cluster import connect
 from gridtool.conversion.target import Target, dest_format
 from gridtool.conversion.writing import Run, Status
 from gridtool.errors import GridtoolError
+from gridtool.formats.contents import Contents, contents_of, is_plain_folder
 from gridtool.formats.netcdf.links import linked_paths
 from gridtool.formats.registry import is_flat
 from gridtool.formats.schema import dtype_name
@@ -29,6 +30,7 @@ from gridtool.runtime.memory_cap import capped
 from gridtool.runtime.threads import Progress
 from gridtool.sizes import parse_size
 from gridtool.store.staging import check_separate
+from gridtool.store.upload import local_place
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,9 @@ def convert(
     codec = codec or ("zstd" if place_of(place).latency_s else None)
     target = Target(dest_format(place, to), access, lengths, codec, int(zarr_format), will_grow=append)
     chosen = Recipe.parse(**target.complete(recipe))
-    check_separate(place, paths)
+    folders = [path for path in paths if is_plain_folder(path, place)]
+    around = {it for it in folders if str(place.resolve()).startswith(f"{it.resolve()}/")}
+    check_separate(place, [path for path in paths if path not in around])
     cap_bytes = None if max_memory is None else parse_size(max_memory)
     with capped(cap_bytes), ExitStack() as opened:
         cluster = opened.enter_context(connect(scheduler)) if scheduler else None
@@ -123,6 +127,10 @@ def convert(
             if are_tables(paths, chosen):
                 raise GridtoolError(f"{paths[0]}: a table is parsed on this machine; leave out --scheduler")
             cluster.check_sees([paths[0], paths[-1]])
+        found = Contents(paths)
+        if folders:  # whose other files, such as DEST or a log, may change meanwhile
+            found = contents_of(paths, local_place(place).parent, True, workers, place)
+            check_separate(place, paths := found.paths)
         stamps = stamp(*paths), stamp(*paths, lenient=True)
         run = Run(paths, *stamps, place, workers, cap_bytes, dry_run, progress, cluster)
         room = Room(run.scratch_folder, cap_bytes)
@@ -159,5 +167,5 @@ def convert(
             peak_bytes=plan.peak_bytes,
             spill_bytes=plan.spill_bytes,
             seconds=perf_counter() - started,
-            notes=(*sink.dataset.notes, *notes),
+            notes=(*found.notes, *sink.dataset.notes, *notes),
         )

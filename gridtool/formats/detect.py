@@ -10,6 +10,8 @@ from gridtool.formats.builtin import BUILT_IN, TABLE
 from gridtool.formats.format import Format, GridFormat
 from gridtool.formats.probe import Probe
 from gridtool.formats.registry import format_named, formats
+from gridtool.io.compression import SUFFIXES as COMPRESSED
+from gridtool.io.containers.listing import container_kind
 from gridtool.io.signatures import likely_kind
 from gridtool.io.source import Location
 from gridtool.store.manifest import MANIFEST
@@ -19,17 +21,34 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Format)
 
-_MARKERS = [marker for it in BUILT_IN for marker in it.markers]
+MARKERS = [marker for it in BUILT_IN for marker in it.markers]
+
+
+class NotAGridError(GridtoolError):
+    """A file that can be read is of no format that was asked for."""
+
+
+class ContainerError(GridtoolError):
+    """A path is no dataset itself, but may hold some. `formats.contents` finds them."""
+
+    def __init__(self, message: str, kind: str | None = None) -> None:
+        super().__init__(message)
+        self.kind = kind  # None for a folder
 
 
 def format_of(path: Location, among: type[F]) -> F:
     """The format of `path`, among all (`Format`) or among grids (`GridFormat`)."""
-    probe = Probe(path, _MARKERS)
+    probe = Probe(path, MARKERS)
+    # This comes first, since a grid's signature shows through a tar or a stored zip.
+    if (kind := container_kind(probe.head)) and not is_compressed_table(path):
+        raise ContainerError(f"{path} is packed with {kind}, and is not itself a dataset", kind)
     if found := _sniffed(probe, among):
         return found
     if other := _sniffed(probe, Format):
-        raise GridtoolError(f"{path} holds {other.title}, not a grid")
-    raise GridtoolError(f"{path} {_what_file_is(probe) if probe.file else _what_folder_is(probe)}")
+        raise NotAGridError(f"{path} holds {other.title}, not a grid")
+    if probe.file:
+        raise NotAGridError(f"{path} {_what_file_is(probe)}")
+    raise (GridtoolError if probe.manifest else ContainerError)(f"{path} {_what_folder_is(probe)}")
 
 
 def open_path(path: Location, in_full: bool = False, **hints: bool) -> Dataset:
@@ -45,6 +64,11 @@ def is_table(path: Location, any_name: bool = False) -> bool:
     return could_be and _sniffed(Probe(path), GridFormat) in (TABLE, None)
 
 
+def is_compressed_table(path: Location) -> bool:
+    name = PurePath(str(path).lower())
+    return name.suffix in COMPRESSED and PurePath(name.stem).suffix in TABLE.suffixes
+
+
 def _sniffed(probe: Probe, among: type[F]) -> F | None:
     return next((it for it in formats() if isinstance(it, among) and it.sniff(probe)), None)
 
@@ -54,7 +78,7 @@ def _what_folder_is(probe: Probe) -> str:
         return "is neither an object nor a Zarr store"
     if probe.manifest:
         return f"is not {format_named(probe.manifest.kind).title}, though its {MANIFEST} says so"
-    return f"is a folder with no zarr.json, .zgroup or {MANIFEST}; for its files, give '{probe.path}/*.nc'"
+    return f"is a folder with no zarr.json, .zgroup or {MANIFEST}, and no grid files in it"
 
 
 def _what_file_is(probe: Probe) -> str:

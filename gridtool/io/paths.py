@@ -27,7 +27,7 @@ def locate(paths: Paths) -> list[Location]:
         if isinstance(place := location(given), Path):
             found += _local_matches(given)
         elif matches := place.matches():
-            found += sorted(matches, key=lambda url: _natural_order(url.key))
+            found += sorted(matches, key=lambda url: natural_order(url.key))
         else:
             raise GridtoolError(f"{place}: matches no object")
     return found
@@ -71,8 +71,8 @@ def _local_matches(given: PathLike) -> list[Path]:
     if not matches:
         cause = "matches no file" if glob.has_magic(text) else "no such file or folder"
         raise GridtoolError(f"{text}: {cause}")
-    return list(map(Path, sorted(matches, key=_natural_order)))
+    return list(map(Path, sorted(matches, key=natural_order)))
 
 
-def _natural_order(text: str) -> tuple[str, str]:
+def natural_order(text: str) -> tuple[str, str]:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), text), text

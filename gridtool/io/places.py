@@ -25,7 +25,7 @@ def location(given: str | os.PathLike[str] | Address) -> Location:
 
 
 def place_of(where: Location) -> Place:
-    return PLACES[where.scheme] if isinstance(where, Address) else LOCAL
+    return where.own_place if isinstance(where, Address) else LOCAL
 
 
 def open_tree(where: Location) -> Tree:
@@ -65,7 +65,7 @@ class SourceFile:
             self.path, self._seen = os.path.abspath(where), Stamp.of(os.stat(where))
             self.sightings = ((self.path, self._seen),)
         elif held := self.place.open(where):
-            self._held, self._seen = held, held.stamp
+            self._held, self._seen, self.sightings = held, held.stamp, held.sightings
         else:
             raise GridtoolError(f"{where}: no such object")
 
@@ -85,9 +85,15 @@ class SourceFile:
             now = stamp_of(self.path if descriptor is None else descriptor)
             if now != self._seen and is_rewritten(self._seen, now):
                 raise changed_error(self.name)
+        elif self._held:
+            self._held.check()
 
     def close(self) -> None:
         self._handles.clear()
+
+    @property
+    def stamp(self) -> Stamp:
+        return self._seen
 
     @property
     def version(self) -> tuple[int, ...]:

@@ -26,6 +26,10 @@ class Address(ABC):
     scheme: str
     key: str
 
+    @property
+    def own_place(self) -> "Place":
+        return PLACES[self.scheme]
+
     @abstractmethod
     def __truediv__(self, name: str) -> Self: ...
 
@@ -69,6 +73,9 @@ class ByteSource(ABC):
 
     def read_into(self, offset: int, buffer: Buffer) -> None:
         memoryview(buffer)[:] = self.read(offset, len(buffer))
+
+    def check(self) -> None:
+        """For one that is part of a watched file: note that file, and raise if it was rewritten."""
 
     def announce(self, offset: int, length: int) -> None:
         """A hint that these bytes will be read soon."""

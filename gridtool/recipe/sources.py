@@ -6,8 +6,10 @@ from functools import partial, reduce
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gridtool.formats.contents import Contents, with_contents
 from gridtool.formats.detect import open_path
 from gridtool.formats.table.options import Room
+from gridtool.io.containers.members import Member
 from gridtool.io.places import place_of
 from gridtool.io.source import Location
 from gridtool.model.dataset import Dataset
@@ -31,9 +33,13 @@ def open_sources(
     paths: Sequence[Location], recipe: Recipe = _AS_THEY_ARE, workers: int | None = None
 ) -> Dataset:
     """The dataset that `prepare` makes, for a reader, who needs no lineage."""
-    if len(paths) == 1 and not recipe.given and not are_tables(paths, recipe):
-        return open_path(paths[0], attr_types=False)
-    return prepare(paths, recipe, workers=workers).dataset
+
+    def open_all(found: Contents) -> Dataset:
+        if len(found.paths) == 1 and not recipe.given and not are_tables(found.paths, recipe):
+            return open_path(found.paths[0], attr_types=False).noting(*found.notes)
+        return _prepare(found.paths, recipe, workers=workers).dataset.noting(*found.notes)
+
+    return with_contents(open_all, paths, workers=workers)
 
 
 def prepare(
@@ -52,6 +58,27 @@ def prepare(
     With `as_series`, even one file is held to the rules for joining. `in_full` is `open_path`'s.
     `store` is one that the files extend, or are compared with.
     """
+
+    def prepare_all(found: Contents) -> Prepared:
+        # A cluster's workers would unpack again what is unpacked here, only to read its headers.
+        mapper = None if any(isinstance(it, Member) for it in found.paths) else spread
+        done = _prepare(found.paths, recipe, as_series, in_full, workers, room, mapper, cadence, store)
+        return replace(done, dataset=done.dataset.noting(*found.notes))
+
+    return with_contents(prepare_all, paths, room.folder, in_full, workers)
+
+
+def _prepare(
+    paths: Sequence[Location],
+    recipe: Recipe,
+    as_series: bool = False,
+    in_full: bool = False,
+    workers: int | None = None,
+    room: Room = _ANY_ROOM,
+    spread: Spread | None = None,
+    cadence: "Cadence | None" = None,
+    store: Location | None = None,
+) -> Prepared:
     if tables := are_tables(paths, recipe):
         datasets = [read_tables([Path(str(path)) for path in paths], recipe, as_series, room, workers)]
     elif len(paths) == 1 and not recipe.given and not as_series and not store:

@@ -2,12 +2,15 @@
 
 import math
 from contextlib import closing
+from functools import partial
 
+from gridtool.formats.contents import Contents, with_contents
 from gridtool.formats.detect import format_of
 from gridtool.formats.format import Format, GridFormat
 from gridtool.formats.schema import dtype_name, plain_json
 from gridtool.io.paths import Paths, locate
 from gridtool.io.places import size_on_disk
+from gridtool.io.source import Location
 from gridtool.model import roles
 from gridtool.model.arrays import Array
 from gridtool.model.boxes import Box, cells_in, whole, with_span
@@ -19,7 +22,12 @@ from gridtool.store.typed import Json
 
 def info(path: Paths) -> Json:
     """Describe a dataset of any format, as a dictionary that is ready for JSON."""
-    paths = locate(path)
+    given = locate(path)
+    return with_contents(partial(_info, given), given)
+
+
+def _info(given: list[Location], found: Contents) -> Json:
+    paths = found.paths
     format = format_of(paths[0], Format if len(paths) == 1 else GridFormat)
     facts = {"kind": format.name, **format.describe(paths[0])}
     if not isinstance(format, GridFormat):
@@ -31,7 +39,7 @@ def info(path: Paths) -> Json:
         return {
             **facts,
             "path": dataset.name,
-            "stored_bytes": size_on_disk(*paths),
+            "stored_bytes": size_on_disk(*given),
             "value_bytes": dataset.nbytes,
             "dims": dataset.dims,
             "time_dim": times[0] if times else None,
@@ -40,7 +48,7 @@ def info(path: Paths) -> Json:
             "variables": variables,
             "unreadable": dataset.unreadable,
             "groups": plain_json(dataset.groups),
-            "notes": list(dataset.notes),
+            "notes": [*found.notes, *dataset.notes],
         }
 
 

@@ -9,6 +9,7 @@ from itertools import groupby
 from pathlib import Path
 
 from gridtool.conversion.compare import Difference, differences
+from gridtool.formats.contents import contents_of
 from gridtool.formats.damage import where_in
 from gridtool.formats.detect import open_path
 from gridtool.formats.format import GridFormat
@@ -50,6 +51,9 @@ def check_against(
     if manifest and not isinstance(format := format_named(manifest.kind), GridFormat):
         return list(map(Problem, format.differences(manifest, sources, workers))), [], 0
     scratch = place.parent if isinstance(place, Path) else Path(tempfile.gettempdir())
+    beside = place.parent if isinstance(place, Path) else None
+    contents = contents_of(sources, beside, True, workers, dest=place)
+    sources = contents.paths
     lineage = stored_lineage(manifest) if manifest else Lineage()
     recipe = Recipe((_still_to_apply(manifest, sources[0]) if manifest else {}) | given)
     source = prepare(sources, recipe, room=Room(scratch, cap_bytes), cadence=Cadence(lineage.step))
@@ -66,7 +70,7 @@ def check_against(
         problems += [*unlike, *_wrong_values(each, theirs, ours)]
         if extra := [name for name in found.variables if name not in expected.variables]:
             notes.append(f"{listing(extra)} could not be compared: {expected.name} lacks them")
-        return problems, notes, len(expected.variables)
+        return problems, [*contents.notes, *notes], len(expected.variables)
 
 
 def _still_to_apply(manifest: Manifest, source: Location) -> Json:

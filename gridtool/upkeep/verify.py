@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from gridtool.errors import DamageError, GridtoolError
-from gridtool.formats.detect import format_of
+from gridtool.formats.contents import contents_of
+from gridtool.formats.detect import ContainerError, format_of
 from gridtool.formats.format import Format, GridFormat
 from gridtool.formats.registry import format_named
 from gridtool.io.paths import PathLike, Paths, local_folder, locate, locate_one
@@ -23,6 +24,8 @@ from gridtool.store.problems import Problem
 from gridtool.upkeep.schedule import CheckSchedule
 
 # Checksums need no NumPy, so whatever decodes values is imported only when it is used.
+
+_NO_CHECKSUMS = "has no gridtool checksums, so only damage that stops it decoding is found"
 
 
 @dataclass(frozen=True)
@@ -103,11 +106,26 @@ def _check(
         if isinstance(place, Path) and place.is_dir():
             refuse_lost_manifest(place)
         format = format_of(place, GridFormat if as_grid else Format)
-        note = f"{place} has no gridtool checksums, so only damage that stops it decoding is found"
+        note = f"{place} {_NO_CHECKSUMS}"
         problems = list(format.verify(place, workers, progress))
         return _report(place, problems) if format.has_checksums else _report(place, problems, note)
     except DamageError as error:
         return _report(place, [Problem(str(error))])
+    except ContainerError:
+        return _check_contents(place, workers, progress)
+
+
+def _check_contents(place: Location, workers: int | None, progress: Progress | None) -> Verification:
+    """Each grid in a folder or an archive, by itself."""
+    try:
+        found = contents_of([place], in_full=True, workers=workers)
+    except DamageError as error:
+        return _report(place, [Problem(str(error))])
+    each = [_check(path, False, True, workers, progress) for path in found.paths]
+    notes = [note for it in each for note in it.notes if not note.endswith(_NO_CHECKSUMS)]
+    if any(note.endswith(_NO_CHECKSUMS) for it in each for note in it.notes):
+        notes.append(f"{place} {_NO_CHECKSUMS}")
+    return _report(place, [problem for it in each for problem in it.problems], *found.notes, *notes)
 
 
 def _check_objects(

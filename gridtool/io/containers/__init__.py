@@ -1,0 +1,1 @@
+"""Archives and compressed files, whose members are byte sources like any other."""

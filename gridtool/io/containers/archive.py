@@ -1,0 +1,169 @@
+"""One version of a container, and the bytes of its members: in place, or else unpacked once."""
+
+import os
+import tempfile
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from gridtool.errors import DamageError, GridtoolError
+from gridtool.io.compression import crc32, decompressed, least_size
+from gridtool.io.containers.listing import SPARSE, STORED, Entry, list_entries
+from gridtool.io.containers.space import ScratchFile, check_room, keep
+from gridtool.io.places import SourceFile
+from gridtool.io.source import Buffer, ByteSource
+from gridtool.lazy import cached_property
+from gridtool.runtime.memory_cap import forks_that_fit
+from gridtool.runtime.threads import for_each
+from gridtool.sizes import GiB, MiB, format_size
+
+# With all that is nested in it, a file may unpack to this many bytes plus this many times its size.
+# Deflate reaches 1,032 times. The others go further, but only on fields that are all but constant.
+FREE_BYTES, MOST_EXPANSION = 2 * GiB, 5_000
+_DEEPEST = 8
+
+_in_use: WeakValueDictionary[object, "Archive"] = WeakValueDictionary()
+
+
+class Archive:
+    """A compressed file counts as an archive of one member. Use `open_archive`."""
+
+    def __init__(self, file: SourceFile, kind: str, folder: Path, outer: "Archive | None") -> None:
+        self.file, self.kind, self.folder, self.outer, self.name = file, kind, folder, outer, file.name
+        self.depth: int = outer.depth + 1 if outer else 0
+        if self.depth > _DEEPEST:
+            raise GridtoolError(f"{self.name}: archives are nested more than {_DEEPEST} deep")
+        self._found: dict[Entry, tuple[ScratchFile | None, range]] = {}
+        self._locks: dict[tuple[int, Entry], threading.Lock] = {}
+        self._unpacked_bytes: dict[int, int] = {}  # by thread, and only in the outermost
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A process that has it shares it. Any other unpacks what it comes to read."""
+        return open_archive, (self.file, self.kind, self.folder, self.outer)
+
+    @property
+    def outermost(self) -> "Archive":
+        return self.outer.outermost if self.outer else self
+
+    @cached_property
+    def entries(self) -> dict[str, Entry]:
+        return list_entries(self.kind, self.file.open())
+
+    @cached_property
+    def folders(self) -> set[str]:
+        return {key[:at] for key in self.entries for at, letter in enumerate(key) if letter == "/"}
+
+    def name_of(self, key: str) -> str:
+        return f"{self.name}/{key}" if key else self.name
+
+    def locate(self, key: str) -> tuple[ByteSource, range]:
+        """Where a member's plain bytes are. Each call checks that the container is still the same."""
+        entry = self.entries[key]
+        if (found := self._found.get(entry)) is None:
+            # A fork may come while another thread holds the lock, so each process has its own.
+            with self._locks.setdefault((os.getpid(), entry), threading.Lock()):
+                found = self._found[entry] = self._found.get(entry) or self._unpack(key, entry)
+        scratch, span = found
+        self.file.check()
+        return scratch or self.file.open(), span
+
+    def check_stored(self, key: str) -> None:
+        """Reading in place passes by a zip's checksum, which unpacking checks."""
+        if (entry := self.entries[key]).method == STORED and entry.crc is not None:
+            file, span = self.locate(key)
+            for _ in self._checked(self._blocks(file, span), entry, self.name_of(key)):
+                pass
+
+    def needed_bytes(self, keys: Iterable[str]) -> int:
+        """The least room that these members will take."""
+        entries = {self.entries[key] for key in keys}
+        packed = (it for it in entries if it.method != STORED and not it.refusal and it not in self._found)
+        return sum(least_size(it.method, self.file.open()) if it.size is None else it.size for it in packed)
+
+    def check_expansion(self, more_bytes: int, name: str) -> None:
+        root = self.outermost
+        limit = FREE_BYTES + MOST_EXPANSION * root.file.stamp.size
+        if sum(list(root._unpacked_bytes.values())) + more_bytes > limit:
+            raise GridtoolError(
+                f"{name} unpacks past the limit of {format_size(limit)} ({format_size(FREE_BYTES)} plus "
+                f"{MOST_EXPANSION:,} times the size of {root.name}); if you trust it, unpack it yourself"
+            )
+
+    def _unpack(self, key: str, entry: Entry) -> tuple[ScratchFile | None, range]:
+        file, name = self.file.open(), self.name_of(key)
+        if entry.refusal:
+            raise GridtoolError(f"{name} {entry.refusal}")
+        span = entry.span(file, name)
+        if entry.method == STORED:
+            return None, span
+        if self.outer:
+            file.read(0, 0)  # so that it is unpacked before this one is begun
+        if entry.method == SPARSE:
+            blocks = self._with_holes(file, entry)
+        else:
+            blocks = decompressed(entry.method, file, name, span, self._read_bytes)
+        # A worker on another machine may not have the folder.
+        folder = self.folder if os.access(self.folder, os.W_OK) else Path(tempfile.gettempdir())
+        return keep(self._counted(self._checked(blocks, entry, name), name), folder, name)
+
+    @property
+    def _read_bytes(self) -> int:
+        return 4 * MiB if self.file.place.latency_s else MiB // 2
+
+    def _blocks(self, file: ByteSource, span: range) -> Iterator[Buffer]:
+        return (file.read(at, min(self._read_bytes, span.stop - at)) for at in span[:: self._read_bytes])
+
+    def _with_holes(self, file: ByteSource, entry: Entry) -> Iterator[Buffer]:
+        at, done = entry.offset, 0
+        for start, length in (*(run for run in entry.runs if run[1]), (entry.length, 0)):
+            yield from (bytes(min(MiB, start - zero)) for zero in range(done, start, MiB))
+            yield from self._blocks(file, range(at, at + length))
+            at, done = at + length, start + length
+
+    def _checked(self, blocks: Iterable[Buffer], entry: Entry, name: str) -> Iterator[Buffer]:
+        size = crc = 0
+        for block in blocks:
+            size += len(block)
+            if entry.size is not None and size > entry.size:
+                break
+            crc = crc if entry.crc is None else crc32(block, crc)
+            yield block
+        if entry.size not in (None, size) or entry.crc not in (None, crc):
+            raise DamageError(f"{name} is damaged: it does not match the size and checksum in the archive")
+
+    def _counted(self, blocks: Iterable[Buffer], name: str) -> Iterator[Buffer]:
+        counts, thread = self.outermost._unpacked_bytes, threading.get_ident()
+        for block in blocks:
+            self.check_expansion(len(block), name)
+            counts[thread] = counts.get(thread, 0) + len(block)
+            yield block
+
+
+def open_archive(file: SourceFile, kind: str, folder: Path, outer: Archive | None) -> Archive:
+    """The same object for as long as anything uses this version of the file. `folder` is for scratch."""
+    key = file.path or file.name, file.stamp, outer
+    return _in_use.get(key) or _in_use.setdefault(key, Archive(file, kind, folder, outer))
+
+
+def unpack_all(wanted: Sequence[tuple[Archive, list[str]]], in_full: bool, workers: int | None) -> None:
+    """Make these members of these archives ready, on all cores. `in_full` checks the stored ones too."""
+    if not wanted:
+        return
+    first, needs = wanted[0][0], [archive.needed_bytes(keys) for archive, keys in wanted]
+    for (archive, _), nbytes in zip(wanted, needs, strict=True):
+        archive.check_expansion(nbytes, archive.name)
+    if any(needs):
+        others = f" and {len(wanted) - 1:,} more" if len(wanted) > 1 else ""
+        check_room(first.folder, sum(needs), first.name + others)
+
+    def make_ready(member: tuple[Archive, str]) -> None:
+        archive, key = member
+        if archive.entries[key].method != STORED:
+            archive.locate(key)
+        elif in_full:
+            archive.check_stored(key)
+
+    members = [(archive, key) for archive, keys in wanted for key in keys if not archive.entries[key].refusal]
+    # A decompressor's window may take as much memory as a process does.
+    for_each(make_ready, members, max(1, forks_that_fit(workers or first.file.place.workers)))
