@@ -1,4 +1,4 @@
-"""Grids as a kind of dataset: NetCDF in one file or many, Zarr and raw."""
+"""Grids as a kind of dataset: NetCDF and GRIB in one file or many, Zarr and raw."""
 
 import posixpath
 from bisect import bisect_left
@@ -13,6 +13,7 @@ from xxhash import xxh3_64_hexdigest
 
 from gridtool.benchmark.agreement import count_differences
 from gridtool.benchmark.file_steps import Holding, dates, in_order, require_same_order
+from gridtool.benchmark.grib import locate_fields
 from gridtool.benchmark.kind import BenchSettings, Kind, MethodInput, Skip, counted
 from gridtool.benchmark.methods import METHODS, FileSteps, GridFiles
 from gridtool.benchmark.packs import PackKind
@@ -21,6 +22,7 @@ from gridtool.benchmark.workloads import WORKLOADS, Field, Reads, Subject
 from gridtool.benchmark.workspace import Workspace
 from gridtool.conversion.run import convert
 from gridtool.errors import GridtoolError
+from gridtool.formats.builtin import GRIB
 from gridtool.formats.detect import format_of, is_table
 from gridtool.formats.format import GridFormat
 from gridtool.formats.registry import grid_format, writable_formats
@@ -45,6 +47,13 @@ def _are_split_by_variable(paths: list[Path]) -> bool:
     return len(found) > 1
 
 
+def _grib_files(files: list[Path]) -> GridFiles:
+    try:
+        return GridFiles(GRIB.name, files, messages=locate_fields(files, "error"))
+    except GridtoolError:  # fields repeat
+        return GridFiles(GRIB.name, files, overlap="first", messages=locate_fields(files, "first"))
+
+
 class GridKind(Kind):
     name = "grid"
     workloads = WORKLOADS
@@ -63,10 +72,10 @@ class GridKind(Kind):
             raise GridtoolError(
                 f"bench takes sources of one format, but was given {found.name} and {others[0].name}"
             )
-        if not (found.xarray_engine or found.is_store):
+        if not (found.xarray_engine or found.is_store or found is GRIB):
             raise GridtoolError(f"{files[0]}: bench knows no other reader of {found.title}; convert it first")
         try:
-            whole = inspect(files, "first" if len(files) > 1 else "error")
+            whole = inspect(files, "first" if len(files) > 1 or found is GRIB else "error")
         except GridtoolError as error:
             if len(files) > 1 and " --" in str(error):
                 error.add_note("those options are `gridtool convert`'s; convert first, and bench the result")
@@ -80,6 +89,11 @@ class GridKind(Kind):
             total = f" of {whole.steps}" if files == everything else ""
             self._part = f"the first {counted(self._subject.steps, 'step')}{total}{among}"
         self._encodings: dict[str, tuple[DType, Attrs]] = {}
+        if found is GRIB:
+            self._source = _grib_files(files)
+            self._encodings = {name: (it.dtype, {}) for name, it in self._source.messages.items()}
+            self.notes.append("traditional decodes each message with ecCodes, and is told where they lie")
+            return
         pieces, repeats = self._locate(files)
         self._source = GridFiles(found.name, files, pieces, "first" if repeats else "error")
         if repeats:
@@ -117,6 +131,8 @@ class GridKind(Kind):
 
     def enter(self, method: str, workload: str) -> MethodInput | Skip:
         format = self.methods[method].layout
+        if format == "files":
+            format = self._source.format if self._source.messages else "netcdf"
         if format in ("source", self._source.format):
             return MethodInput(self._source, self._source.paths)
         if not (wanted := grid_format(format)).is_store:

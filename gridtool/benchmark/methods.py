@@ -12,8 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from gridtool.benchmark.grib import read_with_eccodes
 from gridtool.benchmark.kind import BASELINE, Delivery, Method, Reader
 from gridtool.benchmark.workloads import Field, Reads, Request
+from gridtool.formats.grib.array import FieldArray
 from gridtool.formats.registry import grid_format
 from gridtool.grid.reader import open_grid
 from gridtool.model.arrays import Values
@@ -40,6 +42,7 @@ class GridFiles:
     paths: list[Path]
     pieces: dict[str, list[FileSteps]] = field(default_factory=dict)
     overlap: str = "error"
+    messages: dict[str, FieldArray] = field(default_factory=dict)  # of GRIB, in place of `pieces`
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,16 @@ def _turns(reads: Reads, delivery: Delivery) -> Iterator[tuple[range, Together]]
             start = time.perf_counter()
             time.sleep(reads.compute_s)
             delivery.compute_s = (delivery.compute_s or 0) + time.perf_counter() - start
+
+
+def _traditional(source: GridFiles, workers: int) -> AbstractContextManager[Reader]:
+    def read_messages(reads: Reads, delivery: Delivery) -> None:
+        for _, together in _turns(reads, delivery):
+            for request, out in together:
+                for each in request.fields:
+                    read_with_eccodes(source.messages[each.name], request.index(each), out[each.name])
+
+    return nullcontext(read_messages) if source.messages else _reopening(source, workers)
 
 
 @contextmanager
@@ -178,9 +191,9 @@ def _gridtool(source: GridFiles, workers: int, cache: int | str = 0) -> Iterator
 
 
 METHODS = {
-    BASELINE: Method(_reopening, "source"),
+    BASELINE: Method(_traditional, "source"),
     "netcdf": Method(_netcdf4, "netcdf"),
-    "direct": Method(_gridtool, "netcdf"),
+    "direct": Method(_gridtool, "files"),
     "chunked": Method(_gridtool, "zarr"),
     "mmap": Method(_gridtool, "raw"),
     # The cache keeps a read at first sight if it is at most an eighth as large, as the default limit is.

@@ -140,7 +140,9 @@ def convert(
 
             cadence = cadence_of(Path(str(place)), chosen.concat_dim)
         mapper = cluster.map if cluster else None
-        source = prepare(paths, chosen, append, True, workers, room, mapper, cadence)
+        source = prepare(
+            paths, chosen, append, True, workers, room, mapper, cadence, place if extends else None
+        )
         dataset, target = source.dataset, replace(target, lineage=source.lineage, sums=source.sums)
         opened.callback(dataset.close)
         target.check_types(dataset)

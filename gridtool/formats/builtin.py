@@ -65,11 +65,11 @@ class NetcdfFormat(GridFormat):
 
 class GribFormat(GridFormat):
     name, title, suffixes = "grib", "GRIB", (".grib", ".grib1", ".grib2", ".grb", ".grb1", ".grb2")
-    xarray_engine, opens_together = "cfgrib", True
+    opens_together = True
 
     def sniff(self, probe: Probe) -> bool:
         """A bulletin's text or padding may come first. Other binary files may hold GRIB, as a tar does."""
-        found = re.search(rb"GRIB(...\x01\x00|..[^ -~]\x02\x00)", probe.head, re.DOTALL)
+        found = re.search(rb"GRIB...[\x01\x02]", probe.head, re.DOTALL)
         if not found or not found.start():
             return bool(found)
         is_text = not re.search(rb"[^\x00-\x03\t\n\r -~]", probe.head[: found.start()])
@@ -224,13 +224,13 @@ class TableFormat(GridFormat):
         return open_tables(paths, reading, choose, room, workers)
 
 
-ZARR, TABLE = ZarrFormat(), TableFormat()
+ZARR, GRIB, TABLE = ZarrFormat(), GribFormat(), TableFormat()
 # In the order of sniffing. Content counts before names, and a CSV file is text unless a grid is asked for.
 BUILT_IN: tuple[Format, ...] = (
     ZARR,
     RawFormat(),
     NetcdfFormat(),
-    GribFormat(),
+    GRIB,
     PackFormat(),
     TextFormat(),
     TABLE,

@@ -25,7 +25,7 @@ _BINARY = {
     rb"\x80[\x04\x05]\x95|\x80[\x02\x03][]}(c]": "a Python pickle, not text",
     rb"%PDF-\d\.\d": "a PDF document, not text",
     rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|II\*\x00|MM\x00\*": "an image; `gridtool pack` takes a folder of them",
-    rb"GRIB...[\x01\x02]": "GRIB; convert it with grib_to_netcdf or cdo first",
+    rb"GRIB...[\x01\x02]": "GRIB, not text; `gridtool convert` reads it",
     rb"\x0e\x03\x13\x01": "HDF4; convert it with h4tonccf first",
     _NETCDF: "NetCDF or HDF5, not text; `gridtool convert` reads it",
 }

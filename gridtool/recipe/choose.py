@@ -103,9 +103,9 @@ def refuse_unreadable(dataset: Dataset, unfit: dict[str, str]) -> None:
     skipped = coordinates(dataset) | unfit.keys()
     rest = [name for name in dataset.variables if name not in skipped]
     rest = rest or [name for name in dataset.variables if name not in unfit]
-    advice = f"pass --vars {','.join(rest)} to convert the rest"
+    advice = f"pass --vars {','.join(rest)} to convert the rest, or --drop {','.join(unfit)}"
     if not rest:
-        advice = "no other variable is left for --vars"
+        advice = f"--drop {','.join(unfit)} would leave no variable"
     if len(rest) > 8:
         advice = f"pass --drop {','.join(unfit)}, or list the others in --vars"
     kinds = listing(f"{name} ({kind})" for name, kind in unfit.items())

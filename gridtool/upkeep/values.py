@@ -56,7 +56,9 @@ def check_against(
     sources = contents.paths
     lineage = stored_lineage(manifest) if manifest else Lineage()
     recipe = Recipe((_still_to_apply(manifest, sources[0]) if manifest else {}) | given)
-    source = prepare(sources, recipe, room=Room(scratch, cap_bytes), cadence=Cadence(lineage.step))
+    source = prepare(
+        sources, recipe, room=Room(scratch, cap_bytes), cadence=Cadence(lineage.step), store=place
+    )
     with closing(open_path(place)) as found, closing(source.dataset) as expected:
         problems: list[Problem] = []
         notes: list[str] = []

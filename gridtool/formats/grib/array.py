@@ -78,6 +78,10 @@ class FieldArray(Array):
             if not is_in_place:
                 target[...] = values[(..., *cells)]
 
+    def message(self, entry: Values) -> bytes:
+        """A message that has only the field of one entry of the table."""
+        return bytes(self._fetch(entry[_WHERE].item()))
+
     def _read_fields(self, entries: Values, out: Values) -> None:
         out[entries["length"] == 0] = np.nan
         for rows, messages in self._messages(entries):

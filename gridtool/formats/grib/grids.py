@@ -7,7 +7,6 @@ import numpy as np
 
 from gridtool.formats.grib.attributes import COORDINATES, as_attrs
 from gridtool.formats.grib.headers import Header
-from gridtool.formats.grib.keys import key_names
 from gridtool.formats.grib.products import text, word
 from gridtool.model.arrays import InMemory, Values
 from gridtool.model.dataset import Attrs, Variable
@@ -31,7 +30,7 @@ class Grid:
         self.type = text(header, "gridType") or "unknown"
         key, codes = _SPECTRAL[header.get("edition", int)]
         self.is_spectral = header.get(key, int) in codes
-        names = [it for it in key_names(header.message, "geography") if it not in _NOT_OF_THE_GRID]
+        names = [it for it in header.key_names("geography") if it not in _NOT_OF_THE_GRID]
         keys = {key: header.get(key) for key in (*names, *_MORE_KEYS)}
         self.keys: dict[str, Any] = {key: it for key, it in keys.items() if it is not None}
         rows, columns = (header.get(key, int) or 0 for key in ("Ny", "Nx"))

@@ -39,6 +39,11 @@ class Header:
                 self._keys[key, kind] = _handle(self.message).get(key, kind)
         return self._keys[key, kind]
 
+    def key_names(self, namespace: str | None = None) -> list[str]:
+        """Those of one of ecCodes' namespaces, or else all that are stored in the message."""
+        with calling():
+            return _handle(self.message).key_names(namespace)
+
     @cached_property
     def time(self) -> np.datetime64:
         parts = (self.get(key, int) or 0 for key in ("year", "month", "day", "hour", "minute", "second"))

@@ -65,6 +65,18 @@ class Handle:
         except self._codes.CodesInternalError:
             return None
 
+    def key_names(self, namespace: str | None) -> list[str]:
+        codes, names = self._codes, []
+        keys = codes.codes_keys_iterator_new(self._id, namespace)
+        try:
+            if namespace is None:
+                codes.codes_skip_computed(keys)
+            while codes.codes_keys_iterator_next(keys):
+                names.append(codes.codes_keys_iterator_get_name(keys))
+        finally:
+            codes.codes_keys_iterator_delete(keys)
+        return names
+
     def values(self, points: int) -> Values:
         """Doubles, since the floats that ecCodes gives are not always those rounded."""
         try:

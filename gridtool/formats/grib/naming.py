@@ -10,7 +10,6 @@ import numpy as np
 
 from gridtool.formats.grib.fields import Fields, occurrences, partition, ranks, repeats
 from gridtool.formats.grib.headers import Header
-from gridtool.formats.grib.keys import key_names
 from gridtool.formats.grib.products import word
 from gridtool.model.arrays import Values
 
@@ -113,7 +112,7 @@ def _distinctions(fields: Fields, rows: Values, slots: Values) -> Iterator[Value
     headers = [fields.headers[it] for it in fields.headers_of(clashing)]
     if not headers:
         return
-    others = dict.fromkeys(key for it in headers[:64] for key in key_names(it.message))
+    others = dict.fromkeys(key for it in headers[:64] for key in it.key_names())
     keys = [*_TELLING_KEYS, *(key for key in others if not _SPELLING.fullmatch(key))]
     for some in (keys[: len(_TELLING_KEYS)], keys[len(_TELLING_KEYS) :]):
         # Header by header, which is many times faster than key by key.

@@ -20,7 +20,6 @@ from gridtool.model.arrays import Values
 from gridtool.model.dataset import Dataset, Variable, base_name, group_of, listing, path_in
 from gridtool.runtime.memory_cap import make_room
 
-SPECTRAL = "spectral coefficients"
 _RESERVED = ("time", "step", "valid_time", "number", "latitude", "longitude", "values", "x", "y")
 
 
@@ -68,7 +67,7 @@ def open_grib(parts: Sequence[Part], request: Request) -> Dataset:
         {dim: n for it in variables.values() for dim, n in zip(it.dims, it.shape, strict=True)},
         variables,
         {"": attrs} | {group.path: attrs for group in groups},
-        unreadable=dict.fromkeys(chosen.intersection(spectral), SPECTRAL),
+        unreadable=dict.fromkeys(chosen.intersection(spectral), "spectral"),
         notes=tuple(notes),
         files=tuple(fields.files),
     )
