@@ -23,6 +23,11 @@ def packed(harness):
     return harness.input("grid-int16.nc", lambda path: _write("write_packed.py", era5_like(harness), path))
 
 
+def as_grib(harness, kind):
+    """`era5_like` as one of the kinds in `scripts/write_grib.py`."""
+    return harness.input(f"{kind}.grib", lambda path: _write("write_grib.py", era5_like(harness), path, kind))
+
+
 def small_files(harness):
     """A folder of 1,000 compressed NetCDF-4 files, each one step of four variables of 181 x 360."""
     return harness.input("small-files", lambda path: _write("write_small_files.py", path, 1000))

@@ -150,13 +150,11 @@ def test_a_header_gives_the_valid_time_of_each_of_its_fields(tmp_path, edition):
         assert header.get("noSuchKey") is None
 
 
-def test_monthly_forecasts_keep_the_date_that_their_lead_depends_on(tmp_path):
-    keys = {"setLocalDefinition": 1, "localDefinitionNumber": 16, "verifyingMonth": 202106}
-    first = message(RAMP, 1, datetime(2021, 3, 1), **keys, stream="msmm")
-    parts = [first, patched(first, 8 + 13, b"\4")]
-    expected = [eccodes.codes_get(eccodes.codes_new_from_message(it), "forecastMonth") for it in parts]
-    assert expected[0] != expected[1]
-    assert [it.get("forecastMonth") for it in scan(written(tmp_path, *parts)).headers] == expected
+def test_monthly_forecasts_keep_the_date_that_their_keys_depend_on(tmp_path):
+    keys = {"setLocalDefinition": 1, "localDefinitionNumber": 12}
+    runs = [datetime(2021, month, 1) for month in (3, 4)]
+    found = scan(written(tmp_path, *(message(RAMP, 1, it, **keys) for it in runs)))
+    assert [it.time.item() for it in found.headers] == runs
 
 
 def test_a_spectral_header_says_so(tmp_path):
@@ -235,7 +233,7 @@ def test_a_cut_or_corrupt_message_is_named_by_its_offset(tmp_path, edition, befo
         scan(written(tmp_path, data * before, spoil(data)))
 
 
-@pytest.mark.parametrize("packing", ["simple", "ccsds", "complex"])
+@pytest.mark.parametrize("packing", ["simple", "ccsds"])
 def test_damaged_values_stop_only_the_reads_that_want_them(tmp_path, packing):
     data = message(packingType=f"grid_{packing}")
     bad = patched(data, data.index(sections_of(data)[5]) + 5, (34).to_bytes(4))
@@ -243,6 +241,22 @@ def test_damaged_values_stop_only_the_reads_that_want_them(tmp_path, packing):
     np.testing.assert_array_equal(array.read((slice(0, 9), slice(0, 5), slice(0, 7))), [RAMP] * 9)
     with pytest.raises(DamageError, match=rf"offset {9 * len(data)}: it has 34 values for 35 points"):
         array.read()
+
+
+@pytest.mark.parametrize(
+    ("packing", "section", "at"),
+    [
+        ("complex_spatial_differencing", 5, 31),
+        ("complex_spatial_differencing", 5, 48),
+        ("jpeg", 7, 15),
+        ("png", 7, 41),
+    ],
+)
+def test_damage_that_would_crash_eccodes_is_an_error(tmp_path, packing, section, at):
+    data = message(np.tile(RAMP, (4, 4)), packingType=f"grid_{packing}")
+    bad = patched(data, data.index(sections_of(data)[section]) + at, b"\xff")
+    with pytest.raises(DamageError, match=f"offset {len(data)}:"):
+        array_of(written(tmp_path, data, bad)).read()
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

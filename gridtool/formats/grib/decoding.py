@@ -10,8 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from gridtool.formats.grib import aec
+from gridtool.formats.grib.checks import check_data
 from gridtool.formats.grib.library import Handle, calling
-from gridtool.formats.grib.sections import NO_BITMAP, CorruptError, Read, Sections, integers, parse
+from gridtool.formats.grib.sections import (
+    NO_BITMAP,
+    CorruptError,
+    Read,
+    Sections,
+    bit_fields,
+    integers,
+    parse,
+)
 from gridtool.model.arrays import Values
 
 _SIMPLE, _CCSDS = 0, 42
@@ -83,7 +92,8 @@ def unpack(messages: Values, packing: Packing, out: Values) -> bool:
         with np.errstate(over="ignore"):
             stored[...] = reference
     elif packing.ccsds is None:
-        _scale(_integers(messages, packing, count), packing.bits, reference, binary, decimal, stored)
+        numbers = bit_fields(messages, packing.data.start, packing.bits, count)
+        _scale(numbers, packing.bits, reference, binary, decimal, stored)
     elif (found := aec.decompress(messages[:, packing.data], count, packing.bits, *packing.ccsds)) is None:
         raise CorruptError("its CCSDS data cannot be decompressed")
     else:
@@ -95,6 +105,7 @@ def unpack(messages: Values, packing: Packing, out: Values) -> bool:
 
 
 def decode(message: bytes, out: Values) -> None:
+    check_data(message)
     with calling():
         values = Handle(message).values(len(out))
     with np.errstate(over="ignore"):
@@ -118,22 +129,6 @@ def _scales(messages: Values, packing: Packing) -> tuple[Values, Values, Values]
     size = np.ldexp((ibm & 0xFFFFFF).astype(np.float64), 4 * (ibm >> 24 & 127) - 280)
     reference = np.where((ibm >> 31 == 1) & (size > 0), -size, size)
     return reference, signed(at + 4), signed(packing.sections.product.start + 26)
-
-
-def _integers(messages: Values, packing: Packing, count: int) -> Values:
-    bits, start, (rows, length) = packing.bits, packing.data.start, messages.shape
-    if bits in (8, 16, 32):
-        return np.ndarray((rows, count), f">u{bits // 8}", messages, start, (length, bits // 8))
-    # Every eighth value starts at the same bit of a byte. The end marker is there to be read into.
-    found = np.empty((rows, count), np.uint32)
-    for phase in range(min(8, count)):
-        byte, bit = divmod(phase * bits, 8)
-        own = found[:, phase::8]
-        np.right_shift(
-            np.ndarray(own.shape, ">u4", messages, start + byte, (length, bits)), 32 - bits - bit, own
-        )
-    found &= (1 << bits) - 1
-    return found
 
 
 def _scale(

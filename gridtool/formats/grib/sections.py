@@ -147,6 +147,26 @@ def integers(rows: Values, at: int, size: int) -> Values:
     return np.ascontiguousarray(rows[:, at : at + size]).view(f">u{size}")[:, 0].astype(np.int64)
 
 
+def bit_fields(rows: Values, start: int, bits: int, count: int) -> Values:
+    """From byte `start` of each row, `count` numbers of up to 32 bits each.
+
+    Three more bytes must follow them, as a message's end marker does; for 26 to 31 bits, seven.
+    """
+    length = rows.shape[1]
+    if bits in (8, 16, 32):
+        return np.ndarray((len(rows), count), f">u{bits // 8}", rows, start, (length, bits // 8))
+    size = 4 if bits <= 25 else 8
+    found = np.zeros((len(rows), count), f"u{size}")
+    # Every eighth number starts at the same bit of a byte.
+    for phase in range(min(8, count) if bits else 0):
+        byte, bit = divmod(phase * bits, 8)
+        own = found[:, phase::8]
+        words = np.ndarray(own.shape, f">u{size}", rows, start + byte, (length, bits))
+        np.right_shift(words, 8 * size - bits - bit, own)
+    found &= (1 << bits) - 1
+    return found
+
+
 def joined_1(*sections: bytes) -> bytes:
     return b"".join([b"GRIB", (12 + sum(map(len, sections))).to_bytes(3), b"\1", *sections, END])
 
