@@ -15,6 +15,7 @@ from gridtool.benchmark.packs import PackKind
 from gridtool.benchmark.race import STATES, race
 from gridtool.benchmark.record import Report, Skipped, describe_machine, filesystem_of, library_versions
 from gridtool.benchmark.texts import TextKind
+from gridtool.benchmark.unpacking import is_archive, unpacked
 from gridtool.benchmark.workspace import open_workspace
 from gridtool.errors import GridtoolError
 from gridtool.io.paths import PathLike, Paths, expand, local_path
@@ -94,7 +95,9 @@ def bench(
     if work_dir and any(local_path(work_dir).resolve().is_relative_to(it.resolve()) for it in paths):
         raise GridtoolError(f"--work-dir {work_dir} lies inside a source, and sources are never changed")
     with open_workspace(work_dir, paths[0] if paths else None) as workspace:
-        kind = kind_type(given, paths, settings, workspace)
+        kind = kind_type(given, files := unpacked(paths, workspace.folder), settings, workspace)
+        if files != paths:
+            kind.notes.append("every method reads unpacked copies, so unpacking is not timed")
         tasks = {name: kind.task(name) for name in workloads}
         _refuse_if_too_large(max(task.nbytes for task in tasks.values()))
         header: Json = {
@@ -152,7 +155,9 @@ def _kind_for(paths: list[Path], workloads: list[str], methods: list[str]) -> ty
     if not paths:
         fitting = (it for it in KINDS if {*workloads} <= {*it.workloads} and {*methods} <= {*it.methods})
         return next(fitting, KINDS[0])
-    kind, *others = dict.fromkeys(next(it for it in KINDS if it.accepts(path)) for path in paths)
+    kind, *others = dict.fromkeys(
+        GridKind if is_archive(path) else next(it for it in KINDS if it.accepts(path)) for path in paths
+    )
     if others:
         raise GridtoolError(f"bench takes one kind of source, but was given {kind.name} and {others[0].name}")
     return kind

@@ -102,6 +102,7 @@ class Tree(ABC):
     place: "Place"
     local_path: Path | None = None
     version: tuple[int, ...] = ()  # differs between two openings if the store was replaced in between
+    knows_keys = False  # whether `sizes` costs nothing
     opened_as: object = None  # what its manifest held, if it was opened as a grid of ours
 
     @abstractmethod

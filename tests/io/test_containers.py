@@ -9,8 +9,10 @@ import multiprocessing
 import os
 import pickle
 import shutil
+import subprocess
 import tarfile
 import zipfile
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -20,8 +22,12 @@ import xarray as xr
 
 import gridtool
 from gridtool.errors import DamageError, GridtoolError
+from gridtool.formats.contents import contents_of
 from gridtool.io import compression
 from gridtool.io.containers import archive, space
+from gridtool.model.boxes import whole
+from gridtool.recipe.sources import open_sources
+from tests.servers import S3
 from tests.support import field, write_netcdf
 
 VALUES = field(6, 30, 40)
@@ -240,3 +246,58 @@ def test_a_zarr_store_is_read_in_an_archive(files, way, writer):
     assert gridtool.verify(source).ok
     gridtool.convert(source, "out.zarr")
     np.testing.assert_array_equal(xr.open_zarr("out.zarr")["t"], VALUES)
+
+
+@pytest.mark.parametrize("way", ["zip", "stored"])
+def test_netcdf3_is_read_in_an_archive(files, way):
+    classic = {f"{n}.nc": day("c.nc", n, format="NETCDF3_CLASSIC").read_bytes() for n in range(3)}
+    read_all(gridtool.open_grid(saved(WAYS[way](classic))))
+
+
+def test_many_members_are_read_on_processes(files):
+    values = field(140, 2, 3)
+    source = saved(zipped({f"{n}.nc": day("c.nc", n, values).read_bytes() for n in range(70)}))
+    before = scratch_bytes()
+    grid = gridtool.open_grid(source, workers=2)
+    np.testing.assert_array_equal(grid["t"][...], values)
+    assert scratch_bytes() - before == sum(it.file_size for it in zipfile.ZipFile(source).infolist())
+
+
+def test_another_process_unpacks_for_itself(files):
+    Path("t.pickle").write_bytes(
+        pickle.dumps(open_sources([Path(saved(WAYS["tar.gz"](files)))]).variables["t"])
+    )
+    gc.collect()
+    array = pickle.loads(Path("t.pickle").read_bytes()).data
+    np.testing.assert_array_equal(array.read(whole(array.shape)), VALUES)
+
+
+def test_a_sparse_member_has_its_holes(files):
+    with open("sparse.nc", "wb") as file:
+        file.write(files["0.nc"])
+        file.seek(300_000)
+        file.write(b"end")
+    subprocess.run(["tar", "-cSf", "a.tar", "sparse.nc"], check=True)
+    (member,) = contents_of([Path("a.tar")]).paths
+    file = member.own_place.open(member)
+    assert file.read(0, file.size) == Path("sparse.nc").read_bytes()
+
+
+def test_archives_and_folders_are_read_in_a_bucket(files, monkeypatch):
+    with closing(S3()) as server:
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        (client := server.client()).create_bucket(Bucket="archives")
+        objects = {way: WAYS[way](files) for way in ("zip", "stored", "tar.gz")}
+        for key, data in (objects | {f"folder/{key}": it for key, it in (files | OTHERS).items()}).items():
+            client.put_object(Bucket="archives", Key=key, Body=data)
+        for key in (*objects, "folder"):
+            read_all(gridtool.open_grid(f"s3://archives/{key}"))
+        for status in ("converted", "up to date"):
+            assert gridtool.convert("s3://archives/folder", "s3://archives/folder/out.zarr").status == status
+
+
+def test_bench_takes_an_archive(files):
+    source = saved(zipped({f"../{key}": it for key, it in files.items()}), "a.zip")
+    assert gridtool.bench(source, workload="window", method="netcdf", repeat=1, steps=2).ok
+    assert sorted(os.listdir()) == ["a.zip", "plain"]

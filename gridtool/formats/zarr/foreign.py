@@ -16,6 +16,7 @@ from zarr.core.sync import sync
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.codecs import Chain, codec_of, refuse_code
 from gridtool.formats.zarr.array import INDEX_CODECS, Encoding, ZarrArray, metadata_keys
+from gridtool.formats.zarr.listed import listed_store
 from gridtool.io.files import walk
 from gridtool.io.source import Tree
 from gridtool.lazy import cached_property
@@ -81,7 +82,11 @@ def _nodes(folder: Tree) -> list[tuple[str, ZarrNode]]:
     try:
         # It warns about files in the store that are not Zarr's.
         with warnings.catch_warnings(action="ignore"), folder.place.requesting(folder.name):
-            store = folder.local_path or zarr.storage.ObjectStore(folder.object_store(), read_only=True)
+            store = (
+                listed_store(folder)
+                if folder.knows_keys
+                else folder.local_path or zarr.storage.ObjectStore(folder.object_store(), read_only=True)
+            )
             # Consolidated metadata is a copy, and tools that add or resize an array leave it stale.
             if isinstance(root := zarr.open(store, mode="r"), zarr.Array):
                 return [("", root)]

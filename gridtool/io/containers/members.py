@@ -85,6 +85,8 @@ class _MemberFile(ByteSource):
 
 
 class _MemberFolder(Tree):
+    knows_keys = True
+
     def __init__(self, top: Member) -> None:
         self._top, self.name, self.place = top, str(top), top.own_place
         self.version = top.archive.file.version
