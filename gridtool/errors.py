@@ -9,5 +9,15 @@ class UnreachableError(GridtoolError):
     """An object store or a cluster did not do as it was asked. Trying again later may work."""
 
 
+class RefusedError(UnreachableError):
+    """An object store denied access."""
+
+    is_for_listing = False  # whether it said that only the right to list is missing
+
+
+class HiddenError(RefusedError):
+    """An object is refused or absent, and without the right to list there is no telling which."""
+
+
 class DamageError(GridtoolError):
     """Stored data is cut short, missing, or fails its checksum."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from operator import call
 from pathlib import Path
 
-from gridtool.errors import GridtoolError
+from gridtool.errors import GridtoolError, RefusedError
 from gridtool.io.places import open_tree, place_of
 from gridtool.io.signatures import HEAD_BYTES
 from gridtool.io.source import Location
@@ -18,8 +18,13 @@ class Probe:
         self.path, place = path, place_of(path)
         keys = () if place.can_rename else (MARKER, *markers)
         answers = place.map(call, [(path / key).is_file for key in keys])
-        self.file = place.open(path)  # None for a folder
+        try:
+            self.file, refusal = place.open(path), None  # no file for a folder
+        except RefusedError as error:  # as S3 answers about a folder, to those who may not list
+            self.file, refusal = None, error
         self._known = dict(zip(keys, answers, strict=True))
+        if refusal and not any(self._known.values()):
+            raise refusal
         self.head = bytes(self.file.read(0, min(self.file.size, HEAD_BYTES))) if self.file else b""
         if not place.can_rename and self.has(MARKER) and not self.has(MANIFEST):
             raise GridtoolError(f"{path} is not finished; run its conversion again")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
@@ -19,6 +20,7 @@ Progress = Callable[[int, int], None]
 
 _pools: dict[int, ThreadPoolExecutor] = {}
 _this_thread = threading.local()
+_interrupted: set[object] = set()  # the calls that Ctrl-C is waiting for
 
 # Threads do not survive a fork, so a child starts pools of its own.
 os.register_at_fork(after_in_child=_pools.clear)
@@ -47,7 +49,7 @@ def thread_map(
         while pending:
             yield _take_first(pending)
     finally:
-        wait([future for future in pending if not future.cancel()])
+        _finish(pending)
 
 
 def for_each(function: Callable[[T], object], items: Sequence[T], workers: int | None = None) -> None:
@@ -79,10 +81,31 @@ def for_each(function: Callable[[T], object], items: Sequence[T], workers: int |
     try:
         walk(runs[0])
     finally:
-        started = [future for future in helpers if not future.cancel()]
-        wait(started)
+        started = _finish(helpers)
     for future in started:
         future.result()
+
+
+def check_interrupt() -> None:
+    """For a thread that may wait long. Only the main thread gets Ctrl-C, and it then waits for the others."""
+    if _interrupted:
+        raise KeyboardInterrupt
+
+
+def _finish(futures: Iterable[Future[R]]) -> list[Future[R]]:
+    """Cancel those that have not started, and wait for the others."""
+    started = [future for future in futures if not future.cancel()]
+    try:
+        if isinstance(sys.exception(), KeyboardInterrupt):
+            _interrupted.update(started)
+        wait(started)
+    except KeyboardInterrupt:
+        _interrupted.update(started)
+        wait(started)
+        raise
+    finally:
+        _interrupted.difference_update(started)
+    return started
 
 
 def _is_alone() -> bool:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, Self, TypeVar
 
-from gridtool.errors import DamageError, GridtoolError
+from gridtool.errors import DamageError, GridtoolError, HiddenError
 from gridtool.io.atomic import replacing
 from gridtool.io.hashing import digest
 from gridtool.io.places import open_tree
@@ -66,13 +66,17 @@ class Manifest:
 
     @classmethod
     def at(cls, place: Location) -> Self | None:
-        return cls.read(open_tree(place)) if place.is_dir() else None
+        return cls.read(open_tree(place)) if not isinstance(place, Path) or place.is_dir() else None
 
     @classmethod
     def read(cls, folder: Tree) -> Self | None:
         """The folder's manifest, or None where it has none."""
         name = f"{folder.name}/{MANIFEST}"
-        if (text := _read_within_limit(folder, MANIFEST)) is None:
+        try:
+            text = _read_within_limit(folder, MANIFEST)
+        except HiddenError:
+            return None
+        if text is None:
             if folder.open(SUMS):
                 raise DamageError(f"{name} is missing, though {SUMS} shows that gridtool wrote one")
             return None

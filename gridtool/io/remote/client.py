@@ -1,25 +1,24 @@
-"""Locations in a bucket and requests about them, with errors that name the cause and never a secret."""
+"""Locations in a bucket, and what can be asked about them."""
 
-import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import timedelta
 from fnmatch import fnmatchcase
-from functools import lru_cache
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
-from gridtool.errors import GridtoolError, UnreachableError
-from gridtool.extras import require
-from gridtool.io.source import Address
+from gridtool.errors import RefusedError
+from gridtool.io.remote import requests
+from gridtool.io.remote.identities import access_to
+from gridtool.io.remote.odd_keys import Head, is_odd
+from gridtool.io.source import PLACES, Address, Buffer
+
+R = TypeVar("R")
 
 # Requests mostly wait, so it takes this many at once to fill a connection.
 CONCURRENT_REQUESTS = 48
-# Timeouts and 5xx replies are tried again, with growing pauses: about 6 s of them in all.
-_RETRIES = {"max_retries": 7, "retry_timeout": timedelta(minutes=3)}
-
-_requesting_processes: set[int] = set()
+_PAGE = 1000
+_WILDCARD = re.compile(r"[*?[]")
 
 
 @dataclass(frozen=True)
@@ -32,120 +31,107 @@ class Url(Address):
         return f"{self.scheme}://{self.bucket}/{self.key}"
 
     def __truediv__(self, name: str) -> Self:
-        return replace(self, key=f"{self.key}/{name}".lstrip("/"))
+        return replace(self, key=f"{self.key}/{name}" if self.key else name)
 
-    @property
-    def store(self) -> Any:
-        return bucket_store(self.scheme, self.bucket)
+    def _read(self, request: requests.Request[R]) -> R:
+        return requests.read(self, access_to(self.scheme, self.bucket), request, is_odd(self.key))
 
-    def head(self) -> dict[str, Any] | None:
+    def write(self, request: requests.Request[object]) -> None:
+        requests.write(self, access_to(self.scheme, self.bucket), request, is_odd(self.key))
+
+    def store_below(self) -> Any:
+        access = access_to(self.scheme, self.bucket)
+        return access.new_store(access.worked or access.signer, prefix=self.key)
+
+    def head(self) -> Head | None:
         """The `size`, `e_tag` and `last_modified` of the object here, if there is one."""
         try:
-            with requesting(self):
-                return dict(self.store.head(self.key)) if self.key else None
+            return dict(self._read(lambda store: store.head_async(self.key))) if self.key else None
         except FileNotFoundError:
             return None
 
-    def listing(self) -> Iterator[dict[str, Any]]:
-        """The same, with the `path`, of every object below here, page by page."""
-        with requesting(self):
-            for page in self.store.list(self.key or None, chunk_size=1000):
-                # A console's "create folder" leaves an empty object with the folder's own name.
-                yield from (it for it in page if it["path"] != self.key)
+    def get(self, **options: object) -> Buffer:
+        async def request(store: Any) -> Buffer:
+            return await (await store.get_async(self.key, options=options)).bytes_async()
+
+        return self._read(request)
+
+    def listing(self, first_page: bool = False) -> tuple[list[Head], bool]:
+        """The head, with the `path`, of the objects below here, and whether those are all."""
+
+        async def request(store: Any) -> tuple[list[Head], bool]:
+            heads: list[Head] = []
+            async for page in store.list(self.key or None, chunk_size=_PAGE):
+                heads += page
+                if first_page and len(heads) >= _PAGE:
+                    return heads, False
+            return heads, True
+
+        heads, is_all = self._read(request)
+        # A console's "create folder" leaves an empty object with the folder's own name.
+        return [it for it in heads if it["path"] != self.key], is_all
+
+    def level(self) -> tuple[list[str], list[str]]:
+        """The names of the objects, and of the folders, directly below here."""
+        found = self._read(lambda store: store.list_with_delimiter_async(self.key or None))
+        start = len((self / "").key)
+        objects = [it["path"][start:] for it in found["objects"] if it["path"] != self.key]
+        return objects, [it[start:] for it in found["common_prefixes"]]
 
     def is_file(self) -> bool:
-        return self.head() is not None
+        """Without the right to list, S3 refuses to say that a key is absent."""
+        with suppress(RefusedError):
+            return self.head() is not None
+        return False
 
     def is_dir(self) -> bool:
-        return next(self.listing(), None) is not None
+        return bool(self.listing(first_page=True)[0])
 
     def matches(self) -> list[Self]:
         """The objects that this means, by the rules of a local glob. A name that exists means itself."""
         parts = self.key.split("/")
-        fixed = next((n for n, part in enumerate(parts) if re.search(r"[*?[]", part)), None)
-        if fixed is None or self.exists():
+        fixed = next((n for n, part in enumerate(parts) if _WILDCARD.search(part)), None)
+        if fixed is None:
             return [self]
-        keys = (it["path"].split("/") for it in replace(self, key="/".join(parts[:fixed])).listing())
-        found = (key[:length] for key in keys for length in _matching_lengths(parts, key))
-        return [replace(self, key=key) for key in dict.fromkeys(map("/".join, found))]
+        try:
+            if self.exists():
+                return [self]
+            start = replace(self, key="/".join(parts[:fixed]))
+            return list(dict.fromkeys(_matches(start, parts[fixed:])))
+        except RefusedError as error:
+            if "*" not in self.key:
+                return [self]
+            raise RefusedError(f"{error}, or name the files: a glob needs the right to list") from None
 
 
-def _matching_lengths(pattern: list[str], key: list[str], start: int = 0) -> Iterator[int]:
-    """How many leading parts of `key` can match. `**` spans folders, and wildcards skip hidden names."""
-    if not pattern:
-        yield start
-        return
-    first, *rest = pattern
-    if first == "**" and rest:
-        yield from _matching_lengths(rest, key, start)
-    if start < len(key) and fnmatchcase(key[start], first) and (first[0] == "." or key[start][0] != "."):
-        if first == "**":
-            yield from _matching_lengths(pattern, key, start + 1)
-        if first != "**" or not rest:
-            yield from _matching_lengths(rest, key, start + 1)
+def _matches(start: Url, pattern: list[str]) -> Iterator[Any]:
+    """Level by level. `**` spans folders, and wildcards skip hidden names."""
+    states, each = [(start, 0)], PLACES[start.scheme].map
+    while states:
+        # A `**` may also span no folder.
+        for folder, at in states:
+            if pattern[at] == "**" and at + 1 < len(pattern):
+                states.append((folder, at + 1))
+        states = list(dict.fromkeys(states))
+        listed = list(dict.fromkeys(folder for folder, at in states if _WILDCARD.search(pattern[at])))
+        levels = dict(zip(listed, each(Url.level, listed), strict=True))
+        below, named = [], []
+        for folder, at in states:
+            part, is_last = pattern[at], at + 1 == len(pattern)
+            if not _WILDCARD.search(part):
+                if is_last:
+                    named.append(folder / part)
+                else:
+                    below.append((folder / part, at + 1))
+                continue
+            objects, inner = ([folder / it for it in names if _fits(it, part)] for names in levels[folder])
+            if is_last:
+                yield from objects + inner
+            if part == "**" or not is_last:
+                below += [(it, at if part == "**" else at + 1) for it in inner]
+        yield from (it for it, exists in zip(named, each(Url.exists, named), strict=True) if exists)
+        states = below
 
 
-def bucket_store(scheme: str, bucket: str, prefix: str = "") -> Any:
-    settings = tuple(it for it in os.environ.items() if it[0].startswith(("AWS_", "GOOGLE_", "AZURE_")))
-    return _store(f"{scheme}://{bucket}/{prefix}", settings)
-
-
-@lru_cache(maxsize=32)
-def _store(url: str, settings: tuple[tuple[str, str], ...]) -> Any:
-    """obstore reads the `settings` itself. They are here so that changing one takes effect."""
-    library = require("obstore.store", "an object store")
-    if url.startswith("s3:"):
-        _check_aws(dict(settings))
-    return library.from_url(url, retry_config=_RETRIES)
-
-
-def _check_aws(settings: dict[str, str]) -> None:
-    """obstore panics on these slips, or says only that a request failed. Values may be secret."""
-    for name, value in settings.items():
-        is_endpoint = name in ("AWS_ENDPOINT", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3")
-        if value != value.strip() and (is_endpoint or re.match("AWS_.*(KEY|TOKEN|REGION)", name)):
-            raise GridtoolError(f"{name} begins or ends with a space or a line ending; remove it")
-        if is_endpoint and value and not value.startswith(("http://", "https://")):
-            raise GridtoolError(f"{name} must begin with https:// or http://")
-        if is_endpoint and value.startswith("http:") and "AWS_ALLOW_HTTP" not in settings:
-            raise GridtoolError(f"{name} is not encrypted; set AWS_ALLOW_HTTP=true to use it")
-        if name == "AWS_TIMEOUT" and value.isdigit():
-            raise GridtoolError(f"{name} needs a unit, as in {value}s")
-
-
-@contextmanager
-def requesting(name: object) -> Iterator[None]:
-    """Around every request about `name`. A missing object raises FileNotFoundError."""
-    if _requesting_processes - {os.getpid()}:
-        raise GridtoolError(
-            f"{name}: a forked process cannot use an object store that its parent has used; "
-            "start workers with spawn, as in DataLoader(multiprocessing_context='spawn')"
-        )
-    _requesting_processes.add(os.getpid())
-    try:
-        yield
-    except FileNotFoundError:
-        raise FileNotFoundError(2, "no such object or bucket", str(name)) from None
-    except Exception as error:
-        if not type(error).__module__.startswith(("obstore", "pyo3_object_store")):
-            raise
-        raise UnreachableError(f"{name}: {_cause(error)}") from None
-
-
-def _cause(error: Exception) -> str:
-    """obstore's own text can quote signed URLs and request headers, so only known fragments are passed on."""
-    kind, text = type(error).__name__, str(error)
-    status = re.search(r"status(?: code)?: (\d{3})\b", text)
-    code = re.search(r"<Code>([A-Za-z]+)</Code>", text)
-    reply = " ".join(filter(None, [status and f"HTTP {status[1]}", code and code[1]]))
-    if kind == "PreconditionError":
-        return "it changed while it was being read; open it again"
-    if kind in ("PermissionDeniedError", "UnauthenticatedError"):
-        return f"access was refused ({reply or kind}); check the credentials in the environment"
-    if code and code[1] == "NoSuchBucket":
-        return "there is no such bucket; create it first"
-    if reply:
-        return f"the object store kept answering {reply}"
-    if re.search(r"timed? ?out", text.replace("retry_timeout", ""), re.IGNORECASE):
-        return "the object store did not answer in time"
-    return "the object store cannot be reached; check the endpoint, region and credentials in the environment"
+def _fits(name: str, part: str) -> bool:
+    return fnmatchcase(name, part) and (part.startswith(".") or not name.startswith("."))

@@ -4,20 +4,25 @@ import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from xxhash import xxh3_64_intdigest
 
-from gridtool.errors import GridtoolError
+from gridtool.errors import GridtoolError, HiddenError, RefusedError
 from gridtool.io.ranges import Coalescer
-from gridtool.io.remote.client import CONCURRENT_REQUESTS, Url, bucket_store, requesting
+from gridtool.io.remote.client import CONCURRENT_REQUESTS, Url
+from gridtool.io.remote.requests import requesting
 from gridtool.io.source import Buffer, ByteSource, Place, Tree, register
 from gridtool.io.stamp import Stamp
+from gridtool.lazy import cached_property
 from gridtool.sizes import MiB
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_SECRET = r"(?i)\?(.*&)?[\w-]*(sig|token|key|secret|credential|pass|auth)[\w-]*="
 
 _request_pool = ThreadPoolExecutor(2 * CONCURRENT_REQUESTS, "gridtool-request")
 
@@ -47,7 +52,7 @@ class _Object(ByteSource):
             return self._ranges.read(offset, stop, self._fetch)
 
     def _fetch(self, start: int, stop: int) -> Buffer:
-        return self.url.store.get(self.url.key, options={"range": (start, stop), **self._condition}).bytes()
+        return self.url.get(range=(start, stop), **self._condition)
 
 
 class _Prefix(Tree):
@@ -63,32 +68,56 @@ class _Prefix(Tree):
 
     def open(self, key: str) -> ByteSource | None:
         with requesting(self.url), self._opening.setdefault(key, threading.Lock()):
-            if key not in self._objects and (found := BUCKET.open(self.url / key)):
-                self._objects[key] = found
+            if key not in self._objects:
+                try:
+                    found = BUCKET.open(self.url / key)
+                except RefusedError:
+                    if self._get(key, range=(0, 1)) is not None:  # a reply to HEAD gives no reason
+                        raise
+                    found = None
+                if found:
+                    self._objects[key] = found
         return self._objects.get(key)
 
     def read(self, key: str) -> bytes | None:
-        url = self.url / key
+        return self._get(key)
+
+    def _get(self, key: str, **options: object) -> bytes | None:
         try:
-            with requesting(url):
-                return bytes(url.store.get(url.key).bytes())
+            return bytes((self.url / key).get(**options))
         except FileNotFoundError:
             return None
+        except RefusedError as error:
+            if error.is_for_listing:  # which S3 asks for only where there is no such key
+                return None
+            if self.can_list:
+                raise
+        raise HiddenError(
+            f"{self.url / key}: access was refused, or there is no such object; "
+            "the store tells which only to those who may list it (s3:ListBucket)"
+        )
+
+    @cached_property
+    def can_list(self) -> bool:
+        with suppress(RefusedError):
+            self.url.is_dir()
+            return True
+        return False
 
     def put(self, key: str, data: bytes) -> None:
-        with requesting(url := self.url / key):
-            url.store.put(url.key, data, use_multipart=len(data) > 256 * MiB)
+        url = self.url / key
+        url.write(lambda store: store.put_async(url.key, data, use_multipart=len(data) > 256 * MiB))
 
     def delete(self, keys: Iterable[str]) -> None:
         if paths := [(self.url / key).key for key in keys]:
-            with requesting(self.url):
-                self.url.store.delete(paths if len(paths) > 1 else paths[0])  # one needs no bulk request
+            # One needs no bulk request.
+            self.url.write(lambda store: store.delete_async(paths if len(paths) > 1 else paths[0]))
 
     def sizes(self) -> dict[str, int]:
-        return {it["path"].removeprefix(self.url.key).lstrip("/"): it["size"] for it in self.url.listing()}
+        return {it["path"].removeprefix((self.url / "").key): it["size"] for it in self.url.listing()[0]}
 
     def object_store(self) -> Any:
-        return bucket_store(self.url.scheme, self.url.bucket, self.url.key)
+        return self.url.store_below()
 
     def close(self) -> None:
         self._objects.clear()
@@ -105,12 +134,8 @@ class _Bucket(Place):
         scheme, _, rest = text.partition("://")
         bucket, _, key = rest.partition("/")
         # The URL is not repeated, since this is where people put secrets.
-        if not re.fullmatch(r"[\w.-]+", bucket) or re.search(r"\?\w[\w-]*=", key):
+        if not re.fullmatch(r"[\w.-]+", bucket) or re.search(_SECRET, key):
             raise GridtoolError(f"write {scheme}://bucket/key, and put credentials in the environment")
-        if {".", "..", ""} & set(key.strip("/").split("/")) and key.strip("/"):
-            raise GridtoolError(f"{text}: a key cannot have an empty part, . or ..")
-        if re.search(r"[\x00-\x1f\x7f]", key):
-            raise GridtoolError(f"{text}: a key cannot have control characters")
         return Url(scheme, bucket, key.strip("/"))
 
     def open(self, location: Url) -> ByteSource | None:
@@ -120,7 +145,7 @@ class _Bucket(Place):
         return _Prefix(location)
 
     def stamps(self, location: Url) -> list[tuple[str, Stamp]]:
-        heads = [found] if (found := location.head()) else location.listing()
+        heads = [found] if (found := location.head()) else location.listing()[0]
         return sorted((str(replace(location, key=it["path"])), _stamp(it)) for it in heads)
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
