@@ -33,15 +33,15 @@ class Url(Address):
     def __truediv__(self, name: str) -> Self:
         return replace(self, key=f"{self.key}/{name}" if self.key else name)
 
-    def _read(self, request: requests.Request[R]) -> R:
-        return requests.read(self, access_to(self.scheme, self.bucket), request, is_odd(self.key))
+    def _read(self, request: requests.Request[R], direct: requests.Direct[R] = None) -> R:
+        return requests.read(self, access_to(self.scheme, self.bucket), request, is_odd(self.key), direct)
 
     def write(self, request: requests.Request[object]) -> None:
         requests.write(self, access_to(self.scheme, self.bucket), request, is_odd(self.key))
 
     def store_below(self) -> Any:
         access = access_to(self.scheme, self.bucket)
-        return access.new_store(access.worked or access.signer, prefix=self.key)
+        return access.new_store(access.worked or access.signer, True, prefix=self.key)
 
     def head(self) -> Head | None:
         """The `size`, `e_tag` and `last_modified` of the object here, if there is one."""
@@ -54,7 +54,11 @@ class Url(Address):
         async def request(store: Any) -> Buffer:
             return await (await store.get_async(self.key, options=options)).bytes_async()
 
-        return self._read(request)
+        def direct(store: Any) -> Buffer:
+            return store.get(self.key, options=options).bytes()
+
+        # h5py asks for ranges under its lock, which any other thread may need in order to collect garbage.
+        return self._read(request, direct if "range" in options else None)
 
     def listing(self, first_page: bool = False) -> tuple[list[Head], bool]:
         """The head, with the `path`, of the objects below here, and whether those are all."""

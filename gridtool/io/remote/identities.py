@@ -58,7 +58,7 @@ class Access:
         self.scheme, self.bucket, self._settings = scheme, bucket, settings
         self.config: dict[str, str] = {}  # what the environment does not say, or says wrongly
         self.worked: Identity | None = None  # for the last read
-        self._stores: dict[Identity, Any] = {}
+        self._stores: dict[tuple[Identity, bool], Any] = {}
         self._lock, self._roleless_until, self._has_role = threading.RLock(), 0.0, False
         patience_s()
         if scheme == "s3":
@@ -148,7 +148,7 @@ class Access:
                 return self._has_role
             if self._is_on("AWS_EC2_METADATA_DISABLED"):
                 return False
-            store, key = self.new_store("machine", _RETRIES | {"max_retries": 2}), "gridtool.role"
+            store, key = self.new_store("machine", max_retries=2), "gridtool.role"
             try:
                 patiently(lambda: store.head_async(key))
                 self._has_role = True
@@ -159,21 +159,23 @@ class Access:
             self._roleless_until = time.monotonic() + _ROLELESS_FOR_S
             return self._has_role
 
-    def store(self, identity: Identity) -> Any:
+    def store(self, identity: Identity, is_direct: bool = False) -> Any:
+        """One that `is_direct` is not used `patiently`, so it must itself notice a stall."""
         with self._lock:
-            if identity not in self._stores:
-                self._stores[identity] = self.new_store(identity, _RETRIES)
-            return self._stores[identity]
+            if (identity, is_direct) not in self._stores:
+                self._stores[identity, is_direct] = self.new_store(identity, is_direct)
+            return self._stores[identity, is_direct]
 
-    def new_store(self, identity: Identity, retries: dict[str, Any] = _RETRIES, prefix: str = "") -> Any:
+    def new_store(self, identity: Identity, is_direct: bool = False, prefix: str = "", **retries: int) -> Any:
+        limits = _NO_LIMIT | ({"read_timeout": f"{patience_s() * 1000:.0f}ms"} if is_direct else {})
         # Giving obstore one client option makes it forget those in the environment.
         own = re.compile(f"{_PREFIXES[self.scheme]}({_CLIENT_OPTIONS})")
         client = {
             it[1].lower(): value for name, value in self._settings.items() if (it := own.fullmatch(name))
         }
         options: dict[str, Any] = {
-            "retry_config": retries,
-            "client_options": client | _NO_LIMIT,
+            "retry_config": _RETRIES | retries,
+            "client_options": limits | client,
             **self.config,
         }
         if identity == "unsigned":

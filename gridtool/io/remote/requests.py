@@ -14,6 +14,8 @@ from gridtool.io.remote.waiting import StalledError, patiently
 
 R = TypeVar("R")
 Request = Callable[[Any], Awaitable[R]]
+# The same request, made on the calling thread.
+Direct = Callable[[Any], R] | None
 
 _WRONG_REGION = "redirect without LOCATION|status(?: code)?: (?:301|400)"
 _ODD_KEY_LISTED = "EmptySegment|BadSegment|empty path segment|illegal character sequence"
@@ -23,13 +25,13 @@ _BAD_CREDENTIALS = "ExpiredToken|InvalidToken|TokenRefreshRequired"
 _requesting_processes: set[int] = set()
 
 
-def read(name: object, access: Access, request: Request[R], is_odd: bool) -> R:
+def read(name: object, access: Access, request: Request[R], is_odd: bool, direct: Direct[R] = None) -> R:
     """As the first identity that is not refused."""
     refusals: dict[Identity, RefusedError] = {}
     _check_process(name)
     for identity in access.readers():
         try:
-            result = _send(name, access, identity, request, is_odd)
+            result = _send(name, access, identity, request, is_odd, direct)
         except RefusedError as error:
             refusals[identity] = error
         else:
@@ -47,13 +49,22 @@ def write(name: object, access: Access, request: Request[object], is_odd: bool) 
     _send(name, access, access.signer, request, is_odd)
 
 
-def _send(name: object, access: Access, identity: Identity, request: Request[R], is_odd: bool) -> R:
+def _send(
+    name: object,
+    access: Access,
+    identity: Identity,
+    request: Request[R],
+    is_odd: bool,
+    direct: Direct[R] = None,
+) -> R:
     may_move = access.scheme == "s3"
     with requesting(name):
         while True:
             region = access.region
-            store = boto_store(access, identity) if is_odd else access.store(identity)
             try:
+                if direct and not is_odd:
+                    return direct(access.store(identity, is_direct=True))
+                store = boto_store(access, identity) if is_odd else access.store(identity)
                 return patiently(partial(request, store))
             except Exception as error:
                 if not is_odd and re.search(_ODD_KEY_LISTED, str(error)):

@@ -74,6 +74,7 @@ def patiently(request: Callable[[], Awaitable[R]]) -> R:
                     return future.result()
         finally:
             future.cancel()
+            del future  # its error refers to this frame
     raise StalledError
 
 
