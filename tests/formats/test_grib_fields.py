@@ -2,6 +2,8 @@
 
 import os
 import pickle
+import subprocess
+import sys
 import threading
 from datetime import datetime, timedelta
 
@@ -112,6 +114,8 @@ def test_gaps_are_nan_and_9999_is_a_value(tmp_path, edition, packing):
     values = np.where(RAMP % 4 == 1, np.nan, 9991 + RAMP)
     values = np.tile(values, (4, 4))  # ecCodes cannot write a smaller PNG
     data = message(values, edition, packingType=f"grid_{packing}")
+    if "complex" in packing and not np.array_equal(reference(data), values.ravel(), equal_nan=True):
+        pytest.skip("older ecCodes cannot write complex packing with a bitmap")
     np.testing.assert_array_equal(array_of(written(tmp_path, data), values.shape).read()[0], values)
 
 
@@ -275,3 +279,9 @@ def test_a_fork_waits_for_calls_into_eccodes():
         os._exit(0 if done else 1)
     thread.join()
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_converting_does_not_wait_for_xarray_to_load(tmp_path):
+    written(tmp_path, *(message(time=datetime(2021, 3, day)) for day in (1, 2)))
+    script = "import sys, gridtool; gridtool.convert('a.grib', 'a.zarr'); sys.exit('xarray' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

@@ -60,13 +60,25 @@ def _suspects(dataset: Dataset, name: str, attrs: Json) -> list[str]:
     """The attributes that are unusual enough to ask xarray about, which takes half a second to import."""
     suspects = [key for key in _TEXT_ATTRS if not isinstance(attrs.get(key, ""), str)]
     suspects += [key for key in _NUMBER_ATTRS if not isinstance(attrs.get(key, 0), int | float)]
-    suspects += [key for key in ("dtype", "_Encoding") if key in attrs]
     variable = dataset.variables[name]
+    suspects += ["dtype"] if "dtype" in attrs and not _are_plain_durations(variable, attrs) else []
+    suspects += ["_Encoding"] if "_Encoding" in attrs else []
     if "since" in variable.text("units"):
         bounds = [dataset.variables[path] for path in referenced_by(dataset, name, ("bounds",))]
         if not all(_are_plain_times(it, attrs) for it in (variable, *bounds)):
             suspects += [key for key in ("bounds", "units") if key in attrs]
     return suspects
+
+
+def _are_plain_durations(variable: Variable, attrs: Json) -> bool:
+    """As a forecast's `step` is: hours, and far fewer of them than nanoseconds can count."""
+    if (attrs["dtype"], attrs.get("units")) != (
+        "timedelta64[ns]",
+        "hours",
+    ) or variable.dtype.kind not in "if":
+        return False
+    is_packed = not attrs.keys().isdisjoint(_NUMBER_ATTRS) or fill_value(variable) is not None
+    return not is_packed and bool((abs(_telling_values(variable)) < 1e6).all())
 
 
 def _are_plain_times(variable: Variable, attrs: Json) -> bool:
