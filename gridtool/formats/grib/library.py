@@ -34,7 +34,9 @@ def calling() -> Iterator[None]:
     call = object()
     try:
         with _gate:
-            eccodes()
+            if not _is_thread_safe():
+                yield
+                return
             _calls.add(call)
         yield
     finally:
@@ -44,6 +46,12 @@ def calling() -> Iterator[None]:
 @cache
 def eccodes() -> Any:
     return require("eccodes", "reading GRIB")
+
+
+@cache
+def _is_thread_safe() -> bool:
+    """The wheels are. A system's own build may not be."""
+    return "THREADS" in eccodes().codes_get_features(eccodes().CODES_FEATURES_ENABLED)
 
 
 class Handle:
