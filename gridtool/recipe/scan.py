@@ -13,8 +13,8 @@ from gridtool.formats.registry import grid_format
 from gridtool.io.source import Location
 from gridtool.model import roles
 from gridtool.model.arrays import InMemory, same_values
-from gridtool.model.dataset import Dataset, Variable, same_attrs
-from gridtool.recipe import choose
+from gridtool.model.dataset import Dataset, Variable, matching, same_attrs
+from gridtool.recipe import choose, era5
 from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.together import open_together
 from gridtool.runtime.machine import resident_bytes
@@ -66,7 +66,8 @@ def scan(
     source = f"{paths[0]} and the other files" if rest else str(paths[0])
     names = {name: None for batch in batches for name in batch.names}
     dims = {dim: None for batch in batches for dim in batch.dims}
-    choose.check_known("--rename", recipe.rename, names | dims, source)
+    undone = [old for old, new in recipe.rename.items() if not matching(new, names | dims)]
+    choose.check_known("--rename", undone, names | dims, source)
     for option, patterns in (("--vars", recipe.vars), ("--drop", recipe.drop)):
         choose.check_known(option, patterns, [*names, *recipe.rename.values()], source)
     # A file without the wanted variables still counts if it is of their series, which it leaves a hole in.
@@ -96,6 +97,7 @@ def _scan_batch(
 
 
 def _add(batch: _Batch, dataset: Dataset, recipe: Recipe, seen: dict[str, Variable]) -> None:
+    dataset = era5.named_as_asked(dataset, recipe)
     batch.names.update(dict.fromkeys(choose.all_names(dataset)))
     batch.dims.update(dict.fromkeys(dataset.dims))
     chosen, fields = _chosen(dataset, recipe), None

@@ -6,6 +6,7 @@ from functools import partial, reduce
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gridtool.errors import GridtoolError
 from gridtool.formats.contents import Contents, with_contents
 from gridtool.formats.detect import open_path
 from gridtool.formats.table.options import Room
@@ -13,6 +14,7 @@ from gridtool.io.containers.members import Member
 from gridtool.io.places import place_of
 from gridtool.io.source import Location
 from gridtool.model.dataset import Dataset
+from gridtool.recipe import era5
 from gridtool.recipe.computing.statistics import has_statistics, with_statistics, without_statistics
 from gridtool.recipe.join.axis import with_invariants
 from gridtool.recipe.lineage import inherited
@@ -90,12 +92,12 @@ def _prepare(
     lineage = inherited(datasets, recipe.rename)
     # A stack's statistics would not be true of a subset, or of a longer series.
     needs_statistics = bool(recipe.stack) or any(map(has_statistics, datasets))
-    dataset, *others = datasets = [without_statistics(it) for it in datasets]
+    datasets = [without_statistics(it) for it in datasets]
+    if not tables:
+        datasets, recipe = era5.reconciled(datasets, recipe, as_series, store)
+    dataset, *others = datasets
     if not tables and (others or as_series or recipe.concat_dim or recipe.overlap != "error"):
-        from gridtool.recipe.join.join import join
-
-        datasets = with_invariants(datasets, recipe.concat_dim) if recipe.stack else datasets
-        dataset = join(datasets, recipe.concat_dim, recipe.overlap)
+        dataset, recipe = _joined(datasets, recipe, is_compared=bool(store) and not as_series)
     prepared = reduce(partial(_apply, recipe), steps_of(recipe), Prepared(dataset, lineage, in_full, cadence))
     dataset = prepared.dataset
     if prepared.sums and cadence is None:  # an append tells of the sums that it adds
@@ -103,6 +105,27 @@ def _prepare(
 
         dataset = dataset.noting(*missing_sums_notes(prepared.sums))
     return replace(prepared, dataset=with_statistics(dataset) if needs_statistics else dataset)
+
+
+def _joined(datasets: list[Dataset], recipe: Recipe, is_compared: bool) -> tuple[Dataset, Recipe]:
+    """A store that has grown no longer says which times it selected, so a comparison takes all it can."""
+    from gridtool.recipe.join.join import join
+
+    def join_by(files: Sequence[Dataset], overlap: str) -> Dataset:
+        return join(files, recipe.concat_dim, overlap)
+
+    if recipe.stack:
+        pairs = zip(datasets, with_invariants(datasets, recipe.concat_dim), strict=True)
+        datasets = [timed if era5.has_levels(timed) else static for timed, static in pairs]
+    try:
+        return join_by(datasets, recipe.overlap), recipe
+    except GridtoolError as error:
+        refusal = error
+    from gridtool.recipe.uneven import join_uneven
+
+    if found := join_uneven(datasets, recipe, join_by, selects_common=is_compared):
+        return found
+    raise refusal
 
 
 def _apply(recipe: Recipe, before: Prepared, step: Step) -> Prepared:

@@ -22,6 +22,7 @@ from gridtool.model.physical import physical
 from gridtool.model.selected import take_along
 from gridtool.recipe.computing.derived import Cadence, Sums, missing_sums_notes
 from gridtool.recipe.cutting.cut import take
+from gridtool.recipe.era5 import outranked
 from gridtool.recipe.join.axis import joining_dim
 from gridtool.recipe.lineage import Lineage, channels_of, stored_lineage
 from gridtool.recipe.times.instants import as_even, blocks, extent, positions_where, usual_step
@@ -78,7 +79,9 @@ class Offer:
         _check_later(self.old, self.new, timeline, new_times[~is_held])
         order = np.argsort(stored_times, kind="stable")
         places = np.asarray(near, int)[order[np.searchsorted(stored_times, new_times[is_held], sorter=order)]]
-        if self.overlap != "first" and (name := self._differing(places, np.flatnonzero(is_held))):
+        repeats = np.flatnonzero(is_held)
+        must_agree = ~outranked(self.old, places, self.new, repeats, self.dim)
+        if self.overlap != "first" and (name := self._differing(places[must_agree], repeats[must_agree])):
             raise GridtoolError(
                 f"--append: {self.new.name} has other values of {name} for times that {self.old.name} has; "
                 "--overlap first keeps the store's, and only converting anew replaces them"
