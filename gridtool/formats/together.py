@@ -12,7 +12,7 @@ class Request:
 
     # Given the names of all the data variables, those that are wanted.
     choose: Callable[[list[str]], Collection[str]] = list
-    dims: tuple[str, ...] = ()  # of `--concat-dim`
+    dims: tuple[str, ...] = ()  # those that options name, as `--concat-dim` does
     overlap: str = "error"
     has_static: bool = False  # a field of one step among longer ones holds for all time
     like: Dataset | None = None  # a store that these files extend or made, whose names and axes are kept

@@ -31,6 +31,8 @@ def open_together(
 
     with ExitStack() as opened:
         like = choose.rename(opened.enter_context(closing(open_path(store))), old_names) if store else None
-        dims = tuple(options.names(recipe.concat_dim))
-        request = Request(wanted, dims, recipe.overlap, bool(recipe.stack), like)
+        dims = (*options.names(recipe.concat_dim), *recipe.sel, *recipe.isel)
+        request = Request(
+            wanted, tuple(old_names.get(it, it) for it in dims), recipe.overlap, bool(recipe.stack), like
+        )
         return format.open_parts(parts, request), offered

@@ -111,7 +111,7 @@ def test_info_and_verify_take_the_tables_that_open_grid_takes(name):
     [
         ("a.dat", b"some words", "a.dat is in an unknown format$"),
         ("a.dat", b"PAR1\x15...", "a.dat is Parquet$"),
-        ("a.grib", b"GRIB...\x02", "a.grib is damaged in the GRIB message at offset 0"),
+        ("a.grib", b"<html>", "a.grib is not a GRIB file: it is a web page"),
         ("a.nc", b"<html>", "a.nc is not a NetCDF file: it is a web page"),
     ],
 )

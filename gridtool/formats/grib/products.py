@@ -67,6 +67,7 @@ class Product:
     end: Span
     data_type: str
     expver: str
+    is_era5: bool
 
     @property
     def level_type(self) -> str:
@@ -121,6 +122,7 @@ def _read(header: Header) -> Product:
         *_interval(header),
         data_type,
         text(header, "expver"),
+        text(header, "class") in ("ea", "l5"),
     )
 
 

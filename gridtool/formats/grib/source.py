@@ -122,8 +122,8 @@ def _variables(
     is_single = {it.name: np.ptp(fields.valid[it.rows]) == 0 for it in group.series}
     has_static = request.has_static and not all(is_single.values())
     timed = [it for it in group.series if not (has_static and is_single[it.name])]
-    steps = request.like and request.like.coordinate(path_in(group.path, "step"))
-    times = shared_times(fields, timed, by_run, steps.data.read() if steps else None)
+    steps = request.like.variables.get(path_in(group.path, "step")) if request.like else None
+    times = shared_times(fields, timed, by_run, steps)
     in_time = {it.name: indices for it, indices in zip(timed, times.indices, strict=True)}
     located, grid_attrs = group.grid.coordinates(), group.grid.attrs
     coordinates, data, absent = dict(times.coordinates), {}, {}

@@ -8,8 +8,8 @@ import numpy as np
 from gridtool.errors import GridtoolError
 from gridtool.formats.grib.attributes import COORDINATES
 from gridtool.formats.grib.fields import Fields, occurrences, ranks, repeats
-from gridtool.formats.grib.naming import Series
-from gridtool.model.arrays import InMemory, Values
+from gridtool.formats.grib.naming import FINAL, PRELIMINARY, Series
+from gridtool.model.arrays import TEXT, InMemory, Values
 from gridtool.model.dataset import Variable
 
 
@@ -52,8 +52,8 @@ def without_overlap(fields: Fields, series: Series, by_run: bool, overlap: str) 
     return replace(series, rows=rows if overlap == "keep" else rows[occurrences(places) == 0])
 
 
-def shared_times(fields: Fields, series: Sequence[Series], by_run: bool, steps: Values | None) -> Times:
-    """`steps` are those of a store, in hours, which are kept if the fields have no others."""
+def shared_times(fields: Fields, series: Sequence[Series], by_run: bool, stored: Variable | None) -> Times:
+    """`stored` is a store's `step`. It keeps its values if the fields have no others."""
     rows = np.concatenate([it.rows for it in series])
     times = (fields.runs if by_run else fields.valid)[rows]
     hours = (fields.valid[rows] - fields.runs[rows]) / 3600
@@ -67,15 +67,23 @@ def shared_times(fields: Fields, series: Sequence[Series], by_run: bool, steps: 
     }
     if by_run:
         own = np.unique(hours)
-        leads = steps if steps is not None and np.isin(own, steps).all() else own
+        steps = stored.data.read().reshape(-1) if stored else own
+        leads = steps if np.isin(own, steps).all() else own
         indices["step"] = index_in(leads, hours)
         valid = axis[:, None] + np.rint(leads * 3600).astype("i8")
         coordinates["step"] = Variable(("step",), InMemory(leads), COORDINATES["step"])
         coordinates["valid_time"] = Variable(("time", "step"), InMemory(valid), COORDINATES["valid_time"])
-    elif repeats(indices["time"], hours) == repeats(indices["time"]):
+    elif stored or repeats(indices["time"], hours) == repeats(indices["time"]):
         leads = np.empty(len(axis))
         leads[indices["time"]] = hours
+        leads[indices["time"][leads[indices["time"]] != hours]] = np.nan
         coordinates["step"] = Variable(("time",), InMemory(leads), COORDINATES["step"])
+    if all(it.is_era5 and it.expver in (FINAL, PRELIMINARY) for it in fields.products_of(rows)):
+        # A step is preliminary if any of its fields is.
+        versions = np.full(len(axis), FINAL, TEXT)
+        is_early = fields.each(rows, lambda it: fields.products[it].expver == PRELIMINARY)
+        versions[indices["time"][is_early]] = PRELIMINARY
+        coordinates["expver"] = Variable(("time",), InMemory(versions), {})
     ends = np.cumsum([len(it.rows) for it in series])[:-1]
     parts = zip(*(np.split(it, ends) for it in indices.values()), strict=True)
     return Times(coordinates, [dict(zip(indices, it, strict=True)) for it in parts])
