@@ -27,7 +27,7 @@ def field(edition=2, sample=None, **keys):
     if not sample and edition == 2:
         eccodes.codes_set(handle, "numberOfDataPoints", 12)
     for key, value in keys.items():
-        eccodes.codes_set(handle, key, value)
+        (eccodes.codes_set_array if isinstance(value, list) else eccodes.codes_set)(handle, key, value)
     if eccodes.codes_get(handle, "gridType") != "sh":
         points = eccodes.codes_get(handle, "numberOfPoints")
         eccodes.codes_set(handle, "bitsPerValue", 16)

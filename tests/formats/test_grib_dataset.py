@@ -133,7 +133,7 @@ def test_seasonal_means_of_several_starts():
 
 
 def summed(steps, **keys):
-    return field(**keys, productDefinitionTemplateNumber=8, shortName="tp", stepRange=steps)
+    return field(**keys, shortName="tp", stepType="accum", stepRange=steps)
 
 
 def layer(kind, top, bottom, factor=2, **keys):
@@ -194,6 +194,8 @@ def test_wave_spectra_have_directions_and_frequencies():
         "paramId": 140251,
         "numberOfDirections": 2,
         "numberOfFrequencies": 3,
+        "scaledDirections": [1, 2],
+        "scaledFrequencies": [1, 2, 3],
     }
     messages = [field(1, **spectra, directionNumber=d, frequencyNumber=f) for d in (1, 2) for f in (1, 2, 3)]
     assert holds(converted(messages).d2fd.sel(directionNumber=2, frequencyNumber=1), messages[3])

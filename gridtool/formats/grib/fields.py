@@ -9,6 +9,7 @@ from gridtool.errors import GridtoolError
 from gridtool.formats.grib.headers import Header
 from gridtool.formats.grib.products import Product, Span, product_of
 from gridtool.formats.grib.scan import scan
+from gridtool.formats.grib.sections import CorruptError
 from gridtool.io.places import SourceFile
 from gridtool.io.source import Location
 from gridtool.model.arrays import Values
@@ -32,7 +33,13 @@ def read_part(path: Location) -> Part:
         file.close()
     if not found.headers:
         raise GridtoolError(f"{file.name} holds no GRIB message")
-    return Part(file, found.fields, found.headers, list(map(product_of, found.headers)))
+    products = []
+    for number, header in enumerate(found.headers):
+        if not header.points:
+            offset = found.fields["offset"][found.fields["header"] == number][0]
+            raise CorruptError("ecCodes finds no points in its grid").at(file.name, int(offset))
+        products.append(product_of(header))
+    return Part(file, found.fields, found.headers, products)
 
 
 class Fields:
