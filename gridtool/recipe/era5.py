@@ -67,8 +67,8 @@ def _reconciled(
 ) -> tuple[list[Dataset], Recipe]:
     datasets, recipe = _named_alike(datasets, recipe, store)
     datasets = _with_one_z(datasets, recipe, store)
-    if recipe.stack and not (store and any("_GRIB_" in it for it in store.variables)):
-        datasets = [_without_grib_keys(it, recipe.stack) for it in datasets]
+    if recipe.stack:
+        datasets = [_without_grib_keys(it, [*recipe.stack, _SURFACE_Z]) for it in datasets]
     is_combined = bool(len(datasets) > 1 or as_series or recipe.stack or recipe.accumulate)
     merges = (_EXPVER not in store.dims if store else is_combined) and _EXPVER not in _dims_asked(recipe)
     if merges:
