@@ -5,14 +5,16 @@ memory, and turns a file that shrinks into an error instead of a SIGBUS.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from operator import mul
 
 import numpy as np
 
 from gridtool.formats.codecs import bytes_of
 from gridtool.io.places import SourceFile
-from gridtool.io.source import ByteSource
+from gridtool.io.source import ByteSource, Place
 from gridtool.model.arrays import Array, DType, Values
 from gridtool.model.boxes import Box, Shape, shape_of
 from gridtool.sizes import KiB, MiB
@@ -20,6 +22,11 @@ from gridtool.sizes import KiB, MiB
 # One more system call costs as much as copying this many unwanted bytes.
 _CALL_BYTES = 16 * KiB
 SCRATCH_BYTES = MiB
+# The same for one more request.
+_REQUEST_BYTES = 128 * KiB
+_FAR_READS_AT_ONCE = 8
+# The first byte of some cells, their steps, and where they go.
+_Piece = tuple[int, Shape, Values]
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,30 @@ class Strides:
 
     def read_into(self, file: ByteSource, box: Box, out: Values) -> None:
         self._read(file, self.byte_range(box).start, self.steps, out)
+
+    def fetch_into(self, file: ByteSource, place: Place, box: Box, out: Values) -> None:
+        """`read_into`, where each read is a request: larger gaps are bridged, and many go at once."""
+
+        def fetch(piece: _Piece) -> None:
+            first, steps, cells = piece
+            data = file.read(first, self._span(cells.shape, steps))
+            cells[...] = np.ndarray(cells.shape, self.dtype, data, strides=steps)
+
+        pieces = self._pieces(self.byte_range(box).start, self.steps, out) if out.size else iter(())
+        while some := list(islice(pieces, _FAR_READS_AT_ONCE)):
+            list(place.map(fetch, some))
+
+    def _pieces(self, first: int, steps: Shape, out: Values) -> Iterator[_Piece]:
+        if out.size == 1:
+            yield first, steps, out
+            return
+        row = self._span(out.shape[1:], steps[1:])
+        rows = SCRATCH_BYTES // steps[0] if steps[0] - row <= _REQUEST_BYTES else 0
+        for at in range(0, len(out), rows or 1):
+            if rows:
+                yield first + at * steps[0], steps, out[at : at + rows]
+            else:
+                yield from self._pieces(first + at * steps[0], steps[1:], out[at, ...])
 
     def _read(self, file: ByteSource, first: int, steps: Shape, out: Values) -> None:
         span = self._span(out.shape, steps)
@@ -70,9 +101,13 @@ class StridedArray(Array):
     def __init__(self, file: SourceFile, shape: Shape, strides: Strides) -> None:
         self.file, self.strides = file, strides
         self.shape, self.dtype = shape, strides.dtype.newbyteorder("=")
+        self._is_far = file.place.latency_s > 0
 
     def working_bytes(self, cells: int) -> int:
-        return 2 * SCRATCH_BYTES
+        return 2 * SCRATCH_BYTES * (_FAR_READS_AT_ONCE if self._is_far else 1)
 
     def read_into(self, box: Box, out: Values) -> None:
-        self.strides.read_into(self.file.open(), box, out)
+        if self._is_far:
+            self.strides.fetch_into(self.file.open(), self.file.place, box, out)
+        else:
+            self.strides.read_into(self.file.open(), box, out)

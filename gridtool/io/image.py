@@ -3,22 +3,32 @@
 import io
 import mmap
 import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import groupby
 
-from gridtool.io.source import Buffer, ByteSource
+from gridtool.io.source import Buffer, ByteSource, Place
 from gridtool.sizes import KiB
 
 _BLOCK_BYTES = 64 * KiB
+_MOST_REHEARSALS = 24
+
+
+class NotFetchedError(OSError):
+    """What a read gets in a rehearsal, in place of a wait."""
 
 
 class Image(io.RawIOBase):
     """A file object that keeps the blocks it fetches in `memory`, each at its own offset."""
 
-    def __init__(self, source: ByteSource) -> None:
+    def __init__(self, source: ByteSource, place: Place) -> None:
+        self._place = place
         with tempfile.TemporaryFile() as sparse:
             sparse.truncate(source.size)
             self.memory = mmap.mmap(sparse.fileno(), source.size)
         self._source, self._position, self.has_header = source, 0, False
         self._fetched: set[int] = set()
+        self._wanted: set[int] | None = None  # during a rehearsal
 
     def seek(self, offset: int, whence: int = 0) -> int:
         self._position = offset + (0, self._position, self._source.size)[whence]
@@ -29,9 +39,38 @@ class Image(io.RawIOBase):
         stop = max(start, min(start + len(buffer), self._source.size))
         blocks = range(start // _BLOCK_BYTES, -(-stop // _BLOCK_BYTES))
         if lacking := [block for block in blocks if block not in self._fetched]:
-            low, high = lacking[0] * _BLOCK_BYTES, min((lacking[-1] + 1) * _BLOCK_BYTES, self._source.size)
-            self.memory[low:high] = self._source.read(low, high - low)
-            self._fetched.update(lacking)
+            if self._wanted is not None:
+                self._wanted.update(lacking)
+                raise NotFetchedError
+            self._fetch(range(lacking[0], lacking[-1] + 1))
         memoryview(buffer)[: stop - start] = self.memory[start:stop]
         self._position = stop
         return stop - start
+
+    def load(self, offset: int, length: int) -> None:
+        self.seek(offset)
+        self.readinto(bytearray(length))
+
+    def rehearse(self, work: Callable[[], object]) -> bool:
+        """Repeat `work`, and fetch between the tries what it lacked, so that it never waits inside a lock.
+
+        Says whether a try went through. Any error is left for the real run to meet.
+        """
+        for _ in range(_MOST_REHEARSALS):
+            wanted = self._wanted = set()
+            is_through = False
+            with suppress(Exception):
+                work()
+                is_through = True
+            self._wanted = None
+            if not wanted:
+                return is_through
+            neighbours = groupby(enumerate(sorted(wanted)), lambda it: it[1] - it[0])
+            runs = [[block for _, block in run] for _, run in neighbours]
+            list(self._place.map(self._fetch, [range(it[0], it[-1] + 1) for it in runs]))
+        return False
+
+    def _fetch(self, blocks: range) -> None:
+        low, high = blocks.start * _BLOCK_BYTES, min(blocks.stop * _BLOCK_BYTES, self._source.size)
+        self.memory[low:high] = self._source.read(low, high - low)
+        self._fetched.update(blocks)

@@ -2,16 +2,22 @@
 
 import os
 import re
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import xxhash
 
-import gridtool.io.remote.objects  # noqa: F401 (it registers itself)
+import gridtool.io.remote.objects
+import gridtool.io.web.place  # noqa: F401 (they register themselves)
 from gridtool.errors import GridtoolError
 from gridtool.io.files import LOCAL, OpenFile
 from gridtool.io.pool import Handles
 from gridtool.io.source import PLACES, Address, ByteSource, Location, Place, Tree
 from gridtool.io.stamp import Sighting, Stamp, changed_error, is_rewritten, note, stamp_of
+from gridtool.runtime.threads import thread_map
+
+R = TypeVar("R")
 
 
 def location(given: str | os.PathLike[str] | Address) -> Location:
@@ -32,20 +38,26 @@ def open_tree(where: Location) -> Tree:
     return place_of(where).tree(where)
 
 
+def map_over(function: Callable[[Location], R], paths: Sequence[Location]) -> Iterator[R]:
+    """`map`, on many threads where the calls would mostly wait for requests."""
+    workers = max((place_of(path).requests_at_once for path in paths), default=1)
+    return thread_map(function, paths, workers if len(paths) > 1 else 1)
+
+
 def stamp(*paths: Location, lenient: bool = False) -> str:
     """Changes whenever any of the files, or any file in the folders, is written, replaced or moved.
 
     With `lenient`, a new ctime alone does not count, so equal stamps prove nothing.
     """
     digest = xxhash.xxh3_128()
-    for path in paths:
-        for name, found in place_of(path).stamps(path):
+    for stamps in map_over(lambda path: place_of(path).stamps(path), paths):
+        for name, found in stamps:
             digest.update(ascii((name, found and (found.version if lenient else (*found,)))).encode())
     return digest.hexdigest()
 
 
 def size_on_disk(*paths: Location) -> int:
-    return sum(place_of(path).size(path) for path in paths)
+    return sum(map_over(lambda path: place_of(path).size(path), paths))
 
 
 class SourceFile:

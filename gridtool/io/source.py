@@ -101,6 +101,7 @@ class Tree(ABC):
     name: str
     place: "Place"
     local_path: Path | None = None
+    can_list = True
     version: tuple[int, ...] = ()  # differs between two openings if the store was replaced in between
     knows_keys = False  # whether `sizes` costs nothing
     opened_as: object = None  # what its manifest held, if it was opened as a grid of ours
@@ -172,6 +173,7 @@ class Place(ABC):
     requests_at_once = 1  # that it takes to keep it busy
     can_rename = False  # and so replace or extend a dataset in one step
     is_watched = False  # whether reads note sightings; if not, each read must itself refuse a changed file
+    is_writable = True
     survives_fork = True
 
     @abstractmethod

@@ -194,7 +194,7 @@ def test_a_forked_child_is_told_to_use_spawn(bucket, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "url", ["s3://id:hunter2@bucket/a.zarr", "az://box/a.zarr?sig=hunter2", "https://hunter2/a"]
+    "url", ["s3://id:hunter2@bucket/a.zarr", "az://box/a.zarr?sig=hunter2", "ftp://hunter2/a"]
 )
 def test_a_secret_in_a_url_is_refused_and_not_repeated(cli, url):
     assert "hunter2" not in cli("info", url, status=2).stderr

@@ -20,16 +20,16 @@ class _HeaderCursor:
     """A cursor over the header. Counts and offsets are 4 or 8 bytes wide, by format version."""
 
     def __init__(self, file: ByteSource) -> None:
-        self._file, self._data, self._position = file, b"", 3
+        self._file, self._data, self.position = file, b"", 3
         version = self.number(1)
         self.count_bytes, self.offset_bytes = (8 if version == 5 else 4), (4 if version == 1 else 8)
 
     def number(self, nbytes: int) -> int:
-        start, self._position = self._position, self._position + nbytes
-        if self._position > len(self._data):
-            ahead = min(2 * self._position + 16 * KiB, self._file.size)
-            self._data = self._file.read(0, max(self._position, ahead))
-        return int.from_bytes(self._data[start : self._position])
+        start, self.position = self.position, self.position + nbytes
+        if self.position > len(self._data):
+            ahead = min(2 * self.position + 16 * KiB, self._file.size)
+            self._data = self._file.read(0, max(self.position, ahead))
+        return int.from_bytes(self._data[start : self.position])
 
     def count(self) -> int:
         return self.number(self.count_bytes)
@@ -44,7 +44,7 @@ class _HeaderCursor:
     def skip(self, itemsize: int = 1) -> None:
         """Pass over a name or an attribute's values."""
         nbytes = self.count() * itemsize
-        self._position += _padded(nbytes)
+        self.position += _padded(nbytes)
 
     def dimension(self) -> int:
         self.skip()
@@ -64,8 +64,11 @@ class _HeaderCursor:
         return shape, dtype, self.number(self.offset_bytes)
 
 
-def classic_arrays(source: SourceFile) -> list[StridedArray]:
-    """Every variable's values, in the header's order. A truncated file is refused: netCDF4 would pad it."""
+def classic_arrays(source: SourceFile) -> tuple[list[StridedArray], int]:
+    """Every variable's values, in the header's order, and the header's length.
+
+    A truncated file is refused: netCDF4 would pad it.
+    """
     file = source.open()
     try:
         header = _HeaderCursor(file)
@@ -88,7 +91,7 @@ def classic_arrays(source: SourceFile) -> list[StridedArray]:
         if all(shape):
             needed = max(needed, strides.byte_range(whole(shape)).stop)
     file.read(needed, 0)
-    return arrays
+    return arrays, header.position
 
 
 def _padded(nbytes: int) -> int:

@@ -13,7 +13,7 @@ import netCDF4
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.netcdf.handles import LIBRARY_LOCK, H5Object, NcObject, h5py
 from gridtool.formats.netcdf.links import LinkFinder, Links, filters_of
-from gridtool.io.image import Image
+from gridtool.io.image import Image, NotFetchedError
 from gridtool.io.places import SourceFile
 from gridtool.io.pool import Handles
 from gridtool.io.signatures import CLASSIC_NETCDF
@@ -26,6 +26,8 @@ from gridtool.sizes import MiB
 
 # HDF5 takes about 7 kB for each chunk that one read touches.
 _CHUNKS_AT_ONCE = 256
+# A file with no more than these has them looked up with its header.
+FEW_CHUNKS = 64
 # How netCDF says that it lacks a filter.
 NO_FILTER = "undefined filter"
 
@@ -55,16 +57,31 @@ class NetcdfFile(SourceFile):
     """
 
     links = Links()
+    header_bytes = 0  # of a NetCDF-3 file, once `classic_arrays` has read it
     _real_path: str | None = None  # where this is a symbolic link, and the linked files are beside its target
 
     def __init__(self, where: Location) -> None:
         super().__init__(where)
         self._libraries: Handles[_LibraryHandle] = Handles(_library_handles)
         self._images: Handles[Image] = Handles(_images)
-        if not self.path and self.is_classic:
-            raise GridtoolError(
-                f"{where} is NetCDF-3, which cannot be read in place in {self.place.noun}; download it"
-            )
+
+    @contextmanager
+    def header_at_hand(self, with_chunks: bool) -> Iterator[None]:
+        """Fetch the header outside the libraries' lock, so that many files can wait for theirs at once."""
+        if self.is_classic or not self.place.latency_s:
+            yield
+            return
+        image, open_file, done = Image(self.open(), self.place), h5py.File, set[str]()
+        image.load(0, 1)
+
+        def touch() -> None:
+            with LIBRARY_LOCK, open_file(image, "r") as root:
+                _touch(root, done, with_chunks)
+
+        image.has_header = image.rehearse(touch)
+        with LIBRARY_LOCK:  # or other files would push the image out of the pool
+            self._images.keep("", image)
+            yield
 
     def find_links(self) -> None:
         """This comes first, since netCDF4 follows links to other files as it opens this one."""
@@ -112,7 +129,7 @@ class NetcdfFile(SourceFile):
                     raise GridtoolError(f"{self.name} is open for writing in another program") from None
                 raise DamageError(f"{self.name} is truncated or damaged ({cause})") from None
 
-    @property
+    @cached_property
     def is_classic(self) -> bool:
         return self.open().read(0, 4) in CLASSIC_NETCDF
 
@@ -120,15 +137,18 @@ class NetcdfFile(SourceFile):
     def _image(self) -> Image:
         if (image := self._images.get("")) is None:
             self._libraries.clear()  # netCDF4's handle is on the image that was let go
-            image = self._images.keep("", Image(self.open()))
+            image = self._images.keep("", Image(self.open(), self.place))
         return image
 
     def _mapped(self) -> mmap.mmap:
         if self.path:
             return self.open().map()
         if not (image := self._image).has_header:
-            with self.through_h5py() as root:
-                _touch(root)
+            if self.is_classic:
+                image.load(0, self.header_bytes)
+            else:
+                with self.through_h5py() as root:
+                    _touch(root, set(), with_chunks=False)
             image.has_header = True
         return image.memory
 
@@ -136,7 +156,7 @@ class NetcdfFile(SourceFile):
         # Opened by name, the file would share state with any handle that the caller has, such as xarray's,
         # and closing ours would make HDF5 crash on that one's string variables.
         # But an image has no folder, in which to find other files.
-        image = None if self.is_classic or self.links.shape_header else self._mapped()
+        image = None if (self.path and self.is_classic) or self.links.shape_header else self._mapped()
         with warnings.catch_warnings(record=True, action="always") as caught:
             dataset = netCDF4.Dataset("image" if image else self._real_path or self.path, memory=image)
         self.warnings = [str(warning.message) for warning in caught]
@@ -166,19 +186,36 @@ def _fetch(stored: H5Object, box: Box) -> None:
             stored[shared]
 
 
-def _touch(node: H5Object) -> None:
-    """Read all that netCDF4 reads with a header: attributes, fill values, and small variables."""
-    for key in node.attrs:
-        with suppress(TypeError, OSError):  # a type that netCDF4 will skip too
-            node.attrs[key]
+def _touch(node: H5Object, done: set[str], with_chunks: bool) -> None:
+    """Read all that netCDF4 reads with a header: attributes, fill values, and small variables.
+
+    It goes on past a child that fails, so that one rehearsal finds what each lacks, and skips those `done`.
+    """
+    failures = []
     # Not `visititems`, which walks every chunk index to measure it.
-    for child in node.values() if hasattr(node, "values") else ():
-        _touch(child)
+    for name in node if hasattr(node, "keys") else ():
+        if (path := f"{node.name}/{name}") not in done:
+            try:
+                _touch(node[name], done, with_chunks)
+                done.add(path)
+            except (OSError, RuntimeError, KeyError) as error:
+                failures.append(error)
+    if failures:
+        raise failures[0]
+    for key in node.attrs:
+        try:
+            node.attrs[key]
+        except NotFetchedError:
+            raise
+        except (TypeError, OSError):  # a type that netCDF4 will skip too
+            pass
     if hasattr(node, "shape"):
         node.id.get_create_plist()
         if node.shape is not None and is_read_with_header(node.shape):
             with suppress(TypeError):
                 _fetch(node, whole(node.shape))
+        elif with_chunks and node.chunks and node.size <= FEW_CHUNKS * math.prod(node.chunks):
+            node.id.get_num_chunks()
 
 
 def open_object(root: H5Object, name: str) -> H5Object:

@@ -14,6 +14,7 @@ from gridtool.formats.netcdf.classic import classic_arrays
 from gridtool.formats.netcdf.handles import NcObject, h5py, load_h5py
 from gridtool.formats.netcdf.hdf5 import Hdf5Array, LinkedArray
 from gridtool.formats.netcdf.library import (
+    FEW_CHUNKS,
     NO_FILTER,
     NetcdfFile,
     is_read_with_header,
@@ -26,7 +27,6 @@ from gridtool.model.arrays import TEXT, Array, InMemory
 from gridtool.model.boxes import Shape
 from gridtool.model.dataset import Attrs, Dataset, EnumType, StringAttr, Variable, group_of, look_up, path_in
 
-_FEW_CHUNKS = 64
 _SKIPPED = re.compile(r"variable '(.+)' has unsupported (compound|VLEN|Enum|)")
 _KINDS = {"compound": "compound", "VLEN": "ragged", "Enum": "enum", "": "opaque"}
 
@@ -36,15 +36,17 @@ def open_netcdf(path: Location, attr_types: bool = True, locate: bool = False) -
 
     With `locate`, a file of a few chunks has them looked up now, which saves opening it for each variable.
     """
-    with closing(NetcdfFile(path)) as file:
-        classic = classic_arrays(file) if file.is_classic else None
-        if classic is None:
+    with closing(NetcdfFile(path)) as file, file.header_at_hand(with_chunks=locate):
+        classic = None
+        if file.is_classic:
+            classic, file.header_bytes = classic_arrays(file)
+        else:
             load_h5py()  # now, since a child that is forked in the middle of a later import would hang
             file.find_links()
         with file.through_netcdf4() as root:
             dataset = _Header(file, root, classic).dataset()
         arrays = [it.data for it in dataset.variables.values() if locate and isinstance(it.data, Hdf5Array)]
-        if sum(math.prod(array.tiling.counts) if array.chunks else 1 for array in arrays) > _FEW_CHUNKS:
+        if sum(math.prod(array.tiling.counts) if array.chunks else 1 for array in arrays) > FEW_CHUNKS:
             arrays = []
         if classic is None and (attr_types or arrays):
             with file.through_h5py() as root:

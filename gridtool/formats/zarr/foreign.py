@@ -17,6 +17,7 @@ from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.codecs import Chain, codec_of, refuse_code
 from gridtool.formats.zarr.array import INDEX_CODECS, Encoding, ZarrArray, metadata_keys
 from gridtool.formats.zarr.listed import listed_store
+from gridtool.formats.zarr.unlisted import UnlistedStore
 from gridtool.io.files import walk
 from gridtool.io.source import Tree
 from gridtool.lazy import cached_property
@@ -78,15 +79,19 @@ def _attrs(node: ZarrNode) -> Attrs:
     return {name: _typed(value) for name, value in node.attrs.items() if name != "_ARRAY_DIMENSIONS"}
 
 
+def _store(folder: Tree) -> Any:
+    if folder.knows_keys:
+        return listed_store(folder)
+    if not folder.can_list:
+        return UnlistedStore(folder)
+    return folder.local_path or zarr.storage.ObjectStore(folder.object_store(), read_only=True)
+
+
 def _nodes(folder: Tree) -> list[tuple[str, ZarrNode]]:
     try:
         # It warns about files in the store that are not Zarr's.
         with warnings.catch_warnings(action="ignore"), folder.place.requesting(folder.name):
-            store = (
-                listed_store(folder)
-                if folder.knows_keys
-                else folder.local_path or zarr.storage.ObjectStore(folder.object_store(), read_only=True)
-            )
+            store = _store(folder)
             # Consolidated metadata is a copy, and tools that add or resize an array leave it stale.
             if isinstance(root := zarr.open(store, mode="r"), zarr.Array):
                 return [("", root)]
