@@ -55,8 +55,8 @@ def publish(web, kind="NETCDF4", name=None, seed=0, steps=12):
     return f"{web.url}/{path.name}", data.t.values
 
 
-def read(url, index=...):
-    with gridtool.open_grid(url) as grid:
+def read(url, index=..., cache="64MB"):
+    with gridtool.open_grid(url, cache=cache) as grid:
         return grid["t"][index]
 
 
@@ -77,7 +77,7 @@ def test_a_url_converts_like_the_file(web, tmp_path, kind, habit):
 @pytest.mark.parametrize("kind", ["NETCDF4", "NETCDF3_CLASSIC", "ours 2", "theirs 3"])
 def test_every_reader_takes_a_url_and_fetches_only_what_it_needs(web, kind):
     url, expected = publish(web, kind, steps=24)
-    with gridtool.open_grid(url, prefetch=False) as grid:
+    with gridtool.open_grid(url, cache=0) as grid:
         same(grid["t"][5], expected[5])
         assert web.sent_bytes < expected.nbytes
         child = multiprocessing.get_context("fork").Process(target=lambda: same(grid["t"][20], expected[20]))
@@ -102,7 +102,7 @@ def test_a_server_without_ranges_sends_each_file_once(web, tmp_path):
 @pytest.mark.parametrize("kind", ["NETCDF4", "ours 3", "theirs 2"])
 def test_a_change_under_a_reader_is_noticed(web, kind, validator):
     (url, _), web.validators = publish(web, kind), [validator]
-    with gridtool.open_grid(url, prefetch=False) as grid:
+    with gridtool.open_grid(url, cache=0) as grid:
         grid["t"][0]
         publish(web, kind, seed=1)
         for file in web.folder.rglob("*"):
@@ -194,7 +194,7 @@ def test_a_chunk_that_is_withheld_is_not_taken_for_an_absent_one(web, reply):
     url, _ = publish(web, "theirs 3")
     (web.folder / "a.zarr/t/c/1/0/0").unlink()
     web.hook = lambda it: reply if "/t/c/9/" in it.path else None
-    assert np.isnan(read(url, 1)).all()
+    assert np.isnan(read(url, 1, cache=0)).all()
     with pytest.raises(GridtoolError, match=r"403|login page"):
         read(url, 9)
 

@@ -1,10 +1,8 @@
 """A file on a web server as a byte source: by range, or from a copy where the server has no ranges."""
 
 import hashlib
-import tempfile
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
 import xxhash
 
@@ -119,7 +117,10 @@ class CopiedFile(WebFile):
     """One reply held all of it, so it is of one version whatever happens on the server."""
 
     def __init__(self, url: WebUrl, reply: Reply) -> None:
-        folder, digest = Path(tempfile.gettempdir()), xxhash.xxh3_128()
+        import platformdirs
+
+        # The system's temporary folder may be memory.
+        folder, digest = platformdirs.user_cache_path("gridtool", ensure_exists=True), xxhash.xxh3_128()
 
         def hashed() -> Iterator[bytes]:
             for block in reply.blocks():
