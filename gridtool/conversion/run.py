@@ -104,6 +104,10 @@ def convert(
     """
     options.check_least(1, workers=workers)
     started, place, paths = perf_counter(), location(dest), locate(sources)
+    if not place_of(place).is_writable:
+        raise GridtoolError(
+            f"{place}: nothing can be written to {place_of(place).noun}; give a local DEST or one in a bucket"
+        )
     if not place_of(place).can_rename and (append or overwrite):
         raise GridtoolError(
             f"{place}: {place_of(place).noun} cannot rename, so it takes no --overwrite or --append; "

@@ -16,7 +16,8 @@ class Probe:
     def __init__(self, path: Location, markers: Sequence[str] = ()) -> None:
         """Where each question is a request, the `markers` are asked for at once with the file."""
         self.path, place = path, place_of(path)
-        keys = () if place.can_rename else (MARKER, *markers)
+        is_named_as_file = not place.is_writable and path.suffix not in ("", ".zarr")
+        keys = () if place.can_rename or is_named_as_file else (MARKER, *markers)
         answers = place.map(call, [(path / key).is_file for key in keys])
         try:
             self.file, refusal = place.open(path), None  # no file for a folder

@@ -10,6 +10,7 @@ from gridtool.errors import GridtoolError
 from gridtool.formats.detect import format_of
 from gridtool.formats.format import GridFormat
 from gridtool.formats.registry import grid_format
+from gridtool.io.places import map_over
 from gridtool.io.source import Location
 from gridtool.model import roles
 from gridtool.model.arrays import InMemory, same_values
@@ -84,11 +85,16 @@ def _scan_batch(
 ) -> _Batch:
     batch = _Batch([], {}, {}, [], set())
     seen: dict[str, Variable] = {}
-    for path in paths:
+
+    def read_header(path: Location) -> tuple[GridFormat, Any]:
         if (format := format_of(path, GridFormat)).opens_together:
-            batch.parts.setdefault(format.name, []).append(format.read_part(path))
+            return format, format.read_part(path)
+        return format, format.open(path, attr_types=is_first and in_full, in_full=in_full, locate=locate)
+
+    for format, dataset in map_over(read_header, paths):
+        if format.opens_together:
+            batch.parts.setdefault(format.name, []).append(dataset)
             continue
-        dataset = format.open(path, attr_types=is_first and in_full, in_full=in_full, locate=locate)
         if not is_first:
             dataset.close()
             dataset = _with_even_times(dataset)

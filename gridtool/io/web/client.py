@@ -14,6 +14,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 
 from gridtool.errors import GridtoolError, UnreachableError
 from gridtool.io.web.address import WebUrl
+from gridtool.runtime.threads import check_interrupt
 from gridtool.sizes import MiB
 from gridtool.version import __version__
 
@@ -85,6 +86,7 @@ class Reply:
             raise GridtoolError(f"{self._url} is sent in the encoding {encoding:.20}; download it first")
         may_be_page = self.span is None or self.span.start == 0
         for block in response.stream(MiB):
+            check_interrupt()
             if may_be_page:
                 self._refuse_page(block)
             may_be_page = False
@@ -110,6 +112,7 @@ def get(url: WebUrl, span: range | None, take: Callable[[Reply], R]) -> R:
     from urllib3 import exceptions
 
     for pause_s in (*PAUSES_S, None):
+        check_interrupt()
         try:
             with _requested(url, span) as reply:
                 return take(reply)
