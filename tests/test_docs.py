@@ -46,9 +46,9 @@ def inputs(page, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
     for folder in ("era5", "parts", "shards"):
         Path(folder).mkdir()
-    names = ("valid_time", "pressure_level") if "--rename valid_time=time," in page.read_text() else ()
+    names = ("valid_time", "pressure_level") if "FuXi" in page.read_text() else ()
     write_era5("era5.nc", 0, 48)
-    write_era5("era5/day1.nc", 0, 24, *names)
+    write_era5("era5/day1.nc", 0, 24)
     write_era5("era5/day2.nc", 24, 24, *names)
     rows = "".join(f"{n},{n / 4},{n % 7 / 7},{n % 3 / 3},{n % 2}\n" for n in range(600))
     for name in ("table.csv", "parts/1.csv", "parts/2.csv"):

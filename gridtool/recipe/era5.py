@@ -228,9 +228,10 @@ class _Merged(View):
         self.preliminary, self.packing = preliminary, packing
 
     def _is_missing(self, stored: Values) -> Values:
-        return np.asarray(
-            (stored != stored) | np.isin(stored.view(self.packing.stored), self.packing.missing)
-        )
+        is_missing = np.asarray(stored != stored)
+        for value in self.packing.missing:
+            is_missing |= stored.view(self.packing.stored) == value
+        return is_missing
 
     def read_into(self, box: Box, out: Values) -> None:
         self.base.read_into(box, out)
