@@ -1,6 +1,6 @@
 """Check that files agree where they must, and say which two do not."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,9 @@ from gridtool.recipe.times.instants import Decoded
 from gridtool.sizes import MiB
 
 
-def align_labels(datasets: Sequence[Dataset], along: str | None) -> tuple[list[Dataset], list[str]]:
+def align_labels(
+    datasets: Sequence[Dataset], along: Collection[str | None]
+) -> tuple[list[Dataset], list[str]]:
     """Make every other dimension one length, with its labels in one order. Returns notes too."""
     first: dict[str, Dataset] = {}
     reordered: dict[str, str] = {}
@@ -26,7 +28,7 @@ def align_labels(datasets: Sequence[Dataset], along: str | None) -> tuple[list[D
     for dataset in datasets:
         for dim, length in dataset.dims.items():
             model = first.setdefault(dim, dataset)
-            if dim == along or model is dataset:
+            if dim in along or model is dataset:
                 continue
             if length != model.dims[dim]:
                 raise GridtoolError(
@@ -53,12 +55,40 @@ def _label_order(dim: str, model: Dataset, dataset: Dataset) -> Values | None:
     return order if _same_labels(wanted, found[order]) else None
 
 
-def _same_labels(a: Values, b: Values) -> bool:
+def _same_labels(a: Values, b: Values, is_grid: bool = True) -> bool:
     """Equal but for rounding: one file may hold in float32 the grid that another holds in float64."""
     if "f" not in (a.dtype.kind, b.dtype.kind) or not {a.dtype.kind, b.dtype.kind} <= set("iuf"):
         return bool(same_values(a, b).all())
     slack = 1e-12 * np.abs(a[np.isfinite(a)]).max(initial=0)
-    return np.allclose(a, b, rtol=0 if a.dtype == b.dtype else 2e-7, atol=slack, equal_nan=True)
+    if np.allclose(a, b, rtol=0 if a.dtype == b.dtype else 2e-7, atol=slack, equal_nan=True):
+        return True
+    if not (is_grid and a.ndim) or not (slack := max(rounding_slack(a), rounding_slack(b))):
+        return False
+    # Far from the origin, a whole cell may be as small as the rounding.
+    steps = abs(np.diff(a.ravel().astype(float)))
+    if len(steps := steps[steps > 0]):
+        slack = min(slack, np.median(steps) / 10)
+    return np.allclose(a, b, rtol=0, atol=slack, equal_nan=True)
+
+
+def rounding_slack(labels: Values) -> float:
+    """How far arithmetic may have moved labels: in float32, if they are or once were that."""
+    if labels.dtype.kind != "f":
+        return 0
+    labels = labels[abs(labels) < 1e19]  # not fill values
+    is_single = labels.dtype == np.float32 or ((labels.astype("f4") == labels).all() and (labels % 1).any())
+    return (2.4e-7 if is_single else 1e-12) * float(abs(labels).max(initial=0))
+
+
+def grid_error(name: str, a: Dataset, b: Dataset) -> GridtoolError:
+    """For a coordinate of one shape whose values differ."""
+    ours, theirs = (physical(name, it.variables[name]) for it in (a, b))
+    size = ""
+    if {ours.dtype.kind, theirs.dtype.kind} <= set("iuf") and ours.text("units") == theirs.text("units"):
+        gaps = (abs(x.astype(float) - y) for x, y in _pairs(ours.data, theirs.data))
+        if most := max((it[it == it].max(initial=0) for it in gaps), default=0):
+            size = f", by up to {most:.3g} {ours.text('units').partition(' since ')[0]}".rstrip()
+    return GridtoolError(f"the grids differ: {name} has other values in {a.name} than in {b.name}{size}")
 
 
 def check_alike(name: str, holders: Sequence[Dataset]) -> None:
@@ -112,7 +142,7 @@ def _defining_attrs(a: Variable, b: Variable) -> list[str]:
 def _same_definition(a: Any, b: Any) -> bool:
     if isinstance(a, str) and isinstance(b, str):
         return a.split() == b.split()
-    return np.size(a) == np.size(b) and _same_labels(np.ravel(a), np.ravel(b))
+    return np.size(a) == np.size(b) and _same_labels(np.ravel(a), np.ravel(b), is_grid=False)
 
 
 def same_variable(name: str, a: Variable, b: Variable, is_label: bool) -> bool:
@@ -127,9 +157,12 @@ def same_variable(name: str, a: Variable, b: Variable, is_label: bool) -> bool:
 
 
 def same_arrays(a: Array, b: Array, *, is_label: bool = False) -> bool:
+    return all(_same_labels(*pair) if is_label else same_values(*pair).all() for pair in _pairs(a, b))
+
+
+def _pairs(a: Array, b: Array) -> Iterator[tuple[Values, Values]]:
     boxes = a.tiling.cropped(whole(a.shape)).grouped(max(1, MiB // max(1, a.tile_bytes))).tiles()
-    pairs = ((a.read(box), b.read(box)) for box in boxes)
-    return all(_same_labels(*pair) if is_label else same_values(*pair).all() for pair in pairs)
+    return ((a.read(box), b.read(box)) for box in boxes)
 
 
 def merged_groups(datasets: Sequence[Dataset]) -> tuple[dict[str, dict[str, object]], list[str]]:

@@ -18,7 +18,7 @@ from gridtool.model.dataset import Dataset, Variable, base_name, same_attr
 from gridtool.model.joined import repeated
 from gridtool.model.packing import EXTENT_ATTRS, PACKING_ATTRS
 from gridtool.model.roles import referenced_by
-from gridtool.recipe.choose import drop
+from gridtool.recipe.choose import drop, with_coordinates
 
 # On such a variable, the name of the attribute that it was.
 _WAS = "source_attribute"
@@ -61,6 +61,40 @@ def as_attributes(dataset: Dataset, dim: str | None) -> Dataset:
     for name, (owner, key) in found.items():
         variables[owner] = variables[owner].with_attrs({key: _PerStep(name, dataset.variables[name])})
     return replace(rest, variables=variables)
+
+
+def without_origin(variable: Variable) -> Variable:
+    """As an ordinary variable, for one that varies with more than the step."""
+    return variable.without_attrs(_WAS)
+
+
+def with_attribute_variables(datasets: Sequence[Dataset], dim: str | None) -> tuple[list[Dataset], list[str]]:
+    """Give each dataset a variable for each attribute that differs among them. Returns notes too."""
+    datasets = [
+        replace(own := as_attributes(it, dim), variables=dict(own.variables), dims=dict(own.dims))
+        for it in datasets
+    ]
+    taken, notes = {name for it in datasets for name in (*it.variables, *it.dims)}, []
+    for owner in dict.fromkeys(name for it in datasets for name in it.variables):
+        files = [it for it in datasets if owner in it.variables]
+        forms = {it.variables[owner].form: it.variables[owner] for it in files}
+        for key in differing_attributes(list(forms.values())):
+            stepped = [replace(it, dims={dim or "": 1} | it.dims) for it in files]
+            attribute, path = SpreadAttribute(owner, key, stepped, dim or ""), ""
+            for file, data in zip(files, attribute.pieces, strict=True):
+                file.variables[owner] = file.variables[owner].without_attrs(key)
+                if is_summary(key) or any(owner in it.dims for it in (file, files[0])):
+                    continue
+                path, own = attribute.variable(data, taken)
+                if dim not in file.dims:
+                    own = replace(own, dims=own.dims[1:], data=InMemory(data.read()[0, ...]))
+                file.dims.update(zip(own.dims, own.shape, strict=True))
+                file.variables[owner] = with_coordinates(file.variables[owner], base_name(path))
+                file.variables[path] = own
+            if path and not attribute.earlier:
+                notes.append(f"{owner}:{key} differs between the files; {path} holds it for each")
+            taken.add(path)
+    return list(datasets), notes
 
 
 def differing_attributes(pieces: Sequence[Variable]) -> list[str]:

@@ -19,12 +19,21 @@ def joining_dim(datasets: Sequence[Dataset], given: str | None) -> str | None:
     doubtful = None
     for dataset in datasets:
         dim = next(iter(roles.time_dims(dataset)), None)
-        if dim in roles.dated_dims(dataset):
+        scalar = _scalar_time(dataset)
+        if dim in roles.dated_dims(dataset) and not (dim and scalar and _is_aside(dataset, dim, scalar)):
             return dim
-        if scalar := _scalar_time(dataset):
+        if scalar:
             return scalar
         doubtful = doubtful or dim
     return doubtful
+
+
+def _is_aside(dataset: Dataset, dim: str, scalar: str) -> bool:
+    """Whether the dates along `dim` are not those of the main field, as with the star looks of GOES ABI."""
+    main = max(roles.fields(dataset), key=lambda it: len(dataset.variables[it].dims), default=None)
+    if main is None or dataset.coordinate(dim) or dim in dataset.variables[main].dims:
+        return False
+    return scalar in roles.auxiliaries(dataset, [main]) and not dataset.unlimited & {dim}
 
 
 def _scalar_time(dataset: Dataset) -> str | None:
@@ -57,6 +66,12 @@ def _promoted(dataset: Dataset, dim: str, timed: set[str]) -> Dataset:
     own = {*times, *(path for name in times for path in roles.bounds_of(dataset, name))}
     described -= set(roles.text_times(dataset)) - dataset.dims.keys()
     own |= {name for name, variable in dataset.variables.items() if name not in described and variable.dims}
+    if dim in times and roles.has_dates(dataset.variables[dim]):
+        # What happened during this one moment, such as the star looks of GOES ABI, is new in each file.
+        events = {
+            it for it in roles.dated_dims(dataset) - dataset.variables.keys() if _is_aside(dataset, it, dim)
+        }
+        own |= {name for name, it in dataset.variables.items() if events & set(it.dims)}
     gaining = timed if own & timed - {dim} else own
     gained = {name: spread(it, dim, 1) for name, it in dataset.variables.items() if name in gaining}
     return replace(dataset.with_variables(gained), dims={dim: 1, **dataset.dims})

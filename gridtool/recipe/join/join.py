@@ -75,7 +75,7 @@ def _join_along(datasets: Sequence[Dataset], dim: str | None, overlap: str) -> D
         timed = [timed[number] for number in order]
         timeline = Timeline(timeline.name, timeline.clock, [timeline.parts[number] for number in order])
     ordered, rebased = rebase_times([*timed, *(dataset for dataset in datasets if dim not in dataset.dims)])
-    ordered, aligned = align_labels(ordered, dim)
+    ordered, aligned = align_labels(ordered, [dim])
     joiner = Joiner(ordered, Steps(ordered[: len(timed)], dim or "", timeline, overlap))
     check_same_transforms(ordered, dim)
     if dim and timed and joiner.moves_steps:

@@ -19,6 +19,8 @@ from gridtool.runtime.memory_cap import make_room
 # Numbers of datasets, ascending. A position counts their steps, laid end to end.
 Holders = tuple[int, ...]
 
+GAP_NOTE = "there is a gap in time"
+
 
 @dataclass(frozen=True)
 class Period:
@@ -178,5 +180,5 @@ class Steps:
         if count:
             before, after = map(self.timeline.clock.text, (start, start + length))
             more = f", and {count - 1:,} more" if count > 1 else ""
-            notes.append(f"there is a gap in time from {before} to {after}{more}")
+            notes.append(f"{GAP_NOTE} from {before} to {after}{more}")
         return notes

@@ -16,7 +16,7 @@ from gridtool.model.physical import physical
 from gridtool.model.selected import take_along
 from gridtool.recipe.choose import with_coordinates, without_coordinates
 from gridtool.recipe.cutting.cut import is_everything
-from gridtool.recipe.join.agreement import check_alike, same_arrays, same_variable
+from gridtool.recipe.join.agreement import check_alike, grid_error, same_arrays, same_variable
 from gridtool.recipe.join.attributes import SpreadAttribute, differing_attributes, is_summary
 from gridtool.recipe.join.axis import spread
 from gridtool.recipe.join.steps import Holders, Steps
@@ -79,7 +79,7 @@ class Joiner:
 
     def _spread_attributes(self, name: str, variables: dict[str, Variable]) -> None:
         files = [self.datasets[number] for number in self.holders[name]]
-        for key in differing_attributes(_distinct([it.variables[name] for it in files])):
+        for key in differing_attributes(distinct([it.variables[name] for it in files])):
             variables[name] = variables[name].without_attrs(key)
             if is_summary(key):
                 continue
@@ -122,7 +122,7 @@ class Joiner:
     def _lacking_error(self, name: str, first: Dataset, lacking: Dataset) -> GridtoolError:
         return GridtoolError(
             f"{name} is in {first.name} but not in {lacking.name}, which covers other times; "
-            f"pass --drop {name}, or --rename if it has another name there"
+            f"pass --drop {name}, --fill-gaps, or --rename if it has another name there"
         )
 
     def _variable(self, name: str, unpacked: list[str]) -> Variable:
@@ -156,7 +156,7 @@ class Joiner:
                 f"{self.dim}; convert the variables of each time dimension apart, with --vars"
             )
         if name in a.dims or (name in self.described and a.variables[name].dims):
-            return GridtoolError(f"the grids differ: {name} has other values in {a.name} than in {b.name}")
+            return grid_error(name, a, b)
         fault = f"{name} does not vary in time, yet differs between {a.name} and {b.name}"
         also = "" if self.steps.datasets else ", or --concat-dim to put the files end to end"
         return GridtoolError(f"{fault}; pass --drop {name}{also}")
@@ -168,11 +168,11 @@ class Joiner:
             self._check_copies(name, files, family)
             holders = family
         pieces = [files[number].variables[name] for number in holders]
-        if len({stored_form(name, piece) for piece in _distinct(pieces)}) > 1:
-            pieces = _unpacked(name, pieces, [files[number] for number in holders])
+        if len({stored_form(name, piece) for piece in distinct(pieces)}) > 1:
+            pieces = unpacked_pieces(name, pieces, [files[number] for number in holders])
             unpacked.append(name)
         for key in ("standard_name", "cell_methods"):
-            if len(told := {it.text(key) for it in _distinct(pieces)} - {"", "unknown"}) > 1:
+            if len(told := {it.text(key) for it in distinct(pieces)} - {"", "unknown"}) > 1:
                 texts = listing(map(repr, sorted(told)), 3)
                 self.notes.append(f"{name} has the {key} {texts}; kept the first file's")
         axis, arrangement = pieces[0].dims.index(self.dim), self.arrange(holders)
@@ -183,15 +183,7 @@ class Joiner:
             if not family:
                 raise self.steps.overlap_error(holders, arrangement)
             self._check_repeats(name, holders, whole, axis)
-        # A range that is true of one file only would mislead, or even mask, in the others.
-        attrs = dict(pieces[0].attrs)
-        for key in attrs.keys() & EXTENT_ATTRS:
-            if not all(same_attr(attrs[key], it.attrs.get(key)) for it in pieces):
-                del attrs[key]
-        if name in unpacked and whole.dtype.kind == "f":
-            attrs["_FillValue"] = whole.dtype.type("nan")
-        is_physical = all(piece.physical for piece in pieces)
-        return replace(pieces[0], data=arrangement.apply(whole, axis), attrs=attrs, physical=is_physical)
+        return joint_variable(pieces, arrangement.apply(whole, axis), name in unpacked)
 
     def _check_copies(self, name: str, files: dict[int, Dataset], kept: Holders) -> None:
         """Steps are not matched by time, so each set of files must hold a whole copy of the variable."""
@@ -237,11 +229,24 @@ class Joiner:
                 )
 
 
-def _distinct(pieces: list[Variable]) -> list[Variable]:
+def joint_variable(pieces: list[Variable], whole: Array, is_unpacked: bool) -> Variable:
+    """The values of all the pieces, as the first describes them."""
+    # A range that is true of one file only would mislead, or even mask, in the others.
+    attrs = dict(pieces[0].attrs)
+    for key in attrs.keys() & EXTENT_ATTRS:
+        if not all(same_attr(attrs[key], it.attrs.get(key)) for it in pieces):
+            del attrs[key]
+    if is_unpacked and whole.dtype.kind == "f":
+        attrs["_FillValue"] = whole.dtype.type("nan")
+    is_physical = all(piece.physical for piece in pieces)
+    return replace(pieces[0], data=whole, attrs=attrs, physical=is_physical)
+
+
+def distinct(pieces: list[Variable]) -> list[Variable]:
     return list({piece.form: piece for piece in pieces}.values())
 
 
-def _unpacked(name: str, pieces: list[Variable], files: list[Dataset]) -> list[Variable]:
+def unpacked_pieces(name: str, pieces: list[Variable], files: list[Dataset]) -> list[Variable]:
     pieces = [physical(name, piece) for piece in pieces]
     # 64-bit integers keep their fill values, and no other type holds them exactly.
     fills = [missing_values(piece, piece.dtype) for piece in pieces]

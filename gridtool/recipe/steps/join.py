@@ -1,4 +1,4 @@
-"""`--concat-dim` and `--overlap`, which say how the files become one dataset."""
+"""`--concat-dim`, `--overlap` and `--fill-gaps`, which say how the files become one dataset."""
 
 from gridtool.errors import GridtoolError
 from gridtool.options import Names, names
@@ -36,4 +36,5 @@ _OVERLAP = Option(
     default="error",
     type=_RULES,
 )
-STEP = Step(200, [_CONCAT_DIM, _OVERLAP], derives=False)
+_FILL_GAPS = Option("fill_gaps", "Give missing values to what no file has.", bool, default=False)
+STEP = Step(200, [_CONCAT_DIM, _OVERLAP, _FILL_GAPS], derives=False)

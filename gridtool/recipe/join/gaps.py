@@ -1,0 +1,107 @@
+"""Missing values for what no file has, and true times for them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gridtool.model import roles
+from gridtool.model.arrays import Array, DType, InMemory, Scalar, Values, View
+from gridtool.model.boxes import Box, Shape, Tiling, shared_tiling
+from gridtool.model.dataset import Dataset, Variable, base_name
+from gridtool.model.joined import Rearranged
+from gridtool.model.packing import fill_value, missing_values
+from gridtool.model.physical import physical
+from gridtool.model.times import NO_TIME, clock_of, elapsed_clock
+from gridtool.recipe.join.labels import Axis
+from gridtool.recipe.times.instants import Decoded, usual_step
+from gridtool.runtime.memory_cap import make_room
+
+
+class Blank(Array):
+    """One value throughout. It is tiled `like` the pieces beside it, so that it does not coarsen a join."""
+
+    def __init__(self, shape: Shape, fill: Scalar, like: Array) -> None:
+        self.shape, self.fill, self.like, self.dtype = shape, fill, like, like.dtype
+
+    @property
+    def tiling(self) -> Tiling:  # type: ignore[override]
+        return shared_tiling(self.shape, tuple(map(min, self.like.tiling.largest, self.shape)))
+
+    def read_into(self, box: Box, out: Values) -> None:
+        out[...] = self.fill
+
+
+class _Cast(View):
+    def read_into(self, box: Box, out: Values) -> None:
+        out[...] = self.base.read(box)
+
+
+def with_missing(name: str, variable: Variable) -> tuple[Variable, Scalar]:
+    """The variable in a form that has a missing value, and that value."""
+    if variable.dtype.kind in "OSU":
+        return variable, ""
+    if not (variable.physical and variable.dtype.kind == "f"):
+        if (fill := fill_value(variable)) is not None:
+            return variable, fill
+        if marks := missing_values(variable, variable.dtype):
+            return variable, min(marks)
+    if variable.dtype.kind in "fc":
+        return variable, np.nan
+    # Any integer may be a real value, so they become floats, as in xarray. No float holds all those of 64 bits.
+    variable = physical(name, replace(variable, enum=None))
+    if variable.dtype.kind in "iu" and variable.dtype.itemsize == 8:
+        limits = np.iinfo(variable.dtype)
+        fill = variable.dtype.type(limits.min or limits.max)
+        return variable.with_attrs({"_FillValue": fill}), fill
+    dtype: DType = np.result_type(variable.dtype, np.float32)
+    data = variable.data if dtype == variable.dtype else _Cast(variable.data, dtype)
+    return replace(variable, data=data).with_attrs({"_FillValue": dtype.type("nan")}), np.nan
+
+
+def with_skipped_steps(time: Axis) -> Axis:
+    """The axis with the steps that it skips, if it is regular but for those."""
+    usual, steps = usual_step([time.labels]), np.diff(time.labels)
+    if not usual or (steps % usual).any() or (steps == usual).all():
+        return time
+    places = (time.labels - time.labels[0]) // usual
+    make_room(32 * int(places[-1]), f"filling the gaps in {time.dim}")
+    labels = time.labels[0] + usual * np.arange(places[-1] + 1)
+    return replace(time, labels=labels, kinds=[places[it] for it in time.kinds])
+
+
+def counted(name: str, model: Variable, dims: tuple[str, ...], instants: Values) -> Variable:
+    """Instants as `model` counts them."""
+    clock, model = clock_of(model), physical(name, model) if "scale_factor" in model.attrs else model
+    assert clock
+    if (numbers := clock.numbers(instants, model.dtype)) is None:
+        model = model.without_attrs("_FillValue", "missing_value")
+        numbers = (instants - clock.epoch) / float(clock.unit)
+    return replace(model, dims=dims, data=InMemory(numbers))
+
+
+def is_valid_time(name: str, variable: Variable) -> bool:
+    is_named = base_name(name) == "valid_time" or variable.text("standard_name") == "time"
+    return is_named and clock_of(variable) is not None
+
+
+def valid_times(dataset: Dataset, name: str, run: str) -> Values | None:
+    """The start of each `run` plus each lead time, if that is what `name` holds wherever it has a value."""
+    variable = dataset.variables[name]
+
+    def instants(path: str) -> Values:
+        own = dataset.variables[path]
+        clock = clock_of(own) or elapsed_clock(own)
+        assert clock
+        values = Decoded(path, own, clock).read() - (0 if clock_of(own) else clock.epoch)
+        return Rearranged(InMemory(np.asarray(values)), own.dims, variable.dims, dataset.dims).read()
+
+    if run not in variable.dims or run not in dataset.variables or not clock_of(dataset.variables[run]):
+        return None
+    given = instants(name)
+    for lead, it in dataset.variables.items():
+        is_lead = it.dims in ((), (lead,)) and not roles.has_dates(it) and elapsed_clock(it)
+        if is_lead and set(it.dims) <= set(variable.dims):
+            sums = instants(run) + instants(lead)
+            if ((sums == given) | (given == NO_TIME)).all():
+                return np.asarray(sums)
+    return None
