@@ -13,6 +13,7 @@ import gridtool
 from gridtool.errors import GridtoolError
 
 HOUR = np.timedelta64(1, "h").astype("m8[ns]")
+pytestmark = pytest.mark.filterwarnings("ignore:Object at")
 DIMS = ("time", "step", "number", "level", "lat", "lon")
 
 

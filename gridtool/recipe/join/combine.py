@@ -2,13 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
 
 import numpy as np
 
 from gridtool import options
 from gridtool.errors import GridtoolError
+from gridtool.formats.detect import open_path
+from gridtool.io.source import Location
 from gridtool.model import roles
+from gridtool.model.arrays import InMemory
 from gridtool.model.dataset import Dataset, listing
 from gridtool.recipe.choose import all_names, only
 from gridtool.recipe.cutting.cut import refuse_indices, refuse_ragged
@@ -25,10 +29,12 @@ from gridtool.recipe.join.splits import data_names, find_splits
 from gridtool.recipe.join.steps import GAP_NOTE
 from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.times.timeline import find_timeline
+from gridtool.sizes import KiB
 
 
-def combine(datasets: Sequence[Dataset], recipe: Recipe, like: Dataset | None = None) -> Dataset:
-    """`like` is a store that the result will extend or be compared with, whose dimensions it should have."""
+def combine(datasets: Sequence[Dataset], recipe: Recipe, store: Location | None = None) -> Dataset:
+    """`store` is one that the result will extend or be compared with, whose dimensions it should have."""
+    like = _outline(store) if store else None
     named = [joining_dim(datasets, it) or it for it in options.names(recipe.concat_dim)]
     if like and len(named) < 2:
         named = _dims_like(like, datasets, recipe) or named
@@ -43,6 +49,19 @@ def combine(datasets: Sequence[Dataset], recipe: Recipe, like: Dataset | None = 
     except GridtoolError as error:
         return _tiled(datasets, named, recipe, like, error)
     return _without_gaps(series, recipe) if recipe.fill_gaps else series
+
+
+def _outline(store: Location) -> Dataset | None:
+    """With its short coordinates in memory, since an append may replace their files."""
+    with (
+        suppress(GridtoolError),
+        closing(open_path(store, in_full=True)) as whole,
+    ):  # its user words the error
+        own = {dim: it for dim in whole.dims if (it := whole.coordinate(dim)) and it.nbytes < 64 * KiB}
+        return whole.with_variables(
+            {dim: replace(it, data=InMemory(it.data.read())) for dim, it in own.items()}
+        )
+    return None
 
 
 def _dims_like(store: Dataset, datasets: Sequence[Dataset], recipe: Recipe) -> list[str]:

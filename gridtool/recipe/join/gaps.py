@@ -47,7 +47,7 @@ def with_missing(name: str, variable: Variable) -> tuple[Variable, Scalar]:
             return variable, min(marks)
     if variable.dtype.kind in "fc":
         return variable, np.nan
-    # Any integer may be a real value, so they become floats, as in xarray. No float holds all those of 64 bits.
+    # Any integer may be a real value, so they become floats, as in xarray. But no float holds 64 bits.
     variable = physical(name, replace(variable, enum=None))
     if variable.dtype.kind in "iu" and variable.dtype.itemsize == 8:
         limits = np.iinfo(variable.dtype)

@@ -181,6 +181,9 @@ class Joiner:
             self._check_same_steps(name, holders)
         elif arrangement.losers and self.steps.overlap == "error":
             if not family:
+                for dim in pieces[0].dims:  # on another grid, they are no copies
+                    if dim not in (self.dim, name) and dim in self.holders:
+                        self._variable(dim, [])
                 raise self.steps.overlap_error(holders, arrangement)
             self._check_repeats(name, holders, whole, axis)
         return joint_variable(pieces, arrangement.apply(whole, axis), name in unpacked)
