@@ -14,6 +14,7 @@ from gridtool.io.containers.members import Member
 from gridtool.io.places import place_of
 from gridtool.io.source import Location
 from gridtool.model.dataset import Dataset
+from gridtool.model.roles import fields
 from gridtool.recipe import era5
 from gridtool.recipe.computing.statistics import has_statistics, with_statistics, without_statistics
 from gridtool.recipe.join.axis import with_invariants
@@ -96,8 +97,10 @@ def _prepare(
     if not tables:
         datasets, recipe = era5.reconciled(datasets, recipe, as_series, store)
     dataset, *others = datasets
-    if not tables and (others or as_series or recipe.concat_dim or recipe.overlap != "error"):
-        dataset, recipe = _joined(datasets, recipe, is_compared=bool(store) and not as_series)
+    if not tables and (
+        others or as_series or recipe.concat_dim or recipe.overlap != "error" or recipe.fill_gaps
+    ):
+        dataset, recipe = _joined(datasets, recipe, store, is_compared=bool(store) and not as_series)
     prepared = reduce(partial(_apply, recipe), steps_of(recipe), Prepared(dataset, lineage, in_full, cadence))
     dataset = prepared.dataset
     if prepared.sums and cadence is None:  # an append tells of the sums that it adds
@@ -107,18 +110,23 @@ def _prepare(
     return replace(prepared, dataset=with_statistics(dataset) if needs_statistics else dataset)
 
 
-def _joined(datasets: list[Dataset], recipe: Recipe, is_compared: bool) -> tuple[Dataset, Recipe]:
+def _joined(
+    datasets: list[Dataset], recipe: Recipe, store: Location | None, is_compared: bool
+) -> tuple[Dataset, Recipe]:
     """A store that has grown no longer says which times it selected, so a comparison takes all it can."""
+    from gridtool.recipe.join.combine import combine
     from gridtool.recipe.join.join import join
 
     def join_by(files: Sequence[Dataset], overlap: str) -> Dataset:
-        return join(files, recipe.concat_dim, overlap)
+        if not any(map(fields, files)):  # times alone
+            return join(files, recipe.concat_dim, overlap)
+        return combine(files, Recipe(recipe.given | {"overlap": overlap, "fill_gaps": False}), store)
 
     if recipe.stack:
         pairs = zip(datasets, with_invariants(datasets, recipe.concat_dim), strict=True)
         datasets = [timed if era5.has_levels(timed) else static for timed, static in pairs]
     try:
-        return join_by(datasets, recipe.overlap), recipe
+        return combine(datasets, recipe, store), recipe
     except GridtoolError as error:
         refusal = error
     from gridtool.recipe.uneven import join_uneven
