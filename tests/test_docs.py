@@ -11,6 +11,7 @@ import pytest
 
 import gridtool
 from gridtool.cli import cli
+from tests.formats import grib_messages
 from tests.servers import S3
 from tests.support import field, write_netcdf
 
@@ -39,6 +40,15 @@ def write_era5(path, start, steps, time="time", level="level"):
     write_netcdf(path, variables)
 
 
+def write_gfs(folder):
+    folder.mkdir()
+    for run, step in [(0, 0), (0, 6), (6, 0), (6, 6)]:
+        when = {"dataTime": 100 * run, "step": step}
+        messages = [grib_messages.aloft("t", level, **when) for level in (500, 850)]
+        messages.append(grib_messages.field(**when, shortName="2t"))
+        grib_messages.write(folder / f"{run:02}z.f{step:03}.grib2", messages)
+
+
 @pytest.fixture
 def inputs(page, tmp_path, monkeypatch):
     """A working folder with the files that the manual takes a reader to have, and nothing gridtool wrote."""
@@ -48,6 +58,8 @@ def inputs(page, tmp_path, monkeypatch):
         Path(folder).mkdir()
     names = ("valid_time", "pressure_level") if "FuXi" in page.read_text() else ()
     write_era5("era5.nc", 0, 48)
+    if "gfs/" in page.read_text():
+        write_gfs(Path("gfs"))
     write_era5("era5/day1.nc", 0, 24)
     write_era5("era5/day2.nc", 24, 24, *names)
     rows = "".join(f"{n},{n / 4},{n % 7 / 7},{n % 3 / 3},{n % 2}\n" for n in range(600))

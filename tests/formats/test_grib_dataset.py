@@ -307,3 +307,11 @@ def test_a_stack_takes_a_single_step_as_static():
     gridtool.convert(source, "out.zarr", stack="z,z_surface")
     assert stored().channel.values.tolist() == ["z500", "z850", "z_surface"]
     assert holds(stored().data[1, 2], ground)
+
+
+def test_bench_reads_grib_with_eccodes_too():
+    messages = [aloft("t", level, dataTime=100 * hour) for hour in range(4) for level in (5, 7)][:-1]
+    source = write("a.grib", messages)
+    report = gridtool.bench(source, workload="window", method="direct", repeat=1)
+    assert {it.method for it in report.results} == {"traditional", "direct"}
+    assert not report.failures
