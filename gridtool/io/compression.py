@@ -105,7 +105,7 @@ def _decompressor(kind: str) -> tuple[_Decompressor, type[Exception]]:
     from isal import igzip_lib
 
     flag = igzip_lib.DECOMP_GZIP if kind == "gzip" else igzip_lib.DECOMP_DEFLATE
-    return igzip_lib.IgzipDecompressor(flag), igzip_lib.IsalError
+    return igzip_lib.IgzipDecompressor(flag), igzip_lib.IsalError  # type: ignore[return-value]
 
 
 def _zstd() -> Any:

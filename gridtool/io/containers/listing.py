@@ -5,6 +5,7 @@ import posixpath
 import stat
 import struct
 from dataclasses import dataclass
+from typing import IO
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.compression import SUFFIXES as STREAM_SUFFIXES
@@ -64,7 +65,7 @@ def list_entries(kind: str, file: ByteSource) -> dict[str, Entry]:
     return {key: _followed(entry, entries) for key, entry in entries.items() if key}
 
 
-def _list_zip(file: ByteSource, reader: io.BufferedReader) -> dict[str, Entry]:
+def _list_zip(file: ByteSource, reader: IO[bytes]) -> dict[str, Entry]:
     import zipfile
 
     try:
@@ -106,7 +107,7 @@ def _check_count(file: ByteSource, count: int) -> None:
         raise DamageError(f"{file.name} is damaged: the zip's directory lacks some of its files")
 
 
-def _list_tar(file: ByteSource, reader: io.BufferedReader) -> dict[str, Entry]:
+def _list_tar(file: ByteSource, reader: IO[bytes]) -> dict[str, Entry]:
     import tarfile
 
     entries: dict[str, Entry] = {}  # of two with one name the later counts, as for `tar -x`
