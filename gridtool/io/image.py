@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import groupby
 
+from gridtool.io.files import OpenFile
 from gridtool.io.source import Buffer, ByteSource, Place
 from gridtool.sizes import KiB
 
@@ -74,3 +75,30 @@ class Image(io.RawIOBase):
         low, high = blocks.start * _BLOCK_BYTES, min(blocks.stop * _BLOCK_BYTES, self._source.size)
         self.memory[low:high] = self._source.read(low, high - low)
         self._fetched.update(blocks)
+
+
+class _MappedImage(Image):
+    """Of a part of a local file, such as an archive's member. All of it is in `memory` from the start."""
+
+    def __init__(self, source: ByteSource, file: OpenFile, start: int) -> None:
+        lead = start % mmap.ALLOCATIONGRANULARITY
+        file.read(start + source.size, 0)  # which refuses a cut file
+        mapping = mmap.mmap(file.fd, lead + source.size, access=mmap.ACCESS_READ, offset=start - lead)
+        self.memory, self._file, self._start = memoryview(mapping)[lead:], file, start
+        self._source, self._position, self.has_header = source, 0, True
+
+    def readinto(self, buffer: Buffer) -> int:
+        count = max(0, min(len(buffer), self._source.size - self._position))
+        self._file.read_into(self._start + self._position, memoryview(buffer)[:count])
+        self._position += count
+        return count
+
+
+def image_of(source: ByteSource) -> Image:
+    file, start = source.underlying()
+    return _MappedImage(source, file, start) if isinstance(file, OpenFile) else Image(source)
+
+
+def forget_pages(memory: Buffer) -> None:
+    """Of a mapping or an image's `memory`, which would otherwise count as our own memory."""
+    (memory.obj if isinstance(memory, memoryview) else memory).madvise(mmap.MADV_DONTNEED)  # type: ignore[union-attr]

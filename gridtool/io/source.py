@@ -77,6 +77,10 @@ class ByteSource(ABC):
     def check(self) -> None:
         """For one that is part of a watched file: note that file, and raise if it was rewritten."""
 
+    def underlying(self) -> tuple["ByteSource", int]:
+        """The outermost file that has these very bytes, and where they start in it."""
+        return self, 0
+
     def announce(self, offset: int, length: int) -> None:
         """A hint that these bytes will be read soon."""
 

@@ -1,7 +1,6 @@
 """Access to a file through the netCDF and HDF5 C libraries, which only one thread may be in at a time."""
 
 import math
-import mmap
 import os
 import warnings
 from collections.abc import Iterator
@@ -13,11 +12,11 @@ import netCDF4
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.netcdf.handles import LIBRARY_LOCK, H5Object, NcObject, h5py
 from gridtool.formats.netcdf.links import LinkFinder, Links, filters_of
-from gridtool.io.image import Image, NotFetchedError
+from gridtool.io.image import Image, NotFetchedError, forget_pages
 from gridtool.io.places import SourceFile
 from gridtool.io.pool import Handles
 from gridtool.io.signatures import CLASSIC_NETCDF
-from gridtool.io.source import Location
+from gridtool.io.source import Buffer, Location
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, Array, DType, Values
 from gridtool.model.boxes import Box, Shape, Tiling, intersection, shape_of, shared_tiling, whole, within
@@ -33,7 +32,7 @@ NO_FILTER = "undefined filter"
 
 
 class _LibraryHandle:
-    def __init__(self, file: H5Object | NcObject, image: mmap.mmap | None = None) -> None:
+    def __init__(self, file: H5Object | NcObject, image: Buffer = None) -> None:
         self.file, self.image = file, image
 
     def __del__(self, lock: AbstractContextManager[object] = LIBRARY_LOCK) -> None:
@@ -108,7 +107,7 @@ class NetcdfFile(SourceFile):
                 self._libraries.clear()  # opened by name, it would lock out writers
             yield handle.file
             if handle.image:
-                handle.image.madvise(mmap.MADV_DONTNEED)  # or the file would count as our memory
+                forget_pages(handle.image)
 
     @contextmanager
     def through_h5py(self) -> Iterator[H5Object]:
@@ -140,7 +139,7 @@ class NetcdfFile(SourceFile):
             image = self._images.keep("", Image(self.open(), self.place))
         return image
 
-    def _mapped(self) -> mmap.mmap:
+    def _mapped(self) -> Buffer:
         if self.path:
             return self.open().map()
         if not (image := self._image).has_header:

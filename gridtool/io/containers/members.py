@@ -76,6 +76,11 @@ class _MemberFile(ByteSource):
         file, start = self._at(offset, len(buffer))
         file.read_into(start, buffer)
 
+    def underlying(self) -> tuple[ByteSource, int]:
+        container, start = self._at(0, self.size)
+        file, offset = container.underlying()
+        return file, offset + start
+
     def announce(self, offset: int, length: int) -> None:
         file, span = self._located()
         file.announce(span.start + offset, length)
