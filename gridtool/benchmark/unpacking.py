@@ -6,9 +6,9 @@ from gridtool.formats.contents import contents_of
 from gridtool.formats.detect import is_compressed_table
 from gridtool.formats.probe import Probe
 from gridtool.io.containers.listing import container_kind
-from gridtool.io.containers.space import check_room
 from gridtool.io.places import open_tree, place_of, size_on_disk, stamp
 from gridtool.io.source import ByteSource, Location
+from gridtool.io.space import check_room
 from gridtool.sizes import MiB
 
 

@@ -56,7 +56,9 @@ def local_path(given: PathLike) -> Path:
 
 def local_folder(place: Location, action: str) -> Path:
     if not isinstance(place, Path):
-        raise GridtoolError(f"{place} is in a bucket, and {action} works on local datasets only")
+        raise GridtoolError(
+            f"{place} is in {place_of(place).noun}, and {action} works on local datasets only"
+        )
     if not place.is_dir():
         raise GridtoolError(f"{place} is a file, and {action} needs a Zarr store, raw store or pack")
     return place

@@ -16,6 +16,7 @@ import xarray as xr
 import gridtool
 from gridtool import GridtoolError
 from gridtool.io.web import client
+from tests.servers import S3
 from tests.web_server import WebServer
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(onsolidated|multi-threaded)")
@@ -89,6 +90,16 @@ def test_every_reader_takes_a_url_and_fetches_only_what_it_needs(web, kind):
     xr.testing.assert_equal(xr.open_dataset(url, engine="gridtool"), xr.open_dataset(local))
     assert gridtool.info(url)["variables"] == gridtool.info(local)["variables"]
     assert gridtool.verify(url).ok
+
+
+def test_netcdf_3_is_read_in_a_bucket_too(web, monkeypatch):
+    _, expected = publish(web, "NETCDF3_CLASSIC")
+    with closing(S3()) as server:
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        (s3 := server.client()).create_bucket(Bucket="classic")
+        s3.upload_file(str(web.folder / "a.nc"), "classic", "a.nc")
+        same(read("s3://classic/a.nc"), expected)
 
 
 def test_a_server_without_ranges_sends_each_file_once(web, tmp_path):

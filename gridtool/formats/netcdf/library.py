@@ -203,7 +203,8 @@ def _touch(node: H5Object, done: set[str], with_chunks: bool) -> None:
         raise failures[0]
     for key in node.attrs:
         try:
-            node.attrs[key]
+            if not _is_in_header(h5py.h5a.open(node.id, key if isinstance(key, bytes) else key.encode())):
+                node.attrs[key]
         except NotFetchedError:
             raise
         except (TypeError, OSError):  # a type that netCDF4 will skip too
@@ -215,6 +216,14 @@ def _touch(node: H5Object, done: set[str], with_chunks: bool) -> None:
                 _fetch(node, whole(node.shape))
         elif with_chunks and node.chunks and node.size <= FEW_CHUNKS * math.prod(node.chunks):
             node.id.get_num_chunks()
+
+
+def _is_in_header(attribute: H5Object) -> bool:
+    """Whether opening it has read its value. That of a ragged type lies in a heap."""
+    kind = attribute.get_type()
+    if isinstance(kind, h5py.h5t.TypeStringID):
+        return not kind.is_variable_str()
+    return isinstance(kind, h5py.h5t.TypeIntegerID | h5py.h5t.TypeFloatID)
 
 
 def open_object(root: H5Object, name: str) -> H5Object:

@@ -10,9 +10,9 @@ from weakref import WeakValueDictionary
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.compression import crc32, decompressed, least_size
 from gridtool.io.containers.listing import SPARSE, STORED, Entry, list_entries
-from gridtool.io.containers.space import ScratchFile, check_room, keep
 from gridtool.io.places import SourceFile
 from gridtool.io.source import Buffer, ByteSource
+from gridtool.io.space import ScratchFile, check_room, keep
 from gridtool.lazy import cached_property
 from gridtool.runtime.memory_cap import forks_that_fit
 from gridtool.runtime.threads import for_each

@@ -6,10 +6,10 @@ from functools import partial
 
 import xxhash
 
-from gridtool.io.containers.space import check_room, keep
 from gridtool.io.pool import Handles
 from gridtool.io.ranges import Coalescer
 from gridtool.io.source import Buffer, ByteSource
+from gridtool.io.space import check_room, keep
 from gridtool.io.stamp import Stamp, changed_error
 from gridtool.io.web.address import WebUrl
 from gridtool.io.web.client import PassingError, Reply, Version, get
