@@ -2,7 +2,9 @@
 
 import re
 import zipfile
+from itertools import product
 
+import eccodes
 import numpy as np
 import pytest
 import xarray as xr
@@ -191,3 +193,36 @@ def test_the_zip_of_instants_and_sums(tmp_path):
     files = [tmp_path / "sl.nc", download(tmp_path / "pl.nc", "z t", range(0, 24, 6), True, aloft=True)]
     gridtool.convert(files, tmp_path / "a.zarr", **FUXI, isel="time=6::6")
     check(tmp_path / "a.zarr", [6, 12, 18], files)
+
+
+def grib(path, names, hours, aloft=False):
+    """As ERA5 has it: each sum is an hour of the forecast from 06 or 18 o'clock."""
+    grid = {"Ni": 3, "Nj": 2, "iDirectionIncrement": 100, "jDirectionIncrement": 100}
+    grid |= {"latitudeOfFirstGridPoint": 100, "latitudeOfLastGridPoint": 0}
+    grid |= {"longitudeOfFirstGridPoint": 0, "longitudeOfLastGridPoint": 200}
+    with path.open("wb") as file:
+        for hour, name, level in product(hours, names.split(), LEVELS if aloft else [0]):
+            lead = (hour - 7) % 12 + 1 if name == "tp" else 0
+            start = (np.datetime64("2020-01-01T00") + hour - lead).item()
+            keys = grid | {"dataDate": int(f"{start:%Y%m%d}"), "dataTime": 100 * start.hour}
+            keys |= {"paramId": {"z": 129, "t": 130, "t2m": 167, "tp": 228}[name], "level": level}
+            if lead:
+                keys |= {"marsType": "fc", "stepType": "accum", "stepRange": f"{lead - 1}-{lead}"}
+            message = eccodes.codes_grib_new_from_samples(f"regular_ll_{'pl' if aloft else 'sfc'}_grib1")
+            for key, value in (keys | {"bitsPerValue": 16}).items():
+                eccodes.codes_set(message, key, value)
+            eccodes.codes_set_values(message, truth(name, [hour], level).ravel().astype(float))
+            eccodes.codes_write(message, file)
+            eccodes.codes_release(message)
+    return path
+
+
+def test_grib_and_then_netcdf(tmp_path):
+    files = [
+        grib(tmp_path / "pl.grib", "z t", range(0, 24, 6), aloft=True),
+        grib(tmp_path / "sl.grib", "z t2m tp", range(24)),
+        *day(tmp_path, 1, True, 6),
+    ]
+    for count in (2, 4):
+        gridtool.convert(files[:count], tmp_path / "a.zarr", append=True, **FUXI, isel="time=6::6")
+        check(tmp_path / "a.zarr", range(6, 12 * count, 6), files[:count])
