@@ -70,10 +70,8 @@ def without_origin(variable: Variable) -> Variable:
 
 def with_attribute_variables(datasets: Sequence[Dataset], dim: str | None) -> tuple[list[Dataset], list[str]]:
     """Give each dataset a variable for each attribute that differs among them. Returns notes too."""
-    datasets = [
-        replace(own := as_attributes(it, dim), variables=dict(own.variables), dims=dict(own.dims))
-        for it in datasets
-    ]
+    datasets = [as_attributes(it, dim) for it in datasets]
+    datasets = [replace(it, variables=dict(it.variables), dims=dict(it.dims)) for it in datasets]
     taken, notes = {name for it in datasets for name in (*it.variables, *it.dims)}, []
     for owner in dict.fromkeys(name for it in datasets for name in it.variables):
         files = [it for it in datasets if owner in it.variables]

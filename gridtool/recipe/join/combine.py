@@ -24,7 +24,7 @@ from gridtool.recipe.join.gaps import with_skipped_steps
 from gridtool.recipe.join.join import join
 from gridtool.recipe.join.labels import Axis, axis_of, is_horizontal, required_axis
 from gridtool.recipe.join.mosaic import Mosaic
-from gridtool.recipe.join.rebase import rebase_times
+from gridtool.recipe.join.rebase import RECOUNTED_NOTE, rebase_times
 from gridtool.recipe.join.splits import data_names, find_splits
 from gridtool.recipe.join.steps import GAP_NOTE
 from gridtool.recipe.recipe import Recipe
@@ -91,7 +91,8 @@ def _tiled(
         raise error
     errors = []
     times = [it for it in named if axis_of(datasets, it, is_time=True)] or _time_choices(datasets)
-    for along in [*times] or [None]:
+    choices: Sequence[str | None] = times
+    for along in choices or [None]:
         try:
             if whole := _mosaic(datasets, along, named, recipe, like, if_split=not recipe.fill_gaps):
                 return whole
@@ -200,6 +201,8 @@ def _assembled(pieces: list[Dataset], dims: list[str], along: str | None, fills:
             refuse_ragged(pieces[0], [axis.dim])
             refuse_indices(pieces[0], axis.dim)
     pieces, rebased = rebase_times(pieces)
+    if len(pieces) > 1:  # the units of one tile are not the last word
+        own_notes = {it: None for it in own_notes if RECOUNTED_NOTE not in it}
     pieces, aligned = align_labels(pieces, dims)
     check_same_transforms(pieces, None)
     pieces, spread = with_attribute_variables(pieces, along)

@@ -24,7 +24,7 @@ class Blank(Array):
         self.shape, self.fill, self.like, self.dtype = shape, fill, like, like.dtype
 
     @property
-    def tiling(self) -> Tiling:  # type: ignore[override]
+    def tiling(self) -> Tiling:
         return shared_tiling(self.shape, tuple(map(min, self.like.tiling.largest, self.shape)))
 
     def read_into(self, box: Box, out: Values) -> None:

@@ -17,6 +17,7 @@ from gridtool.recipe.times.instants import BLOCK_STEPS, Decoded, blocks, row_blo
 from gridtool.recipe.times.timeline import check_calendars
 
 _INT64, _FLOAT64 = np.dtype("i8"), np.dtype("f8")
+RECOUNTED_NOTE = "counts differently from file to file"
 
 
 def _clock(variable: Variable) -> Clock | None:
@@ -38,7 +39,7 @@ def rebase_times(datasets: Sequence[Dataset]) -> tuple[list[Dataset], list[str]]
             family = [name, *dict.fromkeys(path for dataset in holders for path in bounds_of(dataset, name))]
             done.update(family)
             if units := _rebase(family, holders):
-                notes.append(f"{name} counts differently from file to file; stored it exactly, as {units}")
+                notes.append(f"{name} {RECOUNTED_NOTE}; stored it exactly, as {units}")
     return datasets, notes
 
 
