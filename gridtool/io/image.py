@@ -22,6 +22,8 @@ class NotFetchedError(OSError):
 class Image(io.RawIOBase):
     """A file object that keeps the blocks it fetches in `memory`, each at its own offset."""
 
+    memory: Buffer
+
     def __init__(self, source: ByteSource, place: Place) -> None:
         self._place = place
         with tempfile.TemporaryFile() as sparse:
@@ -94,11 +96,12 @@ class _MappedImage(Image):
         return count
 
 
-def image_of(source: ByteSource) -> Image:
+def image_of(source: ByteSource, place: Place) -> Image:
     file, start = source.underlying()
-    return _MappedImage(source, file, start) if isinstance(file, OpenFile) else Image(source)
+    return _MappedImage(source, file, start) if isinstance(file, OpenFile) else Image(source, place)
 
 
 def forget_pages(memory: Buffer) -> None:
     """Of a mapping or an image's `memory`, which would otherwise count as our own memory."""
-    (memory.obj if isinstance(memory, memoryview) else memory).madvise(mmap.MADV_DONTNEED)  # type: ignore[union-attr]
+    mapping: Buffer = memoryview(memory).obj
+    mapping.madvise(mmap.MADV_DONTNEED)

@@ -12,7 +12,7 @@ import netCDF4
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.netcdf.handles import LIBRARY_LOCK, H5Object, NcObject, h5py
 from gridtool.formats.netcdf.links import LinkFinder, Links, filters_of
-from gridtool.io.image import Image, NotFetchedError, forget_pages
+from gridtool.io.image import Image, NotFetchedError, forget_pages, image_of
 from gridtool.io.places import SourceFile
 from gridtool.io.pool import Handles
 from gridtool.io.signatures import CLASSIC_NETCDF
@@ -136,7 +136,7 @@ class NetcdfFile(SourceFile):
     def _image(self) -> Image:
         if (image := self._images.get("")) is None:
             self._libraries.clear()  # netCDF4's handle is on the image that was let go
-            image = self._images.keep("", Image(self.open(), self.place))
+            image = self._images.keep("", image_of(self.open(), self.place))
         return image
 
     def _mapped(self) -> Buffer:
