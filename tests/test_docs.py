@@ -62,6 +62,7 @@ def inputs(page, tmp_path, monkeypatch):
         write_gfs(Path("gfs"))
     write_era5("era5/day1.nc", 0, 24)
     write_era5("era5/day2.nc", 24, 24, *names)
+    shutil.make_archive("download", "zip", "era5")
     rows = "".join(f"{n},{n / 4},{n % 7 / 7},{n % 3 / 3},{n % 2}\n" for n in range(600))
     for name in ("table.csv", "parts/1.csv", "parts/2.csv"):
         Path(name).write_text(f"c1,c2,x1,x2,label\n{rows}")
