@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -68,7 +69,10 @@ class FieldArray(Array):
         leading, cells = box[: self.table.ndim], box[self.table.ndim :]
         fields = shared_tiling(self.table.shape, (1,) * self.table.ndim).cropped(leading)
         for group in fields.grouped(self._fields_at_once).tiles():
-            entries, target = self.table[(*group, ...)].reshape(-1), out[within(group, leading)]
+            entries, target = (
+                self.table[within(group, whole(self.table.shape))].reshape(-1),
+                out[within(group, leading)],
+            )
             is_in_place = cells == whole(self.grid) and target.flags.c_contiguous
             values = target if is_in_place else np.empty((*shape_of(group), *self.grid), self.dtype)
             self._read_fields(entries, values.reshape(len(entries), self.points))
@@ -76,7 +80,7 @@ class FieldArray(Array):
                 backwards = values.reshape(len(entries), -1, self.row)[:, 1::2]
                 backwards[...] = backwards[..., ::-1]
             if not is_in_place:
-                target[...] = values[(..., *cells)]
+                target[...] = values[whole(shape_of(group)) + cells]
 
     def message(self, entry: Values) -> bytes:
         """A message that has only the field of one entry of the table."""
@@ -113,7 +117,8 @@ class FieldArray(Array):
                 yield from self._neighbours(self.files[int(files[0])], present, offsets, lengths)
                 return
         by_length: dict[int, list[tuple[int, Buffer]]] = {}
-        fetched = self.place.map(self._fetch, entries[present][_WHERE].tolist())
+        wanted: list[Any] = entries[present][_WHERE].tolist()
+        fetched = self.place.map(self._fetch, wanted)
         for row, message in zip(present.tolist(), fetched, strict=True):
             by_length.setdefault(len(message), []).append((row, message))
         for length, listed in by_length.items():

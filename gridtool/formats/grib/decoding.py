@@ -36,7 +36,7 @@ class Packing(NamedTuple):
     edition: int
     sections: Sections
     bits: int
-    count: int | None  # of stored values, if the message tells
+    stored: int | None  # how many values, if the message tells
     bitmap: slice | None
     data: slice
     ccsds: tuple[int, int, int] | None = None  # flags, block size and reference interval
@@ -85,7 +85,7 @@ def unpack(messages: Values, packing: Packing, out: Values) -> bool:
             return False
     reference, binary, decimal = _scales(messages, packing)
     is_usual = np.isfinite(reference).all() and max(abs(binary).max(), abs(decimal).max()) <= 100
-    if packing.count not in (None, count) or not is_usual or (not packing.bits and decimal.any()):
+    if packing.stored not in (None, count) or not is_usual or (not packing.bits and decimal.any()):
         return False
     stored = out if is_present is None else np.empty((len(out), count), out.dtype)
     if not packing.bits or not count:
