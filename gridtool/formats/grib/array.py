@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -117,8 +116,7 @@ class FieldArray(Array):
                 yield from self._neighbours(self.files[int(files[0])], present, offsets, lengths)
                 return
         by_length: dict[int, list[tuple[int, Buffer]]] = {}
-        wanted: list[Any] = entries[present][_WHERE].tolist()
-        fetched = self.place.map(self._fetch, wanted)
+        fetched = self.place.map(self._fetch, entries[present][_WHERE].tolist())
         for row, message in zip(present.tolist(), fetched, strict=True):
             by_length.setdefault(len(message), []).append((row, message))
         for length, listed in by_length.items():
@@ -138,7 +136,7 @@ class FieldArray(Array):
                 own = inside & (lengths == length)
                 yield rows[own], sliding_window_view(data, length)[offsets[own] - start]
 
-    def _fetch(self, where: tuple[int, ...]) -> Buffer:
+    def _fetch(self, where: Sequence[int]) -> Buffer:
         number_of_file, number, offset, length, count = where
         file = self.files[number_of_file]
         if count <= 1:
