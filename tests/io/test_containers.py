@@ -23,8 +23,8 @@ import xarray as xr
 import gridtool
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.contents import contents_of
-from gridtool.io import compression
-from gridtool.io.containers import archive, space
+from gridtool.io import compression, space
+from gridtool.io.containers import archive
 from gridtool.model.boxes import whole
 from gridtool.recipe.sources import open_sources
 from tests.servers import S3
@@ -84,7 +84,9 @@ def stored(folder):
 def scratch_bytes():
     gc.collect()
     links = (it for it in Path("/proc/self/fd").iterdir() if it.exists() and it.stat().st_nlink == 0)
-    return sum(it.stat().st_size for it in links if "gridtool" in os.readlink(it))
+    # A mapping holds a descriptor of its own for the same file.
+    sizes = {it.stat().st_ino: it.stat().st_size for it in links if "gridtool" in os.readlink(it)}
+    return sum(sizes.values())
 
 
 WAYS = {
