@@ -20,13 +20,13 @@ def locate_fields(files: list[Path], overlap: str) -> dict[str, FieldArray]:
 def read_with_eccodes(array: FieldArray, index: Box, out: Values) -> None:
     """Only where each message lies is taken from `array`. The file is opened anew for each."""
     leading, cells = index[: array.table.ndim], index[array.table.ndim :]
-    entries = array.table[(*leading, ...)]
+    entries = np.asarray(array.table[leading])
     for at in np.ndindex(entries.shape):
         if not entries[at]["length"]:
             out[at] = np.nan
             continue
-        message = array.message(entries[(*at, ...)])
-        array.files[entries[at]["file"]].close()
+        message = array.message(np.asarray(entries[at]))
+        array.files[int(entries["file"][at])].close()
         with calling():
             values = Handle(message).values(array.points)
         if array.row:

@@ -83,7 +83,7 @@ class FieldArray(Array):
 
     def message(self, entry: Values) -> bytes:
         """A message that has only the field of one entry of the table."""
-        return bytes(self._fetch(entry[_WHERE].item()))
+        return bytes(self._fetch(tuple(int(entry[it]) for it in _WHERE)))
 
     def _read_fields(self, entries: Values, out: Values) -> None:
         out[entries["length"] == 0] = np.nan

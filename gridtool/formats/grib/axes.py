@@ -38,7 +38,7 @@ def axes_of(fields: Fields, series: Sequence[Series]) -> dict[str, list[Axis]]:
     """For each variable. Those that have the same values share an axis, and all share their members."""
     found = {it.name: _own_axes(fields, it) for it in series}
     members = [it.values for axes in found.values() for it in axes if it.key == "number" and it.is_dim]
-    everyone = np.unique(np.concatenate(members or [[0]]))
+    everyone = np.unique(np.concatenate(members or [np.zeros(1, int)]))
     users: dict[str, dict[tuple[object, ...], list[str]]] = defaultdict(lambda: defaultdict(list))
     for name, axes in found.items():
         axes[:] = [replace(it, values=everyone) if it.key == "number" and it.is_dim else it for it in axes]

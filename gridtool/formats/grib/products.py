@@ -3,11 +3,13 @@
 import re
 import weakref
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gridtool.formats.grib.headers import Header
+from gridtool.formats.grib.headers import Header, header_of
+from gridtool.formats.grib.sections import parse, reader
 
 # Code table 4.4, in seconds or in months. GRIB 1 numbers seconds and parts of an hour differently.
 _SECONDS = {0: 60, 1: 3600, 2: 86400, 10: 10800, 11: 21600, 12: 43200, 13: 1, 14: 900, 15: 1800, 254: 1}
@@ -97,6 +99,7 @@ def word(value: object) -> str:
 
 
 def _read(header: Header) -> Product:
+    name, parameter = _parameter(_without_lead_and_member(header.message))
     level_type = text(header, "typeOfLevel") or f"level{_level_codes(header)}"
     data_type, number = text(header, "dataType"), header.get("number", int)
     traits = {
@@ -104,7 +107,7 @@ def _read(header: Header) -> Product:
         "statistic": word(text(header, "stepType")),
         "members": _TYPES_OF_MEMBERS.get(data_type, ""),
         **_qualifiers(header),
-        "parameter": f"param{header.get('paramId', int)}",
+        "parameter": parameter,
     }
     position = Position(
         number or 0,
@@ -113,7 +116,7 @@ def _read(header: Header) -> Product:
         header.get("frequencyNumber", int) or header.get("waveFrequencyNumber", int) or 0,
     )
     return Product(
-        _name(header),
+        name,
         header.grid,
         tuple((key, it) for key, it in traits.items() if it),
         position,
@@ -124,6 +127,24 @@ def _read(header: Header) -> Product:
         text(header, "expver"),
         text(header, "class") in ("ea", "l5"),
     )
+
+
+def _without_lead_and_member(message: bytes) -> bytes:
+    """Looking up a parameter takes most of a header's time, and in these templates depends on neither."""
+    edition, _, (sections, *_) = parse(reader(message))
+    at, own = sections.product.start, bytearray(message)
+    template = int.from_bytes(message[at + 7 : at + 9]) if edition == 2 else None
+    if template in (0, 1):
+        own[at + 18 : at + 22] = bytes(4)
+    if template in (1, 11):
+        own[at + 35] = 0
+    return bytes(own)
+
+
+@lru_cache(maxsize=2048)
+def _parameter(message: bytes) -> tuple[str, str]:
+    header = header_of(message)
+    return _name(header), f"param{header.get('paramId', int)}"
 
 
 def _name(header: Header) -> str:
