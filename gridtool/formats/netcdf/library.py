@@ -198,9 +198,11 @@ def _touch(node: H5Object, done: set[str], with_chunks: bool) -> None:
                 _touch(node[name], done, with_chunks)
                 done.add(path)
             except (OSError, RuntimeError, KeyError) as error:
-                failures.append(error)
+                # The error itself would keep h5py's objects in a cycle. A thread that collected it would
+                # wait for h5py's lock, whose holder may be waiting for that thread's request.
+                failures.append(str(error))
     if failures:
-        raise failures[0]
+        raise OSError(failures[0])
     for key in node.attrs:
         try:
             if not _is_in_header(h5py.h5a.open(node.id, key if isinstance(key, bytes) else key.encode())):
