@@ -22,6 +22,7 @@ from gridtool.formats.sink import Sink
 from gridtool.io.guard import restore
 from gridtool.io.hashing import digest
 from gridtool.io.places import SourceFile, place_of, stamp
+from gridtool.io.remote.objects import unsurveyed
 from gridtool.io.source import Location
 from gridtool.io.stamp import Sighting, TouchedError, is_rewritten, outdated, stamp_of
 from gridtool.model.boxes import whole
@@ -131,7 +132,9 @@ class Run:
 
     def _job_id(self, sink: Sink) -> str:
         """Equal for two runs that would write the same bytes."""
-        return digest(to_json([sink.kind, sink.content(), self.sources_stamp, _files_of(sink.dataset)]))
+        sources: list[object] = [self.sources_stamp, _files_of(sink.dataset)]
+        sources += [[it.state()] for it in unsurveyed(sink.dataset.files)]
+        return digest(to_json([sink.kind, sink.content(), *sources]))
 
     def _check_sources(self, dataset: Dataset) -> None:
         stale = outdated(_files_of(dataset))

@@ -39,12 +39,17 @@ class Stamp(NamedTuple):
         return self.size, self.modified_ns, self.inode
 
 
+# By scheme, for places whose reads note URLs.
+REMOTE_STAMPS: dict[str, Callable[[str], Stamp | None]] = {}
+
+
 def stamp_of(file: str | bytes | os.PathLike[str] | int) -> Stamp | None:
     """The stamp of a path or a descriptor, or None where there is no file."""
     try:
         status = os.stat(file)
     except (FileNotFoundError, NotADirectoryError):
-        return None
+        remote = REMOTE_STAMPS.get(str(file).partition("://")[0]) if "://" in str(file) else None
+        return remote(str(file)) if remote else None
     # Every read comes here, so `Stamp.of` is spelled out.
     return tuple.__new__(Stamp, (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino))
 

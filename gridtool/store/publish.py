@@ -17,6 +17,8 @@ from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.files import walk
 from gridtool.io.guard import staging_folder
 from gridtool.io.places import stamp
+from gridtool.io.hashing import digest
+from gridtool.io.places import open_tree
 from gridtool.io.source import Address, Location
 from gridtool.store.file_names import FileNames
 from gridtool.store.integrity import faults
@@ -46,7 +48,7 @@ def publish(dest: Location, job: Job, overwrite: bool = False, dry_run: bool = F
 
     def has_receipt() -> bool:
         with suppress(OSError):
-            return receipt.read_text() == job.id + stamp(dest)
+            return receipt.read_text() == job.id + _stamp(dest)
         return False
 
     @cache
@@ -54,7 +56,7 @@ def publish(dest: Location, job: Job, overwrite: bool = False, dry_run: bool = F
         return _is_current(dest, job, has_receipt(), overwrite)
 
     def is_settled() -> bool:
-        return not is_unfinished(dest) and dest.exists() and is_current(stamp(dest))
+        return not is_unfinished(dest) and dest.exists() and is_current(_stamp(dest))
 
     # Looking before locking lets a finished job pass in a read-only folder.
     writes = (not dry_run and staging_folder(place.resolve()).exists()) or not is_settled()
@@ -69,8 +71,14 @@ def publish(dest: Location, job: Job, overwrite: bool = False, dry_run: bool = F
                 staging.publish(job.product)
     with suppress(OSError):  # it only saves time
         receipt.parent.mkdir(parents=True, exist_ok=True)
-        receipt.write_text(job.id + stamp(dest))
+        receipt.write_text(job.id + _stamp(dest))
     return writes
+
+
+def _stamp(dest: Location) -> str:
+    """A bucket's stamp covers only its first objects, but a rerun must notice any that has gone."""
+    sizes = open_tree(dest).sizes() if isinstance(dest, Address) else None
+    return stamp(dest) + (digest(ascii(sizes).encode()) if sizes else "")
 
 
 def _is_current(dest: Location, job: Job, has_receipt: bool, overwrite: bool) -> bool:

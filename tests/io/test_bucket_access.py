@@ -279,3 +279,36 @@ def test_one_ctrl_c_ends_a_stalled_upload(aws, source):
     aws.stalls = lambda method, key: False
     gridtool.convert(source, "s3://mine/a.zarr")
     assert_reads("s3://mine/a.zarr", source)
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_reading_needs_no_right_to_list(aws, source, tmp_path, zarr_format):
+    gridtool.convert(source, "s3://mine/a.zarr", zarr_format=zarr_format)
+    url = aws.upload(write_foreign(tmp_path / "f.zarr", [1, np.nan], zarr_format=zarr_format), "mine/f.zarr")
+    aws.may_list = False
+    assert_reads(aws.upload(source, "mine/a.nc"), source)
+    assert_reads("s3://mine/a.zarr", source)
+    assert gridtool.verify("s3://mine/a.zarr").ok and gridtool.info(url)["dims"] == {"x": 2}
+    gridtool.convert(url, tmp_path / "out.zarr", isel="x=0:1")
+    with pytest.raises(GridtoolError, match="refused, or there is no such"):
+        gridtool.open_grid(url)["v"][:]
+    aws.explains = True
+    assert_close(gridtool.open_grid(url)["v"][:], np.array([1, np.nan]))
+    aws.denied = {"mine/f.zarr/v/0", "mine/f.zarr/v/c/0"}
+    with pytest.raises(GridtoolError, match="refused"):
+        gridtool.open_grid(url)["v"][:]
+
+
+def test_a_large_store_is_not_listed_yet_a_new_chunk_is_noticed(aws, tmp_path):
+    url = aws.upload(write_foreign(tmp_path / "f.zarr", [1, 2]), "mine/f.zarr")
+    aws.objects |= {f"mine/f.zarr/v/c/0{number}": b"" for number in range(5000)}
+    for values, fetched in (([1, 2], 2), ([1, 2], 0), ([1, 3], 2)):
+        aws.upload(write_foreign(tmp_path / "f.zarr", values), "mine/f.zarr")
+        aws.log.clear()
+        assert gridtool.open_grid(url, cache_dir=tmp_path / "cache")["v"][:].tolist() == values
+        assert sum("/c/" in key for key, _ in aws.asked("GET")) == fetched and len(aws.asked("LIST")) < 5
+        done = gridtool.convert(url, tmp_path / "a.zarr", overwrite=bool(fetched))
+        assert done.status == ("converted" if fetched else "up to date")
+    aws.upload(write_foreign(tmp_path / "f.zarr", [1, 4]), "mine/f.zarr")
+    with pytest.raises(GridtoolError, match="something else"):
+        gridtool.convert(url, tmp_path / "a.zarr")

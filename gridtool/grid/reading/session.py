@@ -21,6 +21,7 @@ from gridtool.grid.reading.indexing import Selection, advanced_view
 from gridtool.grid.reading.prefetch import Prefetcher
 from gridtool.io.hashing import digest
 from gridtool.io.places import stamp
+from gridtool.io.remote.objects import unsurveyed
 from gridtool.io.source import Location, Tree
 from gridtool.io.stamp import Sighting, changed_error, is_rewritten, note, stamp_of, trace
 from gridtool.lazy import cached_property
@@ -89,7 +90,11 @@ class Session:
         if not settings.cache_dir:
             return dataset, None
         # The sources may have changed since `before`, so their sightings are in the name too.
-        name = json.dumps([before, all_sightings(dataset)])
+        stores = unsurveyed(dataset.files)
+        name = json.dumps([before, all_sightings(dataset), *(it.seen() for it in stores)])
+        for store in stores:
+            if not store.opened_as:  # our own manifest changes with any chunk
+                store.note_reads()
         return dataset, DiskTier(settings.cache_dir, name, settings.cache_dir_bytes, settings.label())
 
     def _adopt(self, dataset: Dataset, disk: DiskTier | None) -> None:
@@ -123,7 +128,8 @@ class Session:
     def state(self) -> str:
         """A name for the values as they are now. It looks at every file."""
         stamps = [stamp_of(path) for path, _ in all_sightings(self.dataset)]  # a file may name others
-        return digest(json.dumps([self.settings.identity(), self.version, stamps]).encode())
+        stores = [it.state() for it in unsurveyed(self.dataset.files)]
+        return digest(json.dumps([self.settings.identity(), self.version, stamps, *stores]).encode())
 
     def read(
         self, keys: Sequence[Key], selections: Sequence[Selection], outs: Sequence[Values | None]

@@ -50,12 +50,14 @@ class Url(Address):
         except FileNotFoundError:
             return None
 
-    def get(self, **options: object) -> Buffer:
-        async def request(store: Any) -> Buffer:
-            return await (await store.get_async(self.key, options=options)).bytes_async()
+    def get(self, **options: object) -> tuple[Buffer, Head]:
+        async def request(store: Any) -> tuple[Buffer, Head]:
+            head = (reply := await store.get_async(self.key, options=options)).meta
+            return await reply.bytes_async(), head
 
-        def direct(store: Any) -> Buffer:
-            return store.get(self.key, options=options).bytes()
+        def direct(store: Any) -> tuple[Buffer, Head]:
+            head = (reply := store.get(self.key, options=options)).meta
+            return reply.bytes(), head
 
         # h5py asks for ranges under its lock, which any other thread may need in order to collect garbage.
         return self._read(request, direct if "range" in options else None)

@@ -1,11 +1,13 @@
 """The place that buckets are: their objects as byte sources, and their prefixes as trees."""
 
+import os
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from contextvars import copy_context
 from typing import Any, TypeVar
 
 from xxhash import xxh3_64_intdigest
@@ -15,7 +17,7 @@ from gridtool.io.ranges import Coalescer
 from gridtool.io.remote.client import CONCURRENT_REQUESTS, Url
 from gridtool.io.remote.requests import requesting
 from gridtool.io.source import Buffer, ByteSource, Place, Tree, register
-from gridtool.io.stamp import Stamp
+from gridtool.io.stamp import REMOTE_STAMPS, Sighting, Stamp, note
 from gridtool.lazy import cached_property
 from gridtool.sizes import MiB
 
@@ -24,6 +26,9 @@ R = TypeVar("R")
 
 _SECRET = r"(?i)\?(.*&)?[\w-]*(sig|token|key|secret|credential|pass|auth)[\w-]*="
 
+_MOST_SEEN = 100_000
+
+_noted: dict[str, Stamp | None] = {}
 _request_pool = ThreadPoolExecutor(2 * CONCURRENT_REQUESTS, "gridtool-request")
 
 
@@ -52,19 +57,21 @@ class _Object(ByteSource):
             return self._ranges.read(offset, stop, self._fetch)
 
     def _fetch(self, start: int, stop: int) -> Buffer:
-        return self.url.get(range=(start, stop), **self._condition)
+        return self.url.get(range=(start, stop), **self._condition)[0]
 
 
-class _Prefix(Tree):
+class Prefix(Tree):
     """Nothing here is watched: gridtool never replaces a store in a bucket."""
 
     def __init__(self, url: Url) -> None:
         self.url, self.name, self.place = url, str(url), BUCKET
         self._objects: dict[str, ByteSource] = {}
         self._opening: dict[str, threading.Lock] = {}
+        self._seen: dict[str, Stamp | None] = {}
+        self._is_noting, self._chance = False, os.urandom(16).hex()
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _Prefix, (self.url,)
+        return Prefix, (self.url,)
 
     def open(self, key: str) -> ByteSource | None:
         with requesting(self.url), self._opening.setdefault(key, threading.Lock()):
@@ -77,14 +84,40 @@ class _Prefix(Tree):
                     found = None
                 if found:
                     self._objects[key] = found
-        return self._objects.get(key)
+        found = self._objects.get(key)
+        self._saw(key, found.stamp if found else None)
+        return found
 
     def read(self, key: str) -> bytes | None:
-        return self._get(key)
+        found = self._get(key)
+        self._saw(key, _stamp(found[1]) if found else None)
+        return bytes(found[0]) if found else None
 
-    def _get(self, key: str, **options: object) -> bytes | None:
+    def _saw(self, key: str, stamp: Stamp | None) -> None:
+        if self._is_noting:
+            _noted[name := str(self.url / key)] = stamp
+            note([(name, stamp)])
+        elif len(self._seen) < _MOST_SEEN:
+            self._seen[key] = stamp
+
+    def seen(self) -> list[Sighting]:
+        """The objects read so far. Just after opening, those say what the others mean."""
+        return sorted(self._seen.items())
+
+    def state(self) -> object:
+        """Equal for two openings only if the values are. Only our own manifest vouches for every chunk."""
+        # Which is the first object that opening reads.
+        return next(iter(self._seen.values())) if self.opened_as else self._chance
+
+    def note_reads(self) -> None:
+        """From now on, so that values kept on disk can each be checked against their own objects."""
+        for name in [it for it in list(_noted) if it.startswith(f"{self.url / ''}")]:
+            _noted.pop(name, None)
+        self._is_noting = True
+
+    def _get(self, key: str, **options: object) -> tuple[Buffer, dict[str, Any]] | None:
         try:
-            return bytes((self.url / key).get(**options))
+            return (self.url / key).get(**options)
         except FileNotFoundError:
             return None
         except RefusedError as error:
@@ -98,11 +131,19 @@ class _Prefix(Tree):
         )
 
     @cached_property
-    def can_list(self) -> bool:
+    def first_page(self) -> tuple[list[dict[str, Any]], bool] | None:
+        """The first objects, and whether they are all. None without the right to list."""
         with suppress(RefusedError):
-            self.url.is_dir()
-            return True
-        return False
+            return self.url.listing(first_page=True)
+        return None
+
+    @property
+    def can_list(self) -> bool:  # type: ignore[override]
+        return self.first_page is not None
+
+    @property
+    def is_surveyed(self) -> bool:
+        return bool(self.first_page and self.first_page[1])
 
     def put(self, key: str, data: bytes) -> None:
         url = self.url / key
@@ -121,6 +162,21 @@ class _Prefix(Tree):
 
     def close(self) -> None:
         self._objects.clear()
+
+
+def unsurveyed(files: Iterable[object]) -> list[Prefix]:
+    """The stores among them whose stamps do not cover every object, since that would take a long listing."""
+    return [it for it in files if isinstance(it, Prefix) and not it.is_surveyed]
+
+
+def _noted_stamp(name: str) -> Stamp | None:
+    """Each object is asked about once for each opening of its store."""
+    if (stamp := _noted.get(name, False)) is False:
+        url = BUCKET.parse(name)
+        assert isinstance(url, Url)
+        found = Prefix(replace(url, key="")).open(url.key)
+        stamp = _noted[name] = found.stamp if found else None
+    return stamp  # type: ignore[return-value]
 
 
 class _Bucket(Place):
@@ -142,16 +198,28 @@ class _Bucket(Place):
         return _Object(location, head) if (head := location.head()) else None
 
     def tree(self, location: Url) -> Tree:
-        return _Prefix(location)
+        return Prefix(location)
 
     def stamps(self, location: Url) -> list[tuple[str, Stamp]]:
-        heads = [found] if (found := location.head()) else location.listing()[0]
-        return sorted((str(replace(location, key=it["path"])), _stamp(it)) for it in heads)
+        return sorted((str(replace(location, key=it["path"])), _stamp(it)) for it in self._survey(location)[0])
+
+    def size(self, location: Url) -> int:
+        """0 where it would take a long listing."""
+        heads, is_all = self._survey(location)
+        return sum(it["size"] for it in heads) if is_all else 0
+
+    def _survey(self, location: Url) -> tuple[list[dict[str, Any]], bool]:
+        with suppress(RefusedError):
+            if found := location.head():
+                return [found], True
+        return Prefix(location).first_page or ([], False)
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """Not to be called from one of its own threads."""
+        context = copy_context()  # for reads to note what they rely on
         with requesting("the object store"):  # a forked child has lost the pool's threads
-            return _request_pool.map(function, items)
+            return _request_pool.map(lambda it: context.copy().run(function, it), items)
 
 
 BUCKET = register(_Bucket(), "s3", "gs", "az")
+REMOTE_STAMPS.update(dict.fromkeys(("s3", "gs", "az"), _noted_stamp))

@@ -46,6 +46,8 @@ def _store(access: Access, identity: Identity, region: str) -> "_Store":
 
 
 class _Reply(bytes):
+    meta: Head
+
     async def bytes_async(self) -> bytes:
         return self
 
@@ -63,7 +65,11 @@ class _Store:
 
         def call() -> Any:
             reply = getattr(self._client, operation)(Bucket=self._bucket, **arguments)
-            return _Reply(reply["Body"].read()) if "Body" in reply else reply
+            if "Body" not in reply:
+                return reply
+            data = _Reply(reply["Body"].read())
+            data.meta = _head(reply | {"Key": arguments["Key"], "Size": len(data)})
+            return data
 
         try:
             return await asyncio.to_thread(call)
