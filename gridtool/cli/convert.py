@@ -86,7 +86,8 @@ def command(**options: Parsed) -> None:
     kind = result.to if is_flat else f"{result.to}, {result.codec}"
     say()
     files = f"{result.sources:,} files, " if result.sources > 1 else ""
-    say(f"source  {files}{format_size(result.source_bytes)} on disk, {values} of values")
+    on_disk = f"{format_size(result.source_bytes)} on disk, " if result.source_bytes else ""
+    say(f"source  {files}{on_disk}{values} of values")
     if result.status == "planned":
         spill = f", and {format_size(result.spill_bytes)} for a spill" if result.spill_bytes else ""
         say(f"disk    about {stored} for {result.dest} ({kind}){spill}")

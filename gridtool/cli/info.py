@@ -35,8 +35,9 @@ def command(path: tuple[str, ...], **options: Parsed) -> None:
 
 
 def _print_grid(found: Facts) -> None:
-    stored, values = format_size(found["stored_bytes"]), format_size(found["value_bytes"])
-    say(f"{found['path']}: {found['kind']}, {stored} on disk, {values} of values")
+    values = format_size(found["value_bytes"])
+    stored = f"{format_size(found['stored_bytes'])} on disk, " if found["stored_bytes"] else ""
+    say(f"{found['path']}: {found['kind']}, {stored}{values} of values")
     lengths = (f"{dim}={length}" for dim, length in found["dims"].items())
     say(f"dimensions: {', '.join(lengths) or 'none'}")
     say()

@@ -133,10 +133,6 @@ class Tree(ABC):
             raise self.place.refusal(self.name)
         return self.local_path
 
-    def object_store(self) -> Any:
-        """The tree as an obstore store, for libraries that do their own reading and have no path to go by."""
-        raise self.place.refusal(self.name)
-
     # A place that cannot rename is written through these, an object at a time, each whole or not at all.
 
     def put(self, key: str, data: bytes) -> None:

@@ -16,9 +16,8 @@ from gridtool.cache.folder import RECEIPTS
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.files import walk
 from gridtool.io.guard import staging_folder
-from gridtool.io.places import stamp
 from gridtool.io.hashing import digest
-from gridtool.io.places import open_tree
+from gridtool.io.places import open_tree, stamp
 from gridtool.io.source import Address, Location
 from gridtool.store.file_names import FileNames
 from gridtool.store.integrity import faults

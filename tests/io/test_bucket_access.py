@@ -247,7 +247,8 @@ def test_any_legal_key(aws, source, tmp_path, folder):
     assert_reads(aws.upload(source, f"mine/{folder}/a.nc"), source)
     url = aws.upload(write_foreign(tmp_path / "f.zarr", [1, 2]), f"mine/{folder}/f.zarr")
     assert gridtool.open_grid(url)["v"][:].tolist() == [1, 2]
-    assert [it.key for it in locate("s3://mine/**/*.nc")] == [f"{folder}/a.nc"] * (".." not in folder)
+    pattern = f"{folder}/*.nc" if ".." in folder else "**/*.nc"  # wildcards skip names that begin with a dot
+    assert [it.key for it in locate(f"s3://mine/{pattern}")] == [f"{folder}/a.nc"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the whole machine's traffic counts")

@@ -16,9 +16,11 @@ from zarr.core.sync import sync
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.codecs import Chain, codec_of, refuse_code
 from gridtool.formats.zarr.array import INDEX_CODECS, Encoding, ZarrArray, metadata_keys
+from gridtool.formats.zarr.bucket import BucketStore
 from gridtool.formats.zarr.listed import listed_store
 from gridtool.formats.zarr.unlisted import UnlistedStore
 from gridtool.io.files import walk
+from gridtool.io.remote.objects import Prefix
 from gridtool.io.source import Tree
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, Array, DType, Values
@@ -82,9 +84,11 @@ def _attrs(node: ZarrNode) -> Attrs:
 def _store(folder: Tree) -> Any:
     if folder.knows_keys:
         return listed_store(folder)
+    if isinstance(folder, Prefix):
+        return BucketStore(folder)
     if not folder.can_list:
         return UnlistedStore(folder)
-    return folder.local_path or zarr.storage.ObjectStore(folder.object_store(), read_only=True)
+    return folder.path
 
 
 def _nodes(folder: Tree) -> list[tuple[str, ZarrNode]]:

@@ -3,11 +3,12 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator, Iterable
+from contextlib import suppress
 from typing import Any
 
 from zarr.abc.store import OffsetByteRequest, RangeByteRequest, Store
 
-from gridtool.errors import GridtoolError
+from gridtool.errors import GridtoolError, HiddenError
 from gridtool.io.source import Buffer, Tree
 from gridtool.model.dataset import path_in
 from gridtool.store.typed import Json
@@ -24,7 +25,7 @@ class UnlistedStore(Store):
 
     def __init__(self, folder: Tree) -> None:
         super().__init__(read_only=True)
-        self.folder, self._copies = folder, _consolidated(folder)
+        self.folder, self._copies = folder, {} if folder.can_list else _consolidated(folder)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, UnlistedStore) and other.folder is self.folder
@@ -80,12 +81,18 @@ class UnlistedStore(Store):
         raise NotImplementedError
 
 
+def _if_shown(folder: Tree, key: str) -> bytes | None:
+    with suppress(HiddenError):
+        return folder.read(key)
+    return None
+
+
 def _consolidated(folder: Tree) -> dict[str, Json]:
     """The copies of the metadata documents, by key."""
-    if (text := folder.read("zarr.json")) is not None:
+    if (text := _if_shown(folder, "zarr.json")) is not None:
         root = json.loads(text)
         if (copies := root.get("consolidated_metadata")) is None:
             return {}
         return {"zarr.json": root} | {f"{path}/zarr.json": it for path, it in copies["metadata"].items()}
-    text = folder.read(".zmetadata")
+    text = _if_shown(folder, ".zmetadata")
     return {} if text is None else dict(json.loads(text)["metadata"])

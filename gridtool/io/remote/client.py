@@ -39,10 +39,6 @@ class Url(Address):
     def write(self, request: requests.Request[object]) -> None:
         requests.write(self, access_to(self.scheme, self.bucket), request, is_odd(self.key))
 
-    def store_below(self) -> Any:
-        access = access_to(self.scheme, self.bucket)
-        return access.new_store(access.worked or access.signer, True, prefix=self.key)
-
     def head(self) -> Head | None:
         """The `size`, `e_tag` and `last_modified` of the object here, if there is one."""
         try:

@@ -148,7 +148,7 @@ class Access:
                 return self._has_role
             if self._is_on("AWS_EC2_METADATA_DISABLED"):
                 return False
-            store, key = self.new_store("machine", max_retries=2), "gridtool.role"
+            store, key = self._new_store("machine", max_retries=2), "gridtool.role"
             try:
                 patiently(lambda: store.head_async(key))
                 self._has_role = True
@@ -163,10 +163,10 @@ class Access:
         """One that `is_direct` is not used `patiently`, so it must itself notice a stall."""
         with self._lock:
             if (identity, is_direct) not in self._stores:
-                self._stores[identity, is_direct] = self.new_store(identity, is_direct)
+                self._stores[identity, is_direct] = self._new_store(identity, is_direct)
             return self._stores[identity, is_direct]
 
-    def new_store(self, identity: Identity, is_direct: bool = False, prefix: str = "", **retries: int) -> Any:
+    def _new_store(self, identity: Identity, is_direct: bool = False, **retries: int) -> Any:
         limits = _NO_LIMIT | ({"read_timeout": f"{patience_s() * 1000:.0f}ms"} if is_direct else {})
         # Giving obstore one client option makes it forget those in the environment.
         own = re.compile(f"{_PREFIXES[self.scheme]}({_CLIENT_OPTIONS})")
@@ -184,7 +184,7 @@ class Access:
             options["metadata_endpoint"] = service.rstrip("/")
         if identity == "profile":
             options["credential_provider"] = self._provider
-        return self._library.from_url(f"{self.scheme}://{self.bucket}/{prefix}", **options)
+        return self._library.from_url(f"{self.scheme}://{self.bucket}", **options)
 
     @property
     def region(self) -> str:

@@ -6,8 +6,8 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
 from contextvars import copy_context
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from xxhash import xxh3_64_intdigest
@@ -107,7 +107,7 @@ class Prefix(Tree):
     def state(self) -> object:
         """Equal for two openings only if the values are. Only our own manifest vouches for every chunk."""
         # Which is the first object that opening reads.
-        return next(iter(self._seen.values())) if self.opened_as else self._chance
+        return next(iter(self._seen.values()), self._chance) if self.opened_as else self._chance
 
     def note_reads(self) -> None:
         """From now on, so that values kept on disk can each be checked against their own objects."""
@@ -157,9 +157,6 @@ class Prefix(Tree):
     def sizes(self) -> dict[str, int]:
         return {it["path"].removeprefix((self.url / "").key): it["size"] for it in self.url.listing()[0]}
 
-    def object_store(self) -> Any:
-        return self.url.store_below()
-
     def close(self) -> None:
         self._objects.clear()
 
@@ -201,7 +198,9 @@ class _Bucket(Place):
         return Prefix(location)
 
     def stamps(self, location: Url) -> list[tuple[str, Stamp]]:
-        return sorted((str(replace(location, key=it["path"])), _stamp(it)) for it in self._survey(location)[0])
+        return sorted(
+            (str(replace(location, key=it["path"])), _stamp(it)) for it in self._survey(location)[0]
+        )
 
     def size(self, location: Url) -> int:
         """0 where it would take a long listing."""
