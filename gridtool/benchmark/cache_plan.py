@@ -110,7 +110,8 @@ def cache_plan(
             math.prod(it.tiling.counts) * entry_bytes(it.tile_bytes) for it in arrays.values()
         )
         others = sum(it.nbytes for name, it in session.dataset.variables.items() if name not in arrays)
-        stored_share = size_on_disk(*paths) / (decoded_bytes + others)
+        stored_bytes = size_on_disk(*paths)
+        stored_share = stored_bytes / (decoded_bytes + others) or 1
 
     def price(nbytes: int) -> TierSize:
         wait_s = fetched_bytes = 0.0
@@ -128,7 +129,7 @@ def cache_plan(
     # An eighth more, for the room that the tier keeps free.
     rows = list(map(price, sorted(given or [round(it * decoded_bytes * 9 / 8) for it in _SHARES])))
     meeting = [it for it in rows if target_wait_ms is None or it.wait_ms <= target_wait_ms]
-    notes = []
+    notes = [] if stored_bytes else ["the stored size is not known, so chunks are priced as uncompressed"]
     met_bytes = sum(chunk.weight for chunk in {chunk for read in trace[:reads] for chunk in read})
     if met_bytes < 0.9 * min(decoded_bytes, rows[-1].nbytes):
         notes.append(

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import asdict
 from itertools import count, product
 from pathlib import Path
+from typing import cast
 
 from gridtool import options
 from gridtool.benchmark import findings, gates
@@ -11,15 +12,16 @@ from gridtool.benchmark.epochs import EpochKind
 from gridtool.benchmark.export import check_export, write_export
 from gridtool.benchmark.grids import GridKind
 from gridtool.benchmark.kind import BASELINE, BenchSettings, Kind, MethodInput, Skip
+from gridtool.benchmark.local_copies import as_local_files, needs_copy
 from gridtool.benchmark.packs import PackKind
 from gridtool.benchmark.race import STATES, race
 from gridtool.benchmark.record import Report, Skipped, describe_machine, filesystem_of, library_versions
 from gridtool.benchmark.texts import TextKind
-from gridtool.benchmark.unpacking import is_archive, unpacked
 from gridtool.benchmark.workspace import open_workspace
 from gridtool.errors import GridtoolError
-from gridtool.io.paths import PathLike, Paths, expand, local_path
+from gridtool.io.paths import PathLike, Paths, as_shown, local_path, locate
 from gridtool.io.places import size_on_disk
+from gridtool.io.source import Location
 from gridtool.options import Names, check_least
 from gridtool.runtime.machine import available_bytes, usable_cores
 from gridtool.runtime.threads import Progress
@@ -69,7 +71,8 @@ def bench(
     if (tolerance := _USUAL_TOLERANCE if tolerance is None else tolerance) >= 100:
         raise GridtoolError(f"--tolerance is a percentage below 100, but is {tolerance:g}")
     given = options.as_given(() if sources is None else sources)
-    paths = [] if sources is None else expand(given)
+    paths, given = [] if sources is None else locate(given), as_shown(given)
+    local = [it for it in paths if isinstance(it, Path)]
     kind_type = _kind_for(paths, options.names(workload), options.names(method))
     workloads = _choose("--workload", workload, kind_type.workloads)
     methods = list(dict.fromkeys([BASELINE, *_choose("--method", method, kind_type.methods)]))
@@ -79,7 +82,7 @@ def bench(
     exports = [local_path(it) for it in options.as_given(export)]
     old = [] if baseline is None else [local_path(baseline)]
     for path in exports:
-        check_export(path, paths + old)
+        check_export(path, local + old)
     limit_bytes = parse_size(kind_type.default_limit if limit is None else limit)
     check_least(1, limit=limit_bytes)
     if budget is None and not repeat:
@@ -92,12 +95,13 @@ def bench(
         if progress:
             progress(next(turns), len(workloads) * len(methods) * repeat)
 
-    if work_dir and any(local_path(work_dir).resolve().is_relative_to(it.resolve()) for it in paths):
+    if work_dir and any(local_path(work_dir).resolve().is_relative_to(it.resolve()) for it in local):
         raise GridtoolError(f"--work-dir {work_dir} lies inside a source, and sources are never changed")
-    with open_workspace(work_dir, paths[0] if paths else None) as workspace:
-        kind = kind_type(given, files := unpacked(paths, workspace.folder), settings, workspace)
+    with open_workspace(work_dir, local[0] if local else None) as workspace:
+        files = as_local_files(paths, workspace.folder, limit_bytes)
+        kind = kind_type(given, files, settings, workspace)
         if files != paths:
-            kind.notes.append("every method reads unpacked copies, so unpacking is not timed")
+            kind.notes.append("every method reads local copies, so downloading and unpacking are not timed")
         tasks = {name: kind.task(name) for name in workloads}
         _refuse_if_too_large(max(task.nbytes for task in tasks.values()))
         header: Json = {
@@ -106,8 +110,8 @@ def bench(
             "source": {
                 "kind": kind.name,
                 "paths": given,
-                "stored_bytes": size_on_disk(*paths),
-                "filesystem": filesystem_of(paths[0] if paths else workspace.folder),
+                "stored_bytes": size_on_disk(*(paths if local == paths else files)),
+                "filesystem": filesystem_of(local[0] if local else workspace.folder),
                 **kind.describe(),
             },
             "settings": asdict(settings),
@@ -146,7 +150,7 @@ def bench(
     return report
 
 
-def _kind_for(paths: list[Path], workloads: list[str], methods: list[str]) -> type[Kind]:
+def _kind_for(paths: list[Location], workloads: list[str], methods: list[str]) -> type[Kind]:
     """With no source, the names that were asked for say which kind of data to generate."""
     if "epoch" in workloads:
         if len(set(workloads)) > 1:
@@ -156,7 +160,8 @@ def _kind_for(paths: list[Path], workloads: list[str], methods: list[str]) -> ty
         fitting = (it for it in KINDS if {*workloads} <= {*it.workloads} and {*methods} <= {*it.methods})
         return next(fitting, KINDS[0])
     kind, *others = dict.fromkeys(
-        GridKind if is_archive(path) else next(it for it in KINDS if it.accepts(path)) for path in paths
+        GridKind if needs_copy(path) else next(it for it in KINDS if it.accepts(cast(Path, path)))
+        for path in paths
     )
     if others:
         raise GridtoolError(f"bench takes one kind of source, but was given {kind.name} and {others[0].name}")

@@ -45,7 +45,10 @@ def command(**options: Parsed) -> int:
     if result.ok:
         what = f"{result.compared_variables} variables" if result.compared_variables else "its files"
         compared = f", and {what} equal their sources" * bool(options["against"])
-        say(f"{result.path} is sound: {format_size(result.checked_bytes)} checked{compared}")
+        # The size of a store on a web server is not known.
+        is_unknown = not result.checked_bytes and "://" in result.path
+        amount = "all" if is_unknown else format_size(result.checked_bytes)
+        say(f"{result.path} is sound: {amount} checked{compared}")
     else:
         for problem in result.problems:
             say(f"{result.path}: {problem.message}")

@@ -141,8 +141,11 @@ class _Node:
     def grids_or_error(self) -> list[Location]:
         if found := list(self.grids()):
             return found
-        if self.container and self.container.kind:
-            raise GridtoolError(f"{self.path} holds no grid files; if it holds text or tables, unpack it")
+        if kind := self.container and self.container.kind:
+            noun = f"{kind} archive" if kind in ("zip", "tar") else f"{kind} file"
+            raise GridtoolError(
+                f"{self.path}: this {noun} holds no grid files; for text or tables, unpack it"
+            )
         raise GridtoolError(str(self.container))
 
 

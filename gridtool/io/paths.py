@@ -40,6 +40,11 @@ def locate_one(path: PathLike, command: str) -> Location:
     return place
 
 
+def as_shown(given: Iterable[str]) -> list[str]:
+    """As they were typed, but for the secrets in URLs."""
+    return [it if isinstance(place := location(it), Path) else str(place) for it in given]
+
+
 def _each(paths: Paths) -> list[PathLike]:
     if not (each := [paths] if isinstance(paths, str | os.PathLike) else list(paths)):
         raise GridtoolError("no source was given")

@@ -1,4 +1,4 @@
-"""Where unpacked bytes wait: in files with no name, which only their owner can read and no kill leaves."""
+"""Where unpacked and downloaded bytes wait: in private files with no name, which no kill leaves."""
 
 import os
 import shutil
@@ -35,10 +35,14 @@ class ScratchFile(OpenFile):
 
 def check_room(folder: Path, nbytes: int, name: str) -> None:
     if nbytes + _SPARE_BYTES > (free := shutil.disk_usage(folder).free):
+        import platformdirs
+
         needed = f"{format_size(nbytes + _SPARE_BYTES)} or more"
+        is_cache = folder.is_relative_to(platformdirs.user_cache_path("gridtool"))
+        mover = "XDG_CACHE_HOME" if is_cache else "DEST (for bench, --work-dir)"
         raise GridtoolError(
-            f"{name}: unpacking needs {needed} in {folder}, which has {format_size(free)} free; "
-            "make room, or put DEST (without one, XDG_CACHE_HOME) on a larger disk"
+            f"{name}: a scratch copy needs {needed} in {folder}, which has {format_size(free)} free; "
+            f"make room, or choose a larger disk with {mover}"
         )
 
 

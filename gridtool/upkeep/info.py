@@ -39,7 +39,7 @@ def _info(given: list[Location], found: Contents) -> Json:
         return {
             **facts,
             "path": dataset.name,
-            "stored_bytes": size_on_disk(*given),
+            "stored_bytes": size_on_disk(*given) or None,  # a web server does not tell that of a store
             "value_bytes": dataset.nbytes,
             "dims": dataset.dims,
             "time_dim": times[0] if times else None,

@@ -198,7 +198,7 @@ def test_expansion_and_disk_are_bounded(files, monkeypatch):
                 gridtool.open_grid(saved(data))
     monkeypatch.setattr(space, "_SPARE_BYTES", shutil.disk_usage(".").total)
     for data in (zipped(files), gzip.compress(files["0.nc"]), PACKERS["zst"](files["0.nc"])):
-        with pytest.raises(GridtoolError, match="unpacking needs"):
+        with pytest.raises(GridtoolError, match="a scratch copy needs"):
             gridtool.convert(saved(data), "out.zarr")
     gridtool.convert(saved(tarred(files)), "out.zarr")
 

@@ -18,7 +18,7 @@ from gridtool.benchmark.workloads import WORKLOADS, Reads, Subject
 from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError
 from gridtool.formats.builtin import ZARR
-from gridtool.io.paths import Paths, expand
+from gridtool.io.paths import Paths, as_shown, locate
 from gridtool.model.boxes import Shape
 from gridtool.model.dataset import Dataset, listing
 from gridtool.options import Pairs, check_least
@@ -88,7 +88,7 @@ def tune(
     """
     started = perf_counter()
     given = options.as_given(sources)
-    paths, choices, mix = expand(given), Recipe.parse(**recipe), _parse_mix(workload)
+    paths, choices, mix = locate(given), Recipe.parse(**recipe), _parse_mix(workload)
     workers, bytes_a_second = usable_cores() if workers is None else workers, parse_size(bandwidth)
     if access and mix:
         raise GridtoolError("--access is itself a mix of workloads; give it or --workload, not both")
@@ -125,7 +125,12 @@ def tune(
         "codec": "" if chosen.codec == default.codec else chosen.codec,
     }
     candidates = _candidates(measured, {it: name for name, it in reversed(defaults.items())})
-    dest = f"{paths[0].resolve().stem}-tuned.zarr" if len(paths) == 1 else "tuned.zarr"
+    first = paths[0].resolve()
+    dest = (
+        f"{Path(first if isinstance(first, Path) else first.key).stem}-tuned.zarr"
+        if len(paths) == 1
+        else "tuned.zarr"
+    )
     return Tuning(
         variables=[field.name for field in excerpt.subject.fields],
         dims=excerpt.variable.dims,
@@ -138,7 +143,7 @@ def tune(
         candidates=list(candidates.values()),
         default=candidates[default],
         chosen=candidates[chosen],
-        command=command_words("convert", [*given, dest], _flags(flags | choices.given)),
+        command=command_words("convert", [*as_shown(given), dest], _flags(flags | choices.given)),
         seconds=perf_counter() - started,
         notes=dataset.notes,
     )

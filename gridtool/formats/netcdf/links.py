@@ -101,7 +101,7 @@ class LinkFinder:
 
     def _enter(self, name: str, dataset: H5Object, via: list[LinkedFile]) -> None:
         if not self.has_folder:
-            raise GridtoolError(f"{self.name}: {name} {_NOT_IN_A_BUCKET}")
+            raise GridtoolError(f"{self.name}: {name} {_ONLY_ON_DISK}")
         sources = self.links.sources[name.replace("_nc4_non_coord_", "")] = Sources([(None, via)])
         try:
             sources.needs += self._needs(dataset, sources, 0)
@@ -208,7 +208,7 @@ class LinkFinder:
 
     def _open(self, node: H5Object, name: str, variable: str, files: list[LinkedFile]) -> H5Object:
         if not self.has_folder:
-            raise GridtoolError(_NOT_IN_A_BUCKET)
+            raise GridtoolError(_ONLY_ON_DISK)
         home = os.path.dirname(_file_of(node))
         prefixes = filter(None, os.environ.get(variable, "").replace("${ORIGIN}", home).split(os.pathsep))
         # A file that is no longer at its absolute path is looked for by its last name.
@@ -229,9 +229,9 @@ class LinkFinder:
         return self.links.files[path]
 
 
-_NOT_IN_A_BUCKET = (
-    "is a virtual dataset, an external link or external storage, which cannot be read in a bucket; "
-    "download the file with its parts"
+_ONLY_ON_DISK = (
+    "is a virtual dataset, an external link or external storage, which is read only from a plain local file; "
+    "download or unpack the file with its parts"
 )
 
 

@@ -69,10 +69,19 @@ class Archive:
         return scratch or self.file.open(), span
 
     def check_stored(self, key: str) -> None:
-        """Reading in place passes by a zip's checksum, which unpacking checks."""
+        """Hold a member that is read in place to the zip's checksum, wherever the zip is."""
+        file, span = self.locate(key)
+        if self.file.place.latency_s:
+            self._check(key, self._blocks(file, span))
+
+    def check_read(self, key: str, data: Buffer) -> None:
+        """A remote member is not fetched only to be checked, but here is all of it."""
+        if self.file.place.latency_s:
+            self._check(key, [data])
+
+    def _check(self, key: str, blocks: Iterable[Buffer]) -> None:
         if (entry := self.entries[key]).method == STORED and entry.crc is not None:
-            file, span = self.locate(key)
-            for _ in self._checked(self._blocks(file, span), entry, self.name_of(key)):
+            for _ in self._checked(blocks, entry, self.name_of(key)):
                 pass
 
     def needed_bytes(self, keys: Iterable[str]) -> int:
@@ -96,6 +105,8 @@ class Archive:
             raise GridtoolError(f"{name} {entry.refusal}")
         span = entry.span(file, name)
         if entry.method == STORED:
+            if not self.file.place.latency_s:
+                self._check(key, self._blocks(file, span))
             return None, span
         if self.outer:
             file.read(0, 0)  # so that it is unpacked before this one is begun

@@ -70,11 +70,16 @@ class _MemberFile(ByteSource):
 
     def read(self, offset: int, length: int) -> Buffer:
         file, start = self._at(offset, length)
-        return file.read(start, length)
+        data = file.read(start, length)
+        if length == self.size:
+            self._archive.check_read(self._key, data)
+        return data
 
     def read_into(self, offset: int, buffer: Buffer) -> None:
         file, start = self._at(offset, len(buffer))
         file.read_into(start, buffer)
+        if len(buffer) == self.size:
+            self._archive.check_read(self._key, buffer)
 
     def underlying(self) -> tuple[ByteSource, int]:
         container, start = self._at(0, self.size)
