@@ -29,7 +29,6 @@ def read_with_eccodes(array: FieldArray, index: Box, out: Values) -> None:
         array.files[int(entries["file"][at])].close()
         with calling():
             values = Handle(message).values(array.points)
-        if array.row:
-            rows = values.reshape(-1, array.row)
-            rows[1::2] = rows[1::2, ::-1]
+        for row in array.backward_rows.get(int(entries["header"][at]), ()):
+            values[row] = values[row][::-1]
         out[at] = values.reshape(array.grid)[cells]

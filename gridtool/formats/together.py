@@ -1,8 +1,9 @@
 """What the reader asks of a format whose files make one dataset together, as GRIB's do."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
+from gridtool.model.arrays import Array
 from gridtool.model.dataset import Dataset
 
 
@@ -16,3 +17,5 @@ class Request:
     overlap: str = "error"
     has_static: bool = False  # a field of one step among longer ones holds for all time
     like: Dataset | None = None  # a store that these files extend or made, whose names and axes are kept
+    # Given a dataset, the positions that will be kept along its dimensions. One that is left out is whole.
+    kept_positions: Callable[[Dataset], Mapping[str, Array]] = lambda _: {}

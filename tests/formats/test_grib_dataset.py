@@ -315,3 +315,67 @@ def test_bench_reads_grib_with_eccodes_too():
     report = gridtool.bench(source, workload="window", method="direct", repeat=1)
     assert {it.method for it in report.results} == {"traditional", "direct"}
     assert not report.failures
+
+
+def test_mercator_is_a_row_of_values_as_in_cfgrib():
+    keys = {"gridType": "mercator", "Ni": 4, "Nj": 3, "Di": 10**6, "Dj": 10**6, "LaD": 0}
+    dataset = converted([field(**keys)])
+    theirs = xr.load_dataset("in.grib", engine="cfgrib", indexpath="", decode_timedelta=True)
+    assert dataset.t.dims == ("time", *theirs.t.dims)
+    np.testing.assert_array_equal(dataset.longitude, theirs.longitude)
+
+
+@pytest.mark.parametrize("sample", [None, "reduced_gg_pl_32_grib2"])
+def test_rows_are_turned_in_just_the_fields_that_alternate(sample):
+    messages = [field(sample=sample, dataTime=100 * it, alternativeRowScanning=it % 2) for it in range(4)]
+    gridtool.convert(write("a.grib", messages), "out.zarr")
+    ends = np.cumsum(decoded(messages[0], "pl") if sample else [4, 4, 4])
+    for number, (message, found) in enumerate(zip(messages, stored().t.values, strict=True)):
+        rows = [
+            it[::-1] if at % 2 and number % 2 else it
+            for at, it in enumerate(np.split(decoded(message), ends))
+        ]
+        np.testing.assert_array_equal(found.ravel(), np.concatenate(rows))
+
+
+@editions
+@pytest.mark.parametrize("has_bitmap", [0, 1])
+def test_a_corrupt_count_of_points_is_named_by_its_offset(edition, has_bitmap):
+    good, bad = field(edition), bytearray(field(edition, dataTime=600, bitmapPresent=has_bitmap))
+    at = decoded(good, "offsetSection3" if edition == 2 else "offsetSection2")[0] + 6
+    bad[at : at + 4] = b"\xf0\0\xf0\0"
+    with pytest.raises(GridtoolError, match=f"offset {len(good)}: .* points"):
+        gridtool.open_grid(write("a.grib", [good, bad]))
+
+
+@pytest.mark.parametrize(
+    ("options", "told"),
+    [
+        ({"sel": {"isobaricInhPa": "5"}}, None),
+        ({"isel": {"time": "0"}}, None),
+        ({"rename": {"isobaricInhPa": "level"}, "sel": {"level": "5"}}, None),
+        ({"isel": {"time": "2", "latitude": "0"}}, "1 field(s) of t, such as t at time=2024-01-01T12:00:00"),
+    ],
+)
+def test_only_the_chosen_fields_count_as_absent(options, told):
+    messages = [aloft("t", level, dataTime=time) for level in (5, 7) for time in (0, 600, 1200)][:-2]
+    notes = gridtool.convert(write("a.grib", messages), "out.zarr", **options).notes
+    assert [told in it for it in notes] == [True] if told else not notes
+
+
+@pytest.mark.parametrize("options", [{}, {"concat_dim": "time,step"}])
+def test_several_grids_grow_together(options):
+    def run(day, other_day=None):
+        reduced = field(sample="reduced_gg_pl_32_grib2", dataDate=other_day or day)
+        return write(f"{day}.grib", [field(dataDate=day), reduced])
+
+    days = [run(20240101 + it) for it in range(3)]
+    for sources in (days[0], days[1], days):
+        gridtool.convert(sources, "out.zarr", append=True, **options)
+    gridtool.convert(days, "whole.zarr", **options)
+    for group in ("regular_ll_3x4", "reduced_gg_6114"):
+        xr.testing.assert_identical(stored(group=group), stored("whole.zarr", group))
+        assert set(stored(group=group).dims) <= set(stored(group=group).t.dims)
+    assert not gridtool.verify("out.zarr", against=days).problems
+    with pytest.raises(GridtoolError, match="extends one dimension"):
+        gridtool.convert(run(20240104, 20240105), "out.zarr", append=True, **options)

@@ -63,7 +63,9 @@ def written(folder, *parts, name="a.grib"):
 
 def array_of(file, grid=None):
     found = scan(file)
-    return FieldArray(found.fields, [file], found.headers[0], grid or (found.headers[0].points,))
+    return FieldArray(
+        found.fields, [file], dict(enumerate(found.headers)), grid or (found.headers[0].points,)
+    )
 
 
 def sections_of(data):
@@ -209,7 +211,7 @@ def test_a_table_spans_files_and_absent_fields_are_nan(tmp_path):
     for number, file in enumerate(files):
         table[number, ::2] = scan(file).fields
         table["file"][number, ::2] = number
-    array = pickle.loads(pickle.dumps(FieldArray(table, files, scan(files[0]).headers[0], (5, 7))))
+    array = pickle.loads(pickle.dumps(FieldArray(table, files, {0: scan(files[0]).headers[0]}, (5, 7))))
     np.testing.assert_array_equal(array.read(), [[RAMP + n, RAMP * np.nan, RAMP - n] for n in (1, 2)])
     written(tmp_path, message(), name="2.grib")
     with pytest.raises(GridtoolError, match=r"2\.grib"):

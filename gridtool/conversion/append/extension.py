@@ -18,12 +18,13 @@ from gridtool.formats.zarr.edits import edited_metadata
 from gridtool.io.files import Folder
 from gridtool.model import roles
 from gridtool.model.arrays import TEXT
-from gridtool.model.dataset import Dataset, Variable, base_name, listing, matching
+from gridtool.model.dataset import Dataset, Variable, base_name, listing, matching, same_attrs
 from gridtool.model.layout import Layout
 from gridtool.model.packing import EXTENT_ATTRS, PACKING_ATTRS, stored_form
 from gridtool.model.physical import physical
 from gridtool.recipe.computing.statistics import with_continued_statistics, without_statistics
 from gridtool.recipe.cutting.cut import take
+from gridtool.recipe.join.agreement import same_variable
 from gridtool.recipe.join.attributes import is_summary, spread_attributes
 from gridtool.recipe.join.axis import joining_dim, with_dim
 from gridtool.recipe.join.followers import find_followers, in_step, with_followers
@@ -82,7 +83,7 @@ def plan_extension(dest: Path, new: Dataset, target: Target, recipe: Recipe, com
         raise GridtoolError(
             f"--append: {dest} has no time dimension; write it anew with --append or --concat-dim"
         )
-    originals, followers = [old, new], find_followers([old, new], dim)
+    originals, followers = [old, new], find_followers([old, new], dim) | _twins([old, new], dim)
     old, new = (in_step(it, followers) for it in originals)
     if len(namesakes := matching(base_name(dim), old.dims | new.dims)) > 1:
         raise GridtoolError(
@@ -131,6 +132,19 @@ def plan_extension(dest: Path, new: Dataset, target: Target, recipe: Recipe, com
     sink = stored_target.sink(longer, Recipe.stored(manifest).after_append(recipe.given, dim), kept)
     sink.fingerprints = fingerprints
     return Extension(manifest, old, sink, dim, frozenset(rewritten), redefined)
+
+
+def _twins(datasets: list[Dataset], dim: str) -> dict[str, str]:
+    """Other groups' dimensions that have just the labels of `dim`, as the grids of one forecast do."""
+
+    def is_twin(dataset: Dataset, own: str) -> bool:
+        ours, theirs = dataset.coordinate(own), dataset.coordinate(dim)
+        if not ours or not theirs or ours.shape != theirs.shape:
+            return False
+        return same_attrs(ours.attrs, theirs.attrs) and same_variable(own, ours, theirs, False)
+
+    namesakes = matching(base_name(dim), datasets[0].dims)
+    return {own: dim for own in namesakes if own != dim and all(is_twin(it, own) for it in datasets)}
 
 
 def _with_auxiliaries(new: Dataset, old: Dataset, dim: str) -> Dataset:

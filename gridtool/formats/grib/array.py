@@ -1,7 +1,7 @@
 """An array whose last axes are a GRIB field."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from weakref import WeakKeyDictionary
 
@@ -32,15 +32,20 @@ _shared_messages: WeakKeyDictionary[SourceFile, dict[int, tuple[bytes, list[Sect
 class FieldArray(Array):
     """`table` is an array of `scan.FIELD` along the leading axes, whose `file` counts in `files`.
 
-    Each field has the grid of `header`, and its points, in the order stored, are given the shape `grid`.
+    Its `header` is a key of `headers`. Each field's points, in the order stored, are given the shape `grid`.
     Rows that alternate are all turned to run as the first does. An absent field is NaN.
     """
 
     dtype = np.dtype("float32")
     is_chunked = True
 
-    def __init__(self, table: Values, files: Sequence[SourceFile], header: Header, grid: Shape) -> None:
-        self.table, self.files, self.grid, self.row = table, files, grid, header.alternating_row
+    def __init__(
+        self, table: Values, files: Sequence[SourceFile], headers: Mapping[int, Header], grid: Shape
+    ) -> None:
+        self.table, self.files, self.grid = table, files, grid
+        by_grid = {it.grid: it for it in headers.values()}
+        rows = {description: it.backward_rows() for description, it in by_grid.items()}
+        self.backward_rows = {number: rows[it.grid] for number, it in headers.items() if rows[it.grid]}
         self.shape, self.points = (*table.shape, *grid), math.prod(grid)
         self.place = files[int(table["file"].flat[table["length"].argmax()]) if table.size else 0].place
 
@@ -75,15 +80,20 @@ class FieldArray(Array):
             is_in_place = cells == whole(self.grid) and target.flags.c_contiguous
             values = target if is_in_place else np.empty((*shape_of(group), *self.grid), self.dtype)
             self._read_fields(entries, values.reshape(len(entries), self.points))
-            if self.row:
-                backwards = values.reshape(len(entries), -1, self.row)[:, 1::2]
-                backwards[...] = backwards[..., ::-1]
+            if self.backward_rows:
+                self._turn_rows(entries["header"], values.reshape(len(entries), self.points))
             if not is_in_place:
                 target[...] = values[whole(shape_of(group)) + cells]
 
     def message(self, entry: Values) -> bytes:
         """A message that has only the field of one entry of the table."""
         return bytes(self._fetch(tuple(int(entry[it]) for it in _WHERE)))
+
+    def _turn_rows(self, headers: Values, values: Values) -> None:
+        for header in set(headers.tolist()):
+            own = np.flatnonzero(headers == header)
+            for row in self.backward_rows.get(header, ()):
+                values[own, row] = values[own, row][:, ::-1]
 
     def _read_fields(self, entries: Values, out: Values) -> None:
         out[entries["length"] == 0] = np.nan

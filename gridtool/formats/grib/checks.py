@@ -5,10 +5,26 @@ import zlib
 
 import numpy as np
 
-from gridtool.formats.grib.sections import CorruptError, bit_fields, parse, reader
+from gridtool.formats.grib.sections import CorruptError, Read, bit_fields, parse, reader
 
 _COMPLEX, _DIFFERENCED, _JPEG, _PNG = 2, 3, 40, 41
 _PNG_CHANNELS = {0: 1, 2: 3, 4: 2, 6: 4}
+
+
+def check_points(read: Read, number: int, points: int) -> None:
+    """That field `number` of a message has a value, or a bit of its bitmap, for each of so many points."""
+    edition, _, fields = parse(read)
+    bitmap, data = fields[number].bitmap, fields[number].data
+    if bitmap.stop - bitmap.start > 6:
+        most = 8 * (bitmap.stop - bitmap.start - 6)
+    elif edition == 2:
+        most = int.from_bytes(read(fields[number].packing.start + 5, 4))
+    elif (bits := read(data.start + 10, 1)[0]) and not read(data.start + 3, 1)[0] & 0xD0:
+        most = 8 * (data.stop - data.start - 11) // bits
+    else:
+        return  # GRIB 1 counts the values of no other packing
+    if points > most:
+        raise CorruptError(f"it has too few values for {points:,} points")
 
 
 def check_data(message: bytes) -> None:

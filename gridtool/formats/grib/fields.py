@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from gridtool.errors import GridtoolError
+from gridtool.formats.grib.checks import check_points
 from gridtool.formats.grib.headers import Header
 from gridtool.formats.grib.products import Product, Span, product_of
 from gridtool.formats.grib.scan import scan
 from gridtool.formats.grib.sections import CorruptError
+from gridtool.formats.grib.window import Window
 from gridtool.io.places import SourceFile
 from gridtool.io.source import Location
 from gridtool.model.arrays import Values
@@ -29,17 +31,30 @@ def read_part(path: Location) -> Part:
     file = SourceFile(path)
     try:
         found = scan(file)
+        if not found.headers:
+            raise GridtoolError(f"{file.name} holds no GRIB message")
+        firsts = found.fields[np.unique(found.fields["header"], return_index=True)[1]]
+        products, grids = [], set()
+        for header, entry in zip(found.headers, firsts, strict=True):
+            if header.grid not in grids:
+                grids.add(header.grid)
+                _check_grid(file, header, entry)
+            products.append(product_of(header))
     finally:
         file.close()
-    if not found.headers:
-        raise GridtoolError(f"{file.name} holds no GRIB message")
-    products = []
-    for number, header in enumerate(found.headers):
-        if not header.points:
-            offset = found.fields["offset"][found.fields["header"] == number][0]
-            raise CorruptError("ecCodes finds no points in its grid").at(file.name, int(offset))
-        products.append(product_of(header))
     return Part(file, found.fields, found.headers, products)
+
+
+def _check_grid(file: SourceFile, header: Header, entry: Values) -> None:
+    """Memory is taken for the points before any is decoded, so more points than bits must be borne out."""
+    offset = int(entry["offset"])
+    try:
+        if not header.points:
+            raise CorruptError("ecCodes finds no points in its grid")
+        if header.points > 8 * entry["length"]:
+            check_points(Window(file).reader(offset), int(entry["number"]), header.points)
+    except CorruptError as error:
+        raise error.at(file.name, offset) from None
 
 
 class Fields:

@@ -13,6 +13,15 @@ from gridtool.model.dataset import Attrs, Variable
 from gridtool.runtime.memory_cap import make_room
 
 _REGULAR = ("regular_ll", "regular_gg")
+# cfgrib gives these rows and columns. Any other grid, even Mercator's, is one row of values.
+_PLANAR = (
+    "rotated_ll",
+    "rotated_gg",
+    "lambert",
+    "lambert_azimuthal_equal_area",
+    "albers",
+    "polar_stereographic",
+)
 # By edition, the key and the codes of spherical harmonics and of bi-Fourier coefficients.
 _SPECTRAL = {
     1: ("dataRepresentationType", (50, 60, 70, 80)),
@@ -35,7 +44,7 @@ class Grid:
         self.keys: dict[str, Any] = {key: it for key, it in keys.items() if it is not None}
         rows, columns = (header.get(key, int) or 0 for key in ("Ny", "Nx"))
         self.dims = {"values": self.points}
-        if rows * columns == self.points:
+        if rows * columns == self.points and self.type in (*_REGULAR, *_PLANAR):
             sides = ("latitude", "longitude") if self.type in _REGULAR else ("y", "x")
             order = -1 if header.get("jPointsAreConsecutive", int) else 1
             self.dims = dict(list(zip(sides, (rows, columns), strict=True))[::order])

@@ -60,13 +60,20 @@ class Header:
     def points(self) -> int:
         return int(self.get("numberOfPoints", int) or self.get("numberOfValues", int) or 0)
 
-    @property
-    def alternating_row(self) -> int:
-        """The length of a row if every other one runs backwards, or else 0."""
+    def backward_rows(self) -> list[slice]:
+        """The points of every other row, if those run the opposite way to the first."""
         if not self.get("alternativeRowScanning", int):
-            return 0
-        length = self.get("Nj" if self.get("jPointsAreConsecutive", int) else "Ni", int)
-        return int(length) if length and self.points % length == 0 else 0
+            return []
+        if (lengths := self.get("pl", int)) is None:
+            length = self.get("Nj" if self.get("jPointsAreConsecutive", int) else "Ni", int) or self.points
+            lengths = np.full(self.points // length, length)
+        ends = np.cumsum(lengths)
+        if ends[-1:].sum() != self.points:
+            # A part of a reduced grid lists the lengths of the whole circles.
+            if (found := self.coordinates()) is None:
+                return []
+            ends = np.flatnonzero(np.diff(found[0], append=np.inf)) + 1
+        return list(map(slice, ends[::2].tolist(), ends[1::2].tolist()))
 
     def coordinates(self) -> tuple[Values, Values] | None:
         """The latitude and longitude of each point, in the order of the values, if ecCodes knows them."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gridtool.formats.grib.absent import absence_notes
 from gridtool.formats.grib.array import FieldArray
 from gridtool.formats.grib.attributes import TRAITS, global_attrs, variable_attrs
 from gridtool.formats.grib.axes import Axis, as_stored, axes_of
@@ -56,13 +57,13 @@ def open_grib(parts: Sequence[Part], request: Request) -> Dataset:
     notes: list[str] = []
     for group in groups:
         kept = [without_overlap(fields, it, by_run, request.overlap) for it in group.series]
-        own, absent = _variables(fields, replace(group, series=kept), by_run, request)
+        own = _variables(fields, replace(group, series=kept), by_run, request)
         variables |= {
             path_in(group.path, key): replace(it, dims=tuple(path_in(group.path, dim) for dim in it.dims))
             for key, it in own.items()
         }
-        notes += _notes(group, kept, absent, request.overlap)
-    return Dataset(
+        notes += _notes(group, kept, request.overlap)
+    dataset = Dataset(
         name,
         {dim: n for it in variables.values() for dim, n in zip(it.dims, it.shape, strict=True)},
         variables,
@@ -71,6 +72,7 @@ def open_grib(parts: Sequence[Part], request: Request) -> Dataset:
         notes=tuple(notes),
         files=tuple(fields.files),
     )
+    return dataset.noting(*absence_notes(dataset, request))
 
 
 def _groups(fields: Fields, like: Dataset | None) -> tuple[list[_Group], list[str]]:
@@ -115,10 +117,7 @@ def _group(fields: Fields, path: str, grid: Grid, series: list[Series], like: Da
     return _Group(path, grid, named, axes)
 
 
-def _variables(
-    fields: Fields, group: _Group, by_run: bool, request: Request
-) -> tuple[dict[str, Variable], dict[str, tuple[int, str]]]:
-    """The group's variables. And for each that lacks fields, how many, and which is the first."""
+def _variables(fields: Fields, group: _Group, by_run: bool, request: Request) -> dict[str, Variable]:
     is_single = {it.name: np.ptp(fields.valid[it.rows]) == 0 for it in group.series}
     has_static = request.has_static and not all(is_single.values())
     timed = [it for it in group.series if not (has_static and is_single[it.name])]
@@ -126,7 +125,7 @@ def _variables(
     times = shared_times(fields, timed, by_run, steps)
     in_time = {it.name: indices for it, indices in zip(timed, times.indices, strict=True)}
     located, grid_attrs = group.grid.coordinates(), group.grid.attrs
-    coordinates, data, absent = dict(times.coordinates), {}, {}
+    coordinates, data = dict(times.coordinates), {}
     for series in group.series:
         axes = group.axes[series.name]
         coordinates |= {it.name: it.coordinate for it in axes}
@@ -137,17 +136,14 @@ def _variables(
         make_room(math.prod(shape) * FIELD.itemsize, f"placing the fields of {series.name}")
         table = np.zeros(shape, FIELD)
         table[tuple(indices.values())] = fields.table[series.rows] if shape else fields.table[series.rows[0]]
-        if count := table.size - len(series.rows):
-            first = np.unravel_index((table["length"] == 0).argmax(), shape)
-            where = (_label(dim, coordinates[dim], at) for dim, at in zip(indices, first, strict=True))
-            absent[series.name] = count, ", ".join(where)
-        header = min((fields.headers[it] for it in fields.headers_of(series.rows)), key=lambda it: it.message)
+        headers = {it: fields.headers[it] for it in fields.headers_of(series.rows)}
+        header = min(headers.values(), key=lambda it: it.message)
         names = [*(times.coordinates if series.name in in_time else ()), *(it.name for it in axes), *located]
         attrs = grid_attrs | variable_attrs(header, fields.products_of(series.rows))
         attrs |= {TRAITS: " ".join(series.traits), "coordinates": " ".join(names)}
-        array = FieldArray(table, fields.files, header, tuple(group.grid.dims.values()))
+        array = FieldArray(table, fields.files, headers, tuple(group.grid.dims.values()))
         data[series.name] = Variable((*indices, *group.grid.dims), array, attrs)
-    return coordinates | located | data, absent
+    return coordinates | located | data
 
 
 def _index(fields: Fields, series: Series, axis: Axis) -> Values:
@@ -156,12 +152,7 @@ def _index(fields: Fields, series: Series, axis: Axis) -> Values:
     )
 
 
-def _label(dim: str, coordinate: Variable, at: np.intp) -> str:
-    value = coordinate.data.read()[at]
-    return f"{dim}={value.astype('M8[s]')}" if dim == "time" else f"{dim}={value:g}"
-
-
-def _notes(group: _Group, kept: list[Series], absent: dict[str, tuple[int, str]], overlap: str) -> list[str]:
+def _notes(group: _Group, kept: list[Series], overlap: str) -> list[str]:
     def told(counts: dict[str, int]) -> str:
         names = listing((path_in(group.path, name) for name, count in counts.items() if count), 6)
         return f"{sum(counts.values()):,} field(s) of {names}" if any(counts.values()) else ""
@@ -171,7 +162,4 @@ def _notes(group: _Group, kept: list[Series], absent: dict[str, tuple[int, str]]
         notes.append(f"took final values (expver 0001) over preliminary ones for {outdated}")
     if dropped := told({a.name: len(a.rows) - len(b.rows) for a, b in zip(group.series, kept, strict=True)}):
         notes.append(f"dropped {dropped} that repeat, and kept the {overlap} of each")
-    if lacking := told({name: count for name, (count, _) in absent.items()}):
-        name, (_, where) = next(iter(absent.items()))
-        notes.append(f"no message has {lacking}, such as {name} at {where}; absent fields are NaN")
     return notes

@@ -13,7 +13,7 @@ from gridtool.formats.detect import open_path
 from gridtool.io.source import Location
 from gridtool.model import roles
 from gridtool.model.arrays import InMemory
-from gridtool.model.dataset import Dataset, listing
+from gridtool.model.dataset import Dataset, base_name, listing, matching
 from gridtool.recipe.choose import all_names, only
 from gridtool.recipe.cutting.cut import refuse_indices, refuse_ragged
 from gridtool.recipe.cutting.geotransform import check_same_transforms, with_transforms
@@ -38,7 +38,7 @@ def combine(datasets: Sequence[Dataset], recipe: Recipe, store: Location | None 
     named = [joining_dim(datasets, it) or it for it in options.names(recipe.concat_dim)]
     if like and len(named) < 2:
         named = _dims_like(like, datasets, recipe) or named
-    if len(named) > 1:
+    if len(named) > 1 and not _is_assembled(datasets, named):
         times = (it for it in named if axis_of(datasets, it, is_time=True))
         along = next(times, None) or next(iter(_time_choices(datasets, named)), None)
         whole = _mosaic(datasets, along, named, recipe, like)
@@ -49,6 +49,11 @@ def combine(datasets: Sequence[Dataset], recipe: Recipe, store: Location | None 
     except GridtoolError as error:
         return _tiled(datasets, named, recipe, like, error)
     return _without_gaps(series, recipe) if recipe.fill_gaps else series
+
+
+def _is_assembled(datasets: Sequence[Dataset], named: list[str]) -> bool:
+    """A lone dataset whose groups each have these dimensions must not gain the first group's."""
+    return len(datasets) == 1 and all(len(matching(base_name(it), datasets[0].dims)) > 1 for it in named)
 
 
 def _outline(store: Location) -> Dataset | None:
