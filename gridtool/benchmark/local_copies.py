@@ -35,8 +35,9 @@ def as_local_files(paths: list[Location], folder: Path, limit_bytes: int) -> lis
         home = folder / f"copies-{stamp(path)[:12]}"
         for number, grid in enumerate(contents_of([path], folder, in_full=isinstance(path, Path)).paths):
             name = Path(str(grid).removesuffix("?...")).stem[:100]
-            copy = home / f"{number}-{name}{grid.suffix[:20]}"
+            copy = home / str(number) / f"{name}{grid.suffix[:20]}"
             home.mkdir(0o700, exist_ok=True)
+            copy.parent.mkdir(exist_ok=True)
             if place_of(grid).latency_s and not grid.is_file():
                 _convert_start(grid, copy := copy.with_suffix(".zarr"), limit_bytes)
             elif not copy.exists():

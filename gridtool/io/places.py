@@ -44,6 +44,12 @@ def map_over(function: Callable[[Location], R], paths: Sequence[Location]) -> It
     return thread_map(function, paths, workers if len(paths) > 1 else 1)
 
 
+def before_forks(paths: Sequence[Location]) -> None:
+    remote = [path for path in paths if isinstance(path, Address) and path.scheme]
+    for place in dict.fromkeys(map(place_of, remote)):
+        place.before_forks([path for path in remote if place_of(path) is place])
+
+
 def stamp(*paths: Location, lenient: bool = False) -> str:
     """Changes whenever any of the files, or any file in the folders, is written, replaced or moved.
 

@@ -197,6 +197,9 @@ class Place(ABC):
         """`map` for calls that read from here. A place may make them all at once, and merge their ranges."""
         return map(function, items)
 
+    def before_forks(self, locations: list[Any]) -> None:
+        """Fetch what forked readers should inherit, since they could not hand it back."""
+
     def requesting(self, name: object) -> AbstractContextManager[None]:
         """Around a library's own reads of `name`, to put their errors in our words."""
         return nullcontext()
@@ -207,7 +210,7 @@ class Place(ABC):
         return max(usable_cores(), self.requests_at_once)
 
     def refusal(self, name: object) -> GridtoolError:
-        return GridtoolError(f"{name}: only convert, open_grid, info and verify work in {self.noun}")
+        return GridtoolError(f"{name}: only commands that read or convert grids work in {self.noun}")
 
 
 # By scheme. That of local paths is "".

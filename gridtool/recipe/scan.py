@@ -10,7 +10,7 @@ from gridtool.errors import GridtoolError
 from gridtool.formats.detect import format_of
 from gridtool.formats.format import GridFormat
 from gridtool.formats.registry import grid_format
-from gridtool.io.places import map_over
+from gridtool.io.places import before_forks, map_over
 from gridtool.io.source import Location
 from gridtool.model import roles
 from gridtool.model.arrays import InMemory, same_values
@@ -47,6 +47,8 @@ def scan(
     # The first file goes alone, since it loads the libraries that the other processes should inherit.
     first = scan_batch(paths[:1], is_first=True)
     rest = [paths[start : start + _BATCH_FILES] for start in range(1, len(paths), _BATCH_FILES)]
+    if len(rest) > 1:
+        before_forks(paths)
     seen: dict[str, Variable] = {}
     batches, started, done = [], resident_bytes() if rest else 0, 0
     for batch in chain([first], spread(scan_batch, rest)):

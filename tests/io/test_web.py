@@ -7,6 +7,7 @@ import os
 import pickle
 import shutil
 import threading
+import traceback
 from contextlib import closing
 
 import numpy as np
@@ -159,7 +160,10 @@ def test_secrets_are_sent_and_never_shown(web, tmp_path, cli, kind):
     with gridtool.open_grid(url, cache_dir=out.parent / "cache") as grid:
         shown = [repr(grid), repr(grid["t"]), str(grid["t"][0].shape)]
     web.hook = lambda request: (200, {"Content-Length": 9}, b"")
-    runs += [cli(command, url, status=2) for command in ("info", "index", "protect")]
+    for command in (gridtool.info, gridtool.open_text, gridtool.protect):
+        with pytest.raises(GridtoolError) as caught:
+            command(url)
+        shown += traceback.format_exception(caught.value)
     shown += [it.stdout + it.stderr for it in runs]
     shown += [str(it.read_bytes()) for it in out.parent.rglob("*") if it.is_file()]
     assert not [it for it in shown if "hunter2" in it]

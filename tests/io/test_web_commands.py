@@ -10,8 +10,7 @@ import xarray as xr
 import gridtool
 from gridtool import GridtoolError
 from gridtool.io import space
-from gridtool.recipe import scan
-from tests.io.test_web import publish, read, same, web  # noqa: F401
+from tests.io.test_web import publish, read, same, weather, web  # noqa: F401
 
 # ruff: noqa: F811 (the fixture)
 pytestmark = pytest.mark.filterwarnings("ignore:.*(onsolidated|multi-threaded)")
@@ -23,6 +22,7 @@ def test_bench_takes_a_url_and_shows_no_secret(web, kind):
     report = gridtool.bench(url, workload="window", method="mmap", repeat=1, steps=2, limit="200kB")
     assert report.ok and report.source["contents"]["t"]["shape"] == [2, 90, 120]
     assert "hunter2" not in json.dumps(report.to_json())
+    assert " a-maps.raw " in report.layouts[0].command
     assert kind == "NETCDF4" or web.sent_bytes < 1_000_000
 
 
@@ -44,12 +44,15 @@ def test_append_and_a_warm_cache(web, tmp_path, cli):
     assert all(span == "bytes=0-0" for _, _, span in web.requests)
 
 
-def test_many_files_without_ranges_are_sent_once(web, monkeypatch):
-    monkeypatch.setattr(scan, "_BATCH_FILES", 1)
-    urls, parts = zip(*(publish(web, name=f"{n}.nc", seed=n, steps=1) for n in range(5)), strict=True)
+def test_many_files_without_ranges_are_sent_once(web, cli):
+    """Enough files for their headers to be read on forked processes."""
+    for n in range(40):
+        weather(n, 1).isel(x=[0]).to_netcdf(
+            web.folder / f"{n}.nc", engine="netcdf4", format="NETCDF3_CLASSIC"
+        )
     web.has_ranges = False
-    same(read(urls), np.concatenate(parts))
-    assert len(web.requests) == 5
+    assert "time=40" in cli("info", *(f"{web.url}/{n}.nc" for n in range(40))).stdout
+    assert len(web.requests) == 40
 
 
 def test_a_download_that_would_fill_the_disk_is_refused(web, monkeypatch):

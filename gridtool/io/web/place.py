@@ -17,7 +17,7 @@ from gridtool.io.source import ByteSource, Place, Tree, register
 from gridtool.io.stamp import Stamp, changed_error
 from gridtool.io.web.address import WebUrl
 from gridtool.io.web.client import CONCURRENT_REQUESTS, AbsentError, Reply, Version, WithheldError, get
-from gridtool.io.web.files import open_file, stamp_of_version, visited
+from gridtool.io.web.files import CopiedFile, open_file, stamp_of_version, visited
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -131,6 +131,13 @@ class _Web(Place):
             if location.is_dir():
                 return None
             raise
+
+    def before_forks(self, locations: list[WebUrl]) -> None:
+        """The files of servers without ranges, which one file of each host shows."""
+        samples = {url.host: url for url in reversed(locations)}
+        files = zip(samples, self.map(self.open, samples.values()), strict=True)
+        rangeless = {host for host, file in files if isinstance(file, CopiedFile)}
+        list(self.map(self.open, [url for url in locations if url.host in rangeless]))
 
     def tree(self, location: WebUrl) -> Tree:
         return _Store(location)
