@@ -104,7 +104,7 @@ def test_a_changed_part_is_noticed(chain):
 def test_a_file_in_a_bucket_reads_no_local_file(bucket, tmp_path, kind):  # noqa: F811
     write_last(kind, tmp_path / "local")
     kind(tmp_path / "a.h5", str(tmp_path / "local"))
-    with pytest.raises(GridtoolError, match=r"a\.h5: v is a virtual dataset, .* in a bucket"):
+    with pytest.raises(GridtoolError, match=r"a\.h5: v is a virtual dataset, .* plain local file"):
         gridtool.open_grid(bucket.upload(tmp_path / "a.h5"))
 
 
