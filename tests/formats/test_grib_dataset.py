@@ -379,3 +379,11 @@ def test_several_grids_grow_together(options):
     assert not gridtool.verify("out.zarr", against=days).problems
     with pytest.raises(GridtoolError, match="extends one dimension"):
         gridtool.convert(run(20240104, 20240105), "out.zarr", append=True, **options)
+
+
+@pytest.mark.parametrize(("edition", "section", "at"), [(2, 3, 38), (1, 2, 25)])
+def test_a_wild_gaussian_grid_is_named_by_its_offset(edition, section, at):
+    bad = bytearray(good := field(sample=f"reduced_gg_pl_32_grib{edition}"))
+    bad[decoded(good, f"offsetSection{section}")[0] + at] ^= 0xF0
+    with pytest.raises(GridtoolError, match=f"offset {len(good)}: its Gaussian grid"):
+        gridtool.open_grid(write("a.grib", [good, bad]))

@@ -8,13 +8,16 @@ import numpy as np
 from gridtool.errors import GridtoolError
 from gridtool.formats.grib.checks import check_points
 from gridtool.formats.grib.headers import Header
-from gridtool.formats.grib.products import Product, Span, product_of
+from gridtool.formats.grib.products import Product, Span, product_of, text
 from gridtool.formats.grib.scan import scan
 from gridtool.formats.grib.sections import CorruptError
 from gridtool.formats.grib.window import Window
 from gridtool.io.places import SourceFile
 from gridtool.io.source import Location
 from gridtool.model.arrays import Values
+
+# From a pole to the equator. The finest Gaussian grid in use has half as many.
+_MOST_PARALLELS = 16_000
 
 
 @dataclass(frozen=True)
@@ -51,10 +54,20 @@ def _check_grid(file: SourceFile, header: Header, entry: Values) -> None:
     try:
         if not header.points:
             raise CorruptError("ecCodes finds no points in its grid")
+        if not _can_be_located(header):
+            raise CorruptError("its Gaussian grid is not one of the Earth")
         if header.points > 8 * entry["length"]:
             check_points(Window(file).reader(offset), int(entry["number"]), header.points)
     except CorruptError as error:
         raise error.at(file.name, offset) from None
+
+
+def _can_be_located(header: Header) -> bool:
+    """ecCodes ends the process at a wild longitude, and takes minutes over a wild number of parallels."""
+    if not text(header, "gridType").endswith("_gg"):
+        return True
+    ends = [header.get(f"longitudeOf{it}GridPointInDegrees", float) or 0 for it in ("First", "Last")]
+    return bool(max(map(abs, ends)) <= 720 and (header.get("N", int) or 0) <= _MOST_PARALLELS)
 
 
 class Fields:
