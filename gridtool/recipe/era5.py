@@ -15,7 +15,7 @@ from gridtool.io.source import Location
 from gridtool.model import roles
 from gridtool.model.arrays import TEXT, Array, InMemory, Values, View
 from gridtool.model.boxes import Box, whole, with_span
-from gridtool.model.dataset import Dataset, Variable, listing
+from gridtool.model.dataset import Attrs, Dataset, Variable, listing
 from gridtool.model.joined import Rearranged
 from gridtool.model.packing import Packing, packing_of
 from gridtool.model.parallel import pieces_of
@@ -69,6 +69,8 @@ def _reconciled(
     datasets = _with_one_z(datasets, recipe, store)
     if recipe.stack:
         datasets = [_without_grib_keys(it, [*recipe.stack, _SURFACE_Z]) for it in datasets]
+    elif store:
+        datasets = [_with_stored_grib_keys(it, store) for it in datasets]
     is_combined = bool(len(datasets) > 1 or as_series or recipe.stack or recipe.accumulate)
     merges = (_EXPVER not in store.dims if store else is_combined) and _EXPVER not in _dims_asked(recipe)
     if merges:
@@ -95,9 +97,23 @@ def _without_grib_keys(dataset: Dataset, patterns: Sequence[str]) -> Dataset:
     variables = {}
     for name in (name for it in patterns for name in choose.names_matching(it, dataset.variables)):
         own = dataset.variables[name]
-        if keys := [key for key, it in own.attrs.items() if key[:5] == "GRIB_" and not isinstance(it, str)]:
+        if keys := _grib_keys(own):
             variables[name] = own.without_attrs(*keys)
     return dataset.with_variables(variables)
+
+
+def _with_stored_grib_keys(dataset: Dataset, store: Dataset) -> Dataset:
+    """Old files lack these numbers, which is no difference from a store made of new ones."""
+    variables = {
+        name: it.with_attrs(keys)
+        for name, it in dataset.variables.items()
+        if name in store.variables and not _grib_keys(it) and (keys := _grib_keys(store.variables[name]))
+    }
+    return dataset.with_variables(variables)
+
+
+def _grib_keys(variable: Variable) -> Attrs:
+    return {key: it for key, it in variable.attrs.items() if key[:5] == "GRIB_" and not isinstance(it, str)}
 
 
 # Names
@@ -258,8 +274,8 @@ def _merged(dataset: Dataset) -> Dataset:
                 variable, dims=dims, data=_Merged(final, preliminary, packing_of(name, variable))
             )
         variables[name] = variable
-    dims = {dim: length for dim, length in dataset.dims.items() if dim != _EXPVER}
-    merged = replace(dataset, variables=variables, dims=dims, unlimited=dataset.unlimited - {_EXPVER})
+    lengths = {dim: length for dim, length in dataset.dims.items() if dim != _EXPVER}
+    merged = replace(dataset, variables=variables, dims=lengths, unlimited=dataset.unlimited - {_EXPVER})
     return merged.noting(f"merged {_EXPVER}: final values where there are any, else preliminary ones")
 
 
@@ -375,7 +391,7 @@ def _with_common_versions(files: Sequence[tuple[Dataset, Values | None]], dim: s
 
 
 def _with_versions_told(datasets: list[Dataset], store: Dataset) -> list[Dataset]:
-    """Where the store has a version for each step, files that name none get an empty one."""
+    """Where the store has a version for each step, files that tell none get the store's, or an empty one."""
     own = store.variables.get(_EXPVER)
     if not own or own.dtype != TEXT or _EXPVER in store.dims:
         return datasets
@@ -390,15 +406,39 @@ def _with_versions_told(datasets: list[Dataset], store: Dataset) -> list[Dataset
             times.tolist(), np.broadcast_to(it.variables[_EXPVER].data.read(), len(times)), strict=True
         )
     }
-    told = []
-    for dataset, timeline in pairs:
-        times = timeline.instants[0].tolist() if timeline and _EXPVER not in dataset.variables else []
+    stored = find_timeline([store], dim) if own.dims == (dim,) else None
+    known = dict(zip(stored.instants[0].tolist(), own.data.read(), strict=True)) if stored else {}
+    unnamed = [
+        (number, line.instants[0].tolist())
+        for number, (it, line) in enumerate(pairs)
+        if line and _EXPVER not in it.variables
+    ]
+    merged: dict[int, str] = {}
+    for number, times in unnamed:
+        for time, version in zip(times, _merged_versions(datasets[number], dim), strict=True):
+            if version and known.get(time) != "":
+                merged[time] = max(merged.get(time, ""), f"{version:04}")
+    known |= merged | labels
+    told = list(datasets)
+    for number, times in unnamed:
         if any(it not in labels for it in times):
-            data = InMemory(np.array([labels.get(it, "") for it in times], TEXT))
+            dataset, data = told[number], InMemory(np.array([known.get(it, "") for it in times], TEXT))
             fields = {
                 it: choose.with_coordinates(dataset.variables[it], _EXPVER)
                 for it in _timed_fields(dataset, dim)
             }
-            dataset = dataset.with_variables(fields | {_EXPVER: Variable((dim,), data, {})})
-        told.append(dataset)
+            told[number] = dataset.with_variables(fields | {_EXPVER: Variable((dim,), data, {})})
     return told
+
+
+def _merged_versions(dataset: Dataset, dim: str) -> list[int]:
+    """What a merged `expver` dimension says of each step."""
+    fields = [
+        (it.data, it.dims.index(dim))
+        for it in dataset.variables.values()
+        if isinstance(it.data, _Merged) and dim in it.dims
+    ]
+    return [
+        max((data.version_at(axis, step) for data, axis in fields), default=_UNKNOWN)
+        for step in range(dataset.dims[dim])
+    ]

@@ -16,6 +16,7 @@ from gridtool.model import roles
 from gridtool.model.arrays import InMemory, same_values
 from gridtool.model.dataset import Dataset, Variable, matching, same_attrs
 from gridtool.recipe import choose, era5
+from gridtool.recipe.grib_times import apart_by_times
 from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.together import open_together
 from gridtool.runtime.machine import resident_bytes
@@ -64,7 +65,8 @@ def scan(
         parts = [part for batch in batches for part in batch.parts.get(format, ())]
         dataset, offered = open_together(grid_format(format), parts, recipe, store)
         batches.append(_Batch([], dict.fromkeys(offered), {}, [], set()))
-        _add(batches[-1], dataset, recipe, seen)
+        for own in apart_by_times(dataset, recipe, has_others=len(parts) < len(paths)):
+            _add(batches[-1], own, recipe, seen)
 
     source = f"{paths[0]} and the other files" if rest else str(paths[0])
     names = {name: None for batch in batches for name in batch.names}

@@ -60,12 +60,12 @@ def join_uneven(
         recipe = Recipe(recipe.given | {"isel": recipe.isel | {dim: common}})
     sel, isel = ({dim: it[dim]} if dim in it else {} for it in (recipe.sel, recipe.isel))
     chosen = subset(axis, sel, isel)[1][dim].read()
-    for names, is_lacking in lacking.items():
+    for listed, is_lacking in lacking.items():
         if len(absent := chosen[is_lacking[chosen]]):
             left = np.unique(chosen[is_common[chosen]])
             advice = _spelled(left if len(left) else np.flatnonzero(is_common))
             raise GridtoolError(
-                f"{axis.name}: there is no {names} for {timeline.clock.text(times[absent[0]])}; to keep "
+                f"{axis.name}: there is no {listed} for {timeline.clock.text(times[absent[0]])}; to keep "
                 f"times that all variables have, select {dim} with just --isel {dim}={advice}"
             )
 

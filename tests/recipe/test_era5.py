@@ -195,7 +195,7 @@ def test_the_zip_of_instants_and_sums(tmp_path):
     check(tmp_path / "a.zarr", [6, 12, 18], files)
 
 
-def grib(path, names, hours, aloft=False):
+def grib(path, names, hours, aloft=False, version=1):
     """As ERA5 has it: each sum is an hour of the forecast from 06 or 18 o'clock."""
     grid = {"Ni": 3, "Nj": 2, "iDirectionIncrement": 100, "jDirectionIncrement": 100}
     grid |= {"latitudeOfFirstGridPoint": 100, "latitudeOfLastGridPoint": 0}
@@ -206,12 +206,13 @@ def grib(path, names, hours, aloft=False):
             start = (np.datetime64("2020-01-01T00") + hour - lead).item()
             keys = grid | {"dataDate": int(f"{start:%Y%m%d}"), "dataTime": 100 * start.hour}
             keys |= {"paramId": {"z": 129, "t": 130, "t2m": 167, "tp": 228}[name], "level": level}
+            keys |= {"marsClass": "ea", "experimentVersionNumber": f"000{version}"}
             if lead:
                 keys |= {"marsType": "fc", "stepType": "accum", "stepRange": f"{lead - 1}-{lead}"}
             message = eccodes.codes_grib_new_from_samples(f"regular_ll_{'pl' if aloft else 'sfc'}_grib1")
             for key, value in (keys | {"bitsPerValue": 16}).items():
                 eccodes.codes_set(message, key, value)
-            eccodes.codes_set_values(message, truth(name, [hour], level).ravel().astype(float))
+            eccodes.codes_set_values(message, truth(name, [hour], level, version).ravel().astype(float))
             eccodes.codes_write(message, file)
             eccodes.codes_release(message)
     return path
@@ -226,3 +227,48 @@ def test_grib_and_then_netcdf(tmp_path):
     for count in (2, 4):
         gridtool.convert(files[:count], tmp_path / "a.zarr", append=True, **FUXI, isel="time=6::6")
         check(tmp_path / "a.zarr", range(6, 12 * count, 6), files[:count])
+
+
+@pytest.mark.parametrize("selection", [{}, {"isel": "time=6:"}])
+def test_grib_levels_are_not_stacked_at_times_that_they_lack(tmp_path, selection):
+    files = [
+        grib(tmp_path / "pl.grib", "z t", range(0, 24, 6), aloft=True),
+        grib(tmp_path / "sl.grib", "z t2m tp", range(24)),
+    ]
+    with pytest.raises(GridtoolError, match=r"there is no .*t.* for 2020.*--isel time=[06]:19:6"):
+        gridtool.open_grid(files, **FUXI | selection)
+    done = gridtool.convert(files, tmp_path / "a.zarr", **FUXI, isel="time=6:19:6")
+    check(tmp_path / "a.zarr", [6, 12, 18], files)
+    assert not any("NaN" in it for it in done.notes)
+    for options in ({}, {"fill_gaps": True, "isel": "time=:2"}):
+        with gridtool.open_grid(files, **options) as grid:
+            assert np.isnan(grid["t"][1]).all()
+
+
+@pytest.mark.parametrize("is_new", [False, True])
+@pytest.mark.parametrize(("in_grib", "in_netcdf"), [(1, 5), (5, 1)])
+def test_final_values_win_between_grib_and_netcdf(tmp_path, in_grib, in_netcdf, is_new):
+    files = [
+        grib(tmp_path / "a.grib", "t2m", range(4), version=in_grib),
+        grib(tmp_path / "b.grib", "tp", range(3), version=in_grib),
+        download(tmp_path / "c.nc", "t2m tp", range(2, 6), is_new, versions=[in_netcdf] * 4),
+    ]
+    gridtool.convert(files, tmp_path / "a.zarr")
+    for name, end in (("t2m", 4), ("tp", 3)):
+        versions = [in_grib] * 2 + [1] * (end - 2) + [in_netcdf] * (6 - end)
+        expected = [truth(name, [hour], version=it)[0] for hour, it in enumerate(versions)]
+        np.testing.assert_array_equal(stored_by_zarr(tmp_path / "a.zarr")[name], expected)
+
+
+@pytest.mark.parametrize("is_new", [False, True])
+def test_the_expver_dimension_is_appended(tmp_path, is_new):
+    first = download(tmp_path / "a.nc", "t2m", range(2), is_new)
+    later = download(tmp_path / "b.nc", "t2m", range(1, 4), False, versions=[1, 1, 5])
+    last = download(tmp_path / "c.nc", "t2m", range(4, 6), False, versions=[5, 5])
+    for name, files in (("a.zarr", [first, later, last]), ("b.zarr", [later, last])):
+        for file in files:
+            gridtool.convert(file, tmp_path / name, append=True, unpack=True)
+        assert stored_by_zarr(tmp_path / name)["t2m"][-5:, 0, 0].tolist() == [4007, 4014, 16021, 16028, 16035]
+        if is_new and first in files:
+            assert stored_by_zarr(tmp_path / name)["expver"].tolist() == ["0001"] * 3 + ["0005"] * 3
+    assert not gridtool.verify(tmp_path / "b.zarr", against=[later, last]).problems
