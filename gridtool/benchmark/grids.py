@@ -17,6 +17,7 @@ from gridtool.benchmark.grib import locate_fields
 from gridtool.benchmark.kind import BenchSettings, Kind, MethodInput, Skip, counted
 from gridtool.benchmark.methods import METHODS, FileSteps, GridFiles
 from gridtool.benchmark.packs import PackKind
+from gridtool.benchmark.tiles import locate_tiles
 from gridtool.benchmark.weather import grid_shape, write_grid
 from gridtool.benchmark.workloads import WORKLOADS, Field, Reads, Subject
 from gridtool.benchmark.workspace import Workspace
@@ -30,6 +31,7 @@ from gridtool.grid.reader import open_grid
 from gridtool.io.places import size_on_disk
 from gridtool.model.arrays import DType, Values
 from gridtool.model.dataset import Attrs
+from gridtool.recipe.join.combine import MOSAIC_NOTE
 from gridtool.store.typed import Json
 
 _GENERATED_BYTES = 200_000_000
@@ -45,6 +47,15 @@ def _are_split_by_variable(paths: list[Path]) -> bool:
         with suppress(GridtoolError), open_grid(path, cache=0) as grid:
             found.add(frozenset(grid.fields))
     return len(found) > 1
+
+
+def _is_mosaic(everything: list[Path], leading: list[Path]) -> bool:
+    """Whether files are split along more than time. The leading ones alone may leave holes."""
+    for paths in (leading, everything)[: 1 + (leading != everything)]:
+        with suppress(GridtoolError), open_grid(paths, cache=0) as grid:
+            if len(paths) > 1:
+                return any(it.startswith(MOSAIC_NOTE) for it in grid.notes)
+    return False
 
 
 def _grib_files(files: list[Path]) -> GridFiles:
@@ -65,7 +76,8 @@ class GridKind(Kind):
         everything = self.paths or [generate(settings, self.workspace)]
         sizes = accumulate(map(size_on_disk, everything))
         files = everything[: 1 + bisect_left(list(sizes), settings.limit_bytes)]
-        if files != everything and _are_split_by_variable(everything):
+        is_mosaic = len(everything) > 1 and _is_mosaic(everything, files)
+        if files != everything and (is_mosaic or _are_split_by_variable(everything)):
             files = everything
         found, *others = dict.fromkeys(format_of(it, GridFormat) for it in files)
         if others:
@@ -75,7 +87,9 @@ class GridKind(Kind):
         if not (found.xarray_engine or found.is_store or found is GRIB):
             raise GridtoolError(f"{files[0]}: bench knows no other reader of {found.title}; convert it first")
         try:
-            whole = inspect(files, "first" if len(files) > 1 or found is GRIB else "error")
+            whole = inspect(
+                files, "first" if (len(files) > 1 and not is_mosaic) or found is GRIB else "error"
+            )
         except GridtoolError as error:
             if len(files) > 1 and " --" in str(error):
                 error.add_note("those options are `gridtool convert`'s; convert first, and bench the result")
@@ -94,7 +108,10 @@ class GridKind(Kind):
             self._encodings = {name: (it.dtype, {}) for name, it in self._source.messages.items()}
             self.notes.append("traditional decodes each message with ecCodes, and is told where they lie")
             return
-        pieces, repeats = self._locate(files)
+        pieces, repeats = self._locate(files, is_mosaic)
+        if is_mosaic:
+            self._source = GridFiles(found.name, files, tiles=locate_tiles(files, self._subject))
+            return
         self._source = GridFiles(found.name, files, pieces, "first" if repeats else "error")
         if repeats:
             self.notes.append("some times repeat, so every method reads the first copy of each")
@@ -169,7 +186,7 @@ class GridKind(Kind):
                 return f"{wrong} of {right.size} values of {field.name} differ"
         return None
 
-    def _locate(self, files: list[Path]) -> tuple[dict[str, list[FileSteps]], bool]:
+    def _locate(self, files: list[Path], is_mosaic: bool) -> tuple[dict[str, list[FileSteps]], bool]:
         """Which file holds which steps, and whether a time repeats."""
         dim = self._subject.time_dim
         holdings: dict[str, list[Holding]] = defaultdict(list)
@@ -178,7 +195,7 @@ class GridKind(Kind):
         for path in files:
             with open_grid(path, cache=0, decode=False) as grid:
                 times = dates(grid, dim) if len(files) > 1 else []
-                require_same_order(path, grid, sides, orders)
+                require_same_order(path, grid, [] if is_mosaic else sides, orders)
                 for name in (field.name for field in self._subject.fields if field.name in grid):
                     variable = grid[name]
                     steps = variable.shape[variable.dims.index(dim)] if dim in variable.dims else None

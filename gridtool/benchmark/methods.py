@@ -35,6 +35,15 @@ class FileSteps:
 
 
 @dataclass(frozen=True)
+class Tile:
+    """The box of one field that one file holds, where files are split along several dimensions."""
+
+    path: Path
+    spans: dict[str, range]
+    dims: tuple[str, ...]  # those that it has in the file
+
+
+@dataclass(frozen=True)
 class GridFiles:
     """Only gridtool joins files. Other libraries are told, off the clock, which `pieces` each field has."""
 
@@ -43,6 +52,7 @@ class GridFiles:
     pieces: dict[str, list[FileSteps]] = field(default_factory=dict)
     overlap: str = "error"
     messages: dict[str, FieldArray] = field(default_factory=dict)  # of GRIB, in place of `pieces`
+    tiles: dict[str, list[Tile]] = field(default_factory=dict)  # likewise
 
 
 @dataclass(frozen=True)
@@ -63,7 +73,9 @@ def _copies(source: GridFiles, dim: str | None, together: Together, steps: range
         return (*index[:axis], *by, *index[axis + 1 :])
 
     for request, out, each in ((*pair, each) for pair in together for each in pair[0].fields):
-        for piece in source.pieces[each.name]:
+        for tile in source.tiles.get(each.name, ()):
+            yield from _tile_copies(tile, each, request, {dim: steps} if dim else {}, out[each.name])
+        for piece in source.pieces.get(each.name, ()):
             start, stop = max(steps.start, piece.steps.start), min(steps.stop, piece.steps.stop)
             if dim is None:
                 yield _Copy(piece.path, each.name, request.index(each), out[each.name])
@@ -74,6 +86,25 @@ def _copies(source: GridFiles, dim: str | None, together: Together, steps: range
                 target = out[each.name][place]
                 target = target if piece.has_time else target.squeeze(each.dims.index(dim))
                 yield _Copy(piece.path, each.name, replaced(each, request.index(each), own), target)
+
+
+def _tile_copies(
+    tile: Tile, field: Field, request: Request, limits: dict[str, range], out: Values
+) -> Iterator[_Copy]:
+    index: list[slice] = []
+    place: list[slice | int] = []
+    for dim, length, part in zip(field.dims, field.shape, request.index(field), strict=True):
+        wanted, own = range(length)[part], tile.spans[dim]
+        spans = (wanted, own, limits.get(dim, own))
+        start, stop = max(it.start for it in spans), min(it.stop for it in spans)
+        if start >= stop:
+            return
+        if dim in tile.dims:
+            index.append(slice(start - own.start, stop - own.start))
+        place.append(
+            slice(start - wanted.start, stop - wanted.start) if dim in tile.dims else start - wanted.start
+        )
+    yield _Copy(tile.path, field.name, tuple(index), out[(*place, ...)])
 
 
 def _turns(reads: Reads, delivery: Delivery) -> Iterator[tuple[range, Together]]:

@@ -198,3 +198,51 @@ def test_goes_files_join_along_their_scalar_time():
     found = converted(pieces)
     assert found.Rad.dims == ("t", "y", "x") and found.Rad[:, 0, 0].values.tolist() == [0, 1, 2]
     assert found.band[:, 0].values.tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("dim", ["lat", "lon"])
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i4"])
+def test_an_absent_row_or_column_of_tiles_is_a_hole(dim, dtype):
+    labels = (np.arange(8) * (2 if dtype == "i4" else 0.1)).astype(dtype)
+    whole = forecast(dims=("time", "lat", "lon")).isel(lat=[0, 1, 2, 3] * 2, lon=[0, 1, 2, 3] * 2)
+    whole = whole.assign_coords(lat=whole.lat.copy(data=labels[::-1]), lon=whole.lon.copy(data=labels))
+    pieces = cut(whole, **{"lat": HALVES, "lon": HALVES} | {dim: [slice(0, 3), slice(5, 8)]})
+    with pytest.raises(GridtoolError, match=rf"no file has t at .*{dim}=\S+\.\..*--fill-gaps"):
+        converted(pieces)
+    expected = whole.copy(deep=True)
+    expected.t[{dim: [3, 4]}] = expected.u[{dim: [3, 4]}] = np.nan
+    found = converted(pieces, fill_gaps=True)
+    xr.testing.assert_allclose(found, expected)
+    assert found[dim].dtype == dtype
+
+
+def test_an_uneven_axis_has_a_hole_only_where_its_spacing_jumps():
+    whole = forecast(dims=("time", "lon")).isel(lon=[0, 1, 2, 3] * 2)
+    whole = whole.assign_coords(lon=whole.lon.copy(data=1.4 ** np.arange(8)))
+    xr.testing.assert_equal(converted(cut(whole, lon=[slice(0, 6), slice(6, 8)])), whole)
+    with pytest.raises(GridtoolError, match=r"no file has lon between 1\.4 and 7\.5"):
+        converted(cut(whole, lon=[slice(0, 2), slice(6, 8)]), fill_gaps=True)
+
+
+@pytest.mark.parametrize("calendar", ["standard", "noleap", "360_day"])
+@pytest.mark.parametrize("freq", ["MS", "ME", "QS", "YS", "middle"])
+def test_skipped_months_are_filled(freq, calendar):
+    times = xr.date_range(
+        "2003-10-01", periods=9, freq=freq.replace("middle", "MS"), calendar=calendar, use_cftime=True
+    ).values
+    times = times[:-1] + np.diff(times) / 2 if freq == "middle" else times[:-1]
+    whole = xr.Dataset({"t": ("time", np.arange(8.0))}, {"time": times})
+    whole.time.encoding = {"units": "hours since 2000-01-01"}
+    done = gridtool.convert(write(cut(whole, time=[[0, 1, 2], [5, 6, 7]])), "out.zarr", fill_gaps=True)
+    found = stored()
+    np.testing.assert_array_equal(found.t, [0, 1, 2, np.nan, np.nan, 5, 6, 7])
+    np.testing.assert_array_equal(*(it.time.dt.strftime("%Y%m%d%H") for it in (found, whole)))
+    assert not any("there is a gap" in it for it in done.notes)
+
+
+def test_tiles_are_benchmarked(tmp_path):
+    files = write(cut(forecast(dims=LEADS), time=[0, 1], step=[0, 1], lat=HALVES))
+    report = gridtool.bench(
+        files, workload="window", method="netcdf,direct", repeat=1, work_dir=tmp_path / "w"
+    )
+    assert report.ok and len(report.results) >= 2

@@ -20,16 +20,18 @@ from gridtool.recipe.cutting.geotransform import check_same_transforms, with_tra
 from gridtool.recipe.join.agreement import align_labels, merged_groups
 from gridtool.recipe.join.attributes import with_attribute_variables
 from gridtool.recipe.join.axis import joining_dim
-from gridtool.recipe.join.gaps import with_skipped_steps
 from gridtool.recipe.join.join import join
-from gridtool.recipe.join.labels import Axis, axis_of, is_horizontal, required_axis
+from gridtool.recipe.join.labels import Axis, axis_of, is_horizontal, is_map_axis, required_axis
 from gridtool.recipe.join.mosaic import Mosaic
 from gridtool.recipe.join.rebase import RECOUNTED_NOTE, rebase_times
+from gridtool.recipe.join.skipped import with_skipped_steps, with_skipped_tiles
 from gridtool.recipe.join.splits import data_names, find_splits
 from gridtool.recipe.join.steps import GAP_NOTE
 from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.times.timeline import find_timeline
 from gridtool.sizes import KiB
+
+MOSAIC_NOTE = "put the files together along"
 
 
 def combine(datasets: Sequence[Dataset], recipe: Recipe, store: Location | None = None) -> Dataset:
@@ -150,9 +152,7 @@ def _mosaic(
         files=tuple(file for it in datasets for file in it.files),
     )
     found = [f"{it.dim} ({whole.dims[it.dim]:,})" for it in (time, *splits) if it]
-    return (
-        whole.noting(f"put the files together along {listing(found)}") if len(splits) > len(given) else whole
-    )
+    return whole.noting(f"{MOSAIC_NOTE} {listing(found)}") if len(splits) > len(given) else whole
 
 
 def _series(
@@ -199,8 +199,9 @@ def _assembled(pieces: list[Dataset], dims: list[str], along: str | None, fills:
     own_notes = dict.fromkeys(note for it in pieces for note in it.notes)
     if fills and along:
         axes[0] = _fillable(pieces[0], axes[0])
-        if len(set(np.diff(axes[0].labels))) == 1:
+        if (steps := np.diff(axes[0].labels)).size and steps.max() < 1.5 * steps.min():
             own_notes = {it: None for it in own_notes if not it.startswith(GAP_NOTE)}
+    axes = [with_skipped_tiles(it) if any(is_map_axis(own, it.dim) for own in pieces) else it for it in axes]
     for axis in axes:
         if len(axis.edges) > 2:
             refuse_ragged(pieces[0], [axis.dim])
@@ -227,24 +228,7 @@ def _assembled(pieces: list[Dataset], dims: list[str], along: str | None, fills:
         groups=groups,
         unlimited=frozenset().union(*(it.unlimited for it in pieces)),
         unreadable={name: kind for it in pieces for name, kind in it.unreadable.items()},
-        notes=(*own_notes, *mosaic.notes, *_strips(pieces[0], axes), *rebased, *aligned, *spread, *differing),
+        notes=(*own_notes, *mosaic.notes, *rebased, *aligned, *spread, *differing),
         files=tuple(file for it in pieces for file in it.files),
     )
     return with_transforms(pieces[0], whole, {it.dim: None for it in axes if len(it.edges) > 2})
-
-
-def _strips(model: Dataset, axes: list[Axis]) -> list[str]:
-    """Notes for a whole row or column of tiles that seems to be absent."""
-    notes = []
-    for axis in axes:
-        if (
-            model.coordinate(axis.dim)
-            and not axis.clock
-            and is_horizontal(model, axis.dim)
-            and len(axis.labels) > 2
-        ):
-            steps = abs(np.diff(axis.labels.astype(float)))
-            if wide := [it for it in axis.edges[1:-1] if steps[it - 1] > 1.5 * np.median(steps)]:
-                before, after = axis.labels[wide[0] - 1 : wide[0] + 1]
-                notes.append(f"there is a gap in {axis.dim} from {before:.7g} to {after:.7g}")
-    return notes

@@ -12,9 +12,7 @@ from gridtool.model.joined import Rearranged
 from gridtool.model.packing import fill_value, missing_values
 from gridtool.model.physical import physical
 from gridtool.model.times import NO_TIME, clock_of, elapsed_clock
-from gridtool.recipe.join.labels import Axis
-from gridtool.recipe.times.instants import Decoded, usual_step
-from gridtool.runtime.memory_cap import make_room
+from gridtool.recipe.times.instants import Decoded
 
 
 class Blank(Array):
@@ -56,17 +54,6 @@ def with_missing(name: str, variable: Variable) -> tuple[Variable, Scalar]:
     dtype: DType = np.result_type(variable.dtype, np.float32)
     data = variable.data if dtype == variable.dtype else _Cast(variable.data, dtype)
     return replace(variable, data=data).with_attrs({"_FillValue": dtype.type("nan")}), np.nan
-
-
-def with_skipped_steps(time: Axis) -> Axis:
-    """The axis with the steps that it skips, if it is regular but for those."""
-    usual, steps = usual_step([time.labels]), np.diff(time.labels)
-    if not usual or (steps % usual).any() or (steps == usual).all():
-        return time
-    places = (time.labels - time.labels[0]) // usual
-    make_room(32 * int(places[-1]), f"filling the gaps in {time.dim}")
-    labels = time.labels[0] + usual * np.arange(places[-1] + 1)
-    return replace(time, labels=labels, kinds=[places[it] for it in time.kinds])
 
 
 def counted(name: str, model: Variable, dims: tuple[str, ...], instants: Values) -> Variable:

@@ -150,5 +150,13 @@ def is_horizontal(dataset: Dataset, dim: str) -> bool:
     own = dataset.variables[dim]
     if clock_for(own) or elapsed_clock(own) or roles.is_vertical(dataset, dim):
         return False
-    is_marked = own.text("axis").upper() in ("X", "Y") or base_name(dim).lower() in ("x", "y")
-    return is_marked or own.dtype.kind == "f" or dim in roles.positions(dataset)
+    return own.dtype.kind == "f" or is_map_axis(dataset, dim)
+
+
+def is_map_axis(dataset: Dataset, dim: str) -> bool:
+    """Whether it surely is one, unlike wavelengths or thresholds."""
+    own = dataset.variables.get(dim)
+    if own is None or own.dtype.kind not in "iuf":
+        return False
+    is_named = base_name(dim).lower() in ("x", "y", "lat", "lon", "latitude", "longitude", "rlat", "rlon")
+    return is_named or own.text("axis").upper() in ("X", "Y") or dim in roles.positions(dataset)

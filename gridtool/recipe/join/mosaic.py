@@ -14,6 +14,7 @@ from gridtool.model.arrays import Array, InMemory, Scalar, Values
 from gridtool.model.dataset import Dataset, Variable, listing
 from gridtool.model.joined import Rearranged, joined
 from gridtool.model.packing import stored_form
+from gridtool.model.physical import physical
 from gridtool.model.selected import Positions, as_range, take_along
 from gridtool.recipe.choose import without_coordinates
 from gridtool.recipe.join.agreement import check_alike, grid_error, same_variable
@@ -88,6 +89,9 @@ class Mosaic:
         if self._has_holes(pieces, kept):
             if name == self.along:
                 return counted(name, own[0], dims, self.axes[0].labels)
+            if name in self.dims:
+                labels = self.axes[self.dims.index(name)].labels
+                return replace(physical(name, own[0]), dims=dims, data=InMemory(labels))
             own, fills = map(list, zip(*(with_missing(name, it) for it in own), strict=True))
             fill = fills[0]
         arrays = {_projected(piece.cell, kept): it.data for piece, it in zip(pieces, own, strict=True)}
