@@ -246,3 +246,15 @@ def test_tiles_are_benchmarked(tmp_path):
         files, workload="window", method="netcdf,direct", repeat=1, work_dir=tmp_path / "w"
     )
     assert report.ok and len(report.results) >= 2
+
+
+@pytest.mark.parametrize("freq", ["MS", "D"])
+def test_filled_steps_get_their_bounds(freq):
+    edges = xr.date_range("2003-10-01", periods=9, freq=freq, calendar="noleap", use_cftime=True).values
+    whole = xr.Dataset(
+        {"t": ("time", np.arange(8.0)), "time_bnds": (("time", "nv"), np.stack([edges[:-1], edges[1:]], 1))},
+        {"time": ("time", edges[:-1] + np.diff(edges) / 2, {"bounds": "time_bnds"})},
+    )
+    whole.time.encoding = {"units": "hours since 2000-01-01"}
+    found = converted(cut(whole, time=[[0, 1, 2], [5, 6, 7]]), fill_gaps=True)
+    np.testing.assert_array_equal(found.time_bnds, whole.time_bnds)

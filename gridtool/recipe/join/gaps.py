@@ -11,7 +11,7 @@ from gridtool.model.dataset import Dataset, Variable, base_name
 from gridtool.model.joined import Rearranged
 from gridtool.model.packing import fill_value, missing_values
 from gridtool.model.physical import physical
-from gridtool.model.times import NO_TIME, clock_of, elapsed_clock
+from gridtool.model.times import NO_TIME, clock_of, elapsed_clock, instant_at, with_counting
 from gridtool.recipe.times.instants import Decoded
 
 
@@ -64,6 +64,25 @@ def counted(name: str, model: Variable, dims: tuple[str, ...], instants: Values)
         model = model.without_attrs("_FillValue", "missing_value")
         numbers = (instants - clock.epoch) / float(clock.unit)
     return replace(model, dims=dims, data=InMemory(numbers))
+
+
+def with_true_bounds(name: str, bounds: Variable, times: Variable, instants: Values) -> Variable:
+    """Filled steps get bounds too, if all others are a fixed way from their times, or span their months."""
+    own = with_counting(bounds, times)
+    if not (clock := clock_of(own)) or bounds.shape != (len(instants), 2):
+        return bounds
+    given = Decoded(name, own, clock).read()
+    if not (is_known := (given != NO_TIME).all(axis=1)).any():
+        return bounds
+    guess = instants[:, None] + (given - instants[:, None])[is_known][0]
+    if (guess != given)[is_known].any():
+        months = [12 * it.year + it.month - 1 for it in clock.dates(instants).tolist()]
+        starts = {
+            it: instant_at(it // 12, it % 12 + 1, calendar=clock.calendar)
+            for it in range(months[0], months[-1] + 2)
+        }
+        guess = np.array([(starts[it], starts[it + 1]) for it in months])
+    return counted(name, own, own.dims, guess) if (guess == given)[is_known].all() else bounds
 
 
 def is_valid_time(name: str, variable: Variable) -> bool:

@@ -19,7 +19,14 @@ from gridtool.model.selected import Positions, as_range, take_along
 from gridtool.recipe.choose import without_coordinates
 from gridtool.recipe.join.agreement import check_alike, grid_error, same_variable
 from gridtool.recipe.join.attributes import spread_attributes, without_origin
-from gridtool.recipe.join.gaps import Blank, counted, is_valid_time, valid_times, with_missing
+from gridtool.recipe.join.gaps import (
+    Blank,
+    counted,
+    is_valid_time,
+    valid_times,
+    with_missing,
+    with_true_bounds,
+)
 from gridtool.recipe.join.labels import Axis
 from gridtool.recipe.join.splits import data_names
 from gridtool.recipe.join.variables import distinct, joint_variable, unpacked_pieces
@@ -63,7 +70,11 @@ class Mosaic:
         whole = Dataset("", lengths, variables, {})
         for name in self.filled.keys() & variables.keys() - self.data:
             own = variables[name]
-            if is_valid_time(name, own) and (sums := valid_times(whole, name, self.along or "")) is not None:
+            if self.along and self.along in variables and name in roles.bounds_of(whole, self.along):
+                variables[name] = with_true_bounds(name, own, variables[self.along], self.axes[0].labels)
+            elif (
+                is_valid_time(name, own) and (sums := valid_times(whole, name, self.along or "")) is not None
+            ):
                 variables[name] = counted(name, self.models[name], own.dims, sums)
         return variables
 
