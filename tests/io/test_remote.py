@@ -1,4 +1,3 @@
-import gc
 import itertools
 import multiprocessing
 import os
@@ -66,7 +65,6 @@ def bucket(server, monkeypatch):
         monkeypatch.delenv(name)
     for name, value in server.environment.items():
         monkeypatch.setenv(name, value)
-    gc.collect()  # or the server's thread may, and wait for h5py's lock while h5py waits for the server
     yield Bucket(server)
     server.hook = lambda method, path: None
 

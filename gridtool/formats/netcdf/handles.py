@@ -1,5 +1,9 @@
 """The door to h5py, which is loaded late, and names for what it and netCDF4 hand out."""
 
+import gc
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -11,6 +15,32 @@ H5Space: TypeAlias = Any  # a shape, with a selection in it
 NcObject: TypeAlias = Any  # netCDF4's file, group or variable
 
 LIBRARY_LOCK = fork_safe_lock()
+
+
+@contextmanager
+def lock_for_requests() -> Iterator[None]:
+    """LIBRARY_LOCK for a holder that may wait for a request, during which no garbage is collected.
+
+    Freeing the libraries' objects takes their locks, and could fall to the thread that makes the request.
+    """
+    for tries_left in reversed(range(200)):
+        with LIBRARY_LOCK:
+            was_on = gc.isenabled()
+            try:
+                gc.disable()
+                if not (was_on and tries_left and _is_collecting()):
+                    yield
+                    return
+            finally:
+                if was_on:
+                    gc.enable()
+        time.sleep(0.001)  # for that collection to end
+
+
+def _is_collecting() -> bool:
+    before = gc.get_stats()
+    gc.collect(0)  # which does nothing during another collection
+    return gc.get_stats() == before
 
 
 @cache

@@ -10,7 +10,7 @@ from typing import Any
 import netCDF4
 
 from gridtool.errors import DamageError, GridtoolError
-from gridtool.formats.netcdf.handles import LIBRARY_LOCK, H5Object, NcObject, h5py
+from gridtool.formats.netcdf.handles import LIBRARY_LOCK, H5Object, NcObject, h5py, lock_for_requests
 from gridtool.formats.netcdf.links import LinkFinder, Links, filters_of
 from gridtool.io.image import Image, NotFetchedError, forget_pages, image_of
 from gridtool.io.places import SourceFile
@@ -64,6 +64,9 @@ class NetcdfFile(SourceFile):
         self._libraries: Handles[_LibraryHandle] = Handles(_library_handles)
         self._images: Handles[Image] = Handles(_images)
 
+    def lock(self) -> AbstractContextManager[object]:
+        return lock_for_requests() if self.place.latency_s else LIBRARY_LOCK
+
     @contextmanager
     def header_at_hand(self, with_chunks: bool) -> Iterator[None]:
         """Fetch the header outside the libraries' lock, so that many files can wait for theirs at once."""
@@ -78,7 +81,7 @@ class NetcdfFile(SourceFile):
                 _touch(root, done, with_chunks)
 
         image.has_header = image.rehearse(touch)
-        with LIBRARY_LOCK:  # or other files would push the image out of the pool
+        with self.lock():  # or other files would push the image out of the pool
             self._images.keep("", image)
             yield
 
@@ -118,7 +121,7 @@ class NetcdfFile(SourceFile):
 
     @contextmanager
     def _in_library(self) -> Iterator[None]:
-        with LIBRARY_LOCK:
+        with self.lock():
             self.check()
             try:
                 yield
@@ -281,7 +284,7 @@ class LibraryArray(Array):
             out[within(group, box)] = self._read(group)
 
     def _read(self, box: Box) -> Any:
-        with LIBRARY_LOCK, ExitStack() as stack:
+        with self.file.lock(), ExitStack() as stack:
             if not self.file.path:  # netCDF4 will find the blocks in the image
                 with self.file.through_h5py() as root:
                     _fetch(h5py.Dataset(open_object(root, self.name)), box)
