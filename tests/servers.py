@@ -25,6 +25,10 @@ class S3:
         self.endpoint = f"http://127.0.0.1:{self._server.server_port}"
         self.environment = {
             "AWS_ENDPOINT_URL": self.endpoint,
+            # These would go before it, if the developer has set them.
+            "AWS_ENDPOINT_URL_S3": self.endpoint,
+            "AWS_ENDPOINT": self.endpoint,
+            "AWS_EC2_METADATA_DISABLED": "true",
             "AWS_ALLOW_HTTP": "true",
             "AWS_REGION": "us-east-1",
             "AWS_ACCESS_KEY_ID": "dummy-id",
