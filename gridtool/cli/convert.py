@@ -82,7 +82,7 @@ def command(**options: Parsed) -> None:
         layout = it.order if it.chunks is None else shape_text(it.chunks)
         rows.append((it.name, it.dtype, shape_text(it.shape), layout, passes[it.stage]))
     print_table(["variable", "type", "shape", "order" if is_flat else "chunks", "passes"], rows)
-    values, stored = format_size(result.value_bytes), format_size(result.stored_bytes)
+    values, stored = format_size(result.value_bytes), format_size(result.stored_bytes or 0)
     kind = result.to if is_flat else f"{result.to}, {result.codec}"
     say()
     files = f"{result.sources:,} files, " if result.sources > 1 else ""
@@ -93,5 +93,6 @@ def command(**options: Parsed) -> None:
         say(f"disk    about {stored} for {result.dest} ({kind}){spill}")
         say(f"memory  at most {format_size(result.peak_bytes)}")
     else:
-        say(f"{'wrote  ' if result.status == 'converted' else 'grew   '} {result.dest} ({kind}), {stored}")
+        size = f", {stored}" if result.stored_bytes else ""
+        say(f"{'wrote  ' if result.status == 'converted' else 'grew   '} {result.dest} ({kind}){size}")
         say(f"took    {result.seconds:.2f} s, {format_size(result.value_bytes / result.seconds)}/s")

@@ -53,9 +53,9 @@ class Conversion:
     codec: str
     variables: list[VariableReport]
     sources: int
-    source_bytes: int
+    source_bytes: int | None  # a size is None where it would take a long listing
     value_bytes: int
-    stored_bytes: int  # an estimate, in a dry run
+    stored_bytes: int | None  # an estimate, in a dry run
     peak_bytes: int  # as planned
     spill_bytes: int
     seconds: float
@@ -167,9 +167,9 @@ def convert(
             codec=str(next((it.compression for it in sink.layouts.values()), target.compression)),
             variables=_variable_reports(sink, plan),
             sources=len(paths),
-            source_bytes=size_on_disk(*paths),
+            source_bytes=size_on_disk(*paths) or None,
             value_bytes=dataset.nbytes,
-            stored_bytes=estimated_bytes(sink) if status == "planned" else size_on_disk(place),
+            stored_bytes=estimated_bytes(sink) if status == "planned" else size_on_disk(place) or None,
             peak_bytes=plan.peak_bytes,
             spill_bytes=plan.spill_bytes,
             seconds=perf_counter() - started,

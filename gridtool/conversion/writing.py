@@ -14,6 +14,7 @@ from gridtool.conversion.budget import Plan, check_disk, make_plan
 from gridtool.conversion.cluster import Cluster
 from gridtool.conversion.compare import differences
 from gridtool.conversion.engine import Engine, PartWriter, Task, Wanted
+from gridtool.conversion.relied_on import ReliedOn
 from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError
 from gridtool.formats.detect import open_path
@@ -79,15 +80,17 @@ class Run:
         return local_place(self.dest).parent
 
     def create(self, sink: Sink, overwrite: bool) -> Outcome:
-        plan, notes = self._plan(sink), list[str]()
+        plan, notes, relied = self._plan(sink), list[str](), ReliedOn(sink.dataset)
 
         def same_values() -> bool:
             with closing(open_path(self.dest)) as stored:
                 return not self._first_difference(sink.dataset, stored)
 
         job = Job(
-            self._job_id(sink),
-            write=lambda staging: notes.extend(self._write(sink, plan, staging, lambda task: True, ())),
+            self._job_id(sink, relied),
+            write=lambda staging: notes.extend(
+                self._write(sink, plan, staging, lambda task: True, (), relied)
+            ),
             same_layout=partial(sink.describes, self.dest),
             same_values=same_values,
             older_layout=partial(sink.restates, self.dest),
@@ -117,8 +120,9 @@ class Run:
                     return Outcome("appended" if finished else "up to date", sink, plan)
                 if staging is None:
                     return Outcome("planned", sink, plan)
-                staging.begin(self._job_id(sink) + extension.manifest.sums, _names_of_files(sink))
-                notes = self._write(sink, plan, staging, extension.needs, extension.kept_extents)
+                relied = ReliedOn(sink.dataset)
+                staging.begin(self._job_id(sink, relied) + extension.manifest.sums, _names_of_files(sink))
+                notes = self._write(sink, plan, staging, extension.needs, extension.kept_extents, relied)
                 metadata = list(sink.content().metadata or ())
                 extend(staging, extension.manifest, extension.in_place, metadata, extension.redefined)
         return Outcome("appended", sink, plan, notes)
@@ -130,11 +134,13 @@ class Run:
         workers = 2 * usable_cores() if place_of(self.dest).latency_s and not machine else None
         return make_plan(sink.dataset, layouts, self.workers or workers, self.cap_bytes, machine)
 
-    def _job_id(self, sink: Sink) -> str:
+    def _job_id(self, sink: Sink, relied: ReliedOn) -> str:
         """Equal for two runs that would write the same bytes."""
         sources: list[object] = [self.sources_stamp, _files_of(sink.dataset)]
-        sources += [[it.state()] for it in unsurveyed(sink.dataset.files)]
-        return digest(to_json([sink.kind, sink.content(), *sources]))
+        # What a cluster's workers read is not seen here.
+        sources += [[it.state()] for it in unsurveyed(sink.dataset.files) if it.opened_as or self.cluster]
+        job = digest(to_json([sink.kind, sink.content(), *sources]))
+        return job + relied.token(local_place(self.dest), job)
 
     def _check_sources(self, dataset: Dataset) -> None:
         stale = outdated(_files_of(dataset))
@@ -153,7 +159,13 @@ class Run:
             return next((difference.name for difference in each), None)
 
     def _write(
-        self, sink: Sink, plan: Plan, staging: Staging, needs: Wanted, kept: Sequence[Extent]
+        self,
+        sink: Sink,
+        plan: Plan,
+        staging: Staging,
+        needs: Wanted,
+        kept: Sequence[Extent],
+        relied: ReliedOn,
     ) -> tuple[str, ...]:
         """Stage the whole result, of which the store has `kept` already. Returns notes."""
         resumed_bytes = staging.written_bytes
@@ -162,6 +174,7 @@ class Run:
             if self.cluster:
                 self.cluster.check_sees([staging.root])
         writer = PartWriter(sink, staging.output)
+        relied.record(staging)
 
         def wanted(task: Task) -> bool:
             return needs(task) and str(task) not in staging.done
@@ -171,6 +184,7 @@ class Run:
             engine = Engine(routes, writer, wanted, staging.output.spill_folder, progress)
             with closing(cluster.write(engine, writer) if cluster else engine.run()) as results:
                 for task, finished in results:
+                    relied.record(staging)
                     staging.record(str(task), finished, durable=sink.product == ".")
 
         statistics = [name for name, route in plan.routes.items() if isinstance(route.source, Statistic)]

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import compress, islice
 from pathlib import Path, PurePosixPath
@@ -14,7 +14,7 @@ from gridtool.errors import DamageError, GridtoolError, UnreachableError
 from gridtool.io.access import Precedents
 from gridtool.io.atomic import flush, naming
 from gridtool.io.files import Folder, walk
-from gridtool.io.guard import LOCK, sole_writer, swap_in, throw_away
+from gridtool.io.guard import LOCK, sole_writer, staging_folder, swap_in, throw_away
 from gridtool.io.hashing import digest
 from gridtool.io.lock import Lock
 from gridtool.io.source import Location
@@ -148,6 +148,11 @@ class Staging:
             self._recorded_bytes += extent.length
             self._flush_later(extent.key)
 
+    def remark(self, facts: dict[str, Any]) -> None:
+        """Add to the journal what a later run must know before it resumes."""
+        with self._journal.open("a") as journal:
+            print(json.dumps(facts), file=journal)
+
     def _flush_later(self, key: str) -> None:
         earlier = self._flushes.get(key)
 
@@ -216,6 +221,15 @@ def staging_for(
             staging.close()
             if not resumable and lock.is_held:
                 staging.discard()
+
+
+def remarks_for(dest: Path, job: str) -> Iterator[dict[str, Any]]:
+    """Those of an interrupted run whose id begins with `job`."""
+    with suppress(OSError), (staging_folder(dest.resolve()) / JOURNAL).open("rb") as journal:
+        for line in journal if journal.readline().startswith(job.encode()) else ():
+            with suppress(ValueError):  # cut short by a kill
+                if line.startswith(b"{"):
+                    yield json.loads(line)
 
 
 def check_separate(dest: Location, sources: Sequence[Location]) -> None:

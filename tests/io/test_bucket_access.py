@@ -1,5 +1,6 @@
 """What AWS does and moto does not: regions, public buckets, missing rights, roles and slow links."""
 
+import gc
 import json
 import os
 import re
@@ -13,6 +14,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from xml.sax.saxutils import escape
 from zlib import crc32
 
+import h5py
 import numpy as np
 import pytest
 import xarray as xr
@@ -21,7 +23,7 @@ import gridtool
 from gridtool import GridtoolError
 from gridtool.io.paths import locate
 from gridtool.io.places import location, open_tree
-from tests.support import assert_close, files_in, physical_by_xarray, write_weather
+from tests.support import assert_close, files_in, physical_by_xarray, write_netcdf, write_weather
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
 _BLOCK = 8192
@@ -171,8 +173,9 @@ def assert_reads(url, source):
 
 
 def write_foreign(path, values, **options):
+    fill = {} if options.get("zarr_format") == 2 else {"fill_value": np.nan}  # older xarray's is 0
     xr.Dataset({"v": ("x", np.array(values, float))}).to_zarr(
-        path, mode="w", encoding={"v": {"chunks": 1}}, **options
+        path, mode="w", encoding={"v": {"chunks": 1, **fill}}, **options
     )
     return path
 
@@ -309,7 +312,52 @@ def test_a_large_store_is_not_listed_yet_a_new_chunk_is_noticed(aws, tmp_path):
         assert gridtool.open_grid(url, cache_dir=tmp_path / "cache")["v"][:].tolist() == values
         assert sum("/c/" in key for key, _ in aws.asked("GET")) == fetched and len(aws.asked("LIST")) < 5
         done = gridtool.convert(url, tmp_path / "a.zarr", overwrite=bool(fetched))
-        assert done.status == ("converted" if fetched else "up to date")
+        assert done.status == ("converted" if fetched else "up to date") and done.source_bytes is None
     aws.upload(write_foreign(tmp_path / "f.zarr", [1, 4]), "mine/f.zarr")
     with pytest.raises(GridtoolError, match="something else"):
         gridtool.convert(url, tmp_path / "a.zarr")
+
+
+@pytest.mark.parametrize("change", [None, "rewritten", "removed"])
+def test_a_run_from_a_large_store_resumes_unless_what_it_read_has_changed(aws, tmp_path, change):
+    values, dest = np.arange(1.0, 9), tmp_path / "a.zarr"
+    xr.Dataset({"v": ("x", values), "w": ("x", values)}).to_zarr(tmp_path / "f.zarr")
+    url = aws.upload(tmp_path / "f.zarr", "mine/f.zarr")
+    aws.objects |= {f"mine/f.zarr/a{number}": b"" for number in range(1000)}
+
+    def interrupt(done, total):
+        if any(b'\n["v' in it.read_bytes() for it in tmp_path.glob(".*/journal")):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        gridtool.convert(url, dest, workers=1, progress=interrupt)
+    if change == "rewritten":
+        xr.Dataset({"v": ("x", values := -values)}).to_zarr(tmp_path / "g.zarr")
+        aws.objects["mine/f.zarr/v/c/0"] = (tmp_path / "g.zarr/v/c/0").read_bytes()
+    elif change:
+        del aws.objects["mine/f.zarr/v/c/0"]
+        (tmp_path / "f.zarr/v/c/0").unlink()
+        values = xr.open_zarr(tmp_path / "f.zarr")["v"].values
+    aws.log.clear()
+    assert ("resumed" in str(gridtool.convert(url, dest, workers=1).notes)) == (not change)
+    assert_close(xr.open_zarr(dest)["v"].values, values)
+    assert len(aws.asked("LIST")) < 10
+
+
+def test_no_request_waits_for_the_lock_of_the_thread_that_waits_for_it(aws, tmp_path, monkeypatch):
+    monkeypatch.setenv("AWS_TIMEOUT", "4s")
+    monkeypatch.setattr("gridtool.io.remote.waiting._ATTEMPTS", 1)  # a second would get through
+    names = np.char.mod("%.9f", np.arange(20_000.0))
+    path = write_netcdf(tmp_path / "in.nc", {"names": ("x", names)})
+    grid = gridtool.open_grid(aws.upload(path, "mine/a//b.nc"))  # such a key is fetched by other threads
+    spaces = [h5py.h5s.create_simple((1,)) for _ in range(100)]
+
+    def litter(method, key):
+        cycle = [spaces.pop()]
+        cycle.append(cycle)
+        del cycle
+        return not [[] for _ in range(5 * gc.get_threshold()[0])]
+
+    aws.stalls = litter
+    assert grid["names"][:].tolist() == names.tolist()
+    assert len(spaces) < 100 and gc.isenabled()

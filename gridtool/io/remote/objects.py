@@ -3,6 +3,7 @@
 import os
 import re
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -68,6 +69,7 @@ class Prefix(Tree):
         self._objects: dict[str, ByteSource] = {}
         self._opening: dict[str, threading.Lock] = {}
         self._seen: dict[str, Stamp | None] = {}
+        self._news: deque[Sighting] | None = None
         self._is_noting, self._chance = False, os.urandom(16).hex()
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -94,6 +96,8 @@ class Prefix(Tree):
         return bytes(found[0]) if found else None
 
     def _saw(self, key: str, stamp: Stamp | None) -> None:
+        if self._news is not None:
+            self._news.append((key, stamp))
         if self._is_noting:
             _noted[name := str(self.url / key)] = stamp
             note([(name, stamp)])
@@ -103,6 +107,17 @@ class Prefix(Tree):
     def seen(self) -> list[Sighting]:
         """The objects read so far. Just after opening, those say what the others mean."""
         return sorted(self._seen.items())
+
+    def news(self) -> list[Sighting]:
+        """The objects read since the last call."""
+        if self._news is None:
+            self._news = deque()
+            return self.seen()
+        return [self._news.popleft() for _ in range(len(self._news))]
+
+    def still_has(self, sighting: Sighting) -> bool:
+        found = Prefix(self.url).open(sighting[0])
+        return (found.stamp if found else None) == sighting[1]
 
     def state(self) -> object:
         """Equal for two openings only if the values are. Only our own manifest vouches for every chunk."""
