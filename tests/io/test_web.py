@@ -53,7 +53,10 @@ def publish(web, kind="NETCDF4", name=None, seed=0, steps=12):
     elif kind.startswith("ours"):
         gridtool.convert(source, path, zarr_format=int(kind[-1]), chunks={"time": 1}, overwrite=True)
     else:
-        data.to_zarr(path, mode="w", zarr_format=int(kind[-1]), encoding={"t": {"chunks": (1, 90, 120)}})
+        fill = {"fill_value": np.nan} if kind.endswith("3") else {}  # older xarray's is 0
+        data.to_zarr(
+            path, mode="w", zarr_format=int(kind[-1]), encoding={"t": {"chunks": (1, 90, 120), **fill}}
+        )
     return f"{web.url}/{path.name}", data.t.values
 
 
