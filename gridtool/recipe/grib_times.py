@@ -9,14 +9,15 @@ import numpy as np
 
 from gridtool.model.arrays import Values
 from gridtool.model.dataset import Dataset
-from gridtool.recipe import choose, era5
+from gridtool.recipe import choose
+from gridtool.recipe.era5.names import has_levels, synonyms
 from gridtool.recipe.recipe import Recipe
 
 
 def apart_by_times(dataset: Dataset, recipe: Recipe, has_others: bool) -> list[Dataset]:
     """A part for each pace of time. Beside other files, for each span of time too."""
-    is_selected = recipe.stack or {*recipe.sel, *recipe.isel}.intersection(era5.synonyms("time"))
-    matters = has_others or (is_selected and era5.has_levels(dataset) and not recipe.fill_gaps)
+    is_selected = recipe.stack or {*recipe.sel, *recipe.isel}.intersection(synonyms("time"))
+    matters = has_others or (is_selected and has_levels(dataset) and not recipe.fill_gaps)
     if not matters or "time" not in dataset.dims or "step" in dataset.dims or recipe.overlap == "keep":
         return [dataset]
     from gridtool.formats.grib.array import FieldArray

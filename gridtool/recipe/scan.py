@@ -15,7 +15,8 @@ from gridtool.io.source import Location
 from gridtool.model import roles
 from gridtool.model.arrays import InMemory, same_values
 from gridtool.model.dataset import Dataset, Variable, matching, same_attrs
-from gridtool.recipe import choose, era5
+from gridtool.recipe import choose
+from gridtool.recipe.era5.geopotential import named_as_asked
 from gridtool.recipe.grib_times import apart_by_times
 from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.together import open_together
@@ -107,7 +108,7 @@ def _scan_batch(
 
 
 def _add(batch: _Batch, dataset: Dataset, recipe: Recipe, seen: dict[str, Variable]) -> None:
-    dataset = era5.named_as_asked(dataset, recipe)
+    dataset = named_as_asked(dataset, recipe)
     batch.names.update(dict.fromkeys(choose.all_names(dataset)))
     batch.dims.update(dict.fromkeys(dataset.dims))
     chosen, fields = _chosen(dataset, recipe), None

@@ -15,8 +15,9 @@ from gridtool.io.places import place_of
 from gridtool.io.source import Location
 from gridtool.model.dataset import Dataset
 from gridtool.model.roles import fields
-from gridtool.recipe import era5
 from gridtool.recipe.computing.statistics import has_statistics, with_statistics, without_statistics
+from gridtool.recipe.era5.names import has_levels
+from gridtool.recipe.era5.reconcile import reconciled
 from gridtool.recipe.join.axis import with_invariants
 from gridtool.recipe.lineage import inherited
 from gridtool.recipe.prepared import Prepared
@@ -95,7 +96,7 @@ def _prepare(
     needs_statistics = bool(recipe.stack) or any(map(has_statistics, datasets))
     datasets = [without_statistics(it) for it in datasets]
     if not tables:
-        datasets, recipe = era5.reconciled(datasets, recipe, as_series, store)
+        datasets, recipe = reconciled(datasets, recipe, as_series, store)
     dataset, *others = datasets
     if not tables and (
         others or as_series or recipe.concat_dim or recipe.overlap != "error" or recipe.fill_gaps
@@ -124,7 +125,7 @@ def _joined(
 
     if recipe.stack:
         pairs = zip(datasets, with_invariants(datasets, recipe.concat_dim), strict=True)
-        datasets = [timed if era5.has_levels(timed) else static for timed, static in pairs]
+        datasets = [timed if has_levels(timed) else static for timed, static in pairs]
     try:
         return combine(datasets, recipe, store), recipe
     except GridtoolError as error:

@@ -15,7 +15,7 @@ from gridtool.model.dataset import Dataset, listing
 from gridtool.model.selected import as_range
 from gridtool.recipe.choose import drop, names_matching, only
 from gridtool.recipe.cutting.cut import values_at
-from gridtool.recipe.era5 import has_levels
+from gridtool.recipe.era5.names import has_levels
 from gridtool.recipe.join.axis import joining_dim, with_dim
 from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.subset import subset

@@ -22,7 +22,7 @@ from gridtool.model.physical import physical
 from gridtool.model.selected import take_along
 from gridtool.recipe.computing.derived import Cadence, Sums, missing_sums_notes
 from gridtool.recipe.cutting.cut import take
-from gridtool.recipe.era5 import outranked
+from gridtool.recipe.era5.versions import outranked
 from gridtool.recipe.join.axis import joining_dim
 from gridtool.recipe.lineage import Lineage, channels_of, stored_lineage
 from gridtool.recipe.times.instants import as_even, blocks, extent, positions_where, usual_step

@@ -32,7 +32,7 @@ def _positions_text(value: object) -> str:
 
 def _timeless(stored: dict[str, str], given: dict[str, str], dim: str) -> dict[str, str]:
     """A selection of times describes one append, not the store."""
-    from gridtool.recipe.era5 import synonyms
+    from gridtool.recipe.era5.names import synonyms
 
     names = (dim, *synonyms(dim.rpartition("/")[2]))
     return {name: it for name, it in (stored or given).items() if name not in names}
