@@ -6,7 +6,9 @@ from peers.inputs import as_grib
 
 def run(harness):
     harness.install("dask", "eccodes", "cfgrib")
-    goals = {"cfgrib": 20} | ({"gribberish": 1} if harness.install("gribberish", optional=True) else {})
+    goals = {"cfgrib": 20} | (
+        {"gribberish": 1} if harness.install("gribberish[xarray]", optional=True) else {}
+    )
     source, store = as_grib(harness, "tiny"), harness.folder / "converted.zarr"
     # One chunk for each variable is what the peers write fastest.
     peers = {engine: [*script("xarray_grib.py"), source, store, engine, "tuned", "8760"] for engine in goals}
