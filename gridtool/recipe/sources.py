@@ -25,6 +25,7 @@ from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.scan import Spread, scan
 from gridtool.recipe.step import Step, steps_of
 from gridtool.recipe.tables import are_tables, read_tables
+from gridtool.runtime.machine import usable_cores
 from gridtool.runtime.processes import process_map
 
 if TYPE_CHECKING:
@@ -89,7 +90,10 @@ def _prepare(
         dataset = open_path(paths[0], attr_types=in_full, in_full=in_full, locate=in_full)
         return Prepared(dataset, inherited([dataset], {}))
     else:
-        processes = workers if all(place_of(path).survives_fork for path in paths) else 1
+        places = set(map(place_of, paths))
+        # Where requests take time, a process that waits for its batch leaves its core to another.
+        wanted = workers or usable_cores() * (2 if any(it.latency_s for it in places) else 1)
+        processes = wanted if all(it.survives_fork for it in places) else 1
         datasets = scan(paths, recipe, in_full, spread or partial(process_map, workers=processes), store)
     lineage = inherited(datasets, recipe.rename)
     # A stack's statistics would not be true of a subset, or of a longer series.

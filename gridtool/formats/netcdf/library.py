@@ -78,7 +78,7 @@ class NetcdfFile(SourceFile):
 
         def touch() -> None:
             with LIBRARY_LOCK, open_file(image, "r") as root:
-                _touch(root, done, with_chunks)
+                _touch(root.id, "", done, with_chunks)
 
         image.has_header = image.rehearse(touch)
         with self.lock():  # or other files would push the image out of the pool
@@ -150,7 +150,7 @@ class NetcdfFile(SourceFile):
                 image.load(0, self.header_bytes)
             else:
                 with self.through_h5py() as root:
-                    _touch(root, set(), with_chunks=False)
+                    _touch(root.id, "", set(), with_chunks=False)
             image.has_header = True
         return image.memory
 
@@ -188,39 +188,44 @@ def _fetch(stored: H5Object, box: Box) -> None:
             stored[shared]
 
 
-def _touch(node: H5Object, done: set[str], with_chunks: bool) -> None:
+def _touch(node: H5Object, path: str, done: set[str], with_chunks: bool) -> None:
     """Read all that netCDF4 reads with a header: attributes, fill values, and small variables.
 
     It goes on past a child that fails, so that one rehearsal finds what each lacks, and skips those `done`.
     """
     failures = []
-    # Not `visititems`, which walks every chunk index to measure it.
-    for name in node if hasattr(node, "keys") else ():
-        if (path := f"{node.name}/{name}") not in done:
+    # h5py's identifiers cost half of what its objects do, and `visit` walks every chunk index to measure it.
+    for name in node if isinstance(node, h5py.h5g.GroupID) else ():
+        if (child := f"{path}/{name!r}") not in done:
             try:
-                _touch(node[name], done, with_chunks)
-                done.add(path)
+                _touch(h5py.h5o.open(node, name), child, done, with_chunks)
+                done.add(child)
             except (OSError, RuntimeError, KeyError) as error:
                 # The error itself would keep h5py's objects in a cycle. A thread that collected it would
                 # wait for h5py's lock, whose holder may be waiting for that thread's request.
                 failures.append(str(error))
     if failures:
         raise OSError(failures[0])
-    for key in node.attrs:
+    keys: list[bytes] = []
+    h5py.h5a.iterate(node, keys.append)
+    for key in keys:
         try:
-            if not _is_in_header(h5py.h5a.open(node.id, key if isinstance(key, bytes) else key.encode())):
-                node.attrs[key]
+            if not _is_in_header(h5py.h5a.open(node, key)):
+                h5py.HLObject(node).attrs[key]
         except NotFetchedError:
             raise
         except (TypeError, OSError):  # a type that netCDF4 will skip too
             pass
-    if hasattr(node, "shape"):
-        node.id.get_create_plist()
-        if node.shape is not None and is_read_with_header(node.shape):
+    if isinstance(node, h5py.h5d.DatasetID):
+        shape, properties = node.shape, node.get_create_plist()
+        is_chunked = properties.get_layout() == h5py.h5d.CHUNKED
+        if shape is not None and is_read_with_header(shape):
             with suppress(TypeError):
-                _fetch(node, whole(node.shape))
-        elif with_chunks and node.chunks and node.size <= FEW_CHUNKS * math.prod(node.chunks):
-            node.id.get_num_chunks()
+                _fetch(h5py.Dataset(node), whole(shape))
+        elif (
+            with_chunks and is_chunked and math.prod(shape) <= FEW_CHUNKS * math.prod(properties.get_chunk())
+        ):
+            node.get_num_chunks()
 
 
 def _is_in_header(attribute: H5Object) -> bool:
