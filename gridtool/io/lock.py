@@ -47,6 +47,8 @@ class Lock:
 
     def check(self) -> None:
         if not self.is_held:
+            with suppress(FileNotFoundError):
+                self.path.read_bytes()  # if it cannot be read, as with no descriptor left, that is the cause
             raise GridtoolError(f"another gridtool run took over {self._name} while this one stalled")
 
     def try_acquire(self) -> bool:

@@ -96,7 +96,7 @@ def _finish(futures: Iterable[Future[R]]) -> list[Future[R]]:
     """Cancel those that have not started, and wait for the others."""
     started = [future for future in futures if not future.cancel()]
     try:
-        if isinstance(sys.exception(), KeyboardInterrupt):
+        if _follows_interrupt(sys.exception()):
             _interrupted.update(started)
         wait(started)
     except KeyboardInterrupt:
@@ -106,6 +106,13 @@ def _finish(futures: Iterable[Future[R]]) -> list[Future[R]]:
     finally:
         _interrupted.difference_update(started)
     return started
+
+
+def _follows_interrupt(error: BaseException | None) -> bool:
+    """Where Ctrl-C meets the consumer of a generator, the generator sees only that it is being closed."""
+    return error is not None and (
+        isinstance(error, KeyboardInterrupt) or _follows_interrupt(error.__context__)
+    )
 
 
 def _is_alone() -> bool:

@@ -23,9 +23,9 @@ def series(path, times, attrs=HOURS, **others):
 @pytest.mark.parametrize("name", ["a.raw", "a.zarr"])
 def test_groups_with_times_of_their_own_are_not_appended_to_by_halves(tmp_path, name):
     for day in range(2):
-        for mode, group in zip("wa", "ab", strict=True):
+        for mode, group, step in zip("wa", "ab", (6, 12), strict=True):
             steps = xr.Dataset(
-                {"v": ("time", [1.0, 2.0])}, {"time": ("time", [24 * day, 24 * day + 6], HOURS)}
+                {"v": ("time", [1.0, 2.0])}, {"time": ("time", [24 * day, 24 * day + step], HOURS)}
             )
             steps.to_netcdf(f"{day}.nc", mode=mode, group=group)
     gridtool.convert("0.nc", name, append=True)

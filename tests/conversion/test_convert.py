@@ -153,7 +153,7 @@ def corrupt_chunk(path):
         (lambda path: None, "no such file"),
         (lambda path: path.write_bytes(b""), "is empty"),
         (lambda path: path.write_bytes(b"a,b\n1,2\n"), "not a NetCDF file"),
-        (lambda path: path.write_bytes(b"PK\x03\x04..."), "zip archive"),
+        (lambda path: path.write_bytes(b"PK\x03\x04..."), "damaged: the zip"),
         (cut("NETCDF4", -1), "truncated"),
         (cut("NETCDF3_CLASSIC", -1), "truncated"),
         (cut("NETCDF3_64BIT_OFFSET", 30), "truncated"),

@@ -273,6 +273,8 @@ def test_one_ctrl_c_ends_a_stalled_upload(aws, source):
 
     def stalls(method, key):
         if method == "PUT" and "/c/" in key and first.acquire(blocking=False):
+            # Python misses a signal that comes just as a thread begins to wait, so let it settle first.
+            time.sleep(0.3)
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         return first.locked()
 

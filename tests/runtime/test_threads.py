@@ -1,10 +1,12 @@
 import multiprocessing
+import threading
 import time
+from contextlib import closing
 
 import pytest
 
 from gridtool.runtime.machine import cgroup_limits
-from gridtool.runtime.threads import thread_map
+from gridtool.runtime.threads import check_interrupt, thread_map
 
 
 def test_results_keep_their_order_and_stay_bounded():
@@ -50,3 +52,24 @@ def test_limits_of_the_groups_above_count_too(tmp_path):
     (tmp_path / "job/step/memory.max").write_text("max\n")
     (tmp_path / "membership").write_text("0::/job/step\n")
     assert list(cgroup_limits(tmp_path / "membership", tmp_path)) == [1000]
+
+
+def test_ctrl_c_in_the_consumer_reaches_threads_that_wait():
+    started, outcomes = threading.Event(), []
+
+    def work(item):
+        if not item:
+            return started.wait(5)
+        started.set()
+        try:
+            for _ in range(500):
+                check_interrupt()
+                time.sleep(0.01)
+        except KeyboardInterrupt:
+            outcomes.append("interrupted")
+        return None
+
+    with pytest.raises(KeyboardInterrupt), closing(thread_map(work, range(2), 2)) as results:
+        next(results)
+        raise KeyboardInterrupt
+    assert outcomes == ["interrupted"]

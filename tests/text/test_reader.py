@@ -2,7 +2,8 @@ import gzip
 import multiprocessing
 import os
 import pickle
-import resource
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -124,12 +125,13 @@ def test_pickles_as_its_paths(shards, monkeypatch):
 def test_more_files_than_descriptors(tmp_path):
     for number in range(120):
         (tmp_path / f"{number}.txt").write_text(f"{number}\n")
-    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + 100, limits[1]))
-    try:
-        assert gridtool.open_text(tmp_path / "*.txt").take(range(120)) == list(map(str, range(120)))
-    finally:
-        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    # In a process of its own, since other tests leave any number of descriptors open.
+    code = """
+import resource, gridtool
+resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))
+assert gridtool.open_text("*.txt").take(range(120)) == list(map(str, range(120)))
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
 
 
 def replace_with_new_file(path):
