@@ -268,7 +268,9 @@ def test_a_slow_link_finishes_and_a_stalled_one_ends(aws, monkeypatch):
             request()
 
 
-def test_one_ctrl_c_ends_a_stalled_upload(aws, source):
+def test_one_ctrl_c_ends_a_stalled_upload(aws, source, tmp_path):
+    (tmp_path / "a.csv").write_text("a\n1\n")
+    gridtool.open_grid(tmp_path / "a.csv")  # which loads polars, and its handler of Ctrl-C
     first = threading.Lock()
 
     def stalls(method, key):

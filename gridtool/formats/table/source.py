@@ -1,5 +1,6 @@
 """Parse tables once, in blocks, into a dataset."""
 
+import signal
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -35,6 +36,9 @@ _WORKER_BYTES, _WRITING_BYTES = 56 * MiB, 72 * MiB
 # What describes a column, and each block of one, to the end.
 _COLUMN_BYTES, _PIECE_BYTES = 8 * KiB, 400
 _CAPPED_SPOOL_BYTES = 4 * MiB
+
+# Importing polars makes waits resume after Ctrl-C, so one for a stalled thread would go on.
+signal.siginterrupt(signal.SIGINT, True)
 
 
 def open_tables(
