@@ -92,8 +92,8 @@ def test_filters_of_zarr_3(tmp_path, dtype, is_direct):
     options = {"chunks": (10, 10), "shards": (20, 30), "filters": [scaled], "compressors": compressors}
     try:
         stored = zarr.create_array(tmp_path / "a.zarr", data=VALUES.astype(dtype), **options)
-    except KeyError:
-        pytest.skip("this zarr-python lacks numcodecs' codecs")
+    except (KeyError, AttributeError):
+        pytest.skip("this zarr-python cannot write with numcodecs' codecs")
     array = open_path(tmp_path / "a.zarr").variables["data"].data
     assert isinstance(array, ZarrArray) == is_direct
     np.testing.assert_array_equal(array.read(), stored[:])

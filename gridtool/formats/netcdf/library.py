@@ -80,7 +80,8 @@ class NetcdfFile(SourceFile):
             with LIBRARY_LOCK, open_file(image, "r") as root:
                 _touch(root.id, "", done, with_chunks)
 
-        image.has_header = image.rehearse(touch)
+        # A rehearsal makes reads fail, after which HDF5 1.14 may crash. That one waits inside the lock.
+        image.has_header = h5py.version.hdf5_version_tuple >= (2,) and image.rehearse(touch)
         with self.lock():  # or other files would push the image out of the pool
             self._images.keep("", image)
             yield
