@@ -10,6 +10,7 @@ import threading
 import traceback
 from contextlib import closing
 
+import h5py
 import numpy as np
 import pytest
 import xarray as xr
@@ -227,6 +228,7 @@ def test_what_needs_a_listing_or_writing_is_refused(web):
         read(f"{web.url}/bare.zarr")
 
 
+@pytest.mark.skipif(h5py.version.hdf5_version_tuple < (2,), reason="an older HDF5 waits inside its lock")
 def test_headers_are_fetched_at_the_same_time(web):
     """Each file's second request is made for HDF5, and is answered only once three others are waiting."""
     for n in range(5):
