@@ -16,7 +16,8 @@ if engine == "cfgrib":
     parts = cfgrib.open_datasets(source, backend_kwargs={"indexpath": ""}, chunks=steps_a_task)
     dataset = xr.merge(parts, compat="override", join="exact")
 else:
-    dataset = xr.open_dataset(source, engine=engine).load()
+    groups = xr.open_datatree(source, engine=engine).subtree
+    dataset = xr.merge([it.to_dataset() for it in groups if it.data_vars], compat="override").load()
 lz4 = zarr.codecs.BloscCodec(cname="lz4", clevel=5, shuffle="shuffle")
 encoding = {
     name: {"compressors": [lz4], "chunks": (int(steps), *variable.shape[1:]), "dtype": "float32"}
