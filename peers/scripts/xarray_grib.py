@@ -1,6 +1,7 @@
 """xarray_grib.py SOURCE DEST cfgrib|gribberish tuned|zarrs STEPS: GRIB to Zarr, in chunks of STEPS steps."""
 
 import sys
+from tempfile import TemporaryDirectory
 
 import xarray as xr
 import zarr
@@ -12,8 +13,10 @@ steps_a_task = {"time": max(8, int(steps))}
 if engine == "cfgrib":
     import cfgrib
 
-    # With no index file, since each run is a first one.
-    parts = cfgrib.open_datasets(source, backend_kwargs={"indexpath": ""}, chunks=steps_a_task)
+    # Each run is a first one. Yet without an index file, cfgrib would scan again for each variable.
+    with TemporaryDirectory() as folder:
+        index = {"indexpath": f"{folder}/{{short_hash}}.idx"}
+        parts = cfgrib.open_datasets(source, backend_kwargs=index, chunks=steps_a_task)
     dataset = xr.merge(parts, compat="override", join="exact")
 else:
     groups = xr.open_datatree(source, engine=engine).subtree
