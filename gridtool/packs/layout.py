@@ -7,7 +7,6 @@ from functools import cache
 from pathlib import Path
 
 from gridtool.errors import GridtoolError
-from gridtool.io.files import Folder
 from gridtool.sizes import GiB, MiB
 from gridtool.store.manifest import Manifest
 
@@ -71,5 +70,5 @@ def parse_resize(resize: str | Size | None) -> Size | None:
 
 def pack_manifest(path: Path) -> Manifest | None:
     """The manifest of `path`, if that is a pack."""
-    manifest = Manifest.read(Folder(path)) if path.is_dir() else None
+    manifest = Manifest.at(path)
     return manifest if manifest and manifest.kind == KIND else None

@@ -14,15 +14,6 @@ TABLE = "year,mean,unc\n" + BODY
 PADDED = "".join(f"{a:>6} {b:>7}  {c}\n" for a, b, c in [NAMES, *ROWS])
 
 
-@pytest.fixture
-def write(tmp_path):
-    def write(text, name="t.csv"):
-        (tmp_path / name).write_bytes(text.encode())
-        return tmp_path / name
-
-    return write
-
-
 def fields(path, **options):
     text = gridtool.open_text(path, parse="fields", **options)
     return text.names, list(text)

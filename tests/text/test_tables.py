@@ -17,15 +17,6 @@ from gridtool.text.file import TextFile
 PIECES = ['"', '"', '""', ",", ",", "\n", "\r\n", "\r", "a", " ", "\u00e9", "\u0a22", "a" * 61]
 
 
-@pytest.fixture
-def write(tmp_path):
-    def write(text, name="t.csv"):
-        (tmp_path / name).write_bytes(text.encode())
-        return tmp_path / name
-
-    return write
-
-
 def by_csv_module(body, quotes):
     """Each row's text and fields."""
     lines = list(io.StringIO(body, newline=""))

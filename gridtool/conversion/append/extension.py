@@ -15,7 +15,6 @@ from gridtool.formats.registry import is_flat
 from gridtool.formats.schema import stored_layouts
 from gridtool.formats.sink import Sink, variable_of
 from gridtool.formats.zarr.edits import edited_metadata
-from gridtool.io.files import Folder
 from gridtool.model import roles
 from gridtool.model.arrays import TEXT
 from gridtool.model.dataset import Dataset, Variable, base_name, listing, matching, same_attrs
@@ -73,7 +72,7 @@ class Extension:
 
 
 def plan_extension(dest: Path, new: Dataset, target: Target, recipe: Recipe, compare: Compare) -> Extension:
-    manifest = Manifest.read(Folder(dest)) if dest.is_dir() else None
+    manifest = Manifest.at(dest)
     if manifest is None or manifest.kind != target.format.name or edited_metadata(manifest):
         raise GridtoolError(f"--append: {dest} is not a {target.format.name} store as gridtool wrote it")
     stored = open_path(dest, in_full=True)
