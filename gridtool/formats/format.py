@@ -50,7 +50,9 @@ class Format:
 
     def explain(self, manifest: Manifest, faults: list[Fault]) -> Iterable[Problem]:
         """What is lost with the objects that do not match their manifest."""
-        raise NotImplementedError
+        from gridtool.store.problems import Problem
+
+        return [Problem(f"{fault.key} is {fault.kind}") for fault in faults]
 
     def is_sound_in_itself(self, folder: Tree, key: str, metadata: Mapping[str, bytes]) -> bool:
         """Whether an object passes checksums of its own, which shows that a tool wrote it as it is."""
@@ -58,7 +60,7 @@ class Format:
 
     def differences(self, manifest: Manifest, sources: list[Location], workers: int | None) -> Iterable[str]:
         """For `verify --against`, of a format that is not a grid."""
-        raise NotImplementedError
+        raise GridtoolError(f"{self.title} cannot be compared with sources; leave out --against")
 
 
 class GridFormat(Format):
@@ -83,14 +85,14 @@ class GridFormat(Format):
 
     def open(self, path: Location, in_full: bool = False, **hints: bool) -> Dataset:
         """The stored values. `in_full` says that all will be read. Any of the `hints` may be ignored."""
-        raise NotImplementedError
+        raise GridtoolError(f"{path}: {self.title} can only be written")
 
     def read_part(self, path: Location) -> Any:
         """What `open_parts` needs of one file. It may be read on another process, so it pickles."""
-        raise NotImplementedError
+        raise GridtoolError(f"{path}: {self.title} files are opened one by one")
 
     def open_parts(self, parts: Sequence[Any], request: Request) -> Dataset:
-        raise NotImplementedError
+        raise GridtoolError(f"{self.title} files are opened one by one")
 
     def sink(self, dataset: Dataset, layouts: dict[str, Layout], recipe: Json, version: int) -> Sink:
         raise GridtoolError(f"{self.title} cannot be written")

@@ -72,13 +72,13 @@ class UnlistedStore(Store):
         return self.list_prefix("")
 
     async def set(self, key: str, value: Any) -> None:
-        raise NotImplementedError
+        self._check_writable()
 
     async def delete(self, key: str) -> None:
-        raise NotImplementedError
+        self._check_writable()
 
     async def set_partial_values(self, key_start_values: Any) -> None:
-        raise NotImplementedError
+        self._check_writable()
 
 
 def _if_shown(folder: Tree, key: str) -> bytes | None:
