@@ -39,10 +39,18 @@ _FILES_AT_ONCE = 32
 class Hdf5Array(LibraryArray):
     """A NetCDF-4 variable. Where its values lie is looked up when it is first read."""
 
-    def __init__(self, file: NetcdfFile, name: str, shape: Shape, dtype: DType, chunks: Shape | None) -> None:
+    def __init__(
+        self,
+        file: NetcdfFile,
+        name: str,
+        shape: Shape,
+        dtype: DType,
+        chunks: Shape | None,
+        reader: Array | None = None,
+    ) -> None:
         super().__init__(file, name, shape, dtype, chunks)
         self.is_chunked = chunks is not None or file.place.latency_s > 0  # so that it is cached
-        self._reader: Array | None = None
+        self._reader = reader
 
     @property
     def tiling_key(self) -> Hashable:
@@ -76,6 +84,10 @@ class Hdf5Array(LibraryArray):
             return self._reader
         with self.file.through_h5py() as root:
             return self.locate(root)
+
+    @property
+    def known_reader(self) -> Array | None:
+        return self._reader
 
     def locate(self, root: H5Object) -> Array:
         self._reader = self._reader or self._choose_reader(root)
@@ -114,7 +126,7 @@ class Hdf5Array(LibraryArray):
         table = _chunk_table(self.label, stored, chunks)
         fill = None if table["length"].all() else h5py.Dataset(stored).fillvalue
         reader = LocatedArray(self.label, self.shape, chunks, dtype, chain, fill, table, [self.file])
-        return fallback if _may_have_raw_edges(reader) else reader
+        return fallback if may_have_raw_edges(reader) else reader
 
 
 def _chunk_table(label: str, stored: H5Object, chunks: Shape) -> Values:
@@ -141,7 +153,7 @@ def _chunk_table(label: str, stored: H5Object, chunks: Shape) -> Values:
     return table
 
 
-def _may_have_raw_edges(array: LocatedArray) -> bool:
+def may_have_raw_edges(array: LocatedArray) -> bool:
     """HDF5 can leave the chunks on an edge unfiltered. Only their size tells, as their mask is 0."""
     cut_axes = [axis for axis, n in enumerate(array.chunks) if array.shape[axis] % n and array.chain]
     edges = (array.table.take(-1, axis) for axis in cut_axes)

@@ -237,10 +237,14 @@ def _is_in_header(attribute: H5Object) -> bool:
     return isinstance(kind, h5py.h5t.TypeIntegerID | h5py.h5t.TypeFloatID)
 
 
+def stored_names(name: str) -> tuple[str, str]:
+    """A variable that shares its name with a dimension, but is not its coordinate, has the first of these."""
+    return path_in(group_of(name), f"_nc4_non_coord_{base_name(name)}"), name
+
+
 def open_object(root: H5Object, name: str) -> H5Object:
     """The HDF5 dataset behind a NetCDF variable."""
-    # A variable that shares its name with a dimension, but is not its coordinate, is stored renamed.
-    renamed = path_in(group_of(name), f"_nc4_non_coord_{base_name(name)}").encode()
+    renamed = stored_names(name)[0].encode()
     return h5py.h5o.open(root.id, renamed if root.id.links.exists(renamed) else name.encode())
 
 

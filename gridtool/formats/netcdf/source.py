@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import netCDF4
@@ -21,6 +22,7 @@ from gridtool.formats.netcdf.library import (
     open_object,
     stored_values,
 )
+from gridtool.formats.netcdf.patterns import described
 from gridtool.formats.schema import plain_json
 from gridtool.io.source import Location
 from gridtool.model.arrays import TEXT, Array, InMemory
@@ -37,23 +39,27 @@ def open_netcdf(path: Location, attr_types: bool = True, locate: bool = False) -
     With `locate`, a file of a few chunks has them looked up now, which saves opening it for each variable.
     """
     with closing(NetcdfFile(path)) as file, file.header_at_hand(with_chunks=locate):
-        classic = None
-        if file.is_classic:
-            classic, file.header_bytes = classic_arrays(file)
-        else:
-            load_h5py()  # now, since a child that is forked in the middle of a later import would hang
-            file.find_links()
-        with file.through_netcdf4() as root:
-            dataset = _Header(file, root, classic).dataset()
-        arrays = [it.data for it in dataset.variables.values() if locate and isinstance(it.data, Hdf5Array)]
-        if sum(math.prod(array.tiling.counts) if array.chunks else 1 for array in arrays) > FEW_CHUNKS:
-            arrays = []
-        if classic is None and (attr_types or arrays):
-            with file.through_h5py() as root:
-                if attr_types:
-                    _mark_string_attrs(dataset, root)
-                for array in arrays:
-                    array.locate(root)
+        return described(file, (attr_types, locate), partial(by_libraries, file, attr_types, locate))
+
+
+def by_libraries(file: NetcdfFile, attr_types: bool, locate: bool) -> Dataset:
+    classic = None
+    if file.is_classic:
+        classic, file.header_bytes = classic_arrays(file)
+    else:
+        load_h5py()  # now, since a child that is forked in the middle of a later import would hang
+        file.find_links()
+    with file.through_netcdf4() as root:
+        dataset = _Header(file, root, classic).dataset()
+    arrays = [it.data for it in dataset.variables.values() if locate and isinstance(it.data, Hdf5Array)]
+    if sum(math.prod(array.tiling.counts) if array.chunks else 1 for array in arrays) > FEW_CHUNKS:
+        arrays = []
+    if classic is None and (attr_types or arrays):
+        with file.through_h5py() as root:
+            if attr_types:
+                _mark_string_attrs(dataset, root)
+            for array in arrays:
+                array.locate(root)
     return dataset
 
 
