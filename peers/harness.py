@@ -99,15 +99,18 @@ class Harness:
             partial.rename(path)
         return path
 
-    def race(self, title, commands, *, inputs=(), output=None, check=None):
+    def race(self, title, commands, *, inputs=(), output=None, check=None, before=None):
         """Time each of `{name: command}` in turn, `repeat` times over, and return `{name: Timing}`.
 
         `inputs` are in the page cache for every run. The command `check` must accept each one's `output`.
+        `before()` sets the scene for each run, off the clock.
         """
         runs = {name: [] for name in commands}
         for turn in range(self.repeat):
             for name, command in commands.items():
                 _remove(output)
+                if before:
+                    before()
                 for path in inputs:
                     _preload(path)
                 os.sync()  # so that no run pays for the writes of the one before

@@ -33,6 +33,11 @@ def small_files(harness):
     return harness.input("small-files", lambda path: _write("write_small_files.py", path, 1000))
 
 
+def tiny_files(harness, count):
+    """Subfolders of NetCDF-4 files of about 10 kB, each one step of one variable."""
+    return harness.input(f"tiny-{count}", lambda path: _write("write_tiny_files.py", path, count))
+
+
 def _write(name, *arguments):
     subprocess.run([*script(name), *map(str, arguments)], check=True)
 
