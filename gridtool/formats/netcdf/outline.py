@@ -87,10 +87,10 @@ class Outline:
                 yield tuple(origin), child, length, skipped
 
     def strings(self, address: int, count: int) -> list[str]:
-        """The cells of a contiguous dataset of strings, if all were written, in ASCII."""
+        """The cells of a contiguous dataset of strings, if all were written."""
         items = self._items(self._read(address, 16 * count))
         expect(all(length == len(item) > 0 and b"\0" not in item for length, item in items))
-        return [item.decode("ascii") for _, item in items]
+        return [item.decode() for _, item in items]
 
     def _read(self, address: int, length: int) -> bytes:
         expect(length <= MiB and address + length <= self._size)
@@ -155,9 +155,9 @@ class Outline:
                 links += [link for _, link in self._dense(body[10:], slice(4, 11))]
             else:
                 expect(kind == _ATTRIBUTE_INFO and body[1] & 1)
-                for record, attribute in self._dense(body[4:], slice(0, 8)):
+                for record, stored in self._dense(body[4:], slice(0, 8)):
                     expect(not record[8] & 2)  # shared
-                    attributes.append((_number(record[9:13]), attribute))
+                    attributes.append((_number(record[9:13]), stored))
         for _, body in sorted(attributes):
             if attribute := _attribute(body):
                 self._form.append(attribute.form)
