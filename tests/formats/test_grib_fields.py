@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import eccodes
 import numpy as np
@@ -16,6 +17,7 @@ from hypothesis import strategies as st
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.grib import decoding
 from gridtool.formats.grib.array import FieldArray
+from gridtool.formats.grib.fields import read_part
 from gridtool.formats.grib.library import calling
 from gridtool.formats.grib.scan import FIELD, scan
 from gridtool.formats.grib.sections import reader
@@ -287,3 +289,38 @@ def test_converting_does_not_wait_for_xarray_to_load(tmp_path):
     written(tmp_path, *(message(time=datetime(2021, 3, day)) for day in (1, 2)))
     script = "import sys, gridtool; gridtool.convert('a.grib', 'a.zarr'); sys.exit('xarray' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize("at", [6, 8])
+@pytest.mark.parametrize(
+    ("sample", "packing"),
+    [
+        ("regular_ll_sfc_grib1", None),
+        ("regular_gg_sfc_grib1", None),
+        ("polar_stereographic_sfc_grib1", None),
+        ("regular_ll_sfc_grib1", "grid_second_order"),
+    ],
+)
+def test_a_wild_grid_size_is_refused_where_grib_1_does_not_count_its_values(tmp_path, sample, packing, at):
+    handle = eccodes.codes_grib_new_from_samples(sample)
+    for key in ("DxInMetres", "DyInMetres") if "polar" in sample else ():
+        eccodes.codes_set(handle, key, 5000)
+    values = np.arange(eccodes.codes_get(handle, "numberOfPoints")) // 9 * float(bool(packing))
+    if packing:
+        eccodes.codes_set(handle, "bitsPerValue", 16)
+    eccodes.codes_set_values(handle, values)
+    if packing:
+        eccodes.codes_set(handle, "packingType", packing)
+    data = eccodes.codes_get_message(handle)
+    eccodes.codes_release(handle)
+    assert len(read_part(Path(written(tmp_path, data).path)).table) == 1
+    bad = patched(data, 8 + int.from_bytes(data[8:11]) + at, b"\xf0")
+    with pytest.raises(DamageError, match="offset 0:"):
+        read_part(Path(written(tmp_path, bad, name="b.grib").path))
+
+
+def test_a_wild_truncation_is_refused_in_grib_1(tmp_path):
+    data = eccodes.codes_get_message(eccodes.codes_grib_new_from_samples("sh_sfc_grib1"))
+    bad = patched(data, 8 + int.from_bytes(data[8:11]) + 6, (4000).to_bytes(2) * 3)
+    with pytest.raises(DamageError, match="offset 0:"):
+        read_part(Path(written(tmp_path, bad).path))

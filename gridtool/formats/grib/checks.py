@@ -8,6 +8,8 @@ import numpy as np
 from gridtool.formats.grib.sections import CorruptError, Read, bit_fields, parse, reader
 
 _COMPLEX, _DIFFERENCED, _JPEG, _PNG = 2, 3, 40, 41
+# GRIB 1's flags for simple packing and both spectral ones, which spend bits on every value.
+_BIT_FOR_BIT = (0, 0x80, 0xC0)
 _PNG_CHANNELS = {0: 1, 2: 3, 4: 2, 6: 4}
 
 
@@ -19,8 +21,8 @@ def check_points(read: Read, number: int, points: int) -> None:
         most = 8 * (bitmap.stop - bitmap.start - 6)
     elif edition == 2:
         most = int.from_bytes(read(fields[number].packing.start + 5, 4))
-    elif (bits := read(data.start + 10, 1)[0]) and not read(data.start + 3, 1)[0] & 0xD0:
-        most = 8 * (data.stop - data.start - 11) // bits
+    elif (bits := read(data.start + 10, 1)[0]) and read(data.start + 3, 1)[0] & 0xD0 in _BIT_FOR_BIT:
+        most = 8 * (data.stop - data.start - 11) // min(bits, 32)
     else:
         return  # GRIB 1 counts the values of no other packing
     if points > most:

@@ -18,6 +18,7 @@ from gridtool.model.arrays import Values
 
 # From a pole to the equator. The finest Gaussian grid in use has half as many.
 _MOST_PARALLELS = 16_000
+_WIDEST_MAP_METRES = 80e6  # twice round the Earth
 
 
 @dataclass(frozen=True)
@@ -52,14 +53,40 @@ def _check_grid(file: SourceFile, header: Header, entry: Values) -> None:
     """Memory is taken for the points before any is decoded, so more points than bits must be borne out."""
     offset = int(entry["offset"])
     try:
-        if not header.points:
+        if header.points <= 0:
             raise CorruptError("ecCodes finds no points in its grid")
         if not _can_be_located(header):
             raise CorruptError("its Gaussian grid is not one of the Earth")
         if header.points > 8 * entry["length"]:
             check_points(Window(file).reader(offset), int(entry["number"]), header.points)
+            if header.get("edition", int) == 1 and not _fits_its_extent(header):
+                raise CorruptError(f"its grid has no room for {header.points:,} points")
     except CorruptError as error:
         raise error.at(file.name, offset) from None
+
+
+def _fits_its_extent(header: Header) -> bool:
+    """GRIB 1 has no count for a constant field or second-order packing, so only the spacing can tell."""
+
+    def number(key: str) -> float:
+        value = header.get(key, float)
+        return float(value) if value is not None and abs(value) < 2**31 - 1 else 0  # else it is missing
+
+    columns, rows = number("Nx") - 1, number("Ny") - 1
+    if metres := max(columns * number("DxInMetres"), rows * number("DyInMetres")):
+        return metres <= _WIDEST_MAP_METRES
+    if text(header, "gridType").endswith("_gg") and rows >= 2 * number("N") > 0:
+        return False
+    width, height = (
+        number(f"{it}OfLastGridPointInDegrees") - number(f"{it}OfFirstGridPointInDegrees")
+        for it in ("longitude", "latitude")
+    )
+    width = (-width if number("iScansNegatively") else width) % 360
+    # Increments are rounded to thousandths of a degree, and a row may go round a little more than once.
+    sides = (columns, "i", width if width > 2 else 360), (rows, "j", abs(height))
+    return not number("ijDirectionIncrementGiven") or all(
+        steps * number(f"{it}DirectionIncrementInDegrees") <= 2 * span + 1 for steps, it, span in sides
+    )
 
 
 def _can_be_located(header: Header) -> bool:
