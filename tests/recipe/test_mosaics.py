@@ -258,3 +258,29 @@ def test_filled_steps_get_their_bounds(freq):
     whole.time.encoding = {"units": "hours since 2000-01-01"}
     found = converted(cut(whole, time=[[0, 1, 2], [5, 6, 7]]), fill_gaps=True)
     np.testing.assert_array_equal(found.time_bnds, whole.time_bnds)
+
+
+def across_the_seam(west):
+    whole = forecast(dims=("time", "lon")).isel(lon=[0, 1, 2, 3] * 3)
+    whole.t[:] = np.arange(whole.t.size).reshape(whole.t.shape)
+    labels = (np.arange(-6.0, 6) % 360) + west
+    return whole.assign_coords(lon=whole.lon.copy(data=labels))
+
+
+@pytest.mark.parametrize("fill_gaps", [False, True])
+@pytest.mark.parametrize("west", [0, -180])
+@pytest.mark.parametrize("edges", [(0, 6, 12), (0, 4, 8, 12)])
+def test_a_region_across_the_seam_has_no_hole(edges, west, fill_gaps):
+    whole = across_the_seam(west)
+    pieces = cut(whole, lon=[slice(*it) for it in itertools.pairwise(edges)])
+    xr.testing.assert_equal(converted(pieces, fill_gaps=fill_gaps), whole.sortby("lon"))
+
+
+def test_holes_are_still_found_around_the_seam():
+    whole = across_the_seam(0)
+    pieces = cut(whole, lon=[slice(0, 6), slice(6, 8), slice(10, 12)])
+    whole.t[:, 8:10] = whole.u[:, 8:10] = np.nan
+    xr.testing.assert_equal(converted(pieces, fill_gaps=True), whole.sortby("lon"))
+    globe = whole.assign_coords(lon=whole.lon.copy(data=np.arange(12) * 30.0))
+    with pytest.raises(GridtoolError, match=r"no file has t at .*lon=120\.\.210"):
+        converted(cut(globe, lon=[slice(0, 4), slice(8, 12)]))

@@ -187,6 +187,11 @@ def _without(dataset: Dataset, names: frozenset[str]) -> Dataset:
     return only(dataset, set(all_names(dataset)) - names) if names else dataset
 
 
+def _with_holes(axis: Axis, pieces: list[Dataset]) -> Axis:
+    own = next((it.variables[axis.dim] for it in pieces if is_map_axis(it, axis.dim)), None)
+    return axis if own is None else with_skipped_tiles(axis, roles.is_longitude(axis.dim, own))
+
+
 def _assembled(pieces: list[Dataset], dims: list[str], along: str | None, fills: bool) -> Dataset:
     axes = [required_axis(pieces, dim, dim == along) for dim in dims]
     # Attributes and units are those of the first corner, whatever the files are called.
@@ -201,7 +206,7 @@ def _assembled(pieces: list[Dataset], dims: list[str], along: str | None, fills:
         axes[0] = _fillable(pieces[0], axes[0])
         if (steps := np.diff(axes[0].labels)).size and steps.max() < 1.5 * steps.min():
             own_notes = {it: None for it in own_notes if not it.startswith(GAP_NOTE)}
-    axes = [with_skipped_tiles(it) if any(is_map_axis(own, it.dim) for own in pieces) else it for it in axes]
+    axes = [_with_holes(it, pieces) for it in axes]
     for axis in axes:
         if len(axis.edges) > 2:
             refuse_ragged(pieces[0], [axis.dim])

@@ -43,22 +43,28 @@ def _all_months(time: Axis) -> Values | None:
     return None
 
 
-def with_skipped_tiles(axis: Axis) -> Axis:
-    """A map's axis with the rows or columns that lie between its files, where its spacing jumps."""
+def with_skipped_tiles(axis: Axis, wraps: bool) -> Axis:
+    """A map's axis with the rows or columns that lie between its files, where its spacing jumps.
+
+    If it `wraps`, as longitude does, a region may lie at both its ends. What is between is then no hole.
+    """
     labels = axis.labels.astype(float)
     steps = abs(np.diff(labels))
     if len(steps) < 2:
         return axis
     seams = axis.edges[1:-1] - 1
     inner = np.setdiff1d(np.arange(len(steps)), seams)
+    across = 360 - np.ptp(labels)
+    if wraps and steps.max() > 180 and 0 <= across < 1.5 * steps.min():
+        steps[steps.argmax()] = across or steps.min()
     # The spacing may drift, so a seam is held to the nearest steps within files.
     usual = np.interp(seams, inner, steps[inner]) if len(inner) else steps.min()
     if not len(wide := seams[steps[seams] > 1.5 * usual]):
         return axis
     counts = np.rint(steps / np.delete(steps, wide).mean()).astype(int)
     places = np.append(0, np.cumsum(counts))
-    pace = (labels[-1] - labels[0]) / places[-1]
-    if (abs(labels[0] + pace * places - labels) > abs(pace) / 20).any():
+    pace = steps.sum() / places[-1]
+    if (abs(pace * places[1:] - np.cumsum(steps)) > pace / 20).any():
         raise GridtoolError(
             f"no file has {axis.dim} between {labels[wide[0]]:.7g} and {labels[wide[0] + 1]:.7g}; add those "
             f"files. {axis.dim} is not evenly spaced, so --fill-gaps cannot tell what lies there"

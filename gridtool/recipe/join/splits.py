@@ -48,7 +48,7 @@ def find_splits(datasets: Sequence[Dataset], time: Axis | None, named: list[Axis
             found.append(axis)
     for axis in dims:
         is_map = is_horizontal(holder[axis.dim], axis.dim)
-        if is_map and any(np.ptp(it) >= len(it) for it in axis.kinds):  # one grid is shifted against another
+        if is_map and _is_shifted(axis, roles.is_longitude(axis.dim, holder[axis.dim].variables[axis.dim])):
             continue
         others = [it for it in (*found, *dims) if it is not axis]
         if (fills and not is_map) or _tells_apart(axis, others, time, fields):
@@ -58,6 +58,15 @@ def find_splits(datasets: Sequence[Dataset], time: Axis | None, named: list[Axis
         return not axis.is_dated, not axis.clock, roles.is_vertical(holder[axis.dim], axis.dim)
 
     return [*named, *sorted(found[len(named) :], key=rank)]
+
+
+def _is_shifted(axis: Axis, wraps: bool) -> bool:
+    """Whether one grid's labels lie between another's. A tile across longitude's seam has both ends."""
+    for positions in axis.kinds:
+        is_across = wraps and np.ptp(positions) == len(axis.labels) - 1 and np.ptp(axis.labels) > 180
+        if np.count_nonzero(np.diff(np.sort(positions)) > 1) > is_across:
+            return True
+    return False
 
 
 def _tells_apart(axis: Axis, others: list[Axis], time: Axis | None, fields: list[frozenset[str]]) -> bool:
