@@ -136,3 +136,21 @@ def test_two_spellings_of_one_number_are_named(tmp_path, cells, is_noted, delimi
     (tmp_path / "a.csv").write_text("".join(f"{it}{delimiter}1\n" for it in ["part", *cells.split()]))
     notes = gridtool.open_grid(tmp_path / "a.csv", header=True).notes
     assert any("--text part" in note for note in notes) == is_noted
+
+
+@pytest.mark.parametrize("delimiter", ",;")
+@pytest.mark.parametrize(
+    ("early", "late", "twin"),
+    [
+        ("1.1 1.2 2.1", "1.10", "1.10"),
+        ("3.9 3.10 3.11", "3.1", "3.10"),
+        ("1 2", "1.12 2 1.120", "1.120"),
+        ("1.1 1.2 2.1", "1.30 2 2.0", None),
+    ],
+)
+def test_two_spellings_are_named_however_far_apart(table, early, late, twin, delimiter):
+    cells = early.split() * 200 + late.split()
+    written = [it.replace(".", ",") for it in cells] if delimiter == ";" else cells
+    values, notes = read(table(delimiter, x=written, price=["7"] * len(cells)))
+    assert values == list(map(float, cells))
+    assert (f"'{twin}' in x" in notes.replace(",", ".")) if twin else not notes

@@ -18,6 +18,7 @@ from gridtool.formats.table.inference import TypedBlock, TypeInferrer, logged_de
 from gridtool.formats.table.names import label_names, variable_names
 from gridtool.formats.table.options import ROW, Choice, Reading, Room
 from gridtool.formats.table.spool import Spool
+from gridtool.formats.table.twins import find_twins
 from gridtool.io.places import SourceFile
 from gridtool.model.arrays import TEXT, InMemory
 from gridtool.model.dataset import Dataset, Variable, listing
@@ -84,6 +85,7 @@ def open_tables(
                 f"{table.path}, line {table.line_number(0)}: the row below the header holds only {dash!r}, "
                 f"as a row of units may; pass --units, or --missing={dash} to keep it as missing values"
             )
+    find_twins(blocks, list(columns.values()), workers)
     _reread_as_text(blocks, [it for it in columns.values() if it.is_text], inferrer, workers)
     for file in files:
         file.check()
