@@ -194,7 +194,7 @@ class TextFormat(Format):
 
 
 class TableFormat(GridFormat):
-    name, title, suffixes = "table", "a table", (".csv", ".tsv", ".tab", ".psv", ".txt")
+    name, title, suffixes = "table", "a table", (".csv", ".tsv", ".tab", ".psv", ".rdb", ".txt")
 
     def sniff(self, probe: Probe) -> bool:
         """Text has no signature, so this goes by the name."""

@@ -12,7 +12,7 @@ from gridtool.text.fields import ALIGNED
 from gridtool.text.file import BlockPass, TextFile
 from gridtool.text.head import Head, read_head
 from gridtool.text.inference.cells import Rows, reach_of
-from gridtool.text.inference.header import count_columns, is_units, judge_header
+from gridtool.text.inference.header import count_columns, has_formats, is_units, judge_header
 from gridtool.text.inference.titles import MARKS, count_comments, count_title_rows
 from gridtool.text.table_scanner import EscapedQuotesError, LooseQuotesError, scan_table
 
@@ -45,7 +45,7 @@ def _below_header(file: TextFile, dialect: Dialect, options: Options) -> Dialect
     marks = _drop_lone_marks(head, rows)
     top = _count_rows_above(head, rows, options)
     filled = [number for number in range(top, len(rows)) if head.is_filled(head.lines[number])]
-    header, units = _header_and_units([rows[number] for number in filled], options)
+    header, units = _header_and_units([rows[number] for number in filled], head.delimiter, options)
     is_logger = top == 1 and _is_toa5(head) and options.get("header", True) and options.get("units", True)
     if is_logger:
         header, units = True, True
@@ -137,7 +137,7 @@ def _end_of_late_comments(head: Head, rows: Rows) -> int:
     return count and start + count
 
 
-def _header_and_units(rows: Rows, options: Options) -> tuple[bool | None, bool]:
+def _header_and_units(rows: Rows, delimiter: str, options: Options) -> tuple[bool | None, bool]:
     """Whether the first row is a header, or None if nothing tells; and whether the second is units."""
     if not rows or options.get("header") is False:
         return False, False
@@ -145,6 +145,8 @@ def _header_and_units(rows: Rows, options: Options) -> tuple[bool | None, bool]:
         return True, True
     first, *below = rows
     if below and "units" not in options:
+        if delimiter == "\t" and has_formats(below):
+            return True, True
         second = below[0].copy()
         if first[0].startswith(tuple(MARKS)):
             second[0] = second[0].lstrip(MARKS)

@@ -18,6 +18,7 @@ from gridtool.text.fields import split_rows
 from gridtool.text.file import TextFile, full_hash
 from gridtool.text.gidx import PAGE_RECORDS, Header, TextIndex
 from gridtool.text.indexing import Indexer
+from gridtool.text.inference.header import is_formats
 from gridtool.text.table_scanner import line_at
 
 Numbers = NDArray[np.int64]
@@ -91,7 +92,8 @@ class RecordFile:
         table = self._table
         if not table or not (rows := self._row_above(table.units_start)):
             return []
-        return table.split(next(split_rows(rows, table.delimiter, table.quoted, table.escape))[0])
+        cells = table.split(next(split_rows(rows, table.delimiter, table.quoted, table.escape))[0])
+        return [] if is_formats(cells) else cells
 
     def _row_above(self, start: int | None, stop: int | None = None) -> str | None:
         if start is None:

@@ -224,3 +224,29 @@ def test_two_words_for_missing_are_not_taken_for_units(write):
     assert fields(path)[1][0] == ["unknown", "absent"]
     with pytest.raises(GridtoolError, match="--units"):
         gridtool.open_grid(path)
+
+
+@pytest.mark.parametrize("first", ["zed,L,A", "1,L,A", "n3,min,hr"])
+def test_a_record_that_resembles_units_is_kept(write, first):
+    path = write(f"name,size,grade\n{first}\n" + "".join(f"n{n},{n},{n}\n" for n in range(9)))
+    assert fields(path)[1][0] == first.split(",")
+    with pytest.raises(GridtoolError, match="line 2: column size"):
+        gridtool.open_grid(path)
+
+
+@pytest.mark.parametrize("name", ["flow.rdb", "flow.txt", "flow.tsv"])
+@pytest.mark.parametrize("count", [1, 12])
+def test_the_formats_of_an_rdb_file_are_neither_record_nor_units(write, name, count):
+    names = ["agency_cd", "site_no", "datetime", "68478_00060_00003", "68478_00060_00003_cd"]
+    rows = [["USGS", "01646500", f"2024-01-{n + 1:02}", str(900 + n), "A"] for n in range(count)]
+    top = "# ---- WARNING ----\n#\n# Data for 1 site(s)\n#    USGS 01646500 POTOMAC RIVER, DC\n#\n"
+    path = write(
+        top + "".join("\t".join(it) + "\n" for it in [names, ["5s", "15s", "20d", "14n", "10s"], *rows]), name
+    )
+    assert fields(path, format="csv") == (names, rows)
+    flow = gridtool.open_grid(path)[names[3]]
+    assert flow[:].tolist() == list(range(900, 900 + count)) and "units" not in flow.attrs
+
+
+def test_durations_are_not_the_formats_of_an_rdb_file(write):
+    assert fields(write("wait\tkeep\n5s\t20d\n9s\t1h\n", "t.tsv"), header=True)[1][0] == ["5s", "20d"]

@@ -29,6 +29,7 @@ _WORD = (
     r"|utc|gmt|y{2,4}|mm|dd|hh|mn|ss|usd|eur|gbp|chf|c|f|unitless|dimensionless"
 )
 _TERM = re.compile(rf"{_SYMBOL}|(?i:({_WORD})s?)")
+_FORMAT = re.compile(r"\d+[sdnSDN]")
 _BRACKETED = re.compile(r"\[.*\]|\(.*\)")
 
 
@@ -128,7 +129,10 @@ def is_units(row: list[str], below: Rows) -> bool:
         elif is_missing(cell):
             continue
         elif not holds_figures(below, column):
-            labels += not _is_unit(cell) or cell in cells_in(below, column)
+            recurs = cell in cells_in(below, column)
+            if recurs and not _is_unit(cell):
+                return False
+            labels += recurs or not _is_unit(cell)
         elif cell in cells_in(below, column):
             return False  # it marks missing values
         elif _is_unit(cell):
@@ -136,10 +140,21 @@ def is_units(row: list[str], below: Rows) -> bool:
         else:
             unknown.append(cell)
     if labels or ones:
-        return len(known) > 1
+        # Lone letters may as well be a record's grades or flags.
+        return len(known) > 1 and not all(len(it) == 1 and it.isalpha() for it in known)
     # Two plain words may as well be a record's way to say that its values are missing.
     are_telling = len(unknown) > 2 or not all(cell.isalpha() for cell in unknown)
     return bool(known) or (len(set(unknown)) == len(unknown) > 1 and are_telling)
+
+
+def is_formats(row: list[str]) -> bool:
+    """As below the header of a USGS RDB file, where each column has a width and a type: `5s 15s 20d`."""
+    return len(row) > 1 and all(map(_FORMAT.fullmatch, row))
+
+
+def has_formats(rows: Rows) -> bool:
+    """Whether the first row is formats, and not durations like some below it."""
+    return is_formats(rows[0]) and not any(_FORMAT.fullmatch(it) for row in rows[1:] for it in row)
 
 
 def has_known_units(row: list[str], below: Rows) -> bool:
