@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, get_args
 
 import click
+
+from gridtool.text.options import TableOptions
 
 F = TypeVar("F", bound=Callable[..., object])
 Parsed: TypeAlias = Any  # what click made of an option, on its way to the keyword of the same name
@@ -56,28 +58,10 @@ format_option = _text(
 
 
 def dialect_options(command: F) -> F:
-    """The keys of `TableOptions`, which is too slow to import for `--help`. Each is None unless given."""
-    options = [
-        _text("--encoding", metavar="NAME", help="Of a file with no byte order mark.  [default: utf-8]"),
-        _text(
-            "--delimiter",
-            metavar="CHAR",
-            help="One character, tab, or space for aligned columns.  [default: inferred]",
-        ),
-        _text("--header/--no-header", help="Whether the first row names the columns."),
-        _text("--units/--no-units", help="Whether a row of units follows the header."),
-        _text(
-            "--comment", metavar="CHAR", help="What comment lines begin with, or none.  [default: inferred]"
-        ),
-        _text("--skip-rows", type=int, metavar="N", help="Rows above the header.  [default: inferred]"),
-        _text("--skip-footer", type=int, metavar="N", help="Rows to leave out at the end."),
-        _text(
-            "--keep-empty-rows/--skip-empty-rows",
-            help="Whether blank rows and rows of bare delimiters are records.  [default: skip]",
-        ),
-        _text("--quotes/--no-quotes", help="Whether quotes enclose fields or are only text."),
-        _text("--escape", metavar="CHAR", help="What escapes a quote, or none.  [default: inferred]"),
-    ]
-    for option in reversed(options):
-        command = option(command)
+    """Each is None unless given."""
+    for key, annotation in reversed(TableOptions.__annotations__.items()):
+        (kind, _), flag = get_args(get_args(annotation)[0]), get_args(annotation)[1]
+        name = key.replace("_", "-")
+        names = f"--{name}/{flag.opposite or f'--no-{name}'}" if kind is bool else f"--{name}"
+        command = _text(names, type=kind, metavar=flag.metavar, help=flag.help)(command)
     return command

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from gridtool.errors import GridtoolError
 from gridtool.formats.schema import describe, describe_layout
-from gridtool.io.places import open_tree
 from gridtool.io.source import Location
 from gridtool.model.arrays import Values
 from gridtool.model.boxes import Box, Shape, whole
@@ -83,7 +82,7 @@ class StoreSink(Sink):
         return not self.describes(dest) and self.describes(dest, "metadata")
 
     def describes(self, dest: Location, *ignored: str) -> bool:
-        manifest = Manifest.read(open_tree(dest)) if dest.is_dir() else None
+        manifest = Manifest.at(dest)
         if manifest is None or manifest.kind != self.kind:
             return False
         blank = dict.fromkeys(["lineage", "fingerprints", *ignored])

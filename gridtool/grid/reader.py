@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from gridtool.model.dataset import Attrs, base_name, group_of, listing, look_up,
 from gridtool.options import check_least
 from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.tables import stored_stack_notes
+from gridtool.runtime.closing import Closing
 from gridtool.sizes import parse_size
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ def open_grid(
     return Grid(Session(settings), (group or "").strip("/"), decode)
 
 
-class Grid:
+class Grid(Closing):
     """A dataset, or a group in one. Variables in the groups below it are named by their paths."""
 
     def __init__(self, session: Session, group: str, decode: bool) -> None:
@@ -181,12 +182,6 @@ class Grid:
     def close(self) -> None:
         """Stop prefetching, and release the cache and the files."""
         self.session.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
 
     def __repr__(self) -> str:
         return f"<Grid {self._dataset.name!r} {self.dims}: {listing(self.fields)}>"

@@ -8,7 +8,7 @@ from copy import deepcopy
 from dataclasses import astuple, replace
 from functools import partial
 from time import perf_counter
-from typing import Literal, Self
+from typing import Literal
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from gridtool.loader.source import OpenBlocks, SampleSource, is_ours
 from gridtool.loader.stages import Pipeline, SightedBatch
 from gridtool.loader.state import VERSION, LoaderState, fingerprint, read_state
 from gridtool.loader.stats import LoaderStats
+from gridtool.runtime.closing import Closing
 from gridtool.runtime.machine import usable_cores
 from gridtool.sizes import parse_size
 from gridtool.store.typed import Json, plain
@@ -34,7 +35,7 @@ from gridtool.store.typed import Json, plain
 _MOST_DEFAULT_WORKERS = 8
 
 
-class Loader:
+class Loader(Closing):
     """Batches of a dataset. Each pass is the next epoch.
 
     The stages are fixed: shuffled read, `transform(sample)`, cache, `augment(sample, rng)`, batch, prefetch.
@@ -142,12 +143,6 @@ class Loader:
         self._end_pass()
         if self._stages.cache:
             self._stages.cache.clear()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     @cached_property
     def _fingerprint(self) -> dict[str, str]:

@@ -4,7 +4,7 @@ import operator
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal, Self, SupportsIndex
+from typing import Any, Literal, SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ from gridtool.packs.decoders import decode_dicom, decode_image, library
 from gridtool.packs.index import PackIndex, Row
 from gridtool.packs.layout import Size, decode_key, encode_key, pack_manifest, parse_resize
 from gridtool.packs.shards import Shards
+from gridtool.runtime.closing import Closing
 from gridtool.runtime.threads import for_each
 
 Sample = dict[str, Any]
@@ -34,7 +35,7 @@ def open_pack(
     return Pack(local_path(path), decode, parse_resize(resize), workers)
 
 
-class Pack:
+class Pack(Closing):
     """Samples `{"key", "label", "data"}` by number or by key. Safe across threads, forks and pickling."""
 
     def __init__(
@@ -142,12 +143,6 @@ class Pack:
         """Let go of the files. A later read opens them again."""
         vars(self).pop("_index", None)
         self.manifest.folder.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def __reduce__(self) -> tuple[object, ...]:
         return Pack, (self.path, self._decode, self._size, self._workers, self.version)

@@ -9,7 +9,8 @@ from gridtool.errors import DamageError, GridtoolError
 from gridtool.recipe.option import Option, declared_options, flag_of
 from gridtool.store.manifest import MANIFEST, Manifest
 from gridtool.store.typed import Json
-from gridtool.text.dialect import TableOptions, are_stored_options
+from gridtool.text.dialect import are_stored_options
+from gridtool.text.options import TableOptions
 
 
 @dataclass(frozen=True)

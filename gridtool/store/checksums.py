@@ -5,12 +5,12 @@ import struct
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
 import xxhash
 
 from gridtool.errors import DamageError
 from gridtool.io.source import Buffer, ByteSource
+from gridtool.runtime.closing import Closing
 from gridtool.sizes import MiB
 
 BLOCK_BYTES = MiB
@@ -41,7 +41,7 @@ class Extent:
                 yield block
 
 
-class ExtentWriter:
+class ExtentWriter(Closing):
     """Writes one extent from start to end. Without an `offset`, it is the whole object."""
 
     def __init__(self, root: Path, key: str, offset: int | None = None) -> None:
@@ -70,10 +70,7 @@ class ExtentWriter:
         last = self._block.digest() if self.length % BLOCK_BYTES else b""
         return Extent(self._key, self._offset, self.length, bytes(self._sums) + last)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
+    def close(self) -> None:
         self._file.close()
 
 

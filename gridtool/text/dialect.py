@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,25 +16,11 @@ from gridtool.sizes import KiB
 from gridtool.store.typed import Count, typed
 from gridtool.text.fields import ALIGNED, split_fields, split_in_bulk, split_rows, without_ending
 from gridtool.text.file import TextFile
+from gridtool.text.options import TableOptions
 
 # What the user set, by keyword. An option that was not set is absent.
 Options = dict[str, Any]
 _LONGEST_TOKEN = 12  # where the window cuts a number, a word or an escape, the error lies this near its end
-
-
-class TableOptions(TypedDict, total=False):
-    """None leaves an option to the index, which remembers it, or else to inference."""
-
-    encoding: str | None
-    delimiter: str | None
-    header: bool | None
-    units: bool | None
-    comment: str | None
-    skip_rows: Count | None
-    skip_footer: Count | None
-    keep_empty_rows: bool | None
-    quotes: bool | None
-    escape: str | None
 
 
 class DialectOptions(TableOptions, total=False):
@@ -43,7 +29,7 @@ class DialectOptions(TableOptions, total=False):
 
 FORMATS = ("lines", "jsonl", "csv")
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|"}
-FORMAT_BY_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".tsv": "csv"}
+FORMAT_BY_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".tsv": "csv", ".rdb": "csv"}
 
 # UTF-32 comes first because its little-endian mark begins with UTF-16's.
 _ENCODING_BY_BOM = {
@@ -130,6 +116,7 @@ def are_stored_options(options: object) -> bool:
     """Whether they are what `given` may have given."""
     try:
         known = typed(options, DialectOptions, strict=False)
+        typed([known.get("skip_rows", 0), known.get("skip_footer", 0)], list[Count])
     except ValueError:
         return False
     return known == options and None not in known.values() and known.get("format", "csv") in FORMATS

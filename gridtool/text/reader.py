@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import accumulate, chain, count
 from pathlib import Path
-from typing import Any, Generic, Literal, Self, SupportsIndex, TypeVar, Unpack, cast, overload
+from typing import Any, Generic, Literal, SupportsIndex, TypeVar, Unpack, cast, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from gridtool.errors import GridtoolError
 from gridtool.io.paths import Paths
 from gridtool.io.pool import Handles, indexed_files
 from gridtool.io.stamp import note, stamp_of
+from gridtool.runtime.closing import Closing
 from gridtool.runtime.threads import Progress
 from gridtool.text.dialect import DialectOptions, Options, Table, given
 from gridtool.text.doubts import HEADERLESS, doubts_on, headerless_shards
@@ -61,7 +62,7 @@ def open_text(
     return Text(text_paths(files), given(**dialect), parse, progress, decimal)
 
 
-class Text(Generic[Record, Batch]):
+class Text(Closing, Generic[Record, Batch]):
     """Records by number. Safe across threads, forks and pickling."""
 
     def __init__(
@@ -183,12 +184,6 @@ class Text(Generic[Record, Batch]):
     def close(self) -> None:
         """Let go of the files. A later read opens them again."""
         self._open.clear()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def __repr__(self) -> str:
         return f"<gridtool text: {len(self):,} records in {self.name}>"
