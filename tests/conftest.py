@@ -1,9 +1,14 @@
+import gc
+import os
 import signal
 import subprocess
 import sys
+from itertools import count
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from gridtool.cli import main
 
 # A shell starts a background job with Ctrl-C ignored, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -12,6 +17,42 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+_serials = count()
+
+# Idle BLAS threads spin on the core that the other worker needs.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Imports make a million objects and no garbage, and each search of them takes half a second."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def spare_the_collector():
+    """What outlives a file's tests is libraries that they loaded."""
+    yield
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(scope="session")
+def folder_of_tests(tmp_path_factory):
+    return tmp_path_factory.mktemp("tests")
+
+
+@pytest.fixture
+def tmp_path(folder_of_tests):
+    """pytest's own lists all the earlier folders to number each new one."""
+    (path := folder_of_tests / f"t{next(_serials)}").mkdir(0o700)
+    return path
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -30,6 +71,25 @@ def cli(tmp_path):
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, **{"text": True, **options})
         assert done.returncode == status, done.stderr
         assert "Traceback" not in str(done.stderr)
+        return done
+
+    return run
+
+
+@pytest.fixture
+def quick_cli(tmp_path, capfd):
+    """As `cli`, but in this process, for tests that are about what a command does and prints."""
+
+    def run(*args, status=0):
+        capfd.readouterr()
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as stop:
+            patch.chdir(tmp_path)
+            patch.setattr(sys, "argv", ["gridtool", *map(str, args)])
+            for tuning in ("freeze", "set_threshold"):  # they are meant for a process that ends
+                patch.setattr(gc, tuning, lambda *_: None)
+            main()
+        done = subprocess.CompletedProcess(args, stop.value.code or 0, *capfd.readouterr())
+        assert done.returncode == status, done.stderr
         return done
 
     return run

@@ -21,7 +21,7 @@ class S3:
         self._moto = DomainDispatcherApplication(create_backend_app)
         self.requests, self.hook = [], lambda method, path: None
         self._server = make_server("127.0.0.1", 0, self._serve, threaded=True)
-        threading.Thread(target=self._server.serve_forever, daemon=True).start()
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
         self.endpoint = f"http://127.0.0.1:{self._server.server_port}"
         self.environment = {
             "AWS_ENDPOINT_URL": self.endpoint,

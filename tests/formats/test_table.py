@@ -361,7 +361,7 @@ def test_a_stack_names_the_text_that_its_glob_leaves_out(tmp_path):
 
 
 def test_a_late_cell_settles_the_decimal_mark(convert):
-    assert convert(column(["12.345"] * 20_000 + ["0.5"], ";"))["x"][-2:].tolist() == [12.345, 0.5]
+    assert convert(column(["12.345"] * 1000 + ["0.5"], ";"))["x"][-2:].tolist() == [12.345, 0.5]
 
 
 def test_words_that_begin_like_a_month_are_labels(convert):

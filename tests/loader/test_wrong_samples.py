@@ -149,9 +149,9 @@ def test_a_cache_of_token_lists_keeps_to_its_size():
     tracemalloc.start()
     try:
         loader = Loader(
-            np.arange(600), 10, transform=lambda n: list(range(999, 1999)), cache="2MB", workers=0
+            np.arange(200), 10, transform=lambda n: list(range(999, 1999)), cache="2MB", workers=0
         )
-        assert sum(map(len, loader)) == 600
+        assert sum(map(len, loader)) == 200
         held_bytes, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

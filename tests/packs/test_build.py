@@ -94,15 +94,15 @@ def test_bad_input_is_refused(tmp_path, folder, source, target, options, message
     assert sorted(os.listdir(tmp_path)) == ["empty", "in"]
 
 
-def test_the_commands_take_the_sample_images(tmp_path, cli):
+def test_the_commands_take_the_sample_images(tmp_path, quick_cli):
     gridtool.sample(tmp_path / "data", size="1MB")
     count = len(list(tmp_path.glob("data/images/*/*.png")))
     (tmp_path / "data/images/.DS_Store").touch()
-    assert "skipped hidden: 1" in cli("pack", "data/images", "p").stderr
-    found = json.loads(cli("info", "p", "--json").stdout)
+    assert "skipped hidden: 1" in quick_cli("pack", "data/images", "p").stderr
+    found = json.loads(quick_cli("info", "p", "--json").stdout)
     assert (found["kind"], found["records"], found["classes"]) == ("pack", count, 3)
     assert gridtool.open_pack(tmp_path / "p", decode="image")[0]["data"].shape == (36, 48, 3)
-    assert "not a grid" in cli("convert", "p", "p.zarr", status=2).stderr
+    assert "not a grid" in quick_cli("convert", "p", "p.zarr", status=2).stderr
 
 
 @pytest.mark.parametrize("given", ["in", "out.pack"])

@@ -244,11 +244,11 @@ def test_an_interrupted_run_s_work_is_left_to_resume(tmp_path):
     assert gridtool.verify(store, repair=True).repaired == ["gridtool.json"] and journal.exists()
 
 
-def test_the_commands(tmp_path, cli):
+def test_the_commands(tmp_path, quick_cli):
     store = make(tmp_path, "a.raw")
-    assert "survives the loss" in cli("protect", "a.raw").stdout
+    assert "survives the loss" in quick_cli("protect", "a.raw").stdout
     (store / "w.npy").unlink()
-    assert "repaired w.npy" in cli("verify", "a.raw", "--repair").stdout
+    assert "repaired w.npy" in quick_cli("verify", "a.raw", "--repair").stdout
 
 
 def test_a_bucket_and_bad_options_are_refused(tmp_path):

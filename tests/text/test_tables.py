@@ -140,16 +140,16 @@ def test_a_tsv_has_quotes_only_if_they_parse_strictly(write, cells, expected):
     assert [row[1] for row in gridtool.open_text(path, parse="fields")] == (expected or cells)
 
 
-def test_options_are_reported_and_outlive_a_rebuild(cli, write):
+def test_options_are_reported_and_outlive_a_rebuild(quick_cli, write):
     write("Title\n\na;b\n1;2\n\n3;4\ntotal;6\n")
-    done = cli("index", "t.csv", "--skip-footer", 1)
+    done = quick_cli("index", "t.csv", "--skip-footer", 1)
     assert "2 records" in done.stdout
     assert "delimiter ';', 2 columns, a header" in done.stdout
     assert "skipped 2 rows above" in done.stderr
     write("Title\n\na;b\n1;2\n3;4\n5;6\ntotal;12\n")
-    done = cli("rows", "t.csv", -1, "--with-header")
+    done = quick_cli("rows", "t.csv", -1, "--with-header")
     assert (done.stdout, "skipped 2 rows above" in done.stderr) == ("a;b\n5;6\n", True)
-    assert cli("rows", "t.csv", 0, "--no-header").stdout == "a;b\n"
+    assert quick_cli("rows", "t.csv", 0, "--no-header").stdout == "a;b\n"
 
 
 def test_the_options_of_one_read_do_not_reach_the_next(write):

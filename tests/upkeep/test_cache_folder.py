@@ -81,19 +81,22 @@ def test_what_was_used_longest_ago_goes_first_whatever_its_kind(tmp_path):
     assert sections() == {"receipts": 1}
 
 
-def test_unfinished_uploads_and_remembered_options_go_only_when_asked(tmp_path, cli):
+def test_unfinished_uploads_and_remembered_options_go_only_when_asked(tmp_path, quick_cli):
     path = table(tmp_path, "a", delimiter=",", header=False)
     table(tmp_path, "b")
     interrupted_upload()
-    assert cli("cache", "prune", "--max-size", 0).stderr.count("--force") == 2
+    assert quick_cli("cache", "prune", "--max-size", 0).stderr.count("--force") == 2
     assert sections() == {"indexes": 1, "upload journals": 1}
-    assert "upload journals" in cli("cache", "status").stdout
+    assert "upload journals" in quick_cli("cache", "status").stdout
     assert gridtool.open_text(path, parse="fields")[1] == ["1;1", "1"]
     with pytest.raises(UnreachableError), upload() as staging:
         staging.begin("job")
         assert list(staging.done) == ["part"]
         raise UnreachableError("down")
-    assert json.loads(cli("cache", "prune", "--max-size", 0, "--force", "--json").stdout)["kept_bytes"] == 0
+    assert (
+        json.loads(quick_cli("cache", "prune", "--max-size", 0, "--force", "--json").stdout)["kept_bytes"]
+        == 0
+    )
 
 
 def test_running_jobs_lose_nothing(tmp_path):

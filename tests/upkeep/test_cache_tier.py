@@ -81,15 +81,15 @@ def test_plan_matches_theory_and_marks_the_cheapest_that_is_fast_enough(source):
     assert gridtool.cache_plan(source, reads=10, target_wait_ms=0).best is None
 
 
-def test_the_commands_and_open_grid_share_a_default_folder(source, cli, tmp_path, monkeypatch):
+def test_the_commands_and_open_grid_share_a_default_folder(source, quick_cli, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home"))
-    assert "holds 0 B" in cli("cache", "status").stdout
-    cli("cache", "warm", "in.nc", "--isel", "time=3")
+    assert "holds 0 B" in quick_cli("cache", "status").stdout
+    quick_cli("cache", "warm", "in.nc", "--isel", "time=3")
     with gridtool.open_grid(source, cache_dir=True) as grid:
         grid.read(time=3)
         assert grid.stats.misses == 0
-    (dataset,) = json.loads(cli("cache", "status", "--json").stdout)["datasets"]
+    (dataset,) = json.loads(quick_cli("cache", "status", "--json").stdout)["datasets"]
     assert (dataset["name"], dataset["nbytes"]) == (str(source), 2 * STEP_BYTES)
-    assert "cheapest" in cli("cache", "plan", "in.nc", "--reads", 50).stdout
-    assert "30d" in cli("cache", "prune", "--older-than", "soon", status=2).stderr
-    assert "holds 0 B" in cli("cache", "prune", "--max-size", 0).stdout
+    assert "cheapest" in quick_cli("cache", "plan", "in.nc", "--reads", 50).stdout
+    assert "30d" in quick_cli("cache", "prune", "--older-than", "soon", status=2).stderr
+    assert "holds 0 B" in quick_cli("cache", "prune", "--max-size", 0).stdout

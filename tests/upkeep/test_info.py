@@ -18,13 +18,15 @@ def test_says_which_reads_a_layout_favours(tmp_path, suffix, access):
     assert found["variables"]["v"]["shape"] == [200, 100, 200]
 
 
-def test_text_from_a_file_stays_text(cli, tmp_path):
+def test_text_from_a_file_stays_text(quick_cli, tmp_path):
     write_netcdf(tmp_path / "a.nc", {"v": ("x", [1.0], {"units": "[red]\x1b[2J", "top": np.inf})})
-    assert r"[red]\x1b[2J" in cli("info", "a.nc").stdout
-    assert json.loads(cli("info", "a.nc", "--json").stdout)["variables"]["v"]["attrs"]["top"] == "Infinity"
+    assert r"[red]\x1b[2J" in quick_cli("info", "a.nc").stdout
+    assert (
+        json.loads(quick_cli("info", "a.nc", "--json").stdout)["variables"]["v"]["attrs"]["top"] == "Infinity"
+    )
 
 
-def test_an_indexed_text_file(cli, tmp_path):
+def test_an_indexed_text_file(quick_cli, tmp_path):
     (tmp_path / "a.log").write_text("x\ny\n")
     gridtool.index(tmp_path / "a.log")
-    assert ["records", "2"] in [line.split() for line in cli("info", "a.log").stdout.splitlines()]
+    assert ["records", "2"] in [line.split() for line in quick_cli("info", "a.log").stdout.splitlines()]

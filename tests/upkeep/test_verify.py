@@ -60,15 +60,17 @@ def test_against_finds_one_changed_value(source, tmp_path, name):
     assert problem.region == {"time": [6, 7], "y": [300, 301], "x": [7, 8]} and "-1.0 in" in problem.message
 
 
-def test_command_line(cli, tmp_path):
+def test_command_line(quick_cli, tmp_path):
     for number in range(3):
         write_weather(tmp_path / f"in{number}.nc", start=12 * number)
-    cli("convert", "in*.nc", "a.nc", "--vars", "msl")
+    quick_cli("convert", "in*.nc", "a.nc", "--vars", "msl")
     assert (
         "is sound"
-        in cli("verify", "a.nc", "--against", "in[01].nc", "--against", "in2.nc", "--vars", "msl").stdout
+        in quick_cli(
+            "verify", "a.nc", "--against", "in[01].nc", "--against", "in2.nc", "--vars", "msl"
+        ).stdout
     )
-    report = json.loads(cli("verify", "a.nc", "--against", "in0.nc", "--json", status=1).stdout)
+    report = json.loads(quick_cli("verify", "a.nc", "--against", "in0.nc", "--json", status=1).stdout)
     assert {problem["variable"] for problem in report["problems"]} == {"time", "t2m", "msl"}
     cut(tmp_path / "a.nc")
-    assert "truncated" in cli("verify", "a.nc", status=1).stdout
+    assert "truncated" in quick_cli("verify", "a.nc", status=1).stdout
