@@ -38,6 +38,8 @@ def _print_grid(found: Facts) -> None:
     values = format_size(found["value_bytes"])
     stored = f"{format_size(found['stored_bytes'])} on disk, " if found["stored_bytes"] else ""
     say(f"{found['path']}: {found['kind']}, {stored}{values} of values")
+    for folder, count in found.get("points_at", {}).items():
+        say(f"points at {count:,} file{'s' * (count != 1)} in {folder}")
     lengths = (f"{dim}={length}" for dim, length in found["dims"].items())
     say(f"dimensions: {', '.join(lengths) or 'none'}")
     say()

@@ -13,6 +13,7 @@ from gridtool.conversion.writing import Run, Status
 from gridtool.errors import GridtoolError
 from gridtool.formats.contents import Contents, contents_of, is_plain_folder
 from gridtool.formats.netcdf.links import linked_paths
+from gridtool.formats.references.targets import targets_of
 from gridtool.formats.registry import is_flat
 from gridtool.formats.schema import dtype_name
 from gridtool.formats.sink import Sink
@@ -150,7 +151,7 @@ def convert(
         dataset, target = source.dataset, replace(target, lineage=source.lineage, sums=source.sums)
         opened.callback(dataset.close)
         target.check_types(dataset)
-        check_separate(place, linked_paths(dataset))
+        check_separate(place, [*linked_paths(dataset), *(it.where for it in targets_of(dataset) if it.path)])
         if extends:
             status, sink, plan, notes = run.append(dataset, target, chosen)
         else:

@@ -18,6 +18,7 @@ from gridtool.conversion.relied_on import ReliedOn
 from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError
 from gridtool.formats.detect import open_path
+from gridtool.formats.references.targets import targets_of
 from gridtool.formats.registry import grid_format
 from gridtool.formats.sink import Sink
 from gridtool.io.guard import restore
@@ -137,6 +138,7 @@ class Run:
     def _job_id(self, sink: Sink, relied: ReliedOn) -> str:
         """Equal for two runs that would write the same bytes."""
         sources: list[object] = [self.sources_stamp, _files_of(sink.dataset)]
+        sources += [it.version for it in targets_of(sink.dataset) if not it.sightings]
         # What a cluster's workers read is not seen here.
         sources += [[it.state()] for it in unsurveyed(sink.dataset.files) if it.opened_as or self.cluster]
         job = digest(to_json([sink.kind, sink.content(), *sources]))

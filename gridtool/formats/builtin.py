@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from gridtool.errors import GridtoolError
 from gridtool.formats.format import Format, GridFormat
+from gridtool.formats.references.format import REFERENCES
 from gridtool.formats.zarr import MARKERS
 from gridtool.io.signatures import CLASSIC_NETCDF, HDF5, binary_kind
 from gridtool.store.file_names import FileNames
@@ -231,6 +232,7 @@ BUILT_IN: tuple[Format, ...] = (
     RawFormat(),
     NetcdfFormat(),
     GRIB,
+    REFERENCES,
     PackFormat(),
     TextFormat(),
     TABLE,

@@ -12,6 +12,7 @@ from gridtool.errors import GridtoolError
 from gridtool.formats.builtin import TABLE
 from gridtool.formats.detect import MARKERS, ContainerError, NotAGridError, format_of, is_compressed_table
 from gridtool.formats.format import GridFormat
+from gridtool.formats.references.format import REFERENCES
 from gridtool.formats.registry import formats
 from gridtool.io.containers.archive import Archive, unpack_all
 from gridtool.io.containers.listing import SUFFIXES
@@ -89,7 +90,10 @@ def contents_of(
             keys = sorted(_keys(top, dest), key=natural_order)
             skipped += [top / key for key in keys if _is_side_file(top, key)]
             keys = [key for key in keys if not _is_side_file(top, key)]
-            node.inside = [_Node(it, is_found=True) for it in _files_and_stores(top, keys, node.container)]
+            node.inside = [
+                _Node(it, True, node.is_named and it == top)
+                for it in _files_and_stores(top, keys, node.container)
+            ]
             if isinstance(top, Member):
                 packed.append((top.archive, keys))
         unpack_all(packed, in_full, workers)
@@ -107,6 +111,7 @@ def is_plain_folder(path: Location, dest: Location) -> bool:
 class _Node:
     path: Location
     is_found: bool = False  # in a container, and not given by name
+    is_named: bool = True  # given by name, or all that a compressed file so given holds
     container: ContainerError | None = None
     inside: "list[_Node] | None" = None
     is_other: bool = False
@@ -114,7 +119,11 @@ class _Node:
     def identify(self) -> None:
         """What was given by name is left for its reader to refuse."""
         try:
-            self.is_other = format_of(self.path, GridFormat) is TABLE and self.is_found
+            format = format_of(self.path, GridFormat)
+            # References mostly lie beside the files that they point at, which would count twice.
+            self.is_other = (format is TABLE and self.is_found) or (
+                format is REFERENCES and not self.is_named
+            )
         except ContainerError as error:
             self.container = ContainerError(str(error), error.kind)  # with no traceback to keep files open
         except (GridtoolError, FileNotFoundError) as error:

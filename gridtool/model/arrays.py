@@ -103,6 +103,20 @@ class InMemory(Array):
         return self
 
 
+class Blank(Array):
+    """One value throughout. It is tiled `like` the pieces beside it, so that it does not coarsen a join."""
+
+    def __init__(self, shape: Shape, fill: Scalar, like: Array) -> None:
+        self.shape, self.fill, self.like, self.dtype = shape, fill, like, like.dtype
+
+    @property
+    def tiling(self) -> Tiling:
+        return shared_tiling(self.shape, tuple(map(min, self.like.tiling.largest, self.shape)))
+
+    def read_into(self, box: Box, out: Values) -> None:
+        out[...] = self.fill
+
+
 class View(Array):
     """An array computed from another, and unless it says otherwise, of the same shape and tiling."""
 

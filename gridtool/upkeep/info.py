@@ -1,12 +1,14 @@
 """`info`: what a dataset holds, how it is laid out, and which reads that favours."""
 
 import math
+from collections import Counter
 from contextlib import closing
 from functools import partial
 
 from gridtool.formats.contents import Contents, with_contents
 from gridtool.formats.detect import format_of
 from gridtool.formats.format import Format, GridFormat
+from gridtool.formats.references.targets import targets_of
 from gridtool.formats.schema import dtype_name, plain_json
 from gridtool.io.paths import Paths, locate
 from gridtool.io.places import size_on_disk
@@ -36,6 +38,10 @@ def _info(given: list[Location], found: Contents) -> Json:
         times, fields = roles.time_dims(dataset), roles.fields(dataset)
         variables = {name: _describe(dataset, name, times) for name in dataset.variables}
         largest = max(fields, key=lambda name: dataset.variables[name].nbytes, default="")
+        if targets := targets_of(dataset):
+            facts["points_at"] = dict(
+                Counter((it.path or it.name).rpartition("/")[0] or "." for it in targets)
+            )
         return {
             **facts,
             "path": dataset.name,

@@ -192,6 +192,11 @@ def _with_fill(node: ZarrNode, data: Array) -> Attrs:
 
 def _array(folder: Tree, path: str, node: ZarrNode) -> Array:
     document = node.metadata.to_dict()
+    chunks = document.get("chunks", ())
+    if (all(node.shape) and not all(chunks)) or max(
+        math.prod(filter(None, it)) for it in (node.shape, chunks)
+    ) >= 2**60:
+        raise ValueError("its shape or chunks are impossible")
     with suppress(LookupError):
         dtype, encoding = (_encoding_v2 if document["zarr_format"] == 2 else _encoding_v3)(document, node)
         if dtype.kind not in "UTMmO":

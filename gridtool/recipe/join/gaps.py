@@ -5,28 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from gridtool.model import roles
-from gridtool.model.arrays import Array, DType, InMemory, Scalar, Values, View
-from gridtool.model.boxes import Box, Shape, Tiling, shared_tiling
+from gridtool.model.arrays import DType, InMemory, Scalar, Values, View
+from gridtool.model.boxes import Box
 from gridtool.model.dataset import Dataset, Variable, base_name
 from gridtool.model.joined import Rearranged
 from gridtool.model.packing import fill_value, missing_values
 from gridtool.model.physical import physical
 from gridtool.model.times import NO_TIME, clock_of, elapsed_clock, instant_at, with_counting
 from gridtool.recipe.times.instants import Decoded
-
-
-class Blank(Array):
-    """One value throughout. It is tiled `like` the pieces beside it, so that it does not coarsen a join."""
-
-    def __init__(self, shape: Shape, fill: Scalar, like: Array) -> None:
-        self.shape, self.fill, self.like, self.dtype = shape, fill, like, like.dtype
-
-    @property
-    def tiling(self) -> Tiling:
-        return shared_tiling(self.shape, tuple(map(min, self.like.tiling.largest, self.shape)))
-
-    def read_into(self, box: Box, out: Values) -> None:
-        out[...] = self.fill
 
 
 class _Cast(View):

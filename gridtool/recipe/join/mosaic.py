@@ -10,7 +10,7 @@ import numpy as np
 
 from gridtool.errors import GridtoolError
 from gridtool.model import roles
-from gridtool.model.arrays import Array, InMemory, Scalar, Values
+from gridtool.model.arrays import Array, Blank, InMemory, Scalar, Values
 from gridtool.model.dataset import Dataset, Variable, listing
 from gridtool.model.joined import Rearranged, joined
 from gridtool.model.packing import stored_form
@@ -20,7 +20,6 @@ from gridtool.recipe.choose import without_coordinates
 from gridtool.recipe.join.agreement import check_alike, grid_error, same_variable
 from gridtool.recipe.join.attributes import spread_attributes, without_origin
 from gridtool.recipe.join.gaps import (
-    Blank,
     counted,
     is_valid_time,
     valid_times,
