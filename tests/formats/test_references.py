@@ -13,18 +13,16 @@ import xarray as xr
 
 import gridtool
 from gridtool import GridtoolError
-from gridtool.formats.references.writer import write_references
 from gridtool.io.paths import locate
-from gridtool.recipe.recipe import Recipe
-from gridtool.recipe.sources import open_sources, prepare
+from gridtool.recipe.sources import open_sources
+from gridtool.upkeep.references import index_references
 from tests.formats import grib_messages
 from tests.support import HOURS, assert_same_bits, field, stored_by_netcdf4, write_netcdf, write_weather
 from tests.web_server import WebServer
 
 
 def write(sources, out, check=False, **recipe):
-    with closing(prepare(locate(sources), Recipe.parse(**recipe), in_full=True).dataset) as dataset:
-        return write_references(dataset, out, check).status
+    return index_references(sources, out, check, **recipe)["status"]
 
 
 def by_xarray(path, **options):
@@ -60,6 +58,39 @@ def test_rebased_times_and_big_endian_cells(tmp_path):
     paths = [day(tmp_path / "a.nc", 0, **options), day(tmp_path / "b.nc", 0, 3, units=later, **options)]
     write(paths, out := tmp_path / "all.json")
     xr.testing.assert_identical(by_xarray(out).load(), xr.concat(map(xr.load_dataset, paths), "time"))
+
+
+@pytest.mark.parametrize("options", [{}, {"zlib": True, "chunksizes": (1, 3, 5)}])
+@pytest.mark.parametrize("recipe", [{"overlap": "last"}, {"overlap": "first", "isel": "time=1:5"}])
+def test_overlaps_and_selections(tmp_path, options, recipe):
+    paths = [day(tmp_path / f"{n}.nc", n, **options) for n in (0, 2)]
+    write(paths, out := tmp_path / "all.json", **recipe)
+    expected = xr.concat(map(xr.load_dataset, paths), "time").drop_duplicates("time", keep=recipe["overlap"])
+    xr.testing.assert_identical(
+        by_xarray(out).load(), expected.isel(time=slice(1, 5)) if "isel" in recipe else expected
+    )
+
+
+def test_members_with_a_gap(tmp_path):
+    cells, paths = field(2, 2, 3, 5), []
+    for member, time in (0, 0), (0, 1), (1, 0):
+        number = ("", member, {"standard_name": "realization"})
+        values = ("time y x", cells[member, time : time + 1], {"coordinates": "number"})
+        variables = {"time": ("time", [time], HOURS), "number": number, "v": values}
+        paths.append(write_netcdf(tmp_path / f"{member}{time}.nc", variables))
+    write(paths, out := tmp_path / "all.json", fill_gaps=True)
+    cells[1, 1] = np.nan
+    np.testing.assert_array_equal(by_xarray(out)["v"].transpose("number", "time", ...), cells)
+
+
+def test_a_contiguous_variable_is_read_in_part(tmp_path):
+    cells = np.arange(2**19, dtype=">i4").reshape(512, -1)
+    (tmp_path / "cells.bin").write_bytes(cells.tobytes())
+    refs = {"v/.zarray": array([500, 1024], [256, 1024], ">i4")}
+    refs |= {f"v/{n}.0": ["cells.bin", n << 20, 1 << 20] for n in (0, 1)}
+    (path := tmp_path / "refs.json").write_text(json.dumps(refs))
+    assert (values(path)["v"] == cells[:500]).all()
+    assert gridtool.info(path)["variables"]["v"]["chunks"] is None
 
 
 def test_text_scalars_and_chunks_never_written(tmp_path):
@@ -121,7 +152,7 @@ def test_reruns_and_changed_files(tmp_path):
         values(out)
     assert [write(path, out, check) for check in (True, False, True)] == ["stale", "rebuilt", "current"]
     with pytest.raises(GridtoolError, match="not references"):
-        write(path, path)
+        write(path, day(tmp_path.with_suffix(".nc"), 0))
     with pytest.raises(GridtoolError):
         gridtool.convert(out, path, overwrite=True)
     assert gridtool.info(tmp_path)["kind"] == "netcdf"
