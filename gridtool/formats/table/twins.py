@@ -16,6 +16,7 @@ from gridtool.runtime.threads import thread_map
 
 _MOST_VERSIONS = 100  # a column of more values, whole numbers among them, holds measurements
 _MOST_KEPT = 1000  # of a block's cells that end in a zero
+_WINDOW_BYTES = 1 << 17  # so that the masks stay in the processor's cache
 _ZERO = ord("0")
 
 
@@ -46,7 +47,9 @@ def _like_labels(block: Block, names: list[str]) -> list[str]:
 
 
 def _cells_ending_in_zero(names: list[str], block: Block) -> list[tuple[str, Cell]]:
-    if not _has_needless_zero(block.table.block(block.start, block.stop)):
+    data = block.table.block(block.start, block.stop)
+    windows = (data[at : at + _WINDOW_BYTES + 4] for at in range(0, len(data), _WINDOW_BYTES))
+    if not any(map(_has_needless_zero, windows)):
         return []
     frame, found = block.split({}), []
     for name in names:
@@ -58,12 +61,12 @@ def _cells_ending_in_zero(names: list[str], block: Block) -> list[tuple[str, Cel
 
 def _has_needless_zero(data: bytes) -> bool:
     """Whether two or three decimals end in a zero, and are not all zeros."""
-    digits = np.frombuffer(data + b"\n\n\n", np.uint8) - _ZERO
+    digits = np.frombuffer(b"\n\n\n" + data, np.uint8) - _ZERO
     lasts = np.flatnonzero((digits[:-1] == 0) & (digits[1:] > 9))
     one, two, three = (digits[lasts - back] for back in (1, 2, 3))
-    marks = np.frombuffer(b".,", np.uint8) - _ZERO
-    has_two = np.isin(two, marks) & (one > 0)
-    has_three = np.isin(three, marks) & (two <= 9) & (one | two > 0)
+    point, comma = np.frombuffer(b".,", np.uint8) - _ZERO
+    has_two = ((two == point) | (two == comma)) & (one > 0)
+    has_three = ((three == point) | (three == comma)) & (two <= 9) & (one | two > 0)
     return bool(((has_two | has_three) & (one <= 9)).any())
 
 
