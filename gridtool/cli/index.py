@@ -17,12 +17,13 @@ from gridtool.sizes import format_size
 
 @click.command("index", cls=SectionedCommand)
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@click.option("--out", metavar="FILE.json", help="Write kerchunk references to NetCDF files here.")
 @format_option
 @dialect_options
 @click.option("--check", is_flag=True, help="Write nothing; exit 1 if an index is missing, stale or damaged.")
 @workers_option
 @json_option
-def command(files: tuple[str, ...], **options: Parsed) -> int:
+def command(files: tuple[str, ...], out: str | None, **options: Parsed) -> int:
     """Index text files, so that any record can be read at once.
 
     Writes FILE.gidx, which remembers the options that you set. FILE is never changed.
@@ -31,10 +32,22 @@ def command(files: tuple[str, ...], **options: Parsed) -> int:
       gridtool index corpus.jsonl
       gridtool index 'shards/*.jsonl' --check
     """
-    report = run(partial(gridtool.index, files), options, "Indexing", _are_indexed)
+    job = partial(_references, files, out) if out else partial(gridtool.index, files)
+    report = run(job, options, "Indexing", _are_indexed)
     for entry in report["files"]:
         _show(entry)
     return 0 if _are_indexed(report) else 1
+
+
+def _references(files: tuple[str, ...], out: str, **options: Parsed) -> Facts:
+    from gridtool.upkeep.references import index_references
+
+    if not out.lower().endswith(".json"):
+        raise click.UsageError("--out must end in .json")
+    given = {name: it for name, it in options.items() if it is not None}
+    if others := given.keys() - {"check", "workers", "progress"}:
+        raise click.UsageError(f"--{min(others).replace('_', '-')} is for text; leave it out")
+    return {"files": [index_references(files, out, **given)]}
 
 
 def _are_indexed(report: Facts) -> bool:
@@ -42,9 +55,13 @@ def _are_indexed(report: Facts) -> bool:
 
 
 def _show(entry: Facts) -> None:
-    path, records = entry["path"], entry["records"]
+    path, records = entry["path"], entry.get("records", 0)
     if entry["index"] is None:
         say(f"{path}: the index is {entry['status']}; run without --check to build it")
+        return
+    if entry.get("kind") == "references":
+        say(f"{path}: {entry['status']}, {format_size(entry['index_bytes'])} of kerchunk references")
+        notes(entry["notes"])
         return
     table, columns = "", entry["columns"]
     if entry["delimiter"] is not None:
