@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from gridtool.conversion.run import convert as convert
     from gridtool.formats.registry import register_format as register_format
     from gridtool.grid.reader import open_grid as open_grid
+    from gridtool.indexing.run import index as index
     from gridtool.loader.loader import Loader as Loader
     from gridtool.packs.build import pack as pack
     from gridtool.packs.reader import open_pack as open_pack
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from gridtool.recipe.option import Option as Option
     from gridtool.recipe.step import Step as Step
     from gridtool.recipe.step import register_step as register_step
-    from gridtool.text.indexing import index as index
     from gridtool.text.reader import open_text as open_text
     from gridtool.text.rows import rows as rows
     from gridtool.upkeep.cache_upkeep import cache_prune as cache_prune
@@ -41,7 +41,7 @@ _HOMES = {
     "cache_status": "upkeep.cache_upkeep",
     "cache_warm": "upkeep.cache_warm",
     "convert": "conversion.run",
-    "index": "text.indexing",
+    "index": "indexing.run",
     "info": "upkeep.info",
     "open_grid": "grid.reader",
     "open_pack": "packs.reader",

@@ -12,42 +12,43 @@ from gridtool.cli.options import (
     workers_option,
 )
 from gridtool.cli.output import Facts, notes, run, say
+from gridtool.cli.recipe import click_option
+from gridtool.recipe.steps import join, pick
 from gridtool.sizes import format_size
 
+_CHANGES = ("added", "changed", "removed")
 
-@click.command("index", cls=SectionedCommand)
+
+class _IndexCommand(SectionedCommand):
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        joining = [click_option(it, "Joining grids") for step in (pick, join) for it in step.STEP.options]
+        return [*joining, *super().get_params(ctx)]
+
+
+@click.command("index", cls=_IndexCommand)
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
-@click.option("--out", metavar="FILE.json", help="Write kerchunk references to NetCDF files here.")
+@click.option("--out", metavar="NAME", help="For grids: NAME.gidx, or NAME.json for kerchunk references.")
 @format_option
 @dialect_options
 @click.option("--check", is_flag=True, help="Write nothing; exit 1 if an index is missing, stale or damaged.")
 @workers_option
+@click.option("--scheduler", metavar="ADDRESS", help="Read the headers of grids on this Dask cluster.")
 @json_option
-def command(files: tuple[str, ...], out: str | None, **options: Parsed) -> int:
-    """Index text files, so that any record can be read at once.
+def command(files: tuple[str, ...], **options: Parsed) -> int:
+    """Index text, NetCDF or GRIB files, so that they open at once.
 
-    Writes FILE.gidx, which remembers the options that you set. FILE is never changed.
+    Writes FILE.gidx, or for many grid files one index, --out. It remembers the options that you set.
+    FILE is never changed.
 
     \b
       gridtool index corpus.jsonl
       gridtool index 'shards/*.jsonl' --check
+      gridtool index 'era5/*.nc' --out era5.gidx
     """
-    job = partial(_references, files, out) if out else partial(gridtool.index, files)
-    report = run(job, options, "Indexing", _are_indexed)
+    report = run(partial(gridtool.index, files), options, "Indexing", _are_indexed)
     for entry in report["files"]:
         _show(entry)
     return 0 if _are_indexed(report) else 1
-
-
-def _references(files: tuple[str, ...], out: str, **options: Parsed) -> Facts:
-    from gridtool.upkeep.references import index_references
-
-    if not out.lower().endswith(".json"):
-        raise click.UsageError("--out must end in .json")
-    given = {name: it for name, it in options.items() if it is not None}
-    if others := given.keys() - {"check", "workers", "progress"}:
-        raise click.UsageError(f"--{min(others).replace('_', '-')} is for text; leave it out")
-    return {"files": [index_references(files, out, **given)]}
 
 
 def _are_indexed(report: Facts) -> bool:
@@ -58,6 +59,16 @@ def _show(entry: Facts) -> None:
     path, records = entry["path"], entry.get("records", 0)
     if entry["index"] is None:
         say(f"{path}: the index is {entry['status']}; run without --check to build it")
+        for kind in _CHANGES:
+            for name in entry.get(kind, ())[:10]:
+                say(f"  {kind}: {name}")
+        return
+    if entry.get("kind") == "index":
+        count, status = entry["sources"], entry["status"].replace("current", "up to date")
+        size = format_size(entry["index_bytes"])
+        changes = "".join(f"; {len(entry[it]):,} {it}" for it in _CHANGES if entry[it])
+        say(f"{path}: {status}, {count:,} file{'s' * (count != 1)} in {size}{changes}")
+        notes(entry["notes"])
         return
     if entry.get("kind") == "references":
         say(f"{path}: {entry['status']}, {format_size(entry['index_bytes'])} of kerchunk references")

@@ -19,7 +19,7 @@ _ADVICE = {
 def command(path: tuple[str, ...], **options: Parsed) -> None:
     """Show what a dataset holds, and which reads its layout favours.
 
-    PATH is NetCDF (one file or many), Zarr, raw, a text file or a pack.
+    PATH is NetCDF (one file or many), GRIB, an index, Zarr, raw, a text file or a pack.
 
     \b
       gridtool info era5.nc
@@ -40,6 +40,9 @@ def _print_grid(found: Facts) -> None:
     say(f"{found['path']}: {found['kind']}, {stored}{values} of values")
     for folder, count in found.get("points_at", {}).items():
         say(f"points at {count:,} file{'s' * (count != 1)} in {folder}")
+    if found["kind"] == "index":
+        for folder, count in found["points_at"].items():
+            say(f"points at {count:,} file{'s' * (count != 1)} in {folder}")
     lengths = (f"{dim}={length}" for dim, length in found["dims"].items())
     say(f"dimensions: {', '.join(lengths) or 'none'}")
     say()

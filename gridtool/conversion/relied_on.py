@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from gridtool.formats.index.files import states_of
 from gridtool.io.remote.objects import unsurveyed
 from gridtool.io.stamp import Stamp
 from gridtool.model.dataset import Dataset
@@ -12,6 +13,7 @@ from gridtool.store.staging import Staging, remarks_for
 class ReliedOn:
     def __init__(self, dataset: Dataset) -> None:
         self._stores = [it for it in unsurveyed(dataset.files) if not it.opened_as]
+        self.indexed = states_of(dataset.files)
         self._token = os.urandom(16).hex()
 
     def token(self, dest: Path, job: str) -> str:

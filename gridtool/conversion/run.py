@@ -12,6 +12,7 @@ from gridtool.conversion.target import Target, dest_format
 from gridtool.conversion.writing import Run, Status
 from gridtool.errors import GridtoolError
 from gridtool.formats.contents import Contents, contents_of, is_plain_folder
+from gridtool.formats.index.files import indexes_among
 from gridtool.formats.netcdf.links import linked_paths
 from gridtool.formats.references.targets import targets_of
 from gridtool.formats.registry import is_flat
@@ -25,7 +26,7 @@ from gridtool.model.boxes import Shape
 from gridtool.model.dataset import base_name
 from gridtool.options import Pairs
 from gridtool.recipe.recipe import Recipe
-from gridtool.recipe.sources import prepare
+from gridtool.recipe.sources import Opening, prepare
 from gridtool.recipe.tables import are_tables
 from gridtool.runtime.memory_cap import capped
 from gridtool.runtime.threads import Progress
@@ -146,12 +147,31 @@ def convert(
             cadence = cadence_of(Path(str(place)), chosen.concat_dim)
         mapper = cluster.map if cluster else None
         source = prepare(
-            paths, chosen, append, True, workers, room, mapper, cadence, place if extends else None
+            paths,
+            chosen,
+            Opening(
+                as_series=append,
+                in_full=True,
+                workers=workers,
+                room=room,
+                spread=mapper,
+                cadence=cadence,
+                store=place if extends else None,
+            ),
         )
         dataset, target = source.dataset, replace(target, lineage=source.lineage, sums=source.sums)
         opened.callback(dataset.close)
         target.check_types(dataset)
         check_separate(place, [*linked_paths(dataset), *(it.where for it in targets_of(dataset) if it.path)])
+        for indexed in indexes_among(dataset.files):
+            check_separate(
+                place,
+                [
+                    it
+                    for it in indexed.locations()
+                    if str(it).startswith((str(place.absolute()), str(place.resolve())))
+                ],
+            )
         if extends:
             status, sink, plan, notes = run.append(dataset, target, chosen)
         else:

@@ -18,6 +18,7 @@ from gridtool.conversion.relied_on import ReliedOn
 from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError
 from gridtool.formats.detect import open_path
+from gridtool.formats.index.files import states_of
 from gridtool.formats.references.targets import targets_of
 from gridtool.formats.registry import grid_format
 from gridtool.formats.sink import Sink
@@ -137,14 +138,16 @@ class Run:
 
     def _job_id(self, sink: Sink, relied: ReliedOn) -> str:
         """Equal for two runs that would write the same bytes."""
-        sources: list[object] = [self.sources_stamp, _files_of(sink.dataset)]
+        sources: list[object] = [self.sources_stamp, _files_of(sink.dataset), *relied.indexed]
         sources += [it.version for it in targets_of(sink.dataset) if not it.sightings]
         # What a cluster's workers read is not seen here.
         sources += [[it.state()] for it in unsurveyed(sink.dataset.files) if it.opened_as or self.cluster]
         job = digest(to_json([sink.kind, sink.content(), *sources]))
         return job + relied.token(local_place(self.dest), job)
 
-    def _check_sources(self, dataset: Dataset) -> None:
+    def _check_sources(self, dataset: Dataset, relied: ReliedOn) -> None:
+        if states_of(dataset.files) != relied.indexed:  # the next run's reads tell whether it matters
+            raise TouchedError(f"a file of {dataset.name} changed while it was being converted; run again")
         stale = outdated(_files_of(dataset))
         if stale or stamp(*self.sources) != self.sources_stamp:
             is_edited = stamp(*self.sources, lenient=True) != self.sources_version or any(
@@ -197,5 +200,5 @@ class Run:
             tally.supply([Moments(*np.array(staging.done[str(it)].findings)) for it in tasks if needs(it)])
             write(statistics, None, None)
         sink.finish(staging.root, [*kept, *staging.extents])
-        self._check_sources(sink.dataset)
+        self._check_sources(sink.dataset, relied)
         return (f"resumed, with {format_size(resumed_bytes)} written already",) if resumed_bytes else ()

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gridtool.errors import GridtoolError
+from gridtool.formats import index
 from gridtool.formats.format import Format, GridFormat
 from gridtool.formats.references.format import REFERENCES
 from gridtool.formats.zarr import MARKERS
@@ -18,6 +19,7 @@ from gridtool.io.signatures import CLASSIC_NETCDF, HDF5, binary_kind
 from gridtool.store.file_names import FileNames
 
 if TYPE_CHECKING:
+    from gridtool.formats.index.source import GridIndex
     from gridtool.formats.probe import Probe
     from gridtool.formats.sink import Sink
     from gridtool.formats.table.options import Choice, Reading, Room
@@ -90,6 +92,31 @@ class GribFormat(GridFormat):
         from gridtool.formats.grib.source import open_grib
 
         return open_grib(parts, request)
+
+
+class IndexFormat(GridFormat):
+    name, title, suffixes = "index", "a grid index", (index.SUFFIX,)
+
+    def __init__(self, *indexed: GridFormat) -> None:
+        self.formats = {it.name: it for it in indexed}
+
+    def sniff(self, probe: Probe) -> bool:
+        return probe.head.startswith(index.MAGIC)
+
+    def index_at(self, path: Location) -> GridIndex:
+        from gridtool.formats.index.catalog import Catalog
+        from gridtool.formats.index.source import GridIndex
+
+        return GridIndex(Catalog.open(path), self.formats)
+
+    def open(self, path: Location, in_full: bool = False, **hints: bool) -> Dataset:
+        return self.index_at(path).dataset
+
+    def describe(self, path: Location) -> dict[str, Any]:
+        return self.index_at(path).facts()
+
+    def verify(self, path: Location, workers: int | None, progress: Progress | None) -> Iterable[Problem]:
+        return self.index_at(path).problems(workers, progress)
 
 
 class ZarrFormat(GridFormat):
@@ -225,12 +252,14 @@ class TableFormat(GridFormat):
         return open_tables(paths, reading, choose, room, workers)
 
 
-ZARR, GRIB, TABLE = ZarrFormat(), GribFormat(), TableFormat()
+ZARR, NETCDF, GRIB, TABLE = ZarrFormat(), NetcdfFormat(), GribFormat(), TableFormat()
+INDEX = IndexFormat(NETCDF, GRIB)
 # In the order of sniffing. Content counts before names, and a CSV file is text unless a grid is asked for.
 BUILT_IN: tuple[Format, ...] = (
     ZARR,
     RawFormat(),
-    NetcdfFormat(),
+    INDEX,
+    NETCDF,
     GRIB,
     REFERENCES,
     PackFormat(),

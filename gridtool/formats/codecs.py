@@ -84,6 +84,15 @@ def hdf5_codec(number: int, settings: Sequence[int]) -> Codec:
     return codec_of(name, **dict(zip(keys, settings, strict=False)))
 
 
+def is_hdf5_codec(config: Json) -> bool:
+    """Whether `hdf5_codec` could have made it."""
+    settings = {key: it for key, it in config.items() if key != "id"}
+    is_known = any(
+        config.get("id") == name and settings.keys() <= {*keys} for name, *keys in _HDF5_FILTERS.values()
+    )
+    return is_known and all(isinstance(it, int) for it in settings.values())
+
+
 class Chain(tuple[Codec, ...]):
     """Codecs in the order of encoding."""
 

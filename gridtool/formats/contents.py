@@ -27,7 +27,7 @@ R = TypeVar("R")
 
 _STORE_FILES = {*MARKERS, MANIFEST, SUMS, MARKER}
 # Files that no format need be asked about. An index may quote the start of what it indexes.
-_SIDE_SUFFIXES = (".idx", ".index", ".md5", ".sha1", ".sha256", ".sha512")
+_SIDE_SUFFIXES = (".gidx", ".idx", ".index", ".md5", ".sha1", ".sha256", ".sha512")
 
 
 @dataclass

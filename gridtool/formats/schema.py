@@ -27,15 +27,20 @@ _MOST_NESTING = 64
 
 
 def describe(dataset: Dataset) -> StoredDataset:
-    groups = {path: _encode_attrs(attrs) for path, attrs in dataset.groups.items()}
-    variables = {name: _describe_variable(it) for name, it in dataset.variables.items()}
+    groups = {path: encode_attrs(attrs) for path, attrs in dataset.groups.items()}
+    variables = {name: describe_variable(it) for name, it in dataset.variables.items()}
     return StoredDataset(dataset.dims, sorted(dataset.unlimited), groups, variables)
 
 
-def _describe_variable(it: Variable) -> StoredVariable:
+def describe_variable(it: Variable) -> StoredVariable:
     enum = StoredEnum(it.enum.path, it.enum.labels) if it.enum else None
-    attrs = _encode_attrs(it.attrs)
+    attrs = encode_attrs(it.attrs)
     return StoredVariable(tuple(it.dims), dtype_name(it.dtype), attrs, enum, bool(it.big_endian))
+
+
+def restored_variable(entry: StoredVariable, data: Array, attrs: Attrs, physical: bool = False) -> Variable:
+    enum = EnumType(entry.enum.path, entry.enum.labels) if entry.enum else None
+    return Variable(entry.dims, data, attrs, enum, entry.big_endian, physical)
 
 
 def describe_layout(layout: Layout) -> StoredLayout:
@@ -65,18 +70,12 @@ def stored_dataset(
         if layouts.keys() != schema.variables.keys() or "" not in schema.groups:
             raise ValueError("its variables, layouts and groups do not agree")
         for name, entry in schema.variables.items():
-            shape, dtype = tuple(schema.dims[dim] for dim in entry.dims), _dtype(entry.dtype)
+            shape, dtype = tuple(schema.dims[dim] for dim in entry.dims), parse_dtype(entry.dtype)
             if not _is_possible(manifest, shape, dtype, layouts[name], is_raw):
                 raise ValueError(f"the store cannot hold the shape or the chunks of {name!r}")
-            variables[name] = Variable(
-                entry.dims,
-                open_array(manifest, name, shape, dtype, layouts[name]),
-                _decode_attrs(entry.attrs),
-                EnumType(entry.enum.path, entry.enum.labels) if entry.enum else None,
-                entry.big_endian,
-                physical=is_raw,
-            )
-        groups = {path: _decode_attrs(attrs) for path, attrs in schema.groups.items()}
+            array = open_array(manifest, name, shape, dtype, layouts[name])
+            variables[name] = restored_variable(entry, array, decode_attrs(entry.attrs), is_raw)
+        groups = {path: decode_attrs(attrs) for path, attrs in schema.groups.items()}
     except DamageError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError, GridtoolError) as error:
@@ -151,7 +150,7 @@ def dtype_name(dtype: DType) -> str:
     return "string" if dtype == TEXT else dtype.str[1:] if dtype.kind == "S" else dtype.name
 
 
-def _dtype(name: str) -> DType:
+def parse_dtype(name: str) -> DType:
     if name == "string":
         return TEXT
     # NumPy would also take objects, whose bytes are addresses.
@@ -160,11 +159,11 @@ def _dtype(name: str) -> DType:
     return np.dtype(name)
 
 
-def _encode_attrs(attrs: Attrs) -> Json:
+def encode_attrs(attrs: Attrs) -> Json:
     return {name: _encode(value) for name, value in attrs.items()}
 
 
-def _decode_attrs(attrs: Json) -> Attrs:
+def decode_attrs(attrs: Json) -> Attrs:
     return {name: _decode(value) for name, value in attrs.items()}
 
 
@@ -187,7 +186,7 @@ def _decode(entry: Any) -> Any:
         return StringAttr(value)
     if kind == "bytes":
         return bytes.fromhex(value)
-    return _shallow(value) if kind == "json" else np.array(value, _dtype(kind))[()]
+    return _shallow(value) if kind == "json" else np.array(value, parse_dtype(kind))[()]
 
 
 def _shallow(value: object, levels: int = _MOST_NESTING) -> object:

@@ -17,13 +17,13 @@ Paths = PathLike | Iterable[PathLike]
 
 def expand(paths: Paths) -> list[Path]:
     """`locate`, for what must be local."""
-    return [path for given in _each(paths) for path in _local_matches(given)]
+    return [path for given in listed(paths) for path in _local_matches(given)]
 
 
 def locate(paths: Paths) -> list[Location]:
     """The places in the order given, each glob replaced by its matches, with `part2` before `part10`."""
     found: list[Location] = []
-    for given in _each(paths):
+    for given in listed(paths):
         if isinstance(place := location(given), Path):
             found += _local_matches(given)
         elif matches := place.matches():
@@ -45,7 +45,7 @@ def as_shown(given: Iterable[str]) -> list[str]:
     return [it if isinstance(place := location(it), Path) else str(place) for it in given]
 
 
-def _each(paths: Paths) -> list[PathLike]:
+def listed(paths: Paths) -> list[PathLike]:
     if not (each := [paths] if isinstance(paths, str | os.PathLike) else list(paths)):
         raise GridtoolError("no source was given")
     return each

@@ -4,7 +4,7 @@ Variables, dimensions and groups are named by their paths: `t2m` in the root gro
 """
 
 import math
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sized
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
 
@@ -109,6 +109,11 @@ class Dataset:
     def place(self) -> Place:
         """The slowest that its files are in."""
         return max((file.place for file in self.files), key=lambda it: it.latency_s, default=LOCAL)
+
+    @property
+    def file_count(self) -> int:
+        """An origin that stands for many files, as an index does, has their number as its length."""
+        return sum(len(it) if isinstance(it, Sized) else 1 for it in self.files)
 
     def coordinate(self, dim: str) -> Variable | None:
         own = self.variables.get(dim)

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from gridtool.model.arrays import Array, Values, View
 from gridtool.model.boxes import Box
 from gridtool.model.dataset import Dataset, Variable
@@ -24,6 +26,25 @@ class Unpacked(View):
             self.packing.unpack(out, out)
         else:
             self.packing.unpack(self.base.read(box), out)
+
+
+class Merged(View):
+    """The final value of each cell, or where that is missing, the preliminary one."""
+
+    def __init__(self, final: Array, preliminary: Array, packing: Packing) -> None:
+        super().__init__(final)
+        self.preliminary, self.packing = preliminary, packing
+
+    def is_missing(self, stored: Values) -> Values:
+        is_missing = np.asarray(stored != stored)
+        for value in self.packing.missing:
+            is_missing |= stored.view(self.packing.stored) == value
+        return is_missing
+
+    def read_into(self, box: Box, out: Values) -> None:
+        self.base.read_into(box, out)
+        if (is_missing := self.is_missing(out)).any():
+            np.copyto(out, self.preliminary.read(box), where=is_missing)
 
 
 def physical(name: str, variable: Variable) -> Variable:

@@ -4,14 +4,15 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
-from typing import Any
+from pathlib import Path
+from typing import Any, Protocol
 
 from gridtool.errors import GridtoolError
 from gridtool.formats.detect import format_of
 from gridtool.formats.format import GridFormat
 from gridtool.formats.registry import grid_format
-from gridtool.io.places import before_forks, map_over
-from gridtool.io.source import Location
+from gridtool.io.places import before_forks, map_over, place_of
+from gridtool.io.source import Address, Location
 from gridtool.model import roles
 from gridtool.model.arrays import InMemory, same_values
 from gridtool.model.dataset import Dataset, Variable, matching, same_attrs
@@ -20,14 +21,36 @@ from gridtool.recipe.era5.geopotential import named_as_asked
 from gridtool.recipe.grib_times import apart_by_times
 from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.together import open_together
-from gridtool.runtime.machine import resident_bytes
+from gridtool.runtime.machine import resident_bytes, usable_cores
 from gridtool.runtime.memory_cap import make_room
+from gridtool.runtime.processes import process_map
 
 # Like `map`, on other processes or on a cluster.
 Spread = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
 # A batch takes a process about 50 ms, which is several times the cost of starting one.
-_BATCH_FILES = 32
+BATCH_FILES = 32
+
+
+class Known(Protocol):
+    """A source whose header an index has. As text, it is its name."""
+
+    def header(self) -> tuple[GridFormat, Any]:
+        """Its format, and what that format's `open` or `read_part` would give."""
+
+
+Source = Location | Known
+
+
+def unknown(sources: Sequence[Source]) -> list[Location]:
+    return [it for it in sources if isinstance(it, Path | Address)]
+
+
+def on_processes(paths: Sequence[Location], workers: int | None) -> Spread:
+    places = set(map(place_of, paths))
+    # Where requests take time, a process that waits for its batch leaves its core to another.
+    wanted = workers or usable_cores() * (2 if any(it.latency_s for it in places) else 1)
+    return partial(process_map, workers=wanted if all(it.survives_fork for it in places) else 1)
 
 
 @dataclass(frozen=True)
@@ -41,16 +64,16 @@ class _Batch:
 
 
 def scan(
-    paths: Sequence[Location], recipe: Recipe, in_full: bool, spread: Spread, store: Location | None = None
+    paths: Sequence[Source], recipe: Recipe, in_full: bool, spread: Spread, store: Location | None = None
 ) -> list[Dataset]:
     """`store` is one that the files extend, or are compared with."""
     # For more files than this, tables of chunks would take too much memory, and are loaded when needed.
     scan_batch = partial(_scan_batch, recipe, in_full, in_full and len(paths) <= 10_000)
     # The first file goes alone, since it loads the libraries that the other processes should inherit.
     first = scan_batch(paths[:1], is_first=True)
-    rest = [paths[start : start + _BATCH_FILES] for start in range(1, len(paths), _BATCH_FILES)]
+    rest = [paths[start : start + BATCH_FILES] for start in range(1, len(paths), BATCH_FILES)]
     if len(rest) > 1:
-        before_forks(paths)
+        before_forks(unknown(paths))
     seen: dict[str, Variable] = {}
     batches, started, done = [], resident_bytes() if rest else 0, 0
     for batch in chain([first], spread(scan_batch, rest)):
@@ -59,7 +82,7 @@ def scan(
             # The join takes about as much again.
             each = max(0, resident_bytes() - started) // done
             purpose = f"holding the headers of {len(paths):,} files"
-            make_room(each * _BATCH_FILES, purpose, each * (2 * len(paths) - done))
+            make_room(each * BATCH_FILES, purpose, each * (2 * len(paths) - done))
     if rest and first.datasets:
         first.datasets[0].close()
     for format in dict.fromkeys(format for batch in batches for format in batch.parts):
@@ -86,7 +109,7 @@ def scan(
 
 
 def _scan_batch(
-    recipe: Recipe, in_full: bool, locate: bool, paths: Sequence[Location], is_first: bool = False
+    recipe: Recipe, in_full: bool, locate: bool, paths: Sequence[Source], is_first: bool = False
 ) -> _Batch:
     batch = _Batch([], {}, {}, [], set())
     seen: dict[str, Variable] = {}
@@ -96,7 +119,9 @@ def _scan_batch(
             return format, format.read_part(path)
         return format, format.open(path, attr_types=is_first and in_full, in_full=in_full, locate=locate)
 
-    for format, dataset in map_over(read_header, paths):
+    read = map_over(read_header, unknown(paths))
+    for path in paths:
+        format, dataset = next(read) if isinstance(path, Path | Address) else path.header()
         if format.opens_together:
             batch.parts.setdefault(format.name, []).append(dataset)
             continue

@@ -1,7 +1,7 @@
 """Open files and stores as one dataset, and apply a recipe to it."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,28 +10,45 @@ from gridtool.errors import GridtoolError
 from gridtool.formats.contents import Contents, with_contents
 from gridtool.formats.detect import open_path
 from gridtool.formats.table.options import Room
+from gridtool.formats.together import Request
 from gridtool.io.containers.members import Member
-from gridtool.io.places import place_of
-from gridtool.io.source import Location
+from gridtool.io.source import Address, Location
 from gridtool.model.dataset import Dataset
 from gridtool.model.roles import fields
 from gridtool.recipe.computing.statistics import has_statistics, with_statistics, without_statistics
 from gridtool.recipe.era5.names import has_levels
 from gridtool.recipe.era5.reconcile import reconciled
+from gridtool.recipe.indexes import resolved
 from gridtool.recipe.join.axis import with_invariants
 from gridtool.recipe.lineage import inherited
 from gridtool.recipe.prepared import Prepared
 from gridtool.recipe.recipe import Recipe
-from gridtool.recipe.scan import Spread, scan
+from gridtool.recipe.scan import Source, Spread, on_processes, scan, unknown
 from gridtool.recipe.step import Step, steps_of
 from gridtool.recipe.tables import are_tables, read_tables
-from gridtool.runtime.machine import usable_cores
-from gridtool.runtime.processes import process_map
 
 if TYPE_CHECKING:
     from gridtool.recipe.computing.derived import Cadence
 
-_AS_THEY_ARE, _ANY_ROOM = Recipe(), Room()
+
+@dataclass(frozen=True, kw_only=True)
+class Opening:
+    """What the sources are opened for, and with what."""
+
+    as_series: bool = False  # even one file is held to the rules for joining
+    in_full: bool = False  # as for `open_path`
+    workers: int | None = None
+    room: Room = field(default_factory=Room)
+    spread: Spread | None = None
+    cadence: "Cadence | None" = None
+    store: Location | None = None  # that the files extend, or are compared with
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.as_series or self.store)
+
+
+_AS_THEY_ARE, _TO_READ = Recipe(), Opening()
 
 
 def open_sources(
@@ -40,61 +57,58 @@ def open_sources(
     """The dataset that `prepare` makes, for a reader, who needs no lineage."""
 
     def open_all(found: Contents) -> Dataset:
-        if len(found.paths) == 1 and not recipe.given and not are_tables(found.paths, recipe):
-            return open_path(found.paths[0], attr_types=False).noting(*found.notes)
-        return _prepare(found.paths, recipe, workers=workers).dataset.noting(*found.notes)
+        it = resolved(found.paths, recipe, is_plain=True)
+        if lone := _as_it_is(it.sources, it.recipe, _TO_READ):
+            return it.finish(lone).noting(*found.notes)
+        return prepare_sources(it.sources, it.recipe, Opening(workers=workers), it.finish).dataset.noting(
+            *found.notes
+        )
 
     return with_contents(open_all, paths, workers=workers)
 
 
-def prepare(
-    paths: Sequence[Location],
-    recipe: Recipe = _AS_THEY_ARE,
-    as_series: bool = False,
-    in_full: bool = False,
-    workers: int | None = None,
-    room: Room = _ANY_ROOM,
-    spread: Spread | None = None,
-    cadence: "Cadence | None" = None,
-    store: Location | None = None,
-) -> Prepared:
-    """Apply the recipe's steps in their order.
-
-    With `as_series`, even one file is held to the rules for joining. `in_full` is `open_path`'s.
-    `store` is one that the files extend, or are compared with.
-    """
+def prepare(paths: Sequence[Location], recipe: Recipe = _AS_THEY_ARE, how: Opening = _TO_READ) -> Prepared:
+    """Apply the recipe's steps in their order."""
 
     def prepare_all(found: Contents) -> Prepared:
         # A cluster's workers would unpack again what is unpacked here, only to read its headers.
-        mapper = None if any(isinstance(it, Member) for it in found.paths) else spread
-        done = _prepare(found.paths, recipe, as_series, in_full, workers, room, mapper, cadence, store)
+        own = replace(how, spread=None) if any(isinstance(it, Member) for it in found.paths) else how
+        it = resolved(found.paths, recipe, how.is_plain)
+        done = prepare_sources(it.sources, it.recipe, own, it.finish)
         return replace(done, dataset=done.dataset.noting(*found.notes))
 
-    return with_contents(prepare_all, paths, room.folder, in_full, workers)
+    return with_contents(prepare_all, paths, how.room.folder, how.in_full, how.workers)
 
 
-def _prepare(
-    paths: Sequence[Location],
+def _as_it_is(sources: Sequence[Source], recipe: Recipe, how: Opening) -> Dataset | None:
+    """A lone grid of which nothing is asked."""
+    if len(sources) > 1 or recipe.given or not how.is_plain:
+        return None
+    if isinstance(source := sources[0], Path | Address):
+        hints = dict.fromkeys(("attr_types", "locate"), how.in_full)
+        return None if are_tables([source], recipe) else open_path(source, how.in_full, **hints)
+    format, header = source.header()
+    return format.open_parts([header], Request()) if format.opens_together else header
+
+
+def prepare_sources(
+    sources: Sequence[Source],
     recipe: Recipe,
-    as_series: bool = False,
-    in_full: bool = False,
-    workers: int | None = None,
-    room: Room = _ANY_ROOM,
-    spread: Spread | None = None,
-    cadence: "Cadence | None" = None,
-    store: Location | None = None,
+    how: Opening,
+    finish: Callable[[Dataset], Dataset] = lambda it: it,
 ) -> Prepared:
-    if tables := are_tables(paths, recipe):
-        datasets = [read_tables([Path(str(path)) for path in paths], recipe, as_series, room, workers)]
-    elif len(paths) == 1 and not recipe.given and not as_series and not store:
-        dataset = open_path(paths[0], attr_types=in_full, in_full=in_full, locate=in_full)
-        return Prepared(dataset, inherited([dataset], {}))
+    """`prepare`, for sources that are no containers. `finish` gets them once they are joined."""
+    if lone := _as_it_is(sources, recipe, how):
+        return Prepared(finish(lone), inherited([lone], {}))
+    paths, as_series, store = unknown(sources), how.as_series, how.store
+    if tables := are_tables(sources, recipe):
+        datasets = [
+            read_tables([Path(str(path)) for path in paths], recipe, as_series, how.room, how.workers)
+        ]
     else:
-        places = set(map(place_of, paths))
-        # Where requests take time, a process that waits for its batch leaves its core to another.
-        wanted = workers or usable_cores() * (2 if any(it.latency_s for it in places) else 1)
-        processes = wanted if all(it.survives_fork for it in places) else 1
-        datasets = scan(paths, recipe, in_full, spread or partial(process_map, workers=processes), store)
+        # What an index knows is quicker to rebuild here than to send.
+        spread = map if len(paths) < len(sources) / 4 else how.spread or on_processes(paths, how.workers)
+        datasets = scan(sources, recipe, how.in_full, spread, store)
     lineage = inherited(datasets, recipe.rename)
     # A stack's statistics would not be true of a subset, or of a longer series.
     needs_statistics = bool(recipe.stack) or any(map(has_statistics, datasets))
@@ -106,9 +120,13 @@ def _prepare(
         others or as_series or recipe.concat_dim or recipe.overlap != "error" or recipe.fill_gaps
     ):
         dataset, recipe = _joined(datasets, recipe, store, is_compared=bool(store) and not as_series)
-    prepared = reduce(partial(_apply, recipe), steps_of(recipe), Prepared(dataset, lineage, in_full, cadence))
+    prepared = reduce(
+        partial(_apply, recipe),
+        steps_of(recipe),
+        Prepared(finish(dataset), lineage, how.in_full, how.cadence),
+    )
     dataset = prepared.dataset
-    if prepared.sums and cadence is None:  # an append tells of the sums that it adds
+    if prepared.sums and how.cadence is None:  # an append tells of the sums that it adds
         from gridtool.recipe.computing.derived import missing_sums_notes
 
         dataset = dataset.noting(*missing_sums_notes(prepared.sums))

@@ -8,7 +8,6 @@ from gridtool.errors import GridtoolError
 from gridtool.formats.builtin import TABLE
 from gridtool.formats.detect import is_table
 from gridtool.formats.table.options import ROW, Choice, Reading, Room
-from gridtool.io.source import Location
 from gridtool.model.dataset import CHANNEL, STACK, Dataset, listing
 from gridtool.recipe import choose
 from gridtool.recipe.computing.statistics import tally_of
@@ -17,8 +16,11 @@ from gridtool.recipe.step import steps_of
 from gridtool.recipe.steps import stack, table
 
 
-def are_tables(paths: Sequence[Location], recipe: Recipe) -> bool:
-    by_kind = {is_table(path, any_name="delimiter" in recipe.dialect): path for path in paths}
+def are_tables(paths: Sequence[object], recipe: Recipe) -> bool:
+    by_kind = {
+        isinstance(path, Path) and is_table(path, any_name="delimiter" in recipe.dialect): path
+        for path in paths
+    }
     if len(by_kind) > 1:
         raise GridtoolError(f"{by_kind[True]} is a table and {by_kind[False]} is not; convert them apart")
     if False in by_kind and (recipe.dialect or table.STEP in steps_of(recipe)):

@@ -1,18 +1,16 @@
 """Finding a file's index, judging whether it still holds, and building it when it does not."""
 
 import os
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, partial, reduce
+from functools import cache, partial
 from pathlib import Path
 from typing import Unpack
 
 from xxhash import xxh3_128_hexdigest
 
-from gridtool.cache.folder import INDEXES
+from gridtool.cache.sidecars import in_cache, index_access, places_for
 from gridtool.errors import DamageError, GridtoolError
-from gridtool.io.access import Access
 from gridtool.io.atomic import replacing
 from gridtool.io.lock import Lock, lock_beside, locked
 from gridtool.io.paths import PathLike, Paths, expand
@@ -36,9 +34,6 @@ BLOCK_BYTES = 4 * MiB
 # Short lines get small blocks, since their offsets take more memory than their text.
 _SHORT_LINE_BYTES = 16
 _SHORT_LINE_BLOCK_BYTES = 1 * MiB
-
-# File systems allow 255 bytes, and the index's temporary name adds 14.
-_LONGEST_NAME = 241
 
 
 def index(
@@ -91,7 +86,7 @@ def find_fault(path: Path, workers: int | None = None, progress: Progress | None
 def is_text(path: Path) -> bool:
     """Whether this is a file that is named as text, or has an index."""
     is_named = path.suffix.lower() in (".txt", *FORMAT_BY_SUFFIX)
-    return path.is_file() and (is_named or any(map(os.path.exists, _places(path.absolute()))))
+    return path.is_file() and (is_named or any(map(os.path.exists, places_for(path.absolute()))))
 
 
 def text_paths(files: Paths) -> list[Path]:
@@ -210,7 +205,7 @@ class Indexer:
 
     def _places(self) -> list[Path]:
         path = self.file.absolute_path
-        return [_in_cache(path, ".private"), *_places(path)] if self.private else list(_places(path))
+        return [in_cache(path, ".private"), *places_for(path)] if self.private else list(places_for(path))
 
     def _needs_no_writing(self, found: Finding) -> bool:
         if not found.index:
@@ -225,7 +220,7 @@ class Indexer:
 
     def _write(self, home: Path, found: Finding, lock: Lock) -> Finding:
         old = found.index if found.index and found.index.is_sound() else None
-        with replacing(home, _index_access(self.file.absolute_path, home), lock) as out:
+        with replacing(home, index_access(self.file.absolute_path, home), lock) as out:
             if old:  # only the file's times or the options' spelling differ, and the next open needs no hash
                 writer = IndexWriter(out, replace(found.wanted, block_bytes=old.header.block_bytes))
                 for offsets in old.batches():
@@ -247,27 +242,6 @@ class Indexer:
             writer.add(starts.offsets)
             skipped += starts.skipped
         writer.finish(blocks.full_hash(), skipped)
-
-
-def _places(path: Path) -> Iterator[Path]:
-    """Where the index of the file at this absolute path may be. The first place is the one to write to."""
-    beside = path.with_name(path.name + SUFFIX)
-    name_fits = len(os.fsencode(path.name)) <= _LONGEST_NAME
-    writable = os.access(path.parent, os.W_OK) and (os.access(beside, os.W_OK) or not os.path.exists(beside))
-    if not (name_fits and writable):
-        yield _in_cache(path)
-    if name_fits:
-        yield beside
-
-
-def _index_access(text: Path, home: Path) -> Access:
-    """The text's, less whoever is kept from it by a folder that the index does not lie in."""
-    gates = set(text.resolve().parents) - set(home.resolve().parents)
-    return reduce(Access.behind, sorted(gates), Access.of(text)).for_derived_file()
-
-
-def _in_cache(path: Path, tag: str = "") -> Path:
-    return INDEXES.entry_for(path.parent.resolve() / path.name).with_suffix(tag + SUFFIX)
 
 
 def _describe(file: TextFile, found: Finding) -> Json:

@@ -6,7 +6,7 @@ from gridtool.errors import GridtoolError
 from gridtool.formats.references.writer import write_references
 from gridtool.io.paths import PathLike, Paths, local_path, locate
 from gridtool.recipe.recipe import Recipe
-from gridtool.recipe.sources import prepare
+from gridtool.recipe.sources import Opening, prepare
 from gridtool.runtime.threads import Progress
 from gridtool.store.typed import Json
 
@@ -24,7 +24,9 @@ def index_references(
     # A glob such as `era5/*` also matches the references of an earlier run.
     if not (paths := [it for it in locate(files) if it.absolute() != dest.absolute()]):
         raise GridtoolError(f"{dest} is the source itself; give another --out")
-    with closing(prepare(paths, Recipe.parse(**recipe), in_full=True, workers=workers).dataset) as dataset:
+    with closing(
+        prepare(paths, Recipe.parse(**recipe), Opening(in_full=True, workers=workers)).dataset
+    ) as dataset:
         status, nbytes, notes = write_references(dataset, dest, check, progress)
     return {
         "kind": "references",

@@ -24,11 +24,12 @@ from gridtool.model.roles import text_times
 from gridtool.recipe.choose import drop, names_matching
 from gridtool.recipe.computing.derived import Cadence
 from gridtool.recipe.computing.statistics import Statistic, has_statistics
+from gridtool.recipe.indexes import resolved
 from gridtool.recipe.join.axis import joining_dim, with_dim
 from gridtool.recipe.lineage import Lineage, stored_lineage
 from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.scan import scan
-from gridtool.recipe.sources import prepare
+from gridtool.recipe.sources import Opening, prepare
 from gridtool.recipe.step import steps_of
 from gridtool.recipe.times.timeline import find_timeline
 from gridtool.runtime.threads import Progress
@@ -57,7 +58,7 @@ def check_against(
     lineage = stored_lineage(manifest) if manifest else Lineage()
     recipe = Recipe((_still_to_apply(manifest, sources[0]) if manifest else {}) | given)
     source = prepare(
-        sources, recipe, room=Room(scratch, cap_bytes), cadence=Cadence(lineage.step), store=place
+        sources, recipe, Opening(room=Room(scratch, cap_bytes), cadence=Cadence(lineage.step), store=place)
     )
     with closing(open_path(place)) as found, closing(source.dataset) as expected:
         problems: list[Problem] = []
@@ -100,7 +101,8 @@ def _still_to_apply(manifest: Manifest, source: Location) -> Json:
 
 
 def _times_of_files(sources: list[Location], recipe: Recipe, dim: str) -> list[Values]:
-    files = with_dim(scan(sources, recipe, False, map), dim)
+    found = resolved(sources, recipe, is_plain=False)
+    files = with_dim(scan(found.sources, found.recipe, False, map), dim)
     timelines = [find_timeline([it], dim) for it in files if dim in it.dims]
     for file in files:
         file.close()

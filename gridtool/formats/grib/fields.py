@@ -1,6 +1,7 @@
 """The fields of many GRIB files as one table."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,7 @@ from gridtool.errors import GridtoolError
 from gridtool.formats.grib.checks import check_points
 from gridtool.formats.grib.headers import Header
 from gridtool.formats.grib.products import Product, Span, product_of, text
-from gridtool.formats.grib.scan import scan
+from gridtool.formats.grib.scan import Scan, scan
 from gridtool.formats.grib.sections import CorruptError
 from gridtool.formats.grib.window import Window
 from gridtool.io.places import SourceFile
@@ -32,20 +33,20 @@ class Part:
 
 
 def read_part(path: Location) -> Part:
-    file = SourceFile(path)
-    try:
-        found = scan(file)
-        if not found.headers:
-            raise GridtoolError(f"{file.name} holds no GRIB message")
-        firsts = found.fields[np.unique(found.fields["header"], return_index=True)[1]]
-        products, grids = [], set()
-        for header, entry in zip(found.headers, firsts, strict=True):
-            if header.grid not in grids:
-                grids.add(header.grid)
-                _check_grid(file, header, entry)
-            products.append(product_of(header))
-    finally:
-        file.close()
+    with closing(SourceFile(path)) as file:
+        return part_of(file, scan(file))
+
+
+def part_of(file: SourceFile, found: Scan) -> Part:
+    if not found.headers:
+        raise GridtoolError(f"{file.name} holds no GRIB message")
+    firsts = found.fields[np.unique(found.fields["header"], return_index=True)[1]]
+    products, grids = [], set()
+    for header, entry in zip(found.headers, firsts, strict=True):
+        if header.grid not in grids:
+            grids.add(header.grid)
+            _check_grid(file, header, entry)
+        products.append(product_of(header))
     return Part(file, found.fields, found.headers, products)
 
 

@@ -23,7 +23,6 @@ from gridtool.formats.chunked import LocatedArray
 from gridtool.formats.codecs import Chain, codec_of
 from gridtool.formats.netcdf import can_hold
 from gridtool.formats.netcdf.handles import LIBRARY_LOCK, NcObject, h5py
-from gridtool.formats.netcdf.hdf5 import Hdf5Array
 from gridtool.formats.netcdf.library import NetcdfFile, open_object
 from gridtool.formats.netcdf.source import open_netcdf
 from gridtool.formats.schema import describe, plain_json
@@ -98,7 +97,7 @@ class NetcdfSink(Sink):
                     return data
             return encoded(source.read(box))
 
-        source = variable.data.reader if isinstance(variable.data, Hdf5Array) else None
+        source = getattr(variable.data, "reader", None)  # of a NetCDF variable, or of one in an index
         wanted = (layout.chunks, chain, dtype) if layout.compression.name != "zstd" else None
         if isinstance(source, LocatedArray) and (source.chunks, source.chain, source.stored_dtype) == wanted:
             return (passed_through(source, box) for box in Tiling.regular(part, layout.chunks).tiles())

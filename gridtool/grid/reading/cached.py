@@ -125,7 +125,7 @@ class Cached(View):
         self._place = dataset.place
         is_slow = self._place.latency_s or not base.is_chunked
         self._entry_bytes = _SMALLEST_SLOW_ENTRY_BYTES if is_slow else _SMALLEST_ENTRY_BYTES
-        self._files = max(1, len(dataset.files)) if self._place.is_watched else 1
+        self._files = max(1, dataset.file_count) if self._place.is_watched else 1
         self.cache, self.key, self.counts, self.buffers = cache, key, counts, buffers
 
     @cached_property

@@ -15,6 +15,7 @@ from gridtool.cache.disk_tier import DiskTier
 from gridtool.cache.tiers import Cache
 from gridtool.errors import GridtoolError
 from gridtool.formats.changes import appended_state
+from gridtool.formats.index.files import states_of
 from gridtool.grid.reading.changes import LabelChunks, all_sightings, chunks_among, description_of, digest_of
 from gridtool.grid.reading.fetcher import Fetcher, Key, Request
 from gridtool.grid.reading.indexing import Selection, advanced_view
@@ -91,7 +92,9 @@ class Session:
             return dataset, None
         # The sources may have changed since `before`, so their sightings are in the name too.
         stores = unsurveyed(dataset.files)
-        name = json.dumps([before, all_sightings(dataset), *(it.seen() for it in stores)])
+        name = json.dumps(
+            [before, all_sightings(dataset), *(it.seen() for it in stores), *states_of(dataset.files)]
+        )
         for store in stores:
             if not store.opened_as:  # our own manifest changes with any chunk
                 store.note_reads()
@@ -129,7 +132,11 @@ class Session:
         """A name for the values as they are now. It looks at every file."""
         stamps = [stamp_of(path) for path, _ in all_sightings(self.dataset)]  # a file may name others
         stores = [it.state() for it in unsurveyed(self.dataset.files)]
-        return digest(json.dumps([self.settings.identity(), self.version, stamps, *stores]).encode())
+        return digest(
+            json.dumps(
+                [self.settings.identity(), self.version, stamps, *stores, *states_of(self.dataset.files)]
+            ).encode()
+        )
 
     def read(
         self, keys: Sequence[Key], selections: Sequence[Selection], outs: Sequence[Values | None]

@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from gridtool.model import roles
-from gridtool.model.arrays import TEXT, Array, InMemory, Values, View
-from gridtool.model.boxes import Box, whole, with_span
+from gridtool.model.arrays import TEXT, InMemory, Values
+from gridtool.model.boxes import whole, with_span
 from gridtool.model.dataset import Dataset, Variable, listing
 from gridtool.model.joined import Rearranged
-from gridtool.model.packing import Packing, packing_of
+from gridtool.model.packing import packing_of
 from gridtool.model.parallel import pieces_of
+from gridtool.model.physical import Merged
 from gridtool.model.selected import take_along
 from gridtool.recipe import choose
 from gridtool.recipe.cutting.cut import take
@@ -38,28 +39,10 @@ def has_both_versions(dataset: Dataset) -> bool:
     return bool(own and is_like_era5(dataset) and sorted(_versions(own)) == [_FINAL, _PRELIMINARY])
 
 
-class _Merged(View):
-    """The final value of each cell, or where that is missing, the preliminary one."""
-
-    def __init__(self, final: Array, preliminary: Array, packing: Packing) -> None:
-        super().__init__(final)
-        self.preliminary, self.packing = preliminary, packing
-
-    def _is_missing(self, stored: Values) -> Values:
-        is_missing = np.asarray(stored != stored)
-        for value in self.packing.missing:
-            is_missing |= stored.view(self.packing.stored) == value
-        return is_missing
-
-    def read_into(self, box: Box, out: Values) -> None:
-        self.base.read_into(box, out)
-        if (is_missing := self._is_missing(out)).any():
-            np.copyto(out, self.preliminary.read(box), where=is_missing)
-
-    def version_at(self, axis: int, step: int) -> int:
-        box = with_span(whole(self.shape), axis, step, step + 1)
-        is_final = any(not self._is_missing(self.base.read(it)).all() for it in pieces_of(self.base, box))
-        return _FINAL if is_final else _PRELIMINARY
+def _version_at(merged: Merged, axis: int, step: int) -> int:
+    box, final = with_span(whole(merged.shape), axis, step, step + 1), merged.base
+    is_final = any(not merged.is_missing(final.read(it)).all() for it in pieces_of(final, box))
+    return _FINAL if is_final else _PRELIMINARY
 
 
 def merged_versions(dataset: Dataset) -> Dataset:
@@ -73,7 +56,7 @@ def merged_versions(dataset: Dataset) -> Dataset:
                 for at in order
             )
             variable = replace(
-                variable, dims=dims, data=_Merged(final, preliminary, packing_of(name, variable))
+                variable, dims=dims, data=Merged(final, preliminary, packing_of(name, variable))
             )
         variables[name] = variable
     lengths = {dim: length for dim, length in dataset.dims.items() if dim != EXPVER}
@@ -97,7 +80,7 @@ def outranked(store: Dataset, stored: Values, new: Dataset, given: Values, dim: 
 
 def _tells_versions(dataset: Dataset) -> bool:
     return EXPVER in dataset.variables or any(
-        isinstance(it.data, _Merged) for it in dataset.variables.values()
+        isinstance(it.data, Merged) for it in dataset.variables.values()
     )
 
 
@@ -155,8 +138,8 @@ def _beaten_steps(name: str, dim: str, files: Sequence[tuple[Dataset, Values]]) 
     pieces = zip(files, np.split(versions, ends), np.split(counts[places] > 1, ends), strict=True)
     for (dataset, _), own, is_repeated in pieces:
         variable, steps = dataset.variables[name], np.flatnonzero(is_repeated).tolist()
-        if isinstance(variable.data, _Merged):
-            own[steps] = [variable.data.version_at(variable.dims.index(dim), it) for it in steps]
+        if isinstance(variable.data, Merged):
+            own[steps] = [_version_at(variable.data, variable.dims.index(dim), it) for it in steps]
         elif steps:
             own[steps] = _step_versions(dataset, dim)[steps]
     return np.split((versions == _PRELIMINARY) & np.isin(times, times[versions == _FINAL]), ends)
@@ -238,9 +221,9 @@ def _versions_in_merged(dataset: Dataset, dim: str) -> list[int]:
     fields = [
         (it.data, it.dims.index(dim))
         for it in dataset.variables.values()
-        if isinstance(it.data, _Merged) and dim in it.dims
+        if isinstance(it.data, Merged) and dim in it.dims
     ]
     return [
-        max((data.version_at(axis, step) for data, axis in fields), default=_UNKNOWN)
+        max((_version_at(data, axis, step) for data, axis in fields), default=_UNKNOWN)
         for step in range(dataset.dims[dim])
     ]

@@ -157,6 +157,8 @@ def same_variable(name: str, a: Variable, b: Variable, is_label: bool) -> bool:
 
 
 def same_arrays(a: Array, b: Array, *, is_label: bool = False) -> bool:
+    if a.content and (a.content, a.shape, a.dtype) == (b.content, b.shape, b.dtype):
+        return True
     return all(_same_labels(*pair) if is_label else same_values(*pair).all() for pair in _pairs(a, b))
 
 

@@ -15,7 +15,7 @@ from gridtool.model.times import NO_TIME, clock_of, elapsed_clock, instant_at, w
 from gridtool.recipe.times.instants import Decoded
 
 
-class _Cast(View):
+class Cast(View):
     def read_into(self, box: Box, out: Values) -> None:
         out[...] = self.base.read(box)
 
@@ -38,7 +38,7 @@ def with_missing(name: str, variable: Variable) -> tuple[Variable, Scalar]:
         fill = variable.dtype.type(limits.min or limits.max)
         return variable.with_attrs({"_FillValue": fill}), fill
     dtype: DType = np.result_type(variable.dtype, np.float32)
-    data = variable.data if dtype == variable.dtype else _Cast(variable.data, dtype)
+    data = variable.data if dtype == variable.dtype else Cast(variable.data, dtype)
     return replace(variable, data=data).with_attrs({"_FillValue": dtype.type("nan")}), np.nan
 
 

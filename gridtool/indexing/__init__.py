@@ -1,0 +1,1 @@
+"""`index`: of text files, or of grid files as one dataset."""
