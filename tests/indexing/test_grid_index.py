@@ -19,6 +19,7 @@ from gridtool.formats.schema import describe
 from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.sources import Opening, prepare
 from tests.formats import grib_messages
+from tests.servers import S3
 from tests.support import (
     HOURS,
     assert_same_bits,
@@ -299,3 +300,27 @@ def test_version_1_opens():
     for name in ("time", "t2m", "msl"):
         assert (grid[name][:] == np.concatenate([it[name] for it in expected])).all()
     assert gridtool.open_grid(RELEASED / "all.gidx", overlap="last").dims == grid.dims
+
+
+def test_in_a_bucket(archive, tmp_path, monkeypatch):
+    (index, paths), server = archive, S3()
+    try:
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        client, expected = server.client(), outcome(paths)[1]
+        client.create_bucket(Bucket="indexed")
+        for it in (index, *paths):
+            client.put_object(Bucket="indexed", Key=str(it.relative_to(tmp_path)), Body=it.read_bytes())
+        outs = ["s3://indexed/new.gidx", tmp_path / "far.gidx"]
+        for out in outs:
+            gridtool.index("s3://indexed/archive/days/*.nc", out=out)
+            assert gridtool.index(out)["files"][0]["status"] == "current"
+        for out in ("s3://indexed/archive/all.gidx", *outs):
+            assert (gridtool.open_grid(out)["t2m"][:] == expected["t2m"]).all()
+        edit(paths[1])
+        client.put_object(Bucket="indexed", Key="archive/days/1.nc", Body=paths[1].read_bytes())
+        for out in ("s3://indexed/archive/all.gidx", *outs):
+            with pytest.raises(GridtoolError, match=r"1\.nc has changed"):
+                gridtool.open_grid(out)["t2m"][2]
+    finally:
+        server.close()
