@@ -1,9 +1,9 @@
-"""What the results mean: whether converting pays, and which rows not to trust."""
+"""What the results mean: whether indexing or converting pays, and which rows not to trust."""
 
 import math
 from collections.abc import Iterator, Mapping
 
-from gridtool.benchmark.kind import MethodInput
+from gridtool.benchmark.kind import INDEX, MethodInput
 from gridtool.benchmark.record import Result, Verdict
 from gridtool.model.dataset import listing
 
@@ -14,18 +14,23 @@ _LEAST_SAVING = 0.1
 
 
 def verdict(workload: str, rows: list[Result], entries: Mapping[str, MethodInput]) -> Verdict | None:
-    """The fastest copy against the fastest way that needs none. None if no copy was timed."""
+    """An index must beat the data as it is, and a copy must beat both. None if neither was timed."""
     sound = [row for row in rows if row.state == "cold" and not row.mismatch]
-    cold = sorted(sound, key=lambda row: row.median_s)
-    in_place = next((row for row in cold if not entries[row.method].layout), None)
-    for row in cold:
-        if in_place and (layout := entries[row.method].layout):
-            saving_s = in_place.median_s - row.median_s
-            if saving_s <= _LEAST_SAVING * in_place.median_s:
-                return Verdict(workload, in_place.method, in_place.method, None, None)
-            reads = None if layout.convert_s is None else math.ceil(layout.convert_s / saving_s)
-            return Verdict(workload, in_place.method, row.method, reads, layout.command)
-    return None
+    cold = [(row, entries[row.method].layout) for row in sorted(sound, key=lambda row: row.median_s)]
+    best = next((row for row, layout in cold if not layout), None)
+    prepared = [(row, layout) for row, layout in cold if layout]
+    if not best or not prepared:
+        return None
+    found = Verdict(workload, best.method, best.method, None, None)
+    for is_index in (True, False):
+        for row, layout in [it for it in prepared if (it[1].format == INDEX) == is_index][:1]:
+            saving_s = best.median_s - row.median_s
+            # An index often reads just as the files do, and then chance alone would pick it half the time.
+            noise_s = sum((it.spread or 0) * it.median_s for it in (best, row)) if is_index else 0
+            if saving_s > max(_LEAST_SAVING * best.median_s, noise_s):
+                reads = None if layout.convert_s is None else math.ceil(layout.convert_s / saving_s)
+                found, best = Verdict(workload, best.method, row.method, reads, layout.command), row
+    return found
 
 
 def warnings(results: list[Result]) -> Iterator[str]:

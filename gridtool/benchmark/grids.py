@@ -14,7 +14,7 @@ from xxhash import xxh3_64_hexdigest
 from gridtool.benchmark.agreement import count_differences
 from gridtool.benchmark.file_steps import Holding, dates, in_order, require_same_order
 from gridtool.benchmark.grib import locate_fields
-from gridtool.benchmark.kind import BenchSettings, Kind, MethodInput, Skip, counted
+from gridtool.benchmark.kind import INDEX, BenchSettings, Kind, MethodInput, Skip, counted
 from gridtool.benchmark.methods import METHODS, FileSteps, GridFiles
 from gridtool.benchmark.packs import PackKind
 from gridtool.benchmark.tiles import locate_tiles
@@ -28,7 +28,9 @@ from gridtool.formats.detect import format_of, is_table
 from gridtool.formats.format import GridFormat
 from gridtool.formats.registry import grid_format, writable_formats
 from gridtool.grid.reader import open_grid
+from gridtool.indexing.run import index
 from gridtool.io.places import size_on_disk
+from gridtool.io.stamp import stamp_of
 from gridtool.model.arrays import DType, Values
 from gridtool.model.dataset import Attrs
 from gridtool.recipe.join.combine import MOSAIC_NOTE
@@ -148,6 +150,8 @@ class GridKind(Kind):
 
     def enter(self, method: str, workload: str) -> MethodInput | Skip:
         format = self.methods[method].layout
+        if format == INDEX:
+            return self._indexed()
         if format == "files":
             format = self._source.format if self._source.messages else "netcdf"
         if format in ("source", self._source.format):
@@ -158,8 +162,7 @@ class GridKind(Kind):
         if access == "balanced" and not wanted.is_chunked:  # the same bytes
             access = "maps"
         subject, files = self._subject, self._source.paths
-        key = xxh3_64_hexdigest(ascii(([it.resolve() for it in files], subject)).encode())[:8]
-        dest = self.workspace.folder / f"{access}-{key}{wanted.suffixes[0]}"
+        dest = self._work_path(access, wanted.suffixes[0])
 
         def make() -> bool:
             done = convert(
@@ -175,10 +178,33 @@ class GridKind(Kind):
             return done.status != "up to date"
 
         name = f"{self.paths[0].stem if len(self.paths) == 1 else 'data'}-{access}.{format}"
-        overlap = ["--overlap", "first"] if self._source.overlap == "first" else []
-        command = self.command("convert", name, options=["--access", access, *overlap])
+        command = self.command("convert", name, options=["--access", access, *self._overlap_option])
         layout = self.workspace.layout(dest, format, access, command, make)
         return MethodInput(GridFiles(format, [dest]), [dest], layout)
+
+    def _indexed(self) -> MethodInput | Skip:
+        source, dest = self._source, self._work_path(INDEX, ".gidx")
+        if grid_format(source.format).is_store:
+            return Skip("the source is a store, which needs no index")
+
+        def make() -> bool:
+            before = stamp_of(dest)
+            index(source.paths, out=dest, workers=self.settings.workers, overlap=source.overlap)
+            return stamp_of(dest) != before
+
+        out = ["--out", "data.gidx"] if len(self.paths) > 1 else []
+        command = self.command("index", options=[*out, *self._overlap_option])
+        has_one = any(it.endswith(".gidx") for it in self.given)
+        layout = self.workspace.layout(dest, INDEX, "any", None if has_one else command, make)
+        return MethodInput(GridFiles(INDEX, [dest], overlap=source.overlap), [dest, *source.paths], layout)
+
+    @property
+    def _overlap_option(self) -> list[str]:
+        return ["--overlap", "first"] if self._source.overlap == "first" else []
+
+    def _work_path(self, stem: str, suffix: str) -> Path:
+        key = xxh3_64_hexdigest(ascii(([it.resolve() for it in self._source.paths], self._subject)).encode())
+        return self.workspace.folder / f"{stem}-{key[:8]}{suffix}"
 
     def compare(self, task: Reads, values: list[Values], expected: list[Values]) -> str | None:
         for (_, field), delivered, right in zip(task.parts(), values, expected, strict=True):

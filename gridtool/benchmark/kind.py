@@ -14,6 +14,7 @@ from gridtool.printing import command_words
 from gridtool.store.typed import Json
 
 BASELINE = "traditional"
+INDEX = "index"  # the layout that is no copy of the values
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from typing import cast
 
 from gridtool.benchmark.grids import inspect
 from gridtool.conversion.run import convert
+from gridtool.formats.builtin import INDEX
 from gridtool.formats.contents import contents_of
 from gridtool.formats.detect import is_compressed_table
 from gridtool.formats.probe import Probe
@@ -14,6 +15,15 @@ from gridtool.io.source import ByteSource, Location
 from gridtool.io.space import check_room
 from gridtool.sizes import MiB
 from gridtool.upkeep.info import info
+
+
+def without_indexes(paths: list[Location]) -> list[Location]:
+    """With the files that an index lists in its place, since the other readers need those."""
+
+    def files_of(path: Location) -> list[Location]:
+        return INDEX.index_at(path).files.locations() if INDEX.sniff(Probe(path)) else [path]
+
+    return [file for it in paths for file in files_of(it)]
 
 
 def needs_copy(path: Location) -> bool:

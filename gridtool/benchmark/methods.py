@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from gridtool.benchmark.grib import read_with_eccodes
-from gridtool.benchmark.kind import BASELINE, Delivery, Method, Reader
+from gridtool.benchmark.kind import BASELINE, INDEX, Delivery, Method, Reader
 from gridtool.benchmark.workloads import Field, Reads, Request
 from gridtool.formats.grib.array import FieldArray
 from gridtool.formats.registry import grid_format
@@ -225,6 +225,7 @@ METHODS = {
     BASELINE: Method(_traditional, "source"),
     "netcdf": Method(_netcdf4, "netcdf"),
     "direct": Method(_gridtool, "files"),
+    "indexed": Method(_gridtool, INDEX),
     "chunked": Method(_gridtool, "zarr"),
     "mmap": Method(_gridtool, "raw"),
     # The cache keeps a read at first sight if it is at most an eighth as large, as the default limit is.

@@ -63,11 +63,11 @@ class PreparedCopy:
 
 @dataclass(frozen=True)
 class Verdict:
-    """Whether to convert for a workload, judged on cold reads."""
+    """Whether to index or convert for a workload, judged on cold reads."""
 
     workload: str
     best_in_place: str
-    winner: str  # the same, if converting does not pay
+    winner: str  # the same, if neither pays
     payback_reads: int | None
     command: str | None
 

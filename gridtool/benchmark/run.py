@@ -12,7 +12,7 @@ from gridtool.benchmark.epochs import EpochKind
 from gridtool.benchmark.export import check_export, write_export
 from gridtool.benchmark.grids import GridKind
 from gridtool.benchmark.kind import BASELINE, BenchSettings, Kind, MethodInput, Skip
-from gridtool.benchmark.local_copies import as_local_files, needs_copy
+from gridtool.benchmark.local_copies import as_local_files, needs_copy, without_indexes
 from gridtool.benchmark.packs import PackKind
 from gridtool.benchmark.race import STATES, race
 from gridtool.benchmark.record import Report, Skipped, describe_machine, filesystem_of, library_versions
@@ -71,7 +71,7 @@ def bench(
     if (tolerance := _USUAL_TOLERANCE if tolerance is None else tolerance) >= 100:
         raise GridtoolError(f"--tolerance is a percentage below 100, but is {tolerance:g}")
     given = options.as_given(() if sources is None else sources)
-    paths, given = [] if sources is None else locate(given), as_shown(given)
+    paths, given = [] if sources is None else without_indexes(locate(given)), as_shown(given)
     local = [it for it in paths if isinstance(it, Path)]
     kind_type = _kind_for(paths, options.names(workload), options.names(method))
     workloads = _choose("--workload", workload, kind_type.workloads)

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from gridtool.benchmark.kind import Kind, MethodInput, Skip, count_unequal, counted
+from gridtool.benchmark.kind import INDEX, Kind, MethodInput, Skip, count_unequal, counted
 from gridtool.benchmark.sample import sample
 from gridtool.benchmark.text_methods import DELIMITER, METHODS, Lines, Numbers, TextCopy, long_fields
 from gridtool.errors import GridtoolError
@@ -115,7 +115,7 @@ class TextKind(Kind):
             (done,) = index(self._copy, workers=self.settings.workers, **self._source.dialect)["files"]
             return bool(done["status"] != "current")
 
-        copy = self.workspace.layout(gidx, "index", "any", self.command("index"), make)
+        copy = self.workspace.layout(gidx, INDEX, "any", self.command("index"), make)
         return MethodInput(self._source, [self._copy, gidx], copy)
 
     def compare(self, task: Lines, values: list[Values], expected: list[Values]) -> str | None:

@@ -1,7 +1,7 @@
 """A report in words, the same on a terminal, in Markdown and in a chart."""
 
 from gridtool.benchmark.findings import is_noisy
-from gridtool.benchmark.kind import BASELINE, counted
+from gridtool.benchmark.kind import BASELINE, INDEX, counted
 from gridtool.benchmark.record import Report, Result, Verdict
 from gridtool.model.dataset import listing
 from gridtool.printing import printable
@@ -77,12 +77,17 @@ def layout_cells(report: Report) -> list[list[str]]:
 
 def advice(report: Report, verdict: Verdict) -> str:
     making = {"text": "indexing", "files": "packing"}.get(report.source["kind"], "converting")
+    timed = {row.method for row in rows_of(report, verdict.workload)}
+    has_copy = any(it.format != INDEX for it in report.layouts)
+    if verdict.winner == "indexed" or ("indexed" in timed and not has_copy):
+        making = "indexing"
     if verdict.winner == verdict.best_in_place:
         return f"{verdict.workload}: {making} does not pay; it saves under a tenth of {verdict.winner}'s time"
     part = " the timed part" if report.source["part"] else ""
     reads = verdict.payback_reads
     payback = f"; {making}{part} pays after {counted(reads, 'such read')}" if reads else ""
-    return f"{verdict.workload}: {verdict.winner} beats {verdict.best_in_place}{payback}"
+    instead = "index, do not convert; " if verdict.winner == "indexed" and has_copy else ""
+    return f"{verdict.workload}: {instead}{verdict.winner} beats {verdict.best_in_place}{payback}"
 
 
 def duration(seconds: float) -> str:

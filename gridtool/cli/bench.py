@@ -21,7 +21,7 @@ from gridtool.cli.output import note, print_json, print_table, progress_bar, say
     "--method",
     multiple=True,
     metavar="NAMES",
-    help="What to time beside traditional. Grids: netcdf, direct, chunked, mmap, cached."
+    help="What to time beside traditional. Grids: netcdf, direct, indexed, chunked, mmap, cached."
     " Text: pandas, pyarrow, dask, mmap, cached. Small files: threads, pack. Epoch: prefetch, cached."
     "  [default: all]",
 )

@@ -9,7 +9,7 @@ import pytest
 
 import gridtool
 from gridtool import GridtoolError
-from gridtool.benchmark import findings, gates
+from gridtool.benchmark import findings, gates, wording
 from gridtool.benchmark.export import write_export
 from gridtool.benchmark.kind import MethodInput
 from gridtool.benchmark.record import PreparedCopy, Report, Result, Verdict
@@ -96,6 +96,27 @@ def test_payback_is_against_the_best_read_in_place():
     )
     for rows in results(mmap_s=2), results(mmap_s=0.95):
         assert findings.verdict("window", rows, ENTRIES) == Verdict("window", "direct", "direct", None, None)
+
+
+@pytest.mark.parametrize(
+    ("indexed_s", "mmap_s", "spread", "said"),
+    [
+        (0.5, 0.48, 0.01, "index, do not convert; indexed beats direct; indexing pays after 4 such reads"),
+        (0.5, 0.25, 0.01, "mmap beats indexed; converting pays after 13 such reads"),
+        (0.95, 0.5, 0.01, "mmap beats direct; converting pays after 7 such reads"),
+        (0.8, 2, 0.2, "converting does not pay; it saves under a tenth of direct's time"),
+        (0.5, None, 0.01, "indexed beats direct; indexing pays after 4 such reads"),
+        (1, None, 0.01, "indexing does not pay; it saves under a tenth of direct's time"),
+    ],
+)
+def test_an_index_is_advised_unless_a_copy_beats_it(indexed_s, mmap_s, spread, said):
+    index = PreparedCopy("index", "any", 1, 2, "ext4", False, "gridtool index a.nc")
+    rows = results(mmap_s or 1, spread=spread)[: 3 if mmap_s else 2]
+    rows.append(replace(rows[1], method="indexed", median_s=indexed_s))
+    verdict = findings.verdict("window", rows, ENTRIES | {"indexed": MethodInput(None, [], index)})
+    whole = replace(report(), results=rows, layouts=[index, LAYOUT] if mmap_s else [index])
+    assert wording.advice(whole, verdict) == f"window: {said}"
+    assert (verdict.command == index.command) == ("indexed beats" in said)
 
 
 def test_noise_draws_a_warning_with_the_remedy():

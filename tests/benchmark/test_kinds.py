@@ -63,7 +63,18 @@ def test_grid_methods_deliver_the_values(source, tmp_path):
         for request, out in zip(reads.requests, buffers, strict=True):
             for each in request.fields:
                 np.testing.assert_array_equal(out[each.name], VALUES[each.name][request.index(each)], name)
-    assert set(GridKind.methods) - ran == ({"netcdf", "direct"} if source in ("zarr", "raw") else set())
+    assert set(GridKind.methods) - ran == (
+        {"netcdf", "direct", "indexed"} if source in ("zarr", "raw") else set()
+    )
+
+
+def test_an_index_stands_for_its_files(tmp_path):
+    gridtool.index(SOURCES["out of order"](tmp_path), out=tmp_path / "all.gidx")
+    report = gridtool.bench(tmp_path / "all.gidx", workload="window", method="indexed", repeat=1)
+    assert report.ok
+    assert report.source["format"] == "netcdf"
+    assert report.source["contents"]["a"]["shape"] == [6, 4, 7]
+    assert {row.method for row in report.results} == {"traditional", "indexed"}
 
 
 def test_a_repeated_time_is_read_once_from_the_earlier_file(tmp_path):
@@ -115,7 +126,7 @@ def test_a_name_cannot_pass_for_an_option(tmp_path, monkeypatch):
 
 
 def test_a_lone_step_runs_every_workload(tmp_path):
-    assert len(list(deliveries(prepare(GridKind, [write(tmp_path / "one.nc", 0)], tmp_path)))) == 5 * 6
+    assert len(list(deliveries(prepare(GridKind, [write(tmp_path / "one.nc", 0)], tmp_path)))) == 5 * 7
 
 
 def test_the_leading_part_of_files_split_by_variable_has_every_variable(tmp_path):
