@@ -132,7 +132,8 @@ class _Job:
         asks_for_options = self.recipe.given or not self.check
         if old and (changes.any or (asks_for_options and remembered(old) != self.recipe.given)):
             status = "stale"
-        is_kept = old and not changes.touched and remembered_sources(old.catalog) == self.sources
+        is_copy = old and (old.catalog.is_copy or changes.touched)  # once rewritten, it can go by times again
+        is_kept = old and not is_copy and remembered_sources(old.catalog) == self.sources
         if not self.check and not (status == "current" and is_kept):
             if not files:
                 raise GridtoolError(f"{self.out}: none of its files is there; restore them, or delete it")
