@@ -70,7 +70,7 @@ def declare(options: Sequence[Option], order: int) -> None:
 
 def declared_options(wanted: Collection[str] = ()) -> dict[str, Option]:
     """In their stored order. Looking for other packages' steps is slow, so it waits until one is `wanted`."""
-    if set(wanted) - {it.name for _, it in _declared}:
+    if wanted and set(wanted) - {it.name for _, it in _declared}:
         load_plugins()
     return {it.name: it for _, it in _declared}
 

@@ -22,7 +22,7 @@ from gridtool.recipe.grib_times import apart_by_times
 from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.together import open_together
 from gridtool.runtime.machine import resident_bytes, usable_cores
-from gridtool.runtime.memory_cap import make_room
+from gridtool.runtime.memory_cap import is_capped, make_room
 from gridtool.runtime.processes import process_map
 
 # Like `map`, on other processes or on a cluster.
@@ -75,10 +75,12 @@ def scan(
     if len(rest) > 1:
         before_forks(unknown(paths))
     seen: dict[str, Variable] = {}
-    batches, started, done = [], resident_bytes() if rest else 0, 0
+    is_measured = bool(rest) and is_capped()
+    batches, started, done = [], resident_bytes() if is_measured else 0, 0
     for batch in chain([first], spread(scan_batch, rest)):
         batches.append(replace(batch, datasets=[_sharing(dataset, seen) for dataset in batch.datasets]))
-        if 1 < (done := done + len(batch.datasets) + sum(map(len, batch.parts.values()))) < len(paths):
+        done += len(batch.datasets) + sum(map(len, batch.parts.values()))
+        if is_measured and 1 < done < len(paths):
             # The join takes about as much again.
             each = max(0, resident_bytes() - started) // done
             purpose = f"holding the headers of {len(paths):,} files"
@@ -136,12 +138,15 @@ def _add(batch: _Batch, dataset: Dataset, recipe: Recipe, seen: dict[str, Variab
     dataset = named_as_asked(dataset, recipe)
     batch.names.update(dict.fromkeys(choose.all_names(dataset)))
     batch.dims.update(dict.fromkeys(dataset.dims))
-    chosen, fields = _chosen(dataset, recipe), None
-    if recipe.vars and choose.all_names(chosen):
-        batch.series_fields.update(roles.fields(dataset))
-    elif recipe.vars:
-        chosen, fields = _only_times(dataset), roles.fields(dataset)
-    batch.datasets.append(_sharing(choose.rename(chosen, recipe.rename), seen))
+    chosen, fields = dataset, None
+    if recipe.given:
+        chosen = _chosen(dataset, recipe)
+        if recipe.vars and choose.all_names(chosen):
+            batch.series_fields.update(roles.fields(dataset))
+        elif recipe.vars:
+            chosen, fields = _only_times(dataset), roles.fields(dataset)
+        chosen = choose.rename(chosen, recipe.rename)
+    batch.datasets.append(_sharing(chosen, seen))
     batch.fields.append(fields)
 
 
@@ -168,30 +173,33 @@ def _only_times(dataset: Dataset) -> Dataset:
 
 def _with_even_times(dataset: Dataset) -> Dataset:
     """Times that came with the header add up over many files, unless they are held as a start and a step."""
-    variables = dict(dataset.variables)
+    even = {}
     for name, variable in dataset.variables.items():
         if variable.nbytes >= 1024 and roles.has_dates(variable):
             from gridtool.recipe.times.instants import as_even
 
             for path in (name, *roles.bounds_of(dataset, name)):
-                data = variables[path].data
+                data = (own := dataset.variables[path]).data
                 if isinstance(data, InMemory) and data.shape and data.dtype.kind in "iuf":
-                    variables[path] = replace(variables[path], data=as_even(data.values) or data)
-    return replace(dataset, variables=variables)
+                    even[path] = replace(own, data=as_even(data.values) or data)
+    return replace(dataset, variables=dataset.variables | even) if even else dataset
 
 
 def _sharing(dataset: Dataset, seen: dict[str, Variable]) -> Dataset:
     """Reuse the attributes and coordinates of the file before, so that 10,000 files take little memory."""
-    variables = {}
+    shared = {}
     for name, variable in dataset.variables.items():
-        if (earlier := seen.get(name)) and same_attrs(earlier.attrs, variable.attrs):
+        earlier = seen.get(name)
+        if earlier and (earlier.attrs is variable.attrs or same_attrs(earlier.attrs, variable.attrs)):
             ours, theirs = variable.data, earlier.data
             is_same = (
-                isinstance(ours, InMemory)
+                ours is not theirs
+                and isinstance(ours, InMemory)
                 and isinstance(theirs, InMemory)
                 and (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
                 and same_values(ours.values, theirs.values).all()
             )
-            variable = replace(variable, attrs=earlier.attrs, data=theirs if is_same else ours)
-        variables[name] = seen[name] = variable
-    return replace(dataset, variables=variables)
+            if is_same or earlier.attrs is not variable.attrs:
+                shared[name] = replace(variable, attrs=earlier.attrs, data=theirs if is_same else ours)
+        seen[name] = shared.get(name, variable)
+    return replace(dataset, variables=dataset.variables | shared) if shared else dataset

@@ -25,6 +25,10 @@ def capped(cap_bytes: int | None) -> Iterator[None]:
         _cap_bytes.reset(token)
 
 
+def is_capped() -> bool:
+    return _cap_bytes.get() is not None
+
+
 def make_room(nbytes: int, purpose: str, in_all_bytes: int = 0) -> None:
     """Refuse if `nbytes` more would pass the cap. `in_all_bytes` is how much more `purpose` may come to."""
     if (cap := _cap_bytes.get()) is None:

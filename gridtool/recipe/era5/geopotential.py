@@ -13,6 +13,8 @@ _Z, SURFACE_Z = "z", "z_surface"
 
 def named_as_asked(dataset: Dataset, recipe: Recipe) -> Dataset:
     """One file, before variables are chosen from it."""
+    if not recipe.given:
+        return dataset
     asked = SURFACE_Z in (*recipe.vars, *recipe.drop, *recipe.rename, *recipe.stack)
     is_own_name = SURFACE_Z in recipe.rename.values()
     return with_surface_z(dataset) if asked and not is_own_name and has_flat_z(dataset) else dataset
