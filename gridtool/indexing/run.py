@@ -34,14 +34,10 @@ def index(
     check_least(1, workers=workers)
     given = listed(files)
     if out is not None and str(out).lower().endswith(".json"):
-        from gridtool.upkeep.references import index_references
+        from gridtool.indexing.references import index_references
 
-        if scheduler:
-            raise GridtoolError(f"{out}: references are written on this machine; leave out --scheduler")
-        chosen = _for_grids(options)
-        return {
-            "files": [index_references(given, out, check=check, workers=workers, progress=progress, **chosen)]
-        }
+        entry = index_references(given, out, check, workers, scheduler, progress, **_for_grids(options))
+        return {"files": [entry]}
     if out is not None or _are_grids(locate(given)):
         from gridtool.indexing.grids import index_grids
 

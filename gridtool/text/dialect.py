@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridtool.errors import GridtoolError
+from gridtool.io.kerchunk import are_references
 from gridtool.io.signatures import HEAD_BYTES, JSON_ARRAY, binary_kind, looks_binary
 from gridtool.sizes import KiB
 from gridtool.store.typed import Count, typed
@@ -163,6 +164,11 @@ def find_dialect(file: TextFile, options: Options) -> Dialect:
     head = file.read(0, HEAD_BYTES)
     if kind := binary_kind(head):
         raise GridtoolError(f"{file.path}: is {kind}")
+    if "format" not in options and are_references(head, file.path.suffix):
+        raise GridtoolError(
+            f"{file.path}: is kerchunk references, which `gridtool convert` reads; "
+            "to take it for text, pass --format lines"
+        )
     format = find_format(file, options)
     encoding, start = _encoding(file, head, options.get("encoding"))
     if not start and "encoding" not in options and looks_binary(head):

@@ -13,9 +13,9 @@ import xarray as xr
 
 import gridtool
 from gridtool import GridtoolError
+from gridtool.indexing.references import index_references
 from gridtool.io.paths import locate
 from gridtool.recipe.sources import open_sources
-from gridtool.upkeep.references import index_references
 from tests.formats import grib_messages
 from tests.support import HOURS, assert_same_bits, field, stored_by_netcdf4, write_netcdf, write_weather
 from tests.web_server import WebServer

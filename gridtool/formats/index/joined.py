@@ -220,7 +220,7 @@ class _StoredJoin(Joined):
         return range(*stored.range) if stored.range else array("q", found.tobytes())
 
 
-class _Watched(View):
+class Watched(View):
     """Data that was read with the headers, and no longer knows which file each value is from."""
 
     def __init__(self, base: Array, indexes: list[IndexedFiles]) -> None:
@@ -237,7 +237,7 @@ def watched(dataset: Dataset, indexes: list[IndexedFiles]) -> Dataset:
     """Coordinates are the index's own, so that selecting touches no file. Any other read checks its files."""
     labels = roles.coordinates(dataset)
     held = {
-        name: replace(it, data=_Watched(it.data, indexes))
+        name: replace(it, data=Watched(it.data, indexes))
         for name, it in dataset.variables.items()
         if isinstance(it.data, InMemory | _StoredValues) and name not in labels and not roles.has_dates(it)
     }

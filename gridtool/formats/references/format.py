@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from gridtool.formats.format import GridFormat
-from gridtool.formats.references import are_references
+from gridtool.io.kerchunk import are_references
 
 if TYPE_CHECKING:
     from gridtool.formats.probe import Probe
@@ -17,8 +17,7 @@ class ReferencesFormat(GridFormat):
     name, title = "references", "kerchunk references"
 
     def sniff(self, probe: Probe) -> bool:
-        """A file of lines may have a whole set of references on each."""
-        return are_references(probe.head) and probe.path.suffix.lower() not in (".jsonl", ".ndjson")
+        return are_references(probe.head, probe.path.suffix)
 
     def open(self, path: Location, in_full: bool = False, **hints: bool) -> Dataset:
         from gridtool.formats.references.source import open_references

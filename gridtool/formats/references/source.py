@@ -1,12 +1,14 @@
 """Open references as anyone's Zarr, and read their byte ranges through a chunk table."""
 
 import math
+import re
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 
+from gridtool.errors import DamageError
 from gridtool.formats.chunked import ENTRY, LocatedArray
 from gridtool.formats.codecs import Chain
 from gridtool.formats.references.store import ReferenceTree
@@ -16,7 +18,7 @@ from gridtool.formats.zarr.foreign import open_foreign
 from gridtool.io.source import Location
 from gridtool.model.arrays import Array
 from gridtool.model.boxes import ceil_div
-from gridtool.model.dataset import Dataset, path_in
+from gridtool.model.dataset import Dataset, group_of, path_in
 from gridtool.model.joined import joined
 from gridtool.runtime.threads import thread_map
 from gridtool.sizes import MiB
@@ -27,15 +29,34 @@ _MOST_SURVEYED = 1000
 def open_references(path: Location, in_full: bool = False) -> Dataset:
     tree = ReferenceTree(path)
     dataset, variables = open_foreign(tree), {}
+    arrays = {it.data.path: it.data for it in dataset.variables.values() if isinstance(it.data, ZarrArray)}
     for name, variable in dataset.variables.items():
         if isinstance(array := variable.data, ZarrArray):
             if array.path in tree.grib:
                 array.chain = Chain([tree.grib[array.path]])
             variables[name] = replace(variable, data=_located(tree, array) or array)
+    _check_keys(tree, arrays)
     if in_full:  # a rerun of a conversion goes by their versions
         remote = [it for it in tree.targets.values() if not isinstance(it.where, Path)]
         list(thread_map(lambda it: it.survey(len(remote) <= _MOST_SURVEYED), remote, tree.place.workers))
     return replace(dataset.with_variables(variables), files=(tree.file, *tree.targets.values()))
+
+
+def _check_keys(tree: ReferenceTree, arrays: dict[str, ZarrArray]) -> None:
+    """A chunk that no read would ask for leaves a hole, which would pass for missing values."""
+    for key in tree.refs:
+        path = group_of(key)
+        while path and path not in arrays:
+            path = group_of(path)
+        array, own = arrays.get(path), key.removeprefix(path_in(path, ""))
+        if array is None or not all(array.shape) or not re.fullmatch(r"(c[./])?\d{1,20}([./]\d{1,20})*", own):
+            continue
+        counts = [*map(ceil_div, array.shape, array.chunks)] or [1]
+        index = [*map(int, re.findall(r"\d+", own))]
+        is_inside = len(index) == len(counts) and all(a < b for a, b in zip(index, counts, strict=True))
+        if not is_inside or array.encoding.key(path, index) != key:
+            grid = " x ".join(map(str, counts))
+            raise DamageError(f"{tree.name}: {key} is no chunk of {path}, which has {grid} of them")
 
 
 def _located(tree: ReferenceTree, array: ZarrArray) -> Array | None:

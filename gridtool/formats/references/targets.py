@@ -6,10 +6,12 @@ import threading
 from pathlib import Path
 
 from gridtool.errors import DamageError, GridtoolError
+from gridtool.formats.index.names import scheme_of
 from gridtool.io.places import SourceFile, location, place_of
 from gridtool.io.source import ByteSource, Location
 from gridtool.io.stamp import note, stamp_of
 from gridtool.model.dataset import Dataset
+from gridtool.runtime.threads import thread_map
 
 # fsspec's other names for our places.
 _ALIASES = {"file": "", "local": "", "s3a": "s3://", "gcs": "gs://", "abfs": "az://"}
@@ -33,7 +35,7 @@ def resolve(url: str, holder: str) -> Location:
         raise GridtoolError(f"{holder} points where gridtool cannot read: {error}") from None
     if not isinstance(where, Path):
         return where
-    if re.match(r"\w+://", holder):  # which holds for a file in a remote archive too
+    if scheme_of(holder):  # which holds for a file in a remote archive too
         raise GridtoolError(
             f"{holder} is remote and points at the local file {where}; if you trust it, download it first"
         )
@@ -87,10 +89,14 @@ class Target(SourceFile):
 
     def survey(self, may_ask: bool) -> None:
         """Give a remote file a `version`. One that is not known differs every time."""
+        self._version = self.asked_version() if may_ask else (*os.urandom(8),)
+
+    def asked_version(self) -> tuple[int, ...]:
+        """From now on, only this version is read."""
         try:
-            self._version = self.open().stamp.version if may_ask else (*os.urandom(8),)
+            return self.open().stamp.version
         except GridtoolError:  # which matters only if it is read
-            self._version = (*os.urandom(8),)
+            return (*os.urandom(8),)
 
     @property
     def version(self) -> tuple[int, ...]:
@@ -113,3 +119,9 @@ def _is_absent(path: Path) -> bool:
 
 def targets_of(dataset: Dataset) -> list[Target]:
     return [it for it in dataset.files if isinstance(it, Target)]
+
+
+def remote_versions(dataset: Dataset) -> list[tuple[int, ...]]:
+    """The references stay as they are when a remote file changes, so this asks about each."""
+    remote = [it for it in targets_of(dataset) if not isinstance(it.where, Path)]
+    return list(thread_map(Target.asked_version, remote, dataset.place.workers)) if remote else []

@@ -10,6 +10,8 @@ import numpy as np
 from gridtool.formats.chunked import ENTRY, LocatedArray
 from gridtool.formats.codecs import Chain
 from gridtool.formats.grib.array import FieldArray
+from gridtool.formats.index.headers import IndexedArray
+from gridtool.formats.index.joined import Watched
 from gridtool.formats.netcdf.hdf5 import Hdf5Array
 from gridtool.formats.netcdf.library import LibraryArray
 from gridtool.formats.strided import StridedArray, c_steps
@@ -67,15 +69,20 @@ def chunk_grid(array: Array) -> ChunkGrid:
 
 
 def _pieces(array: Array, axes: Sequence[_Axis], repeats: Sequence[_Axis]) -> Iterator[_Piece]:
-    array = array.reader if isinstance(array, Hdf5Array) else array
-    if isinstance(array, Joined):
+    if isinstance(array, Hdf5Array | IndexedArray):
+        yield from _pieces(array.reader, axes, repeats)
+    elif isinstance(array, Watched):
+        yield from _pieces(array.base, axes, repeats)
+    elif isinstance(array, Joined):
         along = axes[array.axis]
         numbers = np.searchsorted(array.edges, along.own, side="right") - 1
         order = np.argsort(numbers, kind="stable")
         for taken in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
             number = numbers[taken[0]]
             part = _Axis(along.number, along.own[taken] - array.edges[number], along.placed[taken])
-            yield from _pieces(array.pieces[number], [part if it is along else it for it in axes], repeats)
+            yield from _pieces(
+                array.pieces[int(number)], [part if it is along else it for it in axes], repeats
+            )
     elif isinstance(array, Selected):
         pairs = zip(axes, array.positions, strict=True)
         chosen = [it._replace(own=_taken(positions, it.own)) for it, positions in pairs]

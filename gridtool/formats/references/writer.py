@@ -3,7 +3,6 @@
 import base64
 import json
 import math
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import product
@@ -17,6 +16,7 @@ from numcodecs.compat import ensure_bytes
 from gridtool.errors import GridtoolError
 from gridtool.formats.chunked import ENTRY
 from gridtool.formats.codecs import Chain, codec_of
+from gridtool.formats.index.names import scheme_of
 from gridtool.formats.references.targets import mark_of
 from gridtool.formats.references.tracing import ChunkGrid, InexpressibleError, chunk_grid
 from gridtool.formats.zarr.attrs import blocking_attrs, portable_attrs
@@ -95,7 +95,7 @@ class _Writer:
                 raise GridtoolError(f"references cannot express {name}: {error}; {_INSTEAD}") from None
             if progress:
                 progress(len(grids), len(dataset.variables))
-        if len(schemes := {_scheme(url) or "local" for url in self.marks}) > 1:
+        if len(schemes := {scheme_of(url) or "local" for url in self.marks}) > 1:
             places = listing(sorted(schemes))
             raise GridtoolError(f"fsspec follows references to one kind of place, not {places}; {_INSTEAD}")
         refs = {key: json.dumps(it) for key, it in self._documents(grids).items()} | self.refs
@@ -179,12 +179,8 @@ def _as_text(data: bytes) -> str:
     return "base64:" + base64.b64encode(data).decode()
 
 
-def _scheme(url: str) -> str:
-    return found[1] if (found := re.match(r"(\w+)://", url)) else ""
-
-
 def _url_of(file: SourceFile) -> str:
-    if file.place is not PLACES[_scheme(file.name)]:
+    if file.place is not PLACES[scheme_of(file.name)]:
         raise InexpressibleError(f"{file.name} is inside an archive or a compressed file")
     if not file.path and file.name.endswith("?..."):
         raise InexpressibleError(f"the query of {file.name} may be a secret, and they would have to hold it")

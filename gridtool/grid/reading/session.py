@@ -16,6 +16,7 @@ from gridtool.cache.tiers import Cache
 from gridtool.errors import GridtoolError
 from gridtool.formats.changes import appended_state
 from gridtool.formats.index.files import states_of
+from gridtool.formats.references.targets import remote_versions
 from gridtool.grid.reading.changes import LabelChunks, all_sightings, chunks_among, description_of, digest_of
 from gridtool.grid.reading.fetcher import Fetcher, Key, Request
 from gridtool.grid.reading.indexing import Selection, advanced_view
@@ -91,9 +92,15 @@ class Session:
         if not settings.cache_dir:
             return dataset, None
         # The sources may have changed since `before`, so their sightings are in the name too.
-        stores = unsurveyed(dataset.files)
+        targets, stores = remote_versions(dataset), unsurveyed(dataset.files)
         name = json.dumps(
-            [before, all_sightings(dataset), *(it.seen() for it in stores), *states_of(dataset.files)]
+            [
+                before,
+                *targets,
+                all_sightings(dataset),
+                *(it.seen() for it in stores),
+                *states_of(dataset.files),
+            ]
         )
         for store in stores:
             if not store.opened_as:  # our own manifest changes with any chunk
@@ -130,11 +137,19 @@ class Session:
 
     def state(self) -> str:
         """A name for the values as they are now. It looks at every file."""
+        targets = remote_versions(self.dataset)
         stamps = [stamp_of(path) for path, _ in all_sightings(self.dataset)]  # a file may name others
         stores = [it.state() for it in unsurveyed(self.dataset.files)]
         return digest(
             json.dumps(
-                [self.settings.identity(), self.version, stamps, *stores, *states_of(self.dataset.files)]
+                [
+                    self.settings.identity(),
+                    self.version,
+                    stamps,
+                    *targets,
+                    *stores,
+                    *states_of(self.dataset.files),
+                ]
             ).encode()
         )
 

@@ -1,6 +1,6 @@
 """`index --out FILE.json`: kerchunk references to the files of a joined dataset."""
 
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 from gridtool.errors import GridtoolError
 from gridtool.formats.references.writer import write_references
@@ -16,6 +16,7 @@ def index_references(
     out: PathLike,
     check: bool = False,
     workers: int | None = None,
+    scheduler: str | None = None,
     progress: Progress | None = None,
     **recipe: object,
 ) -> Json:
@@ -24,9 +25,16 @@ def index_references(
     # A glob such as `era5/*` also matches the references of an earlier run.
     if not (paths := [it for it in locate(files) if it.absolute() != dest.absolute()]):
         raise GridtoolError(f"{dest} is the source itself; give another --out")
-    with closing(
-        prepare(paths, Recipe.parse(**recipe), Opening(in_full=True, workers=workers)).dataset
-    ) as dataset:
+    with ExitStack() as opened:
+        spread = None
+        if scheduler:
+            from gridtool.conversion.cluster import connect
+
+            cluster, paths = opened.enter_context(connect(scheduler)), [it.absolute() for it in paths]
+            cluster.check_sees(paths[:1] + paths[-1:])
+            spread = cluster.map
+        how = Opening(in_full=True, workers=workers, spread=spread)
+        dataset = opened.enter_context(closing(prepare(paths, Recipe.parse(**recipe), how).dataset))
         status, nbytes, notes = write_references(dataset, dest, check, progress)
     return {
         "kind": "references",
