@@ -89,3 +89,10 @@ def test_a_lost_scheduler_is_one_line_and_the_run_resumes(tmp_path, cli):
     assert done.stderr == "error: the connection to the Dask scheduler was lost; run again to resume\n"
     assert "resumed" in gridtool.convert(source, tmp_path / "a.zarr").notes[0]
     assert gridtool.verify(tmp_path / "a.zarr", against=source).ok
+
+
+def test_references_are_the_same_from_a_cluster(tmp_path, cluster):
+    paths = [write_weather(tmp_path / f"{n}.nc", 3, 3 * n, seed=n) for n in range(3)]
+    gridtool.index(paths, out=tmp_path / "here.json")
+    gridtool.index(paths, out=tmp_path / "there.json", scheduler=cluster[0])
+    assert (tmp_path / "there.json").read_bytes() == (tmp_path / "here.json").read_bytes()

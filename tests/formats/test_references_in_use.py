@@ -1,6 +1,7 @@
 """Kerchunk references with indexes, buckets, caches and the commands for text."""
 
 import json
+import pickle
 from contextlib import closing
 
 import netCDF4
@@ -10,6 +11,8 @@ import xarray as xr
 
 import gridtool
 from gridtool import GridtoolError
+from gridtool.formats.references.writer import write_references
+from gridtool.recipe.sources import open_sources
 from tests.formats import grib_messages
 from tests.formats.test_references import array, by_xarray, day, values
 from tests.servers import S3
@@ -102,3 +105,10 @@ def test_what_only_the_library_reads_is_refused(tmp_path):
         file.create_dataset("v", data=np.arange(15).reshape(3, 5), scaleoffset=0)
     with pytest.raises(GridtoolError, match="express v: only the NetCDF library"):
         gridtool.index(path, out=tmp_path / "a.json")
+
+
+def test_files_that_other_processes_scanned(tmp_path):
+    path, out = day(tmp_path / "a.nc", 0), tmp_path / "a.json"
+    with closing(open_sources([path])) as dataset:
+        write_references(pickle.loads(pickle.dumps(dataset)), out)
+    assert_same_bits(values(out), stored_by_netcdf4(path))

@@ -180,7 +180,7 @@ def _as_text(data: bytes) -> str:
 
 
 def _url_of(file: SourceFile) -> str:
-    if file.place is not PLACES[scheme_of(file.name)]:
+    if file.place.noun != PLACES[scheme_of(file.name)].noun:  # a place may have come from another process
         raise InexpressibleError(f"{file.name} is inside an archive or a compressed file")
     if not file.path and file.name.endswith("?..."):
         raise InexpressibleError(f"the query of {file.name} may be a secret, and they would have to hold it")
