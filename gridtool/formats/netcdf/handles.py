@@ -2,6 +2,7 @@
 
 import gc
 import time
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -58,3 +59,14 @@ class _LazyH5py:
 
 
 h5py = _LazyH5py()
+
+
+def open_to_read(source: object) -> H5Object:
+    """An h5py file, of a path or a file object."""
+    try:
+        return h5py.File(source, "r")
+    except BaseException as error:
+        # h5py's frames hold a property list with the file object in it. If the error outlived Python,
+        # HDF5's exit handler would call Python to free that, and crash or hang.
+        traceback.clear_frames(error.__traceback__)
+        raise

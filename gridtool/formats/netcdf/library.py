@@ -10,7 +10,15 @@ from typing import Any
 import netCDF4
 
 from gridtool.errors import DamageError, GridtoolError
-from gridtool.formats.netcdf.handles import LIBRARY_LOCK, H5Object, NcObject, h5py, lock_for_requests
+from gridtool.formats.netcdf.handles import (
+    LIBRARY_LOCK,
+    H5Object,
+    NcObject,
+    h5py,
+    load_h5py,
+    lock_for_requests,
+    open_to_read,
+)
 from gridtool.formats.netcdf.links import LinkFinder, Links, filters_of
 from gridtool.io.image import Image, NotFetchedError, forget_pages, image_of
 from gridtool.io.places import SourceFile
@@ -73,11 +81,11 @@ class NetcdfFile(SourceFile):
         if self.is_classic or not self.place.latency_s:
             yield
             return
-        image, open_file, done = Image(self.open(), self.place), h5py.File, set[str]()
+        image, done = Image(self.open(), self.place), set[str]()
         image.load(0, 1)
 
         def touch() -> None:
-            with LIBRARY_LOCK, open_file(image, "r") as root:
+            with LIBRARY_LOCK, open_to_read(image) as root:
                 _touch(root.id, "", done, with_chunks)
 
         # A rehearsal makes reads fail, after which HDF5 1.14 may crash. That one waits inside the lock.
@@ -116,8 +124,8 @@ class NetcdfFile(SourceFile):
     @contextmanager
     def through_h5py(self) -> Iterator[H5Object]:
         """Never kept open: HDF5 would lock out writers, and serve a rewritten file from its caches."""
-        open_file = h5py.File  # loaded outside the lock
-        with self._in_library(), open_file(self._real_path or self.path or self._image, "r") as root:
+        load_h5py()  # outside the lock
+        with self._in_library(), open_to_read(self._real_path or self.path or self._image) as root:
             yield root
 
     @contextmanager
