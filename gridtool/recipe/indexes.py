@@ -107,15 +107,23 @@ def remembered(index: "GridIndex") -> Json:
 
 def combined(stored: Json, given: Json) -> Json:
     """An index's options with a reader's, who may use the names that the index gave."""
-    both, renamed = stored | given, stored.get("rename", {})
+    if stored.get("rename") and "rename" in given:
+        shown = {new: old for old, new in stored["rename"].items()}
+        further = {old: new for old, new in given["rename"].items() if stored["rename"].get(old) != new}
+        names = stored["rename"] | {shown.get(old, old): new for old, new in further.items()}
+        final = {it: names[old] for it, old in shown.items()}
+        stored = _picking_as(stored, final)
+        given = _picking_as(given, final | {it: it for it in further.values()}) | {"rename": names}
+    both = stored | given
     if "drop" in stored:
         both["drop"] = list(dict.fromkeys([*stored["drop"], *given.get("drop", ())]))
-    if renamed and "rename" in given:
-        old_names = {new: old for old, new in renamed.items() if new not in renamed}
-        both["rename"] = renamed | {old_names.get(old, old): new for old, new in given["rename"].items()}
-        for option in both.keys() & {"vars", "drop"}:
-            both[option] = [old_names.get(it, it) for it in both[option]]
     return both
+
+
+def _picking_as(options: Json, names: dict[str, str]) -> Json:
+    return options | {
+        key: [names.get(it, it) for it in options[key]] for key in options.keys() & {"vars", "drop"}
+    }
 
 
 def _beyond(recipe: Recipe, done: Json) -> Recipe:
