@@ -140,9 +140,10 @@ class Mosaic:
             kept.update(n for n in shared if self.axes[n].clock)
         kept.update(n for n in shared if self.dims[n] in owners)
         if lacking := next((it for it in pieces if None in _projected(it.cell, sorted(kept))), None):
-            other = next(it for it in pieces if None not in _projected(it.cell, sorted(kept)))
+            axis = min(n for n in kept if lacking.cell[n] is None)
+            other = next((it for it in pieces if it.cell[axis] is not None), lacking)
             check_alike(name, [other.file, lacking.file])
-            raise GridtoolError(f"{name} in {lacking.file.name} has no {self.dims[lacking.cell.index(None)]}")
+            raise GridtoolError(f"{name} in {lacking.file.name} has no {self.dims[axis]}")
         if not (clash := self._clash(name, pieces, sorted(kept))):
             return sorted(kept)
         # What describes a whole file may vary with any of its coordinates. A grid may not.
