@@ -175,7 +175,7 @@ def _with_even_times(dataset: Dataset) -> Dataset:
     """Times that came with the header add up over many files, unless they are held as a start and a step."""
     even = {}
     for name, variable in dataset.variables.items():
-        if variable.nbytes >= 1024 and roles.has_dates(variable):
+        if roles.has_dates(variable) and variable.nbytes >= 1024:  # measuring text would read it
             from gridtool.recipe.times.instants import as_even
 
             for path in (name, *roles.bounds_of(dataset, name)):

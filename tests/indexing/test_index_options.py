@@ -26,3 +26,21 @@ def test_a_name_that_the_index_gave_to_another_variable_means_that_one(tmp_path,
     gridtool.index(path, out=tmp_path / "all.gidx", **stored)
     with gridtool.open_grid(tmp_path / "all.gidx", **given) as grid:
         assert {name: grid[name][0] for name in grid} == expected
+
+
+def test_joining_again_opens_no_file_for_its_text(tmp_path):
+    paths = [
+        write_netcdf(
+            tmp_path / f"{n}.nc",
+            {
+                "time": ("time", np.array([n]), {"units": "days since 2000-01-01"}),
+                "words": ("time x", np.full((1, 2), "é")),
+            },
+        )
+        for n in range(3)
+    ]
+    gridtool.index(paths, out=tmp_path / "all.gidx")
+    for path in paths:
+        path.unlink()
+    with gridtool.open_grid(tmp_path / "all.gidx", overlap="last") as grid:
+        assert grid["words"].shape == (3, 2)
