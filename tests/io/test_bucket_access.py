@@ -349,11 +349,12 @@ def test_a_run_from_a_large_store_resumes_unless_what_it_read_has_changed(aws, t
 
 
 def test_no_request_waits_for_the_lock_of_the_thread_that_waits_for_it(aws, tmp_path, monkeypatch):
-    monkeypatch.setenv("AWS_TIMEOUT", "4s")
-    monkeypatch.setattr("gridtool.io.remote.waiting._ATTEMPTS", 1)  # a second would get through
     names = np.char.mod("%.9f", np.arange(20_000.0))
     path = write_netcdf(tmp_path / "in.nc", {"names": ("x", names)})
     grid = gridtool.open_grid(aws.upload(path, "mine/a//b.nc"))  # such a key is fetched by other threads
+    # Only now, since making boto3's clients can take seconds on a busy machine.
+    monkeypatch.setenv("AWS_TIMEOUT", "4s")
+    monkeypatch.setattr("gridtool.io.remote.waiting._ATTEMPTS", 1)  # a second would get through
     spaces = [h5py.h5s.create_simple((1,)) for _ in range(100)]
 
     def litter(method, key):
