@@ -364,5 +364,10 @@ def test_no_request_waits_for_the_lock_of_the_thread_that_waits_for_it(aws, tmp_
         return not [[] for _ in range(5 * gc.get_threshold()[0])]
 
     aws.stalls = litter
-    assert grid["names"][:].tolist() == names.tolist()
-    assert len(spaces) < 100 and gc.isenabled()
+    try:
+        assert grid["names"][:].tolist() == names.tolist()
+        assert len(spaces) < 100 and gc.isenabled()
+    finally:
+        # Or the server's daemon threads free them at exit, and one may die holding h5py's lock.
+        spaces.clear()
+        gc.collect()
