@@ -13,7 +13,7 @@ from gridtool.formats.index.pages import Body, Span
 from gridtool.formats.index.records import PIECE, Description, Numbers, Piece, blob_of, blob_of_values
 from gridtool.formats.index.source import Entry
 from gridtool.formats.schema import describe, dtype_name
-from gridtool.model.arrays import Array, Blank, InMemory, View
+from gridtool.model.arrays import TEXT, Array, Blank, InMemory, View
 from gridtool.model.dataset import Dataset
 from gridtool.model.joined import Interleaved, Joined, Rearranged
 from gridtool.model.physical import Merged, Unpacked
@@ -28,9 +28,9 @@ def store_joined(body: Body, dataset: Dataset, entries: list[Entry], serves: Ser
     arrays = {name: writer.piece(it.data) for name, it in variables}
     physical = [name for name, it in variables if it.physical]
     notes = [_movable(note, entries) for note in dataset.notes]
-    return body.add(
-        blob_of(Description(describe(dataset), arrays, physical, dataset.unreadable, notes, serves))
-    )
+    text_bytes = {name: it.data.cell_bytes for name, it in variables if it.dtype == TEXT}
+    whole = Description(describe(dataset), arrays, physical, dataset.unreadable, notes, serves, text_bytes)
+    return body.add(blob_of(whole))
 
 
 def _movable(note: str, entries: list[Entry]) -> str:

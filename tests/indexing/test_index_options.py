@@ -44,3 +44,4 @@ def test_joining_again_opens_no_file_for_its_text(tmp_path):
         path.unlink()
     with gridtool.open_grid(tmp_path / "all.gidx", overlap="last") as grid:
         assert grid["words"].shape == (3, 2)
+    assert gridtool.info(tmp_path / "all.gidx")["variables"]["words"]["shape"] == [3, 2]

@@ -53,6 +53,8 @@ class Nodes:
                     parse_dtype(entry.dtype),
                 ):
                     raise ValueError("an array is not as described")
+                if array.dtype == TEXT and name in described.text_bytes:
+                    array.cell_bytes = described.text_bytes[name]
                 variables[name] = restored_variable(
                     entry, array, decode_attrs(entry.attrs), name in described.physical
                 )

@@ -155,6 +155,7 @@ class Description(Record, frozen=True):
     # What may be done to it, with the result of doing that to the files: nothing, opening it, cutting it too,
     # or also choosing and renaming its variables.
     serves: Literal["nothing", "opening", "cutting", "picking"]
+    text_bytes: dict[str, Count] = {}  # the memory that a cell takes, which only reading could tell
 
 
 def blob_of(record: object) -> bytes:
