@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from gridtool.errors import GridtoolError
 from gridtool.formats import index
 from gridtool.formats.format import Format, GridFormat
+from gridtool.formats.icechunk.format import ICECHUNK
 from gridtool.formats.references.format import REFERENCES
 from gridtool.formats.zarr import MARKERS
 from gridtool.io.signatures import CLASSIC_NETCDF, HDF5, binary_kind
@@ -258,6 +259,7 @@ INDEX = IndexFormat(NETCDF, GRIB)
 BUILT_IN: tuple[Format, ...] = (
     ZARR,
     RawFormat(),
+    ICECHUNK,
     INDEX,
     NETCDF,
     GRIB,

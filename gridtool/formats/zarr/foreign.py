@@ -43,11 +43,11 @@ _BAD_METADATA = (ValueError, TypeError, LookupError, AttributeError, ImportError
 ZarrNode: TypeAlias = Any
 
 
-def open_foreign(folder: Tree) -> Dataset:
+def open_foreign(folder: Tree, store: Any = None) -> Dataset:
     """An array that cannot be read is listed with the cause, so that it stops only those who want it."""
     dims: dict[str, int] = {}
     variables, groups, unreadable = {}, {"": Attrs()}, {}
-    nodes = _nodes(folder)
+    nodes = _nodes(folder, store)
     arrays = {path: node for path, node in nodes if isinstance(node, zarr.Array)}
     # Where arrays disagree about a length, the coordinate is right.
     lengths = {
@@ -91,11 +91,11 @@ def _store(folder: Tree) -> Any:
     return folder.path
 
 
-def _nodes(folder: Tree) -> list[tuple[str, ZarrNode]]:
+def _nodes(folder: Tree, store: Any) -> list[tuple[str, ZarrNode]]:
     try:
         # It warns about files in the store that are not Zarr's.
         with warnings.catch_warnings(action="ignore"), folder.place.requesting(folder.name):
-            store = _store(folder)
+            store = _store(folder) if store is None else store
             # Consolidated metadata is a copy, and tools that add or resize an array leave it stale.
             if isinstance(root := zarr.open(store, mode="r"), zarr.Array):
                 return [("", root)]

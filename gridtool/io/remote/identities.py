@@ -117,7 +117,7 @@ class Access:
         )
 
     @cached_property
-    def _provider(self) -> Any:
+    def provider(self) -> Any:
         from obstore.auth.boto3 import Boto3CredentialProvider
 
         try:
@@ -183,7 +183,7 @@ class Access:
         if identity == "machine" and self.scheme == "s3" and (service := self._settings.get(_METADATA)):
             options["metadata_endpoint"] = service.rstrip("/")
         if identity == "profile":
-            options["credential_provider"] = self._provider
+            options["credential_provider"] = self.provider
         return self._library.from_url(f"{self.scheme}://{self.bucket}", **options)
 
     @property

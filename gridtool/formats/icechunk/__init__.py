@@ -1,0 +1,1 @@
+"""Icechunk as a format."""

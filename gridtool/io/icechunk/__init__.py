@@ -1,0 +1,1 @@
+"""Icechunk repositories, whose snapshots are places that hold a Zarr store."""

@@ -1,0 +1,83 @@
+"""The calls that reading makes to Icechunk. Their arguments and results pickle."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable
+from functools import cache
+from typing import Any, TypeVar
+
+from gridtool.errors import GridtoolError
+from gridtool.io.icechunk.repository import TRUSTED, in_our_words, library, open_repository, snapshot_id
+from gridtool.io.source import Buffer, Location
+
+R = TypeVar("R")
+
+
+@cache
+def _loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="gridtool-icechunk", daemon=True).start()
+    return loop
+
+
+def wait_for(call: Callable[..., Awaitable[R]], *arguments: object) -> R:
+    """An Icechunk store has only coroutines."""
+
+    async def run() -> R:
+        return await call(*arguments)
+
+    return asyncio.run_coroutine_threadsafe(run(), _loop()).result()
+
+
+class Reader:
+    """Of one session."""
+
+    def __init__(self, name: str, session: Any, trusted: tuple[str, ...] = ()) -> None:
+        self._name, self._session, self._store, self._trusted = name, session, session.store, trusted
+
+    @classmethod
+    def at(cls, where: Location, ref: str, trusted: tuple[str, ...], is_id: bool) -> "Reader":
+        repository = open_repository(where, trusted=trusted)
+        with in_our_words(where):
+            if not (found := ref if is_id else snapshot_id(repository, ref)):
+                known = [*sorted(repository.list_branches()), *sorted(repository.list_tags())]
+                some = ", ".join(known[:10]) + ", ..." * (len(known) > 10)
+                raise GridtoolError(f"{where} has no branch, tag or snapshot {ref!r}; --ref can be {some}")
+            return cls(str(where), repository.readonly_session(snapshot_id=found), trusted)
+
+    def snapshot_id(self) -> str:
+        return str(self._session.snapshot_id)
+
+    def get(self, key: str, span: tuple[int, int] | None = None) -> Buffer:
+        from zarr.abc.store import RangeByteRequest
+        from zarr.core.buffer.cpu import buffer_prototype
+
+        with in_our_words(self._name):
+            try:
+                found = wait_for(self._store.get, key, buffer_prototype, span and RangeByteRequest(*span))
+            except library().IcechunkError as error:
+                self._refuse_untrusted(str(error))
+                raise
+        return None if found is None else found.as_numpy_array()
+
+    def _refuse_untrusted(self, error: str) -> None:
+        if "authoriz" not in error:
+            return
+        for prefix in sorted(self._session.config.virtual_chunk_containers or (), key=len, reverse=True):
+            if not prefix.startswith(self._trusted) and prefix in "".join(error.replace("|", "").split()):
+                raise GridtoolError(
+                    f"{self._name} has virtual chunks in {prefix}; if you trust it to read there, "
+                    f"set {TRUSTED}={prefix}"
+                ) from None
+
+    def size(self, key: str) -> int | None:
+        with in_our_words(self._name):
+            size = wait_for(self._store.getsize, key)
+            return int(size) if size or wait_for(self._store.exists, key) else None
+
+    def names_in(self, folder: str) -> list[str]:
+        async def names() -> list[str]:
+            return [name async for name in self._store.list_dir(folder)]
+
+        with in_our_words(self._name):
+            return wait_for(names)
