@@ -1,114 +1,145 @@
-"""Each channel's mean, standard deviation and missing count, as variables beside a stack."""
+"""Each channel's mean, standard deviation and missing count, as variables beside a stack.
+
+A store keeps the moments of each band of its steps. An edit measures the bands that it changes and adds all
+of them up again: nothing is subtracted, so an outlier that was replaced leaves no trace.
+"""
 
 import math
-from dataclasses import dataclass
-from typing import Self
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from gridtool.errors import GridtoolError
 from gridtool.model.arrays import Array, Values
-from gridtool.model.boxes import Box, blocks_of, whole
+from gridtool.model.boxes import Box, ceil_div, whole, with_span, within
 from gridtool.model.dataset import CHANNEL, STACK, Dataset, Variable
 from gridtool.model.parallel import pieces_of
 from gridtool.recipe.choose import drop, with_coordinates
+from gridtool.recipe.computing.moments import Band, Moments, bands_in, stored_bands
+from gridtool.recipe.lineage import channels_of
 from gridtool.runtime.threads import thread_map
+from gridtool.store.content import StoredMoments
+from gridtool.store.manifest import Manifest
+
+
+class Formula(NamedTuple):
+    long_name: str
+    dtype: str
+    values: Callable[[Moments, int], Values]  # from the moments and the cells of a channel
+
 
 STATISTICS = {
-    "channel_mean": "mean of each channel",
-    "channel_std": "population standard deviation of each channel",
-    "channel_missing": "cells of each channel that are NaN or infinite",
+    "channel_mean": Formula("mean of each channel", "f8", lambda it, _: np.where(it.count, it.mean, np.nan)),
+    "channel_std": Formula(
+        "population standard deviation of each channel", "f8", lambda it, _: np.sqrt(it.squares / it.count)
+    ),
+    "channel_missing": Formula(
+        "cells of each channel that are NaN or infinite", "i8", lambda it, cells: cells - it.count
+    ),
 }
-# As float64, a block stays in the processor's cache through all its passes.
-_BLOCK_CELLS = 1 << 16
+# Every reader parses the bands with the manifest, so they stay a small share of the store, and under 3 MB.
+_LEAST_BAND_CELLS = 1 << 16  # of one channel
+_MOST_BANDS, _MOST_MOMENTS = 1 << 12, 1 << 16
 
 
 @dataclass(frozen=True)
-class Moments:
-    """For each channel: how many values, their mean, and their summed squared distances from it."""
+class Known:
+    """The bands that an edit leaves as they are, in order, and where their channels now lie."""
 
-    count: Values
-    mean: Values
-    squares: Values
+    bands: Sequence[Band] = ()
+    channels: Values = field(default_factory=lambda: np.empty(0, int))
 
-    @classmethod
-    def none(cls, channels: int) -> Self:
-        return cls(*np.zeros((3, channels)))
+    def touching(self, steps: slice) -> Sequence[Band]:
+        first = bisect_right(self.bands, steps.start, key=lambda it: it.steps.stop)
+        return self.bands[first : bisect_left(self.bands, steps.stop, key=lambda it: it.steps.start)]
 
-    def add(self, span: slice, other: "Moments") -> None:
-        """Merge in other values of the channels in `span`, by Chan's formula."""
-        count = self.count[span] + other.count
-        change, share = other.mean - self.mean[span], other.count / np.maximum(count, 1)
-        self.squares[span] += other.squares + change**2 * self.count[span] * share
-        self.mean[span] += change * share
-        self.count[span] = count
-
-    def observe(self, box: Box, values: Values, axis: int) -> None:
-        """Merge in the cells of `box`, whose channels run along `axis`."""
-        for block in blocks_of(values.shape, _BLOCK_CELLS):
-            rows = np.moveaxis(values[block], axis, 0).astype(np.float64, order="C")
-            first = box[axis].start + block[axis].start
-            self.add(slice(first, first + len(rows)), _moments(rows.reshape(len(rows), -1)))
-
-    def to_json(self) -> list[list[float]]:
-        return [self.count.tolist(), self.mean.tolist(), self.squares.tolist()]
-
-
-def _moments(rows: Values) -> Moments:
-    with np.errstate(invalid="ignore"):
-        sums = rows.sum(axis=1)
-    if np.isfinite(sums).all():
-        count = np.full(len(rows), float(rows.shape[1]))
-        rows -= (mean := sums / count)[:, None]
-    else:
-        is_missing = ~np.isfinite(rows)
-        rows[is_missing] = 0
-        count = rows.shape[1] - is_missing.sum(axis=1, dtype=np.float64)
-        rows -= (mean := rows.sum(axis=1) / np.maximum(count, 1))[:, None]
-        rows[is_missing] = 0
-    return Moments(count, mean, np.einsum("ij,ij->i", rows, rows))
+    def rest_of(self, box: Box, axis: int) -> Iterator[Box]:
+        """The cells of `box` that are yet to be measured. Its channels run along `axis`."""
+        start, stop = box[0].start, box[0].stop
+        bands = self.touching(box[0])
+        added = np.setdiff1d(np.arange(box[axis].start, box[axis].stop), self.channels) if bands else ()
+        for band in bands:
+            if start < band.steps.start:
+                yield with_span(box, 0, start, band.steps.start)
+            known = with_span(box, 0, max(start, band.steps.start), start := min(stop, band.steps.stop))
+            yield from (with_span(known, axis, it, it + 1) for it in map(int, added))
+        if start < stop:
+            yield with_span(box, 0, start, stop)
 
 
 class Tally:
     """The moments of a stack. A conversion supplies them as it writes; anyone else pays for a pass."""
 
-    def __init__(self, stack: Variable, earlier: Moments | None = None, earlier_steps: int = 0) -> None:
-        self.array, self.axis = stack.data, stack.dims.index(CHANNEL)
+    def __init__(self, stack: Variable, known: Known | None = None) -> None:
+        self.array, self.axis, self.known = stack.data, stack.dims.index(CHANNEL), known or Known()
         self.channels = stack.shape[self.axis]
-        self.earlier, self.earlier_steps = earlier, earlier_steps  # what a store knew before an append
-        self._moments: Moments | None = None
+        self.cells = math.prod(stack.shape) // max(self.channels, 1)
+        self._bands: list[Band] = []
+        self._total: Moments | None = None
 
     def observe(self, moments: Moments, box: Box, values: Values) -> None:
-        """Add to `moments` the cells that are not among the earlier steps."""
-        if box[0].stop > self.earlier_steps:
-            moments.observe(box, values[max(0, self.earlier_steps - box[0].start) :], self.axis)
+        """Add to `moments` the cells that are not known already."""
+        for rest in self.known.rest_of(box, self.axis):
+            moments.observe(rest, values[within(rest, box)], self.axis)
 
-    def supply(self, parts: list[Moments]) -> None:
-        self._moments = Moments.none(self.channels)
-        for part in filter(None, [self.earlier, *parts]):
-            self._moments.add(slice(None), part)
+    def supply(
+        self, part_steps: int, parts: Iterable[tuple[Box, Moments | None]], workers: int | None = None
+    ) -> None:
+        """Take every part, with what was observed of it. Of the others, what is not known is read."""
+        edges = self._edges(part_steps)
+        bands = [Band(slice(*it), Moments.none(self.channels)) for it in pairwise(edges)]
+
+        def band_of(steps: slice) -> Moments:
+            return bands[bisect_right(edges, steps.start) - 1].moments
+
+        for band in self.known.bands:
+            band_of(band.steps).add(band.moments, self.known.channels)
+        unseen: list[Box] = []
+        for box, moments in parts:
+            if moments:
+                band_of(box[0]).add(moments)
+            else:
+                unseen += [it for rest in self.known.rest_of(box, self.axis) for it in pieces_of(self.array, rest)]
+        for box, moments in zip(unseen, thread_map(self._measure, unseen, workers), strict=True):
+            band_of(box[0]).add(moments)
+        total = Moments.none(self.channels)
+        for band in bands:
+            total.add(band.moments)
+        self._bands, self._total = bands, total
 
     def values(self, name: str) -> Values:
-        if self._moments is None:
-            self.supply(list(thread_map(self._measure, pieces_of(self.array, whole(self.array.shape)))))
-        assert self._moments
-        count = self._moments.count
-        if name == "channel_missing":
-            return math.prod(self.array.shape) // max(self.channels, 1) - count.astype(np.int64)
-        if name == "channel_mean":
-            return np.where(count, self._moments.mean, np.nan)
+        if self._total is None:
+            self.supply(max(1, self.array.shape[0]), [(whole(self.array.shape), None)])
+        assert self._total
         with np.errstate(invalid="ignore"):
-            return np.asarray(np.sqrt(self._moments.squares / count))
+            return STATISTICS[name].values(self._total, self.cells).astype(STATISTICS[name].dtype)
+
+    def stored(self) -> StoredMoments | None:
+        """One band says no more than the statistics do."""
+        return stored_bands(self._bands) if self.axis and len(self._bands) > 1 else None
+
+    def _edges(self, length: int) -> list[int]:
+        """Bands are whole parts, and cut no known band. They double in length, so old ones merge."""
+        steps, most = self.array.shape[0], min(_MOST_BANDS, max(1, _MOST_MOMENTS // max(self.channels, 1)))
+        while length < steps and (
+            self.cells // steps * length < _LEAST_BAND_CELLS or ceil_div(steps, length) > most
+        ):
+            length *= 2
+        return [*(it for it in range(0, steps, length) if not self.known.touching(slice(it, it))), steps]
 
     def _measure(self, box: Box) -> Moments:
-        self.observe(moments := Moments.none(self.channels), box, self.array.read(box))
+        (moments := Moments.none(self.channels)).observe(box, self.array.read(box), self.axis)
         return moments
 
 
 class Statistic(Array):
     def __init__(self, tally: Tally, name: str) -> None:
         self.tally, self.name, self.shape = tally, name, (tally.channels,)
-        self.dtype = np.dtype("i8" if name == "channel_missing" else "f8")
+        self.dtype = np.dtype(STATISTICS[name].dtype)
 
     def read_into(self, box: Box, out: Values) -> None:
         out[...] = self.tally.values(self.name)[box]
@@ -122,7 +153,10 @@ class Statistic(Array):
 
 def has_statistics(dataset: Dataset) -> bool:
     variables = dataset.variables
-    found = [name in variables and variables[name].text("long_name") == it for name, it in STATISTICS.items()]
+    found = [
+        name in variables and variables[name].text("long_name") == it.long_name
+        for name, it in STATISTICS.items()
+    ]
     return all(found) or (any(found) and STACK in variables)
 
 
@@ -130,30 +164,48 @@ def without_statistics(dataset: Dataset) -> Dataset:
     return drop(dataset, list(STATISTICS)) if has_statistics(dataset) else dataset
 
 
-def with_statistics(dataset: Dataset, tally: Tally | None = None) -> Dataset:
+def with_statistics(dataset: Dataset, known: Known | None = None) -> Dataset:
     stack = dataset.variables.get(STACK)
     if stack is None or CHANNEL not in stack.dims:
         return dataset
-    tally = tally or Tally(stack)
+    tally = Tally(stack, known)
     added = {
-        name: Variable((CHANNEL,), Statistic(tally, name), {"long_name": it}, physical=True)
+        name: Variable((CHANNEL,), Statistic(tally, name), {"long_name": it.long_name}, physical=True)
         for name, it in STATISTICS.items()
     }
     return dataset.with_variables({STACK: with_coordinates(stack, *STATISTICS)} | added)
 
 
-def with_continued_statistics(longer: Dataset, shorter: Dataset, dim: str, trust_stored: bool) -> Dataset:
-    """If the store `shorter`, whose steps are the first of `longer`, has any."""
-    if not has_statistics(shorter):
-        return longer
-    if (stack := longer.variables[STACK]).dims[0] != dim:
-        raise GridtoolError(f"--append: the stack in {shorter.name} does not run along {dim}")
-    old = shorter.variables[STACK]
-    source = shorter if trust_stored else with_statistics(without_statistics(shorter))
-    mean, std, missing = (source.variables[name].data.read() for name in STATISTICS)
-    count = math.prod(old.shape) / len(missing) - missing
-    earlier = Moments(count, np.nan_to_num(mean), np.nan_to_num(std) ** 2 * count)
-    return with_statistics(longer, Tally(stack, earlier, old.shape[0]))
+def with_continued_statistics(
+    edited: Dataset,
+    store: Dataset,
+    dim: str,
+    manifest: Manifest,
+    is_changed: Callable[[slice], bool] = lambda steps: False,
+) -> Dataset:
+    """If `store` has any. `is_changed` says whether some of its steps were replaced, or have moved."""
+    if not has_statistics(store):
+        return edited
+    if edited.variables[STACK].dims[0] != dim:
+        raise GridtoolError(f"the stack in {store.name} does not run along {dim}, so it cannot grow along it")
+    old, new = (channels_of(it, STACK) for it in (store, edited))
+    places = np.arange(store.dims[CHANNEL]) if old == new else np.array([new.index(it) for it in old], int)
+    kept = [it for it in _bands_of(store, manifest) if not is_changed(it.steps)]
+    return with_statistics(edited, Known(kept, places))
+
+
+def _bands_of(store: Dataset, manifest: Manifest) -> list[Band]:
+    """Without a record, the statistics themselves are one band."""
+    stack, channels = store.variables[STACK], store.dims[CHANNEL]
+    if (record := manifest.grid.moments) and (bands := bands_in(record, stack.shape[0], channels)):
+        return bands
+    # An interrupted append may have replaced them already.
+    if manifest.unsettled or not all(stack.shape):
+        return []
+    mean, std, missing = (store.variables[f"channel_{it}"].data.read() for it in ("mean", "std", "missing"))
+    count = math.prod(stack.shape) / channels - missing
+    moments = Moments(count, np.nan_to_num(mean), np.nan_to_num(std) ** 2 * count)
+    return [Band(slice(0, stack.shape[0]), moments)]
 
 
 def tally_of(dataset: Dataset) -> Tally | None:
