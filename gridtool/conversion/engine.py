@@ -19,7 +19,8 @@ from gridtool.io.files import read_fully
 from gridtool.model.arrays import TEXT, Values
 from gridtool.model.boxes import Box, Tiling, cells_in, shape_of, whole, within
 from gridtool.model.dataset import STACK
-from gridtool.recipe.computing.statistics import Moments, tally_of
+from gridtool.recipe.computing.moments import Moments
+from gridtool.recipe.computing.statistics import tally_of
 from gridtool.runtime.threads import Progress, thread_map
 from gridtool.store.staging import Finished, TaskOutput
 

@@ -1,7 +1,7 @@
 """Create a destination, or extend one: plan and write the parts, for `store` to publish."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -28,9 +28,10 @@ from gridtool.io.places import SourceFile, place_of, stamp
 from gridtool.io.remote.objects import unsurveyed
 from gridtool.io.source import Location
 from gridtool.io.stamp import Sighting, TouchedError, is_rewritten, outdated, stamp_of
-from gridtool.model.boxes import whole
+from gridtool.model.boxes import Box, Tiling, whole
 from gridtool.model.dataset import STACK, Dataset
-from gridtool.recipe.computing.statistics import Moments, Statistic, tally_of, without_statistics
+from gridtool.recipe.computing.moments import Moments
+from gridtool.recipe.computing.statistics import Statistic, tally_of, without_statistics
 from gridtool.recipe.recipe import Recipe
 from gridtool.runtime.machine import usable_cores
 from gridtool.runtime.threads import Progress
@@ -55,6 +56,13 @@ class Outcome(NamedTuple):
 def _files_of(dataset: Dataset) -> list[Sighting]:
     """These include the files that a source only names, such as the parts of a virtual dataset."""
     return [it for file in dataset.files if isinstance(file, SourceFile) for it in file.sightings]
+
+
+def _observed(sink: Sink, staging: Staging) -> Iterator[tuple[Box, Moments | None]]:
+    """In the order of the stack's parts, not of finishing, so that the bytes do not depend on the workers."""
+    for part in Tiling.regular(whole(sink.dataset.variables[STACK].shape), sink.layouts[STACK].part).tiles():
+        done = staging.done.get(str(Task(STACK, part)))
+        yield part, Moments(*np.array(done.findings)) if done else None
 
 
 def _names_of_files(sink: Sink) -> list[str]:
@@ -195,9 +203,8 @@ class Run:
         statistics = [name for name, route in plan.routes.items() if isinstance(route.source, Statistic)]
         write([name for name in plan.routes if name not in statistics], self.cluster, self.progress)
         if tally := tally_of(sink.dataset):
-            # In the order of the parts, not of finishing, so that the bytes do not depend on the workers.
-            tasks = (Task(STACK, part) for part in plan.routes[STACK].parts(whole(tally.array.shape)).tiles())
-            tally.supply([Moments(*np.array(staging.done[str(it)].findings)) for it in tasks if needs(it)])
+            tally.supply(sink.layouts[STACK].part[0], _observed(sink, staging), self.workers)
+            sink.moments = tally.stored()
             write(statistics, None, None)
         sink.finish(staging.root, [*kept, *staging.extents])
         self._check_sources(sink.dataset, relied)

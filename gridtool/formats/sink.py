@@ -16,7 +16,7 @@ from gridtool.model.boxes import Box, Shape, whole
 from gridtool.model.dataset import Dataset
 from gridtool.model.layout import Layout
 from gridtool.store.checksums import Extent, is_inside
-from gridtool.store.content import GridContent, StoredFingerprints, StoredLineage
+from gridtool.store.content import GridContent, StoredFingerprints, StoredLineage, StoredMoments
 from gridtool.store.manifest import MANIFEST, SUMS, Manifest, write_manifest
 from gridtool.store.typed import Json
 
@@ -40,6 +40,7 @@ class Sink(ABC):
         # What a store remembers for later appends and checks.
         self.lineage: StoredLineage | None = None
         self.fingerprints: StoredFingerprints | None = None
+        self.moments: StoredMoments | None = None
 
     @abstractmethod
     def write(self, root: Path, name: str, part: Box, chunks: Chunks) -> list[Extent]: ...
@@ -75,7 +76,9 @@ class StoreSink(Sink):
     def write_metadata(self, root: Path) -> list[Extent]: ...
 
     def finish(self, root: Path, extents: list[Extent]) -> None:
-        content = replace(self.content(), lineage=self.lineage, fingerprints=self.fingerprints)
+        content = replace(
+            self.content(), lineage=self.lineage, fingerprints=self.fingerprints, moments=self.moments
+        )
         write_manifest(root, self.kind, content, extents + self.write_metadata(root))
 
     def restates(self, dest: Location) -> bool:
@@ -85,7 +88,7 @@ class StoreSink(Sink):
         manifest = Manifest.at(dest)
         if manifest is None or manifest.kind != self.kind:
             return False
-        blank = dict.fromkeys(["lineage", "fingerprints", *ignored])
+        blank = dict.fromkeys(["lineage", "fingerprints", "moments", *ignored])
         return replace(manifest.grid, **blank) == replace(self.content(), **blank)
 
 

@@ -50,6 +50,12 @@ class StoredFingerprints(Record, frozen=True):
     steps: str
 
 
+class StoredMoments(Record, frozen=True):
+    of: list[str]
+    stops: list[Count]
+    values: str
+
+
 class GridContent(Record, frozen=True):
     dataset: StoredDataset
     layouts: dict[str, StoredLayout]
@@ -58,6 +64,7 @@ class GridContent(Record, frozen=True):
     metadata: dict[str, str] | None = None  # the digest of each of Zarr's own documents
     lineage: StoredLineage | None = None
     fingerprints: StoredFingerprints | None = None
+    moments: StoredMoments | None = None
 
 
 class IndexFacts(Record, frozen=True):

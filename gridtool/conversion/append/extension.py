@@ -115,8 +115,7 @@ def plan_extension(dest: Path, new: Dataset, target: Target, recipe: Recipe, com
     rewritten.update(redefined)
     if len(fresh) or manifest.unsettled:
         check_rewritten(manifest, old, dim, rewritten)
-    # An interrupted append may have replaced the stored statistics already.
-    longer = with_continued_statistics(longer, stored, dim, trust_stored=not manifest.unsettled)
+    longer = with_continued_statistics(longer, stored, dim, manifest)
     rewritten.update(longer.variables.keys() - variables.keys())
     longer = with_followers(longer, originals, {it: dim for it in followers if it in stored.dims})
     kept = {name: layout for name, layout in layouts.items() if name not in rewritten}

@@ -103,7 +103,9 @@ class Tally:
             if moments:
                 band_of(box[0]).add(moments)
             else:
-                unseen += [it for rest in self.known.rest_of(box, self.axis) for it in pieces_of(self.array, rest)]
+                unseen += [
+                    it for rest in self.known.rest_of(box, self.axis) for it in pieces_of(self.array, rest)
+                ]
         for box, moments in zip(unseen, thread_map(self._measure, unseen, workers), strict=True):
             band_of(box[0]).add(moments)
         total = Moments.none(self.channels)
