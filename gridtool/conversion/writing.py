@@ -1,6 +1,7 @@
 """Create a destination, or extend one: plan and write the parts, for `store` to publish."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
@@ -37,7 +38,7 @@ from gridtool.runtime.machine import usable_cores
 from gridtool.runtime.threads import Progress
 from gridtool.sizes import format_size
 from gridtool.store.checksums import Extent
-from gridtool.store.extending import extend, finish_extending
+from gridtool.store.editing import commit, finish
 from gridtool.store.publish import Job, publish
 from gridtool.store.staging import Staging, staging_for
 from gridtool.store.typed import to_json
@@ -122,7 +123,7 @@ class Run:
                 return outcome
         dest = local_place(self.dest)
         with nullcontext() if self.dry_run else staging_for(dest) as staging:
-            finished = staging is not None and dest.is_dir() and finish_extending(staging)
+            finished = staging is not None and dest.is_dir() and finish(staging)
             extension = plan_extension(dest, dataset, target, recipe, self._first_difference)
             sink, plan = extension.sink, self._plan(extension.sink, extension.changing)
             with closing(extension.old):
@@ -133,8 +134,8 @@ class Run:
                 relied = ReliedOn(sink.dataset)
                 staging.begin(self._job_id(sink, relied) + extension.manifest.sums, _names_of_files(sink))
                 notes = self._write(sink, plan, staging, extension.needs, extension.kept_extents, relied)
-                metadata = list(sink.content().metadata or ())
-                extend(staging, extension.manifest, extension.in_place, metadata, extension.redefined)
+                tails = {key: [range(at, sys.maxsize)] for key, at in extension.in_place.items()}
+                commit(staging, extension.manifest, tails, keeps_cells=True)
         return Outcome("appended", sink, plan, notes)
 
     def _plan(self, sink: Sink, names: Iterable[str] | None = None) -> Plan:

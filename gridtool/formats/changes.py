@@ -2,9 +2,10 @@
 
 from gridtool.errors import DamageError
 from gridtool.formats.zarr.edits import edited_metadata
+from gridtool.io.files import Folder
 from gridtool.io.source import Tree
 from gridtool.store.content import StoredDataset
-from gridtool.store.manifest import Manifest
+from gridtool.store.revisions import manifest_now
 
 _PACKING_ATTRS = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 
@@ -12,16 +13,20 @@ _PACKING_ATTRS = ("scale_factor", "add_offset", "_FillValue", "missing_value", "
 def appended_state(folder: Tree) -> str | None:
     """If a store has changed by our appends alone since it was opened: how far they have come."""
     if (
-        not folder.place.can_rename
+        not isinstance(folder, Folder)
         or not isinstance(before := folder.opened_as, StoredDataset)
-        or not (now := Manifest.read(folder))
+        or not (now := manifest_now(folder.path))
     ):
         return None
     try:
         after = now.grid.dataset
     except DamageError:  # it describes no grid any more
         return None
-    if not _grew(before, after) or (before.dims == after.dims and not now.unsettled):
+    if not _grew(before, after):
+        return None
+    if folder.is_being_edited:  # links come and go, which moves every file's ctime
+        return "appending"
+    if before.dims == after.dims and before.variables.keys() == after.variables.keys() and not now.unsettled:
         return None
     # An append may have begun since the manifest was read.
     if edited_metadata(now) and now.current() == now:

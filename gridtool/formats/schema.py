@@ -20,6 +20,7 @@ from gridtool.sizes import GiB
 from gridtool.store.checksums import BLOCK_BYTES, is_inside
 from gridtool.store.content import StoredDataset, StoredEnum, StoredLayout, StoredVariable
 from gridtool.store.manifest import MANIFEST, SUMS, Manifest
+from gridtool.store.revisions import hold_to_revision
 from gridtool.store.typed import Json
 
 _MOST_AXES = 32
@@ -62,6 +63,7 @@ def stored_dataset(
     """The dataset that a manifest describes."""
     folder, schema = manifest.folder, manifest.grid.dataset
     folder.opened_as = schema
+    hold_to_revision(manifest)
     try:
         layouts, variables = stored_layouts(manifest), {}
         for name in [*schema.variables, *filter(None, schema.groups)]:

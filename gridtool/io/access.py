@@ -20,7 +20,7 @@ class Access:
     acl: bytes | None = None
 
     @classmethod
-    def of(cls, path: Path | int) -> "Access":
+    def of(cls, path: Path | str | int) -> "Access":
         status, acl = os.stat(path), None
         with suppress(OSError, AttributeError):  # none, or a system without them
             acl = os.getxattr(path, _ACL)
@@ -49,7 +49,7 @@ class Access:
         """Parity or an index is no program, and its owner may renew it."""
         return replace(self, mode=self.mode & 0o666 | 0o600)
 
-    def give_to(self, target: Path | int) -> None:
+    def give_to(self, target: Path | str | int) -> None:
         """Only root can give a file away, and only a member can give it to a group."""
         found = Access.of(target)
         if found == self:

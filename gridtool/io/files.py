@@ -3,11 +3,12 @@
 import mmap
 import os
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from gridtool.errors import GridtoolError
+from gridtool.io.guard import stand_in_for
 from gridtool.io.pool import Handles
 from gridtool.io.source import Buffer, ByteSource, Place, Tree, register
 from gridtool.io.stamp import Sighting, Stamp, note, stamp_of
@@ -82,6 +83,20 @@ class Folder(Tree):
         self._root: OpenFile | None = OpenFile(path, self.name)
         self._seen = os.fstat(self._root.fd)
         self.version = _folder_version(self._root)
+        self._aside = stand_in_for(real if (real := Path(os.path.realpath(path))).name else real / "root")
+        # If this is an edit's stand-in, the store's own folder is about to come back.
+        self._twin: OpenFile | None = None
+        with suppress(OSError):
+            self._twin = OpenFile(self._aside, self.name)
+        self._guard: Callable[[], None] | None = None
+        self._guarded_ns = 0
+
+    def guard_with(self, check: Callable[[], None]) -> None:
+        self._guard = check
+
+    @property
+    def is_being_edited(self) -> bool:
+        return os.path.exists(self._aside)
 
     def open(self, key: str) -> OpenFile | None:
         file = self._handles.get(key) or self._open(key)
@@ -123,19 +138,26 @@ class Folder(Tree):
         try:
             file = OpenFile(key, f"{self.name}/{key}", root.fd)
             file.sightings = ((self._prefix + key, file.stamp),)
+            # An edit changes the folder before any file in it.
+            if self._guard and (changed_ns := os.fstat(root.fd).st_ctime_ns) != self._guarded_ns:
+                self._guard()
+                self._guarded_ns = changed_ns
             return self._handles.keep(key, file)
         except (FileNotFoundError, NotADirectoryError):
             self.check()
-            return None
+            return None if self._root in (root, None) else self._open(key)
         except OSError as error:
             error.filename = f"{self.name}/{key}"
             raise
 
     def check(self) -> None:
-        with suppress(FileNotFoundError):
-            if os.path.samestat(os.stat(self.path), self._seen):
-                return
-        raise self._replaced()
+        if (twin := self._twin) and _is_at(self.path, seen := os.fstat(twin.fd)):
+            self._root, self._twin, self._seen = twin, self._root, seen
+        # It may come back from its place aside between one look and the next.
+        if not any(_is_at(path, self._seen) for path in (self.path, self._aside, self.path)):
+            raise self._replaced()
+        if self._guard:
+            self._guard()
 
     def read(self, key: str) -> bytes | None:
         file = self.open(key)
@@ -155,7 +177,13 @@ class Folder(Tree):
         return GridtoolError(f"{self.name} was replaced or removed while it was being read; open it again")
 
     def __getstate__(self) -> dict[str, object]:
-        return {**vars(self), "_root": None}
+        return {**vars(self), "_root": None, "_twin": None}
+
+
+def _is_at(path: Path, seen: os.stat_result) -> bool:
+    with suppress(FileNotFoundError, PermissionError):
+        return os.path.samestat(os.stat(path), seen)
+    return False
 
 
 def _folder_version(root: OpenFile) -> tuple[int, ...]:

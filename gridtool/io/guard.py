@@ -22,6 +22,11 @@ def staging_folder(dest: Path) -> Path:
     return dest.with_name(f".{dest.name}.partial")
 
 
+def stand_in_for(dest: Path) -> Path:
+    """During an edit, the store's folder and its stand-in take turns here."""
+    return staging_folder(dest) / "new-stand-in"
+
+
 @contextmanager
 def sole_writer(dest: Path, name: object = None) -> Iterator[Lock]:
     """Lock the resolved path `dest` against other runs. The lock lies in its staging folder."""
@@ -68,10 +73,10 @@ def _remove_if_empty(folder: Path) -> None:
 def throw_away(path: Path, home: Path) -> None:
     """The rename keeps anything half removed, or another user's and not removable, from being used again."""
     if os.path.lexists(path):
-        _remove(path.rename(home / f"{_TRASH}{os.urandom(8).hex()}"))
+        remove(path.rename(home / f"{_TRASH}{os.urandom(8).hex()}"))
 
 
-def _remove(path: Path) -> None:
+def remove(path: Path) -> None:
     with suppress(OSError):
         path.unlink()
     for inner, _, _ in os.walk(path):
@@ -87,6 +92,14 @@ def swap_in(new: Path, dest: Path) -> None:
         dest.rename(_former(dest)[0])
         flush(dest.parent)
         new.rename(dest)
+
+
+def change_places(aside: Path, dest: Path) -> None:
+    """Like `swap_in`, but the folder that was `dest` always ends up at `aside`."""
+    swap_in(aside, dest)
+    if not aside.exists():
+        _former(dest)[0].rename(aside)
+    flush(dest.parent)
 
 
 def _former(dest: Path) -> tuple[Path, Path]:
@@ -105,7 +118,7 @@ def _settle(dest: Path) -> None:
             old.rename(dest)
             flush(dest.parent)
     for trash in home.glob(f"{_TRASH}*"):
-        _remove(trash)
+        remove(trash)
 
 
 def restore(path: Path) -> None:

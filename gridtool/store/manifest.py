@@ -21,6 +21,8 @@ MANIFEST = "gridtool.json"
 SUMS = "gridtool.sums"
 # In a bucket, which cannot rename, this says that a store is still being written.
 MARKER = "gridtool.partial"
+# In a store whose old values are being overwritten, this folder holds what it takes to finish.
+PENDING = ".gridtool.pending"
 VERSION = 1
 PACK_VERSION = 1
 MOST_BYTES = {MANIFEST: 256 * MiB, SUMS: 2 * GiB}
@@ -29,7 +31,7 @@ T = TypeVar("T")
 
 
 class Appending(Record, frozen=True):
-    """What an append in progress is about to change."""
+    """What an append or an update in progress is about to change."""
 
     removed: list[str]
     replaced: list[str]
@@ -38,6 +40,8 @@ class Appending(Record, frozen=True):
     sums: str
     # If the staged files are lost, a rerun must still be able to check those that have arrived.
     extents: str | None = None
+    patched: dict[str, list[tuple[Count, Count]]] | None = None  # the bytes that change in `extended` files
+    revises: bool = False  # whether old cells change
 
 
 class _Document(Record, frozen=True):
@@ -47,6 +51,7 @@ class _Document(Record, frozen=True):
     sums: str
     checksum: str
     appending: Appending | None = None
+    revision: Count = 0
 
 
 class Manifest:
@@ -54,6 +59,7 @@ class Manifest:
         self.folder = folder
         it = self.checked(document, _Document)
         self.kind, self.appending, self._content = it.kind, it.appending, it.content
+        self.revision = it.revision  # how many edits have changed old cells
         self.sums = it.sums  # the digest of that file
         self.checksum = it.checksum  # of the whole manifest, so it changes with any byte of the dataset
         # The digests of the objects that describe the dataset to other readers.
@@ -117,8 +123,11 @@ class Manifest:
 
     def announcing(self, appending: Appending) -> Json:
         """The document of this same dataset, with an append under way."""
-        known = {"kind": self.kind, "content": self._content, "sums": self.sums, "checksum": self.checksum}
-        return {"version": VERSION, **known, "appending": plain(appending)}
+        return {**self.document(self.revision + appending.revises), "appending": plain(appending)}
+
+    def document(self, revision: int) -> Json:
+        known = {"version": VERSION, "kind": self.kind, "content": self._content, "sums": self.sums}
+        return known | {"revision": revision} if revision else known
 
     def current(self) -> "Manifest":
         """The manifest as it is now, which an append may have moved on."""

@@ -21,7 +21,7 @@ from gridtool.io.places import open_tree, stamp
 from gridtool.io.source import Address, Location
 from gridtool.store.file_names import FileNames
 from gridtool.store.integrity import faults
-from gridtool.store.manifest import MANIFEST, SUMS, Manifest
+from gridtool.store.manifest import MANIFEST, PENDING, SUMS, Manifest
 from gridtool.store.staging import Staging, check_writable, staging_for
 from gridtool.store.upload import BucketStaging, is_unfinished, local_place
 
@@ -131,7 +131,8 @@ def _check_replaceable(dest: Path, overwrite: bool, as_file: bool) -> None:
     inner = (Path(it) for it, _, _ in os.walk(dest) if os.stat(it).st_uid != os.geteuid())
     check_writable(dest, [dest, *inner])
     for file in walk(dest):
-        if str(file.relative_to(dest)) not in ours and file.name != ".DS_Store":
+        key = file.relative_to(dest)
+        if str(key) not in ours and key.parts[0] != PENDING and file.name != ".DS_Store":
             raise GridtoolError(
                 f"{dest} holds {file}, which gridtool did not write; move it or give another DEST"
             )

@@ -268,6 +268,8 @@ class Session:
                 for (decide, arguments), made in self._choices.items()
             ):
                 raise changed_error(old.dataset.name)
+            for file in old.dataset.files:  # an update may have come in between
+                file.check()
             self._adopt(dataset, disk)
         self._labels = LabelChunks(self._labels.stamps | labels)
         self.fetcher.asked, self.fetcher.ahead = old.asked, old.ahead
