@@ -1,0 +1,95 @@
+"""Make one dataset of a store and its sources: an append may only add steps at the end, an update anything."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gridtool.conversion.append.checks import check_forms, check_variables
+from gridtool.conversion.append.placement import Placement
+from gridtool.conversion.append.revision import Revision, Times
+from gridtool.conversion.append.scanning import Scanner
+from gridtool.conversion.append.steps import Offer
+from gridtool.conversion.append.widening import (
+    able_to_miss,
+    added_variables,
+    lacking_variables,
+    with_blanks,
+    without_strays,
+)
+from gridtool.conversion.compare import Compare
+from gridtool.conversion.target import Target
+from gridtool.errors import GridtoolError
+from gridtool.model import roles
+from gridtool.model.dataset import Dataset, listing
+from gridtool.recipe.choose import only
+from gridtool.recipe.join.agreement import align_labels, check_alike, same_variable
+from gridtool.recipe.join.attributes import spread_attributes
+from gridtool.recipe.join.join import join
+from gridtool.recipe.recipe import Recipe
+from gridtool.recipe.times.instants import compact, gathered
+from gridtool.store.manifest import Manifest
+
+
+@dataclass(frozen=True)
+class Merger:
+    model: Dataset  # the result's variables, described as the store is to describe them
+    both: Dataset  # with the steps of the store, and then all those of the sources
+    placement: Placement
+    rewritten: frozenset[str] = frozenset()  # variables that the sources replace whole
+
+
+def appended(
+    manifest: Manifest, old: Dataset, new: Dataset, dim: str, target: Target, recipe: Recipe, compare: Compare
+) -> Merger:
+    check_variables(old, new, dim)
+    check_forms(old, new, dim, "--append")
+    both, held = join([old, _with_auxiliaries(new, old, dim)], dim, "keep"), old.dims[dim]
+    fresh, fingerprints = Offer(old, new, both, dim, recipe.overlap, target, compare).fresh_steps(manifest)
+    runs = [range(held), *(compact(held + fresh) if len(fresh) else [])]
+    steps = gathered([it for it in runs if len(it)], f"extending {old.name}")
+    skipped = new.dims[dim] - len(fresh)
+    notes = [f"skipped {skipped:,} step(s) that {old.name} has already"] if skipped else []
+    return Merger(old, both, Placement(steps, held, fresh, notes=notes, fingerprints=fingerprints))
+
+
+def updated(old: Dataset, new: Dataset, dim: str, recipe: Recipe, scanner: Scanner) -> Merger:
+    if dim not in old.dims or dim not in new.dims:
+        return _side_by_side(old, new, dim)
+    added, lacking = added_variables(old, new, dim), lacking_variables(old, new, dim)
+    new, times = without_strays(old, new, added), Times.of(old, new, dim)
+    if len(times.fresh):
+        old = able_to_miss(old, lacking, dim)
+    if len(times.steps) > new.dims[dim]:
+        new = able_to_miss(new, added, dim)
+    check_forms(old, new, dim, "--update")
+    model = with_blanks(old, new, added, dim)
+    both = join([model, _with_auxiliaries(with_blanks(new, old, lacking, dim), model, dim)], dim, "keep")
+    revision = Revision(old, new, both, dim, times, added, lacking, recipe.fill_gaps, scanner)
+    return Merger(model, both, revision.placement())
+
+
+def _side_by_side(old: Dataset, new: Dataset, dim: str) -> Merger:
+    """Where one of the two has no steps, as a file of orography has none, fields are replaced whole."""
+    (old, new), _ = align_labels([old, new], [dim])
+    shared = [name for name in roles.fields(new) if name in old.variables]
+    for name in shared:
+        check_alike(name, [old, new])
+    differing = [it for it in shared if not same_variable(it, old.variables[it], new.variables[it], False)]
+    rest = only(old, old.variables.keys() - differing)
+    join([rest, new], dim or None, "keep")  # which checks that they fit together
+    taken = {name: it for name, it in new.variables.items() if name not in rest.variables}
+    both = replace(old, variables=old.variables | taken, dims=new.dims | old.dims, groups=new.groups | old.groups)
+    held, length = old.dims.get(dim, 0), both.dims.get(dim, 0)
+    return Merger(both, both, Placement(range(length), held, np.arange(length - held)), frozenset(differing))
+
+
+def _with_auxiliaries(new: Dataset, old: Dataset, dim: str) -> Dataset:
+    """`new` with just the store's variables. What does not vary in time, it may take from the store."""
+    static = {name: it for name, it in old.variables.items() if dim not in it.dims}
+    if lacking := old.variables.keys() - static.keys() - new.variables.keys() - spread_attributes(old).keys():
+        raise GridtoolError(
+            f"--append: {old.name} has {listing(lacking)} for every step, and {new.name} lacks it"
+        )
+    wanted = {*old.variables, *spread_attributes(new)}
+    variables = static | {name: it for name, it in new.variables.items() if name in wanted}
+    return replace(new, variables=variables, dims=old.dims | new.dims)

@@ -1,0 +1,129 @@
+"""For `--update`: put the steps of the sources among the store's by time, and find those that differ."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from gridtool.conversion.append.placement import Placement
+from gridtool.conversion.append.scanning import Scanner
+from gridtool.conversion.append.finality import Finality
+from functools import partial
+from gridtool.errors import GridtoolError
+from gridtool.model import roles
+from gridtool.model.arrays import Values
+from gridtool.model.dataset import Dataset, listing
+from gridtool.model.layout import Layout
+from gridtool.recipe.era5.versions import EXPVER
+from gridtool.recipe.join.attributes import spread_attributes
+from gridtool.recipe.times.timeline import Timeline, find_timeline, undecoded_timeline
+
+
+@dataclass(frozen=True)
+class Times:
+    """A position counts the store's steps, and then those of the sources."""
+
+    timeline: Timeline
+    steps: Values  # the position that supplies each time, the store's if it can
+    shared: Values  # the steps of the result that both have
+    given: Values  # the position among the sources of each of those
+
+    @classmethod
+    def of(cls, old: Dataset, new: Dataset, dim: str) -> "Times":
+        if not (timeline := find_timeline([old, new], dim) or undecoded_timeline([old, new], dim)):
+            raise GridtoolError(
+                f"--update places steps by their times, and {old.name} or {new.name} has none along {dim}; "
+                "--append adds steps at the end"
+            )
+        for dataset, own in zip((old, new), timeline.instants, strict=True):
+            if len(repeats := (ordered := np.sort(own))[1:][np.diff(ordered) == 0]):
+                raise GridtoolError(
+                    f"--update: {dataset.name} has {timeline.clock.text(repeats[0])} twice, so a time does "
+                    "not name one step; convert it with --overlap first or last"
+                )
+        times, steps = np.unique(np.concatenate(timeline.instants), return_index=True)
+        places = np.searchsorted(times, timeline.instants[1])
+        given = np.argsort(places)
+        given = given[steps[places[given]] < old.dims[dim]]
+        return cls(timeline, steps, places[given], old.dims[dim] + given)
+
+    @property
+    def fresh(self) -> Values:
+        held = self.timeline.parts[0].shape[0]
+        return np.asarray(self.steps[self.steps >= held] - held)
+
+    @property
+    def first_moved(self) -> int:
+        held = self.timeline.parts[0].shape[0]
+        return int(np.append(self.steps[:held] != np.arange(held), True).argmax())
+
+
+@dataclass(frozen=True)
+class Revision:
+    """`both` has the steps of the store `old`, and then all those of `new`, and the variables of either."""
+
+    old: Dataset
+    new: Dataset
+    both: Dataset
+    dim: str
+    times: Times
+    added: Collection[str]
+    lacking: Collection[str]
+    has_fillers: bool  # whether a step of `new` that is all missing may be one that no file has
+    scanner: Scanner
+
+    def placement(self) -> Placement:
+        both, times, dim, held = self.both, self.times, self.dim, self.old.dims[self.dim]
+        stored, instants = times.steps[times.shared], times.timeline.instants[0]
+        finality = Finality(self.old, self.new, dim, instants, stored, times.given - held)
+        timed = [name for name, it in both.variables.items() if dim in it.dims]
+        taken = {name: self._offered(name) for name in timed}
+        for name in (it for it in roles.fields(both) if it in taken):
+            taken[name] = finality.admit(name, taken[name], partial(self.scanner.have_values, both, name, dim))
+        for name, (owner, _) in spread_attributes(both).items():
+            if name in taken and owner in taken:
+                taken[name] = taken[owner]
+        if EXPVER in taken:
+            taken[EXPVER] = taken[EXPVER] & finality.takes_label
+
+        own, differing, is_replaced = {}, {}, np.zeros(len(stored), bool)
+        for name, is_taken in taken.items():
+            if name not in self.added:
+                differs = is_taken.copy()
+                differs[is_taken] = self.scanner.differ(both, name, dim, stored[is_taken], times.given[is_taken])
+                if not differs.any():
+                    continue
+                self._check_shared_label(name)
+                differing[name] = times.shared[differs]
+                is_replaced |= differs
+            own[name] = times.steps.copy()
+            own[name][times.shared[is_taken]] = times.given[is_taken]
+        return Placement(
+            steps=times.steps,
+            first_moved=times.first_moved,
+            fresh=times.fresh,
+            own=own,
+            differing=differing,
+            replaced=int(is_replaced.sum()),
+            notes=finality.notes(self.old.name, is_replaced),
+            final_ahead=finality.record(),
+        )
+
+    def _offered(self, name: str) -> Values:
+        """Whether the sources have a variable at each of the shared steps."""
+        if self.has_fillers and name not in self.lacking:
+            return self.scanner.have_values(self.both, name, self.dim, self.times.given)
+        return np.full(len(self.times.given), name not in self.lacking)
+
+    def _check_shared_label(self, name: str) -> None:
+        """A label such as a height or a time's bounds must stay true of the variables that are not given."""
+        if name == EXPVER or name in spread_attributes(self.both):
+            return
+        others = [it for it in roles.fields(self.old) if it in self.lacking]
+        if name not in roles.bounds_of(self.old, self.times.timeline.name):
+            others = [it for it in others if name in roles.referenced_by(self.old, it)]
+        if others:
+            raise GridtoolError(
+                f"--update: {name} differs between {self.old.name} and {self.new.name}, and also describes "
+                f"{listing(others)}; give those too, or pass --drop {name}"
+            )
