@@ -1,3 +1,5 @@
+from typing import TYPE_CHECKING
+
 import click
 
 import gridtool
@@ -11,6 +13,17 @@ from gridtool.cli.options import (
 from gridtool.cli.output import print_table, run, say, shape_text
 from gridtool.cli.recipe import RecipeCommand
 from gridtool.sizes import format_size
+
+if TYPE_CHECKING:
+    from gridtool.conversion.changes import Changes
+
+_VERBS = {"converted": "wrote", "appended": "grew", "updated": "updated"}
+
+
+def _say_changes(changes: "Changes | None") -> None:
+    if changes:
+        say(f"steps   {changes.steps}")
+        say(f"vars    {changes.variables}")
 
 
 class _FormatOption(click.Option):
@@ -50,6 +63,7 @@ class _FormatOption(click.Option):
     "--scheduler", metavar="URL", help="Run on this Dask cluster; --max-memory is then for each worker."
 )
 @click.option("--append", is_flag=True, help="Extend DEST along time, or create it.")
+@click.option("--update", is_flag=True, help="Make DEST hold the sources too: add and replace, or create it.")
 @click.option("--overwrite", is_flag=True, help="Replace a DEST that gridtool wrote.")
 @click.option("--dry-run", is_flag=True, help="Print the plan and write nothing.")
 @json_option
@@ -62,7 +76,7 @@ def command(**options: Parsed) -> None:
     \b
       gridtool convert era5.nc era5.zarr
       gridtool convert 'era5/*.nc' era5.raw --access series --vars t2m,msl
-      gridtool convert today.nc era5.zarr --append
+      gridtool convert today.nc era5.zarr --update
       gridtool convert table.csv table.raw --stack 'c*'
     """
     if not options["sources"]:
@@ -75,6 +89,7 @@ def command(**options: Parsed) -> None:
     result = run(gridtool.convert, options, "Converting")
     if result.status == "up to date":
         say(f"{result.dest} is up to date")
+        _say_changes(result.changes if options["update"] else None)
         return
     is_flat = any(it.chunks is None for it in result.variables)
     passes = {"none": "1", "memory": "2, in memory", "spill": "2, by spill"}
@@ -89,11 +104,12 @@ def command(**options: Parsed) -> None:
     files = f"{result.sources:,} files, " if result.sources > 1 else ""
     on_disk = f"{format_size(result.source_bytes)} on disk, " if result.source_bytes else ""
     say(f"source  {files}{on_disk}{values} of values")
+    _say_changes(result.changes if options["update"] else None)
     if result.status == "planned":
         spill = f", and {format_size(result.spill_bytes)} for a spill" if result.spill_bytes else ""
         say(f"disk    about {stored} for {result.dest} ({kind}){spill}")
         say(f"memory  at most {format_size(result.peak_bytes)}")
     else:
         size = f", {stored}" if result.stored_bytes else ""
-        say(f"{'wrote  ' if result.status == 'converted' else 'grew   '} {result.dest} ({kind}){size}")
+        say(f"{_VERBS[result.status]:7} {result.dest} ({kind}){size}")
         say(f"took    {result.seconds:.2f} s, {format_size(result.value_bytes / result.seconds)}/s")

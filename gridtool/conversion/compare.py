@@ -53,14 +53,14 @@ def differences(
             first = first or (index, values[at], stored[at])
         return Difference(name, cells, *first) if first else None
 
-    layouts = {name: _reading_layout(found.variables[name].data) for name in expected.variables}
+    layouts = {name: reading_layout(found.variables[name].data) for name in expected.variables}
     plan = make_plan(expected, layouts, workers, cap_bytes)
     folder = spill_folder if os.access(spill_folder, os.W_OK) else None
     with closing(Engine(plan.routes, compare, spill_folder=folder, progress=progress).run()) as results:
         yield from (difference for _, difference in results if difference)
 
 
-def _reading_layout(array: Array) -> Layout:
+def reading_layout(array: Array) -> Layout:
     """Chunks of whole tiles, in the order in which the array stores them."""
     tile, cell, order = array.tiling.largest, array.cell_bytes, array.order
     chunk = grow(tile, array.shape, 2 * MiB // cell, order)

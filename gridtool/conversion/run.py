@@ -7,6 +7,7 @@ from time import perf_counter
 
 from gridtool import options
 from gridtool.conversion.budget import Plan, estimated_bytes
+from gridtool.conversion.changes import Changes
 from gridtool.conversion.cluster import connect
 from gridtool.conversion.target import Target, dest_format
 from gridtool.conversion.writing import Run, Status
@@ -62,6 +63,7 @@ class Conversion:
     spill_bytes: int
     seconds: float
     notes: tuple[str, ...]
+    changes: Changes | None = None  # under `append` or `update`
 
 
 def _variable_reports(sink: Sink, plan: Plan) -> list[VariableReport]:
@@ -95,6 +97,7 @@ def convert(
     workers: int | None = None,
     scheduler: str | None = None,
     append: bool = False,
+    update: bool = False,
     overwrite: bool = False,
     dry_run: bool = False,
     progress: Progress | None = None,
@@ -110,17 +113,20 @@ def convert(
         raise GridtoolError(
             f"{place}: nothing can be written to {place_of(place).noun}; give a local DEST or one in a bucket"
         )
-    if not place_of(place).can_rename and (append or overwrite):
+    edits = append or update
+    if not place_of(place).can_rename and (edits or overwrite):
         raise GridtoolError(
-            f"{place}: {place_of(place).noun} cannot rename, so it takes no --overwrite or --append; "
+            f"{place}: {place_of(place).noun} cannot rename, so it takes no --overwrite, --update or --append; "
             "give a new DEST"
         )
     if append and overwrite:
         raise GridtoolError("--append extends DEST and --overwrite replaces it; choose one")
+    if update and (append or overwrite):
+        raise GridtoolError("--update changes DEST in its own way; leave out --append and --overwrite")
     lengths = options.pairs("--chunks", chunks, int, "time=24")
     # Over a network, smaller beats faster to decode.
     codec = codec or ("zstd" if place_of(place).latency_s else None)
-    target = Target(dest_format(place, to), access, lengths, codec, int(zarr_format), will_grow=append)
+    target = Target(dest_format(place, to), access, lengths, codec, int(zarr_format), edits, update)
     chosen = Recipe.parse(**target.complete(recipe))
     folders = [path for path in paths if is_plain_folder(path, place)]
     around = {it for it in folders if str(place.resolve()).startswith(f"{it.resolve()}/")}
@@ -140,7 +146,7 @@ def convert(
         stamps = stamp(*paths), stamp(*paths, lenient=True)
         run = Run(paths, *stamps, place, workers, cap_bytes, dry_run, progress, cluster)
         room = Room(run.scratch_folder, cap_bytes)
-        extends, cadence = append and place.exists(), None
+        extends, cadence = edits and place.exists(), None
         if extends and chosen.accumulate:
             from gridtool.conversion.append.steps import cadence_of
 
@@ -150,7 +156,7 @@ def convert(
             paths,
             chosen,
             Opening(
-                as_series=append,
+                as_series=edits,
                 in_full=True,
                 workers=workers,
                 room=room,
@@ -173,14 +179,15 @@ def convert(
                 ],
             )
         if extends:
-            status, sink, plan, notes = run.append(dataset, target, chosen)
+            status, sink, plan, notes, changes = run.append(dataset, target, chosen)
         else:
             sink = target.sink(dataset, chosen.given)
-            if append and not dry_run:
+            if edits and not dry_run:
                 from gridtool.conversion.append.steps import first_fingerprints
 
                 sink.fingerprints = first_fingerprints(dataset, chosen.concat_dim, chosen.overlap, workers)
-            status, sink, plan, notes = run.create(sink, overwrite)
+            status, sink, plan, notes, changes = run.create(sink, overwrite)
+            changes = Changes.of_whole(dataset, chosen.concat_dim) if edits else None
         return Conversion(
             dest=str(place),
             to=sink.kind,
@@ -195,4 +202,5 @@ def convert(
             spill_bytes=plan.spill_bytes,
             seconds=perf_counter() - started,
             notes=(*found.notes, *sink.dataset.notes, *notes),
+            changes=changes,
         )

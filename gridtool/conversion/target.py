@@ -51,6 +51,7 @@ class Target:
     codec: str | None
     zarr_format: int
     will_grow: bool = False
+    revises: bool = False  # whether a store that grows may also have its old steps changed
     # How the values that it is given came about.
     lineage: Lineage = field(default_factory=Lineage)
     sums: Mapping[str, Sums] = field(default_factory=dict)
@@ -70,10 +71,16 @@ class Target:
             raise GridtoolError(f"--codec {codec}: {format.title} readers lack it; choose {choices}")
         if self.will_grow and not format.is_store:
             stores = " and ".join(it.title for it in writable_formats() if it.is_store)
-            raise GridtoolError(f"--append extends {stores}; gridtool never changes a {format.title} file")
+            raise GridtoolError(
+                f"{self.edit_flag} extends {stores}; gridtool never changes a {format.title} file"
+            )
         for dim, length in self.chunks.items():
             if length < 1 and length != -1:
                 raise GridtoolError(f"--chunks {dim}={length}: give a length of 1 or more, or -1 for all")
+
+    @property
+    def edit_flag(self) -> str:
+        return "--update" if self.revises else "--append"
 
     @property
     def compression(self) -> Compression:

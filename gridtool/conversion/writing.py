@@ -1,7 +1,6 @@
 """Create a destination, or extend one: plan and write the parts, for `store` to publish."""
 
 import os
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from gridtool.conversion.budget import Plan, check_disk, make_plan
+from gridtool.conversion.changes import Changes
 from gridtool.conversion.cluster import Cluster
 from gridtool.conversion.compare import differences
 from gridtool.conversion.engine import Engine, PartWriter, Task, Wanted
@@ -44,7 +44,7 @@ from gridtool.store.staging import Staging, staging_for
 from gridtool.store.typed import to_json
 from gridtool.store.upload import local_place
 
-Status = Literal["converted", "appended", "up to date", "planned"]
+Status = Literal["converted", "appended", "updated", "up to date", "planned"]
 
 
 class Outcome(NamedTuple):
@@ -52,6 +52,7 @@ class Outcome(NamedTuple):
     sink: Sink
     plan: Plan
     notes: tuple[str, ...] = ()
+    changes: Changes | None = None  # of an edit
 
 
 def _files_of(dataset: Dataset) -> list[Sighting]:
@@ -115,28 +116,29 @@ class Run:
 
     def append(self, dataset: Dataset, target: Target, recipe: Recipe) -> Outcome:
         from gridtool.conversion.append.extension import plan_extension
+        from gridtool.conversion.append.scanning import Scanner
 
         # As with `create`, a finished job passes in a read-only folder.
         if not (self.dry_run or os.access(self.scratch_folder, os.W_OK)):
             outcome = replace(self, dry_run=True).append(dataset, target, recipe)
             if outcome.status == "up to date":
                 return outcome
-        dest = local_place(self.dest)
+        dest, scanner = local_place(self.dest), Scanner(self.workers, self.cap_bytes, self.scratch_folder)
+        done: Status = "updated" if target.revises else "appended"
         with nullcontext() if self.dry_run else staging_for(dest) as staging:
             finished = staging is not None and dest.is_dir() and finish(staging)
-            extension = plan_extension(dest, dataset, target, recipe, self._first_difference)
+            extension = plan_extension(dest, dataset, target, recipe, self._first_difference, scanner)
             sink, plan = extension.sink, self._plan(extension.sink, extension.changing)
             with closing(extension.old):
-                if not extension.new_steps and not extension.manifest.unsettled:
-                    return Outcome("appended" if finished else "up to date", sink, plan)
+                if not extension.is_due:
+                    return Outcome(done if finished else "up to date", sink, plan, (), extension.changes)
                 if staging is None:
-                    return Outcome("planned", sink, plan)
+                    return Outcome("planned", sink, plan, (), extension.changes)
                 relied = ReliedOn(sink.dataset)
                 staging.begin(self._job_id(sink, relied) + extension.manifest.sums, _names_of_files(sink))
                 notes = self._write(sink, plan, staging, extension.needs, extension.kept_extents, relied)
-                tails = {key: [range(at, sys.maxsize)] for key, at in extension.in_place.items()}
-                commit(staging, extension.manifest, tails, keeps_cells=True)
-        return Outcome("appended", sink, plan, notes)
+                commit(staging, extension.manifest, extension.patched(staging.extents), extension.keeps_cells)
+        return Outcome(done, sink, plan, notes, extension.changes)
 
     def _plan(self, sink: Sink, names: Iterable[str] | None = None) -> Plan:
         layouts = sink.layouts if names is None else {name: sink.layouts[name] for name in names}

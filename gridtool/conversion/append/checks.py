@@ -1,11 +1,15 @@
-"""Refuse an append whose steps do not mean what the store's do, or that would rewrite damaged bytes."""
+"""Refuse an edit whose steps do not mean what the store's do, or that would rewrite damaged bytes."""
 
+import math
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from gridtool.conversion.append.placement import Placement
+from gridtool.conversion.changes import data_variables
+from gridtool.conversion.target import Target
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.raw import HEADER_BYTES
 from gridtool.formats.registry import is_flat
@@ -15,6 +19,7 @@ from gridtool.formats.zarr.array import Encoding
 from gridtool.model import roles
 from gridtool.model.dataset import Dataset, listing
 from gridtool.model.packing import missing_values, stored_form
+from gridtool.model.physical import physical
 from gridtool.recipe.lineage import Lineage, difference, stored_lineage
 from gridtool.recipe.option import declared_options
 from gridtool.recipe.recipe import Recipe
@@ -38,23 +43,32 @@ def check_variables(old: Dataset, new: Dataset, dim: str) -> None:
         )
     if lacking := ours - new.variables.keys():
         raise GridtoolError(f"--append: {old.name} has {listing(lacking)}, which {new.name} lacks")
-    for name in sorted(ours):
+
+
+def check_forms(old: Dataset, new: Dataset, dim: str, flag: str, unpacks: bool = False) -> None:
+    """With `unpacks`, the sources need not be unpacked already to fit a store that is."""
+    for name in sorted(data_variables(old) & new.variables.keys()):
         stored, given = old.variables[name], new.variables[name]
-        if roles.has_dates(stored) or stored_form(name, stored) == stored_form(name, given):
+        if (
+            dim not in stored.dims
+            or roles.has_dates(stored)
+            or stored_form(name, stored) == stored_form(name, given)
+        ):
             continue
+        given = physical(name, given) if unpacks else given
         is_packed = stored.dtype.kind != "f" or "scale_factor" in stored.attrs
         is_unpacked = not (is_packed or missing_values(stored, stored.dtype))
         if not (given.physical and is_unpacked and np.can_cast(given.dtype, stored.dtype)):
             is_enough = is_unpacked and not given.physical
             advice = "pass --unpack" if is_enough else "convert all the files together, with --unpack"
             raise GridtoolError(
-                f"--append: {name} is packed or typed differently in {new.name} than in {old.name}; {advice}"
+                f"{flag}: {name} is packed or typed differently in {new.name} than in {old.name}; {advice}"
             )
 
 
-def joint_lineage(manifest: Manifest, old: Dataset, new: Dataset, theirs: Lineage, recipe: Recipe) -> Lineage:
+def joint_lineage(manifest: Manifest, old: Dataset, new: Dataset, target: Target, recipe: Recipe) -> Lineage:
     """The lineage of the longer store, if the new steps were derived as its own were."""
-    ours = stored_lineage(manifest, old)
+    ours, theirs = stored_lineage(manifest, old), target.lineage
     traced = [name for name, option in declared_options().items() if option.trace]
     had, has = ([it.given.get(name) for name in traced] for it in (Recipe.stored(manifest), recipe))
     if not manifest.grid.lineage and recipe.stack and had == has and any(had):
@@ -63,28 +77,39 @@ def joint_lineage(manifest: Manifest, old: Dataset, new: Dataset, theirs: Lineag
     if found := difference(old, ours, new, theirs, old.variables):
         name, stored, given = found
         raise GridtoolError(
-            f"--append: {name} in {old.name} was converted with {stored}, and new steps need the same; "
+            f"{target.edit_flag}: {name} in {old.name} was converted with {stored}, and new steps need the same; "
             f"those of {new.name} have {given}"
         )
-    return replace(ours, step=ours.step or theirs.step).with_selected(theirs.selected)
+    added = {name: it for name, it in theirs.derived.items() if name not in old.variables}
+    return replace(ours, derived={**ours.derived, **added}, step=ours.step or theirs.step).with_selected(
+        theirs.selected
+    )
 
 
-def check_rewritten(manifest: Manifest, old: Dataset, dim: str, rewritten: Collection[str]) -> None:
-    """Damage in `rewritten` variables, or the last part of the others, would get fresh checksums."""
-    jobs = list(_rewritten_extents(manifest, old, dim, rewritten))
+def check_rewritten(
+    manifest: Manifest, old: Dataset, dim: str, rewritten: Collection[str], placement: Placement, flag: str
+) -> None:
+    """Damage in `rewritten` variables, or the changing parts of the others, would get fresh checksums."""
+    jobs = list(_rewritten_extents(manifest, old, dim, rewritten, placement))
     verdicts = thread_map(lambda job: _is_intact(manifest, *job) or _is_replaced(manifest, job[0]), jobs)
     for (key, _), sound in zip(jobs, verdicts, strict=True):
         if not sound:
             raise DamageError(
-                f"--append: {old.name}/{key} is damaged, and would be rewritten; "
+                f"{flag}: {old.name}/{key} is damaged, and would be rewritten; "
                 f"run gridtool verify {old.name} --repair first, or convert anew"
             )
 
 
 def _rewritten_extents(
-    manifest: Manifest, old: Dataset, dim: str, rewritten: Collection[str]
+    manifest: Manifest, old: Dataset, dim: str, rewritten: Collection[str], placement: Placement
 ) -> Iterator[tuple[str, Sequence[Extent]]]:
-    layouts, held = stored_layouts(manifest), old.dims[dim]
+    layouts = stored_layouts(manifest)
+
+    def changes(name: str, step: int) -> bool:
+        length = layouts[name].part[old.variables[name].dims.index(dim)]
+        start = step - step % length
+        return placement.touches(name, slice(start, min(start + length, len(placement.steps))))
+
     for key, extents in manifest.objects.items():
         name = variable_of(key, old.variables)
         if name is None or key in manifest.metadata:
@@ -96,14 +121,19 @@ def _rewritten_extents(
             yield key, extents
         elif dim in variable.dims:
             axis = variable.dims.index(dim)
-            first = held - held % layout.part[axis]
             if is_flat(manifest.kind):
-                start = HEADER_BYTES + variable.nbytes // max(held, 1) * first
-                yield key, [it for it in extents if it.stop > start or not it.offset]
+                after = variable.shape[axis + 1 :] if layout.order == "C" else variable.shape[:axis]
+                stride, held = max(1, math.prod(after) * variable.dtype.itemsize), max(1, old.dims[dim])
+                own = [
+                    it
+                    for it in extents
+                    if not it.offset or changes(name, (it.offset - HEADER_BYTES) // stride % held)
+                ]
+                yield key, own
             else:
                 encoding = Encoding.of_ours(manifest.grid.zarr_format or 3, variable.dtype, layout)
                 number = int(re.findall(r"\d+", key.removeprefix(name))[axis])
-                if number * (encoding.shard or encoding.chunks)[axis] >= first:
+                if changes(name, number * (encoding.shard or encoding.chunks)[axis]):
                     yield key, extents
 
 

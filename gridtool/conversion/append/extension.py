@@ -1,36 +1,40 @@
-"""Work out the longer dataset, and which of the store's objects it changes."""
+"""Work out the dataset after an append or an update, and which of the store's objects it changes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import partial
 
-from gridtool.conversion.append.checks import check_rewritten, check_variables, joint_lineage
-from gridtool.conversion.append.steps import Offer, sums_notes
+from gridtool.conversion.append.checks import check_rewritten, joint_lineage
+from gridtool.conversion.append.finality import final_ahead, with_final_ahead
+from gridtool.conversion.append.merging import Merger, appended, updated
+from gridtool.conversion.append.placement import Placement
+from gridtool.conversion.append.scanning import Scanner
+from gridtool.conversion.append.steps import sums_notes
+from gridtool.conversion.changes import Changes, Counts, data_variables
 from gridtool.conversion.compare import Compare
 from gridtool.conversion.engine import Task
 from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError
 from gridtool.formats.detect import open_path
-from gridtool.formats.raw import HEADER_BYTES, key_of
+from gridtool.formats.raw import key_of
 from gridtool.formats.registry import is_flat
 from gridtool.formats.schema import stored_layouts
 from gridtool.formats.sink import Sink, variable_of
 from gridtool.formats.zarr.edits import edited_metadata
+from gridtool.io.source import Location
 from gridtool.model import roles
 from gridtool.model.arrays import TEXT
-from gridtool.model.dataset import Dataset, Variable, base_name, listing, matching, same_attrs
+from gridtool.model.dataset import STACK, Dataset, Variable, base_name, listing, matching, same_attrs
 from gridtool.model.layout import Layout
 from gridtool.model.packing import EXTENT_ATTRS, PACKING_ATTRS, stored_form
 from gridtool.model.physical import physical
 from gridtool.recipe.computing.statistics import with_continued_statistics, without_statistics
-from gridtool.recipe.cutting.cut import take
 from gridtool.recipe.join.agreement import same_variable
 from gridtool.recipe.join.attributes import is_summary, spread_attributes
 from gridtool.recipe.join.axis import joining_dim, with_dim
 from gridtool.recipe.join.followers import find_followers, in_step, with_followers
-from gridtool.recipe.join.join import join
 from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.step import steps_of
-from gridtool.recipe.times.instants import compact, gathered
 from gridtool.store.checksums import Extent
 from gridtool.store.manifest import Manifest
 
@@ -39,86 +43,104 @@ from gridtool.store.manifest import Manifest
 class Extension:
     manifest: Manifest
     old: Dataset  # with `dim` for the dimensions that run in step with it
-    sink: Sink  # for the longer dataset
+    sink: Sink  # for the edited dataset
     dim: str
-    rewritten: frozenset[str]  # variables that cannot simply grow
-    redefined: list[str]  # those among them whose numbers now mean something else
-
-    @property
-    def new_steps(self) -> int:
-        return self.sink.dataset.dims[self.dim] - self.old.dims[self.dim]
+    placement: Placement
+    rewritten: frozenset[str]  # variables that keep none of their objects
+    changes: Changes
+    is_due: bool  # whether anything changes
 
     @property
     def changing(self) -> list[str]:
         names, old = self.sink.dataset.variables, self.old.variables
-        return [name for name in names if name in self.rewritten or self.dim in old[name].dims]
+        every = slice(0, len(self.placement.steps))
+        return [
+            name
+            for name in names
+            if name in self.rewritten or (self.dim in old[name].dims and self.placement.touches(name, every))
+        ]
 
     def needs(self, task: Task) -> bool:
         if task.name in self.rewritten:
             return True
-        axis = self.old.variables[task.name].dims.index(self.dim)
-        return bool(task.part[axis].stop > self.old.dims[self.dim])
+        return self.placement.touches(
+            task.name, task.part[self.old.variables[task.name].dims.index(self.dim)]
+        )
+
+    @property
+    def keeps_cells(self) -> bool:
+        """Whether every old cell keeps its place and its value."""
+        is_moved = self.placement.first_moved < self.old.dims.get(self.dim, 0)
+        return not (is_moved or self.placement.replaced or self.changes.variables.replaced)
 
     @property
     def kept_extents(self) -> list[Extent]:
         objects = self.manifest.objects.items()
         return [it for key, own in objects if not variable_of(key, self.rewritten) for it in own]
 
-    @property
-    def in_place(self) -> dict[str, int]:
-        """The raw files that grow at their ends, and where those are."""
-        growing = [name for name in self.changing if name not in self.rewritten and is_flat(self.sink.kind)]
-        return {key_of(name): HEADER_BYTES + self.old.variables[name].nbytes for name in growing}
+    def patched(self, staged: Iterable[Extent]) -> dict[str, list[range]]:
+        """The raw files that change where they lie, and their bytes that are `staged`."""
+        kept = self.old.variables.keys() - self.rewritten if is_flat(self.sink.kind) else ()
+        spans = {key_of(name): list[range]() for name in kept}
+        for extent in staged:
+            if extent.key in spans:
+                spans[extent.key].append(range(extent.offset, extent.stop))
+        return {key: own for key, own in spans.items() if own}
 
 
-def plan_extension(dest: Path, new: Dataset, target: Target, recipe: Recipe, compare: Compare) -> Extension:
-    manifest = Manifest.at(dest)
+def plan_extension(
+    dest: Location, new: Dataset, target: Target, recipe: Recipe, compare: Compare, scanner: Scanner
+) -> Extension:
+    manifest, flag = Manifest.at(dest), target.edit_flag
     if manifest is None or manifest.kind != target.format.name or edited_metadata(manifest):
-        raise GridtoolError(f"--append: {dest} is not a {target.format.name} store as gridtool wrote it")
+        raise GridtoolError(f"{flag}: {dest} is not a {target.format.name} store as gridtool wrote it")
     stored = open_path(dest, in_full=True)
     old, new = without_statistics(stored), without_statistics(new)
-    dim = joining_dim([old], recipe.concat_dim)
-    if dim not in old.dims or dim is None:
+    dim = joining_dim([old, new] if target.revises else [old], recipe.concat_dim) or ""
+    if dim not in old.dims and (not target.revises or dim in old.variables):
         raise GridtoolError(
-            f"--append: {dest} has no time dimension; write it anew with --append or --concat-dim"
+            f"{flag}: {dest} has no time dimension; write it anew with {flag} or --concat-dim"
         )
     originals, followers = [old, new], find_followers([old, new], dim) | _twins([old, new], dim)
     old, new = (in_step(it, followers) for it in originals)
     if len(namesakes := matching(base_name(dim), old.dims | new.dims)) > 1:
         raise GridtoolError(
-            f"--append extends one dimension, and {dest} or its new steps have {listing(namesakes, 4)}; "
+            f"{flag} extends one dimension, and {dest} or its new steps have {listing(namesakes, 4)}; "
             "convert all the files anew, or give each group a store with --vars"
         )
-    old, new = with_dim([old, new], dim)
+    old, new = with_dim([old, new], dim) if dim else (old, new)
     for step in steps_of(recipe):
         if step.check_append:
             step.check_append(old, new)
-    lineage = joint_lineage(manifest, old, new, target.lineage, recipe)
-    check_variables(old, new, dim)
+    lineage = joint_lineage(manifest, old, new, target, recipe)
 
-    both = join([old, _with_auxiliaries(new, old, dim)], dim, "keep")
-    offer = Offer(old, new, both, dim, recipe.overlap, target, compare)
-    fresh, fingerprints = offer.fresh_steps(manifest)
-    steps = [range(old.dims[dim]), *(compact(old.dims[dim] + fresh) if len(fresh) else [])]
-    longer = take(both, {dim: gathered([it for it in steps if len(it)], f"extending {dest}")})
-    variables = _longer_variables(old, longer, dest, target.format.is_physical)
+    if target.revises:
+        merger = updated(old, new, dim, recipe, scanner)
+    else:
+        merger = appended(manifest, old, new, dim, target, recipe, compare)
+    placement, edited = merger.placement, merger.placement.apply(merger.both, dim)
+    variables = _edited_variables(merger.model, edited, dest, target)
+    if placement.final_ahead is not None:
+        variables = with_final_ahead(variables, placement.final_ahead)
     dims = {own: n for it in variables.values() for own, n in zip(it.dims, it.shape, strict=True)}
-    notes = *_notes(old, new, longer, dim, len(fresh)), *sums_notes(target.sums, longer, dim, fresh)
-    longer = replace(old, variables=variables, dims=old.dims | dims | {dim: longer.dims[dim]}, notes=notes)
+    dims |= {dim: edited.dims[dim]} if dim in edited.dims else {}
+    notes = *_notes(old, new, edited, placement), *sums_notes(target.sums, edited, dim, placement.fresh)
+    edited = replace(merger.model, variables=variables, dims=old.dims | dims, notes=notes)
 
-    layouts = stored_layouts(manifest)
-    growing = {it for it in old.variables if _can_grow(variables[it], dim, layouts[it], target)}
-    rewritten = variables.keys() - growing
+    layouts, grows = stored_layouts(manifest), len(placement.fresh) > 0
+    kept = {it for it in old.variables if _can_keep(variables[it], dim, layouts[it], target, grows)}
+    rewritten = variables.keys() - kept | merger.rewritten
     # Bounds are counted as their times are.
     redefined = [name for name, it in old.variables.items() if _is_redefined(it, variables[name], dim)]
-    redefined += [path for name in redefined for path in roles.bounds_of(old, name)]
-    rewritten.update(redefined)
-    if len(fresh) or manifest.unsettled:
-        check_rewritten(manifest, old, dim, rewritten)
-    longer = with_continued_statistics(longer, stored, dim, manifest)
-    rewritten.update(longer.variables.keys() - variables.keys())
-    longer = with_followers(longer, originals, {it: dim for it in followers if it in stored.dims})
-    kept = {name: layout for name, layout in layouts.items() if name not in rewritten}
+    rewritten.update(redefined, (path for name in redefined for path in roles.bounds_of(old, name)))
+    changes = _changes(old, new, dim, merger)
+    is_due = bool(grows or placement.replaced or merger.rewritten or manifest.unsettled)
+    is_due |= merger.model.variables.keys() != old.variables.keys() or final_ahead(old) != final_ahead(edited)
+    if is_due:
+        check_rewritten(manifest, old, dim, rewritten, placement, flag)
+    edited = with_continued_statistics(edited, stored, dim, manifest, partial(placement.touches, STACK))
+    rewritten.update(edited.variables.keys() - variables.keys())
+    edited = with_followers(edited, originals, {it: dim for it in followers if it in stored.dims})
     stored_target = replace(
         target,
         access="series" if any(layout.order == "F" for layout in layouts.values()) else "maps",
@@ -127,9 +149,33 @@ def plan_extension(dest: Path, new: Dataset, target: Target, recipe: Recipe, com
         codec=next((str(layout.compression) for layout in layouts.values()), None),
         zarr_format=manifest.grid.zarr_format or 3,
     )
-    sink = stored_target.sink(longer, Recipe.stored(manifest).after_append(recipe.given, dim), kept)
-    sink.fingerprints = fingerprints
-    return Extension(manifest, old, sink, dim, frozenset(rewritten), redefined)
+    settled = {name: layout for name, layout in layouts.items() if name not in rewritten}
+    if target.format.is_chunked:
+        settled |= _like_their_siblings(edited, stored, layouts)
+    sink = stored_target.sink(edited, Recipe.stored(manifest).after_append(recipe.given, dim), settled)
+    sink.fingerprints = placement.fingerprints
+    return Extension(manifest, old, sink, dim, placement, frozenset(rewritten), changes, is_due)
+
+
+def _changes(old: Dataset, new: Dataset, dim: str, merger: Merger) -> Changes:
+    placement, given = merger.placement, data_variables(new) & merger.model.variables.keys()
+    added, replaced = given - old.variables.keys(), given & {*placement.differing, *merger.rewritten}
+    shared = new.dims.get(dim, 0) - len(placement.fresh)
+    return Changes(
+        Counts(len(placement.fresh), placement.replaced, shared - placement.replaced),
+        Counts(len(added), len(replaced), len(given - added - replaced)),
+    )
+
+
+def _like_their_siblings(edited: Dataset, stored: Dataset, layouts: dict[str, Layout]) -> dict[str, Layout]:
+    """A field is chunked as the store's others along the same dimensions are, whatever options made those."""
+    by_dims = {stored.variables[name].dims: name for name in roles.fields(stored)}
+    return {
+        name: layouts[name if name in stored.variables else sibling]
+        for name in roles.fields(edited)
+        if (sibling := by_dims.get(dims := edited.variables[name].dims))
+        and stored.variables.get(name, edited.variables[name]).dims == dims
+    }
 
 
 def _twins(datasets: list[Dataset], dim: str) -> dict[str, str]:
@@ -145,34 +191,23 @@ def _twins(datasets: list[Dataset], dim: str) -> dict[str, str]:
     return {own: dim for own in namesakes if own != dim and all(is_twin(it, own) for it in datasets)}
 
 
-def _with_auxiliaries(new: Dataset, old: Dataset, dim: str) -> Dataset:
-    """`new` with just the store's variables. What does not vary in time, it may take from the store."""
-    static = {name: it for name, it in old.variables.items() if dim not in it.dims}
-    if lacking := old.variables.keys() - static.keys() - new.variables.keys() - spread_attributes(old).keys():
-        raise GridtoolError(
-            f"--append: {old.name} has {listing(lacking)} for every step, and {new.name} lacks it"
-        )
-    wanted = {*old.variables, *spread_attributes(new)}
-    variables = static | {name: it for name, it in new.variables.items() if name in wanted}
-    return replace(new, variables=variables, dims=old.dims | new.dims)
-
-
-def _longer_variables(old: Dataset, longer: Dataset, dest: Path, is_physical: bool) -> dict[str, Variable]:
+def _edited_variables(old: Dataset, edited: Dataset, dest: Location, target: Target) -> dict[str, Variable]:
     """The store's variables, and one for each attribute whose value the new steps do not share."""
     variables = {
-        name: _as_stored(name, it, longer.variables[name], dest) for name, it in old.variables.items()
+        name: _as_stored(name, it, edited.variables[name], dest, target.edit_flag)
+        for name, it in old.variables.items()
     }
-    for name, (owner, key) in spread_attributes(longer).items():
+    for name, (owner, key) in spread_attributes(edited).items():
         if name not in variables and owner in variables:
-            spread = longer.variables[name]
-            variables[name] = physical(name, spread) if is_physical else spread
+            spread = edited.variables[name]
+            variables[name] = physical(name, spread) if target.format.is_physical else spread
             attrs = {own: it for own, it in variables[owner].attrs.items() if own != key}
-            attrs["coordinates"] = longer.variables[owner].attrs["coordinates"]
+            attrs["coordinates"] = edited.variables[owner].attrs["coordinates"]
             variables[owner] = replace(variables[owner], attrs=attrs)
     return variables
 
 
-def _as_stored(name: str, stored: Variable, joined: Variable, dest: Path) -> Variable:
+def _as_stored(name: str, stored: Variable, joined: Variable, dest: Location, flag: str) -> Variable:
     """The joined values under the store's description, unless a time had to widen or a scalar to spread."""
     if (joined.dtype, joined.text("units")) != (stored.dtype, stored.text("units")):
         return joined
@@ -180,7 +215,7 @@ def _as_stored(name: str, stored: Variable, joined: Variable, dest: Path) -> Var
     has_form = not (stored.physical or roles.has_dates(stored))
     if has_form and stored_form(name, stored) != stored_form(name, joined):
         raise GridtoolError(
-            f"--append: {name} has other fill values in {dest}; convert everything anew with --unpack"
+            f"{flag}: {name} has other fill values in {dest}; convert everything anew with --unpack"
         )
     dropped = stored.attrs.keys() - joined.attrs.keys() - set(PACKING_ATTRS)
     outdated = [key for key in dropped if key in EXTENT_ATTRS or is_summary(key)]
@@ -188,24 +223,24 @@ def _as_stored(name: str, stored: Variable, joined: Variable, dest: Path) -> Var
     return replace(joined, attrs=attrs, physical=stored.physical)
 
 
-def _is_redefined(stored: Variable, longer: Variable, dim: str) -> bool:
+def _is_redefined(stored: Variable, edited: Variable, dim: str) -> bool:
     def form(variable: Variable) -> object:
         lengths = [n for own, n in zip(variable.dims, variable.shape, strict=True) if own != dim]
         return variable.dims, lengths, variable.dtype, variable.text("units")
 
-    return form(stored) != form(longer)
+    return form(stored) != form(edited)
 
 
-def _can_grow(longer: Variable, dim: str, layout: Layout, target: Target) -> bool:
+def _can_keep(edited: Variable, dim: str, layout: Layout, target: Target, grows: bool) -> bool:
     # A raw file grows only at its end, and its text may have to widen.
-    is_at_end = longer.dims[:1] == (dim,) and layout.order == "C" and longer.dtype != TEXT
-    return target.format.is_chunked or dim not in longer.dims or is_at_end
+    is_at_end = edited.dims[:1] == (dim,) and layout.order == "C"
+    is_steady = (is_at_end or not grows) and edited.dtype != TEXT
+    return target.format.is_chunked or dim not in edited.dims or is_steady
 
 
-def _notes(old: Dataset, new: Dataset, longer: Dataset, dim: str, fresh: int) -> list[str]:
-    notes = [*new.notes, *(note for note in longer.notes if note not in new.notes and fresh)]
-    if skipped := new.dims[dim] - fresh:
-        notes.append(f"skipped {skipped:,} step(s) that {old.name} has already")
-    if extra := [it for it in new.variables if it not in old.variables and it not in longer.variables]:
+def _notes(old: Dataset, new: Dataset, edited: Dataset, placement: Placement) -> list[str]:
+    is_joined = len(placement.fresh) or placement.replaced
+    notes = [*new.notes, *(it for it in edited.notes if it not in new.notes and is_joined), *placement.notes]
+    if extra := [it for it in new.variables if it not in old.variables and it not in edited.variables]:
         notes.append(f"left out {listing(extra)}, which {old.name} lacks")
     return notes

@@ -11,11 +11,11 @@ from contextlib import suppress
 import numpy as np
 
 from gridtool.model.arrays import Values
-from gridtool.model.dataset import Dataset
+from gridtool.model.dataset import Dataset, Variable
 from gridtool.recipe.era5.versions import EXPVER, FINAL, PRELIMINARY, step_versions
 from gridtool.store.typed import from_json
 
-AHEAD_ATTR = "gridtool_final_already"
+_AHEAD_ATTR = "gridtool_final_already"
 
 
 class Finality:
@@ -75,12 +75,22 @@ class Finality:
         return notes
 
 
+def final_ahead(store: Dataset) -> str:
+    return store.variables[EXPVER].text(_AHEAD_ATTR) if EXPVER in store.variables else ""
+
+
+def with_final_ahead(variables: dict[str, Variable], record: str) -> dict[str, Variable]:
+    if not (labels := variables.get(EXPVER)):
+        return variables
+    labels = labels.with_attrs({_AHEAD_ATTR: record}) if record else labels.without_attrs(_AHEAD_ATTR)
+    return variables | {EXPVER: labels}
+
+
 def _ahead(store: Dataset, instants: Values) -> dict[str, Values]:
     """For some fields, whether each of the store's steps is final though its label is not."""
-    text = store.variables[EXPVER].text(AHEAD_ATTR) if EXPVER in store.variables else ""
     ahead = {}
     with suppress(ValueError):
-        for name, spans in from_json(text, dict[str, list[tuple[int, int]]]).items():
+        for name, spans in from_json(final_ahead(store), dict[str, list[tuple[int, int]]]).items():
             firsts, lasts = np.array(spans, np.int64).reshape(-1, 2).T
             ahead[name] = np.searchsorted(firsts, instants, "right") > np.searchsorted(lasts, instants)
     return ahead

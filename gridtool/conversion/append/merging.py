@@ -61,7 +61,7 @@ def updated(old: Dataset, new: Dataset, dim: str, recipe: Recipe, scanner: Scann
         old = able_to_miss(old, lacking, dim)
     if len(times.steps) > new.dims[dim]:
         new = able_to_miss(new, added, dim)
-    check_forms(old, new, dim, "--update")
+    check_forms(old, new, dim, "--update", unpacks=True)
     model = with_blanks(old, new, added, dim)
     both = join([model, _with_auxiliaries(with_blanks(new, old, lacking, dim), model, dim)], dim, "keep")
     revision = Revision(old, new, both, dim, times, added, lacking, recipe.fill_gaps, scanner)
@@ -78,7 +78,9 @@ def _side_by_side(old: Dataset, new: Dataset, dim: str) -> Merger:
     rest = only(old, old.variables.keys() - differing)
     join([rest, new], dim or None, "keep")  # which checks that they fit together
     taken = {name: it for name, it in new.variables.items() if name not in rest.variables}
-    both = replace(old, variables=old.variables | taken, dims=new.dims | old.dims, groups=new.groups | old.groups)
+    both = replace(
+        old, variables=old.variables | taken, dims=new.dims | old.dims, groups=new.groups | old.groups
+    )
     held, length = old.dims.get(dim, 0), both.dims.get(dim, 0)
     return Merger(both, both, Placement(range(length), held, np.arange(length - held)), frozenset(differing))
 

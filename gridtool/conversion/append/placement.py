@@ -1,14 +1,16 @@
 """Where the steps of a store and of its sources end up."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
 
 from gridtool.model.arrays import Array, InMemory, Values
+from gridtool.model.dataset import Dataset
 from gridtool.model.joined import Interleaved, joined
 from gridtool.model.selected import Positions, take_along
+from gridtool.recipe.cutting.cut import take
 from gridtool.store.content import StoredFingerprints
 
 
@@ -27,6 +29,19 @@ class Placement:
     notes: Sequence[str] = ()
     final_ahead: str | None = None  # the new record of `Finality`
     fingerprints: StoredFingerprints | None = None
+
+    def apply(self, both: Dataset, dim: str) -> Dataset:
+        """The result, from a dataset that has every position."""
+        if dim not in both.dims:
+            return both
+        result, variables = take(both, {dim: self.steps}), {}
+        for name, variable in both.variables.items() if isinstance(self.steps, np.ndarray) else ():
+            if dim in variable.dims:
+                data = picked(
+                    variable.data, variable.dims.index(dim), self.own.get(name, np.asarray(self.steps))
+                )
+                variables[name] = replace(result.variables[name], data=data)
+        return result.with_variables(variables)
 
     def touches(self, name: str, span: slice) -> bool:
         """Whether a variable changes within these steps."""

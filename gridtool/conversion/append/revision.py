@@ -1,19 +1,18 @@
 """For `--update`: put the steps of the sources among the store's by time, and find those that differ."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from gridtool.conversion.append.finality import Finality
 from gridtool.conversion.append.placement import Placement
 from gridtool.conversion.append.scanning import Scanner
-from gridtool.conversion.append.finality import Finality
-from functools import partial
 from gridtool.errors import GridtoolError
 from gridtool.model import roles
 from gridtool.model.arrays import Values
 from gridtool.model.dataset import Dataset, listing
-from gridtool.model.layout import Layout
 from gridtool.recipe.era5.versions import EXPVER
 from gridtool.recipe.join.attributes import spread_attributes
 from gridtool.recipe.times.timeline import Timeline, find_timeline, undecoded_timeline
@@ -79,7 +78,9 @@ class Revision:
         timed = [name for name, it in both.variables.items() if dim in it.dims]
         taken = {name: self._offered(name) for name in timed}
         for name in (it for it in roles.fields(both) if it in taken):
-            taken[name] = finality.admit(name, taken[name], partial(self.scanner.have_values, both, name, dim))
+            taken[name] = finality.admit(
+                name, taken[name], partial(self.scanner.have_values, both, name, dim)
+            )
         for name, (owner, _) in spread_attributes(both).items():
             if name in taken and owner in taken:
                 taken[name] = taken[owner]
@@ -90,7 +91,9 @@ class Revision:
         for name, is_taken in taken.items():
             if name not in self.added:
                 differs = is_taken.copy()
-                differs[is_taken] = self.scanner.differ(both, name, dim, stored[is_taken], times.given[is_taken])
+                differs[is_taken] = self.scanner.differ(
+                    both, name, dim, stored[is_taken], times.given[is_taken]
+                )
                 if not differs.any():
                     continue
                 self._check_shared_label(name)

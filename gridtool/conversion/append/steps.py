@@ -84,7 +84,7 @@ class Offer:
         if self.overlap != "first" and (name := self._differing(places[must_agree], repeats[must_agree])):
             raise GridtoolError(
                 f"--append: {self.new.name} has other values of {name} for times that {self.old.name} has; "
-                "--overlap first keeps the store's, and only converting anew replaces them"
+                "--overlap first keeps the store's, and --update replaces them"
             )
         return np.flatnonzero(~is_held)
 

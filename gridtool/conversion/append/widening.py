@@ -6,7 +6,7 @@ from dataclasses import replace
 from gridtool.errors import GridtoolError
 from gridtool.model import roles
 from gridtool.model.arrays import Blank
-from gridtool.model.dataset import Dataset, Variable
+from gridtool.model.dataset import Dataset
 from gridtool.recipe.choose import drop, keep
 from gridtool.recipe.join.attributes import spread_attributes
 from gridtool.recipe.join.gaps import with_missing

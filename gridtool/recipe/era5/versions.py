@@ -21,12 +21,12 @@ from gridtool.recipe.join.axis import joining_dim, with_dim
 from gridtool.recipe.times.timeline import find_timeline
 
 EXPVER = "expver"
-_UNKNOWN, _FINAL, _PRELIMINARY = 0, 1, 5
+_UNKNOWN, FINAL, PRELIMINARY = 0, 1, 5
 
 
 def _versions(variable: Variable) -> Values:
     """`expver` is "0001" or 1 for final data, and 5 for preliminary."""
-    known = {"1": _FINAL, "5": _PRELIMINARY}
+    known = {"1": FINAL, "5": PRELIMINARY}
     labels = variable.data.read()
     if labels.dtype == "S1" and labels.ndim:
         labels = np.ascontiguousarray(labels).view(f"S{labels.shape[-1]}")[..., 0]
@@ -36,13 +36,13 @@ def _versions(variable: Variable) -> Values:
 
 def has_both_versions(dataset: Dataset) -> bool:
     own = dataset.coordinate(EXPVER)
-    return bool(own and is_like_era5(dataset) and sorted(_versions(own)) == [_FINAL, _PRELIMINARY])
+    return bool(own and is_like_era5(dataset) and sorted(_versions(own)) == [FINAL, PRELIMINARY])
 
 
 def _version_at(merged: Merged, axis: int, step: int) -> int:
     box, final = with_span(whole(merged.shape), axis, step, step + 1), merged.base
     is_final = any(not merged.is_missing(final.read(it)).all() for it in pieces_of(final, box))
-    return _FINAL if is_final else _PRELIMINARY
+    return FINAL if is_final else PRELIMINARY
 
 
 def merged_versions(dataset: Dataset) -> Dataset:
@@ -64,7 +64,7 @@ def merged_versions(dataset: Dataset) -> Dataset:
     return merged.noting(f"merged {EXPVER}: final values where there are any, else preliminary ones")
 
 
-def _step_versions(dataset: Dataset, dim: str) -> Values:
+def step_versions(dataset: Dataset, dim: str) -> Values:
     """What the variable `expver` says of each step."""
     own = dataset.variables.get(EXPVER)
     told = _versions(own) if own and is_like_era5(dataset) else np.array(_UNKNOWN)
@@ -74,8 +74,8 @@ def _step_versions(dataset: Dataset, dim: str) -> Values:
 
 def outranked(store: Dataset, stored: Values, new: Dataset, given: Values, dim: str) -> Values:
     """For pairs of steps at one time, whether the store's is final and the new one is preliminary."""
-    ours, theirs = _step_versions(store, dim)[stored], _step_versions(new, dim)[given]
-    return np.asarray((ours == _FINAL) & (theirs == _PRELIMINARY))
+    ours, theirs = step_versions(store, dim)[stored], step_versions(new, dim)[given]
+    return np.asarray((ours == FINAL) & (theirs == PRELIMINARY))
 
 
 def _tells_versions(dataset: Dataset) -> bool:
@@ -86,7 +86,7 @@ def _tells_versions(dataset: Dataset) -> bool:
 
 def _may_be_preliminary(dataset: Dataset) -> bool:
     own = dataset.variables.get(EXPVER)
-    return bool((_versions(own) == _PRELIMINARY).any()) if own else _tells_versions(dataset)
+    return bool((_versions(own) == PRELIMINARY).any()) if own else _tells_versions(dataset)
 
 
 def with_best_versions(datasets: list[Dataset]) -> list[Dataset]:
@@ -141,8 +141,8 @@ def _beaten_steps(name: str, dim: str, files: Sequence[tuple[Dataset, Values]]) 
         if isinstance(variable.data, Merged):
             own[steps] = [_version_at(variable.data, variable.dims.index(dim), it) for it in steps]
         elif steps:
-            own[steps] = _step_versions(dataset, dim)[steps]
-    return np.split((versions == _PRELIMINARY) & np.isin(times, times[versions == _FINAL]), ends)
+            own[steps] = step_versions(dataset, dim)[steps]
+    return np.split((versions == PRELIMINARY) & np.isin(times, times[versions == FINAL]), ends)
 
 
 def _thinned(dataset: Dataset, dim: str, beaten: Mapping[str, Values]) -> Iterable[tuple[Dataset, Values]]:
@@ -156,20 +156,20 @@ def _thinned(dataset: Dataset, dim: str, beaten: Mapping[str, Values]) -> Iterab
 def _with_common_versions(files: Sequence[tuple[Dataset, Values | None]], dim: str) -> list[Dataset]:
     """A step is preliminary if any of its fields is. Sums turn final some hours apart from the rest."""
     told = {
-        number: (times, _step_versions(dataset, dim))
+        number: (times, step_versions(dataset, dim))
         for number, (dataset, times) in enumerate(files)
         if times is not None and EXPVER in dataset.variables
     }
     datasets = [dataset for dataset, _ in files]
     early = np.unique(
-        np.concatenate([np.zeros(0, int), *(at[it == _PRELIMINARY] for at, it in told.values())])
+        np.concatenate([np.zeros(0, int), *(at[it == PRELIMINARY] for at, it in told.values())])
     )
     for number, (times, versions) in told.items():
-        if (is_mixed := (versions == _FINAL) & np.isin(times, early)).any():
+        if (is_mixed := (versions == FINAL) & np.isin(times, early)).any():
             own = datasets[number].variables[EXPVER]
             if own.dtype == TEXT or own.dtype.kind in "iuf":
                 labels = np.broadcast_to(own.data.read(), len(times)).copy()
-                labels[is_mixed] = "0005" if own.dtype == TEXT else _PRELIMINARY
+                labels[is_mixed] = "0005" if own.dtype == TEXT else PRELIMINARY
                 own = replace(own, dims=(dim,), data=InMemory(labels))
                 datasets[number] = datasets[number].with_variables({EXPVER: own})
     return datasets
