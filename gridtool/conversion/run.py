@@ -32,6 +32,7 @@ from gridtool.recipe.tables import are_tables
 from gridtool.runtime.memory_cap import capped
 from gridtool.runtime.threads import Progress
 from gridtool.sizes import parse_size
+from gridtool.store.integrity import parity_path
 from gridtool.store.staging import check_separate
 from gridtool.store.upload import local_place
 
@@ -188,6 +189,10 @@ def convert(
                 sink.fingerprints = first_fingerprints(dataset, chosen.concat_dim, chosen.overlap, workers)
             status, sink, plan, notes, changes = run.create(sink, overwrite)
             changes = Changes.of_whole(dataset, chosen.concat_dim) if edits else None
+        if isinstance(place, Path) and not dry_run and parity_path(place).exists():
+            from gridtool.parity.renewing import renew_parity
+
+            notes = *notes, *renew_parity(place, workers, progress)
         return Conversion(
             dest=str(place),
             to=sink.kind,

@@ -22,6 +22,7 @@ from gridtool.parity.stripes import ALIGNMENT, MAX_CELL_BYTES, Stripes
 from gridtool.runtime.threads import Progress, thread_map
 from gridtool.sizes import GiB
 from gridtool.store.checksums import is_inside
+from gridtool.store.integrity import parity_path as parity_path
 from gridtool.store.manifest import MANIFEST, SUMS, Manifest
 from gridtool.store.typed import Record, check_version, from_json, plain
 
@@ -39,11 +40,6 @@ class _Description(Record, frozen=True):
     parity_cells: int
     cell_bytes: Annotated[int, Meta(gt=0, le=MAX_CELL_BYTES, multiple_of=ALIGNMENT)]
     copies: dict[str, bytes]  # stored as base64
-
-
-def parity_path(dataset: Path) -> Path:
-    dataset = dataset.resolve()
-    return dataset.with_name(f"{dataset.name}.parity")
 
 
 class _AsProtected(Folder):

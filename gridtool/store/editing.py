@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from gridtool.errors import GridtoolError
+from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.access import Precedents
 from gridtool.io.atomic import flush
 from gridtool.io.files import Folder, check_unlinked
@@ -19,6 +19,7 @@ from gridtool.io.guard import change_places, remove, stand_in_for, throw_away
 from gridtool.io.links import link_file, link_tree
 from gridtool.runtime.threads import for_each
 from gridtool.store.checksums import pack_extents
+from gridtool.store.integrity import faults, parity_path
 from gridtool.store.journal import Journal
 from gridtool.store.manifest import MANIFEST, PENDING, SUMS, Appending, Manifest, write_document
 from gridtool.store.staging import Staging, check_writable
@@ -45,6 +46,7 @@ def commit(
     keys = [*change.replaced, *change.extended, *change.removed]
     check_unlinked(dest, keys)
     check_writable(dest, {next(filter(Path.is_dir, (dest / key).parents)) for key in [*keys, MANIFEST]})
+    _check_protected(dest, old, change)
     for key in change.extended:
         os.truncate(staging.root / key, new.objects[key][-1].stop)
     if revision := old.revision + change.revises:
@@ -98,6 +100,17 @@ def _change(
         patched=spans,
         revises=not keeps_cells,
     )
+
+
+def _check_protected(dest: Path, old: Manifest, change: Appending) -> None:
+    """The old parity cannot repair the new store, and no new parity can be made of damage."""
+    if (parity := parity_path(dest)).exists():
+        going = {*change.replaced, *change.removed, *old.unsettled}
+        if fault := next((it for it in faults(old) if it.key not in going), None):
+            raise DamageError(
+                f"{dest} is left as it is: {fault.key} is {fault.kind}; "
+                f"run gridtool verify --repair first, or remove {parity.name}"
+            )
 
 
 def _in_place(staging: Staging, old: Manifest, change: Appending) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from gridtool.runtime.threads import Progress, thread_map
@@ -14,6 +15,11 @@ class Fault:
     key: str
     kind: Literal["missing", "cut short", "too long", "corrupt"]
     span: range  # of bytes
+
+
+def parity_path(dataset: Path) -> Path:
+    dataset = dataset.resolve()
+    return dataset.with_name(f"{dataset.name}.parity")
 
 
 def faults(

@@ -3,6 +3,7 @@ import random
 import shutil
 import struct
 from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -120,10 +121,13 @@ def test_beyond_reach_the_loss_is_named_and_nothing_changes(tmp_path):
 @pytest.mark.parametrize("change", ["append", "values", "units"])
 def test_old_parity_never_rolls_back(tmp_path, name, change):
     store = make(tmp_path, name)
-    gridtool.protect(store)
+    parity = Path(gridtool.protect(store).parity)
+    old = shutil.copy2(parity, tmp_path / "old")
     source = {"append": {"start": 4}, "values": {"last_seed": 1}, "units": {"units": "C"}}[change]
     how = {"append": True} if change == "append" else {"overwrite": True}
     gridtool.convert(write_source(tmp_path / "new.nc", **source), store, **how)
+    assert gridtool.protect(store).up_to_date
+    old.replace(parity)
     result = gridtool.verify(store, repair=True)
     assert result.ok and not result.repaired and "made before" in result.notes[0]
     for key in ["gridtool.json", "gridtool.sums"]:
