@@ -40,6 +40,17 @@ def write_era5(path, start, steps, time="time", level="level"):
     write_netcdf(path, variables)
 
 
+def write_repository(path, source):
+    import icechunk
+    import xarray
+
+    repository = icechunk.Repository.create(icechunk.local_filesystem_storage(path))
+    session = repository.writable_session("main")
+    with xarray.open_dataset(source, engine="netcdf4") as dataset:
+        dataset[["t2m"]].to_zarr(session.store, consolidated=False)
+    repository.create_tag("v1", session.commit("Add t2m"))
+
+
 def write_gfs(folder):
     folder.mkdir()
     for run, step in [(0, 0), (0, 6), (6, 0), (6, 6)]:
@@ -60,6 +71,8 @@ def inputs(page, tmp_path, monkeypatch):
     write_era5("era5.nc", 0, 48)
     if "gfs/" in page.read_text():
         write_gfs(Path("gfs"))
+    if "theirs.icechunk" in page.read_text():
+        write_repository("theirs.icechunk", "era5.nc")
     write_era5("era5/day1.nc", 0, 24)
     write_era5("era5/day2.nc", 24, 24, *names)
     shutil.make_archive("download", "zip", "era5")

@@ -84,6 +84,7 @@ def cache_plan(
     request_price: float = 0.0004,
     transfer_price: float = 0,
     overlap: str = "error",
+    ref: str | None = None,
     seed: int = 0,
     cache_dir: CacheDir = True,
 ) -> CachePlan:
@@ -98,9 +99,9 @@ def cache_plan(
     amounts = reads_per_month, tier_latency_ms, tier_price, origin_latency_ms, request_price, transfer_price
     if min(steps, reads, tier_rate, origin_rate) < 1 or not all(0 <= it < math.inf for it in amounts):
         raise GridtoolError("steps, reads and speeds must be above 0, and latencies and prices 0 or more")
-    paths = locate(source)
+    paths = locate(source, ref)
     subject = inspect(cast(list[Path], paths), overlap)
-    with open_grid(source, overlap=overlap, prefetch=False) as grid:
+    with open_grid(cast(list[Path], paths), overlap=overlap, prefetch=False) as grid:
         session = grid.session
         label, fetcher = session.settings.label(), session.fetcher
         keys = [Key(field.name, True) for field in subject.fields]

@@ -10,6 +10,7 @@ from gridtool.formats.contents import contents_of
 from gridtool.formats.detect import is_compressed_table
 from gridtool.formats.probe import Probe
 from gridtool.io.containers.listing import container_kind
+from gridtool.io.icechunk.snapshot import Snapshot
 from gridtool.io.places import open_tree, place_of, size_on_disk, stamp
 from gridtool.io.source import ByteSource, Location
 from gridtool.io.space import check_room
@@ -48,7 +49,7 @@ def as_local_files(paths: list[Location], folder: Path, limit_bytes: int) -> lis
             copy = home / str(number) / f"{name}{grid.suffix[:20]}"
             home.mkdir(0o700, exist_ok=True)
             copy.parent.mkdir(exist_ok=True)
-            if place_of(grid).latency_s and not grid.is_file():
+            if isinstance(grid, Snapshot) or (place_of(grid).latency_s and not grid.is_file()):
                 _convert_start(grid, copy := copy.with_suffix(".zarr"), limit_bytes)
             elif not copy.exists():
                 check_room(folder, size_on_disk(grid), str(grid))

@@ -46,6 +46,7 @@ def bench(
     repeat: int | None = None,
     budget: float | None = None,
     limit: int | str | None = None,
+    ref: str | None = None,
     seed: int = 0,
     workers: int | None = None,
     work_dir: PathLike | None = None,
@@ -71,7 +72,7 @@ def bench(
     if (tolerance := _USUAL_TOLERANCE if tolerance is None else tolerance) >= 100:
         raise GridtoolError(f"--tolerance is a percentage below 100, but is {tolerance:g}")
     given = options.as_given(() if sources is None else sources)
-    paths, given = [] if sources is None else without_indexes(locate(given)), as_shown(given)
+    paths, given = [] if sources is None else without_indexes(locate(given, ref)), as_shown(given)
     local = [it for it in paths if isinstance(it, Path)]
     kind_type = _kind_for(paths, options.names(workload), options.names(method))
     workloads = _choose("--workload", workload, kind_type.workloads)

@@ -4,7 +4,15 @@ from functools import partial
 import click
 
 import gridtool
-from gridtool.cli.options import Parsed, json_option, seed_option, setting, steps_option, workers_option
+from gridtool.cli.options import (
+    Parsed,
+    json_option,
+    ref_option,
+    seed_option,
+    setting,
+    steps_option,
+    workers_option,
+)
 from gridtool.cli.output import note, print_json, print_table, progress_bar, say
 
 
@@ -40,6 +48,7 @@ from gridtool.cli.output import note, print_json, print_table, progress_bar, say
     help="Time only this much of the data.  [default: 500MB; text 50MB; small files and epoch 100MB]",
 )
 @seed_option
+@ref_option
 @workers_option
 @click.option("--work-dir", metavar="DIR", help="Keep the converted copies here, and reuse them.")
 @click.option("--export", multiple=True, metavar="FILE", help="Also write .json, .csv, .md, .svg or .png.")

@@ -1,7 +1,7 @@
 import click
 
 import gridtool
-from gridtool.cli.options import Parsed, json_option, seed_option, setting, workers_option
+from gridtool.cli.options import Parsed, json_option, ref_option, seed_option, setting, workers_option
 from gridtool.cli.output import Facts, print_table, run, say
 from gridtool.cli.recipe import RecipeCommand, click_option
 from gridtool.recipe.option import declared_options
@@ -50,6 +50,7 @@ def status(**options: Parsed) -> None:
 @click.option("--decode/--no-decode", default=True, help="Physical values (default), or stored ones.")
 @_cache_dir_option
 @setting("--cache-dir-size", "10GB", "SIZE", "The folder's bound. Give open_grid the same.")
+@ref_option
 @workers_option
 @json_option
 def warm(**options: Parsed) -> None:
@@ -90,6 +91,7 @@ def prune(**options: Parsed) -> None:
 @setting("--origin-speed", "100MB", "SIZE", "Bytes a second from the origin.")
 @setting("--request-price", 0.0004, "PRICE", "For 1,000 requests.")
 @setting("--transfer-price", 0.0, "PRICE", "For a GB from the origin.")
+@ref_option
 @seed_option
 @_cache_dir_option
 @json_option

@@ -1,7 +1,7 @@
 import click
 
 import gridtool
-from gridtool.cli.options import Parsed, json_option
+from gridtool.cli.options import Parsed, json_option, ref_option
 from gridtool.cli.output import Facts, print_table, run, say, shape_text
 from gridtool.sizes import format_size
 
@@ -15,17 +15,18 @@ _ADVICE = {
 
 @click.command("info")
 @click.argument("path", nargs=-1, required=True)
+@ref_option
 @json_option
-def command(path: tuple[str, ...], **options: Parsed) -> None:
+def command(path: tuple[str, ...], ref: str | None, **options: Parsed) -> None:
     """Show what a dataset holds, and which reads its layout favours.
 
-    PATH is NetCDF (one file or many), GRIB, an index, Zarr, raw, a text file or a pack.
+    PATH is NetCDF (one file or many), GRIB, an index, Zarr, Icechunk, raw, a text file or a pack.
 
     \b
       gridtool info era5.nc
       gridtool info era5.zarr --json
     """
-    found = run(lambda: gridtool.info(path), options)
+    found = run(lambda: gridtool.info(path, ref=ref), options)
     if "variables" in found:
         _print_grid(found)
     else:
@@ -43,6 +44,8 @@ def _print_grid(found: Facts) -> None:
     if found["kind"] == "index":
         for folder, count in found["points_at"].items():
             say(f"points at {count:,} file{'s' * (count != 1)} in {folder}")
+    if "snapshot" in found:
+        say(f"snapshot: {found['snapshot']}")
     lengths = (f"{dim}={length}" for dim, length in found["dims"].items())
     say(f"dimensions: {', '.join(lengths) or 'none'}")
     say()

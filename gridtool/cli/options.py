@@ -40,6 +40,9 @@ def setting(name: str, default: float | str, metavar: str, help: str) -> Callabl
 seed_option = setting("--seed", 0, "N", "The same seed gives the same reads.")
 steps_option = setting("--steps", 24, "N", "Time steps in a window.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+ref_option = click.option(
+    "--ref", metavar="NAME", help="The branch, tag or snapshot of an Icechunk repository.  [default: main]"
+)
 workers_option = click.option(
     "--workers", type=int, metavar="N", help="Threads to use.  [default: one a core]"
 )

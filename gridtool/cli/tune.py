@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING
 import click
 
 import gridtool
-from gridtool.cli.options import Parsed, json_option, seed_option, setting, steps_option, workers_option
+from gridtool.cli.options import (
+    Parsed,
+    json_option,
+    ref_option,
+    seed_option,
+    setting,
+    steps_option,
+    workers_option,
+)
 from gridtool.cli.output import print_table, run, say, shape_text
 from gridtool.cli.recipe import RecipeCommand
 from gridtool.sizes import format_size
@@ -40,6 +48,7 @@ _FASTEST_SHOWN, _WORKLOADS_SHOWN = 6, 3
     "What your storage delivers in a second; 0 for data that stays in the page cache.",
 )
 @seed_option
+@ref_option
 @workers_option
 @json_option
 def command(**options: Parsed) -> None:

@@ -6,6 +6,7 @@ from gridtool.cli.options import (
     dialect_options,
     json_option,
     max_memory_option,
+    ref_option,
     workers_option,
 )
 from gridtool.cli.output import run, say
@@ -22,6 +23,7 @@ from gridtool.sizes import format_size
     is_flag=True,
     help="Check only the files that changed, and the tenth of the dataset that has gone longest unchecked.",
 )
+@ref_option
 @dialect_options
 @max_memory_option
 @workers_option

@@ -17,6 +17,7 @@ from gridtool.formats.registry import formats
 from gridtool.io.containers.archive import Archive, unpack_all
 from gridtool.io.containers.listing import SUFFIXES
 from gridtool.io.containers.members import Member, top_of
+from gridtool.io.icechunk.repository import MARKERS as REPOSITORY_FILES
 from gridtool.io.paths import natural_order
 from gridtool.io.places import open_tree, place_of
 from gridtool.io.source import Location
@@ -209,6 +210,7 @@ def _is_side_file(top: Location, key: str) -> bool:
 def _files_and_stores(top: Location, keys: list[str], refusal: ContainerError) -> list[Location]:
     """A store stands for all that is in it, and a file for the links to it."""
     stores = {folder for folder, _, name in (key.rpartition("/") for key in keys) if name in _STORE_FILES}
+    stores |= {key[: -len(it)].rstrip("/") for key in keys for it in REPOSITORY_FILES if key.endswith(it)}
     if "" in stores and not refusal.kind:
         return []  # a store that lacks its metadata
     found: dict[object, Location] = {}

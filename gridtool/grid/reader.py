@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 def open_grid(
     path: Paths,
     *,
+    ref: str | None = None,
     group: str | None = None,
     decode: bool = True,
     cache: int | str = "512MB",
@@ -40,14 +41,14 @@ def open_grid(
     workers: int | None = None,
     **recipe: Any,
 ) -> "Grid":
-    """Open NetCDF (one file, a list or a glob), Zarr or raw.
+    """Open NetCDF (one file, a list or a glob), Zarr, raw, or Icechunk at the branch, tag or snapshot `ref`.
 
     `cache` bounds the memory for decoded chunks and for reads made ahead; 0 turns both off. `decode=False`
     gives stored values. `recipe` takes `convert`'s options for choosing values, such as `overlap` or `sel`.
     """
     check_least(1, workers=workers)
     settings = Settings(
-        paths=tuple(it.absolute() for it in locate(path)),
+        paths=tuple(it.absolute() for it in locate(path, ref)),
         recipe=Recipe.parse(**recipe),
         cache_bytes=parse_size(cache or 0),
         cache_dir=tier_root(cache_dir) if cache_dir else None,

@@ -20,8 +20,11 @@ def expand(paths: Paths) -> list[Path]:
     return [path for given in listed(paths) for path in _local_matches(given)]
 
 
-def locate(paths: Paths) -> list[Location]:
-    """The places in the order given, each glob replaced by its matches, with `part2` before `part10`."""
+def locate(paths: Paths, ref: str | None = None) -> list[Location]:
+    """The places in the order given, each glob replaced by its matches, with `part2` before `part10`.
+
+    An Icechunk repository is replaced by its snapshot at `ref`, so that all that follows sees the same one.
+    """
     found: list[Location] = []
     for given in listed(paths):
         if isinstance(place := location(given), Path):
@@ -30,11 +33,28 @@ def locate(paths: Paths) -> list[Location]:
             found += sorted(matches, key=lambda url: natural_order(url.key))
         else:
             raise GridtoolError(f"{place}: matches no object")
-    return found
+    pinned = [_snapshot_at(it, ref) for it in found]
+    if ref is not None and not any(pinned):
+        raise GridtoolError(f"{found[0]} is not an Icechunk repository; leave out --ref")
+    return [snapshot or it for snapshot, it in zip(pinned, found, strict=True)]
 
 
-def locate_one(path: PathLike, command: str) -> Location:
-    place, *others = locate(path)
+def _snapshot_at(path: Location, ref: str | None) -> Location | None:
+    """Where asking costs requests, a repository of another name is found only once it is opened."""
+    if isinstance(path, Path):
+        is_likely = os.path.isdir(f"{path}/snapshots")
+    else:
+        is_likely = ref is not None or path.suffix == ".icechunk"
+    if not is_likely:
+        return None
+    from gridtool.io.icechunk.repository import is_repository
+    from gridtool.io.icechunk.snapshot import Snapshot
+
+    return Snapshot.of(path, ref) if is_repository(path) else None
+
+
+def locate_one(path: PathLike, command: str, ref: str | None = None) -> Location:
+    place, *others = locate(path, ref)
     if others:
         raise GridtoolError(f"{others[0]}: {command} takes one dataset at a time")
     return place

@@ -22,9 +22,9 @@ from gridtool.sizes import MiB
 from gridtool.store.typed import Json
 
 
-def info(path: Paths) -> Json:
+def info(path: Paths, *, ref: str | None = None) -> Json:
     """Describe a dataset of any format, as a dictionary that is ready for JSON."""
-    given = locate(path)
+    given = locate(path, ref)
     return with_contents(partial(_info, given), given)
 
 

@@ -9,8 +9,9 @@ from gridtool.formats.contents import contents_of
 from gridtool.formats.detect import ContainerError, format_of
 from gridtool.formats.format import Format, GridFormat
 from gridtool.formats.registry import format_named
+from gridtool.io.icechunk.repository import is_repository
 from gridtool.io.paths import PathLike, Paths, local_folder, locate, locate_one
-from gridtool.io.places import size_on_disk
+from gridtool.io.places import location, size_on_disk
 from gridtool.io.source import Location
 from gridtool.options import check_least
 from gridtool.parity.repair import repair as heal
@@ -43,6 +44,7 @@ class Verification:
 def verify(
     path: PathLike,
     *,
+    ref: str | None = None,
     against: Paths | None = None,
     repair: bool = False,
     changed: bool = False,
@@ -60,10 +62,12 @@ def verify(
     not record those, so `recipe` takes `convert`'s options for choosing values, such as `vars` and `sel`.
     """
     check_least(1, workers=workers)
-    place = locate_one(path, "verify")
+    # The ref is PATH's if that is a repository, and otherwise the sources'.
+    is_own_ref = not (ref and against) or is_repository(location(path))
+    place = locate_one(path, "verify", ref if is_own_ref else None)
     if repair or changed:
         dataset = local_folder(place, "--repair" if repair else "--changed")
-    sources = locate(against) if against else []
+    sources = locate(against, None if is_own_ref else ref) if against else []
     given = {}
     if sources or any(recipe.values()):
         from gridtool.recipe.recipe import Recipe

@@ -83,6 +83,16 @@ def with_xarray(path, **options):
         yield read
 
 
+@contextmanager
+def with_icechunk(path, **options):
+    import icechunk
+
+    icechunk.set_logs_filter("error")
+    session = icechunk.Repository.open(icechunk.local_filesystem_storage(path)).readonly_session("main")
+    with with_xarray(session.store, consolidated=False, **options) as read:
+        yield read
+
+
 READERS = {
     "gridtool": with_gridtool,
     "gridtool, cache=0": partial(with_gridtool, cache=0),
@@ -92,6 +102,8 @@ READERS = {
     "tensorstore": with_tensorstore,
     "xarray": with_xarray,
     "xarray, chunks=None": partial(with_xarray, chunks=None),
+    "icechunk": with_icechunk,
+    "icechunk, chunks=None": partial(with_icechunk, chunks=None),
 }
 
 

@@ -73,6 +73,7 @@ class Tuning:
 def tune(
     sources: Paths,
     *,
+    ref: str | None = None,
     access: str | None = None,
     workload: Pairs = None,
     steps: int = 24,
@@ -88,7 +89,7 @@ def tune(
     """
     started = perf_counter()
     given = options.as_given(sources)
-    paths, choices, mix = locate(given), Recipe.parse(**recipe), _parse_mix(workload)
+    paths, choices, mix = locate(given, ref), Recipe.parse(**recipe), _parse_mix(workload)
     workers, bytes_a_second = usable_cores() if workers is None else workers, parse_size(bandwidth)
     if access and mix:
         raise GridtoolError("--access is itself a mix of workloads; give it or --workload, not both")
@@ -143,7 +144,9 @@ def tune(
         candidates=list(candidates.values()),
         default=candidates[default],
         chosen=candidates[chosen],
-        command=command_words("convert", [*as_shown(given), dest], _flags(flags | choices.given)),
+        command=command_words(
+            "convert", [*as_shown(given), dest], _flags(flags | choices.given | ({"ref": ref} if ref else {}))
+        ),
         seconds=perf_counter() - started,
         notes=dataset.notes,
     )

@@ -3,7 +3,7 @@
 import json
 import pickle
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
 from time import perf_counter
@@ -22,6 +22,7 @@ from gridtool.grid.reading.fetcher import Fetcher, Key, Request
 from gridtool.grid.reading.indexing import Selection, advanced_view
 from gridtool.grid.reading.prefetch import Prefetcher
 from gridtool.io.hashing import digest
+from gridtool.io.icechunk.snapshot import snapshots_among
 from gridtool.io.places import stamp
 from gridtool.io.remote.objects import unsurveyed
 from gridtool.io.source import Location, Tree
@@ -89,6 +90,10 @@ class Session:
         dataset = self._relying_on(
             lambda: open_sources(settings.paths, settings.recipe, workers=settings.workers)
         )
+        snapshots = {it.repository: it for it in snapshots_among(dataset.files)}
+        if snapshots.keys() & settings.paths:  # repositories that only opening showed to be such
+            self.settings = replace(settings, paths=tuple(snapshots.get(it, it) for it in settings.paths))
+            before = self.settings.identity()
         if not settings.cache_dir:
             return dataset, None
         # The sources may have changed since `before`, so their sightings are in the name too.
@@ -96,6 +101,7 @@ class Session:
         name = json.dumps(
             [
                 before,
+                *(it.id for it in snapshots.values()),
                 *targets,
                 all_sightings(dataset),
                 *(it.seen() for it in stores),

@@ -11,19 +11,13 @@ from typing import Any
 from gridtool.errors import GridtoolError
 from gridtool.io.icechunk.session import Reader
 
-_is_inherited = False
 _lock = threading.Lock()
 
 
 def _after_fork() -> None:
-    global _is_inherited, _lock
-    _is_inherited, _lock = "icechunk" in sys.modules, threading.Lock()
+    global _lock
+    _lock = threading.Lock()
     _server.cache_clear()
-
-
-def is_inherited() -> bool:
-    """Whether a call to Icechunk would wait for ever in this process."""
-    return _is_inherited
 
 
 class ServedReader:

@@ -2,13 +2,14 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from gridtool.errors import GridtoolError
+from gridtool.errors import DamageError, GridtoolError
 from gridtool.extras import require
 from gridtool.io.remote.client import Url
 from gridtool.io.remote.identities import Access, Identity, access_to
@@ -16,13 +17,29 @@ from gridtool.io.source import Location
 
 MAIN = "main"
 # The empty snapshot that every history starts with, and the main branch as version 1 keeps it.
-_MARKERS = ("snapshots/1CECHNKREP0F1RSTCMT0", "refs/branch.main/ref.json")
+MARKERS = ("snapshots/1CECHNKREP0F1RSTCMT0", "refs/branch.main/ref.json")
 # Lists the places outside a repository from which its virtual chunks may be read.
 TRUSTED = "GRIDTOOL_VIRTUAL_CHUNKS"
 
 
 def is_repository(where: Location) -> bool:
-    return any((where / key).is_file() for key in _MARKERS)
+    return any((where / key).is_file() for key in MARKERS)
+
+
+def _is_fork() -> bool:
+    """For a child that first imports this after its fork. Linux flags those that have not run exec."""
+    with suppress(OSError):
+        return bool(int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]) & 0x40)
+    return False
+
+
+_inherited = ["icechunk" in sys.modules and _is_fork()]
+os.register_at_fork(after_in_child=lambda: _inherited.append("icechunk" in sys.modules))
+
+
+def is_inherited() -> bool:
+    """Whether a call to Icechunk might wait for ever on the threads that a fork left behind."""
+    return _inherited[-1]
 
 
 @cache
@@ -41,10 +58,13 @@ def in_our_words(name: object) -> Iterator[None]:
     except library().IcechunkError as error:
         text = re.sub(r"\x1b\[[\d;]*m", "", str(error)).partition("context:")[0]
         cause = " ".join(re.sub(r"(?m)^\s*(x|\||[|`]->) |\?\S+", "", text).split())
-        raise GridtoolError(f"{name}: {cause:.200}") from None
+        is_lost = re.search("(?i)no such file|NoSuchKey|object.* not found", cause)
+        raise (DamageError if is_lost else GridtoolError)(f"{name}: {cause:.200}") from None
 
 
 def storage_at(where: Location, to_write: bool = False) -> Any:
+    if is_inherited():
+        raise GridtoolError(f"{where}: a forked process cannot write to Icechunk; start it with spawn")
     icechunk = library()
     if isinstance(where, Path):
         return icechunk.local_filesystem_storage(os.path.abspath(where))
@@ -115,7 +135,9 @@ def _admit(config: Any, prefix: str) -> Any:
         config.set_virtual_chunk_container(icechunk.VirtualChunkContainer(prefix, icechunk.gcs_store({})))
         is_signed = access_to("gs", bucket).signer == "own"
         return icechunk.gcs_credentials(**{"from_env" if is_signed else "anonymous": True})
-    return None
+    # Version 1 takes None for any place that needs no credentials.
+    kind = {"file:": "LocalFileSystemAccess", "http:": "HttpAccess", "https:": "HttpAccess"}.get(scheme, "")
+    return getattr(icechunk.Credentials, kind, lambda: None)()
 
 
 def snapshot_id(repository: Any, ref: str) -> str | None:

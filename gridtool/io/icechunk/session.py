@@ -1,16 +1,21 @@
 """The calls that reading makes to Icechunk. Their arguments and results pickle."""
 
 import asyncio
+import re
 import threading
 from collections.abc import Awaitable, Callable
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
-from gridtool.errors import GridtoolError
+from gridtool.errors import DamageError, GridtoolError
+from gridtool.io.files import OpenFile
 from gridtool.io.icechunk.repository import TRUSTED, in_our_words, library, open_repository, snapshot_id
 from gridtool.io.source import Buffer, Location
 
 R = TypeVar("R")
+
+_CHUNK = re.compile(r"(?:(.*)/)?c((?:/\d+)+)", re.DOTALL)
 
 
 @cache
@@ -32,7 +37,11 @@ def wait_for(call: Callable[..., Awaitable[R]], *arguments: object) -> R:
 class Reader:
     """Of one session."""
 
-    def __init__(self, name: str, session: Any, trusted: tuple[str, ...] = ()) -> None:
+    def __init__(
+        self, name: str, session: Any, trusted: tuple[str, ...] = (), folder: Path | None = None
+    ) -> None:
+        # Since version 2, Icechunk tells where a chunk lies. Reading it from there is quicker.
+        self._folder = folder if hasattr(session, "get_chunk_payload") else None
         self._name, self._session, self._store, self._trusted = name, session, session.store, trusted
 
     @classmethod
@@ -43,7 +52,12 @@ class Reader:
                 known = [*sorted(repository.list_branches()), *sorted(repository.list_tags())]
                 some = ", ".join(known[:10]) + ", ..." * (len(known) > 10)
                 raise GridtoolError(f"{where} has no branch, tag or snapshot {ref!r}; --ref can be {some}")
-            return cls(str(where), repository.readonly_session(snapshot_id=found), trusted)
+            return cls(
+                str(where),
+                repository.readonly_session(snapshot_id=found),
+                trusted,
+                where if isinstance(where, Path) else None,
+            )
 
     def snapshot_id(self) -> str:
         return str(self._session.snapshot_id)
@@ -53,12 +67,28 @@ class Reader:
         from zarr.core.buffer.cpu import buffer_prototype
 
         with in_our_words(self._name):
+            if (data := self._from_file(key, span)) is not None:
+                return data
             try:
                 found = wait_for(self._store.get, key, buffer_prototype, span and RangeByteRequest(*span))
             except library().IcechunkError as error:
                 self._refuse_untrusted(str(error))
                 raise
         return None if found is None else found.as_numpy_array()
+
+    def _from_file(self, key: str, span: tuple[int, int] | None) -> Buffer:
+        """None unless it is a chunk in a file of the repository's own."""
+        if not (self._folder and (parts := _CHUNK.fullmatch(key))):
+            return None
+        chunk = self._session.get_chunk_payload(f"/{parts[1] or ''}", [*map(int, parts[2].split("/")[1:])])
+        if not hasattr(chunk, "id"):
+            return None
+        start, stop = span or (0, chunk.length)
+        try:
+            file = OpenFile(f"{self._folder}/chunks/{chunk.id}", f"chunks/{chunk.id}", ahead=False)
+        except FileNotFoundError:
+            raise DamageError(f"chunks/{chunk.id} is missing") from None
+        return file.read(chunk.offset + start, stop - start)
 
     def _refuse_untrusted(self, error: str) -> None:
         if "authoriz" not in error:

@@ -9,10 +9,10 @@ from typing import Any, Self, TypeVar
 
 from xxhash import xxh3_64_intdigest
 
-from gridtool.errors import DamageError, GridtoolError
+from gridtool.errors import DamageError
 from gridtool.io.files import LOCAL
-from gridtool.io.icechunk.forks import ServedReader, is_inherited
-from gridtool.io.icechunk.repository import MAIN, TRUSTED, is_repository
+from gridtool.io.icechunk.forks import ServedReader
+from gridtool.io.icechunk.repository import MAIN, TRUSTED, is_inherited, is_repository
 from gridtool.io.icechunk.session import Reader
 from gridtool.io.places import place_of
 from gridtool.io.ranges import Coalescer
@@ -43,7 +43,7 @@ class Snapshot(Address):
         """Where a branch, tag or snapshot's id points now. A snapshot stays itself."""
         if isinstance(where, Snapshot):
             return where
-        opening = where.absolute(), ref or MAIN, (trusted := _trusted()), False
+        opening = where.absolute(), MAIN if ref is None else ref, (trusted := _trusted()), False
         if is_inherited():
             return cls(where.absolute(), ServedReader(*opening).snapshot_id(), str(where), trusted)
         reader = Reader.at(*opening)
@@ -57,6 +57,12 @@ class Snapshot(Address):
 
     def __truediv__(self, name: str) -> Self:
         return replace(self, key=f"{self.key}/{name}" if self.key else name)
+
+    def absolute(self) -> Self:
+        return replace(self, name=str(self.repository))
+
+    def resolve(self) -> Self:
+        return replace(self, name=str(self.repository.resolve()))
 
     @property
     def reader(self) -> Any:
@@ -79,29 +85,13 @@ class Snapshot(Address):
         return False  # its objects are reached through its tree
 
     def is_dir(self) -> bool:
-        return not self.key
+        return not self.key and is_repository(self.repository)
 
 
 def _trusted() -> tuple[str, ...]:
     given = names(os.environ.get(TRUSTED))
     urls = (it if "://" in it else f"file://{os.path.abspath(it)}" for it in given)
     return tuple(it if it.endswith("/") else f"{it}/" for it in urls)
-
-
-def pinned(paths: Iterable[Location], ref: str | None = None) -> list[Location]:
-    """Each repository replaced by its snapshot at `ref`, so that all that follows sees that one."""
-
-    def pin(path: Location) -> Location:
-        if isinstance(path, Path):
-            is_likely = os.path.isdir(f"{path}/snapshots")
-        else:  # where asking costs requests. Any other is found, at its main branch, when it is opened
-            is_likely = ref is not None or path.suffix == ".icechunk"
-        return Snapshot.of(path, ref) if is_likely and is_repository(path) else path
-
-    found = list(map(pin, paths))
-    if ref is not None and not any(isinstance(it, Snapshot) for it in found):
-        raise GridtoolError(f"{found[0]} is not an Icechunk repository; leave out --ref")
-    return found
 
 
 class SnapshotTree(Tree):
@@ -130,6 +120,10 @@ class SnapshotTree(Tree):
         self._shards = {}
 
 
+def snapshots_among(files: Iterable[object]) -> list[Snapshot]:
+    return [it.snapshot for it in files if isinstance(it, SnapshotTree)]
+
+
 class _Object(ByteSource):
     def __init__(self, snapshot: Snapshot, key: str, size: int) -> None:
         self._snapshot, self._key, self._ranges = snapshot, key, Coalescer()
@@ -138,10 +132,11 @@ class _Object(ByteSource):
     def read(self, offset: int, length: int) -> Buffer:
         if offset < 0 or offset + length > self.size:
             raise self._cut(self.size, offset + length)
-        read = self._ranges.read if self._snapshot.own_place.latency_s else None
         if not length:
             return b""
-        return read(offset, offset + length, self._fetch) if read else self._fetch(offset, offset + length)
+        if self._snapshot.own_place.latency_s:
+            return self._ranges.read(offset, offset + length, self._fetch)
+        return self._fetch(offset, offset + length)
 
     def _fetch(self, start: int, stop: int) -> Buffer:
         data = self._snapshot.reader.get(self._key, (start, stop))
