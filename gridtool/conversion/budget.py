@@ -56,13 +56,14 @@ def make_plan(
     workers: int | None = None,
     cap_bytes: int | None = None,
     machine: Machine | None = None,
+    part_copies: int = 0,
 ) -> Plan:
     machine = machine or Machine.here()
     held, free = machine.resident_bytes + _RESERVE_BYTES, machine.available_bytes
     budget = min(free // 2, _MOST_BY_DEFAULT_BYTES) if cap_bytes is None else cap_bytes - held
     workers = workers or machine.cores * (_WAITING_WORKERS_A_CORE if dataset.place.latency_s else 1)
     routes = {
-        name: plan_route(dataset.variables[name].data, layout, workers, budget)
+        name: plan_route(dataset.variables[name].data, layout, workers, budget, part_copies)
         for name, layout in layouts.items()
     }
     needs = {name: route.peak_bytes for name, route in routes.items()}

@@ -149,6 +149,9 @@ def _write_batch(
     engine = Engine({name: routes[name]}, writer, lambda task: str(task) in tasks, writer.output.spill_folder)
     with _one_at_a_time, closing(engine.run(within=region)) as results:
         finished = list(results)
+        if finished:
+            task, last = finished[-1]
+            finished[-1] = task, last._replace(changes=writer.output.hand_over())
     # On a network file system, only the machine that wrote a file can flush it.
     for key in {extent.key for _, it in finished for extent in it.extents}:
         if (path := writer.output.root / key).exists():

@@ -44,6 +44,7 @@ class Route:
     slab: Shape  # whole chunks of a part that are read together
     block_tiles: int  # source tiles that are read together to fill the stage
     workers: int
+    part_copies: int = 0  # that each worker holds, of a part that may not compress at all
 
     def regions(self) -> Tiling:
         return Tiling.regular(whole(self.source.shape), self.region)
@@ -73,6 +74,10 @@ class Route:
 
     @property
     def peak_bytes(self) -> int:
+        return self._moving_bytes + self.workers * self.part_copies * self.nbytes(self.layout.part)
+
+    @property
+    def _moving_bytes(self) -> int:
         slab = self.nbytes(self.slab)
         block = min(self.block_tiles * self.nbytes(self.source.tiling.largest), self.nbytes(self.region))
         if self.stage == "none":
@@ -105,11 +110,11 @@ def _in_turn(reading: int, writing: int) -> int:
     return max(reading, writing) + min(reading, writing, 3 * HUGE_BYTES)
 
 
-def plan_route(source: Array, layout: Layout, workers: int, budget_bytes: int) -> Route:
+def plan_route(source: Array, layout: Layout, workers: int, budget_bytes: int, part_copies: int = 0) -> Route:
     """The fastest route within the budget or, if there is none, the one that needs least."""
     if not all(source.shape):
         return Route(source, layout, "none", layout.part, layout.chunks, 1, workers)
-    routes = _routes(source, layout, workers)
+    routes = [replace(it, part_copies=part_copies) for it in _routes(source, layout, workers)]
     for count in range(workers, 0, -1):
         for route in routes:
             if (route := replace(route, workers=count)).peak_bytes <= budget_bytes:

@@ -115,10 +115,12 @@ def convert(
             f"{place}: nothing can be written to {place_of(place).noun}; give a local DEST or one in a bucket"
         )
     edits = append or update
-    if not place_of(place).can_rename and (edits or overwrite):
+    format = dest_format(place, to)
+    stored = format.destination(place)
+    if not (place_of(stored).can_rename or place_of(stored).can_commit) and (edits or overwrite):
         raise GridtoolError(
             f"{place}: {place_of(place).noun} cannot rename, so it takes no --overwrite, --update or --append; "
-            "give a new DEST"
+            "give a new DEST, or one that ends in .icechunk"
         )
     if append and overwrite:
         raise GridtoolError("--append extends DEST and --overwrite replaces it; choose one")
@@ -127,7 +129,7 @@ def convert(
     lengths = options.pairs("--chunks", chunks, int, "time=24")
     # Over a network, smaller beats faster to decode.
     codec = codec or ("zstd" if place_of(place).latency_s else None)
-    target = Target(dest_format(place, to), access, lengths, codec, int(zarr_format), edits, update)
+    target = Target(format, access, lengths, codec, int(zarr_format), edits, update)
     chosen = Recipe.parse(**target.complete(recipe))
     folders = [path for path in paths if is_plain_folder(path, place)]
     around = {it for it in folders if str(place.resolve()).startswith(f"{it.resolve()}/")}
@@ -145,13 +147,13 @@ def convert(
             found = contents_of(paths, local_place(place).parent, True, workers, place)
             check_separate(place, paths := found.paths)
         stamps = stamp(*paths), stamp(*paths, lenient=True)
-        run = Run(paths, *stamps, place, workers, cap_bytes, dry_run, progress, cluster)
+        run = Run(paths, *stamps, stored, workers, cap_bytes, dry_run, progress, cluster)
         room = Room(run.scratch_folder, cap_bytes)
-        extends, cadence = edits and place.exists(), None
+        extends, cadence = edits and stored.exists(), None
         if extends and chosen.accumulate:
             from gridtool.conversion.append.steps import cadence_of
 
-            cadence = cadence_of(Path(str(place)), chosen.concat_dim)
+            cadence = cadence_of(stored, chosen.concat_dim)
         mapper = cluster.map if cluster else None
         source = prepare(
             paths,
@@ -163,7 +165,7 @@ def convert(
                 room=room,
                 spread=mapper,
                 cadence=cadence,
-                store=place if extends else None,
+                store=stored if extends else None,
             ),
         )
         dataset, target = source.dataset, replace(target, lineage=source.lineage, sums=source.sums)

@@ -25,7 +25,7 @@ from gridtool.formats.registry import grid_format
 from gridtool.formats.sink import Sink
 from gridtool.io.guard import restore
 from gridtool.io.hashing import digest
-from gridtool.io.places import SourceFile, place_of, stamp
+from gridtool.io.places import SourceFile, container_of, place_of, stamp
 from gridtool.io.remote.objects import unsurveyed
 from gridtool.io.source import Location
 from gridtool.io.stamp import Sighting, TouchedError, is_rewritten, outdated, stamp_of
@@ -39,8 +39,8 @@ from gridtool.runtime.threads import Progress
 from gridtool.sizes import format_size
 from gridtool.store.checksums import Extent
 from gridtool.store.editing import commit, finish
-from gridtool.store.publish import Job, publish
-from gridtool.store.staging import Staging, staging_for
+from gridtool.store.publish import Job, publish, staging_at
+from gridtool.store.staging import Staging
 from gridtool.store.typed import to_json
 from gridtool.store.upload import local_place
 
@@ -123,11 +123,11 @@ class Run:
             outcome = replace(self, dry_run=True).append(dataset, target, recipe)
             if outcome.status == "up to date":
                 return outcome
-        dest, scanner = local_place(self.dest), Scanner(self.workers, self.cap_bytes, self.scratch_folder)
+        scanner = Scanner(self.workers, self.cap_bytes, self.scratch_folder)
         done: Status = "updated" if target.revises else "appended"
-        with nullcontext() if self.dry_run else staging_for(dest) as staging:
-            finished = staging is not None and dest.is_dir() and finish(staging)
-            extension = plan_extension(dest, dataset, target, recipe, self._first_difference, scanner)
+        with nullcontext() if self.dry_run else staging_at(self.dest) as staging:
+            finished = staging is not None and staging.dest.is_dir() and finish(staging)
+            extension = plan_extension(self.dest, dataset, target, recipe, self._first_difference, scanner)
             sink, plan = extension.sink, self._plan(extension.sink, extension.changing)
             with closing(extension.old):
                 if not extension.is_due:
@@ -145,7 +145,9 @@ class Run:
         machine = self.cluster.machine(sink.dataset) if self.cluster else None
         # A thread that uploads its part leaves its core idle meanwhile.
         workers = 2 * usable_cores() if place_of(self.dest).latency_s and not machine else None
-        return make_plan(sink.dataset, layouts, self.workers or workers, self.cap_bytes, machine)
+        return make_plan(
+            sink.dataset, layouts, self.workers or workers, self.cap_bytes, machine, sink.part_copies
+        )
 
     def _job_id(self, sink: Sink, relied: ReliedOn) -> str:
         """Equal for two runs that would write the same bytes."""
@@ -185,10 +187,11 @@ class Run:
     ) -> tuple[str, ...]:
         """Stage the whole result, of which the store has `kept` already. Returns notes."""
         resumed_bytes = staging.written_bytes
-        if isinstance(self.dest, Path):
-            check_disk(self.dest, sink, plan, needs, resumed_bytes)
+        if isinstance(folder := container_of(self.dest), Path):
+            check_disk(folder, sink, plan, needs, resumed_bytes)
             if self.cluster:
                 self.cluster.check_sees([staging.root])
+        staging.declare(sink.metadata, kept)
         writer = PartWriter(sink, staging.output)
         relied.record(staging)
 

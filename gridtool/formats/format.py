@@ -94,6 +94,10 @@ class GridFormat(Format):
     def open_parts(self, parts: Sequence[Any], request: Request) -> Dataset:
         raise GridtoolError(f"{self.title} files are opened one by one")
 
+    def destination(self, path: Location) -> Location:
+        """What a run that writes to `path` reads and changes."""
+        return path
+
     def sink(self, dataset: Dataset, layouts: dict[str, Layout], recipe: Json, version: int) -> Sink:
         raise GridtoolError(f"{self.title} cannot be written")
 

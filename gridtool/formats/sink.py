@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from gridtool.errors import GridtoolError
 from gridtool.formats.schema import describe, describe_layout
 from gridtool.io.source import Location
+from gridtool.lazy import cached_property
 from gridtool.model.arrays import Values
 from gridtool.model.boxes import Box, Shape, whole
 from gridtool.model.dataset import Dataset
@@ -34,6 +35,7 @@ class Sink(ABC):
     kind: ClassVar[str]
     # What to publish, relative to the root. Where that is one file, the parts are only scaffolding.
     product: ClassVar[str] = "."
+    part_copies: ClassVar[int] = 0  # how many times a worker has a whole part in memory
 
     def __init__(self, dataset: Dataset, layouts: dict[str, Layout], recipe: Json) -> None:
         self.dataset, self.layouts, self.recipe = dataset, layouts, recipe
@@ -56,6 +58,11 @@ class Sink(ABC):
     def restates(self, dest: Location) -> bool:
         """Whether it would describe `dest` as it is, but for the wording of what other readers see."""
         return False
+
+    @cached_property
+    def metadata(self) -> dict[str, bytes]:
+        """The objects that describe the dataset to other readers."""
+        return {}
 
     def content(self) -> GridContent:
         """Everything that decides the output, apart from the values."""

@@ -34,6 +34,10 @@ def place_of(where: Location) -> Place:
     return where.own_place if isinstance(where, Address) else LOCAL
 
 
+def container_of(where: Location) -> Location:
+    return where.container if isinstance(where, Address) else where
+
+
 def open_tree(where: Location) -> Tree:
     return place_of(where).tree(where)
 

@@ -42,6 +42,11 @@ class Address(ABC):
     def exists(self) -> bool:
         return self.is_file() or self.is_dir()
 
+    @property
+    def container(self) -> "Location":
+        """The folder or prefix in which its bytes lie."""
+        return self
+
     def matches(self) -> list[Self]:
         """What this means if it is a glob."""
         return [self]
@@ -172,6 +177,7 @@ class Place(ABC):
     latency_s = 0.0  # of a request; where there is any, reads are worth overlapping, merging and caching
     requests_at_once = 1  # that it takes to keep it busy
     can_rename = False  # and so replace or extend a dataset in one step
+    can_commit = False  # which does the same without renaming
     is_watched = False  # whether reads note sightings; if not, each read must itself refuse a changed file
     is_writable = True
     survives_fork = True

@@ -38,6 +38,9 @@ def commit(
 
     With `keeps_cells`, every old cell keeps its place and its value, so open grids may go on reading.
     """
+    if staging.is_transaction:
+        staging.publish()
+        return
     dest, new = staging.dest, Manifest.read(Folder(staging.root))
     assert new
     if dest.stat().st_dev != staging.home.stat().st_dev:

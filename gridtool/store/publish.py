@@ -7,7 +7,7 @@ last matched. Without one, as after a fresh checkout, the values are compared.
 
 import os
 from collections.abc import Callable, Collection
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -17,7 +17,8 @@ from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.files import walk
 from gridtool.io.guard import staging_folder
 from gridtool.io.hashing import digest
-from gridtool.io.places import open_tree, stamp
+from gridtool.io.lock import Lock
+from gridtool.io.places import container_of, open_tree, place_of, stamp
 from gridtool.io.source import Address, Location
 from gridtool.store.file_names import FileNames
 from gridtool.store.integrity import faults
@@ -43,7 +44,7 @@ class Job:
 
 def publish(dest: Location, job: Job, overwrite: bool = False, dry_run: bool = False) -> bool:
     """Make `dest` the result of `job`. Returns whether that took writing or, with `dry_run`, would."""
-    place, receipt = local_place(dest), RECEIPTS.entry_for(dest.resolve())
+    place, receipt = local_place(dest), RECEIPTS.entry_for(container_of(dest).resolve())
 
     def has_receipt() -> bool:
         with suppress(OSError):
@@ -62,21 +63,33 @@ def publish(dest: Location, job: Job, overwrite: bool = False, dry_run: bool = F
     if dry_run:
         return writes
     if writes:
-        make = partial(BucketStaging, dest, job.file_names) if isinstance(dest, Address) else Staging
-        with staging_for(place, make, name=dest) as staging:
+        with staging_at(dest, job.file_names) as staging:
             if writes := not is_settled():
                 staging.begin(job.id, job.names)
                 job.write(staging)
                 staging.publish(job.product)
+                dest = staging.published or dest
     with suppress(OSError):  # it only saves time
         receipt.parent.mkdir(parents=True, exist_ok=True)
         receipt.write_text(job.id + _stamp(dest))
     return writes
 
 
+def staging_at(dest: Location, names: FileNames | None = None) -> AbstractContextManager[Staging]:
+    """The kind of staging that the place of `dest` takes."""
+    make: Callable[[Path, Lock], Staging] = Staging
+    if place_of(dest).can_commit:
+        from gridtool.store.committing import SessionStaging
+
+        make = partial(SessionStaging, dest)
+    elif isinstance(dest, Address):
+        make = partial(BucketStaging, dest, names)
+    return staging_for(local_place(dest), make, name=dest)
+
+
 def _stamp(dest: Location) -> str:
     """A bucket's stamp covers only its first objects, but a rerun must notice any that has gone."""
-    sizes = open_tree(dest).sizes() if isinstance(dest, Address) else None
+    sizes = open_tree(dest).sizes() if isinstance(dest, Address) and not place_of(dest).can_commit else None
     return stamp(dest) + (digest(ascii(sizes).encode()) if sizes else "")
 
 
@@ -98,6 +111,11 @@ def _is_current(dest: Location, job: Job, has_receipt: bool, overwrite: bool) ->
     if isinstance(dest, Path):
         _check_replaceable(dest, overwrite or is_outdated, as_file=job.product != ".")
         return False
+    if place_of(dest).can_commit:  # whose history keeps what is replaced
+        if overwrite or is_outdated:
+            return False
+        cause = "holds something else" if Manifest.at(dest) else "was last written by another tool"
+        raise GridtoolError(f"{dest} {cause}; pass --overwrite to commit a new version")
     if not is_outdated:
         raise GridtoolError(f"{dest} holds something else; give another DEST, or remove it")
     return True

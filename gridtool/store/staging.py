@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -34,6 +34,7 @@ class Finished(NamedTuple):
 
     extents: list[Extent]
     findings: list[Any] | None = None
+    changes: bytes | None = None  # see `TaskOutput.hand_over`
 
 
 @dataclass(frozen=True)
@@ -55,9 +56,16 @@ class TaskOutput:
     def spill_folder(self) -> Path | None:
         return self.root.parent
 
+    def hand_over(self) -> bytes | None:
+        """What the staging needs in order to publish the objects that another process has written so far."""
+        return None
+
 
 class Staging:
     """The hidden folder in which one run at a time builds `dest`. `staging_for` makes one."""
+
+    is_transaction = False  # which starts from the old dataset, and ends with its process
+    published: Location | None = None  # the new version, where it has an address of its own
 
     def __init__(self, dest: Path, lock: Lock) -> None:
         self.dest, self.home, self.lock = dest, lock.path.parent, lock
@@ -107,6 +115,9 @@ class Staging:
             self.root.mkdir(0o700 if is_private else 0o777)
             self._journal.touch(0o600 if is_private else 0o644)
             self._journal.write_text(job + "\n")
+
+    def declare(self, metadata: Mapping[str, bytes], kept: Sequence[Extent]) -> None:
+        """Before any part is written: what will describe the dataset, and what it keeps of the old one."""
 
     def _intact(self, tasks: list[tuple[str, Finished]]) -> list[tuple[str, Finished]]:
         def is_intact(task: tuple[str, Finished]) -> bool:
@@ -214,7 +225,7 @@ def staging_for(
         except (OSError, KeyboardInterrupt) as error:
             if isinstance(error, OSError):
                 lock.check()  # the likelier cause, if files have gone from under this run
-            if resumable := bool(staging.done) or staging.holds_earlier_work:
+            if resumable := (bool(staging.done) and not staging.is_transaction) or staging.holds_earlier_work:
                 error.add_note(f"run the same command again to resume, or remove {staging.home}")
             raise
         finally:

@@ -15,7 +15,7 @@ from gridtool.cache.folder import UPLOADS
 from gridtool.errors import GridtoolError
 from gridtool.io.files import walk
 from gridtool.io.lock import Lock
-from gridtool.io.places import open_tree
+from gridtool.io.places import container_of, open_tree
 from gridtool.io.source import Address, Location
 from gridtool.runtime.threads import for_each
 from gridtool.store.file_names import FileNames
@@ -105,7 +105,8 @@ class BucketStaging(Staging):
 
 def local_place(dest: Location) -> Path:
     """The path to lock and journal beside: `dest` or, for a bucket, one that stands in for it."""
-    return UPLOADS.entry_for(dest) if isinstance(dest, Address) else dest
+    place = container_of(dest)
+    return UPLOADS.entry_for(place) if isinstance(place, Address) else place
 
 
 def is_unfinished(dest: Location) -> bool:

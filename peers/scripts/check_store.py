@@ -25,7 +25,13 @@ else:
     steps = whole.sizes["time"]
     expected = whole.isel(time=sample(steps)).load()
 
-actual = xr.open_dataset(store, engine="zarr")
+if store.suffix == ".icechunk":
+    import icechunk
+
+    repository = icechunk.Repository.open(icechunk.local_filesystem_storage(str(store)))
+    actual = xr.open_dataset(repository.readonly_session("main").store, engine="zarr", consolidated=False)
+else:
+    actual = xr.open_dataset(store, engine="zarr")
 assert actual.sizes["time"] == steps
 rows = {"latitude": slice(None, None, stride)}
 xr.testing.assert_equal(actual.isel(rows | {"time": sample(steps)}), expected.isel(rows))

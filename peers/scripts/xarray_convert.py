@@ -24,4 +24,11 @@ encoding = {
 }
 if access == "series":
     dataset = dataset.chunk(chunks | {"longitude": -1})  # a task for each band of rows, not for each chunk
-dataset.to_zarr(dest, encoding=encoding)
+if dest.endswith(".icechunk"):
+    import icechunk.xarray
+
+    session = icechunk.Repository.create(icechunk.local_filesystem_storage(dest)).writable_session("main")
+    icechunk.xarray.to_icechunk(dataset, session, encoding=encoding)
+    session.commit("Convert")
+else:
+    dataset.to_zarr(dest, encoding=encoding)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from gridtool.conversion.compare import Compare
 from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError
 from gridtool.formats.detect import open_path
-from gridtool.io.files import Folder
+from gridtool.io.source import Location
 from gridtool.model.arrays import Array, InMemory, Values
 from gridtool.model.boxes import whole
 from gridtool.model.dataset import CHANNEL, Dataset
@@ -151,8 +150,8 @@ def _check_later(old: Dataset, new: Dataset, timeline: Timeline, times: Values) 
         )
 
 
-def cadence_of(dest: Path, concat_dim: str | None) -> Cadence:
-    if not (dest.is_dir() and (manifest := Manifest.read(Folder(dest)))):
+def cadence_of(dest: Location, concat_dim: str | None) -> Cadence:
+    if not (manifest := Manifest.at(dest)):
         return Cadence()
     with closing(open_path(dest, in_full=True)) as store:
         dim = joining_dim([store], concat_dim)

@@ -1,19 +1,23 @@
-"""Open a snapshot as anyone's Zarr."""
+"""Open a snapshot by its manifest if gridtool committed it, and otherwise as anyone's Zarr."""
 
 import asyncio
 from collections.abc import AsyncIterator
 
 from gridtool.errors import GridtoolError
 from gridtool.formats.zarr.foreign import open_foreign
+from gridtool.formats.zarr.source import open_own
 from gridtool.formats.zarr.unlisted import UnlistedStore
 from gridtool.io.icechunk.snapshot import Snapshot, SnapshotTree
 from gridtool.model.dataset import Dataset
+from gridtool.store.manifest import Manifest
 
 
 def open_snapshot(snapshot: Snapshot) -> Dataset:
     tree = SnapshotTree(snapshot)
     if tree.read("zarr.json") is None:
         raise GridtoolError(f"{snapshot} holds nothing at the snapshot {snapshot.id}; pass another --ref")
+    if manifest := Manifest.read(tree):
+        return open_own(manifest)
     return open_foreign(tree, _SnapshotStore(tree))
 
 

@@ -65,10 +65,12 @@ class ZarrSink(StoreSink):
                 chain = Chain([_better_blosc(cells, layout.compression), *chain[1:]])
             yield box, chain.encode(cells)
 
+    def documents(self) -> dict[str, Json]:
+        return (documents_v3 if self.zarr_format == 3 else documents_v2)(self.dataset, self.layouts)
+
     @cached_property
     def metadata(self) -> dict[str, bytes]:
-        documents = (documents_v3 if self.zarr_format == 3 else documents_v2)(self.dataset, self.layouts)
-        return {key: to_json(document) for key, document in documents.items()}
+        return {key: to_json(document) for key, document in self.documents().items()}
 
     def write_metadata(self, root: Path) -> list[Extent]:
         return [write_extent(root, key, text) for key, text in self.metadata.items()]

@@ -16,8 +16,11 @@ from gridtool.io.remote.identities import Access, Identity, access_to
 from gridtool.io.source import Location
 
 MAIN = "main"
-# The empty snapshot that every history starts with, and the main branch as version 1 keeps it.
-MARKERS = ("snapshots/1CECHNKREP0F1RSTCMT0", "refs/branch.main/ref.json")
+FIRST_SNAPSHOT = "1CECHNKREP0F1RSTCMT0"  # the empty one that every history starts with
+# The key in a commit's metadata that names gridtool's records, and the folder that has them.
+RECORDS = "gridtool"
+# The second is the main branch as version 1 keeps it.
+MARKERS = (f"snapshots/{FIRST_SNAPSHOT}", "refs/branch.main/ref.json")
 # Lists the places outside a repository from which its virtual chunks may be read.
 TRUSTED = "GRIDTOOL_VIRTUAL_CHUNKS"
 

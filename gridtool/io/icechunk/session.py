@@ -1,6 +1,8 @@
 """The calls that reading makes to Icechunk. Their arguments and results pickle."""
 
 import asyncio
+import json
+import posixpath
 import re
 import threading
 from collections.abc import Awaitable, Callable
@@ -10,7 +12,14 @@ from typing import Any, TypeVar
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.files import OpenFile
-from gridtool.io.icechunk.repository import TRUSTED, in_our_words, library, open_repository, snapshot_id
+from gridtool.io.icechunk.repository import (
+    RECORDS,
+    TRUSTED,
+    in_our_words,
+    library,
+    open_repository,
+    snapshot_id,
+)
 from gridtool.io.source import Buffer, Location
 
 R = TypeVar("R")
@@ -43,6 +52,7 @@ class Reader:
         # Since version 2, Icechunk tells where a chunk lies. Reading it from there is quicker.
         self._folder = folder if hasattr(session, "get_chunk_payload") else None
         self._name, self._session, self._store, self._trusted = name, session, session.store, trusted
+        self._metadata: dict[str, Any] = {}
 
     @classmethod
     def at(cls, where: Location, ref: str, trusted: tuple[str, ...], is_id: bool) -> "Reader":
@@ -52,12 +62,16 @@ class Reader:
                 known = [*sorted(repository.list_branches()), *sorted(repository.list_tags())]
                 some = ", ".join(known[:10]) + ", ..." * (len(known) > 10)
                 raise GridtoolError(f"{where} has no branch, tag or snapshot {ref!r}; --ref can be {some}")
-            return cls(
-                str(where),
-                repository.readonly_session(snapshot_id=found),
-                trusted,
-                where if isinstance(where, Path) else None,
-            )
+            folder = where if isinstance(where, Path) else None
+            reader = cls(str(where), repository.readonly_session(snapshot_id=found), trusted, folder)
+            reader._metadata = repository.lookup_snapshot(found).metadata or {}
+        return reader
+
+    def record_name(self, key: str) -> str | None:
+        """Of an object that gridtool keeps beside the repository's own, if gridtool made this commit."""
+        names = self._metadata.get(RECORDS)
+        name = names.get(key) if isinstance(names, dict) else None
+        return f"{RECORDS}/{name}" if isinstance(name, str) and name.isalnum() else None
 
     def snapshot_id(self) -> str:
         return str(self._session.snapshot_id)
@@ -111,3 +125,29 @@ class Reader:
 
         with in_our_words(self._name):
             return wait_for(names)
+
+
+class Writer(Reader):
+    """Of a session that takes changes."""
+
+    def put(self, key: str, data: bytes) -> None:
+        from zarr.core.buffer.cpu import Buffer
+
+        class Uncopied(Buffer):
+            def to_bytes(self) -> bytes:
+                return data
+
+        wait_for(self._store.set, key, Uncopied.from_bytes(data))
+
+    def delete(self, key: str) -> None:
+        """An array's chunks go with its metadata."""
+        wait_for(self._store.delete, key)
+
+    def metadata(self, group: str = "") -> dict[str, bytes]:
+        """The documents of a node and all below it, found without listing any chunk."""
+        if (found := self.get(key := posixpath.join(group, "zarr.json"))) is None:
+            return {}
+        documents = {key: bytes(found)}
+        for name in self.names_in(group) if json.loads(documents[key])["node_type"] == "group" else ():
+            documents |= self.metadata(posixpath.join(group, name)) if name != "zarr.json" else {}
+        return documents

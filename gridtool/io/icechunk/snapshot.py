@@ -14,7 +14,7 @@ from gridtool.io.files import LOCAL
 from gridtool.io.icechunk.forks import ServedReader
 from gridtool.io.icechunk.repository import MAIN, TRUSTED, is_inherited, is_repository
 from gridtool.io.icechunk.session import Reader
-from gridtool.io.places import place_of
+from gridtool.io.places import open_tree, place_of
 from gridtool.io.ranges import Coalescer
 from gridtool.io.remote.objects import BUCKET
 from gridtool.io.source import Address, Buffer, ByteSource, Location, Place, Tree
@@ -104,12 +104,21 @@ class SnapshotTree(Tree):
         return SnapshotTree, (self.snapshot,)
 
     def open(self, key: str) -> ByteSource | None:
+        if record := self._record(key):
+            return open_tree(self.snapshot.repository).open(record)
         if key not in self._shards:
             size = self.snapshot.reader.size(key) if _KEY.fullmatch(key) else None
             self._shards.setdefault(key, None if size is None else _Object(self.snapshot, key, size))
         return self._shards[key]
 
+    def _record(self, key: str) -> str | None:
+        return None if _KEY.fullmatch(key) else self.snapshot.reader.record_name(key)
+
     def read(self, key: str) -> Buffer:
+        if record := self._record(key):
+            if (found := open_tree(self.snapshot.repository).read(record)) is None:
+                raise DamageError(f"{self.name}/{record} is missing, and the commit names it as its {key}")
+            return found
         data = self.snapshot.reader.get(key) if _KEY.fullmatch(key) else None
         return bytes(data) if data is not None and key.endswith(".json") else data
 
@@ -145,7 +154,7 @@ class _Object(ByteSource):
         return data
 
 
-class _Snapshots(Place):
+class Snapshots(Place):
     noun = "an Icechunk snapshot"
     is_writable = survives_fork = False
 
@@ -172,4 +181,4 @@ class _Snapshots(Place):
         return BUCKET.map(function, items) if self.latency_s and not is_inherited() else map(function, items)
 
 
-_LOCAL, _REMOTE = _Snapshots(LOCAL), _Snapshots(BUCKET)
+_LOCAL, _REMOTE = Snapshots(LOCAL), Snapshots(BUCKET)

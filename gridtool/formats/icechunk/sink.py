@@ -1,0 +1,16 @@
+"""Write what an Icechunk session takes: Zarr 3, without consolidated metadata."""
+
+from gridtool.formats.zarr.sink import ZarrSink
+from gridtool.store.typed import Json
+
+
+class IcechunkSink(ZarrSink):
+    kind = "icechunk"
+    part_copies = 2  # one that is read back, and Icechunk's own
+
+    def documents(self) -> dict[str, Json]:
+        """A snapshot has all metadata in one object, and no other tool would keep a copy up to date."""
+        return {
+            key: {name: it for name, it in document.items() if name != "consolidated_metadata"}
+            for key, document in super().documents().items()
+        }
