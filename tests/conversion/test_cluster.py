@@ -8,6 +8,7 @@ import pytest
 
 import gridtool
 from gridtool import GridtoolError
+from tests.conversion.test_icechunk_target import local  # noqa: F401
 from tests.servers import dask_cluster
 from tests.support import HOURS, files_in, write_netcdf, write_weather
 
@@ -29,6 +30,15 @@ def test_the_bytes_equal_a_local_runs(cluster, tmp_path, monkeypatch, name, opti
     gridtool.convert("in*.nc", f"local-{name}", **options)
     gridtool.convert("in*.nc", name, scheduler=cluster[0], **options)
     assert files_in(tmp_path / name) == files_in(tmp_path / f"local-{name}")
+
+
+def test_workers_write_into_one_commit(cluster, local):  # noqa: F811
+    for name in ("a.nc", "b.nc"):
+        gridtool.convert(name, local.dest, append=True, scheduler=cluster[0])
+    local.assert_holds("a.nc", "b.nc")
+    gridtool.convert("b.nc", local.dest, overwrite=True, scheduler=cluster[0])
+    local.assert_holds("b.nc")
+    assert len(local.commits()) == 3 and gridtool.verify(local.dest).ok
 
 
 def test_the_cap_applies_to_each_worker(cluster, tmp_path):
