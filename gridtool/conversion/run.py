@@ -119,8 +119,8 @@ def convert(
     stored = format.destination(place)
     if not (place_of(stored).can_rename or place_of(stored).can_commit) and (edits or overwrite):
         raise GridtoolError(
-            f"{place}: {place_of(place).noun} cannot rename, so it takes no --overwrite, --update or --append; "
-            "give a new DEST, or one that ends in .icechunk"
+            f"{place}: {place_of(place).noun} cannot rename, so it takes no --overwrite, --update or "
+            "--append; give a new DEST, or one that ends in .icechunk"
         )
     if append and overwrite:
         raise GridtoolError("--append extends DEST and --overwrite replaces it; choose one")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gridtool.errors import GridtoolError
 from gridtool.io.guard import restore, restore_matches
-from gridtool.io.places import location, place_of
+from gridtool.io.places import container_of, location, place_of
 from gridtool.io.source import Location
 
 PathLike = str | os.PathLike[str]
@@ -39,13 +39,13 @@ def locate(paths: Paths, ref: str | None = None) -> list[Location]:
     return [snapshot or it for snapshot, it in zip(pinned, found, strict=True)]
 
 
-def _snapshot_at(path: Location, ref: str | None) -> Location | None:
+def _snapshot_at(path: Location, ref: str | None, must_ask: bool = False) -> Location | None:
     """Where asking costs requests, a repository of another name is found only once it is opened."""
     if isinstance(path, Path):
         is_likely = os.path.isdir(f"{path}/snapshots")
     else:
-        is_likely = ref is not None or path.suffix == ".icechunk"
-    if not is_likely:
+        is_likely = must_ask or ref is not None or path.suffix == ".icechunk"
+    if not is_likely or container_of(path) is not path:
         return None
     from gridtool.io.icechunk.repository import is_repository
     from gridtool.io.icechunk.snapshot import Snapshot
@@ -57,7 +57,8 @@ def locate_one(path: PathLike, command: str, ref: str | None = None) -> Location
     place, *others = locate(path, ref)
     if others:
         raise GridtoolError(f"{others[0]}: {command} takes one dataset at a time")
-    return place
+    # Its checksums are found only through its snapshot, whatever its name.
+    return _snapshot_at(place, ref, must_ask=place_of(place).is_writable) or place
 
 
 def as_shown(given: Iterable[str]) -> list[str]:
@@ -80,6 +81,8 @@ def local_path(given: PathLike) -> Path:
 
 
 def local_folder(place: Location, action: str) -> Path:
+    if container_of(place) is not place:
+        raise GridtoolError(f"{place} is {place_of(place).noun}, which {action} does not take")
     if not isinstance(place, Path):
         raise GridtoolError(
             f"{place} is in {place_of(place).noun}, and {action} works on local datasets only"

@@ -11,7 +11,6 @@ from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.access import Access, common_access
 from gridtool.io.atomic import naming
 from gridtool.io.guard import sole_writer
-from gridtool.io.icechunk.repository import is_repository
 from gridtool.io.lock import Lock
 from gridtool.io.paths import PathLike, local_folder, locate_one
 from gridtool.io.places import stamp
@@ -54,8 +53,6 @@ def protect(
     """
     check_least(1, workers=workers)
     dataset = local_folder(locate_one(path, "protect"), "protect")
-    if is_repository(dataset):
-        raise GridtoolError(f"{dataset} is an Icechunk repository, which takes no parity; convert it to Zarr")
     with without_writers(dataset) as lock:
         before, version = stamp(dataset), stamp(dataset, lenient=True)
         if not (manifest := Manifest.at(dataset)):

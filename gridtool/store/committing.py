@@ -71,9 +71,7 @@ class SessionStaging(Staging):
             writer = Writer(self.branch.name, fork := self._session.fork())
             old = writer.metadata()
             staying = {_CHUNK.sub("/zarr.json", it.key) for it in kept if _CHUNK.search(it.key)}
-            staying |= {
-                key for key in old.keys() & metadata if _is_group(old[key]) and _is_group(metadata[key])
-            }
+            staying |= _groups(old) & _groups(metadata)
             for key in sorted(old, key=_depth, reverse=True):
                 if key not in staying:
                     writer.delete(key)
@@ -110,5 +108,5 @@ def _depth(key: str) -> int:
     return key.count("/")
 
 
-def _is_group(document: bytes) -> bool:
-    return bool(json.loads(document)["node_type"] == "group")
+def _groups(metadata: Mapping[str, bytes]) -> set[str]:
+    return {key for key, document in metadata.items() if json.loads(document)["node_type"] == "group"}

@@ -10,12 +10,12 @@ from gridtool.errors import GridtoolError
 from gridtool.io.atomic import replacing
 from gridtool.io.files import LOCAL
 from gridtool.io.hashing import digest
-from gridtool.io.icechunk.forks import is_inherited
 from gridtool.io.icechunk.repository import (
     FIRST_SNAPSHOT,
     MAIN,
     RECORDS,
     in_our_words,
+    is_inherited,
     is_repository,
     library,
     storage_at,
@@ -44,10 +44,6 @@ class Branch(Snapshot):
     @property
     def own_place(self) -> Place:
         return _LOCAL if isinstance(self.repository, Path) else _REMOTE
-
-    @property
-    def container(self) -> Location:
-        return self.repository
 
     def is_dir(self) -> bool:
         return not self.key and self.id != FIRST_SNAPSHOT

@@ -50,7 +50,7 @@ class Snapshot(Address):
         return cls(where.absolute(), reader.snapshot_id(), str(where), trusted, _readers=[reader])
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Snapshot, (self.repository, self.id, self.name, self.trusted, self.key)
+        return type(self), (self.repository, self.id, self.name, self.trusted, self.key)
 
     def __str__(self) -> str:
         return f"{self.name}/{self.key}" if self.key else self.name
@@ -76,6 +76,10 @@ class Snapshot(Address):
     @property
     def own_place(self) -> Place:
         return _LOCAL if isinstance(self.repository, Path) else _REMOTE
+
+    @property
+    def container(self) -> Location:
+        return self.repository
 
     @property
     def stamp(self) -> Stamp:
