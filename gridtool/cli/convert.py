@@ -8,6 +8,7 @@ from gridtool.cli.options import (
     dialect_options,
     json_option,
     max_memory_option,
+    ref_option,
     workers_option,
 )
 from gridtool.cli.output import print_table, run, say, shape_text
@@ -56,6 +57,7 @@ class _FormatOption(click.Option):
 @click.option(
     "--zarr-format", type=click.Choice([3, 2]), default=3, help="3 (default) has shards and checksums."
 )
+@ref_option
 @dialect_options
 @max_memory_option
 @workers_option
@@ -70,8 +72,8 @@ class _FormatOption(click.Option):
 def command(**options: Parsed) -> None:
     """Rechunk grids and tables so that they are fast to read.
 
-    SOURCE is NetCDF, GRIB, Zarr, raw or CSV; quote a glob. Grids may be in a
-    folder or an archive, or at a URL. DEST's suffix names its layout.
+    SOURCE is NetCDF, GRIB, Zarr, Icechunk, raw or CSV; quote a glob. Grids may
+    be in a folder or an archive, or at a URL. DEST's suffix names its layout.
 
     \b
       gridtool convert era5.nc era5.zarr

@@ -89,6 +89,7 @@ def convert(
     sources: Paths,
     dest: PathLike,
     *,
+    ref: str | None = None,
     to: str | None = None,
     access: str = "maps",
     chunks: Pairs = None,
@@ -109,7 +110,7 @@ def convert(
     `recipe` takes the ones that choose values, such as `vars` or `keepbits`, and those for tables.
     """
     options.check_least(1, workers=workers)
-    started, place, paths = perf_counter(), location(dest), locate(sources)
+    started, place, paths = perf_counter(), location(dest), locate(sources, ref)
     if not place_of(place).is_writable:
         raise GridtoolError(
             f"{place}: nothing can be written to {place_of(place).noun}; give a local DEST or one in a bucket"
