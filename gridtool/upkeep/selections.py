@@ -24,14 +24,14 @@ def as_selected(
         return source, [], []
     timeline = find_timeline([source, store], dim)
     offered, held = timeline.instants if timeline else _marks(source, store, dim)
-    places = _places(offered, held)
+    places = places_among(offered, held)
     if places is None:
         return source, [], []
     is_lacking = np.ones(len(offered), bool)
     is_lacking[places] = False
     left_out, problems = np.count_nonzero(is_lacking), []
     if timeline:
-        is_lacking &= ~_is_within(offered, lineage)
+        is_lacking &= ~is_within(offered, lineage)
         # The first steps alone are what a store has that was not kept up to date.
         if not lineage.complete and is_lacking[: places.max()].any():
             is_lacking &= _is_beyond_selection(offered, np.sort(held), times_of_files())
@@ -56,7 +56,7 @@ def _marks(source: Dataset, store: Dataset, dim: str) -> list[Values]:
     return [fingerprints(it, dim, names).values for it in (source, store)]
 
 
-def _places(offered: Values, held: Values) -> Values | None:
+def places_among(offered: Values, held: Values) -> Values | None:
     """Where each held mark is among those offered. Marks that repeat are taken in their order."""
     order = np.argsort(offered, kind="stable")
     firsts, stops = (np.searchsorted(offered[order], held, side) for side in ("left", "right"))
@@ -71,7 +71,7 @@ def _places(offered: Values, held: Values) -> Values | None:
     return np.array(places[1:])
 
 
-def _is_within(instants: Values, lineage: Lineage) -> Values:
+def is_within(instants: Values, lineage: Lineage) -> Values:
     firsts, lasts = np.array(lineage.selected, np.int64).reshape(-1, 2).T
     return np.asarray(np.searchsorted(firsts, instants, "right") > np.searchsorted(lasts, instants, "left"))
 

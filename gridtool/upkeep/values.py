@@ -2,13 +2,14 @@
 
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import closing
-from dataclasses import replace
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
 
 from gridtool.conversion.compare import Difference, differences
+from gridtool.errors import GridtoolError
 from gridtool.formats.contents import contents_of
 from gridtool.formats.damage import where_in
 from gridtool.formats.detect import open_path
@@ -17,7 +18,7 @@ from gridtool.formats.registry import format_named
 from gridtool.formats.table.options import Room
 from gridtool.io.source import Location
 from gridtool.model.arrays import Values
-from gridtool.model.dataset import Dataset, listing
+from gridtool.model.dataset import CHANNEL, STACK, Dataset, listing
 from gridtool.model.packing import stored_form
 from gridtool.model.physical import physical
 from gridtool.model.roles import text_times
@@ -27,16 +28,29 @@ from gridtool.recipe.computing.statistics import Statistic, has_statistics
 from gridtool.recipe.indexes import resolved
 from gridtool.recipe.join.axis import joining_dim, with_dim
 from gridtool.recipe.lineage import Lineage, stored_lineage
+from gridtool.recipe.prepared import Prepared
 from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.scan import scan
 from gridtool.recipe.sources import Opening, prepare
 from gridtool.recipe.step import steps_of
+from gridtool.recipe.tables import are_tables
+from gridtool.recipe.times.instants import extent
 from gridtool.recipe.times.timeline import find_timeline
 from gridtool.runtime.threads import Progress
 from gridtool.store.manifest import Manifest
 from gridtool.store.problems import Problem
 from gridtool.store.typed import Json
+from gridtool.upkeep.coverage import Coverage
+from gridtool.upkeep.parts import Places, coverage_of, shared_labels, shared_steps
 from gridtool.upkeep.selections import as_selected
+
+
+@dataclass(frozen=True)
+class Comparison:
+    problems: list[Problem]
+    notes: list[str] = field(default_factory=list)
+    variables: int = 0
+    coverage: Coverage | None = None
 
 
 def check_against(
@@ -46,34 +60,100 @@ def check_against(
     cap_bytes: int | None,
     workers: int | None,
     progress: Progress | None,
-) -> tuple[list[Problem], list[str], int]:
-    """The problems, any notes, and how many variables were compared."""
+) -> Comparison:
     manifest = Manifest.at(place)
     if manifest and not isinstance(format := format_named(manifest.kind), GridFormat):
-        return list(map(Problem, format.differences(manifest, sources, workers))), [], 0
+        return Comparison(list(map(Problem, format.differences(manifest, sources, workers))))
     scratch = place.parent if isinstance(place, Path) else Path(tempfile.gettempdir())
     beside = place.parent if isinstance(place, Path) else None
     contents = contents_of(sources, beside, True, workers, dest=place)
     sources = contents.paths
     lineage = stored_lineage(manifest) if manifest else Lineage()
-    recipe = Recipe((_still_to_apply(manifest, sources[0]) if manifest else {}) | given)
-    source = prepare(
-        sources, recipe, Opening(room=Room(scratch, cap_bytes), cadence=Cadence(lineage.step), store=place)
-    )
-    with closing(open_path(place)) as found, closing(source.dataset) as expected:
-        problems: list[Problem] = []
-        notes: list[str] = []
-        if recipe.vars:  # which kept no text times in 0.1.0
-            expected = drop(expected, [it for it in text_times(expected) if it not in found.variables])
-        if dim := joining_dim([found], recipe.concat_dim):
-            times = partial(_times_of_files, sources, recipe, dim)
-            expected, problems, notes = as_selected(expected, found, dim, lineage, times)
-        unlike, theirs, ours = _comparable(expected, found)
-        each = differences(theirs, ours, workers, cap_bytes, scratch, progress)
-        problems += [*unlike, *_wrong_values(each, theirs, ours)]
+    stored = _still_to_apply(manifest, sources[0]) if manifest else {}
+    how = Opening(room=Room(scratch, cap_bytes), cadence=Cadence(lineage.step), store=place)
+
+    def compare(recipe: Recipe, lineage: Lineage) -> Comparison:
+        source, where = prepare(sources, recipe, how), Places()
+        with closing(source.dataset):
+            expected, found, problems, notes = _aligned(source, store, dim, recipe, lineage, sources, where)
+            unlike, theirs, ours = _comparable(expected, found)
+            each = differences(theirs, ours, workers, cap_bytes, scratch, progress)
+            problems += [*unlike, *_wrong_values(each, theirs, ours, store, where)]
         if extra := [name for name in found.variables if name not in expected.variables]:
             notes.append(f"{listing(extra)} could not be compared: {expected.name} lacks them")
-        return problems, [*contents.notes, *notes], len(expected.variables)
+        coverage = coverage_of(ours, store, dim)
+        if not problems and not coverage.share:
+            problems = [Problem(f"none of its values can be compared with {expected.name}")]
+        return Comparison(problems, [*contents.notes, *notes], len(expected.variables), coverage)
+
+    with closing(open_path(place)) as store:
+        dim = joining_dim([store], Recipe(stored | given).concat_dim)
+        outcome: Comparison | GridtoolError
+        try:
+            if not (outcome := compare(Recipe(stored | given), lineage)).problems:
+                return outcome
+        except GridtoolError as error:
+            outcome = error
+        # The options were chosen for all of the sources, and may not fit a part of them.
+        with suppress(GridtoolError):
+            if stored and (loose := _for_a_part(stored, sources, dim)) != stored:
+                is_cut = loose.get("isel") != stored.get("isel")
+                if is_cut and dim and (timeline := find_timeline([store], dim)):
+                    lineage = lineage.with_selected([extent(timeline.parts[0])])
+                second = compare(Recipe(loose | given), lineage)
+                if isinstance(outcome, GridtoolError) or all(it.region for it in second.problems):
+                    return second
+        if isinstance(outcome, GridtoolError):
+            raise outcome
+        return outcome
+
+
+def _aligned(
+    source: Prepared,
+    store: Dataset,
+    dim: str | None,
+    recipe: Recipe,
+    lineage: Lineage,
+    paths: list[Location],
+    where: Places,
+) -> tuple[Dataset, Dataset, list[Problem], list[str]]:
+    """What to compare of the source and of the store, with any problems and notes."""
+    expected = source.dataset
+    if recipe.vars:  # which kept no text times in 0.1.0
+        expected = drop(expected, [it for it in text_times(expected) if it not in store.variables])
+    if dim in store.dims and dim in expected.variables:
+        (expected,) = with_dim([expected], dim)
+    expected, store = shared_labels(expected, store, dim, where)
+    if not dim:
+        return expected, store, [], []
+    if part := shared_steps(expected, store, dim, lineage, source.sums, where):
+        return *part, []
+    times = partial(_times_of_files, paths, recipe, dim)
+    expected, problems, notes = as_selected(expected, store, dim, lineage, times)
+    return expected, store, problems, notes
+
+
+def _for_a_part(stored: Json, sources: list[Location], dim: str | None) -> Json:
+    """Without the names that these sources lack, and without positions in time or the filling of gaps."""
+    recipe = Recipe(stored)
+    if are_tables(sources, recipe):
+        return stored
+    found = resolved(sources, Recipe(), is_plain=False)
+    names: set[str] = set()
+    for file in scan(found.sources, found.recipe, False, map):
+        names |= {*file.variables, *file.dims}
+        file.close()
+    names |= {new for old, new in recipe.rename.items() if names_matching(old, names)}
+    names |= {STACK, CHANNEL} if recipe.stack else set()
+    loose = {name: it for name, it in stored.items() if name != "fill_gaps"}
+    for step in steps_of(recipe):
+        for option in (it for it in step.options if it.names_things or step.derives):
+            if isinstance(value := loose.get(option.name), list | dict):
+                known = [it for it in value if isinstance(it, str) and names_matching(it, names)]
+                known = [it for it in known if (option.name, it) != ("isel", dim)]
+                if known or option.name not in ("vars", "stack"):
+                    loose[option.name] = {it: value[it] for it in known} if isinstance(value, dict) else known
+    return loose
 
 
 def _still_to_apply(manifest: Manifest, source: Location) -> Json:
@@ -131,11 +211,16 @@ def _comparable(expected: Dataset, found: Dataset) -> tuple[list[Problem], Datas
     return problems, replace(expected, variables=theirs), replace(found, variables=ours)
 
 
-def _wrong_values(each: Iterable[Difference], expected: Dataset, found: Dataset) -> Iterator[Problem]:
+def _wrong_values(
+    each: Iterable[Difference], expected: Dataset, found: Dataset, store: Dataset, places: Places
+) -> Iterator[Problem]:
     for name, parts in groupby(each, lambda difference: difference.name):
         own = list(parts)
         first = min(own, key=lambda difference: difference.first)
-        where, region = where_in(name, found.variables[name], tuple(slice(at, at + 1) for at in first.first))
+        cell = [
+            places.in_store(name, *it) for it in zip(found.variables[name].dims, first.first, strict=True)
+        ]
+        where, region = where_in(name, store.variables[name], tuple(slice(at, at + 1) for at in cell))
         count = sum(difference.cells for difference in own)
         message = f"{where} is {first.found}, and {first.expected} in {expected.name}"
         yield Problem(f"{message}; {count:,} value(s) differ", variable=name, region=region)

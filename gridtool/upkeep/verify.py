@@ -10,10 +10,10 @@ from gridtool.formats.detect import ContainerError, format_of
 from gridtool.formats.format import Format, GridFormat
 from gridtool.formats.registry import format_named
 from gridtool.io.icechunk.repository import is_repository
-from gridtool.io.paths import PathLike, Paths, local_folder, locate, locate_one
+from gridtool.io.paths import Paths, listed, local_folder, locate
 from gridtool.io.places import location, size_on_disk
 from gridtool.io.source import Location
-from gridtool.options import check_least
+from gridtool.options import Names, check_least
 from gridtool.parity.repair import repair as heal
 from gridtool.parity.verify import check_parity, refuse_lost_manifest
 from gridtool.runtime.memory_cap import capped
@@ -22,6 +22,8 @@ from gridtool.sizes import parse_size
 from gridtool.store.integrity import faults
 from gridtool.store.manifest import Manifest
 from gridtool.store.problems import Problem
+from gridtool.upkeep.coverage import Coverage
+from gridtool.upkeep.requirements import parse_requirements
 from gridtool.upkeep.schedule import CheckSchedule
 
 # Checksums need no NumPy, so whatever decodes values is imported only when it is used.
@@ -39,13 +41,16 @@ class Verification:
     notes: list[str] = field(default_factory=list)
     repaired: list[str] = field(default_factory=list)
     repair_read_bytes: int = 0  # read to rebuild the damage, once it was found
+    coverage: Coverage | None = None  # of a grid, by the sources in `against`
+    requirements: list[str] = field(default_factory=list)  # that were judged
 
 
 def verify(
-    path: PathLike,
+    path: Paths,
     *,
     ref: str | None = None,
     against: Paths | None = None,
+    require: Names = None,
     repair: bool = False,
     changed: bool = False,
     max_memory: int | str | None = None,
@@ -53,28 +58,50 @@ def verify(
     progress: Progress | None = None,
     **recipe: Any,
 ) -> Verification:
-    """Damage is reported in the result, not raised.
+    """Damage and unmet requirements are reported in the result, not raised.
 
-    `repair` heals it from the parity that `protect` made. `changed` checks only what has changed since it was
-    last checked, and the tenth of the dataset that is longest unchecked.
+    `repair` heals damage from the parity that `protect` made. `changed` checks only what has changed since it
+    was last checked, and the tenth of the dataset that is longest unchecked.
 
     The sources in `against` go through the options that the store was converted with. A NetCDF file does
     not record those, so `recipe` takes `convert`'s options for choosing values, such as `vars` and `sel`.
+    Without `against`, those choose what `require` is about, and `path` may be several files.
     """
     check_least(1, workers=workers)
+    requirements = parse_requirements(require)
+    on_data = [it for it in requirements if it.kind != "compared"]
+    on_share = [it for it in requirements if it.kind == "compared"]
+    if on_share and not against:
+        raise on_share[0].refusal("it needs --against")
     # The ref is PATH's if that is a repository, and otherwise the sources'.
-    is_own_ref = not (ref and against) or is_repository(location(path))
-    place = locate_one(path, "verify", ref if is_own_ref else None)
+    is_own_ref = not (ref and against) or is_repository(location(listed(path)[0]))
+    place, *others = places = locate(path, ref if is_own_ref else None)
+    if others and (against or repair or changed or not on_data):
+        raise GridtoolError(f"{others[0]}: verify takes one dataset at a time")
     if repair or changed:
         dataset = local_folder(place, "--repair" if repair else "--changed")
     sources = locate(against, None if is_own_ref else ref) if against else []
+    cap_bytes = None if max_memory is None else parse_size(max_memory)
     given = {}
     if sources or any(recipe.values()):
         from gridtool.recipe.recipe import Recipe
 
         given = Recipe.parse(**recipe).given
+    # What has no checksums is checked by decoding it, which the pass for the requirements does anyway.
+    unsummed = {it for it in places if on_data and not _is_store(it)}
+
+    def check() -> Verification:
+        each = [
+            _report(it, []) if it in unsummed else _check(it, changed, bool(sources), workers, progress)
+            for it in places
+        ]
+        problems = [problem for it in each for problem in it.problems]
+        name = str(place) + f" and {len(others):,} more" * bool(others)
+        notes = [note for it in each for note in it.notes]
+        return Verification(name, not problems, sum(it.checked_bytes for it in each), 0, problems, notes)
+
     try:
-        result = _check(place, changed, bool(sources), workers, progress)
+        result = check()
     except GridtoolError as error:
         if not repair:
             raise
@@ -82,7 +109,7 @@ def verify(
     if repair and not result.ok:
         healed = heal(dataset, workers, progress)
         if healed.repaired:
-            result = _check(place, changed, bool(sources), workers, progress)
+            result = check()
         result = replace(
             result,
             problems=result.problems + healed.problems,
@@ -90,15 +117,46 @@ def verify(
             repaired=healed.repaired,
             repair_read_bytes=healed.read_bytes,
         )
-    if sources and result.ok:
-        from gridtool.upkeep.values import check_against
+    if not result.ok or not (sources or requirements):
+        return result
+    problems: list[Problem] = []
+    with capped(cap_bytes):
+        try:
+            if on_data:
+                from gridtool.upkeep.gates import check_requirements
 
-        cap_bytes = None if max_memory is None else parse_size(max_memory)
-        with capped(cap_bytes):
-            problems, notes, count = check_against(place, sources, given, cap_bytes, workers, progress)
-        notes = result.notes + notes
-        result = replace(result, ok=not problems, problems=problems, notes=notes, compared_variables=count)
-    return result
+                own = {} if sources else given
+                problems += check_requirements(
+                    places, on_data, own, bool(unsummed), cap_bytes, workers, progress
+                )
+        except DamageError as error:
+            return replace(result, ok=False, problems=[Problem(str(error))])
+        if sources:
+            from gridtool.upkeep.values import check_against
+
+            found = check_against(place, sources, given, cap_bytes, workers, progress)
+            share, notes = found.coverage, result.notes + found.notes
+            result = replace(result, notes=notes, compared_variables=found.variables, coverage=share)
+            problems += found.problems
+            problems += [
+                Problem(f"the sources cover only {share} ({it.text})")
+                for it in on_share
+                if share and share.share < float(it.limit)
+            ]
+    return replace(result, ok=not problems, problems=problems, requirements=[it.text for it in requirements])
+
+
+def _is_store(place: Location) -> bool:
+    """Whether it has a manifest, has lost one, or is a folder that holds a store."""
+    try:
+        if Manifest.at(place):
+            return True
+        if not (isinstance(place, Path) and place.is_dir()):
+            return False
+        refuse_lost_manifest(place)
+        return any(Manifest.at(it) for it in contents_of([place]).paths)
+    except GridtoolError:
+        return True  # for the full check to explain
 
 
 def _check(

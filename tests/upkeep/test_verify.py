@@ -71,6 +71,6 @@ def test_command_line(quick_cli, tmp_path):
         ).stdout
     )
     report = json.loads(quick_cli("verify", "a.nc", "--against", "in0.nc", "--json", status=1).stdout)
-    assert {problem["variable"] for problem in report["problems"]} == {"time", "t2m", "msl"}
+    assert {problem["variable"] for problem in report["problems"]} == {"t2m"}
     cut(tmp_path / "a.nc")
     assert "truncated" in quick_cli("verify", "a.nc", status=1).stdout
