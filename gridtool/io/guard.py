@@ -79,6 +79,8 @@ def throw_away(path: Path, home: Path) -> None:
 def remove(path: Path) -> None:
     with suppress(OSError):
         path.unlink()
+    shutil.rmtree(path, ignore_errors=True)
+    # What is left lies in read-only folders.
     for inner, _, _ in os.walk(path):
         if not os.access(inner, os.W_OK):
             with suppress(OSError):

@@ -81,6 +81,9 @@ def _change(
     unsettled = old.unsettled
     differing = (key for key, own in new.objects.items() if key in unsettled or own != old.objects.get(key))
     changed = [key for key in differing if (root / key).is_file()]
+    # A raw file's header is staged even if none of its values is.
+    headers_alone = (key for key in changed if (root / key).stat().st_size < new.objects[key][-1].stop)
+    patched = {**dict.fromkeys(headers_alone, ()), **patched}
     last = {key: place for place, key in enumerate(new.metadata)}
     replaced = [key for key in changed if key not in patched]
     extended, spans = {}, {}

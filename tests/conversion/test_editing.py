@@ -143,3 +143,16 @@ def test_parity_is_renewed_and_is_not_given_up_while_it_is_needed(store):
         with pytest.raises(GridtoolError, match="--repair"):
             gridtool.convert(write(store.with_name("last.nc"), 4, start=8), store, append=True)
         assert gridtool.verify(store, repair=True).repaired
+
+
+def test_a_raw_append_whose_staging_is_lost_is_rolled_back(tmp_path):
+    store = tmp_path / "a.raw"
+    gridtool.convert(write(tmp_path / "1.nc", 1), store, append=True)
+    for step in itertools.count():
+        with pytest.raises(Killed), killed_at(step):
+            append(store)
+        shutil.rmtree(guard.staging_folder(store), ignore_errors=True)
+        if len(np.load(store / "u.npy")) > 4:
+            break
+    gridtool.convert(tmp_path / "1.nc", store, append=True)
+    assert np.load(store / "u.npy").tolist() == [[1] * 3] * 4 and gridtool.verify(store).ok
