@@ -25,6 +25,7 @@ from gridtool.formats.registry import grid_format
 from gridtool.formats.sink import Sink
 from gridtool.io.guard import restore
 from gridtool.io.hashing import digest
+from gridtool.io.icechunk.snapshot import snapshots_among
 from gridtool.io.places import SourceFile, container_of, place_of, stamp
 from gridtool.io.remote.objects import unsurveyed
 from gridtool.io.source import Location
@@ -153,6 +154,7 @@ class Run:
         """Equal for two runs that would write the same bytes."""
         sources: list[object] = [self.sources_stamp, _files_of(sink.dataset), *relied.indexed]
         sources += [it.version for it in targets_of(sink.dataset) if not it.sightings]
+        sources += [it.id for it in snapshots_among(sink.dataset.files)]
         # What a cluster's workers read is not seen here.
         sources += [[it.state()] for it in unsurveyed(sink.dataset.files) if it.opened_as or self.cluster]
         job = digest(to_json([sink.kind, sink.content(), *sources]))

@@ -4,6 +4,7 @@ import multiprocessing
 import pickle
 import shutil
 import sys
+import warnings
 
 import icechunk
 import numpy as np
@@ -79,7 +80,15 @@ def test_a_grid_its_pickle_and_its_disk_cache_keep_to_their_snapshot(repository,
     assert np.array_equal(old["plain"][:], weather(0)["plain"]) and not old.stats.misses
 
 
-@pytest.mark.filterwarnings("ignore:.*fork")
+def assert_passes_in_a_fork(check):
+    child = multiprocessing.get_context("fork").Process(target=check, daemon=True)
+    with warnings.catch_warnings(action="ignore"):  # of forking with threads
+        child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
+
+
 def test_a_forked_child_reads_and_opens(repository, path):
     grid = gridtool.open_grid(path, cache=0)
     assert_holds(grid, 0)
@@ -89,11 +98,7 @@ def test_a_forked_child_reads_and_opens(repository, path):
         assert_holds(grid, 0)
         assert_holds(gridtool.open_grid(path), 1)
 
-    child = multiprocessing.get_context("fork").Process(target=read, daemon=True)
-    child.start()
-    child.join(60)
-    child.kill()
-    assert child.exitcode == 0
+    assert_passes_in_a_fork(read)
 
 
 def test_a_conversion_is_up_to_date_with_its_snapshot(repository, path, tmp_path):
@@ -159,7 +164,8 @@ def test_a_repository_in_a_bucket(repository, path, monkeypatch):
         pickled = pickle.dumps(gridtool.open_grid("s3://ice/a.zarr"))
         commit(repository, 1)
         upload()
-        assert_holds(pickle.loads(pickled), 0)
+        grid = pickle.loads(pickled)
+        assert_passes_in_a_fork(lambda: assert_holds(grid, 0))
         assert_holds(gridtool.open_grid("s3://ice/a.zarr", ref="main"), 1)
     finally:
         server.close()

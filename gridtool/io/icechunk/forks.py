@@ -64,9 +64,10 @@ def serve() -> None:
     replies, pinned = os.fdopen(os.dup(1), "wb"), lru_cache(maxsize=64)(Reader.at)
     os.dup2(2, 1)  # for Icechunk's log
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
-        (*opening, is_id), method, arguments = pickle.load(sys.stdin.buffer)
+        opening, method, arguments = pickle.load(sys.stdin.buffer)
+        is_id = opening[-1]  # a branch may have moved since the last call
         try:
-            result = getattr((pinned if is_id else Reader.at)(*opening, is_id), method)(*arguments)
+            result = getattr((pinned if is_id else Reader.at)(*opening), method)(*arguments)
         except Exception as error:
             result = error if isinstance(error, GridtoolError) else GridtoolError(f"{opening[0]}: {error}")
         pickle.dump(result, replies)
