@@ -40,6 +40,7 @@ from gridtool.runtime.threads import Progress
 from gridtool.sizes import format_size
 from gridtool.store.checksums import Extent
 from gridtool.store.editing import commit, finish
+from gridtool.store.manifest import PENDING
 from gridtool.store.publish import Job, publish, staging_at
 from gridtool.store.staging import Staging
 from gridtool.store.typed import to_json
@@ -86,7 +87,11 @@ class Run:
 
     def __post_init__(self) -> None:
         # Before anything asks whether DEST exists: an append must not start a new store in its place.
-        restore(local_place(self.dest))
+        restore(dest := local_place(self.dest))
+        # Nor can anything open a store whose update was interrupted.
+        if not self.dry_run and os.path.exists(dest / PENDING):
+            with staging_for(dest) as staging:
+                finish(staging)
 
     @property
     def scratch_folder(self) -> Path:

@@ -139,7 +139,7 @@ def _check_replaceable(dest: Path, overwrite: bool, as_file: bool) -> None:
         raise GridtoolError(f"{error}, so what gridtool wrote there is unknown; remove the folder") from None
     if not overwrite:
         if manifest.unsettled:
-            raise GridtoolError(f"an append to {dest} was interrupted; run it again, or pass --overwrite")
+            raise GridtoolError(f"an edit of {dest} was interrupted; run it again, or pass --overwrite")
         if fault := next(faults(manifest), None):
             raise DamageError(
                 f"{dest} is damaged: {fault.key} is {fault.kind}; pass --overwrite to replace it"

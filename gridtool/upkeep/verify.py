@@ -197,7 +197,7 @@ def _check_objects(
     schedule = CheckSchedule(place, manifest) if isinstance(place, Path) else None
     due = schedule.narrow() if schedule and changed else manifest
     found = [fault for fault in faults(due, workers, progress) if fault.key not in manifest.unsettled]
-    problems = [Problem("an append was interrupted; run it again to finish it")] if manifest.unsettled else []
+    problems = [Problem("an append or update was interrupted; run it again")] if manifest.unsettled else []
     if found:
         problems += {it.message: it for it in format.explain(manifest, found)}.values()
     if not schedule:

@@ -156,3 +156,16 @@ def test_a_raw_append_whose_staging_is_lost_is_rolled_back(tmp_path):
             break
     gridtool.convert(tmp_path / "1.nc", store, append=True)
     assert np.load(store / "u.npy").tolist() == [[1] * 3] * 4 and gridtool.verify(store).ok
+
+
+def test_an_interrupted_raw_update_of_sums_is_finished(tmp_path):
+    store, options = tmp_path / "a.raw", {"update": True, "accumulate": "u=2"}
+    gridtool.convert(write(tmp_path / "1.nc", 1), store, **options)
+    for step in itertools.count():
+        with pytest.raises(Killed), killed_at(step):
+            gridtool.convert(write(tmp_path / "2.nc", 2), store, **options)
+        if Manifest.at(store).unsettled:
+            break
+    assert not gridtool.verify(store).ok
+    gridtool.convert(tmp_path / "2.nc", store, **options)
+    assert (np.load(store / "u.npy")[1:] == 4).all() and gridtool.verify(store).ok
