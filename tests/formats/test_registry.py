@@ -60,7 +60,7 @@ def test_the_library_takes_a_registered_format(toy):
     [
         ("a.toy", {"codec": "zstd"}, "toy layout has no chunks and no codec"),
         ("a.toy", {"append": True}, "never changes a toy file"),
-        ("a.other", {}, r"\.nc or \.toy, or pass --to zarr\|raw\|netcdf\|toy"),
+        ("a.other", {}, r"\.nc or \.toy, or pass --to zarr\|raw\|icechunk\|netcdf\|toy"),
     ],
 )
 def test_what_a_format_declares_is_held_to(toy, dest, options, cause):
