@@ -90,7 +90,7 @@ class Run:
         restore(dest := local_place(self.dest))
         # Nor can anything open a store whose update was interrupted.
         if not self.dry_run and os.path.exists(dest / PENDING):
-            with staging_for(dest) as staging:
+            with staging_at(self.dest) as staging:
                 finish(staging)
 
     @property

@@ -58,7 +58,7 @@ def protect(
         if not (manifest := Manifest.at(dataset)):
             raise GridtoolError(f"gridtool did not write {dataset}, so it has no checksums; convert it first")
         if manifest.unsettled:
-            raise GridtoolError(f"an append or update of {dataset} was interrupted; run it again, then protect")
+            raise GridtoolError(f"an edit of {dataset} was interrupted; run it again, then protect")
         old = _earlier_parity(dataset)
         usual = old.code if old else Code("rs", 3)
         name = code or usual.name
