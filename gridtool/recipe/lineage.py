@@ -91,7 +91,9 @@ class Lineage:
     def stacked(self, dataset: Dataset, names: Collection[str]) -> Self:
         """For `dataset`, whose stack was made of `names`."""
         paths = {base_name(name): name for name in names}
-        own = {it: self.of(paths.get(_variable_of(it, paths), "")) for it in channels_of(dataset, STACK)}
+        own = {
+            it: self.of(paths.get(variable_of_channel(it, paths), "")) for it in channels_of(dataset, STACK)
+        }
         derived = {name: it for name, it in self.derived.items() if name not in names}
         own = {channel: it for channel, it in own.items() if it}
         return replace(self, derived=derived | ({STACK: own} if own else {}))
@@ -255,7 +257,7 @@ def _implied(dataset: Dataset, recipe: Recipe) -> Lineage:
     channels = channels_of(dataset, STACK) if recipe.stack and STACK in dataset.variables else []
     named = [base_name(it) for it in chain(recipe.stack, *by_name.values())]
     is_level = re.compile(r"_?[-\d.]*").fullmatch
-    stacked = list(dict.fromkeys(_variable_of(it, named, is_level) for it in channels))
+    stacked = list(dict.fromkeys(variable_of_channel(it, named, is_level) for it in channels))
     for option, values in by_name.items():
         unshown = [] if traces[option].shown else [it for it in fields if it != STACK or not channels]
         for pattern, value in values.items():
@@ -265,7 +267,7 @@ def _implied(dataset: Dataset, recipe: Recipe) -> Lineage:
     return lineage.then(fields, **{option: it for option, it in given.items() if option not in by_name})
 
 
-def _variable_of(
+def variable_of_channel(
     channel: str, names: Iterable[str], is_level: Callable[[str], object] = lambda text: True
 ) -> str:
     """A channel is named by its variable and then its level."""

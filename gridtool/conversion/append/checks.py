@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gridtool.conversion.append.channels import stack_channels
 from gridtool.conversion.append.placement import Placement
 from gridtool.conversion.changes import data_variables
 from gridtool.conversion.target import Target
@@ -17,7 +18,7 @@ from gridtool.formats.schema import stored_layouts
 from gridtool.formats.sink import variable_of
 from gridtool.formats.zarr.array import Encoding
 from gridtool.model import roles
-from gridtool.model.dataset import Dataset, listing
+from gridtool.model.dataset import CHANNEL, STACK, Dataset, listing
 from gridtool.model.packing import missing_values, stored_form
 from gridtool.model.physical import physical
 from gridtool.recipe.lineage import Lineage, difference, stored_lineage
@@ -74,16 +75,20 @@ def joint_lineage(manifest: Manifest, old: Dataset, new: Dataset, target: Target
     if not manifest.grid.lineage and recipe.stack and had == has and any(had):
         # Without a record, what happened to each channel is inferred, and the options are the better witness.
         ours = replace(ours, derived=theirs.derived)
-    if found := difference(old, ours, new, theirs, old.variables):
+    held, given_channels = stack_channels(old), stack_channels(new)
+    joining = [it for it in given_channels if it not in held] if held and target.revises else []
+    names = [it for it in old.variables if it != STACK or not joining or joining != given_channels]
+    if found := difference(old, ours, new, theirs, names):
         name, stored, given = found
         raise GridtoolError(
-            f"{target.edit_flag}: {name} in {old.name} was converted with {stored}, and new steps need the same; "
-            f"those of {new.name} have {given}"
+            f"{target.edit_flag}: {name} in {old.name} was converted with {stored}, "
+            f"and new steps need the same; those of {new.name} have {given}"
         )
     added = {name: it for name, it in theirs.derived.items() if name not in old.variables}
-    return replace(ours, derived={**ours.derived, **added}, step=ours.step or theirs.step).with_selected(
-        theirs.selected
-    )
+    if joining and (STACK in ours.derived or STACK in theirs.derived):
+        added[STACK] = {**ours.derived.get(STACK, {}), **{it: theirs.of(STACK, it) for it in joining}}
+    kept = {name: it for name, it in ours.derived.items() if name in old.variables}
+    return replace(ours, derived=kept | added, step=ours.step or theirs.step).with_selected(theirs.selected)
 
 
 def check_rewritten(
@@ -132,8 +137,15 @@ def _rewritten_extents(
                 yield key, own
             else:
                 encoding = Encoding.of_ours(manifest.grid.zarr_format or 3, variable.dtype, layout)
-                number = int(re.findall(r"\d+", key.removeprefix(name))[axis])
-                if changes(name, number * (encoding.shard or encoding.chunks)[axis]):
+                numbers = map(int, re.findall(r"\d+", key.removeprefix(name)))
+                starts = [
+                    n * size for n, size in zip(numbers, encoding.shard or encoding.chunks, strict=False)
+                ]
+                ends = {
+                    own: (at // n + 1) * n
+                    for own, at, n in zip(variable.dims, starts, layout.part, strict=True)
+                }
+                if changes(name, starts[axis]) or placement.moves_channels(name, ends.get(CHANNEL, 0)):
                     yield key, extents
 
 

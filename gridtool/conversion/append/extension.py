@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
+from gridtool.conversion.append.channels import absorbed, stack_channels, widened_recipe
 from gridtool.conversion.append.checks import check_rewritten, joint_lineage
 from gridtool.conversion.append.finality import final_ahead, with_final_ahead
 from gridtool.conversion.append.merging import Merger, appended, updated
@@ -23,11 +24,12 @@ from gridtool.formats.sink import Sink, variable_of
 from gridtool.formats.zarr.edits import edited_metadata
 from gridtool.io.source import Location
 from gridtool.model import roles
-from gridtool.model.arrays import TEXT
-from gridtool.model.dataset import STACK, Dataset, Variable, base_name, listing, matching, same_attrs
+from gridtool.model.arrays import TEXT, InMemory, Values
+from gridtool.model.dataset import CHANNEL, STACK, Dataset, Variable, base_name, listing, matching, same_attrs
 from gridtool.model.layout import Layout
 from gridtool.model.packing import EXTENT_ATTRS, PACKING_ATTRS, stored_form
 from gridtool.model.physical import physical
+from gridtool.recipe.computing.derived import missing_sums_notes
 from gridtool.recipe.computing.statistics import with_continued_statistics, without_statistics
 from gridtool.recipe.join.agreement import same_variable
 from gridtool.recipe.join.attributes import is_summary, spread_attributes
@@ -57,20 +59,23 @@ class Extension:
         return [
             name
             for name in names
-            if name in self.rewritten or (self.dim in old[name].dims and self.placement.touches(name, every))
+            if name in self.rewritten
+            or self.placement.moves_channels(name)
+            or (self.dim in old[name].dims and self.placement.touches(name, every))
         ]
 
     def needs(self, task: Task) -> bool:
         if task.name in self.rewritten:
             return True
-        return self.placement.touches(
-            task.name, task.part[self.old.variables[task.name].dims.index(self.dim)]
-        )
+        spans = dict(zip(self.old.variables[task.name].dims, task.part, strict=True))
+        is_moved = CHANNEL in spans and self.placement.moves_channels(task.name, spans[CHANNEL].stop)
+        return is_moved or self.placement.touches(task.name, spans[self.dim])
 
     @property
     def keeps_cells(self) -> bool:
         """Whether every old cell keeps its place and its value."""
         is_moved = self.placement.first_moved < self.old.dims.get(self.dim, 0)
+        is_moved |= self.placement.moves_channels(STACK)
         return not (is_moved or self.placement.replaced or self.changes.variables.replaced)
 
     @property
@@ -112,10 +117,12 @@ def plan_extension(
     for step in steps_of(recipe):
         if step.check_append:
             step.check_append(old, new)
+    stacked = absorbed(old, new, dim) if target.revises else []
+    old = replace(old, variables={name: it for name, it in old.variables.items() if name not in stacked})
     lineage = joint_lineage(manifest, old, new, target, recipe)
 
     if target.revises:
-        merger = updated(old, new, dim, recipe, scanner)
+        merger = updated(manifest, old, new, dim, target, recipe, scanner)
     else:
         merger = appended(manifest, old, new, dim, target, recipe, compare)
     placement, edited = merger.placement, merger.placement.apply(merger.both, dim)
@@ -124,18 +131,21 @@ def plan_extension(
         variables = with_final_ahead(variables, placement.final_ahead)
     dims = {own: n for it in variables.values() for own, n in zip(it.dims, it.shape, strict=True)}
     dims |= {dim: edited.dims[dim]} if dim in edited.dims else {}
-    notes = *_notes(old, new, edited, placement), *sums_notes(target.sums, edited, dim, placement.fresh)
+    notes = *_notes(old, new, edited, placement), *_sums_notes(target, edited, dim, placement.fresh)
     edited = replace(merger.model, variables=variables, dims=old.dims | dims, notes=notes)
 
     layouts, grows = stored_layouts(manifest), len(placement.fresh) > 0
     kept = {it for it in old.variables if _can_keep(variables[it], dim, layouts[it], target, grows)}
-    rewritten = variables.keys() - kept | merger.rewritten
+    rewritten = variables.keys() - kept | {*merger.rewritten, *stacked}
     # Bounds are counted as their times are.
     redefined = [name for name, it in old.variables.items() if _is_redefined(it, variables[name], dim)]
+    if placement.moves_channels(STACK) and target.format.is_chunked:
+        redefined.remove(STACK)  # it keeps the parts before its first new channel
     rewritten.update(redefined, (path for name in redefined for path in roles.bounds_of(old, name)))
     changes = _changes(old, new, dim, merger)
     is_due = bool(grows or placement.replaced or merger.rewritten or manifest.unsettled)
     is_due |= merger.model.variables.keys() != old.variables.keys() or final_ahead(old) != final_ahead(edited)
+    is_due |= placement.moves_channels(STACK)
     if is_due:
         check_rewritten(manifest, old, dim, rewritten, placement, flag)
     edited = with_continued_statistics(edited, stored, dim, manifest, partial(placement.touches, STACK))
@@ -152,7 +162,9 @@ def plan_extension(
     settled = {name: layout for name, layout in layouts.items() if name not in rewritten}
     if target.format.is_chunked:
         settled |= _like_their_siblings(edited, stored, layouts)
-    sink = stored_target.sink(edited, Recipe.stored(manifest).after_append(recipe.given, dim), settled)
+    options = Recipe.stored(manifest).after_append(recipe.given, dim)
+    options = widened_recipe(options, recipe, old, edited) if target.revises else options
+    sink = stored_target.sink(edited, options, settled)
     sink.fingerprints = placement.fingerprints
     return Extension(manifest, old, sink, dim, placement, frozenset(rewritten), changes, is_due)
 
@@ -161,9 +173,10 @@ def _changes(old: Dataset, new: Dataset, dim: str, merger: Merger) -> Changes:
     placement, given = merger.placement, data_variables(new) & merger.model.variables.keys()
     added, replaced = given - old.variables.keys(), given & {*placement.differing, *merger.rewritten}
     shared = new.dims.get(dim, 0) - len(placement.fresh)
+    channels = len(stack_channels(merger.model)) - len(stack_channels(old)) if STACK in old.variables else 0
     return Changes(
         Counts(len(placement.fresh), placement.replaced, shared - placement.replaced),
-        Counts(len(added), len(replaced), len(given - added - replaced)),
+        Counts(len(added) + channels, len(replaced), len(given - added - replaced)),
     )
 
 
@@ -236,6 +249,15 @@ def _can_keep(edited: Variable, dim: str, layout: Layout, target: Target, grows:
     is_at_end = edited.dims[:1] == (dim,) and layout.order == "C"
     is_steady = (is_at_end or not grows) and edited.dtype != TEXT
     return target.format.is_chunked or dim not in edited.dims or is_steady
+
+
+def _sums_notes(target: Target, edited: Dataset, dim: str, fresh: Values) -> list[str]:
+    """An update has refused the sums that other files would mend."""
+    if not target.revises or not len(fresh):
+        return sums_notes(target.sums, edited, dim, fresh)
+    return missing_sums_notes(
+        {name: it.at(InMemory(fresh)) for name, it in target.sums.items() if it.dim == dim}
+    )
 
 
 def _notes(old: Dataset, new: Dataset, edited: Dataset, placement: Placement) -> list[str]:

@@ -1,14 +1,16 @@
-"""Make one dataset of a store and its sources: an append may only add steps at the end, an update anything."""
+"""Make one dataset of a store and its sources. An append only adds steps at the end."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gridtool.conversion.append.channels import check_unstacked, first_moved_channel, with_same_channels
 from gridtool.conversion.append.checks import check_forms, check_variables
 from gridtool.conversion.append.placement import Placement
 from gridtool.conversion.append.revision import Revision, Times
 from gridtool.conversion.append.scanning import Scanner
 from gridtool.conversion.append.steps import Offer
+from gridtool.conversion.append.sums import Edges, summed, with_true_sums
 from gridtool.conversion.append.widening import (
     able_to_miss,
     added_variables,
@@ -25,6 +27,7 @@ from gridtool.recipe.choose import only
 from gridtool.recipe.join.agreement import align_labels, check_alike, same_variable
 from gridtool.recipe.join.attributes import spread_attributes
 from gridtool.recipe.join.join import join
+from gridtool.recipe.lineage import stored_lineage
 from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.times.instants import compact, gathered
 from gridtool.store.manifest import Manifest
@@ -52,9 +55,14 @@ def appended(
     return Merger(old, both, Placement(steps, held, fresh, notes=notes, fingerprints=fingerprints))
 
 
-def updated(old: Dataset, new: Dataset, dim: str, recipe: Recipe, scanner: Scanner) -> Merger:
+def updated(
+    manifest: Manifest, old: Dataset, new: Dataset, dim: str, target: Target, recipe: Recipe, scanner: Scanner
+) -> Merger:
+    check_unstacked(old, new)
     if dim not in old.dims or dim not in new.dims:
         return _side_by_side(old, new, dim)
+    terms, stored = summed(old, new, dim, target.lineage, target.sums), old
+    old, new = with_same_channels(old, new, dim, Recipe.stored(manifest).stack, recipe.stack)
     added, lacking = added_variables(old, new, dim), lacking_variables(old, new, dim)
     new, times = without_strays(old, new, added), Times.of(old, new, dim)
     if len(times.fresh):
@@ -64,8 +72,11 @@ def updated(old: Dataset, new: Dataset, dim: str, recipe: Recipe, scanner: Scann
     check_forms(old, new, dim, "--update", unpacks=True)
     model = with_blanks(old, new, added, dim)
     both = join([model, _with_auxiliaries(with_blanks(new, old, lacking, dim), model, dim)], dim, "keep")
+    if terms and old.dims[dim]:
+        edges = Edges(times.timeline, stored_lineage(manifest, stored), target.lineage, recipe.fill_gaps)
+        both = with_true_sums(both, dim, terms, edges, old.name)
     revision = Revision(old, new, both, dim, times, added, lacking, recipe.fill_gaps, scanner)
-    return Merger(model, both, revision.placement())
+    return Merger(model, both, replace(revision.placement(), first_channel=first_moved_channel(stored, old)))
 
 
 def _side_by_side(old: Dataset, new: Dataset, dim: str) -> Merger:

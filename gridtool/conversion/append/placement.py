@@ -1,5 +1,6 @@
 """Where the steps of a store and of its sources end up."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -7,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from gridtool.model.arrays import Array, InMemory, Values
-from gridtool.model.dataset import Dataset
+from gridtool.model.dataset import STACK, Dataset
 from gridtool.model.joined import Interleaved, joined
 from gridtool.model.selected import Positions, take_along
 from gridtool.recipe.cutting.cut import take
@@ -29,6 +30,7 @@ class Placement:
     notes: Sequence[str] = ()
     final_ahead: str | None = None  # the new record of `Finality`
     fingerprints: StoredFingerprints | None = None
+    first_channel: int | None = None  # from here on, the stack's channels are new or were elsewhere
 
     def apply(self, both: Dataset, dim: str) -> Dataset:
         """The result, from a dataset that has every position."""
@@ -47,6 +49,10 @@ class Placement:
         """Whether a variable changes within these steps."""
         own = self.differing.get(name, ())
         return bool(span.stop > self.first_moved or np.ptp(np.searchsorted(own, [span.start, span.stop])))
+
+    def moves_channels(self, name: str, stop: float = math.inf) -> bool:
+        """Whether a variable is the stack, and has other channels now among those before `stop`."""
+        return name == STACK and self.first_channel is not None and stop > self.first_channel
 
 
 def picked(array: Array, axis: int, positions: Values) -> Array:
