@@ -60,9 +60,9 @@ def _merged_levels(prefix: str, old: list[str], new: list[str]) -> list[str]:
     return merged
 
 
-def widened_recipe(stored: Json, given: Recipe, old: Dataset, edited: Dataset) -> Json:
+def widened_recipe(had: Recipe, given: Recipe, old: Dataset, edited: Dataset, dim: str) -> Json:
     """With the options that made the added variables and channels, for `verify --against`."""
-    had, recipe = Recipe(stored), dict(stored)
+    recipe = had.after_append(given.given, dim)
     named = [base_name(it) for it in had.stack]
     held = [*old.variables, *(variable_of_channel(it, named) for it in stack_channels(old))]
     for option in ("accumulate", "scale"):
@@ -70,11 +70,16 @@ def widened_recipe(stored: Json, given: Recipe, old: Dataset, edited: Dataset) -
             recipe[option] = added | getattr(had, option)
     if first_moved_channel(old, edited) is not None and given.stack:
         recipe["stack"] = merged_order(had.stack, given.stack)
-        for dim in had.sel.keys() & given.sel.keys() - old.dims.keys():
-            if ".." not in had.sel[dim] + given.sel[dim]:
-                levels = _merged_levels("", had.sel[dim].split(","), given.sel[dim].split(","))
-                recipe["sel"] = recipe["sel"] | {dim: ",".join(levels)}
-    return recipe
+        for own in given.sel.keys() & had.sel.keys() & recipe.get("sel", {}).keys():
+            if own not in old.variables[STACK].dims and ".." not in had.sel[own] + given.sel[own]:
+                levels = _merged_levels("", had.sel[own].split(","), given.sel[own].split(","))
+                recipe["sel"] = recipe["sel"] | {own: ",".join(levels)}
+    # What one update leaves out, the store may have from another.
+    present = [*edited.variables, *map(base_name, recipe.get("stack", ()))]
+    added = [it for it in (*roles.fields(edited), *recipe.get("stack", ())) if not names_matching(it, held)]
+    recipe["vars"] = had.vars and merged_order(had.vars, added)
+    recipe["drop"] = [it for it in recipe.get("drop", ()) if not names_matching(it, present)]
+    return {name: it for name, it in recipe.items() if it or name not in ("vars", "drop")}
 
 
 def check_unstacked(old: Dataset, new: Dataset) -> None:

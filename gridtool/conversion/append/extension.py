@@ -162,8 +162,10 @@ def plan_extension(
     settled = {name: layout for name, layout in layouts.items() if name not in rewritten}
     if target.format.is_chunked:
         settled |= _like_their_siblings(edited, stored, layouts)
-    options = Recipe.stored(manifest).after_append(recipe.given, dim)
-    options = widened_recipe(options, recipe, old, edited) if target.revises else options
+    if target.revises:
+        options = widened_recipe(Recipe.stored(manifest), recipe, stored, edited, dim)
+    else:
+        options = Recipe.stored(manifest).after_append(recipe.given, dim)
     sink = stored_target.sink(edited, options, settled)
     sink.fingerprints = placement.fingerprints
     return Extension(manifest, old, sink, dim, placement, frozenset(rewritten), changes, is_due)
