@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, permutations
 
 import numpy as np
 
@@ -76,8 +76,8 @@ def widened_recipe(had: Recipe, given: Recipe, old: Dataset, edited: Dataset, di
                 recipe["sel"] = recipe["sel"] | {own: ",".join(levels)}
     # What one update leaves out, the store may have from another.
     present = [*edited.variables, *map(base_name, recipe.get("stack", ()))]
-    added = [it for it in (*roles.fields(edited), *recipe.get("stack", ())) if not names_matching(it, held)]
-    recipe["vars"] = had.vars and merged_order(had.vars, added)
+    names = [it for it in (*roles.fields(edited), *recipe.get("stack", ())) if not names_matching(it, held)]
+    recipe["vars"] = had.vars and merged_order(had.vars, names)
     recipe["drop"] = [it for it in recipe.get("drop", ()) if not names_matching(it, present)]
     return {name: it for name, it in recipe.items() if it or name not in ("vars", "drop")}
 
@@ -155,7 +155,7 @@ def with_same_channels(
     channels, units = merged_channels(ours, theirs, [*had, *has]), _units(new) | _units(old)
     labels = {CHANNEL: channels, _UNITS: [units.get(it, "") for it in channels]}
     widened = []
-    for dataset, other, times, other_times in (old, new, *instants), (new, old, *instants[::-1]):
+    for (dataset, times), (other, other_times) in permutations(zip((old, new), instants, strict=True)):
         variables = {
             name: replace(dataset.variables[name], data=InMemory(np.array(it, TEXT)))
             for name, it in labels.items()
