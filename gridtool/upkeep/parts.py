@@ -9,6 +9,7 @@ import numpy as np
 from gridtool.model import roles
 from gridtool.model.arrays import Values
 from gridtool.model.dataset import CHANNEL, STACK, Dataset
+from gridtool.model.joined import Rearranged
 from gridtool.model.physical import physical
 from gridtool.model.selected import take_along
 from gridtool.model.times import clock_of, with_counting
@@ -76,6 +77,8 @@ def shared_labels(
     source: Dataset, store: Dataset, time: str | None, where: Places
 ) -> tuple[Dataset, Dataset]:
     """The store at the source's channels, levels and so on, if it has them all."""
+    for dim in [it for it in store.dims if it in source.variables and not source.variables[it].dims]:
+        source = _with_dim_of(source, store, dim)
     for dim, length in source.dims.items():
         theirs, ours = source.coordinate(dim), store.coordinate(dim)
         if dim == time or not (theirs and ours and length) or (length >= ours.shape[0] and dim != CHANNEL):
@@ -87,6 +90,17 @@ def shared_labels(
             where.along[dim] = places
             source, store = without_statistics(source), _at(store, dim, places)
     return source, store
+
+
+def _with_dim_of(source: Dataset, store: Dataset, dim: str) -> Dataset:
+    """A file of one lead time or level has it as a scalar."""
+    dims, gained = source.dims | {dim: 1}, {}
+    for name, it in source.variables.items():
+        own = store.variables[name].dims if name in store.variables else ()
+        if dim in own and set(it.dims) <= set(own) - {dim}:
+            wider = tuple(each for each in own if each == dim or each in it.dims)
+            gained[name] = replace(it, dims=wider, data=Rearranged(it.data, it.dims, wider, dims))
+    return replace(source.with_variables(gained), dims=dims)
 
 
 def coverage_of(compared: Dataset, store: Dataset, dim: str | None) -> Coverage:

@@ -12,7 +12,7 @@ from gridtool.conversion.compare import Difference, differences
 from gridtool.errors import GridtoolError
 from gridtool.formats.contents import contents_of
 from gridtool.formats.damage import where_in
-from gridtool.formats.detect import open_path
+from gridtool.formats.detect import format_of, open_path
 from gridtool.formats.format import GridFormat
 from gridtool.formats.registry import format_named
 from gridtool.formats.table.options import Room
@@ -72,7 +72,8 @@ def check_against(
     stored = _still_to_apply(manifest, sources[0]) if manifest else {}
     how = Opening(room=Room(scratch, cap_bytes), cadence=Cadence(lineage.step), store=place)
 
-    def compare(recipe: Recipe, lineage: Lineage) -> Comparison:
+    def compare(options: Json, lineage: Lineage, how: Opening) -> Comparison:
+        recipe = Recipe(options | given)
         source, where = prepare(sources, recipe, how), Places()
         with closing(source.dataset):
             expected, found, problems, notes = _aligned(source, store, dim, recipe, lineage, sources, where)
@@ -90,19 +91,28 @@ def check_against(
         dim = joining_dim([store], Recipe(stored | given).concat_dim)
         outcome: Comparison | GridtoolError
         try:
-            if not (outcome := compare(Recipe(stored | given), lineage)).problems:
+            if not (outcome := compare(stored, lineage, how)).problems:
                 return outcome
         except GridtoolError as error:
             outcome = error
         # The options were chosen for all of the sources, and may not fit a part of them.
         with suppress(GridtoolError):
-            if stored and (loose := _for_a_part(stored, sources, dim)) != stored:
-                is_cut = loose.get("isel") != stored.get("isel")
-                if is_cut and dim and (timeline := find_timeline([store], dim)):
-                    lineage = lineage.with_selected([extent(timeline.parts[0])])
-                second = compare(Recipe(loose | given), lineage)
-                if isinstance(outcome, GridtoolError) or all(it.region for it in second.problems):
-                    return second
+            loose = _for_a_part(stored, sources, dim) if stored else stored
+            if loose.get("isel") != stored.get("isel") and dim and (timeline := find_timeline([store], dim)):
+                lineage = lineage.with_selected([extent(timeline.parts[0])])
+            ways = [how] if loose != stored else []
+            # GRIB that is opened like the store is padded to all of its levels and lead times.
+            if (
+                not are_tables(sources, Recipe(stored | given))
+                and format_of(sources[0], GridFormat).opens_together
+            ):
+                ways.append(replace(how, store=None))
+            for way in ways:
+                other = compare(loose, lineage, way)
+                if isinstance(outcome, GridtoolError) or all(it.region for it in other.problems):
+                    outcome = other
+                if not other.problems:
+                    break
         if isinstance(outcome, GridtoolError):
             raise outcome
         return outcome
@@ -121,9 +131,8 @@ def _aligned(
     expected = source.dataset
     if recipe.vars:  # which kept no text times in 0.1.0
         expected = drop(expected, [it for it in text_times(expected) if it not in store.variables])
-    if dim in store.dims and dim in expected.variables:
-        (expected,) = with_dim([expected], dim)
-    expected, store = shared_labels(expected, store, dim, where)
+    dated = dim if dim and find_timeline([store], dim) else None
+    expected, store = shared_labels(expected, store, dated, where)
     if not dim:
         return expected, store, [], []
     if part := shared_steps(expected, store, dim, lineage, source.sums, where):

@@ -58,6 +58,17 @@ def test_against_compares_the_part_that_sources_cover(tmp_path, options, share):
     assert gridtool.verify(store, against=tmp_path / "all.nc").coverage.share == 1
 
 
+def test_against_one_file_of_a_forecast(tmp_path):
+    files = [tmp_path / f"{n}.grib2" for n in range(4)]
+    for n, file in enumerate(files):
+        when = {"dataTime": 600 * (n // 2), "step": 6 * (n % 2)}
+        grib_messages.write(file, [grib_messages.aloft("t", level, **when) for level in (500, 850)])
+    gridtool.convert(files, tmp_path / "a.zarr")
+    for part, share in ((files[3], 0.25), (files[2:], 0.5), (files[1::2], 0.5)):
+        result = gridtool.verify(tmp_path / "a.zarr", against=part)
+        assert not result.problems and result.coverage.share == share
+
+
 def test_against_a_part_on_the_command_line(verify, tmp_path):
     gridtool.convert(write(tmp_path / "all.nc", range(12)), tmp_path / "a.zarr", fill_gaps=True)
     write(tmp_path / "part.nc", [2, 3, 6])
