@@ -53,8 +53,8 @@ _RESERVED = """
 access after_append against append as_json bandwidth cache cache_dir cache_dir_size changed chunks codec
 comment decode delimiter dest dialect dry_run encoding escape given group header help json keep_empty_rows
 max_memory no_decode no_header no_quotes no_units overwrite parse path prefetch progress quotes recipe ref
-repair scheduler seed skip_empty_rows skip_footer skip_rows source sources steps stored to units workers
-workload zarr_format
+repair require scheduler seed skip_empty_rows skip_footer skip_rows source sources steps stored to units
+update workers workload zarr_format
 """
 _declared: list[tuple[int, Option]] = []
 

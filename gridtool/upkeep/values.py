@@ -100,15 +100,16 @@ def check_against(
             loose = _for_a_part(stored, sources, dim) if stored else stored
             if loose.get("isel") != stored.get("isel") and dim and (timeline := find_timeline([store], dim)):
                 lineage = lineage.with_selected([extent(timeline.parts[0])])
-            ways = [how] if loose != stored else []
+            ways = [(loose, how)] if loose != stored else []
             # GRIB that is opened like the store is padded to all of its levels and lead times.
             if (
                 not are_tables(sources, Recipe(stored | given))
                 and format_of(sources[0], GridFormat).opens_together
             ):
-                ways.append(replace(how, store=None))
-            for way in ways:
-                other = compare(loose, lineage, way)
+                by_run = {"concat_dim": f"{dim},step"} if dim and "step" in store.dims else {}
+                ways.append((by_run | loose, replace(how, store=None)))
+            for options, way in ways:
+                other = compare(options, lineage, way)
                 if isinstance(outcome, GridtoolError) or all(it.region for it in other.problems):
                     outcome = other
                 if not other.problems:
