@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from gridtool.io.files import walk
+from gridtool.io.files import OpenFile, walk
 from gridtool.io.icechunk.branch import Branch
 from gridtool.io.icechunk.repository import library
 from gridtool.io.icechunk.session import Writer
@@ -38,7 +38,8 @@ class SessionOutput(TaskOutput):
             with self.dest.writing():
                 writer = Writer(self.dest.name, self.forks[0])
                 for file in walk(Path(folder)):
-                    writer.put(str(file.relative_to(folder)), file.read_bytes())
+                    # Mapped, since fresh pages to read it into are slow.
+                    writer.put(str(file.relative_to(folder)), OpenFile(str(file), file.name).map())
 
     @property
     def spill_folder(self) -> Path | None:
@@ -67,8 +68,9 @@ class SessionStaging(Staging):
 
     def declare(self, metadata: Mapping[str, bytes], kept: Sequence[Extent]) -> None:
         with self.branch.writing():
-            # Only a session without changes can be forked, so the first fork takes them.
-            writer = Writer(self.branch.name, fork := self._session.fork())
+            # Icechunk 1 forks no session that has changes, and 2 merges no two forks that delete one array.
+            early_fork = self._session.fork() if library().__version__.startswith("1.") else None
+            writer = Writer(self.branch.name, early_fork or self._session)
             old = writer.metadata()
             staying = {_CHUNK.sub("/zarr.json", it.key) for it in kept if _CHUNK.search(it.key)}
             staying |= _groups(old) & _groups(metadata)
@@ -79,6 +81,7 @@ class SessionStaging(Staging):
             for key in sorted(metadata, key=_depth):
                 if old.get(key) != metadata[key]:
                     writer.put(key, metadata[key])
+            fork = early_fork or self._session.fork()
             self.output = replace(self.output, blank=pickle.dumps(fork), forks=[fork])
         self._is_edit = bool(kept)
 

@@ -1,5 +1,8 @@
 """Icechunk as a target, read back by plain icechunk and xarray."""
 
+import shutil
+from pathlib import Path
+
 import icechunk
 import pytest
 import xarray as xr
@@ -151,6 +154,21 @@ def test_what_is_refused(local, tmp_path):
     with pytest.raises(GridtoolError):
         gridtool.convert("b.nc", local.dest, to="zarr", overwrite=True)
     local.assert_holds("a.nc")
+
+
+def test_a_repository_of_any_name_is_verified(local, bucket):  # noqa: F811
+    gridtool.convert("a.nc", dest := f"{bucket.url}/plain", to="icechunk")
+    result = gridtool.verify(dest)
+    assert result.ok and not result.notes
+
+
+def test_the_pinned_example_verifies_and_grows(local):
+    """It is `a.nc`, written with `--append`."""
+    shutil.copytree(Path(__file__).parents[1] / "released/icechunk-1", local.dest)
+    result = gridtool.verify(local.dest, against="a.nc")
+    assert result.ok and not result.notes
+    gridtool.convert("b.nc", local.dest, append=True)
+    local.assert_holds("a.nc", "b.nc")
 
 
 def test_plain_zarr_in_a_bucket_points_here(local, bucket):  # noqa: F811

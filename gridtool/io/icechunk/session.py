@@ -130,14 +130,10 @@ class Reader:
 class Writer(Reader):
     """Of a session that takes changes."""
 
-    def put(self, key: str, data: bytes) -> None:
-        from zarr.core.buffer.cpu import Buffer
+    def put(self, key: str, data: Buffer) -> None:
+        from zarr.core.buffer.cpu import buffer_prototype
 
-        class Uncopied(Buffer):
-            def to_bytes(self) -> bytes:
-                return data
-
-        wait_for(self._store.set, key, Uncopied.from_bytes(data))
+        wait_for(self._store.set, key, buffer_prototype.buffer.from_bytes(data))
 
     def delete(self, key: str) -> None:
         """An array's chunks go with its metadata."""
