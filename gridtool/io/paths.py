@@ -20,7 +20,7 @@ def expand(paths: Paths) -> list[Path]:
     return [path for given in listed(paths) for path in _local_matches(given)]
 
 
-def locate(paths: Paths, ref: str | None = None) -> list[Location]:
+def locate(paths: Paths, ref: str | None = None, must_ask: bool = False) -> list[Location]:
     """The places in the order given, each glob replaced by its matches, with `part2` before `part10`.
 
     An Icechunk repository is replaced by its snapshot at `ref`, so that all that follows sees the same one.
@@ -33,19 +33,19 @@ def locate(paths: Paths, ref: str | None = None) -> list[Location]:
             found += sorted(matches, key=lambda url: natural_order(url.key))
         else:
             raise GridtoolError(f"{place}: matches no object")
-    pinned = [_snapshot_at(it, ref) for it in found]
+    pinned = [_snapshot_at(it, ref, must_ask) for it in found]
     if ref is not None and not any(pinned):
         raise GridtoolError(f"{found[0]} is not an Icechunk repository; leave out --ref")
     return [snapshot or it for snapshot, it in zip(pinned, found, strict=True)]
 
 
-def _snapshot_at(path: Location, ref: str | None, must_ask: bool = False) -> Location | None:
-    """Where asking costs requests, a repository of another name is found only once it is opened."""
+def _snapshot_at(path: Location, ref: str | None, must_ask: bool) -> Location | None:
+    """In a bucket, a repository of another name is found only once it is opened, or by `must_ask`."""
     if isinstance(path, Path):
         is_likely = os.path.isdir(f"{path}/snapshots")
     else:
-        is_likely = must_ask or ref is not None or path.suffix == ".icechunk"
-    if not is_likely or container_of(path) is not path:
+        is_likely = (must_ask and place_of(path).is_writable) or ref is not None or path.suffix == ".icechunk"
+    if not is_likely:
         return None
     from gridtool.io.icechunk.repository import is_repository
     from gridtool.io.icechunk.snapshot import Snapshot
@@ -57,8 +57,7 @@ def locate_one(path: PathLike, command: str, ref: str | None = None) -> Location
     place, *others = locate(path, ref)
     if others:
         raise GridtoolError(f"{others[0]}: {command} takes one dataset at a time")
-    # Its checksums are found only through its snapshot, whatever its name.
-    return _snapshot_at(place, ref, must_ask=place_of(place).is_writable) or place
+    return place
 
 
 def as_shown(given: Iterable[str]) -> list[str]:

@@ -75,7 +75,8 @@ def verify(
         raise on_share[0].refusal("it needs --against")
     # The ref is PATH's if that is a repository, and otherwise the sources'.
     is_own_ref = not (ref and against) or is_repository(location(listed(path)[0]))
-    place, *others = places = locate(path, ref if is_own_ref else None)
+    # A repository's checksums are found only through its snapshot.
+    place, *others = places = locate(path, ref if is_own_ref else None, must_ask=len(listed(path)) == 1)
     if others and (against or repair or changed or not on_data):
         raise GridtoolError(f"{others[0]}: verify takes one dataset at a time")
     if repair or changed:
