@@ -70,7 +70,7 @@ class Target:
             choices = _either(format.codecs)
             raise GridtoolError(f"--codec {codec}: {format.title} readers lack it; choose {choices}")
         if self.will_grow and not format.is_store:
-            stores = " and ".join(it.title for it in writable_formats() if it.is_store)
+            stores = _either([it.title for it in writable_formats() if it.is_store])
             raise GridtoolError(
                 f"{self.edit_flag} extends {stores}; gridtool never changes a {format.title} file"
             )
