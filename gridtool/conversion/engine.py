@@ -145,6 +145,9 @@ class Engine(Generic[R]):
         route, tasks = self.routes[name], list(self._tasks(name, region))
         if not tasks:
             return
+        # An edit may want few of a region's parts.
+        spans = zip(*(task.part for task in tasks), strict=True)
+        region = tuple(slice(min(it.start for it in own), max(it.stop for it in own)) for own in spans)
         stage, blocks = stages.lend(route, region), list(route.blocks(region).tiles())
         share = sum(route.nbytes(shape_of(task.part)) for task in tasks) // 2 // len(blocks)
         with closing(thread_map(stage.fill, blocks, route.workers)) as filled:

@@ -9,4 +9,5 @@ first, count, shift = map(int, sys.argv[3:])
 steps = xr.open_dataset(source).isel(time=slice(first, first + count)).load()
 for variable in steps.data_vars.values():
     variable.values += shift
+    del variable.encoding["original_shape"]  # or xarray drops the chunks
 steps.to_netcdf(dest)

@@ -8,6 +8,7 @@ import xarray as xr
 
 import gridtool
 from gridtool.conversion.changes import Changes, Counts
+from tests.formats import grib_messages
 
 _NUMBERS = count()
 LAYOUTS = {
@@ -91,7 +92,7 @@ def test_only_the_objects_that_differ_are_rewritten(tmp_path):
 
 @pytest.mark.parametrize(("suffix", "key"), [("zarr", "a/c/0/0/0"), ("raw", "a.npy")])
 def test_damage_beside_a_replaced_step_stops_the_update(tmp_path, suffix, key):
-    update(store := tmp_path / f"s.{suffix}", field(range(4)), **({"codec": "none"}))
+    update(store := tmp_path / f"s.{suffix}", field(range(4)), codec="none")
     data = bytearray((store / key).read_bytes())
     data[4096 if suffix == "raw" else 0] ^= 1
     (store / key).write_bytes(data)
@@ -167,7 +168,6 @@ def test_an_attribute_that_differs_follows_its_steps(tmp_path):
         (field([1], "c").assign_coords(x=[5.0, 6, 7]), "grids differ"),
         (field([1], "c").squeeze("time", drop=True).assign_coords(x=[5.0, 6, 7]), "grids differ"),
         (field([1], "a").assign_coords(height=10.0), "also describes b"),
-        (field([5], "c").assign_coords(height=10.0), "also describes"),
         (field([1]).drop_vars("time"), "by their times"),
     ],
 )
@@ -183,4 +183,33 @@ def test_a_variable_chosen_later_is_checked_against_its_sources(tmp_path):
     gridtool.convert(source, store, update=True, vars="a", scale="a=2")
     gridtool.convert(source, store, update=True, vars="b", scale="b=3")
     assert gridtool.verify(store, against=source).ok
-    assert not gridtool.verify(store, against=saved(tmp_path, field([0, 1], "ac").merge(field([0, 1], "b", 1)))).ok
+    assert not gridtool.verify(
+        store, against=saved(tmp_path, field([0, 1], "ac").merge(field([0, 1], "b", 1)))
+    ).ok
+
+
+def test_grib_fields_come_late_and_keep_their_own_heights(tmp_path):
+    store, messages = tmp_path / "s.zarr", {}
+    for name, hours in [("2t", [0, 2]), ("10u", [0, 2]), ("2t", [1]), ("10u", [1, 2])]:
+        own = {(name, it): grib_messages.field(shortName=name, dataTime=100 * it) for it in hours}
+        (source := tmp_path / f"{next(_NUMBERS)}.grib").write_bytes(b"".join(own.values()))
+        gridtool.convert(source, store, update=True)
+        messages |= own
+    found = held(store)
+    for (name, hour), message in messages.items():
+        values = found[{"2t": "t2m", "10u": "u10"}[name]][hour].values
+        np.testing.assert_array_equal(values.ravel(), grib_messages.decoded(message))
+    assert (found.heightAboveGround, found.heightAboveGround_u10) == (2, 10)
+
+
+def test_a_stack_turns_final_with_its_last_channel(tmp_path):
+    def send(names, expver):
+        own = field([0, 1], names, seed=int(expver), expver=expver).rename(y="latitude", x="longitude")
+        update(store, own, stack=names)
+        return held(store).expver.values.tolist(), (held(store).data[0, :, 0, 0] % 1000).values.tolist()
+
+    store = tmp_path / "s.zarr"
+    send(["t2m"], "0001")
+    assert send(["msl"], "0005") == (["0005"] * 2, [100, 500])
+    assert send(["t2m"], "0005") == send(["t2m"], "0001") == (["0005"] * 2, [100, 500])
+    assert send(["msl"], "0001") == (["0001"] * 2, [100, 100])

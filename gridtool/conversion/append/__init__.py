@@ -1,1 +1,1 @@
-"""`--append`: extend a store along one dimension."""
+"""`--update` and `--append`: edit a store along one dimension."""

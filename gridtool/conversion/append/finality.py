@@ -29,20 +29,25 @@ class Finality:
         self.is_final: dict[str, Values] = {}  # afterwards
         self.is_kept, self.is_preliminary = np.zeros((2, len(stored)), bool)
 
+    def _was_final(self, name: str) -> Values:
+        is_ahead = self.recorded[name][self.stored] if name in self.recorded else False
+        return np.asarray((self.before == FINAL) | is_ahead)
+
+    def outranks(self, name: str, is_offered: Values, has_values: Callable[[Values], Values]) -> Values:
+        """Where the store keeps its values of a field. A step in which it has none is of neither version."""
+        is_kept: Values = is_offered & self._was_final(name) & (self.given == PRELIMINARY)
+        is_kept[is_kept] = has_values(self.stored[is_kept])
+        self.is_kept |= is_kept
+        return is_kept
+
     def admit(self, name: str, is_offered: Values, has_values: Callable[[Values], Values]) -> Values:
         """Which of the offered steps of a field to take. `has_values` tells of some of the store's."""
-        was_final = self.before == FINAL
-        if name in self.recorded:
-            was_final = was_final | self.recorded[name][self.stored]
-        # A step in which the store has nothing is of neither version.
-        is_kept = is_offered & was_final & (self.given == PRELIMINARY)
-        is_kept[is_kept] = has_values(self.stored[is_kept])
+        was_final, is_kept = self._was_final(name), self.outranks(name, is_offered, has_values)
         lags = ~is_offered & ~was_final & (self.before == PRELIMINARY) & (self.given == FINAL)
         lags[lags] = has_values(self.stored[lags])
         is_taken: Values = is_offered & ~is_kept
         self.is_final[name] = np.where(is_taken, self.given == FINAL, was_final)
         self.is_preliminary |= lags | (is_taken & (self.given == PRELIMINARY))
-        self.is_kept |= is_kept
         return is_taken
 
     @property
@@ -60,7 +65,7 @@ class Finality:
             is_ahead[self.stored] = is_final & is_mixed
             edges = np.flatnonzero(np.diff(is_ahead[order], prepend=False, append=False)).reshape(-1, 2)
             if len(edges):
-                spans[name] = self.instants[order[edges - [0, 1]]].tolist()
+                spans[name] = self.instants[order[edges - np.arange(2)]].tolist()
         return json.dumps(spans) if spans else ""
 
     def notes(self, store: str, is_replaced: Values) -> list[str]:

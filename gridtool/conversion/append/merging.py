@@ -4,7 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gridtool.conversion.append.channels import check_unstacked, first_moved_channel, with_same_channels
+from gridtool.conversion.append.channels import (
+    check_unstacked,
+    first_moved_channel,
+    stack_channels,
+    with_same_channels,
+)
 from gridtool.conversion.append.checks import check_forms, check_variables
 from gridtool.conversion.append.placement import Placement
 from gridtool.conversion.append.revision import Revision, Times
@@ -16,11 +21,13 @@ from gridtool.conversion.append.widening import (
     added_variables,
     lacking_variables,
     with_blanks,
+    with_own_labels,
     without_strays,
 )
 from gridtool.conversion.compare import Compare
 from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError
+from gridtool.formats.schema import stored_layouts
 from gridtool.model import roles
 from gridtool.model.dataset import Dataset, listing
 from gridtool.recipe.choose import only
@@ -62,9 +69,12 @@ def updated(
     if dim not in old.dims or dim not in new.dims:
         return _side_by_side(old, new, dim)
     terms, stored = summed(old, new, dim, target.lineage, target.sums), old
+    absent = set(stack_channels(old)) - set(stack_channels(new))
     old, new = with_same_channels(old, new, dim, Recipe.stored(manifest).stack, recipe.stack)
-    added, lacking = added_variables(old, new, dim), lacking_variables(old, new, dim)
-    new, times = without_strays(old, new, added), Times.of(old, new, dim)
+    times = Times.of(old, new, dim)
+    new, own_labels = with_own_labels(old, new, dim, *times.pairs)
+    added, lacking = added_variables(old, new, dim, own_labels), lacking_variables(old, new, dim)
+    new = without_strays(old, new, added)
     if len(times.fresh):
         old = able_to_miss(old, lacking, dim)
     if len(times.steps) > new.dims[dim]:
@@ -75,7 +85,13 @@ def updated(
     if terms and old.dims[dim]:
         edges = Edges(times.timeline, stored_lineage(manifest, stored), target.lineage, recipe.fill_gaps)
         both = with_true_sums(both, dim, terms, edges, old.name)
-    revision = Revision(old, new, both, dim, times, added, lacking, recipe.fill_gaps, scanner)
+    layouts = stored_layouts(manifest)
+    parts = {
+        name: layouts[name].part[it.dims.index(dim)]
+        for name, it in stored.variables.items()
+        if dim in it.dims
+    }
+    revision = Revision(old, new, both, dim, times, added, lacking, parts, absent, recipe.fill_gaps, scanner)
     return Merger(model, both, replace(revision.placement(), first_channel=first_moved_channel(stored, old)))
 
 

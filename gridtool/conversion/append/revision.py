@@ -1,18 +1,20 @@
 """For `--update`: put the steps of the sources among the store's by time, and find those that differ."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from gridtool.conversion.append.channels import stack_channels
 from gridtool.conversion.append.finality import Finality
 from gridtool.conversion.append.placement import Placement
 from gridtool.conversion.append.scanning import Scanner
 from gridtool.errors import GridtoolError
 from gridtool.model import roles
 from gridtool.model.arrays import Values
-from gridtool.model.dataset import Dataset, listing
+from gridtool.model.dataset import CHANNEL, STACK, Dataset, listing
+from gridtool.recipe.cutting.cut import take
 from gridtool.recipe.era5.versions import EXPVER
 from gridtool.recipe.join.attributes import spread_attributes
 from gridtool.recipe.times.timeline import Timeline, find_timeline, undecoded_timeline
@@ -52,6 +54,11 @@ class Times:
         return np.asarray(self.steps[self.steps >= held] - held)
 
     @property
+    def pairs(self) -> tuple[Values, Values]:
+        """The shared steps, as the store and the sources each number them."""
+        return self.steps[self.shared], self.given - self.timeline.parts[0].shape[0]
+
+    @property
     def first_moved(self) -> int:
         held = self.timeline.parts[0].shape[0]
         return int(np.append(self.steps[:held] != np.arange(held), True).argmax())
@@ -68,32 +75,28 @@ class Revision:
     times: Times
     added: Collection[str]
     lacking: Collection[str]
+    part_steps: Mapping[str, int]  # how many steps of a variable are rewritten together
+    lacking_channels: Collection[str]
     has_fillers: bool  # whether a step of `new` that is all missing may be one that no file has
     scanner: Scanner
 
     def placement(self) -> Placement:
-        both, times, dim, held = self.both, self.times, self.dim, self.old.dims[self.dim]
-        stored, instants = times.steps[times.shared], times.timeline.instants[0]
-        finality = Finality(self.old, self.new, dim, instants, stored, times.given - held)
+        both, times, dim = self.both, self.times, self.dim
+        finality = Finality(self.old, self.new, dim, times.timeline.instants[0], *times.pairs)
         timed = [name for name, it in both.variables.items() if dim in it.dims]
         taken = {name: self._offered(name) for name in timed}
         for name in (it for it in roles.fields(both) if it in taken):
-            taken[name] = finality.admit(
-                name, taken[name], partial(self.scanner.have_values, both, name, dim)
-            )
+            taken[name] = self._admitted(name, taken[name], finality)
         for name, (owner, _) in spread_attributes(both).items():
             if name in taken and owner in taken:
                 taken[name] = taken[owner]
         if EXPVER in taken:
             taken[EXPVER] = taken[EXPVER] & finality.takes_label
 
-        own, differing, is_replaced = {}, {}, np.zeros(len(stored), bool)
+        own, differing, is_replaced = {}, {}, np.zeros(len(times.shared), bool)
         for name, is_taken in taken.items():
             if name not in self.added:
-                differs = is_taken.copy()
-                differs[is_taken] = self.scanner.differ(
-                    both, name, dim, stored[is_taken], times.given[is_taken]
-                )
+                differs = self._differs(name, is_taken, is_replaced)
                 if not differs.any():
                     continue
                 self._check_shared_label(name)
@@ -111,6 +114,41 @@ class Revision:
             notes=finality.notes(self.old.name, is_replaced),
             final_ahead=finality.record(),
         )
+
+    def _admitted(self, name: str, is_offered: Values, finality: Finality) -> Values:
+        """A stack's channels turn final one by one, but a step of it is taken whole or not at all."""
+        both, dim = self.both, self.dim
+        if name != STACK or EXPVER not in both.variables or not (channels := stack_channels(both)):
+            return finality.admit(name, is_offered, partial(self.scanner.have_values, both, name, dim))
+
+        def has_values(number: int, steps: Values) -> Values:
+            return self.scanner.have_values(
+                take(both, {CHANNEL: range(number, number + 1)}), name, dim, steps
+            )
+
+        own = [(it, it not in self.lacking_channels, partial(has_values, n)) for n, it in enumerate(channels)]
+        for channel, is_given, has in own:
+            is_offered = is_offered & ~finality.outranks(channel, is_offered & is_given, has)
+        for channel, is_given, has in own:
+            finality.admit(channel, is_offered & is_given, has)
+        return is_offered
+
+    def _differs(self, name: str, is_taken: Values, is_replaced: Values) -> Values:
+        """Which shared steps differ. One that `is_replaced` anyway is not read once its part must change."""
+        times, differs = self.times, np.zeros(len(is_taken), bool)
+
+        def scan(steps: Values) -> None:
+            pairs = times.steps[times.shared[steps]], times.given[steps]
+            differs[steps] = self.scanner.differ(self.both, name, self.dim, *pairs)
+
+        steps = np.flatnonzero(is_taken)
+        parts = times.shared[steps] // self.part_steps.get(name, 1)
+        is_first = ~is_replaced[steps] | (np.diff(parts, prepend=-1) > 0)
+        scan(steps[is_first])
+        is_moot = ~is_first & np.isin(parts, parts[differs[steps]])
+        scan(steps[~is_first & ~is_moot])
+        differs[steps[is_moot]] = True
+        return differs
 
     def _offered(self, name: str) -> Values:
         """Whether the sources have a variable at each of the shared steps."""

@@ -5,22 +5,53 @@ from dataclasses import replace
 
 from gridtool.errors import GridtoolError
 from gridtool.model import roles
-from gridtool.model.arrays import Blank
-from gridtool.model.dataset import Dataset
-from gridtool.recipe.choose import drop, keep
+from gridtool.model.arrays import Blank, Values
+from gridtool.model.dataset import Dataset, group_of
+from gridtool.recipe.choose import drop, keep, only, rename
+from gridtool.recipe.cutting.cut import take
+from gridtool.recipe.era5.versions import EXPVER
+from gridtool.recipe.join.agreement import same_variable
 from gridtool.recipe.join.attributes import spread_attributes
 from gridtool.recipe.join.gaps import with_missing
 
 
-def added_variables(old: Dataset, new: Dataset, dim: str) -> list[str]:
+def with_own_labels(
+    old: Dataset, new: Dataset, dim: str, stored: Values, given: Values
+) -> tuple[Dataset, list[str]]:
+    """Where fields differ in a label, such as their height, it is named for one of them, as in GRIB.
+
+    The steps `stored` are at the times of those `given`. Returns the names that the labels now have, too.
+    """
+    names: dict[str, str] = {}
+    for label in roles.auxiliaries(new, fields := roles.fields(new)):
+        if new.variables[label].dims not in ((), (dim,)) or label in (dim, EXPVER) or group_of(label):
+            continue
+        users = [it for it in fields if label in roles.auxiliaries(new, [it])]
+        known = roles.auxiliaries(old, held := [it for it in users if it in old.variables])
+        if held:
+            name = next((own for it in old.variables if (own := f"{label}_{it}") in known), None)
+            names |= {label: name} if name and label not in known else {}
+        elif label in old.variables:
+            ours, theirs = (
+                take(only(it, [label]), {dim: steps}).variables[label]
+                if dim in it.variables[label].dims
+                else it.variables[label]
+                for it, steps in ((old, stored), (new, given))
+            )
+            if ours.dims == theirs.dims and not same_variable(label, ours, theirs, True):
+                names[label] = f"{label}_{users[0]}"
+    return rename(new, names) if names else new, list(names.values())
+
+
+def added_variables(old: Dataset, new: Dataset, dim: str, labels: Collection[str]) -> list[str]:
     """The new data, and what describes it. As in a join, a label that only some steps have is left out."""
     described = roles.coordinates(new)
     data = [name for name in new.variables if name not in old.variables and name not in described]
-    spread = spread_attributes(new)
+    own = {*data, *labels, *spread_attributes(new)}
     return [
         name
         for name, it in keep(new, data).variables.items()
-        if name not in old.variables and (name in data or name in spread or dim not in it.dims)
+        if name not in old.variables and (name in own or dim not in it.dims)
     ]
 
 
