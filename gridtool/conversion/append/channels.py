@@ -168,8 +168,8 @@ def with_same_channels(
         for is_lacking, run in groupby(channels, key=lambda it: it not in places[0]):
             pieces.append(picked(arrays[is_lacking], axis, np.array([places[is_lacking][it] for it in run])))
         variables[STACK] = replace(stack, data=joined(pieces, axis))
-        dims = dataset.dims | {CHANNEL: len(channels)}
-        widened.append(replace(dataset, variables=dataset.variables | variables, dims=dims))
+        lengths = dataset.dims | {CHANNEL: len(channels)}
+        widened.append(replace(dataset, variables=dataset.variables | variables, dims=lengths))
     return widened
 
 

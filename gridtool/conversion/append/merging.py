@@ -69,7 +69,7 @@ def updated(
     if dim not in old.dims or dim not in new.dims:
         return _side_by_side(old, new, dim)
     terms, stored = summed(old, new, dim, target.lineage, target.sums), old
-    absent = set(stack_channels(old)) - set(stack_channels(new))
+    channels = stack_channels(old), stack_channels(new)
     old, new = with_same_channels(old, new, dim, Recipe.stored(manifest).stack, recipe.stack)
     times = Times.of(old, new, dim)
     new, own_labels = with_own_labels(old, new, dim, *times.pairs)
@@ -91,7 +91,9 @@ def updated(
         for name, it in stored.variables.items()
         if dim in it.dims
     }
-    revision = Revision(old, new, both, dim, times, added, lacking, parts, absent, recipe.fill_gaps, scanner)
+    revision = Revision(
+        old, new, both, dim, times, added, lacking, parts, channels, recipe.fill_gaps, scanner
+    )
     return Merger(model, both, replace(revision.placement(), first_channel=first_moved_channel(stored, old)))
 
 

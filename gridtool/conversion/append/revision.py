@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from gridtool.conversion.append.channels import stack_channels
 from gridtool.conversion.append.finality import Finality
 from gridtool.conversion.append.placement import Placement
 from gridtool.conversion.append.scanning import Scanner
@@ -17,6 +16,7 @@ from gridtool.model.dataset import CHANNEL, STACK, Dataset, listing
 from gridtool.recipe.cutting.cut import take
 from gridtool.recipe.era5.versions import EXPVER
 from gridtool.recipe.join.attributes import spread_attributes
+from gridtool.recipe.lineage import channels_of
 from gridtool.recipe.times.timeline import Timeline, find_timeline, undecoded_timeline
 
 
@@ -76,7 +76,7 @@ class Revision:
     added: Collection[str]
     lacking: Collection[str]
     part_steps: Mapping[str, int]  # how many steps of a variable are rewritten together
-    lacking_channels: Collection[str]
+    channels: tuple[Collection[str], Collection[str]]  # that the store and the sources came with
     has_fillers: bool  # whether a step of `new` that is all missing may be one that no file has
     scanner: Scanner
 
@@ -118,7 +118,7 @@ class Revision:
     def _admitted(self, name: str, is_offered: Values, finality: Finality) -> Values:
         """A stack's channels turn final one by one, but a step of it is taken whole or not at all."""
         both, dim = self.both, self.dim
-        if name != STACK or EXPVER not in both.variables or not (channels := stack_channels(both)):
+        if name != STACK or EXPVER not in both.variables or not (channels := channels_of(both, name)):
             return finality.admit(name, is_offered, partial(self.scanner.have_values, both, name, dim))
 
         def has_values(number: int, steps: Values) -> Values:
@@ -126,12 +126,16 @@ class Revision:
                 take(both, {CHANNEL: range(number, number + 1)}), name, dim, steps
             )
 
-        own = [(it, it not in self.lacking_channels, partial(has_values, n)) for n, it in enumerate(channels)]
-        for channel, is_given, has in own:
-            is_offered = is_offered & ~finality.outranks(channel, is_offered & is_given, has)
-        for channel, is_given, has in own:
-            finality.admit(channel, is_offered & is_given, has)
-        return is_offered
+        (had, given), is_taken = self.channels, is_offered
+        held = {it: partial(has_values, n) for n, it in enumerate(channels) if it in had}
+        for channel, has in held.items():
+            is_taken = is_taken & ~finality.outranks(channel, is_taken & (channel in given), has)
+        for channel in channels:
+            if channel in held:
+                finality.admit(channel, is_taken & (channel in given), held[channel])
+            else:  # which is added even to the steps that are kept
+                finality.admit(channel, is_offered, lambda steps: np.zeros(len(steps), bool))
+        return is_taken
 
     def _differs(self, name: str, is_taken: Values, is_replaced: Values) -> Values:
         """Which shared steps differ. One that `is_replaced` anyway is not read once its part must change."""
