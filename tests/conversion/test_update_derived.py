@@ -185,3 +185,11 @@ def test_a_channel_of_the_same_name_must_be_the_same_thing(tmp_path):
         gridtool.convert(source, tmp_path / f"{number}.zarr", stack=had, vars=had)
         with pytest.raises(GridtoolError, match="u10 may not be the same"):
             gridtool.convert(source, tmp_path / f"{number}.zarr", stack=has, vars=has, update=True)
+
+
+def test_sources_shorter_than_a_sum_cannot_show_it_unchanged(tmp_path):
+    store, files = tmp_path / "a.zarr", [day(tmp_path, it) for it in range(3)]
+    options = {"accumulate": f"tp={STEPS + 2}", "stack": "t,tp", "fill_gaps": True}
+    gridtool.convert(files, store, **options)
+    with pytest.raises(GridtoolError, match="give the files for"):
+        gridtool.convert(day(tmp_path, 2, 1), store, update=True, **options)

@@ -4,8 +4,9 @@ A store has no terms to add up again. Where the sums at an edge of the sources a
 across that edge stand. Otherwise the files beyond the edge are needed.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,12 +15,11 @@ from gridtool.errors import GridtoolError
 from gridtool.model import roles
 from gridtool.model.arrays import Array, Values, same_values
 from gridtool.model.boxes import whole, with_span
-from gridtool.model.dataset import CHANNEL, Dataset, listing
+from gridtool.model.dataset import CHANNEL, Dataset, base_name, listing
 from gridtool.model.joined import joined
-from gridtool.model.parallel import pieces_of
 from gridtool.model.selected import take_along
-from gridtool.recipe.computing.derived import Sums
-from gridtool.recipe.lineage import Lineage, channels_of
+from gridtool.recipe.computing.derived import Sums, has_values
+from gridtool.recipe.lineage import Lineage, channels_of, variable_of_channel
 from gridtool.recipe.times.instants import usual_step
 from gridtool.recipe.times.timeline import Timeline
 
@@ -43,6 +43,11 @@ class Stretches:
         return self.firsts[numbers], self.lasts[numbers]
 
 
+class Terms(NamedTuple):
+    number: int  # in each sum
+    has_term: Callable[[int], bool]  # as in `Sums`
+
+
 @dataclass(frozen=True)
 class Series:
     """The sums of a variable or a channel. A position counts the store's steps, and then the sources'."""
@@ -50,13 +55,13 @@ class Series:
     array: Array
     axis: int
     terms: int
+    has_term: Callable[[int], bool]
 
     def at(self, position: int) -> Values:
         return self.array.read(with_span(whole(self.array.shape), self.axis, position, position + 1))
 
     def has_values(self, position: int) -> bool:
-        pieces = pieces_of(self.array, with_span(whole(self.array.shape), self.axis, position, position + 1))
-        return any(not np.isnan(self.array.read(it)).all() for it in pieces)
+        return has_values(self.array, self.axis, position)
 
     def agree(self, stored: int, given: int) -> bool:
         return stored >= 0 and bool(same_values(self.at(stored), self.at(given)).all())
@@ -106,7 +111,8 @@ class Edges:
         positions, needed, stretches = np.arange(held + len(self.given)), [], self.new
         if self.has_fillers:
             times = self.given[[series.has_values(held + it) for it in range(len(self.given))]]
-            stretches = Stretches.of(times - reach, times, self.step)
+            real = self.given[[series.has_term(it) for it in range(len(self.given))]]
+            stretches = Stretches.of(np.append(times - reach, real), np.append(times, real), self.step)
         order = np.argsort(self.given)
         starts = np.searchsorted(self.given[order], stretches.firsts - self.step // 2)
         stops = np.searchsorted(self.given[order], stretches.lasts, "right")
@@ -171,23 +177,30 @@ class Edges:
 
 def summed(
     old: Dataset, new: Dataset, dim: str, lineage: Lineage, sums: Mapping[str, Sums]
-) -> dict[str, dict[str, int]]:
+) -> dict[str, dict[str, Terms]]:
     """How many steps along `dim` go into the sums of each variable and channel that both have."""
     if sums and all(it.dim != dim for it in sums.values()):
         return {}
-    found = {}
+    found, tests = {}, {base_name(name): it.has_term for name, it in sums.items()}
     for name in (it for it in lineage.derived if it in new.variables and it in old.variables):
         dims = new.variables[name].dims
         shared = [it for it in channels_of(new, name) or [""] if it in (channels_of(old, name) or [""])]
         uses = {it: lineage.of(name, it).get("accumulate", ()) for it in shared}
-        terms = {channel: sum(it) - len(it) + 1 for channel, it in uses.items() if sum(it) > len(it)}
+        terms = {
+            channel: Terms(
+                sum(it) - len(it) + 1,
+                tests.get(variable_of_channel(channel or base_name(name), tests), lambda step: False),
+            )
+            for channel, it in uses.items()
+            if sum(it) > len(it)
+        }
         if terms and dim in dims and not set(dims) & set(roles.lead_dims(new)) - {dim}:
             found[name] = terms
     return found
 
 
 def with_true_sums(
-    both: Dataset, dim: str, terms: Mapping[str, Mapping[str, int]], edges: Edges, store: str
+    both: Dataset, dim: str, terms: Mapping[str, Mapping[str, Terms]], edges: Edges, store: str
 ) -> Dataset:
     """`both` has the store's steps and then the sources', whose first sums it gets from the store."""
     variables = {}
@@ -196,9 +209,9 @@ def with_true_sums(
         axis, across = variable.dims.index(dim), variable.dims.index(CHANNEL) if channels else 0
         pieces = [take_along(variable.data, across, range(n, n + 1)) for n in range(len(channels))]
         pieces = pieces or [variable.data]
-        for channel, count in own.items():
+        for channel, its_terms in own.items():
             number = channels.index(channel) if channels else 0
-            positions, needed = edges.settle(Series(pieces[number], axis, count))
+            positions, needed = edges.settle(Series(pieces[number], axis, *its_terms))
             if needed:
                 periods = [" to ".join(dict.fromkeys(edges.clock.text(it) for it in ends)) for ends in needed]
                 raise GridtoolError(

@@ -1,8 +1,9 @@
 """Variables computed from their own physical values: as floats, which never overflow, summed, or scaled."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, pairwise
 
 import numpy as np
@@ -14,6 +15,7 @@ from gridtool.model.arrays import Array, DType, InMemory, Values, View
 from gridtool.model.boxes import Box, Tiling, cells_in, whole, with_span
 from gridtool.model.dataset import STACK, Dataset, Variable, base_name
 from gridtool.model.packing import EXTENT_ATTRS, PACKING_ATTRS, missing_values
+from gridtool.model.parallel import pieces_of
 from gridtool.model.physical import physical
 from gridtool.model.selected import take_along
 from gridtool.recipe.choose import check_known, names_matching
@@ -102,13 +104,18 @@ class Sums:
     is_broken: Values
     is_early: Values  # its terms would begin before the sources do
     step: int  # between the terms, or 0 where that is unknown
+    has_term: Callable[[int], bool]  # whether the sources have any value at a step
 
     def at(self, positions: Array) -> "Sums":
         is_broken, is_early = np.empty((2, *positions.shape), bool)
         for start, own in blocks(positions):
             is_broken[start : start + len(own)] = self.is_broken[own]
             is_early[start : start + len(own)] = self.is_early[own]
-        return replace(self, is_broken=is_broken, is_early=is_early)
+
+        def has_term(step: int) -> bool:
+            return self.has_term(int(positions.read((slice(step, step + 1),))[0]))
+
+        return replace(self, is_broken=is_broken, is_early=is_early, has_term=has_term)
 
 
 def widened(dataset: Dataset, patterns: Sequence[str]) -> Dataset:
@@ -133,7 +140,8 @@ def accumulated(
             if axis is None:
                 raise GridtoolError(f"--accumulate: {name} in {dataset.name} has no time dimension")
             dim = variable.dims[axis]
-            sums[name] = own = _sums_along(dataset, leaders.get(dim, dim), steps, cadence)
+            has_term = partial(has_values, variable.data, axis)
+            sums[name] = own = _sums_along(dataset, leaders.get(dim, dim), steps, cadence, has_term)
             methods = f"{variable.text('cell_methods')} {base_name(dim)}: {method.format(steps)}"
             data = Accumulated(variable.data, axis, steps, own.is_broken, in_full)
             variables[name] = replace(variable, data=data).with_attrs({"cell_methods": methods.strip()})
@@ -177,14 +185,21 @@ def numeric_names(option: str, pattern: str, dataset: Dataset) -> list[str]:
     return names
 
 
-def _sums_along(dataset: Dataset, dim: str, steps: int, cadence: Cadence) -> Sums:
+def has_values(floats: Array, axis: int, step: int) -> bool:
+    pieces = pieces_of(floats, with_span(whole(floats.shape), axis, step, step + 1))
+    return any(not np.isnan(floats.read(it)).all() for it in pieces)
+
+
+def _sums_along(
+    dataset: Dataset, dim: str, steps: int, cadence: Cadence, has_term: Callable[[int], bool]
+) -> Sums:
     step = 0
     if steps > 1 and dim not in roles.lead_dims(dataset) and (timeline := find_timeline([dataset], dim)):
         step = cadence.step_for(timeline, usual_step(in_blocks(timeline.parts[0])))
     is_broken = broken_ends(dataset, dim, steps - 1, step)
     is_early = np.zeros(len(is_broken), bool)  # takes memory only where it is set
     is_early[: steps - 1] = True
-    return Sums(dim, is_broken, is_early, 0 if is_broken.all() else step)
+    return Sums(dim, is_broken, is_early, 0 if is_broken.all() else step, has_term)
 
 
 class Floats(View):
