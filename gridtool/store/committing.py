@@ -100,7 +100,7 @@ class SessionStaging(Staging):
             self._session.merge(self.output.forks[0])
             writer = Writer(self.branch.name, self._session)
             for gone in old.objects.keys() - new.objects.keys() - old.metadata.keys() if old else ():
-                with suppress(library().IcechunkError):  # it went with its array
+                with suppress(library().IcechunkError, KeyError):  # it went with its array
                     writer.delete(gone)
         records = {it: (self.root / it).read_bytes() for it in (MANIFEST, SUMS)}
         message = "Update with gridtool" if old else "Convert with gridtool"

@@ -138,7 +138,7 @@ def test_sums_of_days_in_any_order(tmp_path, options):
 
 @pytest.mark.parametrize(
     ("name", "given", "final"),
-    [("a.zarr", "tp", "u,t,tp"), ("a.zarr", "u,tp,t", "u,tp,t"), ("a.raw", "u,t,tp", "u,t,tp")],
+    [("a.zarr", "tp", "u,t,tp"), ("a.icechunk", "u,tp,t", "u,tp,t"), ("a.raw", "u,t,tp", "u,t,tp")],
 )
 def test_new_channels_are_added(tmp_path, measured, name, given, final):
     store, files = tmp_path / name, [day(tmp_path, it) for it in range(2)]
