@@ -11,12 +11,12 @@ if TYPE_CHECKING:
     from gridtool.benchmark.run import bench as bench
     from gridtool.benchmark.sample import sample as sample
     from gridtool.benchmark.tuning.run import tune as tune
+    from gridtool.conversion.packing import pack as pack
     from gridtool.conversion.run import convert as convert
     from gridtool.formats.registry import register_format as register_format
     from gridtool.grid.reader import open_grid as open_grid
     from gridtool.indexing.run import index as index
     from gridtool.loader.loader import Loader as Loader
-    from gridtool.packs.build import pack as pack
     from gridtool.packs.reader import open_pack as open_pack
     from gridtool.parity.protect import protect as protect
     from gridtool.recipe.option import Option as Option
@@ -46,7 +46,7 @@ _HOMES = {
     "open_grid": "grid.reader",
     "open_pack": "packs.reader",
     "open_text": "text.reader",
-    "pack": "packs.build",
+    "pack": "conversion.packing",
     "protect": "parity.protect",
     "register_step": "recipe.step",
     "register_format": "formats.registry",

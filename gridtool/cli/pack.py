@@ -28,6 +28,8 @@ def command(as_json: bool, **options: Parsed) -> None:
         done = gridtool.pack(**options, progress=progress)
     for cause, count in done.skipped.items():
         note(f"skipped {cause}: {count:,}")
+    for text in done.notes:
+        note(text)
     if as_json:
         print_json(done)
     else:

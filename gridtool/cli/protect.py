@@ -28,8 +28,8 @@ def command(**options: Parsed) -> None:
       gridtool protect era5.zarr
       gridtool protect photos.pack --overhead 30
 
-    The parity is one file, PATH.parity. Run protect again after an append; it then keeps the code
-    and overhead unless you give others.
+    The parity is one file, PATH.parity. convert and pack renew it when they change PATH. A later
+    protect keeps the code and overhead unless you give others.
     """
     result = run(gridtool.protect, options, "Protecting")
     state = "is up to date" if result.up_to_date else "written"

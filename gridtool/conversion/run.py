@@ -149,6 +149,7 @@ def convert(
             check_separate(place, paths := found.paths)
         stamps = stamp(*paths), stamp(*paths, lenient=True)
         run = Run(paths, *stamps, stored, workers, cap_bytes, dry_run, progress, cluster)
+        recovered = run.recover()
         room = Room(run.scratch_folder, cap_bytes)
         extends, cadence = edits and stored.exists(), None
         if extends and chosen.accumulate:
@@ -192,6 +193,9 @@ def convert(
                 sink.fingerprints = first_fingerprints(dataset, chosen.concat_dim, chosen.overlap, workers)
             status, sink, plan, notes, changes = run.create(sink, overwrite)
             changes = Changes.of_whole(dataset, chosen.concat_dim) if edits else None
+        if recovered:
+            status = "updated" if status == "up to date" else status
+            notes = "finished an update that was interrupted", *notes
         if isinstance(place, Path) and not dry_run and parity_path(place).exists():
             from gridtool.parity.renewing import renew_parity
 

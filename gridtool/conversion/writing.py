@@ -85,13 +85,15 @@ class Run:
     progress: Progress | None
     cluster: Cluster | None
 
-    def __post_init__(self) -> None:
+    def recover(self) -> bool:
+        """Put right what a killed run left of DEST. Returns whether that finished an update."""
         # Before anything asks whether DEST exists: an append must not start a new store in its place.
         restore(dest := local_place(self.dest))
         # Nor can anything open a store whose update was interrupted.
-        if not self.dry_run and os.path.exists(dest / PENDING):
-            with staging_at(self.dest) as staging:
-                finish(staging)
+        if self.dry_run or not os.path.exists(dest / PENDING):
+            return False
+        with staging_at(self.dest) as staging:
+            return finish(staging)
 
     @property
     def scratch_folder(self) -> Path:

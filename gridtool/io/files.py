@@ -231,14 +231,15 @@ class _Local(Place):
         return Folder(location)
 
     def stamps(self, location: Path) -> Iterator[Sighting]:
-        for file in _walk_through_links(location.resolve(), set()):
-            if not (found := stamp_of(file) if file.exists() else None):
-                file.lstat()  # only a link may lead nowhere
+        for file in _walk_through_links(top := location.resolve(), set()):
+            # In a folder, a link may lead nowhere, and an edit may have moved a file since it was listed.
+            if not (found := stamp_of(file) if file.exists() else None) and file == top:
+                file.lstat()
             yield str(file), found
 
     def size(self, location: Path) -> int:
         """What a linked folder holds takes no room here."""
-        return sum(file.stat().st_size for file in walk(location) if file.exists())
+        return sum(found.size for file in walk(location) if file.exists() and (found := stamp_of(file)))
 
 
 LOCAL = register(_Local(), "")

@@ -12,8 +12,8 @@ from gridtool.store.manifest import Manifest
 
 
 def renew_parity(store: Path, workers: int | None, progress: Progress | None) -> tuple[str, ...]:
-    """With the code and overhead that it had. Returns notes."""
-    if not (manifest := Manifest.at(store)):
+    """If it has any, with the same code and overhead. Returns notes."""
+    if not (parity_path(store).exists() and (manifest := Manifest.at(store))):
         return ()
     name = parity_path(store).name
     try:

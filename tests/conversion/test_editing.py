@@ -167,5 +167,26 @@ def test_an_interrupted_raw_update_of_sums_is_finished(tmp_path):
         if Manifest.at(store).unsettled:
             break
     assert not gridtool.verify(store).ok
-    gridtool.convert(tmp_path / "2.nc", store, **options)
+    assert gridtool.convert(tmp_path / "2.nc", store, **options).status == "updated"
     assert (np.load(store / "u.npy")[1:] == 4).all() and gridtool.verify(store).ok
+
+
+def test_a_file_may_go_while_a_store_is_being_opened(store, monkeypatch):
+    def walk(path, walk=os.walk):
+        (store / "passing").touch()
+        listed = list(walk(path))
+        (store / "passing").unlink()
+        return listed
+
+    monkeypatch.setattr(os, "walk", walk)
+    assert (gridtool.open_grid(store)["u"][:] == 1).all()
+    assert gridtool.convert(store, store.with_name("copy.zarr"), dry_run=True).status == "planned"
+
+
+def test_a_replaced_pack_has_fresh_parity(tmp_path):
+    pytest.importorskip("pyeclib")
+    (folder := tmp_path / "files").mkdir()
+    for text in ("old", "new"):
+        (folder / "a").write_text(text)
+        gridtool.pack(folder, tmp_path / "a.pack", overwrite=True)
+        assert gridtool.protect(tmp_path / "a.pack").up_to_date == (text == "new")
