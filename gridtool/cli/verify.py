@@ -51,6 +51,7 @@ def command(**options: Parsed) -> int:
     A store remembers how its values were chosen. A NetCDF file does not, so with --against, repeat
     the options that convert had.
     """
+    options["against"] = options["against"] or None
     result = run(gridtool.verify, options, "Verifying", lambda it: it.ok)
     for key in result.repaired:
         say(f"{result.path}: repaired {key}")

@@ -15,11 +15,11 @@ from gridtool.recipe.choose import names_matching
 from gridtool.recipe.join.axis import joining_dim, with_dim
 from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.sources import open_sources
-from gridtool.recipe.times.timeline import find_timeline
 from gridtool.runtime.threads import Progress
 from gridtool.store.problems import Problem
 from gridtool.store.typed import Json
 from gridtool.upkeep.requirements import Requirement
+from gridtool.upkeep.step_text import at_step
 from gridtool.upkeep.summaries import Summary, summarize, summary_dims
 from gridtool.upkeep.time_gates import judge_times
 
@@ -51,7 +51,8 @@ class _Gate:
         else:
             with np.errstate(over="ignore"):  # in the values' own precision, float32 0.1 is within ..0.1
                 least, most = np.array([rule.low, rule.high], low.dtype if low.dtype.kind == "f" else float)
-            fails = (low < least) | (high > most)
+            is_low = (low < least) | (low == -np.inf)
+            fails = is_low | (high > most) | (high == np.inf)
         if not fails.any():
             return
         self.failed_steps += int(np.count_nonzero(fails))
@@ -60,17 +61,16 @@ class _Gate:
             share = 100 * missing[at] / summary.cells
             what = f"lacks {missing[at]:,} of {summary.cells:,} values ({share:.3g}%)"
         else:
-            what = f"is {low[at] if low[at] < least else high[at]!s}"
+            what = f"is {low[at] if is_low[at] else high[at]!s}"
         step = tuple((dim, span.start + int(n)) for (dim, span), n in zip(spans.items(), at, strict=True))
         self.first = min(self.first or (step, what), (step, what))
 
     def problem(self, dataset: Dataset) -> Problem:
         assert self.first
         step, what = self.first
-        when = " at " * bool(step) + ", ".join(_step_text(dataset, *it) for it in step)
         more = f"; {self.failed_steps:,} steps fail" * (self.failed_steps > 1)
         region = {base_name(dim): [at, at + 1] for dim, at in step}
-        message = f"{self.label} {what}{when}{more} ({self.requirement.text})"
+        message = f"{self.label} {what}{at_step(dataset, step)}{more} ({self.requirement.text})"
         return Problem(message, variable=self.label, region=region)
 
 
@@ -123,12 +123,3 @@ def _gates(requirement: Requirement, dataset: Dataset) -> list[_Gate]:
         lack = f"no numeric variable {pattern}; it has {listing([*fields, *channels])}"
         raise requirement.refusal(f"{dataset.name} has {lack if pattern else 'no numeric variables'}")
     return gates
-
-
-def _step_text(dataset: Dataset, dim: str, at: int) -> str:
-    own, box = dataset.coordinate(dim), (slice(at, at + 1),)
-    if own and roles.is_duration(own):
-        return f"{dim} {own.data.read(box)[0]:g} {own.text('units')}"
-    if timeline := find_timeline([dataset], dim):
-        return timeline.clock.text(timeline.parts[0].read(box)[0])
-    return f"{dim}[{at}]"

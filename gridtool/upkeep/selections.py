@@ -19,10 +19,11 @@ def as_selected(
     source: Dataset, store: Dataset, dim: str, lineage: Lineage, times_of_files: Callable[[], list[Values]]
 ) -> tuple[Dataset, list[Problem], list[str]]:
     """The steps of `source` to compare with `store`, with what to report of the others."""
-    is_whole = lineage.complete and not lineage.selected
-    if is_whole or not 0 < store.dims.get(dim, 0) < source.dims.get(dim, 0):
+    if not 0 < store.dims.get(dim, 0) < source.dims.get(dim, 0):
         return source, [], []
     timeline = find_timeline([source, store], dim)
+    if not timeline and lineage.complete and not lineage.selected:
+        return source, [], []
     offered, held = timeline.instants if timeline else _marks(source, store, dim)
     places = places_among(offered, held)
     if places is None:

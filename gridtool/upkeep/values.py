@@ -21,20 +21,19 @@ from gridtool.model.arrays import Values
 from gridtool.model.dataset import CHANNEL, STACK, Dataset, listing
 from gridtool.model.packing import stored_form
 from gridtool.model.physical import physical
-from gridtool.model.roles import text_times
+from gridtool.model.roles import step_dims, text_times
 from gridtool.recipe.choose import drop, names_matching
 from gridtool.recipe.computing.derived import Cadence
 from gridtool.recipe.computing.statistics import Statistic, has_statistics
 from gridtool.recipe.indexes import resolved
 from gridtool.recipe.join.axis import joining_dim, with_dim
-from gridtool.recipe.lineage import Lineage, stored_lineage
+from gridtool.recipe.lineage import Lineage, channels_of, stored_lineage
 from gridtool.recipe.prepared import Prepared
 from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.scan import scan
 from gridtool.recipe.sources import Opening, prepare
 from gridtool.recipe.step import steps_of
 from gridtool.recipe.tables import are_tables
-from gridtool.recipe.times.instants import extent
 from gridtool.recipe.times.timeline import find_timeline
 from gridtool.runtime.threads import Progress
 from gridtool.store.manifest import Manifest
@@ -43,6 +42,7 @@ from gridtool.store.typed import Json
 from gridtool.upkeep.coverage import Coverage
 from gridtool.upkeep.parts import Places, coverage_of, shared_labels, shared_steps
 from gridtool.upkeep.selections import as_selected
+from gridtool.upkeep.step_text import at_step
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def check_against(
     stored = _still_to_apply(manifest, sources[0]) if manifest else {}
     how = Opening(room=Room(scratch, cap_bytes), cadence=Cadence(lineage.step), store=place)
 
-    def compare(options: Json, lineage: Lineage, how: Opening) -> Comparison:
+    def compare(options: Json, how: Opening) -> Comparison:
         recipe = Recipe(options | given)
         source, where = prepare(sources, recipe, how), Places()
         with closing(source.dataset):
@@ -91,15 +91,13 @@ def check_against(
         dim = joining_dim([store], Recipe(stored | given).concat_dim)
         outcome: Comparison | GridtoolError
         try:
-            if not (outcome := compare(stored, lineage, how)).problems:
+            if not (outcome := compare(stored, how)).problems:
                 return outcome
         except GridtoolError as error:
             outcome = error
         # The options were chosen for all of the sources, and may not fit a part of them.
         with suppress(GridtoolError):
             loose = _for_a_part(stored, sources, dim) if stored else stored
-            if loose.get("isel") != stored.get("isel") and dim and (timeline := find_timeline([store], dim)):
-                lineage = lineage.with_selected([extent(timeline.parts[0])])
             ways = [(loose, how)] if loose != stored else []
             # GRIB that is opened like the store is padded to all of its levels and lead times.
             if (
@@ -109,7 +107,7 @@ def check_against(
                 by_run = {"concat_dim": f"{dim},step"} if dim and "step" in store.dims else {}
                 ways.append((by_run | loose, replace(how, store=None)))
             for options, way in ways:
-                other = compare(options, lineage, way)
+                other = compare(options, way)
                 if isinstance(outcome, GridtoolError) or all(it.region for it in other.problems):
                     outcome = other
                 if not other.problems:
@@ -232,5 +230,9 @@ def _wrong_values(
         ]
         where, region = where_in(name, store.variables[name], tuple(slice(at, at + 1) for at in cell))
         count = sum(difference.cells for difference in own)
-        message = f"{where} is {first.found}, and {first.expected} in {expected.name}"
+        at = dict(zip(store.variables[name].dims, cell, strict=True))
+        if CHANNEL in at and (channels := channels_of(store, name)):
+            where += f" ({channels[at[CHANNEL]]})"
+        when = at_step(store, [(dim, at[dim]) for dim in step_dims(store) if dim in at])
+        message = f"{where} is {first.found}{when}, and {first.expected} in {expected.name}"
         yield Problem(f"{message}; {count:,} value(s) differ", variable=name, region=region)

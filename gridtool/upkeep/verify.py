@@ -68,6 +68,8 @@ def verify(
     Without `against`, those choose what `require` is about, and `path` may be several files.
     """
     check_least(1, workers=workers)
+    if against is not None and not against:
+        raise GridtoolError("against names no sources, so nothing would be compared")
     requirements = parse_requirements(require)
     on_data = [it for it in requirements if it.kind != "compared"]
     on_share = [it for it in requirements if it.kind == "compared"]

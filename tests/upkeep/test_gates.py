@@ -169,3 +169,38 @@ def test_summaries_equal_numpy(tmp_path, monkeypatch):
     wanted = {"minimum": np.nanmin, "maximum": np.nanmax, "sum": np.nansum}
     for name, reduce in (wanted | {"missing": lambda it, axis: np.isnan(it).sum(axis)}).items():
         np.testing.assert_allclose(np.concatenate([getattr(it, name) for it in parts]), reduce(values, 1))
+
+
+@pytest.mark.parametrize("options", [{}, {"stack": "t2m,tp"}])
+def test_against_names_the_variable_and_time(tmp_path, options):
+    store = tmp_path / "a.zarr"
+    gridtool.convert(write(tmp_path / "all.nc", range(24)), store, **options)
+    wrong = write(tmp_path / "b.nc", range(9, 17), ["tp"], changed(0, 16, 1, 2))
+    (message,) = unmet(store, against=wrong)
+    assert "tp" in message and "at 2000-01-01 16:00" in message
+
+
+def test_against_names_the_steps_that_a_store_lacks(tmp_path):
+    gridtool.convert(write(tmp_path / "a.nc", [0, 1, 4]), tmp_path / "a.zarr")
+    (message,) = unmet(tmp_path / "a.zarr", against=write(tmp_path / "b.nc", range(6)))
+    assert "lacks 3 step(s)" in message and "from 2000-01-01 02:00" in message
+
+
+def test_against_no_files_does_not_pass(tmp_path):
+    with pytest.raises(GridtoolError, match="no sources"):
+        gridtool.verify(write(tmp_path / "a.nc", range(2)), against=[])
+
+
+@pytest.mark.parametrize(("value", "rule"), [(np.inf, "tp:range=0.."), (-np.inf, "tp:range=..1e300")])
+def test_an_infinity_is_in_no_range(tmp_path, value, rule):
+    (message,) = unmet(write(tmp_path / "a.nc", range(4), values=changed(value, 2, 0, 0)), rule)
+    assert message.startswith(f"tp is {value} at 2000-01-01 02:00")
+
+
+def test_a_choice_of_positions_does_not_excuse_a_missing_day(tmp_path):
+    early, late, last = (write(tmp_path / f"{n}.nc", range(n, n + 4)) for n in (0, 4, 8))
+    gridtool.convert([early, last], tmp_path / "a.zarr", isel="time=::2")
+    assert not unmet(tmp_path / "a.zarr", against=last)
+    for sources in ([early, late], [early, late, last]):
+        (message,) = unmet(tmp_path / "a.zarr", against=sources)
+        assert "lacks" in message and "from 2000-01-01 04:00" in message
