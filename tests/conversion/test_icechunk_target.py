@@ -11,6 +11,7 @@ import zarr
 import gridtool
 from gridtool import GridtoolError
 from gridtool.conversion.engine import PartWriter
+from gridtool.io.places import location, open_tree
 from tests.io.test_remote import bucket, server  # noqa: F401
 from tests.support import write_weather
 
@@ -115,6 +116,38 @@ def test_a_failed_first_run_leaves_room_for_the_next(local, monkeypatch):
     assert not local.commits()
     gridtool.convert("b.nc", local.dest, append=True)
     local.assert_holds("b.nc")
+
+
+def test_a_run_killed_while_creating_leaves_room_for_the_next(repo):
+    icechunk.Repository.create(repo.storage())
+    where = location(repo.dest)
+    for head in ("repo", "refs/branch.main/ref.json"):  # which Icechunk 2 and 1 write last
+        if isinstance(where, Path):
+            (where / head).unlink(missing_ok=True)
+        else:
+            open_tree(where).delete([head])
+    gridtool.convert("a.nc", repo.dest)
+    repo.assert_holds("a.nc")
+
+
+def test_a_history_that_lost_its_head_is_left_alone(local):
+    gridtool.convert("a.nc", local.dest)
+    for head in ("repo", "refs/branch.main/ref.json"):
+        Path(local.dest, head).unlink(missing_ok=True)
+    before = set(Path(local.dest).rglob("*"))
+    with pytest.raises(GridtoolError):
+        gridtool.convert("b.nc", local.dest, overwrite=True)
+    assert set(Path(local.dest).rglob("*")) == before
+
+
+def test_of_two_creators_the_loser_is_told(local, monkeypatch):
+    def create_second(storage):
+        icechunk.Repository.create(storage)
+        icechunk.Repository.create(storage)
+
+    monkeypatch.setattr(icechunk.Repository, "open_or_create", create_second)
+    with pytest.raises(GridtoolError, match="another writer"):
+        gridtool.convert("a.nc", local.dest)
 
 
 def test_another_tools_commit_is_recognised(local):

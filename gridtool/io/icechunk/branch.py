@@ -1,6 +1,7 @@
 """The main branch of a repository as a destination: the snapshot that a run builds on, and its commit."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 
 from gridtool.errors import GridtoolError
 from gridtool.io.atomic import replacing
-from gridtool.io.files import LOCAL
+from gridtool.io.files import LOCAL, walk
 from gridtool.io.hashing import digest
 from gridtool.io.icechunk.repository import (
     FIRST_SNAPSHOT,
@@ -25,6 +26,11 @@ from gridtool.io.places import open_tree
 from gridtool.io.remote.objects import BUCKET
 from gridtool.io.source import Location, Place
 
+# What Icechunk writes before a repository exists. A file that is still being written ends in `#1`.
+_BEGINNING = re.compile(
+    rf"(snapshots|transactions)/{FIRST_SNAPSHOT}(#\d+)?|(repo|refs/branch.main/ref.json)#\d+"
+)
+
 
 @dataclass(frozen=True)
 class Branch(Snapshot):
@@ -35,10 +41,14 @@ class Branch(Snapshot):
         library()
         if is_inherited():
             raise GridtoolError(f"{where}: a forked process cannot write to Icechunk; start it with spawn")
-        if is_repository(where):
-            return cls(where.absolute(), Snapshot.of(where).id, str(where))
-        if any(where.iterdir()) if isinstance(where, Path) and where.is_dir() else where.exists():
-            raise GridtoolError(f"{where} exists and is not an Icechunk repository; give another DEST")
+        try:
+            if is_repository(where):
+                return cls(where.absolute(), Snapshot.of(where).id, str(where))
+            if where.exists():
+                raise GridtoolError(f"{where} exists and is not an Icechunk repository; give another DEST")
+        except GridtoolError:
+            if where.is_file() or not all(map(_BEGINNING.fullmatch, _keys(where))):
+                raise
         return cls(where.absolute(), FIRST_SNAPSHOT, str(where))
 
     @property
@@ -50,11 +60,32 @@ class Branch(Snapshot):
 
     def writable_session(self) -> Any:
         with self.writing():
-            storage = storage_at(self.repository, to_write=True)
-            session = library().Repository.open_or_create(storage).writable_session(MAIN)
+            session = self._open_or_create().writable_session(MAIN)
         if session.snapshot_id != self.id:
             raise self._lost()
         return session
+
+    def _open_or_create(self) -> Any:
+        """Icechunk can neither open a repository whose creation was cut short, nor create one over it."""
+        where, leftovers = self.repository, {}
+        storage = storage_at(where, to_write=True)
+        if self.id == FIRST_SNAPSHOT and all(map(_BEGINNING.fullmatch, keys := list(_keys(where)))):
+            if isinstance(where, Path):
+                for key in keys:
+                    (where / key).unlink()
+            else:
+                leftovers = {key: open_tree(where).read(key) for key in keys}
+                open_tree(where).delete(keys)
+        try:
+            return library().Repository.open_or_create(storage)
+        except library().IcechunkError as error:
+            # A bucket has no lock, so they may belong to a writer that is alive.
+            for key, data in leftovers.items():
+                if data is not None:
+                    self._put(key, bytes(data))
+            if re.search("conflict|clean prefix|already exists|updated by other", str(error)):
+                raise self._lost() from None
+            raise
 
     def commit(self, session: Any, message: str, records: Mapping[str, bytes]) -> "Branch":
         """Icechunk holds only Zarr's own objects, so `records` lie beside them, and the commit names them."""
@@ -81,9 +112,13 @@ class Branch(Snapshot):
                 raise self._lost() from None
 
     def _lost(self) -> GridtoolError:
-        return GridtoolError(
-            f"another writer committed to {self} first, so this run changed nothing; run again"
-        )
+        return GridtoolError(f"another writer got to {self} first, so this run changed nothing; run again")
+
+
+def _keys(where: Location) -> Iterable[str]:
+    if isinstance(where, Path):
+        return (str(it.relative_to(where)) for it in walk(where)) if where.exists() else ()
+    return open_tree(where).sizes()
 
 
 class _Branches(Snapshots):
