@@ -32,7 +32,9 @@ class SessionOutput(TaskOutput):
 
     @contextmanager
     def folder(self) -> Iterator[Path]:
-        with tempfile.TemporaryDirectory(prefix="gridtool-", dir=self.spill_folder) as folder:
+        # In the root, so that the next run clears what a killed one leaves.
+        within = self.root if self.root.is_dir() else None
+        with tempfile.TemporaryDirectory(prefix="gridtool-", dir=within) as folder:
             yield Path(folder)
 
             with self.dest.writing():

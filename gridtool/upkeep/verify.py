@@ -203,8 +203,9 @@ def _check_objects(
     problems = [Problem("an append or update was interrupted; run it again")] if manifest.unsettled else []
     if found:
         problems += {it.message: it for it in format.explain(manifest, found)}.values()
-    if not schedule:
-        return _report(place, problems)
+    if not schedule:  # the size of a repository would count its whole history
+        checked_bytes = sum(it.length for extents in manifest.objects.values() for it in extents)
+        return Verification(str(place), not problems, checked_bytes, 0, problems)
     checked = check_parity(schedule.dataset, manifest, schedule.parity_is_due, workers)
     schedule.record({*manifest.unsettled, *(fault.key for fault in found)}, not checked.problems)
     result = _report(place, problems + checked.problems, *checked.notes)

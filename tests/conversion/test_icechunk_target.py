@@ -11,6 +11,7 @@ import zarr
 import gridtool
 from gridtool import GridtoolError
 from gridtool.conversion.engine import PartWriter
+from gridtool.formats.icechunk.sink import IcechunkSink
 from gridtool.io.places import location, open_tree
 from tests.io.test_remote import bucket, server  # noqa: F401
 from tests.support import write_weather
@@ -130,6 +131,22 @@ def test_a_run_killed_while_creating_leaves_room_for_the_next(repo):
     repo.assert_holds("a.nc")
 
 
+def test_the_next_run_clears_the_shards_that_a_killed_one_was_writing(local, tmp_path, monkeypatch):
+    write = IcechunkSink.write
+
+    def write_and_keep(*arguments):
+        extents = write(*arguments)
+        shutil.copytree(".w.icechunk.partial", "as killed", dirs_exist_ok=True)
+        return extents
+
+    with monkeypatch.context() as patch:
+        patch.setattr(IcechunkSink, "write", write_and_keep)
+        gridtool.convert("a.nc", local.dest, workers=1)
+    Path("as killed").rename(".w.icechunk.partial")
+    gridtool.convert("b.nc", local.dest, overwrite=True)
+    assert not list(tmp_path.glob(".w.*"))
+
+
 def test_a_history_that_lost_its_head_is_left_alone(local):
     gridtool.convert("a.nc", local.dest)
     for head in ("repo", "refs/branch.main/ref.json"):
@@ -172,6 +189,13 @@ def test_verify_finds_a_flipped_bit(local, tmp_path):
     assert not gridtool.verify(local.dest).ok
     assert gridtool.convert("a.nc", local.dest, overwrite=True).status == "converted"
     assert gridtool.verify(local.dest).ok
+
+
+def test_verify_counts_only_the_bytes_of_its_snapshot(local):
+    gridtool.convert("a.nc", local.dest)
+    first = gridtool.verify(local.dest).checked_bytes
+    gridtool.convert("b.nc", local.dest, overwrite=True)
+    assert gridtool.verify(local.dest, ref=local.commits()[1]).checked_bytes == first > 0
 
 
 def test_what_is_refused(local, tmp_path):
