@@ -132,6 +132,15 @@ def _with_steps(dataset: Dataset, name: str, dim: str, places: Values) -> Datase
     return dataset.with_variables({name: replace(it, data=data)})
 
 
+def counted_alike(source: Dataset, store: Dataset) -> tuple[Dataset, Dataset]:
+    """A store counts its times as its first source did, which need not be the earliest."""
+    shared = source.variables.keys() & store.variables.keys()
+    clocks = [(clock_of(source.variables[it]), clock_of(store.variables[it])) for it in shared]
+    if any(theirs and ours and theirs != ours for theirs, ours in clocks):
+        return _with_instants(source), _with_instants(store)
+    return source, store
+
+
 def _with_instants(dataset: Dataset) -> Dataset:
     """Each file may count its times from another date."""
     dated = {name: it for name, it in dataset.variables.items() if clock_of(it)}

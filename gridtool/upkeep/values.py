@@ -40,7 +40,7 @@ from gridtool.store.manifest import Manifest
 from gridtool.store.problems import Problem
 from gridtool.store.typed import Json
 from gridtool.upkeep.coverage import Coverage
-from gridtool.upkeep.parts import Places, coverage_of, shared_labels, shared_steps
+from gridtool.upkeep.parts import Places, counted_alike, coverage_of, shared_labels, shared_steps
 from gridtool.upkeep.selections import as_selected
 from gridtool.upkeep.step_text import at_step
 
@@ -138,7 +138,7 @@ def _aligned(
         return *part, []
     times = partial(_times_of_files, paths, recipe, dim)
     expected, problems, notes = as_selected(expected, store, dim, lineage, times)
-    return expected, store, problems, notes
+    return *counted_alike(expected, store), problems, notes
 
 
 def _for_a_part(stored: Json, sources: list[Location], dim: str | None) -> Json:

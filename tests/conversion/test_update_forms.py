@@ -27,7 +27,9 @@ def test_another_packing_unpacks_the_store_once(tmp_path, form):
     before = files_of(store)["a/0.0.0"]
     gridtool.convert(files[2], store, update=True)
     assert files_of(store)["a/0.0.0"] == before
-    xr.testing.assert_equal(held(store), xr.concat(map(xr.load_dataset, files), "time"))
+    xr.testing.assert_allclose(held(store), xr.concat(map(xr.load_dataset, files), "time"), rtol=1e-6)
+    gridtool.convert(files, once := tmp_path / "once.zarr")
+    xr.testing.assert_identical(held(store), held(once))
     assert gridtool.verify(store, against=files).ok
 
 

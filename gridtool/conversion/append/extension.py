@@ -209,8 +209,7 @@ def _twins(datasets: list[Dataset], dim: str) -> dict[str, str]:
 def _edited_variables(old: Dataset, edited: Dataset, dest: Location, target: Target) -> dict[str, Variable]:
     """The store's variables, and one for each attribute whose value the new steps do not share."""
     variables = {
-        name: _as_stored(name, it, edited.variables[name], dest, target.edit_flag)
-        for name, it in old.variables.items()
+        name: _as_stored(name, it, edited.variables[name], dest, target) for name, it in old.variables.items()
     }
     for name, (owner, key) in spread_attributes(edited).items():
         if name not in variables and owner in variables:
@@ -222,15 +221,17 @@ def _edited_variables(old: Dataset, edited: Dataset, dest: Location, target: Tar
     return variables
 
 
-def _as_stored(name: str, stored: Variable, joined: Variable, dest: Location, flag: str) -> Variable:
-    """The joined values under the store's description, unless a time had to widen or a scalar to spread."""
+def _as_stored(name: str, stored: Variable, joined: Variable, dest: Location, target: Target) -> Variable:
+    """The joined values under the store's description, unless they had to be widened, unpacked or spread."""
     if (joined.dtype, joined.text("units")) != (stored.dtype, stored.text("units")):
         return joined
     # Times are joined by their meaning, and raw values have no other form.
     has_form = not (stored.physical or roles.has_dates(stored))
     if has_form and stored_form(name, stored) != stored_form(name, joined):
+        if target.revises:
+            return joined
         raise GridtoolError(
-            f"{flag}: {name} has other fill values in {dest}; convert everything anew with --unpack"
+            f"--append: {name} has other fill values in {dest}; convert everything anew with --unpack"
         )
     dropped = stored.attrs.keys() - joined.attrs.keys() - set(PACKING_ATTRS)
     outdated = [key for key in dropped if key in EXTENT_ATTRS or is_summary(key)]
@@ -241,7 +242,7 @@ def _as_stored(name: str, stored: Variable, joined: Variable, dest: Location, fl
 def _is_redefined(stored: Variable, edited: Variable, dim: str) -> bool:
     def form(variable: Variable) -> object:
         lengths = [n for own, n in zip(variable.dims, variable.shape, strict=True) if own != dim]
-        return variable.dims, lengths, variable.dtype, variable.text("units")
+        return variable.dims, lengths, variable.dtype, variable.text("units"), variable.physical
 
     return form(stored) != form(edited)
 

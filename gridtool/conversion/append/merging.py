@@ -79,8 +79,11 @@ def updated(
         old = able_to_miss(old, lacking, dim)
     if len(times.steps) > new.dims[dim]:
         new = able_to_miss(new, added, dim)
-    check_forms(old, new, dim, "--update", unpacks=True)
-    model = with_blanks(old, new, added, dim)
+    if recipe.keepbits:  # which passed over the values that the join would unpack
+        check_forms(old, new, dim, "--update", unpacks=True)
+    # As in a join, the attributes are those of the earliest file.
+    groups = old.groups | new.groups if (times.steps[:1] >= old.dims[dim]).any() else new.groups | old.groups
+    model = replace(with_blanks(old, new, added, dim), groups=groups)
     both = join([model, _with_auxiliaries(with_blanks(new, old, lacking, dim), model, dim)], dim, "keep")
     if terms and old.dims[dim]:
         edges = Edges(times.timeline, stored_lineage(manifest, stored), target.lineage, recipe.fill_gaps)
