@@ -35,7 +35,7 @@ from gridtool.model.dataset import STACK, Dataset
 from gridtool.recipe.computing.moments import Moments
 from gridtool.recipe.computing.statistics import Statistic, tally_of, without_statistics
 from gridtool.recipe.recipe import Recipe
-from gridtool.runtime.machine import usable_cores
+from gridtool.runtime.machine import available_bytes, usable_cores
 from gridtool.runtime.threads import Progress
 from gridtool.sizes import format_size
 from gridtool.store.checksums import Extent
@@ -131,7 +131,9 @@ class Run:
             outcome = replace(self, dry_run=True).append(dataset, target, recipe)
             if outcome.status == "up to date":
                 return outcome
-        scanner = Scanner(self.workers, self.cap_bytes, self.scratch_folder)
+        is_free = not (self.cap_bytes or self.cluster or self.dry_run)
+        spare_bytes = available_bytes() // 8 if is_free else 0
+        scanner = Scanner(self.workers, self.cap_bytes, self.scratch_folder, spare_bytes)
         done: Status = "updated" if target.revises else "appended"
         with nullcontext() if self.dry_run else staging_at(self.dest) as staging:
             finished = staging is not None and staging.dest.is_dir() and finish(staging)

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from gridtool.lazy import cached_property
-from gridtool.model.arrays import Array, InMemory, Values, View
+from gridtool.model.arrays import Array, Blank, InMemory, Values, View
 from gridtool.model.boxes import Box, Tiling, with_span
-from gridtool.model.selected import Selected
+from gridtool.model.selected import Positions, Selected
 from gridtool.sizes import KiB, MiB
 
 
@@ -64,6 +64,25 @@ def joined(pieces: Sequence[Array], axis: int) -> Array:
     values = [piece.values for piece in pieces if isinstance(piece, InMemory)]
     is_small = len(values) == len(pieces) and sum(it.nbytes for it in values) <= 4 * MiB
     return InMemory(np.concatenate(values, axis)) if is_small else Joined(pieces, axis)
+
+
+def blank_under(array: Array, box: Box) -> Blank | None:
+    """The `Blank` that supplies all of `box`, where that shows without reading."""
+    if isinstance(array, Joined):
+        span = box[array.axis]
+        number = bisect_right(array.edges, span.start) - 1
+        origin, stop = array.edges[number : number + 2]
+        own = with_span(box, array.axis, span.start - origin, span.stop - origin)
+        return blank_under(array.pieces[number], own) if span.stop <= stop else None
+    if isinstance(array, Selected):
+        wanted = (_reach(own[span]) for own, span in zip(array.positions, box, strict=True))
+        return blank_under(array.base, tuple(wanted))
+    return array if isinstance(array, Blank) else None
+
+
+def _reach(positions: Positions) -> slice:
+    ends = [positions[0], positions[-1]] if isinstance(positions, range) else positions
+    return slice(int(np.min(ends)), int(np.max(ends)) + 1)
 
 
 class Interleaved(Selected):

@@ -5,7 +5,7 @@ import subprocess
 from functools import partial
 
 from peers.harness import GRIDTOOL, Target, script
-from peers.inputs import era5_like, tenfold
+from peers.inputs import STEPS, era5_like
 
 _run = partial(subprocess.run, check=True, stdout=subprocess.DEVNULL)
 
@@ -15,6 +15,15 @@ def _day(harness, shift):
         _run([*script("write_revision.py"), era5_like(harness), path, "48", "24", str(shift)])
 
     return harness.input(f"day-plus-{shift}.nc", write)
+
+
+def _later_steps(harness):
+    """They are missing, so the long store has all its shards and steps, but takes little time and room."""
+
+    def write(path):
+        _run([*script("write_empty_steps.py"), era5_like(harness), path, str(9 * STEPS)])
+
+    return harness.input("empty-steps.nc", write)
 
 
 def _seconds(harness, title, store, create, command):
@@ -38,8 +47,8 @@ def run(harness):
     source, store = era5_like(harness), harness.folder / "updated.zarr"
     shutil.rmtree(store, ignore_errors=True)
 
-    def update(path):
-        return [GRIDTOOL, "convert", path, store, "--update"]
+    def update(*paths):
+        return [GRIDTOOL, "convert", *paths, store, "--update"]
 
     def region(pipeline, path):
         return [*script("xarray_region.py"), path, store, pipeline]
@@ -48,5 +57,6 @@ def run(harness):
     create = [*script("xarray_convert.py"), source, store, "maps", "tuned", "netcdf4"]
     theirs = min(_seconds(harness, f"xarray, {it}", store, create, partial(region, it)) for it in pipelines)
     yield Target("Replace 24 steps: speed over xarray's region write", theirs / ours, "x", at_least=2.5)
-    long = _seconds(harness, "gridtool, ten times as long", store, update(tenfold(harness)), update)
+    create = update(source, _later_steps(harness))
+    long = _seconds(harness, "gridtool, ten times as long", store, create, update)
     yield Target("Replace 24 steps: time in a store ten times as long", long / ours, "x", at_most=1.5)

@@ -115,6 +115,12 @@ def _rewritten_extents(
         start = step - step % length
         return placement.touches(name, slice(start, min(start + length, len(placement.steps))))
 
+    def is_superseded(name: str, span: slice) -> bool:
+        """Whether a part takes nothing from the store. A stack's new steps may borrow its channels."""
+        own = placement.own.get(name)
+        is_in_place = span.stop <= placement.first_moved
+        return name != STACK and is_in_place and own is not None and bool(own[span].min() >= old.dims[dim])
+
     for key, extents in manifest.objects.items():
         name = variable_of(key, old.variables)
         if name is None or key in manifest.metadata:
@@ -145,6 +151,8 @@ def _rewritten_extents(
                     own: (at // n + 1) * n
                     for own, at, n in zip(variable.dims, starts, layout.part, strict=True)
                 }
+                if encoding.shard and is_superseded(name, slice(starts[axis], ends[dim])):
+                    continue
                 if changes(name, starts[axis]) or placement.moves_channels(name, ends.get(CHANNEL, 0)):
                     yield key, extents
 

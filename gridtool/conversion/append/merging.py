@@ -97,7 +97,8 @@ def updated(
     revision = Revision(
         old, new, both, dim, times, added, lacking, parts, channels, recipe.fill_gaps, scanner
     )
-    return Merger(model, both, replace(revision.placement(), first_channel=first_moved_channel(stored, old)))
+    placement = replace(revision.placement(), first_channel=first_moved_channel(stored, old))
+    return Merger(model, scanner.recalling(both, dim), placement)
 
 
 def _side_by_side(old: Dataset, new: Dataset, dim: str) -> Merger:

@@ -1,8 +1,9 @@
 """Ask something of each of a variable's steps, and read no more of a step once the answer is known."""
 
+import math
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +13,34 @@ from gridtool.conversion.budget import make_plan
 from gridtool.conversion.compare import reading_layout
 from gridtool.conversion.engine import Engine
 from gridtool.formats.sink import Chunks
-from gridtool.model.arrays import Array, Values, same_values
-from gridtool.model.boxes import Box
+from gridtool.model.arrays import Array, Values, View, same_values
+from gridtool.model.boxes import Box, with_span
 from gridtool.model.dataset import Dataset, Variable
 from gridtool.model.physical import physical
+from gridtool.sizes import KiB, MiB
+
+_MOST_KEPT_BYTES = 256 * MiB
+# Smaller steps are decoded about as fast as they are looked up.
+_LEAST_KEPT_STEP_BYTES = 64 * KiB
+
+
+class _Recalled(View):
+    """`base`, some of whose steps are decoded already."""
+
+    def __init__(self, base: Array, axis: int, steps: dict[int, Values]) -> None:
+        super().__init__(base)
+        self.axis, self.steps = axis, steps
+
+    def working_bytes(self, cells: int) -> int:
+        return self.base.working_bytes(cells)
+
+    def read_into(self, box: Box, out: Values) -> None:
+        wanted = range(box[self.axis].start, box[self.axis].stop)
+        if all(it in self.steps for it in wanted):
+            own = with_span(box, self.axis, 0, 1)
+            np.concatenate([self.steps[it][own] for it in wanted], self.axis, out)
+        else:
+            self.base.read_into(box, out)
 
 
 @dataclass(frozen=True)
@@ -23,6 +48,8 @@ class Scanner:
     workers: int | None
     cap_bytes: int | None
     spill_folder: Path
+    spare_bytes: int = 0  # for keeping the given steps that differ, which are about to be written
+    _kept: dict[str, dict[int, Values]] = field(default_factory=dict)
 
     def differ(self, dataset: Dataset, name: str, dim: str, stored: Values, given: Values) -> Values:
         """For pairs of a variable's steps, whether any of their cells differ."""
@@ -30,11 +57,42 @@ class Scanner:
             return np.zeros(0, bool)
         variable = dataset.variables[name]
         ours, theirs = (_steps(variable, dim, it) for it in (stored, given))
+        axis, kept = variable.dims.index(dim), self._kept.setdefault(name, {})
+        shape = (*variable.shape[:axis], 1, *variable.shape[axis + 1 :])
+        # In one block, since many fresh small ones cost as much as decoding again.
+        room = np.empty((min(len(given), self._room(shape, variable.data)), *shape), variable.dtype)
 
         def differs(box: Box, values: Values) -> Values:
-            return ~same_values(values, ours.data.read(box))
+            held = ours.data.read(box)
+            # A revised step usually differs all over, which a few of its cells show.
+            few = tuple(slice(None, None, 1 if n == axis else 7) for n in range(len(box)))
+            if (is_same := _same_steps(values[few], held[few], axis)).any():
+                is_same = _same_steps(values, held, axis)
+            if values.size == len(is_same) * math.prod(shape):
+                start = box[axis].start
+                for at in np.flatnonzero(~is_same[: max(0, len(room) - start)]):
+                    room[start + at] = values[(*[slice(None)] * axis, slice(at, at + 1))]
+                    kept[int(given[start + at])] = room[start + at]
+            return np.expand_dims(~is_same, [n for n in range(len(box)) if n != axis])
 
         return self._any(replace(dataset, variables={name: theirs}), dim, ours.data, differs)
+
+    def recalling(self, dataset: Dataset, dim: str) -> Dataset:
+        """The dataset that was compared, without the need to decode the kept steps again."""
+        variables = {
+            name: replace(it, data=_Recalled(it.data, it.dims.index(dim), self._kept[name]))
+            for name, it in dataset.variables.items()
+            if self._kept.get(name)
+        }
+        return dataset.with_variables(variables)
+
+    def _room(self, shape: tuple[int, ...], array: Array) -> int:
+        """How many more steps of this shape may be kept."""
+        step_bytes = math.prod(shape) * array.cell_bytes
+        if step_bytes < _LEAST_KEPT_STEP_BYTES or array.dtype.hasobject:
+            return 0
+        used = sum(it.nbytes for own in self._kept.values() for it in own.values())
+        return (min(self.spare_bytes, _MOST_KEPT_BYTES) - used) // step_bytes
 
     def have_values(self, dataset: Dataset, name: str, dim: str, steps: Values) -> Values:
         """For steps of a variable, whether any of their cells is not missing."""
@@ -65,6 +123,10 @@ class Scanner:
         for _ in Engine(plan.routes, scan, lambda task: not found[task.part[axis]].all(), folder).run():
             pass
         return found
+
+
+def _same_steps(a: Values, b: Values, axis: int) -> Values:
+    return np.asarray(same_values(a, b).all(axis=tuple(n for n in range(a.ndim) if n != axis)))
 
 
 def _steps(variable: Variable, dim: str, positions: Values) -> Variable:

@@ -16,8 +16,9 @@ from gridtool.io.hashing import digest
 from gridtool.io.source import Buffer
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, Values
-from gridtool.model.boxes import Box, tile_index
+from gridtool.model.boxes import Box, Shape, Tiling, cells_in, shape_of, tile_index
 from gridtool.model.dataset import Dataset
+from gridtool.model.joined import blank_under
 from gridtool.model.layout import Compression, Layout
 from gridtool.sizes import KiB, MiB
 from gridtool.store.checksums import Extent, ExtentWriter, write_extent
@@ -34,11 +35,12 @@ class ZarrSink(StoreSink):
     def __init__(self, dataset: Dataset, layouts: dict[str, Layout], recipe: Json, zarr_format: int) -> None:
         super().__init__(dataset, layouts, recipe)
         self.zarr_format = zarr_format
+        self._blanks: dict[tuple[str, str, Shape], list[bytes]] = {}
 
     def write(self, root: Path, name: str, part: Box, chunks: Chunks) -> list[Extent]:
         layout = self.layouts[name]
         encoding = Encoding.of_ours(self.zarr_format, self.dataset.variables[name].dtype, layout)
-        encoded = self._encode(name, encoding.chain, chunks)
+        encoded = self._encode_part(name, part, encoding.chain, chunks)
         if not encoding.shard:
             return [
                 write_extent(root, encoding.key(name, tile_index(box, layout.chunks)), b"".join(runs))
@@ -54,6 +56,19 @@ class ZarrSink(StoreSink):
                 index[tuple([(a.start - b.start) // n for a, b, n in spans])] = start, writer.length - start
             writer.write(index.tobytes() + CRC32C.of(index.tobytes()))
         return [writer.extent]
+
+    def _encode_part(
+        self, name: str, part: Box, chain: Chain, chunks: Chunks
+    ) -> Iterator[tuple[Box, list[Buffer]]]:
+        """Blank parts of one shape are encoded once: a variable that an update adds may be little else."""
+        layout, encoded = self.layouts[name], self._encode(name, chain, chunks)
+        blank = blank_under(self.dataset.variables[name].data, part) if cells_in(part) else None
+        if not blank or layout.compression.name == "none":  # which would hold whole parts in memory
+            return encoded
+        if (key := (name, repr(blank.fill), shape_of(part))) not in self._blanks:
+            self._blanks[key] = [b"".join(runs) for _, runs in encoded]
+        boxes = Tiling.regular(part, layout.chunks).tiles(layout.order)
+        return ((box, [it]) for box, it in zip(boxes, self._blanks[key], strict=True))
 
     def _encode(self, name: str, chain: Chain, chunks: Chunks) -> Iterator[tuple[Box, list[Buffer]]]:
         variable, layout = self.dataset.variables[name], self.layouts[name]
