@@ -55,3 +55,14 @@ def test_a_new_group_keeps_its_attributes(tmp_path):
     xr.Dataset({"c": ("z", [1.0, 2.0])}, attrs={"title": "more"}).to_netcdf(source, "a", group="g")
     gridtool.convert(source, store, update=True)
     assert xr.open_zarr(store, group="g").attrs["title"] == "more"
+
+
+@pytest.mark.parametrize("suffix", ["zarr", "raw"])
+def test_the_gap_between_a_store_and_its_sources_is_filled(tmp_path, suffix):
+    store, files = tmp_path / f"s.{suffix}", []
+    for hours in ([4, 5, 6], [9, 10], [1], [8]):
+        files.append(saved(tmp_path, field(hours)))
+        gridtool.convert(files[-1], store, update=True, fill_gaps=True)
+        assert gridtool.verify(store, against=files).ok
+    expected = field([1, 4, 5, 6, 8, 9, 10]).reindex(time=field(range(1, 11))["time"])
+    xr.testing.assert_equal(held(store), expected)

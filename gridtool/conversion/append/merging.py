@@ -22,6 +22,7 @@ from gridtool.conversion.append.widening import (
     lacking_variables,
     with_blanks,
     with_own_labels,
+    with_steps_between,
     without_strays,
 )
 from gridtool.conversion.compare import Compare
@@ -68,6 +69,8 @@ def updated(
     check_unstacked(old, new)
     if dim not in old.dims or dim not in new.dims:
         return _side_by_side(old, new, dim)
+    if recipe.fill_gaps and not target.sums:  # which know the steps of the sources by number
+        new = with_steps_between(old, new, dim)
     terms, stored = summed(old, new, dim, target.lineage, target.sums), old
     channels = stack_channels(old), stack_channels(new)
     old, new = with_same_channels(old, new, dim, Recipe.stored(manifest).stack, recipe.stack)

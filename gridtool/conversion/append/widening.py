@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+import numpy as np
+
 from gridtool.errors import GridtoolError
 from gridtool.model import roles
 from gridtool.model.arrays import Blank, Values
@@ -13,6 +15,9 @@ from gridtool.recipe.era5.versions import EXPVER
 from gridtool.recipe.join.agreement import same_variable
 from gridtool.recipe.join.attributes import spread_attributes
 from gridtool.recipe.join.gaps import with_missing
+from gridtool.recipe.join.labels import axis_of
+from gridtool.recipe.join.mosaic import Mosaic
+from gridtool.recipe.join.skipped import with_skipped_steps
 
 
 def with_own_labels(
@@ -41,6 +46,21 @@ def with_own_labels(
             if ours.dims == theirs.dims and not same_variable(label, ours, theirs, True):
                 names[label] = f"{label}_{users[0]}"
     return rename(new, names) if names else new, list(names.values())
+
+
+def with_steps_between(old: Dataset, new: Dataset, dim: str) -> Dataset:
+    """The sources with missing values at the steps that they and the store together skip."""
+    own, known = new.coordinate(dim), axis_of([old, new], dim, is_time=True)
+    if not (own and roles.has_dates(own) and known) or (positions := known.positions(1)) is None:
+        return new
+    if not len(skipped := np.setdiff1d(with_skipped_steps(known).labels, known.labels)):
+        return new
+    labels = np.union1d(given := known.labels[positions], skipped)
+    axis = replace(known, labels=labels, kinds=[np.searchsorted(labels, given)], kind_of=[0])
+    mosaic = Mosaic([new], [axis], dim, fills=True)
+    return replace(new, variables=mosaic.variables(), dims=new.dims | {dim: len(labels)}).noting(
+        *mosaic.notes
+    )
 
 
 def added_variables(old: Dataset, new: Dataset, dim: str, labels: Collection[str]) -> list[str]:
