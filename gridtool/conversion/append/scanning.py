@@ -118,7 +118,10 @@ class Scanner:
                 if found[part[axis]].all():
                     return
 
-        plan = make_plan(dataset, {name: reading_layout(like)}, self.workers, self.cap_bytes)
+        layout = reading_layout(like)
+        if math.prod(variable.shape) < 16 * math.prod(layout.part):  # too few to keep the threads busy
+            layout = replace(layout, part=layout.chunks)
+        plan = make_plan(dataset, {name: layout}, self.workers, self.cap_bytes)
         folder = self.spill_folder if os.access(self.spill_folder, os.W_OK) else None
         for _ in Engine(plan.routes, scan, lambda task: not found[task.part[axis]].all(), folder).run():
             pass
