@@ -1,0 +1,1 @@
+"""Values at stations: their list, the search for their cells, and the dataset that results."""

@@ -1,0 +1,121 @@
+"""Find each station's cell on each kind of grid, and whether the grid covers the station."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gridtool.model.arrays import Values
+from gridtool.model.boxes import blocks_of
+from gridtool.model.picked import Picked
+from gridtool.recipe.stations.sphere import angles, length, nearest, vectors
+from gridtool.recipe.stations.surfaces import Surface
+
+_BLOCK_CELLS = 2**17
+# How many steps a cell reaches past the last centre: half, and more where steps are only estimated.
+_HALF, _ABOUT_HALF = 0.501, 0.6
+
+
+class Found(NamedTuple):
+    cells: tuple[Values, ...]  # along each of the surface's dimensions
+    latitude: Values
+    longitude: Values
+    is_outside: Values
+
+
+def find(surface: Surface, latitude: Values, longitude: Values) -> Found:
+    if surface.rotation is not None:
+        found = _on_axes(surface, *angles(vectors(latitude, longitude) @ surface.rotation.T))
+        north, east = angles(vectors(found.latitude, found.longitude) @ surface.rotation)
+        return found._replace(latitude=north, longitude=east)
+    if surface.has_axes:
+        return _on_axes(surface, latitude, longitude)
+    places = vectors(latitude, longitude)
+    numbers, _ = nearest(_blocks(surface), places)
+    cells = np.unravel_index(numbers[:, 0], surface.latitude.shape)
+    own = vectors(*(position := _position(surface, cells)))
+    is_sheet = len(cells) == 2 and min(surface.latitude.shape) > 1
+    is_outside = _off_sheet(surface, cells, own, places) if is_sheet else _off_mesh(surface, own, places)
+    return Found(cells, *position, is_outside | np.isnan(own[:, 0]))
+
+
+def _on_axes(surface: Surface, latitude: Values, longitude: Values) -> Found:
+    """One column is the nearest in every row. Along it, the nearest place lies poleward of the station."""
+    rows, columns = surface.latitude.read(), surface.longitude.read()
+    north, east = (np.where(abs(it) <= 720, it, np.nan).astype(float) for it in (rows, columns))
+    column = _nearest_angle(east, longitude)
+    aside, own = abs(_turn(east[column] - longitude)), np.radians(latitude)
+    row = _nearest_angle(north, np.degrees(np.arctan2(np.sin(own), np.cos(own) * np.cos(np.radians(aside)))))
+
+    north, east = np.unique(north[~np.isnan(north)]), np.unique(east[~np.isnan(east)] % 360)
+    ups, gaps = np.diff(north), np.diff(east, append=east[0] + 360)
+    # The widest gap between columns is the outside, unless the grid goes round the globe.
+    widest = int(gaps.argmax())
+    across = np.roll(gaps, -widest)[1:]
+    # An axis of one cell takes the other's step.
+    ups, across = (next(it for it in (a, b, [0.01]) if len(it)) for a, b in ((ups, across), (across, ups)))
+    is_round = gaps[widest] < 1.5 * max(across)
+    past = (longitude - east[widest]) % 360
+    is_beside = (past > _HALF * across[-1]) & (past < gaps[widest] - _HALF * across[0]) & (not is_round)
+    # A global grid's last row stands for the pole too, though a Gaussian one is more than half a step away.
+    bottom = -90 if is_round and north[0] - ups[0] < -89.999 else north[0] - _HALF * ups[0]
+    top = 90 if is_round and north[-1] + ups[-1] > 89.999 else north[-1] + _HALF * ups[-1]
+    is_outside = (is_beside & (abs(latitude) < 90)) | (latitude < bottom) | (latitude > top)
+    return Found((row, column), rows[row], columns[column], is_outside)
+
+
+def _turn(degrees: Values) -> Values:
+    return np.asarray((degrees + 180) % 360 - 180)
+
+
+def _nearest_angle(labels: Values, wanted: Values) -> Values:
+    known = np.flatnonzero(~np.isnan(labels))
+    ring, firsts = np.unique(labels[known] % 360, return_index=True)
+    after = np.searchsorted(ring, wanted % 360)
+    pair = np.sort(known[firsts[np.stack([after - 1, after % len(ring)])]], axis=0)
+    apart = abs(_turn(labels[pair] - wanted))
+    return np.where(apart[0] <= apart[1], pair[0], pair[1])
+
+
+def _blocks(surface: Surface) -> Iterator[Values]:
+    for box in blocks_of(surface.latitude.shape, _BLOCK_CELLS):
+        yield vectors(surface.latitude.read(box), surface.longitude.read(box)).reshape(-1, 3)
+
+
+def _position(surface: Surface, cells: tuple[Values, ...]) -> tuple[Values, Values]:
+    by_axis = dict(enumerate(cells))
+    return Picked(surface.latitude, by_axis).read(), Picked(surface.longitude, by_axis).read()
+
+
+def _off_sheet(surface: Surface, cells: tuple[Values, ...], own: Values, places: Values) -> Values:
+    """Whether each place lies over half a step from its cell, on a side where that has no neighbour."""
+    steps = np.empty((2, 2, *own.shape))  # by axis and side
+    for axis, side in np.ndindex(2, 2):
+        moved = cells[axis] + 2 * side - 1
+        there = moved.clip(0, surface.latitude.shape[axis] - 1)
+        neighbours = vectors(*_position(surface, (cells[0], there) if axis else (there, cells[1])))
+        steps[axis, side] = np.where((moved == there)[:, None], neighbours - own, np.nan)
+    sizes, offsets = length(steps), places - own
+    longest = np.nan_to_num(sizes).max(axis=(0, 1))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        outward = -(steps * offsets).sum(axis=-1) / sizes**2
+    is_past_edge = (np.isnan(sizes[:, ::-1]) & (outward > _ABOUT_HALF)).any(axis=(0, 1))
+    is_at_pole = np.hypot(own[:, 0], own[:, 1]) < longest
+    return np.asarray((is_past_edge & ~is_at_pole) | (length(offsets) > longest + 1e-6))
+
+
+def _off_mesh(surface: Surface, own: Values, places: Values) -> Values:
+    """Whether each place is further from its cell than that reaches, and lies off the edge or in a hole."""
+    _, around = nearest(_blocks(surface), np.nan_to_num(own), 32)
+    around[np.isinf(around)] = 0
+    spacing, apart = around[:, :5].max(axis=1), length(places - own)
+    is_outside = apart > 0.75 * spacing + 1e-6
+    if is_outside.any():
+        # Cells may be long, or unevenly spread. Inside the mesh, going further the same way meets others.
+        further = (own + 4 * (places - own))[is_outside]
+        _, beyond = nearest(_blocks(surface), further / length(further)[:, None])
+        even_spacing = math.sqrt(4 * math.pi / math.prod(surface.latitude.shape))
+        is_in_hole = apart > np.maximum(around.max(axis=1), min(even_spacing, 0.01))
+        is_outside[is_outside] = (beyond[:, 0] > 2.5 * apart[is_outside]) | is_in_hole[is_outside]
+    return np.asarray(is_outside)
