@@ -27,7 +27,11 @@ def at_stations(dataset: Dataset, stations: Sequence[Station]) -> Dataset:
     every = surfaces(dataset)
     labels = roles.coordinates(dataset) | {name for it in every for name in it.names}
     labels |= {it.name for it in indices(dataset)} | {POINT, *LABELS[2:]} & {*dataset.variables}
-    homes = {name: home for name in dataset.variables if name not in labels and (home := _home(dataset, name, every))}
+    homes = {
+        name: home
+        for name in dataset.variables
+        if name not in labels and (home := _home(dataset, name, every))
+    }
     if not homes:
         raise GridtoolError(
             f"--points: no variable of {dataset.name} lies on a grid with latitudes and longitudes; "
@@ -36,7 +40,9 @@ def at_stations(dataset: Dataset, stations: Sequence[Station]) -> Dataset:
     used = [it for it, _ in Counter(homes.values()).most_common()]
     gone = {dim for it in used for dim in it.dims}
     refuse_ragged(dataset, gone)
-    names, north, east = (np.array(it, kind) for it, kind in zip(zip(*stations), (TEXT, float, float), strict=True))
+    names, north, east = (
+        np.array(it, kind) for it, kind in zip(zip(*stations), (TEXT, float, float), strict=True)
+    )
     found = {it: find(it, north, east) for it in used}
 
     own = {POINT: _along(names, long_name="station", cf_role="timeseries_id")}

@@ -40,7 +40,9 @@ def _rows_of_file(path: Path) -> list[Sequence[Any]]:
     from gridtool.text.table import open_table
 
     if not path.is_file():
-        raise GridtoolError(f"--points {path}: no such file; give a table with latitude and longitude columns")
+        raise GridtoolError(
+            f"--points {path}: no such file; give a table with latitude and longitude columns"
+        )
     with path.open("rb") as file:
         if file.read(4) == b"PAR1":
             import polars
@@ -99,7 +101,9 @@ def _station(source: str, number: int, name: Any, latitude: Any, longitude: Any)
     who = f"{source}: station {name or number}"
     if not abs(north) <= 90:
         advice = "are latitude and longitude swapped?" if abs(east) <= 90 < abs(north) <= 360 else ""
-        raise GridtoolError(f"{who} has latitude {str(latitude)!r}; {advice or 'give degrees from -90 to 90'}")
+        raise GridtoolError(
+            f"{who} has latitude {str(latitude)!r}; {advice or 'give degrees from -90 to 90'}"
+        )
     if not abs(east) <= 360:
         raise GridtoolError(f"{who} has longitude {str(longitude)!r}; give degrees from -180 to 360")
     return [name or place_text(north, east), north, east]

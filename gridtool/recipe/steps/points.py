@@ -29,5 +29,7 @@ def _check_append(old: "Dataset", new: "Dataset") -> None:
 
 
 # A store records the stations themselves, so it outlives their file.
-_POINTS = Option("points", "Take the nearest cell to each station in this table.", stations_of, metavar="FILE")
+_POINTS = Option(
+    "points", "Take the nearest cell to each station in this table.", stations_of, metavar="FILE"
+)
 STEP = Step(470, [_POINTS], _apply, derives=False, check_append=_check_append)
