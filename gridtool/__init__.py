@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from gridtool.loader.loader import Loader as Loader
     from gridtool.packs.reader import open_pack as open_pack
     from gridtool.parity.protect import protect as protect
+    from gridtool.plotting.run import plot as plot
     from gridtool.recipe.option import Option as Option
     from gridtool.recipe.step import Step as Step
     from gridtool.recipe.step import register_step as register_step
@@ -47,6 +48,7 @@ _HOMES = {
     "open_pack": "packs.reader",
     "open_text": "text.reader",
     "pack": "conversion.packing",
+    "plot": "plotting.run",
     "protect": "parity.protect",
     "register_step": "recipe.step",
     "register_format": "formats.registry",

@@ -12,7 +12,20 @@ from gridtool import __version__
 from gridtool.cli.output import note, notes
 from gridtool.errors import GridtoolError
 
-COMMANDS = "convert", "index", "bench", "info", "rows", "verify", "protect", "tune", "pack", "cache", "sample"
+COMMANDS = (
+    "convert",
+    "index",
+    "bench",
+    "info",
+    "plot",
+    "rows",
+    "verify",
+    "protect",
+    "tune",
+    "pack",
+    "cache",
+    "sample",
+)
 
 
 class _Commands(click.Group):

@@ -81,7 +81,11 @@ def picture_of(dataset: Dataset, wanted: str | None) -> tuple[Map | Lines, list[
     along = level or (steps + free if position else free + steps) or dims
     if not along:
         raise GridtoolError(f"{dataset.name}: {field.name} has no dimension to draw along")
-    return _lines(field, steps[0], along[0]) if steps and _has_names(dataset, along[0]) else _lines(field, along[0])
+    return (
+        _lines(field, steps[0], along[0])
+        if steps and _has_names(dataset, along[0])
+        else _lines(field, along[0])
+    )
 
 
 def _has_names(dataset: Dataset, dim: str) -> bool:
@@ -108,7 +112,9 @@ def _field(dataset: Dataset, wanted: str | None) -> _Field:
     if len(found) > 1:
         raise GridtoolError(f"{dataset.name}: {wanted} may be {listing(found)}; name one of them")
     if not found:
-        raise GridtoolError(f"{dataset.name} has no variable {wanted!r}; it has {listing(channels or fields)}")
+        raise GridtoolError(
+            f"{dataset.name} has no variable {wanted!r}; it has {listing(channels or fields)}"
+        )
     if dataset.variables[found[0]].dtype.kind not in "iuf":
         raise GridtoolError(f"{dataset.name}: {wanted} holds no numbers; draw one of {listing(fields)}")
     return _Field(dataset, found[0])
@@ -124,7 +130,9 @@ def _position(dataset: Dataset, name: str) -> tuple[str, str] | None:
             it = dataset.variables.get(other)
             if it is None or it.dtype.kind not in "iuf" or not set(it.dims) <= set(dims):
                 continue
-            is_named = re.fullmatch(rf"(nav_|x|c)?({kind[:3]}|{kind[:4]}|{kind})(cell)?", base_name(other).lower())
+            is_named = re.fullmatch(
+                rf"(nav_|x|c)?({kind[:3]}|{kind[:4]}|{kind})(cell)?", base_name(other).lower()
+            )
             has_units = re.fullmatch(rf"degrees?[_ ]?({side[0]}|{side})", it.text("units").lower())
             if is_named or has_units or it.text("standard_name") == kind:
                 return other

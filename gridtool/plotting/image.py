@@ -42,11 +42,15 @@ def draw(picture: Map | Lines, format: str) -> bytes:
 def _map(picture: Map, figure: Figure, panel: Any) -> None:
     frame, (low, high) = Frame(picture), np.nan_to_num(picture.limits)
     longest = _SCATTERED_PIXELS if picture.is_scattered else _MOST_PIXELS
-    values, inside = frame.pixels(round(longest * min(1, frame.aspect)), round(longest / max(1, frame.aspect)))
+    values, inside = frame.pixels(
+        round(longest * min(1, frame.aspect)), round(longest / max(1, frame.aspect))
+    )
     figure.set_figheight(min(6.5 / frame.aspect + 1.2, 7))
     placing = {"extent": (*frame.across, *frame.down[::-1]), "interpolation": "nearest", "aspect": "auto"}
     if (missing := inside & np.isnan(values)).any():
-        panel.imshow(missing[..., None] * np.array(matplotlib.colors.to_rgba(_MISSING)), origin="upper", **placing)
+        panel.imshow(
+            missing[..., None] * np.array(matplotlib.colors.to_rgba(_MISSING)), origin="upper", **placing
+        )
         key = Patch(color=_MISSING, label="missing")
         panel.legend(handles=[key], loc="upper right", bbox_to_anchor=(1, -0.07), frameon=False)
     shown = panel.imshow(values, cmap="viridis", vmin=low, vmax=high, origin="upper", **placing)

@@ -74,7 +74,9 @@ def axis_along(dataset: Dataset, dim: str) -> Axis:
     if clock := clock_of(variable):
         instants = clock.instants(values)
         start = int(instants[0])
-        return Axis(name, (instants - start).astype(float), lambda at: clock.text(start + int(at)), is_time=True)
+        return Axis(
+            name, (instants - start).astype(float), lambda at: clock.text(start + int(at)), is_time=True
+        )
     units = printable(variable.text("units"))
     return Axis(f"{name} ({units})" if units else name, values.astype(float), is_reversed=_is_down(variable))
 

@@ -133,7 +133,10 @@ def _lines(picture: Lines, screen: Screen, rows: int) -> list[str]:
         for it in round_numbers(low, high, max(3, height // 2))
     }
     margin = max(map(len, labels.values()), default=0)
-    width, across = max(8, screen.columns - margin - 2), _widened(picture.x.values.min(), picture.x.values.max())
+    width, across = (
+        max(8, screen.columns - margin - 2),
+        _widened(picture.x.values.min(), picture.x.values.max()),
+    )
     bits = _BRAILLE_BITS if screen.colours else np.ones((1, 1), int)
     dots, owners = np.zeros((height, width), int), np.zeros((height, width), int)
     for number, values in enumerate(picture.values):
@@ -147,7 +150,9 @@ def _lines(picture: Lines, screen: Screen, rows: int) -> list[str]:
         style, mark = styles[owner]
         return (style, chr(0x2800 + dot) if screen.colours else mark) if dot else ("", " ")
 
-    lines = [f"{labels.get(n, ''):>{margin}} |{_styled(map(cell, dots[n], owners[n]))}" for n in range(height)]
+    lines = [
+        f"{labels.get(n, ''):>{margin}} |{_styled(map(cell, dots[n], owners[n]))}" for n in range(height)
+    ]
     name = [] if picture.x.is_time else [picture.x.name.center(screen.columns)]
     return [*lines, " " * (margin + 2) + _ruler(picture.x, across, width), *name, *legend]
 
