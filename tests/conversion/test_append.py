@@ -2,7 +2,8 @@ import contextlib
 import itertools
 import os
 import shutil
-import sys
+import threading
+from functools import partial
 
 import numpy as np
 import pytest
@@ -58,15 +59,15 @@ def killed_at(number):
     """Stop before the `number`th rename or flush that the main thread makes."""
     calls = itertools.count()
 
-    def watch(frame, event, function):
-        if event == "c_call" and function in (os.replace, os.rename, os.fsync) and next(calls) == number:
+    def watched(function, *arguments, **options):
+        if threading.current_thread() is threading.main_thread() and next(calls) == number:
             raise Killed
+        return function(*arguments, **options)
 
-    sys.setprofile(watch)
-    try:
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("replace", "rename", "fsync"):
+            patch.setattr(os, name, partial(watched, getattr(os, name)))
         yield
-    finally:
-        sys.setprofile(None)
 
 
 @pytest.mark.parametrize("name", TARGETS)

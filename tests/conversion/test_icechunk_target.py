@@ -136,7 +136,10 @@ def test_the_next_run_clears_the_shards_that_a_killed_one_was_writing(local, tmp
 
     def write_and_keep(*arguments):
         extents = write(*arguments)
-        shutil.copytree(".w.icechunk.partial", "as killed", dirs_exist_ok=True)
+        # The lock names this process, which lives on.
+        shutil.copytree(
+            ".w.icechunk.partial", "as killed", ignore=shutil.ignore_patterns("lease*"), dirs_exist_ok=True
+        )
         return extents
 
     with monkeypatch.context() as patch:
