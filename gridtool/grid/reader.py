@@ -8,10 +8,12 @@ import numpy as np
 
 from gridtool.cache.disk_tier import tier_root
 from gridtool.errors import GridtoolError
+from gridtool.grid.offsets import Offset, parse_offsets
 from gridtool.grid.reading.fetcher import Key
 from gridtool.grid.reading.indexing import Selection, outer_selection
 from gridtool.grid.reading.session import Session, Settings, Stats
-from gridtool.grid.variable import GridVariable, ValuesOf, Windows
+from gridtool.grid.variable import GridVariable, ValuesOf
+from gridtool.grid.windows import Windows, window_dims
 from gridtool.io.paths import PathLike, Paths, locate
 from gridtool.lazy import cached_property
 from gridtool.model import roles
@@ -57,6 +59,12 @@ def open_grid(
         workers=workers,
     )
     return Grid(Session(settings), (group or "").strip("/"), decode)
+
+
+class _NoVariableError(GridtoolError, KeyError):
+    """A `KeyError` too, since a grid is indexed as a dict is."""
+
+    __str__ = Exception.__str__
 
 
 class Grid(Closing):
@@ -161,15 +169,31 @@ class Grid(Closing):
         keys, selections = self._request(names, {**(indexers or {}), **more}, None)
         self.session.preheat(list(keys.values()), selections)
 
-    def windows(self, names: str | Iterable[str], length: int = 1, step: int = 1) -> Windows:
-        """A dataset whose items are `length` times, `step` positions apart."""
-        keys, _ = self._request(names, {}, None)
-        used = {dim for key in keys.values() for dim in self._dataset.variables[key.name].dims}
-        dim = next((dim for dim in roles.step_dims(self._dataset) if dim in used), None)
-        if dim is None:
-            name = self._dataset.name
-            raise GridtoolError(f"{name}: {listing(keys)} has no time dimension to take windows of")
-        return Windows(self.session, keys[names] if isinstance(names, str) else keys, dim, length, step)
+    def windows(
+        self,
+        names: str | Iterable[str],
+        length: int = 1,
+        step: Offset = 1,
+        *,
+        offsets: Iterable[Offset] | None = None,
+        dim: str | None = None,
+        skip_missing: bool = False,
+    ) -> Windows:
+        """A dataset whose items are `length` times `step` apart, or the times at `offsets` from each.
+
+        Both count steps, or are durations such as "-6h". `dim="step"` runs along the lead time of each run
+        of a forecast. `skip_missing` leaves out the windows that hold a missing value.
+        """
+        listed = [*names] if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+        if not listed or not all(isinstance(it, str) for it in listed):
+            raise GridtoolError(f"windows take a variable's name or a list of names, not {names!r}")
+        if not isinstance(skip_missing, bool | np.bool_):
+            raise GridtoolError(f"skip_missing takes True or False, not {skip_missing!r}")
+        keys = {str(name): self._key(str(name), None) for name in listed}
+        dims = window_dims(self._dataset, [key.name for key in keys.values()], dim)
+        parsed = parse_offsets(length, step, offsets, self._dataset.dims[dims[0]])
+        windows = Windows(self.session, keys[names] if isinstance(names, str) else keys, dims, parsed)
+        return windows.without_missing() if skip_missing else windows
 
     def to_xarray(self, **options: Any) -> "xarray.Dataset":
         """This group as a lazy dataset. `options` are `xarray.open_dataset`'s, such as `chunks`."""
@@ -195,7 +219,7 @@ class Grid(Closing):
             return Key(path, self._decode if decode is None else decode)
         if kind := self._dataset.unreadable.get(path_in(self.group, name)):
             raise GridtoolError(f"{self._dataset.name}: {name} has a {kind} type, which gridtool cannot read")
-        raise KeyError(f"{self._dataset.name} has no variable {name!r}; it has {listing(self)}")
+        raise _NoVariableError(f"{self._dataset.name} has no variable {name!r}; it has {listing(self)}")
 
     def _request(
         self, names: str | Iterable[str] | None, indexers: dict[str, Any], decode: bool | None

@@ -29,7 +29,7 @@ _UNITS: dict[str, tuple[str, int | Fraction]] = {
     "milliseconds": (r"ms|m(illi)?sec(ond)?s?", 1000),
     "microseconds": (r"us|microsec(ond)?s?", 1),
     "nanoseconds": (r"ns|nanosec(ond)?s?", Fraction(1, 1000)),
-    "weeks": (r"weeks?", 7 * DAY),
+    "weeks": (r"w(eeks?)?", 7 * DAY),
     # These have a length only in the 360-day calendar, so whatever the file says, they are counted in that.
     "months": (r"mon(th)?s?", 30 * DAY),
     "years": (r"y(ea)?rs?", 360 * DAY),
@@ -126,6 +126,15 @@ def with_counting(bounds: Variable, times: Variable) -> Variable:
 def elapsed_clock(variable: Variable) -> Clock | None:
     """For numbers in a unit of time, such as `hours`, that count from no date."""
     return _parse(f"{variable.text('units')} since 2000-01-01", "") if variable.dtype.kind in "iuf" else None
+
+
+def duration_of(text: str) -> int:
+    """Such as `-6h` or `1.5 days`, in microseconds. Months and years have no one length."""
+    if match := re.fullmatch(r"([+-]?\d+(?:\.\d+)?) *([a-z]+)", text.strip().lower()):
+        for name, (spellings, unit) in _UNITS.items():
+            if re.fullmatch(spellings, match[2]) and name not in ("months", "years"):
+                return round(Fraction(match[1]) * unit)
+    raise ValueError(f"{text} is no duration")
 
 
 def clock_of(variable: Variable) -> Clock | None:

@@ -73,7 +73,9 @@ def unbroken_starts(dataset: Dataset, dim: str, span: int) -> Values:
 
 def broken_ends(dataset: Dataset, dim: str, span: int, usual: int = 0) -> Values:
     """For each step along `dim`, whether fewer than `span` steps of the `usual` length lead up to it."""
-    timeline = find_timeline([dataset], dim) or undecoded_timeline([dataset], dim) or _elapsed(dataset, dim)
+    timeline = (
+        find_timeline([dataset], dim) or undecoded_timeline([dataset], dim) or lead_timeline(dataset, dim)
+    )
     make_room(2 * dataset.dims[dim], f"finding the breaks along {dim} in {dataset.name}")
     is_broken = np.zeros(dataset.dims[dim], bool)  # takes memory only where it is set
     is_broken[:span] = True
@@ -98,8 +100,9 @@ def broken_ends(dataset: Dataset, dim: str, span: int, usual: int = 0) -> Values
     return is_broken
 
 
-def _elapsed(dataset: Dataset, dim: str) -> Timeline | None:
-    if not (own := dataset.coordinate(dim)) or not (clock := elapsed_clock(own)):
+def lead_timeline(dataset: Dataset, dim: str) -> Timeline | None:
+    """For a coordinate of durations, which count from the clock's epoch."""
+    if not (own := dataset.coordinate(dim)) or has_dates(own) or not (clock := elapsed_clock(own)):
         return None
     if instants := complete(decoded := Decoded(dim, own, clock)):
         return Timeline(dim, clock, [instants])
