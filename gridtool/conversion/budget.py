@@ -13,8 +13,9 @@ from gridtool.formats.sink import Sink
 from gridtool.formats.zarr.sink import compressed_size
 from gridtool.model.arrays import TEXT, Array
 from gridtool.model.boxes import Tiling, ceil_div, grow, shape_of, whole
-from gridtool.model.dataset import Dataset
+from gridtool.model.dataset import STACK, Dataset
 from gridtool.model.layout import Compression, Layout
+from gridtool.recipe.computing.statistics import tally_of
 from gridtool.runtime.machine import available_bytes, resident_bytes, usable_cores
 from gridtool.sizes import GiB, MiB, format_size
 
@@ -62,8 +63,9 @@ def make_plan(
     held, free = machine.resident_bytes + _RESERVE_BYTES, machine.available_bytes
     budget = min(free // 2, _MOST_BY_DEFAULT_BYTES) if cap_bytes is None else cap_bytes - held
     workers = workers or machine.cores * (_WAITING_WORKERS_A_CORE if dataset.place.latency_s else 1)
+    tallied = [STACK] if tally_of(dataset) else []
     routes = {
-        name: plan_route(dataset.variables[name].data, layout, workers, budget, part_copies)
+        name: plan_route(dataset.variables[name].data, layout, workers, budget, part_copies, name in tallied)
         for name, layout in layouts.items()
     }
     needs = {name: route.peak_bytes for name, route in routes.items()}

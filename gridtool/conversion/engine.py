@@ -17,7 +17,7 @@ from gridtool.formats.codecs import bytes_of
 from gridtool.formats.sink import Chunks, Sink
 from gridtool.io.files import read_fully
 from gridtool.model.arrays import TEXT, Values
-from gridtool.model.boxes import Box, Tiling, cells_in, shape_of, whole, within
+from gridtool.model.boxes import Box, Tiling, cells_in, shape_of, whole, with_span, within
 from gridtool.model.dataset import STACK
 from gridtool.recipe.computing.moments import Moments
 from gridtool.recipe.computing.statistics import tally_of
@@ -29,21 +29,21 @@ R = TypeVar("R")
 
 class MemoryStage:
     def __init__(self, route: Route, region: Box, memory: Values) -> None:
-        self._source, self._region = route.source, region
+        self._source, self.region = route.source, region
         self._values = memory[: cells_in(region)].reshape(shape_of(region))
 
     def fill(self, block: Box) -> None:
         self._source.read_into(block, self.slab(block))
 
     def slab(self, box: Box) -> Values:
-        return self._values[within(box, self._region)]
+        return self._values[within(box, self.region)]
 
 
 class SpillStage:
     """An uncompressed file, cut wherever a block or a slab ends, so each tile is written and read whole."""
 
     def __init__(self, route: Route, region: Box, file: BinaryIO) -> None:
-        self._route, self._region, self._file = route, region, file
+        self._route, self.region, self._file = route, region, file
         self._tiling = route.blocks(region).refined(route.slabs(region))
 
     def fill(self, block: Box) -> None:
@@ -56,20 +56,23 @@ class SpillStage:
 
     def slab(self, box: Box) -> Values:
         out = np.empty(shape_of(box), self._route.source.dtype)
-        for tile in self._tiling.cropped(box).tiles():
-            target = out[within(tile, box)]
+        for tile in self._tiling.touching(box).tiles():
+            # A box may have only the last steps of a tile, and those lie together.
+            own = with_span(tile, 0, max(tile[0].start, box[0].start), tile[0].stop) if tile else tile
+            target = out[within(own, box)]
             values = target if target.flags.c_contiguous else np.empty_like(target, order="C")
-            read_fully(self._file.fileno(), self._offset(tile), bytes_of(values))
+            skipped = (cells_in(tile) - cells_in(own)) * out.itemsize
+            read_fully(self._file.fileno(), self._offset(tile) + skipped, bytes_of(values))
             if values is not target:
                 target[...] = values
         return out
 
     def _offset(self, tile: Box) -> int:
         """Tiles follow one another in C order, so the cells before one can be counted axis by axis."""
-        own, total = shape_of(tile), shape_of(self._region)
+        own, total = shape_of(tile), shape_of(self.region)
         cells = sum(
             (span.start - outer.start) * math.prod(own[:axis]) * math.prod(total[axis + 1 :])
-            for axis, (span, outer) in enumerate(zip(tile, self._region, strict=True))
+            for axis, (span, outer) in enumerate(zip(tile, self.region, strict=True))
         )
         return int(cells) * self._route.source.dtype.itemsize
 
@@ -120,7 +123,7 @@ class Engine(Generic[R]):
     """Calls `consume(name, part, chunks)` once for each part that `wanted` accepts."""
 
     routes: dict[str, Route]
-    consume: Callable[[str, Box, Chunks], R]
+    consume: Callable[[str, Box, "PartChunks"], R]
     wanted: Wanted = lambda task: True
     spill_folder: Path | None = None
     progress: Progress | None = None
@@ -157,7 +160,7 @@ class Engine(Generic[R]):
 
     def _write(self, tasks: Iterable[Task], stage: Stage | None, workers: int) -> Iterator[tuple[Task, R]]:
         def perform(task: Task) -> tuple[Task, R]:
-            chunks = _chunks(self.routes[task.name], task.part, stage)
+            chunks = PartChunks(self.routes[task.name], task.part, stage)
             return task, self.consume(task.name, task.part, chunks)
 
         with closing(thread_map(perform, tasks, workers)) as results:
@@ -179,18 +182,48 @@ class Engine(Generic[R]):
             self.progress(self._done, self._total)
 
 
-def _chunks(route: Route, part: Box, stage: Stage | None) -> Chunks:
-    order, buffer = route.layout.order, None
-    for slab in route.slabs(part).tiles(order):
-        if stage:
-            values = stage.slab(slab)
-        else:
-            if buffer is None:  # the first slab is the largest
-                buffer = np.empty(cells_in(slab), route.source.dtype)
-            values = buffer[: cells_in(slab)].reshape(shape_of(slab))
-            route.source.read_into(slab, values)
-        for chunk in Tiling.regular(slab, route.layout.chunks).tiles(order):
-            yield chunk, values[within(chunk, slab)]
+@dataclass(frozen=True)
+class PartChunks:
+    """The chunks of a part, read a slab at a time."""
+
+    route: Route
+    part: Box
+    stage: Stage | None
+
+    def __iter__(self) -> Iterator[tuple[Box, Values]]:
+        for slab, values in self._slabs():
+            yield from ((chunk, values[within(chunk, slab)]) for chunk in self._chunks(slab))
+
+    def with_earlier(self, wants: Callable[[Box], bool]) -> Iterator[tuple[Box, Values, Values | None]]:
+        """With the step before each chunk, if it `wants` that. Only the step before the part is read anew."""
+        last_steps: dict[tuple[int, ...], Values] = {}
+        for slab, values in self._slabs():
+            before = last_steps.pop(column := tuple(it.start for it in slab[1:]), None)
+            if before is None and wants(slab):
+                box = with_span(slab, 0, slab[0].start - 1, slab[0].start)
+                is_staged = self.stage and self.stage.region[0].start <= box[0].start
+                before = self.stage.slab(box) if self.stage and is_staged else self.route.source.read(box)
+            for chunk in self._chunks(slab):
+                start, own = chunk[0].start - slab[0].start, within(chunk, slab)
+                earlier = values[start - 1 : start] if start else before
+                yield chunk, values[own], None if earlier is None else earlier[:, *own[1:]]
+            if slab[0].stop < self.part[0].stop:
+                last_steps[column] = values[-1:].copy()
+
+    def _chunks(self, slab: Box) -> Iterator[Box]:
+        return Tiling.regular(slab, self.route.layout.chunks).tiles(self.route.layout.order)
+
+    def _slabs(self) -> Iterator[tuple[Box, Values]]:
+        route, buffer = self.route, None
+        for slab in route.slabs(self.part).tiles(route.layout.order):
+            if self.stage:
+                values = self.stage.slab(slab)
+            else:
+                if buffer is None:  # the first slab is the largest
+                    buffer = np.empty(cells_in(slab), route.source.dtype)
+                values = buffer[: cells_in(slab)].reshape(shape_of(slab))
+                route.source.read_into(slab, values)
+            yield slab, values
 
 
 @dataclass(frozen=True)
@@ -200,7 +233,7 @@ class PartWriter:
     sink: Sink
     output: TaskOutput
 
-    def __call__(self, name: str, part: Box, chunks: Chunks) -> Finished:
+    def __call__(self, name: str, part: Box, chunks: PartChunks) -> Finished:
         tally = tally_of(self.sink.dataset) if name == STACK else None
         with self.output.folder() as root:
             if not tally:
@@ -208,11 +241,11 @@ class PartWriter:
             moments = Moments.none(tally.channels)
 
             def observing() -> Chunks:
-                for box, values in chunks:
-                    tally.observe(moments, box, values)
+                for box, values, before in chunks.with_earlier(tally.looks_back):
+                    tally.observe(moments, box, values, before)
                     yield box, values
 
             extents = self.sink.write(root, name, part, observed := iter(observing()))
         for _ in observed:  # a sink may have copied the stored chunks without asking for their values
             pass
-        return Finished(extents, moments.to_json())
+        return Finished(extents, moments.table.tolist())

@@ -45,6 +45,7 @@ class Route:
     block_tiles: int  # source tiles that are read together to fill the stage
     workers: int
     part_copies: int = 0  # that each worker holds, of a part that may not compress at all
+    looks_back: bool = False  # each slab comes with the step before it
 
     def regions(self) -> Tiling:
         return Tiling.regular(whole(self.source.shape), self.region)
@@ -74,7 +75,16 @@ class Route:
 
     @property
     def peak_bytes(self) -> int:
-        return self._moving_bytes + self.workers * self.part_copies * self.nbytes(self.layout.part)
+        each = self.part_copies * self.nbytes(self.layout.part) + self._earlier_bytes
+        return self._moving_bytes + self.workers * each
+
+    @property
+    def _earlier_bytes(self) -> int:
+        """The step before a slab, the one before that until it is freed, and those kept for later slabs."""
+        if not self.looks_back or self.slab[0] >= self.source.shape[0]:
+            return 0
+        kept = self.nbytes((1, *self.layout.part[1:])) if self.slab[0] < self.layout.part[0] else 0
+        return kept + 2 * self.nbytes((1, *self.slab[1:]))
 
     @property
     def _moving_bytes(self) -> int:
@@ -110,11 +120,20 @@ def _in_turn(reading: int, writing: int) -> int:
     return max(reading, writing) + min(reading, writing, 3 * HUGE_BYTES)
 
 
-def plan_route(source: Array, layout: Layout, workers: int, budget_bytes: int, part_copies: int = 0) -> Route:
+def plan_route(
+    source: Array,
+    layout: Layout,
+    workers: int,
+    budget_bytes: int,
+    part_copies: int = 0,
+    looks_back: bool = False,
+) -> Route:
     """The fastest route within the budget or, if there is none, the one that needs least."""
     if not all(source.shape):
         return Route(source, layout, "none", layout.part, layout.chunks, 1, workers)
-    routes = [replace(it, part_copies=part_copies) for it in _routes(source, layout, workers)]
+    routes = [
+        replace(it, part_copies=part_copies, looks_back=looks_back) for it in _routes(source, layout, workers)
+    ]
     for count in range(workers, 0, -1):
         for route in routes:
             if (route := replace(route, workers=count)).peak_bytes <= budget_bytes:

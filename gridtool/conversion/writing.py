@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, nullcontext
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -32,8 +33,9 @@ from gridtool.io.source import Location
 from gridtool.io.stamp import Sighting, TouchedError, is_rewritten, outdated, stamp_of
 from gridtool.model.boxes import Box, Tiling, whole
 from gridtool.model.dataset import STACK, Dataset
+from gridtool.recipe.choose import drop
 from gridtool.recipe.computing.moments import Moments
-from gridtool.recipe.computing.statistics import Statistic, tally_of, without_statistics
+from gridtool.recipe.computing.statistics import LATER_STATISTICS, Statistic, tally_of, without_statistics
 from gridtool.recipe.recipe import Recipe
 from gridtool.runtime.machine import available_bytes, usable_cores
 from gridtool.runtime.threads import Progress
@@ -66,7 +68,18 @@ def _observed(sink: Sink, staging: Staging) -> Iterator[tuple[Box, Moments | Non
     """In the order of the stack's parts, not of finishing, so that the bytes do not depend on the workers."""
     for part in Tiling.regular(whole(sink.dataset.variables[STACK].shape), sink.layouts[STACK].part).tiles():
         done = staging.done.get(str(Task(STACK, part)))
-        yield part, Moments(*np.array(done.findings)) if done else None
+        yield part, Moments(np.array(done.findings)) if done else None
+
+
+def _forms_of(sink: Sink) -> Iterator[Sink]:
+    """A stack that lacks only the later statistics is finished too."""
+    yield sink
+    if tally_of(sink.dataset):
+        earlier = copy(sink)
+        vars(earlier).pop("metadata", None)
+        earlier.dataset = drop(sink.dataset, list(LATER_STATISTICS))
+        earlier.layouts = {name: it for name, it in sink.layouts.items() if name not in LATER_STATISTICS}
+        yield earlier
 
 
 def _names_of_files(sink: Sink) -> list[str]:
@@ -111,7 +124,7 @@ class Run:
             write=lambda staging: notes.extend(
                 self._write(sink, plan, staging, lambda task: True, (), relied)
             ),
-            same_layout=partial(sink.describes, self.dest),
+            same_layout=lambda: any(it.describes(self.dest) for it in _forms_of(sink)),
             same_values=same_values,
             older_layout=partial(sink.restates, self.dest),
             product=sink.product,

@@ -15,7 +15,12 @@ from gridtool.io.containers.members import Member
 from gridtool.io.source import Address, Location
 from gridtool.model.dataset import Dataset
 from gridtool.model.roles import fields
-from gridtool.recipe.computing.statistics import has_statistics, with_statistics, without_statistics
+from gridtool.recipe.computing.statistics import (
+    has_statistics,
+    period_of,
+    with_first_statistics,
+    without_statistics,
+)
 from gridtool.recipe.era5.names import has_levels
 from gridtool.recipe.era5.reconcile import reconciled
 from gridtool.recipe.indexes import resolved
@@ -111,7 +116,8 @@ def prepare_sources(
         datasets = scan(sources, recipe, how.in_full, spread, store)
     lineage = inherited(datasets, recipe.rename)
     # A stack's statistics would not be true of a subset, or of a longer series.
-    needs_statistics = bool(recipe.stack) or any(map(has_statistics, datasets))
+    needs_statistics = bool(recipe.stack or recipe.stats_period) or any(map(has_statistics, datasets))
+    periods = [period_of(it) for it in datasets]
     datasets = [without_statistics(it) for it in datasets]
     if not tables:
         datasets, recipe = reconciled(datasets, recipe, as_series, store)
@@ -130,7 +136,9 @@ def prepare_sources(
         from gridtool.recipe.computing.derived import missing_sums_notes
 
         dataset = dataset.noting(*missing_sums_notes(prepared.sums))
-    return replace(prepared, dataset=with_statistics(dataset) if needs_statistics else dataset)
+    if needs_statistics:
+        dataset = with_first_statistics(dataset, recipe.stats_period, periods, is_part=bool(store))
+    return replace(prepared, dataset=dataset)
 
 
 def _joined(

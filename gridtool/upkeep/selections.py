@@ -7,7 +7,12 @@ import numpy as np
 from gridtool.conversion.append.fingerprints import fingerprints
 from gridtool.model.arrays import Values
 from gridtool.model.dataset import Dataset
-from gridtool.recipe.computing.statistics import has_statistics, with_statistics, without_statistics
+from gridtool.recipe.computing.statistics import (
+    has_statistics,
+    period_of,
+    with_statistics,
+    without_statistics,
+)
 from gridtool.recipe.cutting.cut import take
 from gridtool.recipe.lineage import Lineage
 from gridtool.recipe.times.instants import usual_step
@@ -45,7 +50,7 @@ def as_selected(
     presumed = "are taken as not selected, which the store does not record"
     known = "were not selected" if lineage.complete else presumed
     notes = [] if problems else [f"{left_out:,} step(s) of {source.name} {known}"]
-    return with_statistics(chosen) if has_statistics(source) else chosen, problems, notes
+    return with_statistics(chosen, period_of(source)) if has_statistics(source) else chosen, problems, notes
 
 
 def _marks(source: Dataset, store: Dataset, dim: str) -> list[Values]:

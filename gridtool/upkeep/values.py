@@ -24,7 +24,8 @@ from gridtool.model.physical import physical
 from gridtool.model.roles import step_dims, text_times
 from gridtool.recipe.choose import drop, names_matching
 from gridtool.recipe.computing.derived import Cadence
-from gridtool.recipe.computing.statistics import Statistic, has_statistics
+from gridtool.recipe.computing.levels import variables_meant
+from gridtool.recipe.computing.statistics import LATER_STATISTICS, Statistic, has_statistics
 from gridtool.recipe.indexes import resolved
 from gridtool.recipe.join.axis import joining_dim, with_dim
 from gridtool.recipe.lineage import Lineage, channels_of, stored_lineage
@@ -130,6 +131,8 @@ def _aligned(
     expected = source.dataset
     if recipe.vars:  # which kept no text times in 0.1.0
         expected = drop(expected, [it for it in text_times(expected) if it not in store.variables])
+    if has_statistics(store) and not LATER_STATISTICS.keys() & store.variables.keys():
+        expected = drop(expected, list(LATER_STATISTICS))
     dated = dim if dim and find_timeline([store], dim) else None
     expected, store = shared_labels(expected, store, dated, where)
     if not dim:
@@ -153,6 +156,7 @@ def _for_a_part(stored: Json, sources: list[Location], dim: str | None) -> Json:
         file.close()
     names |= {new for old, new in recipe.rename.items() if names_matching(old, names)}
     names |= {STACK, CHANNEL} if recipe.stack else set()
+    names |= {it for it in recipe.stack if variables_meant([it], names) != [it]}
     loose = {name: it for name, it in stored.items() if name != "fill_gaps"}
     for step in steps_of(recipe):
         for option in (it for it in step.options if it.names_things or step.derives):

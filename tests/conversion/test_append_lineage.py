@@ -39,7 +39,7 @@ def assert_same(found, expected):
     found, expected = values_in(found), values_in(expected)
     assert found.keys() == expected.keys()
     for name, values in expected.items():
-        if name in ("channel_mean", "channel_std"):
+        if name in ("channel_mean", "channel_std", "channel_diff_std"):
             np.testing.assert_allclose(found[name], values, rtol=1e-9)
         else:
             np.testing.assert_array_equal(found[name], values)
@@ -256,9 +256,7 @@ def test_an_append_without_times_reads_no_old_steps_and_knows_them_all(tmp_path,
         ("a.raw", {}, "time.npy", -4),
         ("a.raw", {}, "tp.npy", 200),
         ("a.raw", {"access": "series"}, "tp.npy", 4099),
-        ("a.raw", {"stack": "t,tp"}, "channel_mean.npy", 4102),
         ("a.zarr", {"zarr_format": 2, "codec": "none", "chunks": "time=4"}, "tp/1.0.0", 3),
-        ("a.zarr", {"zarr_format": 2, "codec": "none", "stack": "t,tp"}, "channel_std/0", 3),
         ("a.zarr", {"codec": "none", "chunks": "time=4"}, "tp/c/0/0/0", 3),
     ],
 )

@@ -35,7 +35,7 @@ def assert_like_one_conversion(store, files, **options):
     with gridtool.open_grid(store) as found, gridtool.open_grid(files, **options) as wanted:
         assert set(found.variables) == set(wanted.variables)
         for name in wanted.variables:
-            if name in ("channel_mean", "channel_std"):
+            if name in ("channel_mean", "channel_std", "channel_diff_std"):
                 np.testing.assert_allclose(found[name][...], wanted[name][...], rtol=1e-12)
             else:
                 np.testing.assert_array_equal(found[name][...], wanted[name][...])
@@ -57,9 +57,9 @@ def measured(monkeypatch):
     """How many cells went into statistics, in stores whose every part is a band."""
     cells, observe = [], moments.Moments.observe
 
-    def counting(self, box, values, axis):
+    def counting(self, box, values, *rest):
         cells.append(values.size)
-        observe(self, box, values, axis)
+        observe(self, box, values, *rest)
 
     monkeypatch.setattr(statistics, "_LEAST_BAND_CELLS", 1)
     monkeypatch.setattr(moments.Moments, "observe", counting)
@@ -67,7 +67,9 @@ def measured(monkeypatch):
 
 
 @pytest.mark.parametrize(("name", "has_record"), [("a.zarr", False), ("a.raw", True)])
-def test_a_replaced_outlier_leaves_no_trace_and_costs_one_band(tmp_path, measured, name, has_record):
+def test_a_replaced_outlier_leaves_no_trace_and_costs_its_band_and_the_next(
+    tmp_path, measured, name, has_record
+):
     store, files = tmp_path / name, [day(tmp_path, it) for it in range(4)]
     wild = day(tmp_path, 1, edit=lambda tp, t: t.fill(1e30))
     for file in files[0], wild, *files[2:]:  # a store's parts are as long as what it is created from
@@ -79,7 +81,7 @@ def test_a_replaced_outlier_leaves_no_trace_and_costs_one_band(tmp_path, measure
     for number, file in (1, files[1]), (2, day(tmp_path, 2, 1)):
         measured.clear()
         gridtool.convert(file, store, stack="u,t", update=True)
-        assert sum(measured) == STEPS * 4 * 6 * (1 if has_record or number == 2 else 4)
+        assert sum(measured) == STEPS * 4 * 6 * (2 if has_record or number == 2 else 4)
         files[number] = file
         assert_like_one_conversion(store, files, stack="u,t")
 

@@ -30,7 +30,7 @@ from gridtool.model.layout import Layout
 from gridtool.model.packing import EXTENT_ATTRS, PACKING_ATTRS, stored_form
 from gridtool.model.physical import physical
 from gridtool.recipe.computing.derived import missing_sums_notes
-from gridtool.recipe.computing.statistics import with_continued_statistics, without_statistics
+from gridtool.recipe.computing.statistics import period_of, with_continued_statistics, without_statistics
 from gridtool.recipe.join.agreement import same_variable
 from gridtool.recipe.join.attributes import is_summary, spread_attributes
 from gridtool.recipe.join.axis import joining_dim, with_dim
@@ -146,9 +146,13 @@ def plan_extension(
     is_due = bool(grows or placement.replaced or merger.rewritten or manifest.unsettled)
     is_due |= merger.model.variables.keys() != old.variables.keys() or final_ahead(old) != final_ahead(edited)
     is_due |= placement.moves_channels(STACK)
+    period = recipe.stats_period or period_of(stored)
+    is_due |= period != period_of(stored)
     if is_due:
         check_rewritten(manifest, old, dim, rewritten, placement, flag)
-    edited = with_continued_statistics(edited, stored, dim, manifest, partial(placement.touches, STACK))
+    edited = with_continued_statistics(
+        edited, stored, dim, manifest, period, partial(placement.touches, STACK)
+    )
     rewritten.update(edited.variables.keys() - variables.keys())
     edited = with_followers(edited, originals, {it: dim for it in followers if it in stored.dims})
     stored_target = replace(

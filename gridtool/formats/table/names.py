@@ -8,7 +8,11 @@ from itertools import count
 from gridtool.store.manifest import MANIFEST
 
 # The stores' own files, and the statistics that a stack would put in their place.
-_RESERVED = (MANIFEST, "zarr.json", "channel_mean", "channel_std", "channel_missing")
+_RESERVED = (
+    MANIFEST,
+    "zarr.json",
+    *(f"channel_{it}" for it in ("mean", "std", "missing", "min", "max", "diff_std")),
+)
 # File systems allow 255 bytes, which must hold `_labels` and `.npy` too.
 _LONGEST_BYTES = 200
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from gridtool.model.joined import Joined, Rearranged
 from gridtool.model.selected import take_along
 from gridtool.recipe.choose import names_matching
 from gridtool.recipe.computing.derived import as_floats, numeric_names
+from gridtool.recipe.computing.levels import Level, levels_meant
 from gridtool.recipe.cutting.labels import labels_of
 
 
@@ -22,7 +24,12 @@ def stack(
 ) -> tuple[Dataset, list[str]]:
     """Also returns the variables that went in. Levels ascend, except along `listed_dims`."""
     dtype = np.dtype(dtype_name)
-    names = list(dict.fromkeys(name for it in patterns for name in numeric_names("--stack", it, dataset)))
+    chosen: list[tuple[str, Level | None]] = []
+    for pattern in patterns:
+        single = levels_meant(pattern, dataset)
+        chosen += [(numeric_names("--stack", it.variable, dataset)[0], it) for it in single]
+        chosen += [] if single else [(name, None) for name in numeric_names("--stack", pattern, dataset)]
+    names = list(dict.fromkeys(name for name, _ in chosen))
     rest = {name: it for name, it in dataset.variables.items() if name not in names or name in dataset.dims}
     if taken := {STACK, CHANNEL, "channel_units"} & {*rest, *dataset.dims}:
         raise GridtoolError(
@@ -31,13 +38,22 @@ def stack(
     lead, levels, grid = _arrange(dataset, names)
     dims = (*lead, CHANNEL, *grid)
 
-    pieces, channels = [], []
-    for name in names:
+    pieces, channels, seen = [], [], set[tuple[str, int]]()
+    for name, one in chosen:
         variable, level = as_floats(dataset, name, dtype, is_exact=True), levels[name]
-        data, labels = variable.data, [""]
+        if one and one.dim not in (level, None):
+            raise GridtoolError(f"--stack: {name} has both {one.dim} and {level}; choose with --sel")
+        if one and (one.dim or not level):
+            order, labels = np.array([one.position]), [one.label]
+        else:
+            order, labels = _level_order(dataset, level, listed_dims) if level else (np.zeros(1, int), [""])
+        is_new = np.array([(name, it) not in seen for it in order.tolist()], bool)
+        seen.update((name, it) for it in order.tolist())
+        if len(order) and not is_new.any():
+            continue
+        data, labels = variable.data, list(compress(labels, is_new))
         if level:
-            order, labels = _level_order(dataset, level, listed_dims)
-            data = take_along(data, variable.dims.index(level), order)
+            data = take_along(data, variable.dims.index(level), order[is_new])
         own = tuple(CHANNEL if dim == level else dim for dim in variable.dims)
         pieces.append(data if own == dims else Rearranged(data, own, dims, dataset.dims | {CHANNEL: 1}))
         channels += [(base_name(name), label, variable.text("units")) for label in labels]

@@ -1,4 +1,4 @@
-"""Each channel's mean, standard deviation and missing count, as variables beside a stack.
+"""Each channel's mean, deviations, range and missing count, as variables beside a stack.
 
 A store keeps the moments of each band of its steps. An edit measures the bands that it changes and adds all
 of them up again: nothing is subtracted, so an outlier that was replaced leaves no trace.
@@ -20,6 +20,7 @@ from gridtool.model.dataset import CHANNEL, STACK, Dataset, Variable
 from gridtool.model.parallel import pieces_of
 from gridtool.recipe.choose import drop, with_coordinates
 from gridtool.recipe.computing.moments import Band, Moments, bands_in, stored_bands
+from gridtool.recipe.computing.period import Period
 from gridtool.recipe.lineage import channels_of
 from gridtool.runtime.threads import thread_map
 from gridtool.store.content import StoredMoments
@@ -32,18 +33,35 @@ class Formula(NamedTuple):
     values: Callable[[Moments, int], Values]  # from the moments and the cells of a channel
 
 
-STATISTICS = {
-    "channel_mean": Formula("mean of each channel", "f8", lambda it, _: np.where(it.count, it.mean, np.nan)),
-    "channel_std": Formula(
-        "population standard deviation of each channel", "f8", lambda it, _: np.sqrt(it.squares / it.count)
-    ),
-    "channel_missing": Formula(
-        "cells of each channel that are NaN or infinite", "i8", lambda it, cells: cells - it.count
+def _of_values(name: str) -> Callable[[Moments, int], Values]:
+    return lambda it, _: np.where(it["count"], it[name], np.nan)
+
+
+def _deviation(prefix: str) -> Callable[[Moments, int], Values]:
+    return lambda it, _: np.sqrt(it[f"{prefix}squares"] / it[f"{prefix}count"])
+
+
+# Stores of 0.1.0 lack these until they are next edited.
+LATER_STATISTICS = {
+    "channel_min": Formula("least finite value of each channel", "f8", _of_values("min")),
+    "channel_max": Formula("greatest finite value of each channel", "f8", _of_values("max")),
+    "channel_diff_std": Formula(
+        "population standard deviation of each channel's change from step to step", "f8", _deviation("diff_")
     ),
 }
+STATISTICS = {
+    "channel_mean": Formula("mean of each channel", "f8", _of_values("mean")),
+    "channel_std": Formula("population standard deviation of each channel", "f8", _deviation("")),
+    "channel_missing": Formula(
+        "cells of each channel that are NaN or infinite", "i8", lambda it, cells: cells - it["count"]
+    ),
+    **LATER_STATISTICS,
+}
+_PERIOD_ATTR = "stats_period"
 # Every reader parses the bands with the manifest, so they stay a small share of the store, and under 3 MB.
+_MEASURED_BYTES = 1 << 23  # each read takes the step before it too
 _LEAST_BAND_CELLS = 1 << 16  # of one channel
-_MOST_BANDS, _MOST_MOMENTS = 1 << 12, 1 << 16
+_MOST_BANDS, _MOST_MOMENTS = 1 << 12, 1 << 15
 
 
 @dataclass(frozen=True)
@@ -74,17 +92,30 @@ class Known:
 class Tally:
     """The moments of a stack. A conversion supplies them as it writes; anyone else pays for a pass."""
 
-    def __init__(self, stack: Variable, known: Known | None = None) -> None:
+    def __init__(self, stack: Variable, period: Period, known: Known | None = None) -> None:
+        self.period = period
         self.array, self.axis, self.known = stack.data, stack.dims.index(CHANNEL), known or Known()
         self.channels = stack.shape[self.axis]
         self.cells = math.prod(stack.shape) // max(self.channels, 1)
         self._bands: list[Band] = []
         self._total: Moments | None = None
 
-    def observe(self, moments: Moments, box: Box, values: Values) -> None:
-        """Add to `moments` the cells that are not known already."""
-        for rest in self.known.rest_of(box, self.axis):
-            moments.observe(rest, values[within(rest, box)], self.axis)
+    def looks_back(self, box: Box) -> bool:
+        """Whether `observe` needs the step before `box`."""
+        first = with_span(box, 0, box[0].start, box[0].start + 1)
+        return bool(self.period.follows[box[0].start]) and any(self.known.rest_of(first, self.axis))
+
+    def observe(self, moments: Moments, box: Box, values: Values, before: Values | None) -> None:
+        """Add to `moments` the cells that are not known already. A change belongs to its later step."""
+        holds, follows, axis = self.period.holds, self.period.follows, self.axis
+        for rest in self.known.rest_of(box, axis):
+            own, start, stop = within(rest, box), rest[0].start, rest[0].stop
+            moments.observe(rest, values[own], axis, holds[start:stop])
+            if follows[start]:
+                earlier = values[own[0].start - 1 : own[0].start] if own[0].start else before
+                assert earlier is not None
+                moments.observe_changes(rest, values[own][:1], earlier[:, *own[1:]], axis, follows[start:])
+            moments.observe_changes(rest, values[own][1:], values[own][:-1], axis, follows[start + 1 : stop])
 
     def supply(
         self, part_steps: int, parts: Iterable[tuple[Box, Moments | None]], workers: int | None = None
@@ -104,7 +135,10 @@ class Tally:
                 band_of(box[0]).add(moments)
             else:
                 unseen += [
-                    it for rest in self.known.rest_of(box, self.axis) for it in pieces_of(self.array, rest)
+                    it
+                    for rest in self.known.rest_of(box, self.axis)
+                    for it in pieces_of(self.array, rest, _MEASURED_BYTES)
+                    if self.period.holds[it[0]].any()
                 ]
         for box, moments in zip(unseen, thread_map(self._measure, unseen, workers), strict=True):
             band_of(box[0]).add(moments)
@@ -117,12 +151,13 @@ class Tally:
         if self._total is None:
             self.supply(max(1, self.array.shape[0]), [(whole(self.array.shape), None)])
         assert self._total
+        holds = self.period.holds
+        cells = self.cells * int(np.count_nonzero(holds)) // max(len(holds), 1)
         with np.errstate(invalid="ignore"):
-            return STATISTICS[name].values(self._total, self.cells).astype(STATISTICS[name].dtype)
+            return STATISTICS[name].values(self._total, cells).astype(STATISTICS[name].dtype)
 
     def stored(self) -> StoredMoments | None:
-        """One band says no more than the statistics do."""
-        return stored_bands(self._bands) if self.axis and len(self._bands) > 1 else None
+        return stored_bands(self._bands) if self.axis and self._bands else None
 
     def _edges(self, length: int) -> list[int]:
         """Bands are whole parts, and cut no known band. They double in length, so old ones merge."""
@@ -134,7 +169,9 @@ class Tally:
         return [*(it for it in range(0, steps, length) if not self.known.touching(slice(it, it))), steps]
 
     def _measure(self, box: Box) -> Moments:
-        (moments := Moments.none(self.channels)).observe(box, self.array.read(box), self.axis)
+        back, moments = int(self.looks_back(box)), Moments.none(self.channels)
+        values = self.array.read(with_span(box, 0, box[0].start - back, box[0].stop))
+        self.observe(moments, box, values[back:], values[:back])
         return moments
 
 
@@ -153,29 +190,51 @@ class Statistic(Array):
         return bool(np.isclose(stored, wanted, rtol=0, atol=np.nan_to_num(slack), equal_nan=True).all())
 
 
+def _statistics_in(dataset: Dataset) -> list[str]:
+    held = {name: dataset.variables[name] for name in STATISTICS if name in dataset.variables}
+    return [name for name, it in held.items() if it.text("long_name") == STATISTICS[name].long_name]
+
+
 def has_statistics(dataset: Dataset) -> bool:
-    variables = dataset.variables
-    found = [
-        name in variables and variables[name].text("long_name") == it.long_name
-        for name, it in STATISTICS.items()
-    ]
-    return all(found) or (any(found) and STACK in variables)
+    found = _statistics_in(dataset)
+    return STATISTICS.keys() - LATER_STATISTICS <= set(found) or (bool(found) and STACK in dataset.variables)
+
+
+def period_of(dataset: Dataset) -> str:
+    """The `--stats-period` of a dataset's statistics, if they have one."""
+    return next((dataset.variables[it].text(_PERIOD_ATTR) for it in _statistics_in(dataset)), "")
 
 
 def without_statistics(dataset: Dataset) -> Dataset:
     return drop(dataset, list(STATISTICS)) if has_statistics(dataset) else dataset
 
 
-def with_statistics(dataset: Dataset, known: Known | None = None) -> Dataset:
+def with_statistics(dataset: Dataset, period: str, known: Known | None = None) -> Dataset:
     stack = dataset.variables.get(STACK)
     if stack is None or CHANNEL not in stack.dims:
         return dataset
-    tally = Tally(stack, known)
+    tally, attrs = Tally(stack, Period(dataset, period), known), {_PERIOD_ATTR: period} if period else {}
     added = {
-        name: Variable((CHANNEL,), Statistic(tally, name), {"long_name": it.long_name}, physical=True)
+        name: Variable((CHANNEL,), Statistic(tally, name), {"long_name": it.long_name} | attrs, physical=True)
         for name, it in STATISTICS.items()
     }
     return dataset.with_variables({STACK: with_coordinates(stack, *STATISTICS)} | added)
+
+
+def with_first_statistics(
+    dataset: Dataset, given: str | None, inherited: Iterable[str], is_part: bool
+) -> Dataset:
+    """For the period that is `given`, or else the sources'. A part of a store may lie outside it."""
+    if len(periods := {given} if given else set(inherited) - {""}) > 1:
+        raise GridtoolError(
+            f"{dataset.name} has statistics for {' and '.join(sorted(periods))}; choose with --stats-period"
+        )
+    dataset = with_statistics(dataset, period := min(periods, default=""))
+    if period and (tally := tally_of(dataset)) and not tally.period.holds.any() and not is_part:
+        if given:
+            raise GridtoolError(f"--stats-period {period} holds no step of {dataset.name}")
+        return dataset.noting(f"no step is in --stats-period {period}, so the statistics are missing")
+    return dataset
 
 
 def with_continued_statistics(
@@ -183,7 +242,8 @@ def with_continued_statistics(
     store: Dataset,
     dim: str,
     manifest: Manifest,
-    is_changed: Callable[[slice], bool] = lambda steps: False,
+    period: str,
+    is_changed: Callable[[slice], bool],
 ) -> Dataset:
     """If `store` has any. `is_changed` says whether some of its steps were replaced, or have moved."""
     if not has_statistics(store):
@@ -192,22 +252,18 @@ def with_continued_statistics(
         raise GridtoolError(f"the stack in {store.name} does not run along {dim}, so it cannot grow along it")
     old, new = (channels_of(it, STACK) for it in (store, edited))
     places = np.arange(store.dims[CHANNEL]) if old == new else np.array([new.index(it) for it in old], int)
-    kept = [it for it in _bands_of(store, manifest) if not is_changed(it.steps)]
-    return with_statistics(edited, Known(kept, places))
-
-
-def _bands_of(store: Dataset, manifest: Manifest) -> list[Band]:
-    """Without a record, the statistics themselves are one band."""
-    stack, channels = store.variables[STACK], store.dims[CHANNEL]
-    if (record := manifest.grid.moments) and (bands := bands_in(record, stack.shape[0], channels)):
-        return bands
-    # An interrupted append may have replaced them already.
-    if manifest.unsettled or not all(stack.shape):
-        return []
-    mean, std, missing = (store.variables[f"channel_{it}"].data.read() for it in ("mean", "std", "missing"))
-    count = math.prod(stack.shape) / channels - missing
-    moments = Moments(count, np.nan_to_num(mean), np.nan_to_num(std) ** 2 * count)
-    return [Band(slice(0, stack.shape[0]), moments)]
+    record, (had, has) = manifest.grid.moments, (Period(store, period_of(store)), Period(edited, period))
+    bands = (record and bands_in(record, store.variables[STACK].shape[0], store.dims[CHANNEL])) or []
+    # A band has the change from the last step of the one before it.
+    stale = [False, *(is_changed(it.steps) for it in bands)]
+    kept = [
+        it
+        for it, follows_stale, is_stale in zip(bands, stale, stale[1:], strict=False)
+        if not is_stale
+        and had.agrees_with(has, it.steps)
+        and not (follows_stale and has.follows[it.steps.start])
+    ]
+    return with_statistics(edited, period, Known(kept, places))
 
 
 def tally_of(dataset: Dataset) -> Tally | None:

@@ -165,6 +165,19 @@ def _by_date(dataset: Dataset, timeline: Timeline, text: str) -> Positions:
     return listed[0] if len(listed) == 1 else _each_once(listed)
 
 
+def in_period(dataset: Dataset, dim: str, text: str) -> Values:
+    """Whether each step is in one of some dates or ranges, as `--sel` would take it. Perhaps none is."""
+    if not (timeline := find_timeline([dataset], dim)):
+        raise ValueError(f"{dim} has no dates")
+    clock, is_inside = timeline.clock, np.zeros(dataset.dims[dim], bool)
+    intervals = _intervals(dataset, timeline.name, timeline.parts[0], clock)
+    for item in text.split(","):
+        ends = [clock.period(end) if end.strip() or ".." not in item else None for end in item.split("..", 1)]
+        for start, a, b in intervals():
+            is_inside[start : start + len(a)] |= _is_between(a, b, ends[0], ends[-1])
+    return is_inside
+
+
 def _is_between(starts: Values, stops: Values, first: Period | None, last: Period | None) -> Values:
     """A step belongs to the period that holds its middle, and to any that it holds whole."""
     middles, is_inside = starts + (stops - starts) // 2, starts != NO_TIME

@@ -4,12 +4,17 @@ from collections.abc import Sequence
 
 from gridtool.model.dataset import Attrs, Dataset, Variable
 from gridtool.recipe import choose
+from gridtool.recipe.computing.levels import variables_meant
 
 
 def without_grib_keys(dataset: Dataset, patterns: Sequence[str]) -> Dataset:
     """Only new files have these numbers, so a join with old ones would make a variable of each."""
     variables = {}
-    for name in (name for it in patterns for name in choose.names_matching(it, dataset.variables)):
+    for name in (
+        name
+        for it in variables_meant(patterns, dataset.variables)
+        for name in choose.names_matching(it, dataset.variables)
+    ):
         own = dataset.variables[name]
         if keys := _grib_keys(own):
             variables[name] = own.without_attrs(*keys)

@@ -5,3 +5,4 @@ from gridtool.recipe.steps import derive, join, keepbits, pick, points, select, 
 
 for _module in pick, join, derive, select, points, stack, unpack, keepbits, table:
     register_step(_module.STEP)
+register_step(stack.PERIOD_STEP)

@@ -33,8 +33,10 @@ def _factor(value: str | float) -> float:
 
 def _apply(source: "Prepared", recipe: "Recipe") -> "Prepared":
     from gridtool.recipe.computing.derived import Cadence, accumulated, numeric_names, scaled, widened
+    from gridtool.recipe.computing.levels import variables_meant
 
-    dataset = widened(source.dataset, recipe.stack) if recipe.stack_dtype == "float64" else source.dataset
+    stacked = variables_meant(recipe.stack, source.dataset.variables)
+    dataset = widened(source.dataset, stacked) if recipe.stack_dtype == "float64" else source.dataset
     cadence = source.cadence or Cadence()
     dataset, sums = accumulated(dataset, recipe.accumulate, _METHOD, cadence, source.in_full)
     dataset, lineage = scaled(dataset, recipe.scale), source.lineage

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from gridtool.recipe.recipe import Recipe
 
 
-def _labels_text(value: Any) -> str:
+def labels_text(value: Any) -> str:
     """A slice, a list or one label, as the command line spells it."""
     if isinstance(value, slice):
         if value.step is not None:
@@ -27,7 +27,7 @@ def _labels_text(value: Any) -> str:
 def _positions_text(value: object) -> str:
     if isinstance(value, slice):
         return ":".join("" if part is None else str(part) for part in (value.start, value.stop, value.step))
-    return _labels_text(value)
+    return labels_text(value)
 
 
 def _timeless(stored: dict[str, str], given: dict[str, str], dim: str) -> dict[str, str]:
@@ -56,7 +56,7 @@ def _apply(source: "Prepared", recipe: "Recipe") -> "Prepared":
 
 
 _cut = partial(Option, default={}, names_things=True, merge=_timeless)
-_labels = partial(pairs, "--sel", parse=_labels_text, example="level=500,850 or time=2020-01..2020-06")
+_labels = partial(pairs, "--sel", parse=labels_text, example="level=500,850 or time=2020-01..2020-06")
 _positions = partial(pairs, "--isel", parse=_positions_text, example="time=0:96:6")
 _SEL = _cut("sel", "Subset by label or date; both ends count.", _labels, metavar="DIM=A..B|A,B")
 _ISEL = _cut("isel", "Subset by position.", _positions, metavar="DIM=A:B:STEP")

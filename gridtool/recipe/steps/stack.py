@@ -1,4 +1,4 @@
-"""`--stack` and `--stack-dtype`, which gather variables and their levels into one array."""
+"""`--stack`, which gathers variables and their levels into one array, and the options that go with it."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -7,6 +7,7 @@ from gridtool.errors import GridtoolError
 from gridtool.options import names
 from gridtool.recipe.option import Option
 from gridtool.recipe.step import Step
+from gridtool.recipe.steps.select import labels_text
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -34,6 +35,22 @@ def _apply(source: "Prepared", recipe: "Recipe") -> "Prepared":
     return replace(source, dataset=dataset, lineage=source.lineage.stacked(dataset, stacked))
 
 
+def _period_text(given: object) -> str:
+    if not (text := labels_text(given).strip()):
+        raise GridtoolError("--stats-period: write dates like ..2017 or 1979..2017")
+    return text
+
+
+def _check_stacked(source: "Prepared", recipe: "Recipe") -> "Prepared":
+    from gridtool.model.dataset import CHANNEL, STACK
+
+    if STACK not in source.dataset.variables or CHANNEL not in source.dataset.variables[STACK].dims:
+        raise GridtoolError(
+            f"--stats-period needs a stack, which {source.dataset.name} lacks; pass --stack too"
+        )
+    return source
+
+
 def _check_append(old: "Dataset", new: "Dataset") -> None:
     from gridtool.model.dataset import STACK
 
@@ -41,7 +58,7 @@ def _check_append(old: "Dataset", new: "Dataset") -> None:
         raise GridtoolError(f"--append: the stack in {old.name} is {dtype}; pass --stack-dtype {dtype}")
 
 
-_STACK = Option("stack", "Gather variables and their levels into one array, named data.", names, [], "A,B")
+_STACK = Option("stack", "Gather variables, or levels like z500, into one array, data.", names, [], "A,B")
 _DTYPE = Option(
     "stack_dtype",
     "The type of the stack.  [default: float32]",
@@ -51,3 +68,11 @@ _DTYPE = Option(
     needs="stack",
 )
 STEP = Step(500, [_STACK, _DTYPE], _apply, check_append=_check_append)
+_PERIOD = Option(
+    "stats_period",
+    "Limit a stack's statistics to these dates.",
+    _period_text,
+    metavar="A..B",
+    merge=lambda stored, given, dim: given or stored,
+)
+PERIOD_STEP = Step(510, [_PERIOD], _check_stacked, derives=False)
