@@ -1,8 +1,10 @@
 import click
 
 import gridtool
-from gridtool.cli.options import Parsed, json_option, ref_option
+from gridtool.cli.info_lines import overview, print_stats
+from gridtool.cli.options import Parsed, json_option, max_memory_option, ref_option, workers_option
 from gridtool.cli.output import Facts, print_table, run, say, shape_text
+from gridtool.cli.recipe import RecipeCommand
 from gridtool.sizes import format_size
 
 _ADVICE = {
@@ -13,20 +15,26 @@ _ADVICE = {
 }
 
 
-@click.command("info")
+@click.command("info", cls=RecipeCommand)
 @click.argument("path", nargs=-1, required=True)
+@click.option(
+    "--stats", is_flag=True, help="Read the values, for their minimum, mean, maximum and share missing."
+)
 @ref_option
+@max_memory_option
+@workers_option
 @json_option
-def command(path: tuple[str, ...], ref: str | None, **options: Parsed) -> None:
-    """Show what a dataset holds, and which reads its layout favours.
+def command(**options: Parsed) -> None:
+    """Show what a dataset holds, when and where, and which reads its layout favours.
 
     PATH is NetCDF (one file or many), GRIB, an index, Zarr, Icechunk, raw, a text file or a pack.
 
     \b
       gridtool info era5.nc
       gridtool info era5.zarr --json
+      gridtool info era5.zarr --stats --sel time=2020-01
     """
-    found = run(lambda: gridtool.info(path, ref=ref), options)
+    found = run(gridtool.info, options, "Reading" if options["stats"] else "")
     if "variables" in found:
         _print_grid(found)
     else:
@@ -41,14 +49,16 @@ def _print_grid(found: Facts) -> None:
     say(f"{found['path']}: {found['kind']}, {stored}{values} of values")
     for folder, count in found.get("points_at", {}).items():
         say(f"points at {count:,} file{'s' * (count != 1)} in {folder}")
-    if found["kind"] == "index":
-        for folder, count in found["points_at"].items():
-            say(f"points at {count:,} file{'s' * (count != 1)} in {folder}")
     if "snapshot" in found:
         say(f"snapshot: {found['snapshot']}")
     lengths = (f"{dim}={length}" for dim, length in found["dims"].items())
     say(f"dimensions: {', '.join(lengths) or 'none'}")
+    for line in overview(found):
+        say(line)
     say()
+    if "stats" in found:
+        print_stats(found)
+        return
     rows = []
     for name, it in found["variables"].items():
         chunks = shape_text(it["chunks"]) if it["chunks"] else "-"

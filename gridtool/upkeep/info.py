@@ -2,9 +2,13 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
+from gridtool.errors import GridtoolError
 from gridtool.formats.contents import Contents, with_contents
 from gridtool.formats.detect import format_of
 from gridtool.formats.format import Format, GridFormat
@@ -14,27 +18,57 @@ from gridtool.io.paths import Paths, locate
 from gridtool.io.places import size_on_disk
 from gridtool.io.source import Location
 from gridtool.model import roles
-from gridtool.model.arrays import Array
+from gridtool.model.arrays import Array, InMemory
 from gridtool.model.boxes import Box, cells_in, whole, with_span
 from gridtool.model.dataset import Dataset, base_name
+from gridtool.options import check_least
+from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.sources import open_sources
-from gridtool.sizes import MiB
+from gridtool.runtime.memory_cap import capped
+from gridtool.runtime.threads import Progress
+from gridtool.sizes import MiB, parse_size
 from gridtool.store.typed import Json
+from gridtool.upkeep import axes
+from gridtool.upkeep.extents import grids
+from gridtool.upkeep.value_stats import value_stats
+
+_MOST_AXIS_BYTES = 32 * MiB
 
 
-def info(path: Paths, *, ref: str | None = None) -> Json:
-    """Describe a dataset of any format, as a dictionary that is ready for JSON."""
-    given = locate(path, ref)
-    return with_contents(partial(_info, given), given)
+def info(
+    path: Paths,
+    *,
+    ref: str | None = None,
+    stats: bool = False,
+    max_memory: int | str | None = None,
+    workers: int | None = None,
+    progress: Progress | None = None,
+    **recipe: Any,
+) -> Json:
+    """Describe a dataset of any format, as a dictionary that is ready for JSON.
+
+    `stats` reads a grid's values too. `recipe` takes `convert`'s options for choosing values, such as `sel`.
+    """
+    check_least(1, workers=workers)
+    given, cap_bytes = locate(path, ref), None if max_memory is None else parse_size(max_memory)
+    measure = partial(value_stats, workers=workers, cap_bytes=cap_bytes, progress=progress) if stats else None
+    with capped(cap_bytes):
+        return with_contents(partial(_info, given, Recipe.parse(**recipe), workers, measure), given)
 
 
-def _info(given: list[Location], found: Contents) -> Json:
+def _info(
+    given: list[Location],
+    recipe: Recipe,
+    workers: int | None,
+    measure: Callable[[Dataset], list[Json]] | None,
+    found: Contents,
+) -> Json:
     paths = found.paths
     format = format_of(paths[0], Format if len(paths) == 1 else GridFormat)
     facts = {"kind": format.name, **format.describe(paths[0])}
-    if not isinstance(format, GridFormat):
+    if not (isinstance(format, GridFormat) or measure or recipe.given):
         return facts
-    with closing(open_sources(paths)) as dataset:
+    with closing(open_sources(paths, recipe, workers)) as dataset:
         times, fields = roles.time_dims(dataset), roles.fields(dataset)
         variables = {name: _describe(dataset, name, times) for name in dataset.variables}
         largest = max(fields, key=lambda name: dataset.variables[name].nbytes, default="")
@@ -42,6 +76,8 @@ def _info(given: list[Location], found: Contents) -> Json:
             facts["points_at"] = dict(
                 Counter((it.path or it.name).rpartition("/")[0] or "." for it in targets)
             )
+        is_index = format.name == "index" and not measure
+        overview, doubts = _overview(dataset, _at_hand(dataset, is_index, bool(targets) and not measure))
         return {
             **facts,
             "path": dataset.name,
@@ -49,13 +85,55 @@ def _info(given: list[Location], found: Contents) -> Json:
             "value_bytes": dataset.nbytes,
             "dims": dataset.dims,
             "time_dim": times[0] if times else None,
+            **overview,
+            **({"stats": measure(dataset)} if measure else {}),
             "favours": _favours(variables[largest]) if largest else None,
             "fields": fields,
             "variables": variables,
             "unreadable": dataset.unreadable,
             "groups": plain_json(dataset.groups),
-            "notes": [*found.notes, *dataset.notes],
+            "notes": [*found.notes, *dataset.notes, *doubts],
         }
+
+
+def _at_hand(dataset: Dataset, is_index: bool, has_targets: bool) -> set[str]:
+    """The variables that may be read: none that lies in the files that an index or references point at."""
+    labels = roles.coordinates(dataset)
+    return {
+        name
+        for name, it in dataset.variables.items()
+        if isinstance(it.data, InMemory)
+        or not (is_index or has_targets)
+        or (is_index and len(it.dims) < 2 and (name in labels or roles.has_dates(it)))
+    }
+
+
+def _overview(dataset: Dataset, readable: set[str]) -> tuple[Json, list[str]]:
+    """What the coordinates say, and notes on those that cannot be read."""
+    variables = dataset.variables.items()
+    # A field is there to be named, and is never read.
+    named = set(roles.fields(dataset))
+    kept = {
+        name: it
+        for name, it in variables
+        if name in named or (name in readable and (len(it.dims) > 2 or it.nbytes <= _MOST_AXIS_BYTES))
+    }
+    small = replace(dataset, variables=kept)
+    parts: dict[str, Callable[[], object]] = {
+        "times": partial(axes.times, small),
+        "leads": partial(axes.leads, small),
+        "grids": partial(grids, dataset, readable),
+        "levels": partial(axes.levels, small),
+        "channels": partial(axes.channels, small),
+    }
+    facts, notes = Json(), []
+    for key, find in parts.items():
+        try:
+            facts[key] = find()
+        except (GridtoolError, ValueError, OverflowError) as error:
+            facts[key] = []
+            notes.append(f"the {key} are not shown: {error}")
+    return facts, notes
 
 
 def _describe(dataset: Dataset, name: str, times: list[str]) -> Json:

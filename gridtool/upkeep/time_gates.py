@@ -3,24 +3,18 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
-import numpy as np
-
 from gridtool.model import roles
 from gridtool.model.dataset import Dataset
-from gridtool.model.times import DAY, SECOND, elapsed_clock, instant_at, step_slack
-from gridtool.recipe.times.instants import Decoded, extent, in_blocks, neighbours, usual_step
+from gridtool.model.times import DAY, SECOND, elapsed_clock, instant_at
+from gridtool.recipe.times.instants import Decoded, extent
 from gridtool.recipe.times.timeline import Timeline, find_timeline
 from gridtool.store.problems import Problem
 from gridtool.upkeep.requirements import Requirement
-
-_MOST_GAPS = 10  # that are named
+from gridtool.upkeep.spacing import dated_axes, spacing_of, span_text
 
 
 def judge_times(requirement: Requirement, dataset: Dataset, dim: str | None) -> Iterator[Problem]:
-    """Along `dim`, and any other dated coordinate of a field, as in a group with times of its own."""
-    used = {it for name in roles.fields(dataset) for it in dataset.variables[name].dims}
-    dated = [it for it in sorted(used) if (own := dataset.coordinate(it)) and roles.has_dates(own)]
-    for it in dict.fromkeys([dim or "", *dated]):
+    for it in dated_axes(dataset, dim):
         if not dataset.dims.get(it) or not (timeline := find_timeline([dataset], it)):
             raise requirement.refusal(f"{dataset.name} does not have a date for each step")
         if requirement.kind == "age":
@@ -42,7 +36,7 @@ def _leads(requirement: Requirement, dataset: Dataset, lead: str, run: Timeline)
 def _too_old(timeline: Timeline, limit: float) -> Iterator[str]:
     _, last = extent(timeline.parts[0])
     if (age := _now(timeline.clock.calendar) - last) > limit:
-        yield f"{timeline.name} ends at {timeline.clock.text(last)}, which is {_span(age)} ago"
+        yield f"{timeline.name} ends at {timeline.clock.text(last)}, which is {span_text(age)} ago"
 
 
 def _now(calendar: str) -> int:
@@ -55,26 +49,11 @@ def _now(calendar: str) -> int:
 
 
 def _gaps(timeline: Timeline, dataset: Dataset) -> Iterator[str]:
-    (part,), text = timeline.parts, timeline.clock.text
-    sign = -1 if all((steps < 0).all() for _, steps in neighbours(in_blocks(part))) else 1
-    usual, dtype = usual_step(sign * it for it in in_blocks(part)), dataset.variables[timeline.name].dtype
-    reach = max(abs(it - timeline.clock.epoch) for it in extent(part))
-    slack = step_slack(usual, float(np.finfo(dtype).eps) * reach if dtype.kind == "f" else 0)
-    count = 0
-    for times, steps in neighbours(in_blocks(part)):
-        breaks = np.flatnonzero((abs(sign * steps - usual) > slack) | (steps == 0))
-        for at in breaks[: max(0, _MOST_GAPS - count)]:
-            how = "has a gap" if sign * steps[at] > usual else "is uneven"
-            yield (
-                f"{timeline.name} {how}: {text(times[at])} is followed by {text(times[at] + steps[at])}, "
-                f"and the usual step is {_span(usual)}"
-            )
-        count += len(breaks)
-    if count > _MOST_GAPS:
-        yield f"{timeline.name} has {count - _MOST_GAPS:,} more gap(s)"
-
-
-def _span(length: int) -> str:
-    units = {"d": DAY, "h": 3600 * SECOND, "min": 60 * SECOND, "s": SECOND}
-    name = next((name for name, unit in units.items() if length >= unit), "s")
-    return f"{round(length / units[name], 2):g} {name}"
+    spacing, text = spacing_of(timeline, dataset), timeline.clock.text
+    for it in spacing.first_breaks:
+        yield (
+            f"{timeline.name} {'has a gap' if it.is_gap else 'is uneven'}: {text(it.before)} is followed by "
+            f"{text(it.after)}, and the usual step is {span_text(spacing.usual)}"
+        )
+    if more := spacing.gaps + spacing.uneven - len(spacing.first_breaks):
+        yield f"{timeline.name} has {more:,} more gap(s)"
