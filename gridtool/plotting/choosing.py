@@ -1,8 +1,7 @@
 """Choose the slice to draw, and read it and nothing else."""
 
-import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,9 +9,13 @@ from gridtool.errors import GridtoolError
 from gridtool.model import roles
 from gridtool.model.arrays import Values
 from gridtool.model.dataset import CHANNEL, STACK, Dataset, Variable, base_name, listing, matching
-from gridtool.plotting.labels import axis_along, latitude_text, longitude_text, read, slice_text, texts
+from gridtool.model.indices import indices
+from gridtool.model.physical import physical
+from gridtool.plotting.labels import axis_along, latitude_text, longitude_text, part_of, slice_text, texts
 from gridtool.plotting.pictures import Axis, Lines, Map
 from gridtool.printing import printable
+from gridtool.recipe.stations.extract import POINT
+from gridtool.recipe.stations.surfaces import in_degrees, is_angle
 
 # More cannot be told apart.
 MOST_LINES = 8
@@ -35,10 +38,10 @@ class _Field:
         own = {CHANNEL: slice(self.channel, self.channel + 1)}
         return {dim: own.get(dim, _FIRST) for dim in self.variable.dims if dim not in drawn}
 
-    def values(self, name: str, drawn: list[str], spans: Mapping[str, slice] = {}) -> Values:
-        """Those of `name` in the slice, as floats, with the axes `drawn`."""
-        own = self.dataset.variables[name].dims
-        values = read(self.dataset, name, self.fixed(drawn) | dict(spans)).astype(float)
+    def values(self, drawn: list[str], spans: Mapping[str, slice] = {}, of: Variable | None = None) -> Values:
+        """Its own in the slice or those `of` another variable, as floats, with the axes `drawn`."""
+        variable = of or physical(self.name, self.variable)
+        own, values = variable.dims, part_of(variable, self.fixed(drawn) | dict(spans)).astype(float)
         values[np.isinf(values)] = np.nan
         order = [own.index(dim) for dim in drawn if dim in own]
         shape = [values.shape[own.index(dim)] if dim in own else 1 for dim in drawn]
@@ -67,7 +70,7 @@ def picture_of(dataset: Dataset, wanted: str | None) -> tuple[Map | Lines, list[
     dims = [dim for dim in field.variable.dims if dim != CHANNEL]
     long = [dim for dim in dims if dataset.dims[dim] > 1]
     steps = [dim for dim in roles.step_dims(dataset) if dim in long]
-    if stations := [dim for dim in dims if base_name(dim) == "point" and _has_names(dataset, dim)]:
+    if stations := [dim for dim in dims if dim == POINT and _has_names(dataset, dim)]:
         others = steps + [dim for dim in long if dim != stations[0]]
         if others or dataset.dims[stations[0]] == 1:
             return _lines(field, others[0] if others else dims[0], stations[0])
@@ -94,7 +97,7 @@ def _has_names(dataset: Dataset, dim: str) -> bool:
 
 
 def _field(dataset: Dataset, wanted: str | None) -> _Field:
-    fields, positions = roles.fields(dataset), roles.positions(dataset)
+    fields, labels = roles.fields(dataset), roles.positions(dataset) | {it.name for it in indices(dataset)}
     is_stack = STACK in fields and dataset.coordinate(CHANNEL)
     channels = [str(it) for it in dataset.variables[CHANNEL].data.read()] if is_stack else []
     if wanted is None:
@@ -103,7 +106,7 @@ def _field(dataset: Dataset, wanted: str | None) -> _Field:
 
         def merit(name: str) -> tuple[bool, bool, int]:
             shape = dataset.variables[name].shape
-            return name not in positions, all(shape), min(3, len(shape))
+            return name not in labels, all(shape), min(3, len(shape))
 
         return _Field(dataset, STACK if channels else max(fields, key=merit))
     if wanted in channels:
@@ -125,44 +128,43 @@ def _position(dataset: Dataset, name: str) -> tuple[str, str] | None:
     dims = dataset.variables[name].dims
     nearest_first = [*roles.referenced_by(dataset, name, ("coordinates",)), *dims, *dataset.variables]
 
-    def find(kind: str, side: str) -> str | None:
-        for other in nearest_first:
-            it = dataset.variables.get(other)
-            if it is None or it.dtype.kind not in "iuf" or not set(it.dims) <= set(dims):
-                continue
-            is_named = re.fullmatch(
-                rf"(nav_|x|c)?({kind[:3]}|{kind[:4]}|{kind})(cell)?", base_name(other).lower()
-            )
-            has_units = re.fullmatch(rf"degrees?[_ ]?({side[0]}|{side})", it.text("units").lower())
-            if is_named or has_units or it.text("standard_name") == kind:
-                return other
-        return None
-
-    latitude, longitude = find("latitude", "north"), find("longitude", "east")
+    fitting = [
+        (other, it)
+        for other in nearest_first
+        if (it := dataset.variables.get(other))
+        and it.dims
+        and it.dtype.kind in "iuf"
+        and {*it.dims} <= {*dims}
+    ]
+    latitude, longitude = (
+        next((other for other, it in fitting if is_angle(other, it, *words)), None)
+        for words in (("latitude", "n(orth)?"), ("longitude", "e(ast)?"))
+    )
     return (latitude, longitude) if latitude and longitude else None
 
 
 def _geographic(field: _Field, drawn: list[str], *position: str) -> Map | None:
     variables = [field.dataset.variables[it] for it in position]
-    # WRF repeats its positions for each step. Only a track has nothing else.
-    drawn = [dim for dim in drawn if dim not in roles.step_dims(field.dataset)]
+    # WRF repeats its positions for each step, but a satellite's steps are the rows of its swath.
+    if any(len(it.dims) != 2 for it in variables):
+        drawn = [dim for dim in drawn if dim not in roles.step_dims(field.dataset)]
     rows, columns = ([dim for dim in drawn if dim in it.dims] for it in variables)
     if not (rows and columns):
         return None
     is_regular = len(rows) == len(columns) == 1 and rows != columns
     drawn = rows + columns if is_regular else drawn
     y, x = (
-        field.values(name, drawn) * (180 / np.pi if it.text("units").lower().startswith("rad") else 1)
+        field.values(drawn, of=replace(it, data=in_degrees(name, it)))
         for name, it in zip(position, variables, strict=True)
     )
     y, x = (y.ravel(), x.ravel()) if is_regular else np.broadcast_arrays(y, x)
     y, x = np.where(abs(y) <= 90.001, y, np.nan), np.where(abs(x) <= 720, x, np.nan)
     is_placed = np.isfinite(x).all() and np.isfinite(y).all() if is_regular else np.isfinite(x + y).any()
-    if not is_placed:
+    if not is_placed or (np.nanmin(x) == np.nanmax(x) and np.nanmin(y) == np.nanmax(y)):
         return None
     return Map(
         *field.heading(drawn),
-        field.values(field.name, drawn),
+        field.values(drawn),
         Axis("longitude", _in_one_piece(x), longitude_text),
         Axis("latitude", y, latitude_text),
         is_geographic=True,
@@ -187,16 +189,16 @@ def _plain(field: _Field, free: list[str]) -> Map:
     if roles.is_vertical(dataset, drawn[1]) or base_name(drawn[0]).lower() in ("x", "rlon"):
         drawn.reverse()
     y, x = (axis_along(dataset, dim) for dim in drawn)
-    return Map(*field.heading(drawn), field.values(field.name, drawn), x, y, is_geographic=False)
+    return Map(*field.heading(drawn), field.values(drawn), x, y, is_geographic=False)
 
 
 def _lines(field: _Field, along: str, across: str | None = None) -> tuple[Lines, list[str]]:
     dataset, x = field.dataset, axis_along(field.dataset, along)
     if across in (None, along):
-        return Lines(*field.heading([along]), field.values(field.name, [along])[None], x, [""]), []
+        return Lines(*field.heading([along]), field.values([along])[None], x, [""]), []
     assert across
     drawn, count = [across, along], dataset.dims[across]
     first = {across: slice(0, min(count, MOST_LINES))}
-    note = f"drew the first {MOST_LINES} of {count:,}; choose others with --sel {base_name(across)}=A,B"
-    values, names = field.values(field.name, drawn, first), texts(dataset, across, first)
+    note = f"drew the first {MOST_LINES} of {count:,} lines; for others, list fewer in --points or use --sel"
+    values, names = field.values(drawn, first), texts(dataset, across, first)
     return Lines(*field.heading(drawn), values, x, names), [note] * (count > MOST_LINES)

@@ -8,30 +8,36 @@ from gridtool.model import roles
 from gridtool.model.arrays import Values
 from gridtool.model.dataset import CHANNEL, Dataset, Variable, base_name
 from gridtool.model.physical import physical
-from gridtool.model.times import clock_of
+from gridtool.model.times import DAY, Clock, clock_of
 from gridtool.plotting.pictures import Axis
 from gridtool.printing import printable
 
 
-def read(dataset: Dataset, name: str, spans: Mapping[str, slice]) -> Values:
-    """Physical values, in `spans` along the dimensions that it names and whole along the others."""
-    variable = physical(name, dataset.variables[name])
-    return variable.data.read(tuple(spans.get(dim, slice(0, dataset.dims[dim])) for dim in variable.dims))
+def part_of(variable: Variable, spans: Mapping[str, slice]) -> Values:
+    """Whole along the dimensions that `spans` does not name."""
+    lengths = zip(variable.dims, variable.shape, strict=True)
+    return variable.data.read(tuple(spans.get(dim, slice(0, length)) for dim, length in lengths))
 
 
 def texts(dataset: Dataset, name: str, spans: Mapping[str, slice]) -> list[str]:
     """Dates, names, or numbers with their units."""
-    variable, values = dataset.variables[name], read(dataset, name, spans)
+    variable, values = dataset.variables[name], part_of(physical(name, dataset.variables[name]), spans)
     if values.dtype == "S1":
         values = np.array([b"".join(row) for row in values.reshape(-1, values.shape[-1])])
     if values.dtype.kind not in "iuf":
         words = (it.decode(errors="replace") if isinstance(it, bytes) else str(it) for it in values.flat)
         return [printable(it.strip()) for it in words]
-    if (clock := clock_of(variable)) and np.isfinite(values).all():
+    if clock := _clock(variable, values):
         return [clock.text(int(it)) for it in clock.instants(values.ravel())]
     units = "" if variable.text("units") == "1" else variable.text("units")
     spec = ".7g" if values.dtype.kind == "f" else "d"
     return [printable(f"{it:{spec}} {units}".strip()) for it in values.flat]
+
+
+def _clock(variable: Variable, values: Values) -> Clock | None:
+    """None too if a step is missing, or was never written and so lies ages away."""
+    clock = clock_of(variable)
+    return clock if clock and (abs(values.astype(float)) * float(clock.unit) < 4e6 * DAY).all() else None
 
 
 def label_of(dataset: Dataset, dim: str) -> str | None:
@@ -52,7 +58,8 @@ def slice_text(dataset: Dataset, name: str, fixed: Mapping[str, slice]) -> str:
             parts[dim] = texts(dataset, label, {dim: span})[0] if label else f"#{span.start}"
     for other in roles.referenced_by(dataset, name, ("coordinates",)):
         variable = dataset.variables[other]
-        if other not in parts and variable.dtype != "S1" and set(variable.dims) <= set(fixed):
+        # What lies along the channels is their statistics, which may take reading everything.
+        if other not in parts and variable.dtype != "S1" and {*variable.dims} <= {*fixed} - {CHANNEL}:
             text = texts(dataset, other, fixed)[0]
             if not (roles.has_dates(variable) and text in parts.values()):
                 parts[other] = text
@@ -68,10 +75,10 @@ def axis_along(dataset: Dataset, dim: str) -> Axis:
     if variable.dtype.kind not in "iuf":
         words = texts(dataset, label, {})
         return Axis(name, positions, lambda at: words[round(at)], is_time=True)
-    values = read(dataset, label, {})
+    values = physical(label, variable).data.read()
     if not np.isfinite(values).all():
         return Axis(name, positions)
-    if clock := clock_of(variable):
+    if clock := _clock(variable, values):
         instants = clock.instants(values)
         start = int(instants[0])
         return Axis(

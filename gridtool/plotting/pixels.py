@@ -11,7 +11,9 @@ from gridtool.model.arrays import Values
 from gridtool.plotting.pictures import Axis, Map
 
 # How many cells of a mesh are asked for the distance to their neighbours.
-_SAMPLED_CELLS = 24
+_SAMPLED_CELLS = 48
+# Fewer cells than this are stations, and are drawn as dots.
+_LEAST_MESH = 100
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,9 @@ class Frame:
         cells = np.full((len(y), len(x)), -1)
         rows = pixel_of(latitudes[placed], self.down, len(y))
         cells[rows, pixel_of(longitudes[placed], self.across, len(x))] = placed
-        places, centres = _on_sphere(latitudes, longitudes), _on_sphere(y[:, None], x)
+        claims = cells[cells >= 0]
+        cells[cells >= 0] = range(len(claims))
+        places, centres = self._places(claims), _on_sphere(y[:, None], x)
         distances = np.where(cells >= 0, 0, np.inf)
         for power in reversed(range(max(len(x) // 8, 2).bit_length())):
             for shift in product((-(2**power), 0, 2**power), repeat=2):
@@ -75,22 +79,23 @@ class Frame:
                 apart = _apart(places[:, offered[asked]], centres[:, *asked])
                 nearer = tuple(it[apart < distances[asked]] for it in asked)
                 distances[nearer], cells[nearer] = apart[apart < distances[asked]], offered[nearer]
-        return np.where(distances <= self._reach(places, placed)[cells], cells, -1)
+        return np.where(distances <= self._reach(claims)[cells], claims[cells], -1)
 
-    def _reach(self, places: Values, placed: Values) -> Values:
-        """How far from its centre each cell is drawn."""
-        shape = self.picture.values.shape
+    def _places(self, cells: Values) -> Values:
+        return _on_sphere(self.picture.y.values.flat[cells], self.picture.x.values.flat[cells])
+
+    def _reach(self, cells: Values) -> Values:
+        """How far from its centre each of `cells` is drawn."""
+        shape, places = self.picture.values.shape, self._places(cells)
         if len(shape) == 2:
-            grid = places.reshape(3, *shape)
-            sides = [np.linalg.norm(np.gradient(grid, axis=axis), axis=0) for axis in (1, 2)]
-            return np.asarray(0.6 * np.hypot(*sides)).ravel()
-        known = places[:, placed]
-        sample = known[:, np.linspace(0, len(placed) - 1, _SAMPLED_CELLS).astype(int)]
-        fourth = min(4, len(placed) - 1)
-        spacing = [np.partition(_apart(known, it[:, None]), fourth)[fourth] for it in sample.T]
-        # A few stations far apart are dots.
-        most = math.radians(self.across[1] - self.across[0]) / 40
-        return np.broadcast_to(min(0.8 * float(np.percentile(spacing, 90)), most), places.shape[1])
+            rows, columns = np.divmod(cells, shape[1])
+            beside = cells + np.where(columns, -1, 1), cells + np.where(rows, -1, 1) * shape[1]
+            return np.asarray(0.6 * np.hypot(*(_apart(places, self._places(it)) for it in beside)))
+        sample = places[:, np.linspace(0, len(cells) - 1, _SAMPLED_CELLS).astype(int)]
+        fourth = min(4, len(cells) - 1)
+        spacing = [np.partition(_apart(places, it[:, None]), fourth)[fourth] for it in sample.T]
+        most = math.radians(self.across[1] - self.across[0]) / 50 if shape[0] < _LEAST_MESH else np.inf
+        return np.full(len(cells), min(0.8 * float(np.percentile(spacing, 90)), most))
 
 
 def pixel_of(values: Values, edges: tuple[float, float], count: int) -> Values:

@@ -42,7 +42,7 @@ def plot(
     """Draw a map of a variable or a stack's channel, or with `points`, its histories.
 
     Print the result, which fits in `width` by `height` characters, or pass `out` to write a PNG or SVG file.
-    `recipe` takes `convert`'s options for choosing values, such as `sel`. Of what is left, the first slice is drawn.
+    `recipe` takes `convert`'s options for choosing values, such as `sel`. The first slice left is drawn.
     """
     check_least(1, width=width, height=height)
     if out is not None:

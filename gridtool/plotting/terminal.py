@@ -1,5 +1,6 @@
 """Draw with characters: in colour, two pixels to each, or else in ASCII shades."""
 
+import re
 import textwrap
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -85,8 +86,8 @@ def _map(picture: Map, screen: Screen, rows: int) -> list[str]:
     labels = {int(pixel_of(np.array(it), frame.down, height)): picture.y.text(it) for it in ticks}
     lines = [f"{_fitted(labels.get(n, ''))} {row}" for n, row in enumerate(body)]
     lines.append(" " * _MARGIN + _ruler(picture.x, frame.across, width, picture.is_geographic))
-    axes = "" if picture.is_geographic else f"{' ' * _MARGIN}{picture.x.name} across, {picture.y.name} up"
-    return [*lines, axes, *_scale(picture, bar, missing)]
+    axes = "" if picture.is_geographic else f"{' ' * _MARGIN}{picture.y.name} against {picture.x.name}"
+    return [*lines, axes[: screen.columns], *_scale(picture, bar, missing, screen.columns)]
 
 
 def _fitted(label: str) -> str:
@@ -94,13 +95,18 @@ def _fitted(label: str) -> str:
     return f"{label if len(label) < _MARGIN else '':>{_MARGIN - 1}}"
 
 
-def _scale(picture: Picture, bar: str, missing: str) -> list[str]:
+def _scale(picture: Picture, bar: str, missing: str, columns: int) -> list[str]:
     low, high = limits = picture.limits
     if np.isnan(low):
         return ["every value is missing"]
     ends = f"{number_text(low, *limits)} {bar} {number_text(high, *limits)}"
     scale = f"{ends if high > low else f'all {low:.7g}'} {picture.units}".rstrip()
-    return [" " * _MARGIN + scale + f"   {missing} missing" * bool(np.isnan(picture.values).any())]
+    lines = [" " * _MARGIN + scale]
+    if np.isnan(picture.values).any():
+        joined = f"{lines[0]}   {missing} missing"
+        fits = len(re.sub("\x1b.*?m", "", joined)) <= columns
+        return [joined] if fits else [*lines, f"{' ' * _MARGIN}{missing} missing"]
+    return lines
 
 
 def _ruler(axis: Axis, edges: tuple[float, float], width: int, is_angle: bool = False) -> str:

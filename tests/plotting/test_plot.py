@@ -112,8 +112,41 @@ def test_names_stay_text(tmp_path):
 
 
 def test_piped_command_has_no_colour_and_no_matplotlib(tmp_path):
-    command = [sys.executable, "-X", "importtime", "-m", "gridtool", "plot", write_steps(tmp_path / "a.nc"), "u"]
+    command = [
+        sys.executable,
+        "-X",
+        "importtime",
+        "-m",
+        "gridtool",
+        "plot",
+        write_steps(tmp_path / "a.nc"),
+        "u",
+    ]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert done.stdout.startswith("u (m/s)\n")
     assert "\x1b" not in done.stdout
     assert "matplotlib" not in done.stderr
+
+
+def test_points_get_a_history_each(tmp_path):
+    path, points = write_steps(tmp_path / "a.nc"), {"_high": (60, 20), "low": (40, 350), "lost": (30, -20)}
+    lines = drawn(path, "t", points=points).splitlines()
+    assert lines[-1] == "** _high   oo low   ++ lost (all missing)"
+    assert re.fullmatch(r" *2020-02-29 00:00 .* 2020-02-29 12:00", lines[-2])
+    rows = [it.partition("|")[2] for it in lines if "|" in it]
+    assert (len(rows[0]), rows[-1][0]) == (max(map(len, rows)), "o")
+    assert all(it.rfind("*") < it.rfind("o") for it in rows[1:-1])
+    assert all("*" in it for it in rows[1:-1])
+
+
+def test_section_has_the_ground_at_the_bottom(tmp_path):
+    levels = np.array([1000.0, 700, 400, 100])
+    axes = {
+        "level": ("level", levels, {"units": "hPa"}),
+        "lat": ("lat", LAT, NORTH),
+        "lon": ("lon", LON, EAST),
+    }
+    values = np.broadcast_to(levels[:, None, None], (4, len(LAT), len(LON)))
+    write_netcdf(tmp_path / "a.nc", axes | {"p": ("level lat lon", values)})
+    assert "level 1000 hPa" in drawn(tmp_path / "a.nc")
+    assert shades(drawn(tmp_path / "a.nc", sel="lon=0"))[[0, -1], 0].tolist() == [0, 8]

@@ -36,7 +36,7 @@ def surfaces(dataset: Dataset) -> list[Surface]:
     ]
     norths, easts = (
         sorted(
-            (it for it in numeric if _is_angle(it, variables[it], *words)), key=lambda it: it not in labels
+            (it for it in numeric if is_angle(it, variables[it], *words)), key=lambda it: it not in labels
         )
         for words in (("latitude", "n(orth)?"), ("longitude", "e(ast)?"))
     )
@@ -49,7 +49,7 @@ def surfaces(dataset: Dataset) -> list[Surface]:
     return found + _rotated(dataset)
 
 
-def _is_angle(name: str, variable: Variable, word: str, side: str) -> bool:
+def is_angle(name: str, variable: Variable, word: str, side: str) -> bool:
     units, standard = variable.text("units").lower(), variable.text("standard_name")
     if standard == word or standard.startswith("grid_") or name in ("rlat", "rlon"):
         return standard == word
@@ -66,7 +66,7 @@ def _stem(name: str) -> str:
 
 def _surface(dataset: Dataset, north: str, east: str) -> Surface | None:
     a, b = dataset.variables[north], dataset.variables[east]
-    arrays = [_in_degrees(name, dataset.variables[name]) for name in (north, east)]
+    arrays = [in_degrees(name, dataset.variables[name]) for name in (north, east)]
     dims = [a.dims, b.dims]
     for at, name in enumerate((north, east)):
         if len(dims[at]) > 1 and dims[at][0] in roles.time_dims(dataset):
@@ -108,7 +108,7 @@ class _Degrees(View):
         np.degrees(self.base.read(box), out=out, dtype=self.dtype)
 
 
-def _in_degrees(name: str, variable: Variable) -> Array:
+def in_degrees(name: str, variable: Variable) -> Array:
     units, data = variable.text("units").lower(), physical(name, variable).data
     # MPAS has radians, and often does not say so.
     is_radians = units.startswith("rad") or (not units and re.search("(Cell|Edge|Vertex)$", name))
