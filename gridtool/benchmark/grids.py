@@ -127,7 +127,7 @@ class GridKind(Kind):
         if PackKind.accepts(path):
             return False
         # A file that is only named as a grid is refused as one.
-        is_named = any(path.suffix.lower() in it.suffixes for it in writable_formats())
+        is_named = any(path.suffix.lower() in it.suffixes for it in writable_formats() if not it.is_tabular)
         return is_named or not is_table(path, any_name=True)
 
     def describe(self) -> Json:

@@ -111,7 +111,7 @@ class PackKind(Kind):
 
     @staticmethod
     def accepts(path: Path) -> bool:
-        grids = list(writable_formats())
+        grids = [it for it in writable_formats() if not it.is_tabular]
         if not path.is_dir() or any(it.is_store and path.suffix.lower() in it.suffixes for it in grids):
             return False
         # A folder that has one of these is a store, or holds grids.

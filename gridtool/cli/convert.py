@@ -72,8 +72,8 @@ class _FormatOption(click.Option):
 def command(**options: Parsed) -> None:
     """Rechunk grids and tables so that they are fast to read.
 
-    SOURCE is NetCDF, GRIB, Zarr, Icechunk, raw or CSV; quote a glob. Grids may
-    be in a folder or an archive, or at a URL. DEST's suffix names its layout.
+    SOURCE is NetCDF, GRIB, Zarr, Icechunk, raw, CSV or Parquet; quote a glob.
+    Grids may be in a folder or an archive, or at a URL. DEST's suffix names its layout.
 
     \b
       gridtool convert era5.nc era5.zarr

@@ -117,6 +117,7 @@ class Target:
     ) -> Layout:
         shape, itemsize, access = list(variable.shape), variable.data.cell_bytes, self.access
         if not self.format.is_chunked:
+            access = access if self.format.is_store else "maps"  # a table's rows have one order
             return raw_layout(variable.shape, itemsize, time, access)
         lengths = {axis: fixed[dim] for axis, dim in enumerate(variable.dims) if dim in fixed}
         if variable.dims == (ROW,):  # a column is read whole, whether or not the table has dates

@@ -116,6 +116,8 @@ class Run:
         plan, notes, relied = self._plan(sink), list[str](), ReliedOn(sink.dataset)
 
         def same_values() -> bool:
+            if (is_same := sink.has_values_of(self.dest)) is not None:
+                return is_same
             with closing(open_path(self.dest)) as stored:
                 return not self._first_difference(sink.dataset, stored)
 

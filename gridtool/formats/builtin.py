@@ -40,6 +40,14 @@ _inherited_polars: list[bool] = []
 os.register_at_fork(after_in_child=lambda: _inherited_polars.append("polars" in sys.modules))
 
 
+def _check_unforked(name: object, verb: str = "parsed") -> None:
+    if any(_inherited_polars):
+        remedy = "open it before the fork, convert it first, or " if verb == "parsed" else ""
+        raise GridtoolError(
+            f"{name}: a table cannot be {verb} in a forked process; {remedy}start processes with spawn"
+        )
+
+
 class NetcdfFormat(GridFormat):
     name, title, suffixes = "netcdf", "NetCDF", (".nc", ".nc4")
     codecs, xarray_engine = ("zlib", "zstd", "none"), "netcdf4"
@@ -224,6 +232,7 @@ class TextFormat(Format):
 
 class TableFormat(GridFormat):
     name, title, suffixes = "table", "a table", (".csv", ".tsv", ".tab", ".psv", ".rdb", ".txt")
+    is_tabular = True
 
     def sniff(self, probe: Probe) -> bool:
         """Text has no signature, so this goes by the name."""
@@ -243,16 +252,54 @@ class TableFormat(GridFormat):
         room: Room,
         workers: int | None,
     ) -> Dataset:
-        if any(_inherited_polars):
-            raise GridtoolError(
-                f"{paths[0]}: a table cannot be parsed in a forked process; open it before the fork, "
-                "convert it first, or start processes with spawn"
-            )
+        _check_unforked(paths[0])
         from gridtool.formats.table.source import open_tables
 
         return open_tables(paths, reading, choose, room, workers)
 
 
+class _RowFormat(GridFormat):
+    codecs = ("none",)
+    is_physical, is_tabular, is_chunked = True, True, False
+
+    def can_hold(self, dtype: DType) -> bool:
+        return dtype.kind in "iufbSUO"
+
+    def sink(self, dataset: Dataset, layouts: dict[str, Layout], recipe: Json, version: int) -> Sink:
+        _check_unforked(dataset.name, "written")
+        from gridtool.formats.rows.sink import CsvSink, ParquetSink
+
+        return (CsvSink if self.name == CsvSink.kind else ParquetSink)(dataset, layouts, recipe)
+
+
+class CsvFormat(_RowFormat):
+    """As a DEST. What it writes is read as any table is."""
+
+    name, title, suffixes = "csv", "CSV", (".csv",)
+
+
+class ParquetFormat(_RowFormat):
+    name, title, suffixes = "parquet", "Parquet", (".parquet", ".parq", ".pq")
+
+    def sniff(self, probe: Probe) -> bool:
+        # A page follows the signature or, if there are no rows, the footer. Both begin alike.
+        return probe.head.startswith(b"PAR1\x15")
+
+    def open(self, path: Location, in_full: bool = False, **hints: bool) -> Dataset:
+        from gridtool.formats.table.options import Choice, Reading, Room
+
+        return self.open_all([path], Reading(), Choice, Room())
+
+    def open_all(
+        self, paths: Sequence[Location], reading: Reading, choose: Callable[[list[str]], Choice], room: Room
+    ) -> Dataset:
+        _check_unforked(paths[0])
+        from gridtool.formats.table.parquet import open_parquet
+
+        return open_parquet(paths, reading, choose, room)
+
+
+CSV, PARQUET = CsvFormat(), ParquetFormat()
 ZARR, NETCDF, GRIB, TABLE = ZarrFormat(), NetcdfFormat(), GribFormat(), TableFormat()
 INDEX = IndexFormat(NETCDF, GRIB)
 # In the order of sniffing. Content counts before names, and a CSV file is text unless a grid is asked for.
@@ -263,8 +310,10 @@ BUILT_IN: tuple[Format, ...] = (
     INDEX,
     NETCDF,
     GRIB,
+    PARQUET,
     REFERENCES,
     PackFormat(),
     TextFormat(),
     TABLE,
+    CSV,
 )

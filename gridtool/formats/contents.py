@@ -9,7 +9,6 @@ from typing import TypeVar
 
 from gridtool.cache.folder import scratch_place
 from gridtool.errors import GridtoolError
-from gridtool.formats.builtin import TABLE
 from gridtool.formats.detect import MARKERS, ContainerError, NotAGridError, format_of, is_compressed_table
 from gridtool.formats.format import GridFormat
 from gridtool.formats.references.format import REFERENCES
@@ -122,7 +121,7 @@ class _Node:
         try:
             format = format_of(self.path, GridFormat)
             # References mostly lie beside the files that they point at, which would count twice.
-            self.is_other = (format is TABLE and self.is_found) or (
+            self.is_other = (format.is_tabular and self.is_found) or (
                 format is REFERENCES and not self.is_named
             )
         except ContainerError as error:
@@ -139,7 +138,7 @@ class _Node:
         suffix = self.path.suffix.lower()
         if is_compressed_table(self.path):
             return False
-        grids = (it for it in formats() if isinstance(it, GridFormat) and it is not TABLE)
+        grids = (it for it in formats() if isinstance(it, GridFormat) and not it.is_tabular)
         return suffix in SUFFIXES or any(suffix in it.suffixes for it in grids)
 
     def grids(self) -> Iterator[Location]:

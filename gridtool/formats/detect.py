@@ -6,7 +6,7 @@ from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, TypeVar
 
 from gridtool.errors import GridtoolError
-from gridtool.formats.builtin import BUILT_IN, TABLE
+from gridtool.formats.builtin import BUILT_IN, GRIB, NETCDF, PARQUET, TABLE
 from gridtool.formats.format import Format, GridFormat
 from gridtool.formats.probe import Probe
 from gridtool.formats.registry import format_named, formats
@@ -61,7 +61,16 @@ def is_table(path: Location, any_name: bool = False) -> bool:
     could_be = (
         isinstance(path, Path) and (any_name or path.suffix.lower() in TABLE.suffixes) and path.is_file()
     )
-    return could_be and _sniffed(Probe(path), GridFormat) in (TABLE, None)
+    return (could_be and _sniffed(Probe(path), GridFormat) in (TABLE, None)) or is_parquet(path)
+
+
+def is_parquet(path: Location) -> bool:
+    """Names spare a look at each file of an archive of grids, and a request for each that is remote."""
+    suffix = path.suffix.lower()
+    is_likely = suffix in PARQUET.suffixes or (
+        isinstance(path, Path) and suffix not in (*NETCDF.suffixes, *GRIB.suffixes)
+    )
+    return is_likely and path.is_file() and PARQUET.sniff(Probe(path))
 
 
 def is_compressed_table(path: Location) -> bool:

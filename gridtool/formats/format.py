@@ -74,6 +74,7 @@ class GridFormat(Format):
     versions: tuple[int, ...] = ()  # for `--zarr-format`
     is_chunked = True  # else a variable is one run of values, which grows at its end
     is_physical = False  # it holds values unpacked, since its readers apply no attributes
+    is_tabular = False  # it holds rows, so a folder of grids may have one beside them
     is_store = False  # a folder with a manifest, which remembers its recipe and can be appended to
 
     @property

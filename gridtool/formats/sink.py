@@ -55,6 +55,10 @@ class Sink(ABC):
     def describes(self, dest: Location) -> bool:
         """Whether `dest` has just the variables, attributes and layout that this sink would write."""
 
+    def has_values_of(self, dest: Location) -> bool | None:
+        """Whether `dest` has these values, where opening it would not give this dataset back. Else None."""
+        return None
+
     def restates(self, dest: Location) -> bool:
         """Whether it would describe `dest` as it is, but for the wording of what other readers see."""
         return False

@@ -20,7 +20,7 @@ _BINARY = {
     rb".{257}ustar(\x00|  \x00)": "a tar archive; unpack it first with `tar -xf`",
     rb"7z\xbc\xaf\x27\x1c|Rar!\x1a\x07": "a 7z or RAR archive; unpack it first",
     rb"\xd0\xcf\x11\xe0": "an Office document; save it as text first",
-    rb"PAR1\x15": "Parquet, not text",
+    rb"PAR1\x15": "Parquet, not text; `gridtool convert` reads it",
     rb"ARROW1\x00": "an Arrow file, not text",
     rb"SQLite format 3\x00": "an SQLite database, not text",
     rb"\x93NUMPY": "a NumPy array, not text",

@@ -107,9 +107,7 @@ def prepare_sources(
         return Prepared(finish(lone), inherited([lone], {}))
     paths, as_series, store = unknown(sources), how.as_series, how.store
     if tables := are_tables(sources, recipe):
-        datasets = [
-            read_tables([Path(str(path)) for path in paths], recipe, as_series, how.room, how.workers)
-        ]
+        datasets = [read_tables(paths, recipe, as_series, how.room, how.workers)]
     else:
         # What an index knows is quicker to rebuild here than to send.
         spread = map if len(paths) < len(sources) / 4 else how.spread or on_processes(paths, how.workers)

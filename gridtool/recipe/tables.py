@@ -1,13 +1,14 @@
-"""Open CSV and TSV files under a recipe, which decides what is parsed at all."""
+"""Open CSV, TSV and Parquet files under a recipe, which decides what is parsed at all."""
 
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 from gridtool.errors import GridtoolError
-from gridtool.formats.builtin import TABLE
-from gridtool.formats.detect import is_table
+from gridtool.formats.builtin import PARQUET, TABLE
+from gridtool.formats.detect import is_parquet, is_table
 from gridtool.formats.table.options import ROW, Choice, Reading, Room
+from gridtool.io.source import Address, Location
 from gridtool.model.dataset import CHANNEL, STACK, Dataset, listing
 from gridtool.recipe import choose
 from gridtool.recipe.computing.statistics import tally_of
@@ -18,7 +19,7 @@ from gridtool.recipe.steps import stack, table
 
 def are_tables(paths: Sequence[object], recipe: Recipe) -> bool:
     by_kind = {
-        isinstance(path, Path) and is_table(path, any_name="delimiter" in recipe.dialect): path
+        isinstance(path, Path | Address) and is_table(path, any_name="delimiter" in recipe.dialect): path
         for path in paths
     }
     if len(by_kind) > 1:
@@ -31,7 +32,7 @@ def are_tables(paths: Sequence[object], recipe: Recipe) -> bool:
 
 
 def read_tables(
-    paths: Sequence[Path], recipe: Recipe, as_series: bool, room: Room, workers: int | None
+    paths: Sequence[Location], recipe: Recipe, as_series: bool, room: Room, workers: int | None
 ) -> Dataset:
     if as_series or recipe.concat_dim not in (None, ROW) or recipe.overlap != "error":
         raise GridtoolError(
@@ -39,7 +40,13 @@ def read_tables(
             "give all the files at once, and they are joined along row"
         )
     reading = Reading(recipe.dialect, recipe.missing, recipe.decimal, recipe.fill_missing)
-    dataset = TABLE.open_all(paths, reading, partial(_choice, recipe, str(paths[0])), room, workers)
+    choice, by_kind = partial(_choice, recipe, str(paths[0])), {is_parquet(path): path for path in paths}
+    if len(by_kind) > 1:
+        raise GridtoolError(f"{by_kind[True]} is Parquet and {by_kind[False]} is text; convert them apart")
+    if True in by_kind:
+        dataset = PARQUET.open_all(paths, reading, choice, room)
+    else:
+        dataset = TABLE.open_all([Path(str(path)) for path in paths], reading, choice, room, workers)
     return choose.rename(dataset, recipe.rename)
 
 

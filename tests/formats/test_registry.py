@@ -60,7 +60,11 @@ def test_the_library_takes_a_registered_format(toy):
     [
         ("a.toy", {"codec": "zstd"}, "toy layout has no chunks and no codec"),
         ("a.toy", {"append": True}, "never changes a toy file"),
-        ("a.other", {}, r"\.nc or \.toy, or pass --to zarr\|raw\|icechunk\|netcdf\|toy"),
+        (
+            "a.other",
+            {},
+            r"\.nc, \.parquet, \.csv or \.toy, or pass --to zarr\|raw\|icechunk\|netcdf\|parquet\|csv\|toy",
+        ),
     ],
 )
 def test_what_a_format_declares_is_held_to(toy, dest, options, cause):
@@ -86,7 +90,7 @@ def test_the_command_line_finds_an_installed_format(tmp_path):
         command = [sys.executable, "-m", "gridtool", *line.split()]
         return subprocess.run(command, env=env, capture_output=True, text=True, check=True)
 
-    assert "netcdf|toy]" in run("convert --help").stdout
+    assert "netcdf|parquet|csv|toy]" in run("convert --help").stdout
     assert "import 'toy_format'" in run("convert in.nc out --to toy").stderr
     assert json.loads(run("info out --json").stdout)["kind"] == "toy"
     assert "equal their sources" in run("verify out --against in.nc").stdout
@@ -110,7 +114,7 @@ def test_info_and_verify_take_the_tables_that_open_grid_takes(name):
     ("name", "content", "cause"),
     [
         ("a.dat", b"some words", "a.dat is in an unknown format$"),
-        ("a.dat", b"PAR1\x15...", "a.dat is Parquet$"),
+        ("a.dat", b"ARROW1\x00...", "a.dat is an Arrow file$"),
         ("a.grib", b"<html>", "a.grib is not a GRIB file: it is a web page"),
         ("a.nc", b"<html>", "a.nc is not a NetCDF file: it is a web page"),
     ],

@@ -58,13 +58,15 @@ class Column:
     token: str | None = None
     span: tuple[int, int] = (0, 0)  # takes in 0 and all its integers or dates
 
-    def add(self, block: Block, piece: TypedBlock) -> None:
+    def add(self, block: Block | None, piece: TypedBlock) -> None:
+        """A piece that was not text has no block."""
         self.pieces.append(piece)
         self.kinds.add(piece.kind)
         self.span = min(self.span[0], piece.span[0]), max(self.span[1], piece.span[1])
         self.token = piece.token or self.token
         self.counts.update(piece.counts)
         for trait, (row, text) in piece.first.items():
+            assert block
             if self.first.setdefault(trait, Cell(block, row, text)).text != text and trait == "stray":
                 self.counts["other stray"] += 1
         del piece.counts, piece.first  # a large table has millions of pieces

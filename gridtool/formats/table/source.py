@@ -65,7 +65,7 @@ def open_tables(
         it: Column(it, it in text, it in single, it in stacked, bool(reading.decimal)) for it in choice.wanted
     }
     described_bytes = len(columns) * (_COLUMN_BYTES + len(blocks) * _PIECE_BYTES)
-    workers, memory_bytes = _share_memory(name, room.cap_bytes, workers or usable_cores(), described_bytes)
+    workers, memory_bytes = share_memory(name, room.cap_bytes, workers or usable_cores(), described_bytes)
     inferrer = TypeInferrer(reading, Spool(room.folder, memory_bytes))
 
     _parse(blocks, columns, inferrer, workers)
@@ -100,7 +100,7 @@ def open_tables(
         *unit_doubts,
         *([f"among the columns, {listing(renamed, 6)}"] if renamed else []),
         *filter(None, (column.note for column in columns.values())),
-        *_missing_notes([columns[it] for it in choice.stacked if it in columns], variables, reading),
+        *missing_notes([columns[it] for it in choice.stacked if it in columns], variables, reading),
     ]
     return Dataset(name, dims, variables, {"": {}}, notes=tuple(notes), files=files)
 
@@ -141,7 +141,7 @@ def _blocks(table: TableFile, names: list[str]) -> Iterator[Block]:
         start, nbytes = start + rows, _BLOCK_BYTES
 
 
-def _share_memory(name: str, cap_bytes: int | None, workers: int, described_bytes: int) -> tuple[int, int]:
+def share_memory(name: str, cap_bytes: int | None, workers: int, described_bytes: int) -> tuple[int, int]:
     """How many threads may parse, and how much of what they parse may stay in memory."""
     held = resident_bytes() + _WRITING_BYTES + described_bytes
     if cap_bytes is None:
@@ -218,7 +218,7 @@ def _check(columns: dict[str, Column], choice: Choice) -> None:
             raise GridtoolError(f"--stack: in {path}, {column.note}")
 
 
-def _missing_notes(stacked: list[Column], variables: dict[str, Variable], reading: Reading) -> list[str]:
+def missing_notes(stacked: list[Column], variables: dict[str, Variable], reading: Reading) -> list[str]:
     def has_nan(column: Column) -> bool:
         attrs = variables[column.name].attrs
         return "_FillValue" in attrs and (column.is_text or column.has_gaps)

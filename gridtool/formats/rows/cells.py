@@ -1,0 +1,75 @@
+"""From physical values to a table's cells: numbers, dates and text, with nulls for the missing."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from gridtool.model import roles
+from gridtool.model.arrays import Array, Values
+from gridtool.model.boxes import blocks_of
+from gridtool.model.dataset import Dataset, Variable
+from gridtool.model.packing import missing_values
+from gridtool.model.times import GREGORIAN_START, Clock, clock_of, instant_at
+
+# Takes values of one dimension.
+Speller = Callable[[Values], pl.Series]
+
+
+def speller(dataset: Dataset, name: str, values: Array) -> Speller:
+    """`values` are those of the variable, from wherever they are quickest to read."""
+    variable = dataset.variables[name]
+    if variable.dtype.kind not in "iufb":
+        return _texts
+    numbers = partial(_numbers, variable)
+    if labels := _labels(dataset, name):
+        kind = pl.Enum(list(dict.fromkeys(labels.values())))
+        return lambda it: numbers(it).cast(pl.Int64).replace_strict(labels, default=None).cast(kind)
+    if clock := clock_of(variable):
+        blocks = (numbers(values.read(box).ravel()) for box in blocks_of(values.shape, 1 << 18))
+        is_gregorian = clock.calendar == "proleptic_gregorian" or (
+            clock.calendar == "standard"
+            and all((clock.instants(_finite(it).to_numpy()) >= GREGORIAN_START).all() for it in blocks)
+        )
+        return lambda it: _dates(clock, is_gregorian, numbers(it))
+    return numbers
+
+
+def _labels(dataset: Dataset, name: str) -> dict[int, str]:
+    if enum := dataset.variables[name].enum:
+        return {code: label for label, code in enum.labels.items()}
+    found = [dataset.variables[it] for it in roles.referenced_by(dataset, name, ("labels",))]
+    return dict(enumerate(_texts(found[0].data.read().ravel()))) if found else {}
+
+
+def _texts(values: Values) -> pl.Series:
+    cells = [it.decode(errors="backslashreplace") if isinstance(it, bytes) else it for it in values.tolist()]
+    return pl.Series(cells, dtype=pl.String)
+
+
+def _numbers(variable: Variable, values: Values) -> pl.Series:
+    if values.dtype.kind == "f":
+        return pl.Series(values.astype(np.promote_types(values.dtype, "f4")), nan_to_null=True)
+    cells = pl.Series(values)
+    # No float holds a 64-bit integer, so unpacking has left their missing values as they were.
+    for missing in missing_values(variable, values.dtype) if values.dtype.kind in "iu" else ():
+        cells = cells.set(pl.Series(values == missing), None)
+    return cells
+
+
+def _finite(numbers: pl.Series) -> pl.Series:
+    return numbers.filter(numbers.is_finite()) if numbers.dtype.is_float() else numbers.drop_nulls()
+
+
+def _dates(clock: Clock, is_gregorian: bool, numbers: pl.Series) -> pl.Series:
+    """No timestamp is 30 February, so dates of other calendars are text."""
+    distinct = _finite(numbers).unique()
+    instants = clock.instants(distinct.to_numpy())
+    if is_gregorian:
+        dates = pl.Series(instants - instant_at(1970, calendar="standard")).cast(pl.Datetime("us"))
+    else:
+        each = clock.dates(instants).tolist() if len(instants) else []
+        dates = pl.Series([it.isoformat(" ") for it in each], dtype=pl.String)
+    places = numbers.replace_strict(distinct, np.arange(len(distinct)), default=None, return_dtype=pl.UInt32)
+    return dates.gather(places)
