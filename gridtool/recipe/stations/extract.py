@@ -24,6 +24,8 @@ LABELS = ("latitude", "longitude", "distance_km")
 
 
 def at_stations(dataset: Dataset, stations: Sequence[Station]) -> Dataset:
+    if are_its_stations(dataset, stations):
+        return dataset
     every = surfaces(dataset)
     labels = roles.coordinates(dataset) | {name for it in every for name in it.names}
     labels |= {it.name for it in indices(dataset)} | {POINT, *LABELS[2:]} & {*dataset.variables}
@@ -41,7 +43,7 @@ def at_stations(dataset: Dataset, stations: Sequence[Station]) -> Dataset:
     gone = {dim for it in used for dim in it.dims}
     refuse_ragged(dataset, gone)
     names, north, east = (
-        np.array(it, kind) for it, kind in zip(zip(*stations), (TEXT, float, float), strict=True)
+        np.array(it, kind) for it, kind in zip(zip(*stations, strict=True), (TEXT, float, float), strict=True)
     )
     found = {it: find(it, north, east) for it in used}
 
@@ -81,6 +83,17 @@ def at_stations(dataset: Dataset, stations: Sequence[Station]) -> Dataset:
     return replace(
         dataset, dims=dims, variables=own | kept, groups=groups, unlimited=dataset.unlimited - emptied
     ).noting(*[f"--points leaves out what has no latitude and longitude: {listing(lost)}"] * bool(lost))
+
+
+def are_its_stations(dataset: Dataset, stations: Sequence[Station]) -> bool:
+    """Whether the dataset was taken at these already."""
+    if not all((it := dataset.variables.get(name)) and it.dims == (POINT,) for name in (POINT, *LABELS)):
+        return False
+    names, north, east, distance = (dataset.variables[it].data.read() for it in (POINT, *LABELS))
+    if names.tolist() != [it[0] for it in stations]:
+        return False
+    places = vectors(*np.array([it[1:] for it in stations]).T)
+    return np.allclose(kilometres(places, vectors(north, east)), distance, rtol=0, atol=1e-6)
 
 
 def _home(dataset: Dataset, name: str, every: list[Surface]) -> Surface | None:

@@ -37,7 +37,7 @@ def stations_of(given: Any) -> list[Station]:
 
 
 def _rows_of_file(path: Path) -> list[Sequence[Any]]:
-    from gridtool.text.table import open_table
+    from gridtool.text.records import RecordFile
 
     if not path.is_file():
         raise GridtoolError(
@@ -49,9 +49,13 @@ def _rows_of_file(path: Path) -> list[Sequence[Any]]:
 
             frame = polars.read_parquet(path, glob=False)
             return _rows(str(path), frame.columns, frame.rows())
-    table = open_table(path, header=True)
-    records = [table.block(at, at + 1).decode().removesuffix("\n") for at in range(len(table))]
-    return _rows(str(path), table.names or [], table.dialect.split_all(records))
+    # A first station with no position must not pass for a row of units.
+    file = RecordFile(path, {"format": "csv", "header": True, "units": False}, private=True)
+    table, count = file.header.dialect.table, file.header.records
+    assert table
+    records = table.split_all([it for run in file.run(0, count) for it in run] if count else [])
+    rows = _rows(str(path), file.names() or [], records)
+    return rows[1:] if rows and re.match(r"\W*(deg|°)", str(rows[0][1]).lower()) else rows
 
 
 def _rows_of_object(given: Any) -> list[Sequence[Any]]:

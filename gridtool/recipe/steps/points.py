@@ -21,15 +21,21 @@ def _apply(source: "Prepared", recipe: "Recipe") -> "Prepared":
 
 
 def _check_append(old: "Dataset", new: "Dataset") -> None:
-    from gridtool.recipe.stations.extract import POINT
+    from gridtool.recipe.stations.extract import LABELS, POINT
 
-    ours, theirs = (sorted(it.data.read()) if (it := own.coordinate(POINT)) else [] for own in (old, new))
+    ours, theirs = (
+        [it.data.read().tolist() for name in (POINT, *LABELS[:2]) if (it := own.variables.get(name))]
+        for own in (old, new)
+    )
     if ours != theirs:
-        raise GridtoolError(f"--points lists other stations than {old.name} has; convert to a new store")
+        raise GridtoolError(
+            f"{old.name} has other stations or cells than --points finds in {new.name}; "
+            "leave out --points to take the store's own, or convert to a new store"
+        )
 
 
 # A store records the stations themselves, so it outlives their file.
 _POINTS = Option(
-    "points", "Take the nearest cell to each station in this table.", stations_of, metavar="FILE"
+    "points", "Take the nearest cell to each station in this table.", stations_of, metavar="FILE", is_remembered=True
 )
 STEP = Step(470, [_POINTS], _apply, derives=False, check_append=_check_append)
