@@ -132,6 +132,8 @@ def convert(
     codec = codec or ("zstd" if place_of(place).latency_s else None)
     target = Target(format, access, lengths, codec, int(zarr_format), edits, update)
     chosen = Recipe.parse(**target.complete(recipe))
+    if edits:
+        chosen = chosen.with_remembered(stored)
     folders = [path for path in paths if is_plain_folder(path, place)]
     around = {it for it in folders if str(place.resolve()).startswith(f"{it.resolve()}/")}
     check_separate(place, [path for path in paths if path not in around])

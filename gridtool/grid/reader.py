@@ -162,6 +162,18 @@ class Grid(Closing):
         buffers = list(map(out.get, keys))
         return dict(zip(keys, self.session.read(list(keys.values()), selections, buffers), strict=True))
 
+    def at(
+        self, latitude: Any, longitude: Any, names: str | Iterable[str] | None = None
+    ) -> dict[str, Values]:
+        """The fields in the nearest cell to one place or many, as `points=` gives them.
+
+        With them come `point`, `latitude`, `longitude` and `distance_km`. One place has no `point` axis.
+        """
+        from gridtool.grid.places import read_at
+
+        keys, _ = self._request(names, {}, None)
+        return read_at(self.session, keys, latitude, longitude, skips=names is None)
+
     def preheat(
         self, names: str | Iterable[str] | None = None, indexers: Mapping[str, Any] | None = None, **more: Any
     ) -> None:

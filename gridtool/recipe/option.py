@@ -45,6 +45,7 @@ class Option:
     names_things: bool = False  # its items or keys are variables or dimensions of the sources
     # What a store records after an append, from its own value, the append's, and the dimension that grew.
     merge: Callable[[Any, Any, str], Any] | None = None
+    is_remembered: bool = False  # an append or an update that is not given it takes the store's
     repeats: bool = False  # it can be repeated, whatever its default
 
 

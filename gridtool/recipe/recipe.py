@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from gridtool.errors import DamageError, GridtoolError
+from gridtool.io.source import Location
 from gridtool.recipe.option import Option, declared_options, flag_of
 from gridtool.store.manifest import MANIFEST, Manifest
 from gridtool.store.typed import Json
@@ -61,6 +62,14 @@ class Recipe:
     @property
     def dialect(self) -> Json:
         return dict(self.given.get("dialect", {}))
+
+    def with_remembered(self, store: Location) -> "Recipe":
+        """For an edit of `store`. What is wrong with that is for the edit to say."""
+        with suppress(GridtoolError):
+            stored = Recipe.stored(manifest).given if (manifest := Manifest.at(store)) else {}
+            names = [name for name, it in declared_options().items() if it.is_remembered and name in stored]
+            return Recipe({name: stored[name] for name in names} | self.given)
+        return self
 
     def after_append(self, later: Mapping[str, object], dim: str) -> Json:
         """The options that would give a store from all its sources, once it has grown along `dim`."""

@@ -19,12 +19,18 @@ def run(harness):
     grid, stations = era5_like(harness), harness.input("stations.csv", _write_stations)
     series, result = our_store(harness, "series.zarr", "--access", "series"), harness.folder / "stations.nc"
     # Without Dask, netCDF4 would decode every chunk for each row of stations.
-    for title, source, ways, goal in (("NetCDF", grid, ["dask"], 3.5), ("series", series, ["dask", "lazy"], 10)):
+    for title, source, ways, goal in (
+        ("NetCDF", grid, ["dask"], 3.5),
+        ("series", series, ["dask", "lazy"], 10),
+    ):
         timings = harness.race(
             f"1,000 stations from {title}",
             {
                 "gridtool": [GRIDTOOL, "convert", source, result, "--points", stations],
-                **{f"xarray, {it}": [*script("xarray_points.py"), source, stations, result, it] for it in ways},
+                **{
+                    f"xarray, {it}": [*script("xarray_points.py"), source, stations, result, it]
+                    for it in ways
+                },
             },
             inputs=[source],
             output=result,

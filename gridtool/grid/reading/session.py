@@ -28,7 +28,7 @@ from gridtool.io.remote.objects import unsurveyed
 from gridtool.io.source import Location, Tree
 from gridtool.io.stamp import Sighting, changed_error, is_rewritten, note, stamp_of, trace
 from gridtool.lazy import cached_property
-from gridtool.model.arrays import InMemory, Values
+from gridtool.model.arrays import Array, InMemory, Values
 from gridtool.model.boxes import whole
 from gridtool.model.dataset import Dataset
 from gridtool.model.parallel import perform, pieces_of, split
@@ -207,6 +207,17 @@ class Session:
             values = np.empty(view.shape, view.dtype)
             fetcher.run([(view, whole(view.shape), values)], seen)
             return values[rest]
+
+        return self._checked(attempt)
+
+    def read_views(self, views: Sequence[tuple[Key, Callable[[Array], Array]]]) -> list[Values]:
+        """All of what each function makes of its variable."""
+
+        def attempt(fetcher: Fetcher, seen: set[Sighting]) -> list[Values]:
+            arrays = [view(fetcher.array(key)) for key, view in views]
+            jobs = [(it, whole(it.shape), np.empty(it.shape, it.dtype)) for it in arrays]
+            fetcher.run(jobs, seen)
+            return [values for _, _, values in jobs]
 
         return self._checked(attempt)
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gridtool.model import roles
 from gridtool.model.arrays import Array, Values, same_values
 from gridtool.model.boxes import whole, with_span
 from gridtool.model.dataset import Dataset, Variable, listing
@@ -36,6 +37,10 @@ class Cut:
     note: str = ""
 
 
+class _NoLabelError(ValueError):
+    """A number that was asked for is not among the labels."""
+
+
 def by_label(dataset: Dataset, dim: str, text: str) -> Cut:
     """Raises ValueError for a selection that cannot be made."""
     # A station has a first day, and a forecast's step a date, yet their own numbers are no years.
@@ -51,7 +56,11 @@ def by_label(dataset: Dataset, dim: str, text: str) -> Cut:
     if labels.dtype.kind not in "iuf":
         found = [np.flatnonzero(labels == item.strip()) for item in text.split(",")]
         return Cut(_in_listed_order(text, found, f"it has {listing(labels.tolist())}"))
-    return _by_number(labels, text, wraps=is_longitude(dim, dataset.variables[dim]))
+    try:
+        return _by_number(labels, text, wraps=is_longitude(dim, dataset.variables[dim]))
+    except _NoLabelError as error:
+        is_place = dim in roles.positions(dataset) and dim not in time_dims(dataset)
+        raise ValueError(f"{error}{'. --points takes the nearest cell to a place' * is_place}") from None
 
 
 def _by_number(labels: Values, text: str, wraps: bool) -> Cut:
@@ -63,7 +72,13 @@ def _by_number(labels: Values, text: str, wraps: bool) -> Cut:
         if wraps:
             turned = [np.flatnonzero(abs((it + 180) % 360 - 180) <= slack) for it in distances]
             found = [own if len(own) else other for own, other in zip(found, turned, strict=True)]
-        return Cut(_in_listed_order(text, found, extent))
+        for item, apart, own in zip(text.split(","), distances, found, strict=True):
+            if not len(own):
+                order = np.argsort(abs((apart + 180) % 360 - 180 if wraps else apart))
+                nearest = " and ".join(map(str, np.sort(labels[order[:2]])))
+                told = extent if len(labels) < 13 else f"the nearest are {nearest}, and {extent}"
+                raise _NoLabelError(f"there is no {item.strip()}; {told}")
+        return Cut(_each_once(found))
     low, high = (_number(end) if end.strip() else None for end in text.split("..", 1))
     if wraps and low is not None and high is not None:
         return _eastward(numbers, slack, low, high, extent)

@@ -24,8 +24,6 @@ LABELS = ("latitude", "longitude", "distance_km")
 
 
 def at_stations(dataset: Dataset, stations: Sequence[Station]) -> Dataset:
-    if are_its_stations(dataset, stations):
-        return dataset
     every = surfaces(dataset)
     labels = roles.coordinates(dataset) | {name for it in every for name in it.names}
     labels |= {it.name for it in indices(dataset)} | {POINT, *LABELS[2:]} & {*dataset.variables}

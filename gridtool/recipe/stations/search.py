@@ -118,4 +118,9 @@ def _off_mesh(surface: Surface, own: Values, places: Values) -> Values:
         even_spacing = math.sqrt(4 * math.pi / math.prod(surface.latitude.shape))
         is_in_hole = apart > np.maximum(around.max(axis=1), min(even_spacing, 0.01))
         is_outside[is_outside] = (beyond[:, 0] > 2.5 * apart[is_outside]) | is_in_hole[is_outside]
+        # A ring of cells round a pole covers it.
+        is_polar = is_outside & (abs(own[:, 2]) > 0.99) & (abs(places[:, 2]) >= abs(own[:, 2]))
+        if is_polar.any():
+            _, opposite = nearest(_blocks(surface), own[is_polar] * (-1, -1, 1))
+            is_outside[is_polar] = opposite[:, 0] > spacing[is_polar]
     return np.asarray(is_outside)

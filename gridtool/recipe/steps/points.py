@@ -15,8 +15,10 @@ if TYPE_CHECKING:
 
 
 def _apply(source: "Prepared", recipe: "Recipe") -> "Prepared":
-    from gridtool.recipe.stations.extract import at_stations
+    from gridtool.recipe.stations.extract import are_its_stations, at_stations
 
+    if are_its_stations(source.dataset, recipe.points):
+        return source
     return replace(source, dataset=at_stations(source.dataset, recipe.points))
 
 
@@ -36,6 +38,10 @@ def _check_append(old: "Dataset", new: "Dataset") -> None:
 
 # A store records the stations themselves, so it outlives their file.
 _POINTS = Option(
-    "points", "Take the nearest cell to each station in this table.", stations_of, metavar="FILE", is_remembered=True
+    "points",
+    "Take the nearest cell to each station in this table.",
+    stations_of,
+    metavar="FILE",
+    is_remembered=True,
 )
 STEP = Step(470, [_POINTS], _apply, derives=False, check_append=_check_append)
