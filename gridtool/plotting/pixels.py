@@ -76,7 +76,7 @@ class Frame:
             for shift in product((-(2**power), 0, 2**power), repeat=2):
                 offered = np.roll(cells, shift, (0, 1))
                 asked = np.nonzero((offered != cells) & (offered >= 0) & (distances > 0))
-                apart = _apart(places[:, offered[asked]], centres[:, *asked])
+                apart = _apart(places[:, offered[asked]], centres[:, asked[0], asked[1]])
                 nearer = tuple(it[apart < distances[asked]] for it in asked)
                 distances[nearer], cells[nearer] = apart[apart < distances[asked]], offered[nearer]
         return np.where(distances <= self._reach(claims)[cells], claims[cells], -1)

@@ -82,7 +82,7 @@ def _map(picture: Map, screen: Screen, rows: int) -> list[str]:
     else:
         body = list(map("".join, np.array([*_SHADES, " "])[_levels(values, limits, len(_SHADES))]))
         bar, missing = "".join(it * 2 for it in _SHADES), "blank is"
-    ticks = picture.y.ticks(*sorted(frame.down), max(2, height // 2), picture.is_geographic)
+    ticks = picture.y.ticks(min(frame.down), max(frame.down), max(2, height // 2), picture.is_geographic)
     labels = {int(pixel_of(np.array(it), frame.down, height)): picture.y.text(it) for it in ticks}
     lines = [f"{_fitted(labels.get(n, ''))} {row}" for n, row in enumerate(body)]
     lines.append(" " * _MARGIN + _ruler(picture.x, frame.across, width, picture.is_geographic))
