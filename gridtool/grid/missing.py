@@ -26,7 +26,7 @@ def steps_with_missing(session: Session, name: str, dims: Sequence[str]) -> Valu
 
     def look(box: Box) -> Values:
         values = variable.data.read(box)  # past the cache, which would only churn
-        is_valid = np.isin(values, fills, invert=True) if fills else np.isfinite(values)
+        is_valid = np.isin(values, [*fills], invert=True) if fills else np.isfinite(values)
         return np.asarray(~is_valid.all(axis=others, keepdims=True))
 
     can_lack = (fills or variable.dtype.kind in "fc") and all(variable.shape)

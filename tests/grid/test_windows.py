@@ -103,9 +103,9 @@ def test_durations_follow_lead_times_as_they_widen(forecast):
     assert windows[:]["start"].tolist() == [1] * 5 + [2] * 3 and windows[-1]["start"] == 2
 
 
-@pytest.mark.parametrize("decode", [True, False])
-def test_fill_values_are_missing(tmp_path, decode):
-    values = np.array([1, 2, -9, 4, 5], "i2")
+@pytest.mark.parametrize(("decode", "dtype"), [(True, "i2"), (False, "i2"), (True, "i8")])
+def test_fill_values_are_missing(tmp_path, decode, dtype):
+    values = np.array([1, 2, -9, 4, 5], dtype)
     path = write_netcdf(tmp_path / "a.nc", {"v": ("time", values, {"_FillValue": -9})})
     windows = gridtool.open_grid(path, decode=decode).windows("v", 2, skip_missing=True)
     assert windows[:].tolist() == [[1, 2], [4, 5]]
