@@ -29,22 +29,25 @@ R = TypeVar("R")
 
 class MemoryStage:
     def __init__(self, route: Route, region: Box, memory: Values) -> None:
-        self._source, self.region = route.source, region
-        self._values = memory[: cells_in(region)].reshape(shape_of(region))
+        self._source, self._region = route.source, route.staged(region)
+        self._values = memory[: cells_in(self._region)].reshape(shape_of(self._region))
 
     def fill(self, block: Box) -> None:
         self._source.read_into(block, self.slab(block))
 
     def slab(self, box: Box) -> Values:
-        return self._values[within(box, self.region)]
+        return self._values[within(box, self._region)]
 
 
 class SpillStage:
     """An uncompressed file, cut wherever a block or a slab ends, so each tile is written and read whole."""
 
     def __init__(self, route: Route, region: Box, file: BinaryIO) -> None:
-        self._route, self.region, self._file = route, region, file
-        self._tiling = route.blocks(region).refined(route.slabs(region))
+        self._route, self._region, self._file = route, route.staged(region), file
+        slabs = route.slabs(region)
+        if self._region != region:
+            slabs = Tiling(([self._region[0].start, *slabs.starts[0]], *slabs.starts[1:]), slabs.stops)
+        self._tiling = route.blocks(self._region).refined(slabs)
 
     def fill(self, block: Box) -> None:
         values = self._route.source.read(block)
@@ -69,10 +72,10 @@ class SpillStage:
 
     def _offset(self, tile: Box) -> int:
         """Tiles follow one another in C order, so the cells before one can be counted axis by axis."""
-        own, total = shape_of(tile), shape_of(self.region)
+        own, total = shape_of(tile), shape_of(self._region)
         cells = sum(
             (span.start - outer.start) * math.prod(own[:axis]) * math.prod(total[axis + 1 :])
-            for axis, (span, outer) in enumerate(zip(tile, self.region, strict=True))
+            for axis, (span, outer) in enumerate(zip(tile, self._region, strict=True))
         )
         return int(cells) * self._route.source.dtype.itemsize
 
@@ -89,7 +92,7 @@ class StagePool:
 
     def lend(self, route: Route, region: Box) -> Stage:
         """The stage that was lent before must be out of use."""
-        dtype, nbytes = route.source.dtype, route.nbytes(route.region)
+        dtype, nbytes = route.source.dtype, route.nbytes(route.stage_shape)
         needed = nbytes if route.stage == "memory" and dtype != TEXT else 0
         if len(self._memory) != needed:
             del self._memory
@@ -151,7 +154,7 @@ class Engine(Generic[R]):
         # An edit may want few of a region's parts.
         spans = zip(*(task.part for task in tasks), strict=True)
         region = tuple(slice(min(it.start for it in own), max(it.stop for it in own)) for own in spans)
-        stage, blocks = stages.lend(route, region), list(route.blocks(region).tiles())
+        stage, blocks = stages.lend(route, region), list(route.blocks(route.staged(region)).tiles())
         share = sum(route.nbytes(shape_of(task.part)) for task in tasks) // 2 // len(blocks)
         with closing(thread_map(stage.fill, blocks, route.workers)) as filled:
             for _ in filled:
@@ -201,8 +204,7 @@ class PartChunks:
             before = last_steps.pop(column := tuple(it.start for it in slab[1:]), None)
             if before is None and wants(slab):
                 box = with_span(slab, 0, slab[0].start - 1, slab[0].start)
-                is_staged = self.stage and self.stage.region[0].start <= box[0].start
-                before = self.stage.slab(box) if self.stage and is_staged else self.route.source.read(box)
+                before = self.stage.slab(box) if self.stage else self.route.source.read(box)
             for chunk in self._chunks(slab):
                 start, own = chunk[0].start - slab[0].start, within(chunk, slab)
                 earlier = values[start - 1 : start] if start else before

@@ -14,7 +14,7 @@ import numpy as np
 
 from gridtool.formats.chunked import HUGE_BYTES
 from gridtool.model.arrays import TEXT, Array
-from gridtool.model.boxes import Box, Shape, Tiling, ceil_div, grow, whole
+from gridtool.model.boxes import Box, Shape, Tiling, ceil_div, grow, whole, with_span
 from gridtool.model.layout import Layout
 from gridtool.sizes import MiB
 
@@ -26,6 +26,8 @@ _SLAB_BYTES = 4 * MiB
 _SPILL_SLAB_BYTES = 16 * MiB
 # How often, on average, a source tile may be decoded along one axis.
 _TOLERATED_DECODES = 1.2
+# The step before a region is decoded twice, so where memory allows, a region is this many tiles long.
+_TILES_A_LOOK_BACK = 6
 
 
 @runtime_checkable
@@ -62,6 +64,16 @@ class Route:
         ]
         return Tiling(tuple(starts), tuple(span.stop for span in region))
 
+    def staged(self, region: Box) -> Box:
+        """With the step before it, so that no slab has to decode the tiles of that step for itself."""
+        if not (self.looks_back and region[0].start):
+            return region
+        return with_span(region, 0, region[0].start - 1, region[0].stop)
+
+    @property
+    def stage_shape(self) -> Shape:
+        return (self.region[0] + 1, *self.region[1:]) if self.looks_back else self.region
+
     def blocks(self, region: Box) -> Tiling:
         return self.source.tiling.cropped(region).grouped(self.block_tiles)
 
@@ -71,7 +83,7 @@ class Route:
 
     @property
     def spill_bytes(self) -> int:
-        return self.nbytes(self.region) if self.stage == "spill" else 0
+        return self.nbytes(self.stage_shape) if self.stage == "spill" else 0
 
     @property
     def peak_bytes(self) -> int:
@@ -95,7 +107,7 @@ class Route:
             return self.workers * (slab + _in_turn(reading, self._writing_bytes(self.slab)))
         if self.stage == "memory":
             each = _in_turn(self._reading_bytes(block, self.region), self._writing_bytes(self.region))
-            return self.nbytes(self.region) + self.workers * each
+            return self.nbytes(self.stage_shape) + self.workers * each
         return self.workers * (block + slab + self._reading_bytes(block) + self._writing_bytes(self.slab))
 
     def _reading_bytes(self, nbytes: int, *buffers: Shape) -> int:
@@ -132,7 +144,8 @@ def plan_route(
     if not all(source.shape):
         return Route(source, layout, "none", layout.part, layout.chunks, 1, workers)
     routes = [
-        replace(it, part_copies=part_copies, looks_back=looks_back) for it in _routes(source, layout, workers)
+        replace(it, part_copies=part_copies, looks_back=looks_back)
+        for it in _routes(source, layout, workers, looks_back)
     ]
     for count in range(workers, 0, -1):
         for route in routes:
@@ -141,7 +154,7 @@ def plan_route(
     return min((replace(route, workers=1) for route in routes), key=lambda route: route.peak_bytes)
 
 
-def _routes(source: Array, layout: Layout, workers: int) -> list[Route]:
+def _routes(source: Array, layout: Layout, workers: int, looks_back: bool) -> list[Route]:
     """Ways to move a variable that decode each tile about once, fastest first."""
     cell, tiling, tile_bytes = source.cell_bytes, source.tiling, source.tile_bytes
     region = tuple(_aligned_length(tiling, axis, part) for axis, part in enumerate(layout.part))
@@ -166,6 +179,12 @@ def _routes(source: Array, layout: Layout, workers: int) -> list[Route]:
     task_bytes = max(tile_bytes, math.prod(layout.part) * cell)
     roomy = grow(region, source.shape, 4 * workers * task_bytes // cell)
     routes += [route("memory", roomy, _SLAB_BYTES), route("memory", region, _SLAB_BYTES)]
+    steps = min(_TILES_A_LOOK_BACK * tiling.largest[0], source.shape[0]) if looks_back else 0
+    if steps and source.is_chunked and region[0] < steps:
+        long = (ceil_div(steps, region[0]) * region[0], *region[1:])
+        routes.insert(
+            0, route("memory", grow(long, source.shape, 4 * workers * task_bytes // cell), _SLAB_BYTES)
+        )
     if source.dtype != TEXT:
         routes += [route("spill", region, _SPILL_SLAB_BYTES >> n) for n in range(5)]
     return routes

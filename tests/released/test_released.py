@@ -11,6 +11,7 @@ import xxhash
 from PIL import Image
 
 import gridtool
+from gridtool.recipe.computing import statistics
 from tests.support import (
     assert_close,
     assert_same_bits,
@@ -92,6 +93,29 @@ def test_a_stack_reads_and_grows_under_its_own_options_only():
         gridtool.convert(DAYS, "stack.zarr", append=True, **STACK | {"accumulate": None})
     gridtool.convert(DAYS, "stack.zarr", append=True, **STACK)
     assert_holds_stack(DAYS)
+    assert_has_later_statistics("stack.zarr", slice(None))
+
+
+def assert_has_later_statistics(store, steps):
+    with gridtool.open_grid(store) as grid:
+        data, axes = grid["data"][steps].astype("f8"), (0, 2, 3)
+        np.testing.assert_allclose(grid["channel_diff_std"][:], np.nanstd(np.diff(data, axis=0), axes))
+        np.testing.assert_array_equal(grid["channel_max"][:], np.nanmax(data, axes))
+
+
+def test_stored_moments_are_built_on(monkeypatch):
+    store = Path(shutil.copytree(RELEASE.parent / "moments-1/stack.raw", "stack.raw"))
+    monkeypatch.setattr(statistics.Tally, "_measure", None)  # which would read the old steps again
+    gridtool.convert(DAYS[1:], store, stack="t2m,msl", append=True)
+    assert_has_later_statistics(store, slice(6))
+    assert gridtool.verify(store, against=DAYS).ok
+
+
+def test_a_stack_without_the_later_statistics_is_up_to_date(monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(statistics, "STATISTICS", dict(list(statistics.STATISTICS.items())[:3]))
+        gridtool.convert(DAYS[0], "old.zarr", stack="t2m,msl")
+    assert gridtool.convert(DAYS[0], "old.zarr", stack="t2m,msl").status == "up to date"
 
 
 def test_groups_and_tables_read():
