@@ -11,13 +11,13 @@ from gridtool.model import roles
 from gridtool.model.arrays import InMemory, Values
 from gridtool.model.dataset import Dataset, Variable, base_name, group_of
 from gridtool.model.physical import physical
+from gridtool.recipe.stations.sphere import kilometres, vectors
 from gridtool.sizes import MiB
 from gridtool.store.typed import Json
 from gridtool.upkeep.axes import number
 
 _MOST_BYTES = 16 * MiB  # that are read of one coordinate
 _MOST_SORTED = 100_000
-_EARTH_KM = 6371.0
 # The units, the standard name and the usual names of each.
 _LATITUDE = r"degrees?[_ ]?n(orth)?", "latitude", r"(.*_|[xc])?lat(itude)?(_.*|cell)?"
 _LONGITUDE = r"degrees?[_ ]?e(ast)?", "longitude", r"(.*_|[xc])?lon(g|gitude)?(_.*|cell)?"
@@ -194,26 +194,18 @@ def _spacing_km(lat: Values, lon: Values) -> float | None:
         lat, lon = (it.reshape(-1, it.shape[-1]) for it in (lat, lon))
         rows, columns = (slice(None, None, 1 + n // 64) for n in lat.shape)
         lines = [(lat[rows], lon[rows]), (lat.T[columns], lon.T[columns])]
-        each = [
-            np.linalg.norm(np.diff(_on_ball(*it))[..., :: 1 + it[0].shape[1] // 64], axis=0) for it in lines
-        ]
-        chords = np.concatenate([it.ravel() for it in each])
+        apart = []
+        for line in (vectors(*it) for it in lines):
+            every = 1 + line.shape[1] // 64
+            apart += kilometres(line[:, :-1:every], line[:, 1::every]).ravel().tolist()
     else:
         is_known = ~np.isnan(lat + lon)
-        lat, lon, nearest = lat[is_known], lon[is_known], []
+        lat, lon, apart = lat[is_known], lon[is_known], []
         # A cell's neighbours are among the few rows' worth of cells of about its latitude.
         reach = 8 * float(np.ptp(lat)) / math.sqrt(len(lat)) if len(lat) else 0
         for at in range(0, len(lat), 1 + len(lat) // (15 if len(lat) < _MOST_SORTED else 5)):
             is_near = (lat >= lat[at] - reach) & (lat <= lat[at] + reach)
-            apart = np.linalg.norm(
-                _on_ball(lat[is_near], lon[is_near]).T - _on_ball(lat[at], lon[at]), axis=1
-            )
-            nearest.append(apart[apart > 1e-9].min(initial=np.inf))
-        chords = np.array(nearest)
-    chords = chords[(chords > 0) & (chords <= 2)]
-    return float(f"{2 * _EARTH_KM * math.asin(np.median(chords) / 2):.3g}") if chords.size else None
-
-
-def _on_ball(lat: Values, lon: Values) -> Values:
-    north, east = np.radians(lat, dtype=float), np.radians(lon, dtype=float)
-    return np.stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)])
+            others = kilometres(vectors(lat[is_near], lon[is_near]), vectors(lat[at], lon[at]))
+            apart.append(others[others > 1e-6].min(initial=np.inf))
+    apart = [it for it in apart if 0 < it < np.inf]
+    return float(f"{np.median(apart):.3g}") if apart else None

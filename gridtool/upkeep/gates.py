@@ -18,6 +18,7 @@ from gridtool.recipe.sources import open_sources
 from gridtool.runtime.threads import Progress
 from gridtool.store.problems import Problem
 from gridtool.store.typed import Json
+from gridtool.upkeep import axes
 from gridtool.upkeep.requirements import Requirement
 from gridtool.upkeep.step_text import at_step
 from gridtool.upkeep.summaries import Summary, summarize, summary_dims
@@ -106,9 +107,7 @@ def check_requirements(
 
 
 def _gates(requirement: Requirement, dataset: Dataset) -> list[_Gate]:
-    stack, labels = dataset.variables.get(STACK), dataset.coordinate(CHANNEL)
-    channels = [str(it) for it in labels.data.read()] if stack and labels and CHANNEL in stack.dims else []
-    fields = roles.fields(dataset)
+    channels, fields = axes.channels(dataset), roles.fields(dataset)
     if pattern := requirement.variable:
         names = names_matching(pattern, [*dataset.variables, *dataset.unreadable])
         chosen = channels if STACK in names else names_matching(pattern, channels)
