@@ -84,7 +84,9 @@ def test_a_whole_archive_is_refused(tmp_path):
 
 
 def test_a_table_keeps_its_labels_dates_and_long_integers(tmp_path):
-    text = "kind,day,id\nred,2020-01-02 03:04:05.250,9007199254740993\n,,2\nred,,\nred,1500-01-01 00:00:00,1\n"
+    text = (
+        "kind,day,id\nred,2020-01-02 03:04:05.250,9007199254740993\n,,2\nred,,\nred,1500-01-01 00:00:00,1\n"
+    )
     (tmp_path / "a.csv").write_text(text)
     gridtool.convert(tmp_path / "a.csv", tmp_path / "b.parquet")
     gridtool.convert(tmp_path / "b.parquet", tmp_path / "c.csv")

@@ -35,9 +35,7 @@ def surfaces(dataset: Dataset) -> list[Surface]:
         name for name, it in variables.items() if it.dims and it.dtype.kind in "iuf" and name not in bounds
     ]
     norths, easts = (
-        sorted(
-            (it for it in numeric if is_angle(it, variables[it], *words)), key=lambda it: it not in labels
-        )
+        sorted((it for it in numeric if is_angle(it, variables[it], *words)), key=lambda it: it not in labels)
         for words in (("latitude", "n(orth)?"), ("longitude", "e(ast)?"))
     )
     found = []
