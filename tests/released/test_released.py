@@ -105,8 +105,9 @@ def assert_has_later_statistics(store, steps):
 
 def test_stored_moments_are_built_on(monkeypatch):
     store = Path(shutil.copytree(RELEASE.parent / "moments-1/stack.raw", "stack.raw"))
-    monkeypatch.setattr(statistics.Tally, "_measure", None)  # which would read the old steps again
-    gridtool.convert(DAYS[1:], store, stack="t2m,msl", append=True)
+    with monkeypatch.context() as patch:
+        patch.setattr(statistics.Tally, "_measure", None)  # which would read the old steps again
+        gridtool.convert(DAYS[1:], store, stack="t2m,msl", append=True)
     assert_has_later_statistics(store, slice(6))
     assert gridtool.verify(store, against=DAYS).ok
 
