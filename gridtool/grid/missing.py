@@ -11,7 +11,7 @@ from gridtool.model.boxes import Box, whole
 from gridtool.model.dataset import STACK
 from gridtool.model.packing import missing_values
 from gridtool.model.parallel import pieces_of
-from gridtool.recipe.computing.statistics import has_statistics, tally_of
+from gridtool.recipe.computing.statistics import has_statistics, period_of, tally_of
 from gridtool.runtime.threads import thread_map
 from gridtool.store.manifest import Manifest
 
@@ -42,13 +42,7 @@ def _is_stack_complete(session: Session) -> bool:
     """Whether stored statistics say so of every step. Another tool's copy may carry stale ones."""
     dataset, (path, *others) = session.dataset, session.settings.paths
     counts = dataset.variables.get("channel_missing")
-    if (
-        others
-        or not counts
-        or counts.text("stats_period")
-        or not has_statistics(dataset)
-        or tally_of(dataset)
-    ):
+    if others or not counts or not has_statistics(dataset) or period_of(dataset) or tally_of(dataset):
         return False
     manifest = Manifest.at(path)
     return bool(manifest and not manifest.unsettled and not counts.data.read().any())

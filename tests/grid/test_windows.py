@@ -117,10 +117,11 @@ def test_only_a_store_that_is_known_to_be_complete_is_spared_the_pass(tmp_path, 
     monkeypatch.setattr(missing, "pieces_of", lambda *it: passes.append(1) or pieces_of(*it))
     gridtool.convert(write(tmp_path / "a.nc"), tmp_path / "a.zarr", stack="v")
     gridtool.convert(write(tmp_path / "b.nc", holes=[9]), tmp_path / "b.zarr", stack="v")
+    gridtool.convert(tmp_path / "b.nc", tmp_path / "d.zarr", stack="v", stats_period="..2000-01-01")
     with xr.open_zarr(tmp_path / "a.zarr", chunks=None, consolidated=False) as copy:
         copy["data"] = copy["data"].where(copy["data"] != 33)  # under the old statistics
         copy.drop_vars(["channel", "channel_units"]).to_zarr(tmp_path / "c.zarr", consolidated=False)
-    for name, length, count in [("a", 11, 0), ("b", 10, 1), ("c", 10, 2)]:
+    for name, length, count in [("a", 11, 0), ("b", 10, 1), ("c", 10, 2), ("d", 10, 3)]:
         windows = gridtool.open_grid(tmp_path / f"{name}.zarr").windows("data", skip_missing=True)
         assert (len(pickle.loads(pickle.dumps(windows))), len(passes)) == (length, count)
 
