@@ -58,6 +58,7 @@ def make_plan(
     cap_bytes: int | None = None,
     machine: Machine | None = None,
     part_copies: int = 0,
+    finishing_bytes: int = 0,
 ) -> Plan:
     machine = machine or Machine.here()
     held, free = machine.resident_bytes + _RESERVE_BYTES, machine.available_bytes
@@ -69,7 +70,7 @@ def make_plan(
         for name, layout in layouts.items()
     }
     needs = {name: route.peak_bytes for name, route in routes.items()}
-    peak = held + max(needs.values(), default=0)
+    peak = held + max([finishing_bytes, *needs.values()])
     limit = held + free if cap_bytes is None else cap_bytes
     if peak > limit:
         # Rounded up with room to spare, since the next process will not start at exactly this size.
@@ -85,6 +86,8 @@ def make_plan(
 
 def estimated_bytes(sink: Sink) -> int:
     """The output's size, judged by compressing a few tiles of each variable."""
+    if (nbytes := sink.product_bytes()) is not None:
+        return nbytes
     pairs = ((it, sink.layouts[name].compression) for name, it in sink.dataset.variables.items())
     return sum(round(it.nbytes * _stored_share(it.data, compression)) for it, compression in pairs)
 
@@ -92,9 +95,10 @@ def estimated_bytes(sink: Sink) -> int:
 def check_disk(dest: Path, sink: Sink, plan: Plan, needs: Wanted, written_bytes: int) -> None:
     """Refuse a conversion that cannot fit. It writes the parts that it `needs`, and has `written_bytes`."""
     free = shutil.disk_usage(next(folder for folder in dest.resolve().parents if folder.exists())).free
-    if free > 2 * sink.dataset.nbytes + plan.spill_bytes:
+    besides = plan.spill_bytes + (sink.product_bytes() or 0)
+    if free > 2 * sink.dataset.nbytes + besides:
         return
-    needed = plan.spill_bytes - written_bytes
+    needed = besides - written_bytes
     for name, route in plan.routes.items():
         nbytes = sink.dataset.variables[name].nbytes
         if dest.exists():

@@ -171,7 +171,13 @@ class Run:
         # A thread that uploads its part leaves its core idle meanwhile.
         workers = 2 * usable_cores() if place_of(self.dest).latency_s and not machine else None
         return make_plan(
-            sink.dataset, layouts, self.workers or workers, self.cap_bytes, machine, sink.part_copies
+            sink.dataset,
+            layouts,
+            self.workers or workers,
+            self.cap_bytes,
+            machine,
+            sink.part_copies,
+            sink.finishing_bytes,
         )
 
     def _job_id(self, sink: Sink, relied: ReliedOn) -> str:

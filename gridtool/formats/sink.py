@@ -36,6 +36,7 @@ class Sink(ABC):
     # What to publish, relative to the root. Where that is one file, the parts are only scaffolding.
     product: ClassVar[str] = "."
     part_copies: ClassVar[int] = 0  # how many times a worker has a whole part in memory
+    finishing_bytes: ClassVar[int] = 0  # the memory that `finish` takes
 
     def __init__(self, dataset: Dataset, layouts: dict[str, Layout], recipe: Json) -> None:
         self.dataset, self.layouts, self.recipe = dataset, layouts, recipe
@@ -54,6 +55,10 @@ class Sink(ABC):
     @abstractmethod
     def describes(self, dest: Location) -> bool:
         """Whether `dest` has just the variables, attributes and layout that this sink would write."""
+
+    def product_bytes(self) -> int | None:
+        """About the size of the result, where that is not the size of the parts."""
+        return None
 
     def has_values_of(self, dest: Location) -> bool | None:
         """Whether `dest` has these values, where opening it would not give this dataset back. Else None."""

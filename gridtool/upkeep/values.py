@@ -9,13 +9,15 @@ from itertools import groupby
 from pathlib import Path
 
 from gridtool.conversion.compare import Difference, differences
+from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError
+from gridtool.formats.builtin import CSV, PARQUET
 from gridtool.formats.contents import contents_of
 from gridtool.formats.damage import where_in
-from gridtool.formats.detect import format_of, open_path
+from gridtool.formats.detect import format_of, is_parquet, is_table, open_path
 from gridtool.formats.format import GridFormat
 from gridtool.formats.registry import format_named
-from gridtool.formats.table.options import Room
+from gridtool.formats.table.options import ROW, Room
 from gridtool.io.source import Location
 from gridtool.model.arrays import Values
 from gridtool.model.dataset import CHANNEL, STACK, Dataset, listing
@@ -88,6 +90,17 @@ def check_against(
             problems = [Problem(f"none of its values can be compared with {expected.name}")]
         return Comparison(problems, [*contents.notes, *notes], len(expected.variables), coverage)
 
+    if (
+        not manifest
+        and isinstance(place, Path)
+        and is_table(place)
+        and not are_tables(sources, Recipe(given))
+    ):
+        grid = prepare(sources, Recipe(given | {"unpack": True}), replace(how, store=None)).dataset
+        with closing(grid):
+            if ROW not in grid.dims:
+                return _as_rows(place, grid)
+
     with closing(open_path(place)) as store:
         dim = joining_dim([store], Recipe(stored | given).concat_dim)
         outcome: Comparison | GridtoolError
@@ -116,6 +129,14 @@ def check_against(
         if isinstance(outcome, GridtoolError):
             raise outcome
         return outcome
+
+
+def _as_rows(place: Path, grid: Dataset) -> Comparison:
+    """Whether a table has just the rows that converting `grid` would write."""
+    sink = Target(PARQUET if is_parquet(place) else CSV, "maps", {}, None, 3).sink(grid, {})
+    if sink.has_values_of(place):
+        return Comparison([], variables=len(sink.dataset.variables))
+    return Comparison([Problem(f"its rows are not those of {grid.name}; pass the options that made it")])
 
 
 def _aligned(

@@ -172,7 +172,8 @@ def _check(
             refuse_lost_manifest(place)
         format = format_of(place, GridFormat if as_grid else Format)
         note = f"{place} {_NO_CHECKSUMS}"
-        problems = list(format.verify(place, workers, progress))
+        is_compared_as_rows = as_grid and isinstance(format, GridFormat) and format.is_tabular
+        problems = [] if is_compared_as_rows else list(format.verify(place, workers, progress))
         return _report(place, problems) if format.has_checksums else _report(place, problems, note)
     except DamageError as error:
         return _report(place, [Problem(str(error))])

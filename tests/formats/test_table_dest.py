@@ -70,9 +70,18 @@ def test_a_rerun_is_up_to_date_and_no_file_is_replaced(tmp_path, suffix):
     gridtool.convert(source, dest)
     shutil.rmtree(RECEIPTS.entry_for(dest).parent)
     assert gridtool.convert(source, dest).status == "up to date"
+    assert gridtool.verify(dest, against=source).ok
+    assert not gridtool.verify(dest, against=source, keepbits=3).ok
     with pytest.raises(GridtoolError, match="never replaces a file"):
         gridtool.convert(source, dest, isel="time=0:5", overwrite=True)
     assert not list(tmp_path.glob(f".a.{suffix}*"))
+
+
+def test_nanoseconds_are_kept(tmp_path):
+    table = pl.DataFrame({"at": pl.Series([1_600_000_000_123_456_789, None]).cast(pl.Datetime("ns"))})
+    table.write_parquet(tmp_path / "a.parquet")
+    gridtool.convert(tmp_path / "a.parquet", tmp_path / "b.parquet")
+    assert pl.read_parquet(tmp_path / "b.parquet")["at"].to_physical().equals(table["at"].to_physical())
 
 
 def test_a_whole_archive_is_refused(tmp_path):

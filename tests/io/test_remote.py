@@ -110,6 +110,16 @@ def test_a_half_written_store_never_opens_and_the_run_resumes(bucket, tmp_path):
     assert not any(b"dummy" in data or b"127.0.0.1" in data for data in bucket.files_in("a.zarr").values())
 
 
+def test_parquet_is_read_from_a_bucket(bucket, tmp_path):
+    import polars
+
+    polars.DataFrame({"a": [1.5, -999]}).write_parquet(path := tmp_path / "a.parquet")
+    for key in ("a.parquet", "unnamed"):
+        bucket.server.client().put_object(Bucket=bucket.url.split("/")[2], Key=key, Body=path.read_bytes())
+    assert gridtool.open_grid(f"{bucket.url}/unnamed")["a"][:].tolist() == [1.5, -999]
+    assert np.isnan(gridtool.open_grid(f"{bucket.url}/a.parquet", missing="-999")["a"][1])
+
+
 def test_netcdf_is_read_in_place(bucket, tmp_path):
     noise = np.random.default_rng(0).random((40, 200, 200), "f4")
     variables = {

@@ -13,6 +13,8 @@ from gridtool.model.dataset import Dataset, Variable
 from gridtool.model.packing import missing_values
 from gridtool.model.times import GREGORIAN_START, Clock, clock_of, instant_at
 
+_UNIX_EPOCH = instant_at(1970, calendar="standard")
+
 # Takes values of one dimension.
 Speller = Callable[[Values], pl.Series]
 
@@ -32,6 +34,9 @@ def speller(dataset: Dataset, name: str, values: Array) -> Speller:
             clock.calendar == "standard"
             and all((clock.instants(_finite(it).to_numpy()) >= GREGORIAN_START).all() for it in blocks)
         )
+        if is_gregorian and clock.unit < 1 and clock.epoch == _UNIX_EPOCH and variable.dtype.kind == "i":
+            # Nanoseconds are finer than instants, and polars counts them alike.
+            return lambda it: numbers(it).cast(pl.Datetime("ns"))
         return lambda it: _dates(clock, is_gregorian, numbers(it))
     return numbers
 
@@ -67,7 +72,7 @@ def _dates(clock: Clock, is_gregorian: bool, numbers: pl.Series) -> pl.Series:
     distinct = _finite(numbers).unique()
     instants = clock.instants(distinct.to_numpy())
     if is_gregorian:
-        dates = pl.Series(instants - instant_at(1970, calendar="standard")).cast(pl.Datetime("us"))
+        dates = pl.Series(instants - _UNIX_EPOCH).cast(pl.Datetime("us"))
     else:
         each = clock.dates(instants).tolist() if len(instants) else []
         dates = pl.Series([it.isoformat(" ") for it in each], dtype=pl.String)

@@ -5,6 +5,7 @@ file for each, which survives an interruption, and `finish` makes rows of those,
 """
 
 import errno
+import math
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -26,10 +27,12 @@ from gridtool.model.arrays import TEXT, Array, Values
 from gridtool.model.boxes import Box, blocks_of, shape_of
 from gridtool.model.dataset import CHANNEL, Dataset, listing
 from gridtool.model.layout import Layout
+from gridtool.sizes import MiB
 from gridtool.store.checksums import Extent, ExtentWriter
 from gridtool.store.typed import Json
 
 _BATCH_CELLS = 1 << 19
+_CSV_CELL_BYTES = 11
 # How a cell begins that a spreadsheet would run.
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 
@@ -131,6 +134,10 @@ def _spread(cells: pl.Series, own: list[str], spans: dict[str, slice]) -> pl.Ser
 
 class CsvSink(RowSink):
     kind, product = "csv", "whole.csv"
+    finishing_bytes = 32 * MiB
+
+    def product_bytes(self) -> int:
+        return math.prod(self.table.dims.values()) * len(self.table.columns) * _CSV_CELL_BYTES
 
     def write_rows(self, path: Path, frames: Iterable[pl.DataFrame]) -> None:
         with path.open("wb") as file:
@@ -168,6 +175,11 @@ def _quoted(texts: pl.Series) -> pl.Series:
 
 class ParquetSink(RowSink):
     kind, product = "parquet", "whole.parquet"
+    finishing_bytes = 64 * MiB
+
+    def product_bytes(self) -> int:
+        """What repeats takes next to nothing."""
+        return self.dataset.nbytes
 
     def write_rows(self, path: Path, frames: Iterable[pl.DataFrame]) -> None:
         """polars cannot add to a file, but streams many into one."""

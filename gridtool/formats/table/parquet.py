@@ -96,6 +96,13 @@ def open_parquet(
     return Dataset(label, dims, variables, {"": {}}, unreadable=unreadable, notes=tuple(notes), files=sources)
 
 
+def parquet_rows(path: Path) -> tuple[list[str], list[tuple[object, ...]]]:
+    """The header and the rows of a small file."""
+    with _reading(str(path)):
+        frame = pl.read_parquet(path.absolute(), glob=False)
+    return frame.columns, frame.rows()
+
+
 def _open(source: SourceFile, copies: ExitStack) -> _File:
     """polars gets only local files, so that gridtool's own client makes every request."""
     if not (path := source.path):

@@ -44,11 +44,10 @@ def _rows_of_file(path: Path) -> list[Sequence[Any]]:
             f"--points {path}: no such file; give a table with latitude and longitude columns"
         )
     with path.open("rb") as file:
-        if file.read(4) == b"PAR1":
-            import polars
+        if file.read(5) == b"PAR1\x15":
+            from gridtool.formats.table.parquet import parquet_rows
 
-            frame = polars.read_parquet(path, glob=False)
-            return _rows(str(path), frame.columns, frame.rows())
+            return _rows(str(path), *parquet_rows(path))
     # A first station with no position must not pass for a row of units.
     file = RecordFile(path, {"format": "csv", "header": True, "units": False}, private=True)
     table, count = file.header.dialect.table, file.header.records
