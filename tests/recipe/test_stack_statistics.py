@@ -116,3 +116,36 @@ def test_an_append_does_not_build_on_damaged_statistics(tmp_path, name, key, at)
     gridtool.convert(source(tmp_path, slice(4, None)), store, stack="z", append=True)
     assert_statistics(store)
     assert gridtool.verify(store).ok
+
+
+@pytest.mark.parametrize(("had", "given"), [("z850,z500", "z850,z700,z500"), ("z500", "z700")])
+def test_an_update_takes_single_levels(tmp_path, had, given):
+    file, store = source(tmp_path), tmp_path / "a.zarr"
+    gridtool.convert(file, store, stack=had)
+    gridtool.convert(file, store, stack=given, update=True)
+    levels = [0, 1] if had == "z500" else [2, 1, 0]
+    assert_statistics(store, values=VALUES[:, levels])
+    assert gridtool.verify(store, against=file).ok
+
+
+@pytest.mark.parametrize("edit", ["append", "update"])
+def test_a_level_does_not_continue_a_variable_of_its_name(tmp_path, edit):
+    gridtool.convert(
+        source(tmp_path, slice(4), z700=VALUES[:, 0]), tmp_path / "a.zarr", stack="z700", drop="z"
+    )
+    with pytest.raises(GridtoolError, match="z700 as a level"):
+        gridtool.convert(source(tmp_path, slice(4, None)), tmp_path / "a.zarr", stack="z700", **{edit: True})
+
+
+def test_single_levels_grow_and_keep_their_factors(tmp_path):
+    files, options = [source(tmp_path, it) for it in (slice(4), slice(4, None))], {"stack": "z850,z_500"}
+    for file in files:
+        gridtool.convert(file, tmp_path / "a.zarr", append=True, scale="z=2", **options)
+    assert_statistics(tmp_path / "a.zarr", values=2 * VALUES[:, [2, 0]])
+    assert gridtool.verify(tmp_path / "a.zarr", against=files).ok
+    assert gridtool.verify(tmp_path / "a.zarr", against=files[1]).ok
+
+
+def test_a_variable_is_not_replaced_by_a_statistic(tmp_path):
+    with pytest.raises(GridtoolError, match="needs the name channel_min"):
+        gridtool.open_grid(source(tmp_path, channel_min=VALUES[:, 0]), stack="z")

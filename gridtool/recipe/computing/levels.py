@@ -9,7 +9,7 @@ import numpy as np
 from gridtool.errors import GridtoolError
 from gridtool.model import roles
 from gridtool.model.arrays import Values
-from gridtool.model.dataset import Dataset, listing
+from gridtool.model.dataset import Dataset, base_name, listing
 from gridtool.model.physical import physical
 from gridtool.recipe.choose import names_matching
 
@@ -21,6 +21,10 @@ class Level(NamedTuple):
     dim: str | None  # None where the variable has just this level, as a scalar coordinate
     position: int
     label: str  # as it was typed
+
+    @property
+    def channel(self) -> str:
+        return base_name(self.variable) + self.label
 
 
 def _readings(pattern: str, names: Collection[str]) -> Iterator[tuple[str, str]]:

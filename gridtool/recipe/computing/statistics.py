@@ -112,7 +112,7 @@ class Tally:
             own, start, stop = within(rest, box), rest[0].start, rest[0].stop
             moments.observe(rest, values[own], axis, holds[start:stop])
             if follows[start]:
-                earlier = values[own[0].start - 1 : own[0].start] if own[0].start else before
+                earlier = values[at - 1 : at] if (at := start - box[0].start) else before
                 assert earlier is not None
                 moments.observe_changes(rest, values[own][:1], earlier[:, *own[1:]], axis, follows[start:])
             moments.observe_changes(rest, values[own][1:], values[own][:-1], axis, follows[start + 1 : stop])
@@ -206,13 +206,15 @@ def period_of(dataset: Dataset) -> str:
 
 
 def without_statistics(dataset: Dataset) -> Dataset:
-    return drop(dataset, list(STATISTICS)) if has_statistics(dataset) else dataset
+    return drop(dataset, _statistics_in(dataset)) if has_statistics(dataset) else dataset
 
 
 def with_statistics(dataset: Dataset, period: str, known: Known | None = None) -> Dataset:
     stack = dataset.variables.get(STACK)
     if stack is None or CHANNEL not in stack.dims:
         return dataset
+    if taken := STATISTICS.keys() & dataset.variables.keys():
+        raise GridtoolError(f"a stack needs the name {min(taken)}, which {dataset.name} uses; pass --rename")
     tally, attrs = Tally(stack, Period(dataset, period), known), {_PERIOD_ATTR: period} if period else {}
     added = {
         name: Variable((CHANNEL,), Statistic(tally, name), {"long_name": it.long_name} | attrs, physical=True)

@@ -28,11 +28,24 @@ def _dtype_name(given: "DTypeLike") -> str:
 
 
 def _apply(source: "Prepared", recipe: "Recipe") -> "Prepared":
+    from gridtool.model.dataset import STACK
+    from gridtool.recipe.computing.levels import levels_meant
     from gridtool.recipe.computing.stack import stack
 
     listed_dims = [dim for dim, text in recipe.sel.items() if ".." not in text]
     dataset, stacked = stack(source.dataset, recipe.stack, listed_dims, recipe.stack_dtype)
-    return replace(source, dataset=dataset, lineage=source.lineage.stacked(dataset, stacked))
+    lineage = source.lineage.stacked(dataset, stacked)
+    # An edit must not put u at 100 hPa where a store has the variable u100, which is at 100 m.
+    traces = {
+        it.channel: lineage.of(STACK, it.channel) | {"stack": [f"{it.channel} as a level"]}
+        for pattern in recipe.stack
+        for it in levels_meant(pattern, source.dataset)
+    }
+    if traces:
+        lineage = replace(
+            lineage, derived={**lineage.derived, STACK: {**lineage.derived.get(STACK, {}), **traces}}
+        )
+    return replace(source, dataset=dataset, lineage=lineage)
 
 
 def _period_text(given: object) -> str:
