@@ -3,17 +3,18 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import product, takewhile
 
 import numpy as np
 
 from gridtool.errors import DamageError
-from gridtool.formats.codecs import Chain
+from gridtool.formats.codecs import Chain, hdf5_codec
 from gridtool.io.files import LOCAL
 from gridtool.io.places import SourceFile
 from gridtool.io.source import Buffer, Place
 from gridtool.lazy import cached_property
-from gridtool.model.arrays import TEXT, Array, DType, Values
+from gridtool.model.arrays import TEXT, Array, DType, Index, Values
 from gridtool.model.boxes import Box, Shape, Tiling, ceil_div, cells_in, shape_of, shared_tiling, within
 from gridtool.sizes import KiB, MiB
 
@@ -96,6 +97,24 @@ class ChunkedArray(Array):
             for group in self.tiling.cropped(box).grouped(self._chunks_at_once).tiles():
                 if not self._read_together(group, target := out[within(group, box)]):
                     self._read_each(group, target)
+
+    @cached_property
+    def _is_shuffled(self) -> bool:
+        return self.dtype != TEXT and self.chain[:1] == (hdf5_codec(2, [self.dtype.itemsize]),)
+
+    def read_cells(self, box: Box, index: Index) -> Values:
+        """Of a shuffled chunk, only the wanted cells are put together again, which saves a third."""
+        overlaps, itemsize = list(map(_overlaps, box, self.chunks)), self.dtype.itemsize
+        if self._is_shuffled and all(len(it) == 1 for it in overlaps):
+            chunk, in_chunk, _ = zip(*(it[0] for it in overlaps), strict=True)
+            # Whatever is irregular or damaged is left to the usual way.
+            with suppress(DamageError):
+                if (stored := self.fetch(chunk)) and stored[1] is self.chain:
+                    planes = np.empty((itemsize, *self.chunks), np.uint8)
+                    Chain(self.chain[1:]).decode(stored[0], planes)
+                    cells = np.moveaxis(planes, 0, -1)[in_chunk][index]
+                    return np.ascontiguousarray(cells).view(self.stored_dtype)[..., 0].astype(self.dtype)
+        return super().read_cells(box, index)
 
     def _read_together(self, box: Box, out: Values) -> bool:
         """Many small chunks with one copy into place. Anything irregular is left to `_read_each`."""

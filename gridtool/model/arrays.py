@@ -13,6 +13,7 @@ from gridtool.model.boxes import Box, Order, Shape, Tiling, grow, shape_of, shar
 from gridtool.sizes import KiB
 
 Values = NDArray[Any]
+Index = tuple[slice | Values, ...]
 DType = np.dtype[Any]
 Scalar: TypeAlias = Any  # one cell, whose NumPy type is known only as the program runs
 
@@ -90,6 +91,10 @@ class Array(ABC):
         if out.size:
             self.read_into(box, out)
         return out
+
+    def read_cells(self, box: Box, index: Index) -> Values:
+        """`read(box)[index]`, for an index that picks a few cells. An array may know a quicker way."""
+        return self.read(box)[index]
 
 
 class InMemory(Array):

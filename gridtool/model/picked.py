@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping
+from itertools import pairwise
 
 import numpy as np
 
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import Array, Values, View
-from gridtool.model.boxes import Box, Tiling, with_span, within
+from gridtool.model.boxes import Box, Tiling, whole, with_span, within
 from gridtool.model.selected import tile_numbers
 from gridtool.sizes import MiB
 
@@ -51,16 +52,30 @@ class Picked(View):
     def read_into(self, box: Box, out: Values) -> None:
         points = box[self.axis]
         order = np.argsort(self._homes[points], kind="stable")
-        groups = np.split(order, np.flatnonzero(np.diff(self._homes[points][order])) + 1)
-        box, out = with_span(box, self.axis, 0, 1), np.moveaxis(out, self.axis, 0)
+        firsts = np.flatnonzero(np.diff(self._homes[points][order], prepend=-1))
+        edges = [*firsts.tolist(), len(order)]
+        # For each tile of the base that has points, a box round them and their places in it.
+        spans, places = {}, {}
+        for axis, cells in self.cells.items():
+            own = cells[points][order]
+            lows, highs = np.minimum.reduceat(own, firsts), np.maximum.reduceat(own, firsts) + 1
+            spans[axis] = list(map(slice, lows.tolist(), highs.tolist()))
+            places[axis] = own - lows.repeat(np.diff(edges))
+        # NumPy puts the points first, unless their axes are neighbours.
+        are_neighbours = max(self.cells) - self.axis < len(self.cells)
+        source, index = [slice(None)] * len(self.base.shape), list[slice | Values](whole(self.base.shape))
+        box = with_span(box, self.axis, 0, 1)
         tiles = self.tiling.with_axis(self.axis, [0], 1).cropped(box)
         for piece in tiles.grouped(max(1, _MOST_READ_BYTES // self.base.tile_bytes)).tiles():
+            for axis, span in zip(self._kept, piece, strict=True):
+                source[axis] = span
             put = list(within(piece, box))
-            del put[self.axis]
-            target, spans = out[(slice(None), *put)], dict(zip(self._kept, piece, strict=True))
-            for group in groups:
-                wanted = {axis: it[points][group] for axis, it in self.cells.items()}
-                spans |= {axis: slice(int(it.min()), int(it.max()) + 1) for axis, it in wanted.items()}
-                values = self.base.read(tuple(spans[axis] for axis in sorted(spans)))
-                values = np.moveaxis(values, list(wanted), range(len(wanted)))
-                target[group] = values[tuple(it - spans[axis].start for axis, it in wanted.items())]
+            put[self.axis] = slice(None)
+            target = np.moveaxis(out[tuple(put)], self.axis, 0)
+            for tile, (start, stop) in enumerate(pairwise(edges)):
+                for axis in self.cells:
+                    source[axis], index[axis] = spans[axis][tile], places[axis][start:stop]
+                values = self.base.read_cells(tuple(source), tuple(index))
+                if are_neighbours:
+                    values = values.transpose(self.axis, *(it for it in range(out.ndim) if it != self.axis))
+                target[order[start:stop]] = values

@@ -47,7 +47,7 @@ def test_the_nearest_cell_anywhere_on_the_globe(tmp_path, kind):
     apart = haversine(lat[:, None], lon[:, None], north, east)
     with gridtool.open_grid(tmp_path / "a.nc") as grid:
         found, one = grid.at(lat, lon), grid.at(lat[5], lon[5])
-    np.testing.assert_array_equal(found["v"], apart.argmin(axis=1) + [[0], [1e6]])
+    np.testing.assert_array_equal(found["v"], np.add.outer([0, 1e6], apart.argmin(axis=1)))
     np.testing.assert_array_equal(found["longitude"], east[apart.argmin(axis=1)])
     np.testing.assert_allclose(found["distance_km"], apart.min(axis=1))
     np.testing.assert_array_equal(one["v"], found["v"][:, 5], strict=True)
@@ -134,3 +134,18 @@ def test_a_store_remembers_its_stations(region, tmp_path, edit):
 def test_a_label_that_is_not_there_names_the_nearest(region):
     with pytest.raises(GridtoolError, match=r"there is no 60.6; the nearest are 60.0 and 61.0.*--points"):
         gridtool.open_grid(region, sel={"lat": 60.6})
+
+
+@pytest.mark.parametrize("dims", ["time lat lon", "lon time lat"])
+@pytest.mark.parametrize("chunks", [(5, 6, 7), (5, 2, 3), (2, 4, 4)])
+def test_cells_are_picked_out_of_any_chunks(tmp_path, dims, chunks):
+    values = np.random.default_rng(0).random((5, 6, 7))
+    axes = {"lat": np.arange(6.0), "lon": np.arange(7.0)}
+    source = xarray.Dataset({"v": (("time", "lat", "lon"), values)}, axes).transpose(*dims.split())
+    sizes = dict(zip(("time", "lat", "lon"), chunks, strict=True))
+    encoding = {"zlib": True, "shuffle": True, "chunksizes": [sizes[it] for it in dims.split()]}
+    source.to_netcdf(tmp_path / "a.nc", encoding={"v": encoding}, engine="netcdf4")
+    rows, columns = [5, 1, 2, 1, 4], [6, 1, 2, 1, 3]
+    gridtool.convert(tmp_path / "a.nc", tmp_path / "b.nc", points=list(zip(rows, columns, strict=True)))
+    found = xarray.load_dataset(tmp_path / "b.nc", engine="netcdf4").v.transpose("time", "point")
+    np.testing.assert_array_equal(found, values[:, rows, columns])

@@ -1,6 +1,5 @@
 """A dataset at stations: the dimension `point` takes the place of those along the earth's surface."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -37,7 +36,7 @@ def at_stations(dataset: Dataset, stations: Sequence[Station]) -> Dataset:
             f"--points: no variable of {dataset.name} lies on a grid with latitudes and longitudes; "
             "choose cells with --sel or --isel"
         )
-    used = [it for it, _ in Counter(homes.values()).most_common()]
+    used = [it for it in every if it in homes.values()]
     gone = {dim for it in used for dim in it.dims}
     refuse_ragged(dataset, gone)
     names, north, east = (

@@ -14,6 +14,7 @@ from gridtool.model.physical import physical
 from gridtool.recipe.stations.sphere import vectors
 
 _WORD = r"lat(itude)?|lon(gitude|g)?"
+_COMPUTATIONAL = ("CLAT", "CLONG")  # WRF's, which need not be the earth's
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +36,10 @@ def surfaces(dataset: Dataset) -> list[Surface]:
         name for name, it in variables.items() if it.dims and it.dtype.kind in "iuf" and name not in bounds
     ]
     norths, easts = (
-        sorted((it for it in numeric if is_angle(it, variables[it], *words)), key=lambda it: it not in labels)
+        sorted(
+            (it for it in numeric if is_angle(it, variables[it], *words)),
+            key=lambda it: (it not in labels, it in _COMPUTATIONAL),
+        )
         for words in (("latitude", "n(orth)?"), ("longitude", "e(ast)?"))
     )
     found = []
@@ -51,7 +55,7 @@ def is_angle(name: str, variable: Variable, word: str, side: str) -> bool:
     units, standard = variable.text("units").lower(), variable.text("standard_name")
     if standard == word or standard.startswith("grid_") or name in ("rlat", "rlon"):
         return standard == word
-    if re.fullmatch(rf"degrees?[_ ]?{side}", units):
+    if re.fullmatch(rf"degrees?[_ ]?({side}|{word})", units):
         return True
     stem = f"({word[:3]}|{word}|{word[:4]})"
     is_named = re.fullmatch(rf"(?i:(.*_|x|c|t)?{stem}(_.*)?)|{stem}(Cell|Edge|Vertex)", base_name(name))
