@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gridtool.lazy import cached_property
-from gridtool.model.arrays import Array, Blank, InMemory, Values, View
+from gridtool.model.arrays import Array, Blank, Index, InMemory, Values, View
 from gridtool.model.boxes import Box, Tiling, with_span
 from gridtool.model.selected import Positions, Selected
 from gridtool.sizes import KiB, MiB
@@ -56,6 +56,15 @@ class Joined(Array):
                 piece.read_into(own, target)
             else:
                 target[...] = piece.read(own)
+
+    def read_cells(self, box: Box, index: Index) -> Values:
+        span = box[self.axis]
+        number = bisect_right(self.edges, span.start) - 1
+        origin, stop = self.edges[number : number + 2]
+        if span.stop > stop:
+            return super().read_cells(box, index)
+        own = with_span(box, self.axis, span.start - origin, span.stop - origin)
+        return self.pieces[number].read_cells(own, index).astype(self.dtype, copy=False)
 
 
 def joined(pieces: Sequence[Array], axis: int) -> Array:

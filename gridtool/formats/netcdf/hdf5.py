@@ -22,7 +22,7 @@ from gridtool.formats.netcdf.library import (
 from gridtool.formats.netcdf.links import LinkedFile, Sources, filters_of, with_absolute_names
 from gridtool.formats.strided import StridedArray, Strides, c_steps
 from gridtool.lazy import cached_property
-from gridtool.model.arrays import TEXT, Array, DType, Values
+from gridtool.model.arrays import TEXT, Array, DType, Index, Values
 from gridtool.model.boxes import Box, Shape, ceil_div, intersection, shape_of, whole, with_span, within
 from gridtool.model.packing import DEFAULT_FILLS
 from gridtool.sizes import KiB, MiB
@@ -77,6 +77,10 @@ class Hdf5Array(LibraryArray):
     def read_into(self, box: Box, out: Values) -> None:
         self.file.open()  # which checks it, even if no chunk in the box was ever written
         self.reader.read_into(box, out)
+
+    def read_cells(self, box: Box, index: Index) -> Values:
+        self.file.open()
+        return self.reader.read_cells(box, index)
 
     @property
     def reader(self) -> Array:

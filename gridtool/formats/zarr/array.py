@@ -13,7 +13,7 @@ from gridtool.errors import DamageError
 from gridtool.formats.chunked import ChunkedArray, Stored
 from gridtool.formats.codecs import CRC32C, Chain, Codec, codec_of
 from gridtool.io.source import Buffer, ByteSource, Tree
-from gridtool.model.arrays import TEXT, DType, Values
+from gridtool.model.arrays import TEXT, DType, Index, Values
 from gridtool.model.boxes import Box, Shape, ceil_div
 from gridtool.model.dataset import path_in
 from gridtool.model.layout import Compression, Layout
@@ -94,6 +94,11 @@ class ZarrArray(ChunkedArray):
     def read_into(self, box: Box, out: Values) -> None:
         super().read_into(box, out)
         self.folder.note(self.path)
+
+    def read_cells(self, box: Box, index: Index) -> Values:
+        values = super().read_cells(box, index)
+        self.folder.note(self.path)
+        return values
 
     def fetch(self, index: Shape) -> Stored:
         outer, position = [], 0
