@@ -230,7 +230,7 @@ def test_a_stack_has_whole_rows_and_the_same_bytes_from_memory_or_disk(tmp_path,
     same(xr.open_zarr(tmp_path / "a.zarr")["data"].values, expected, "f4")
 
     folders, create = [], tempfile.TemporaryFile
-    monkeypatch.setattr(source, "_share_memory", lambda *_: (3, 0))
+    monkeypatch.setattr(source, "share_memory", lambda *_: (3, 0))
     monkeypatch.setattr(tempfile, "TemporaryFile", lambda dir: folders.append(dir) or create(dir=dir))
     gridtool.convert(table, tmp_path / "b.zarr", stack="c*", workers=3)
     a, b = (
