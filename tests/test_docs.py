@@ -17,6 +17,8 @@ from tests.support import field, write_netcdf
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# It fetches its own inputs, and has its own test.
+WALKTHROUGH = ROOT / "docs/walkthrough.md"
 LEVELS = [50, 100, 150, 200, 250, 300, 400, 500, 600, 700, 850, 925, 1000]
 
 # These install things or need a SLURM cluster.
@@ -117,8 +119,8 @@ def run_shell(code):
             assert not cli.main(words, standalone_mode=False), words
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
-def test_examples_run(page, buckets):
+def run_page(page):
+    """Gives the names that its Python blocks have set."""
     namespace = {}
     for language, code in blocks(page):
         if language == "sh":
@@ -127,6 +129,14 @@ def test_examples_run(page, buckets):
             if "import torch" in code:
                 pytest.importorskip("torch", reason="the blocks above the one that needs PyTorch have run")
             exec(compile(code, f"a block of {page.name}", "exec"), namespace)
+    return namespace
+
+
+@pytest.mark.parametrize(
+    "page", [it for it in PAGES if blocks(it) and it != WALKTHROUGH], ids=lambda it: it.name
+)
+def test_examples_run(page, buckets):
+    run_page(page)
 
 
 def commands(group=cli, prefix=""):
