@@ -3,7 +3,6 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import product, takewhile
 
 import numpy as np
@@ -104,16 +103,17 @@ class ChunkedArray(Array):
 
     def read_cells(self, box: Box, index: Index) -> Values:
         """Of a shuffled chunk, only the wanted cells are put together again, which saves a third."""
-        overlaps, itemsize = list(map(_overlaps, box, self.chunks)), self.dtype.itemsize
-        if self._is_shuffled and all(len(it) == 1 for it in overlaps):
+        overlaps = list(map(_overlaps, box, self.chunks)) if self._is_shuffled else []
+        if overlaps and all(len(it) == 1 for it in overlaps):
             chunk, in_chunk, _ = zip(*(it[0] for it in overlaps), strict=True)
+            stored = self.fetch(chunk)
             # Whatever is irregular or damaged is left to the usual way.
-            with suppress(DamageError):
-                if (stored := self.fetch(chunk)) and stored[1] is self.chain:
-                    planes = np.empty((itemsize, *self.chunks), np.uint8)
-                    Chain(self.chain[1:]).decode(stored[0], planes)
-                    cells = np.moveaxis(planes, 0, -1)[in_chunk][index]
-                    return np.ascontiguousarray(cells).view(self.stored_dtype)[..., 0].astype(self.dtype)
+            planes = (
+                self.chain.planes(stored[0], self.chunk_bytes) if stored and stored[1] is self.chain else None
+            )
+            if planes is not None:
+                cells = np.moveaxis(planes.reshape(-1, *self.chunks), 0, -1)[in_chunk][index]
+                return np.ascontiguousarray(cells).view(self.stored_dtype)[..., 0].astype(self.dtype)
         return super().read_cells(box, index)
 
     def _read_together(self, box: Box, out: Values) -> bool:

@@ -123,6 +123,15 @@ class Chain(tuple[Codec, ...]):
         except _ERRORS as error:
             raise DamageError(f"it does not decompress ({error})") from None
 
+    def planes(self, data: Buffer, nbytes: int) -> Values | None:
+        """A chunk's bytes with every stage undone but the first, a shuffle. None if it is not sound."""
+        try:
+            for codec in self[:0:-1]:
+                data = codec.decode(data, nbytes * self._growth + KiB, None)
+        except (DamageError, *_ERRORS):
+            return None
+        return np.frombuffer(data, np.uint8) if len(data) == nbytes else None
+
     def decode_many(self, stored: Sequence[Buffer], out: Values) -> bool:
         """Fill `out` with chunks end to end, a stage at a time. Say whether all were sound."""
         rows = bytes_of(out).reshape(len(stored), -1)

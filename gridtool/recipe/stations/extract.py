@@ -39,9 +39,7 @@ def at_stations(dataset: Dataset, stations: Sequence[Station]) -> Dataset:
     used = [it for it in every if it in homes.values()]
     gone = {dim for it in used for dim in it.dims}
     refuse_ragged(dataset, gone)
-    names, north, east = (
-        np.array(it, kind) for it, kind in zip(zip(*stations, strict=True), (TEXT, float, float), strict=True)
-    )
+    names, (north, east) = np.array([it[0] for it in stations], TEXT), np.array([it[1:] for it in stations]).T
     found = {it: find(it, north, east) for it in used}
 
     own = {POINT: _along(names, long_name="station", cf_role="timeseries_id")}
@@ -124,7 +122,7 @@ def _picked(variable: Variable, cells: dict[str, Values]) -> Variable:
 def _refuse_outside(
     dataset: Dataset, surface: Surface, stations: Sequence[Station], found: Found, distance: Values
 ) -> None:
-    if not len(outside := np.flatnonzero(found.is_outside)):
+    if not (outside := np.flatnonzero(found.is_outside).tolist()):
         return
     swapped = np.array([stations[at][:0:-1] for at in outside]).T
     is_swapped = (abs(swapped[0]) <= 90).all() and not find(surface, *swapped).is_outside.any()

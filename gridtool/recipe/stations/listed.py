@@ -43,8 +43,8 @@ def _rows_of_file(path: Path) -> list[Sequence[Any]]:
         raise GridtoolError(
             f"--points {path}: no such file; give a table with latitude and longitude columns"
         )
-    with path.open("rb") as file:
-        if file.read(5) == b"PAR1\x15":
+    with path.open("rb") as stream:
+        if stream.read(5) == b"PAR1\x15":
             from gridtool.formats.table.parquet import parquet_rows
 
             return _rows(str(path), *parquet_rows(path))

@@ -54,7 +54,9 @@ def _on_axes(surface: Surface, latitude: Values, longitude: Values) -> Found:
     widest = int(gaps.argmax())
     across = np.roll(gaps, -widest)[1:]
     # An axis of one cell takes the other's step.
-    ups, across = (next(it for it in (a, b, [0.01]) if len(it)) for a, b in ((ups, across), (across, ups)))
+    ups, across = (
+        next(it for it in (a, b, np.array([0.01])) if len(it)) for a, b in ((ups, across), (across, ups))
+    )
     is_round = gaps[widest] < 1.5 * max(across)
     past = (longitude - east[widest]) % 360
     is_beside = (past > _HALF * across[-1]) & (past < gaps[widest] - _HALF * across[0]) & (not is_round)
@@ -75,7 +77,7 @@ def _nearest_angle(labels: Values, wanted: Values) -> Values:
     after = np.searchsorted(ring, wanted % 360)
     pair = np.sort(known[firsts[np.stack([after - 1, after % len(ring)])]], axis=0)
     apart = abs(_turn(labels[pair] - wanted))
-    return np.where(apart[0] <= apart[1], pair[0], pair[1])
+    return np.asarray(np.where(apart[0] <= apart[1], pair[0], pair[1]))
 
 
 def _blocks(surface: Surface) -> Iterator[Values]:
