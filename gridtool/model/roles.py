@@ -17,6 +17,11 @@ _TEXT_TIME_NAME = re.compile(
     r"(_?(str|string|text|chars?|iso|iso8601|utc))?",
     re.IGNORECASE,
 )
+# The units and the usual names of each. WRF has XLAT, ICON clat, POP TLAT and MPAS latCell.
+_ANGLES = {
+    "latitude": (r"degrees?[_ ]?(n|north|latitude)", r"(.*_|[xctu])?lat(itude)?(_.*|cell|edge|vertex)?"),
+    "longitude": (r"degrees?[_ ]?(e|east|longitude)", r"(.*_|[xctu])?lon(g|gitude)?(_.*|cell|edge|vertex)?"),
+}
 _SPELLINGS = {
     "hPa": r"millibars?|mbar|mb|hectopascals?",
     "Pa": r"pascals?",
@@ -151,8 +156,9 @@ def positions(dataset: Dataset) -> set[str]:
     return {
         name
         for name, it in dataset.variables.items()
-        if re.fullmatch(r"degrees?[_ ]?(e|east|n|north)|\w+ as %.*", it.text("units").lower())
-        or it.text("standard_name") in ("latitude", "longitude", "time")
+        if angle(name, it)
+        or re.fullmatch(r"\w+ as %.*", it.text("units").lower())
+        or it.text("standard_name") in ("time", "grid_latitude", "grid_longitude")
         or re.fullmatch(r"(.*_)?(?i:lat(itude)?|lon(gitude)?)(_.*|[A-Z][a-z]+)?", base_name(name))
         or (name in terms and (len(it.dims) < 2 or it.shape[1:] == (2,)))
     }
@@ -174,11 +180,44 @@ def ragged_dims(dataset: Dataset) -> dict[str, str]:
     return found
 
 
-def is_longitude(name: str, variable: Variable) -> bool:
+def angle(name: str, variable: Variable) -> str | None:
+    """`latitude` or `longitude` if it holds the earth's. Those about a rotated pole are neither."""
+    units, standard = variable.text("units").lower(), variable.text("standard_name")
+    if standard in _ANGLES:
+        return standard
+    if standard.startswith("grid_") or base_name(name) in ("rlat", "rlon"):
+        return None
+    if marked := next((it for it in _ANGLES if re.fullmatch(_ANGLES[it][0], units)), None):
+        return marked
+    if not re.fullmatch(r"|deg(?!(rees?)?[_ ]?[cfk]).*|rad(ians?)?", units):
+        return None
+    return next((it for it in _ANGLES if re.fullmatch(_ANGLES[it][1], base_name(name).lower())), None)
+
+
+def angles(dataset: Dataset) -> tuple[list[str], list[str]]:
+    """The latitudes and the longitudes of cells, the likeliest first."""
+    bounds = {it for name in dataset.variables for it in bounds_of(dataset, name)}
+    labels = coordinates(dataset)
+    found = {
+        name: angle(name, it)
+        for name, it in dataset.variables.items()
+        if it.dtype.kind in "iuf" and name not in bounds
+    }
+    # WRF's CLAT and CLONG are of its computational grid, which need not be the earth's.
+    names = sorted(found, key=lambda it: (it not in labels, base_name(it) in ("CLAT", "CLONG")))
+    return [it for it in names if found[it] == "latitude"], [it for it in names if found[it] == "longitude"]
+
+
+def is_radians(name: str, variable: Variable) -> bool:
+    """Of an angle. MPAS has radians, and often does not say so."""
     units = variable.text("units").lower()
-    if re.fullmatch(r"degrees?[_ ]?e(ast)?", units) or variable.text("standard_name") == "longitude":
-        return True
-    return base_name(name).lower() in ("lon", "longitude") and units in ("", "degree", "degrees")
+    return units.startswith("rad") or (not units and name.endswith(("Cell", "Edge", "Vertex")))
+
+
+def is_longitude(name: str, variable: Variable) -> bool:
+    """Whether its numbers come round after 360."""
+    is_rotated = variable.text("standard_name") == "grid_longitude"
+    return (is_rotated or angle(name, variable) == "longitude") and not is_radians(name, variable)
 
 
 def is_vertical(dataset: Dataset, dim: str) -> bool:

@@ -15,7 +15,7 @@ from gridtool.plotting.labels import axis_along, latitude_text, longitude_text, 
 from gridtool.plotting.pictures import Axis, Lines, Map
 from gridtool.printing import printable
 from gridtool.recipe.stations.extract import POINT
-from gridtool.recipe.stations.surfaces import in_degrees, is_angle
+from gridtool.recipe.stations.surfaces import in_degrees
 
 # More cannot be told apart.
 MOST_LINES = 8
@@ -137,8 +137,8 @@ def _position(dataset: Dataset, name: str) -> tuple[str, str] | None:
         and {*it.dims} <= {*dims}
     ]
     latitude, longitude = (
-        next((other for other, it in fitting if is_angle(other, it, *words)), None)
-        for words in (("latitude", "n(orth)?"), ("longitude", "e(ast)?"))
+        next((other for other, it in fitting if roles.angle(other, it) == word), None)
+        for word in ("latitude", "longitude")
     )
     return (latitude, longitude) if latitude and longitude else None
 

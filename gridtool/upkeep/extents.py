@@ -1,7 +1,6 @@
 """What `info` says of where a dataset's cells lie, and how far apart."""
 
 import math
-import re
 from collections.abc import Collection
 from itertools import product
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from gridtool.model import roles
 from gridtool.model.arrays import InMemory, Values
-from gridtool.model.dataset import Dataset, Variable, base_name, group_of
+from gridtool.model.dataset import Dataset, base_name, group_of
 from gridtool.model.physical import physical
 from gridtool.recipe.stations.sphere import kilometres, vectors
 from gridtool.sizes import MiB
@@ -18,21 +17,12 @@ from gridtool.upkeep.axes import number
 
 _MOST_BYTES = 16 * MiB  # that are read of one coordinate
 _MOST_SORTED = 100_000
-# The units, the standard name and the usual names of each.
-_LATITUDE = r"degrees?[_ ]?n(orth)?", "latitude", r"(.*_|[xc])?lat(itude)?(_.*|cell)?"
-_LONGITUDE = r"degrees?[_ ]?e(ast)?", "longitude", r"(.*_|[xc])?lon(g|gitude)?(_.*|cell)?"
 
 
 def grids(dataset: Dataset, readable: Collection[str]) -> list[Json]:
     """The grid of each group's largest field that has one. Only the `readable` variables are read."""
-    bounds = {it for name in dataset.variables for it in roles.bounds_of(dataset, name)}
     numeric = {name: it for name, it in dataset.variables.items() if it.dtype.kind in "iuf" and it.nbytes}
-    lats, lons = (
-        [name for name, it in numeric.items() if name not in bounds and _is_angle(name, it, *signs)]
-        for signs in (_LATITUDE, _LONGITUDE)
-    )
-    # WRF's CLAT is of its computational grid, and ties go to the first.
-    lats, lons = (sorted(it, key=lambda name: base_name(name).startswith("CL")) for it in (lats, lons))
+    lats, lons = ([it for it in names if it in numeric] for names in roles.angles(dataset))
     fields = [it for it in roles.fields(dataset) if it in numeric and it not in (*lats, *lons)]
     steps, found = roles.step_dims(dataset), dict[str, tuple[str, ...]]()
     facts: dict[tuple[str, ...], Json] = {}
@@ -49,14 +39,6 @@ def grids(dataset: Dataset, readable: Collection[str]) -> list[Json]:
                 facts[key] |= _on_plane(dataset, field, plane, readable) if plane else {}
                 facts[key]["group"] = group_of(field)
     return [it for it in facts.values() if "kind" in it]
-
-
-def _is_angle(name: str, variable: Variable, units: str, standard: str, names: str) -> bool:
-    own, marked = variable.text("units").lower(), variable.text("standard_name")
-    if marked.startswith("grid_"):  # about a rotated pole
-        return False
-    is_named = re.fullmatch(names, base_name(name).lower()) and re.fullmatch(r"|deg.*|rad\w*", own)
-    return bool(re.fullmatch(units, own) or marked == standard or is_named)
 
 
 def _pair(dataset: Dataset, field: str, lats: list[str], lons: list[str]) -> tuple[str, ...]:
@@ -133,8 +115,7 @@ def _on_sphere(dataset: Dataset, pair: tuple[str, ...], steps: list[str], readab
         kind = "track" if set(dims) & set(steps) else "curvilinear" if len(dims) > 1 else "unstructured"
     facts: Json = {"kind": kind, "shape": shape}
     lat, lon = (_values(dataset, it, readable, skipped) for it in pair)
-    units = dataset.variables[pair[0]].text("units").lower()
-    if units.startswith("rad") or (not units and base_name(pair[0]) == "latCell"):  # MPAS's may name none
+    if roles.is_radians(pair[0], dataset.variables[pair[0]]):
         lat, lon = np.degrees(lat), np.degrees(lon)
     # What lies outside is a fill value that was not declared.
     lat, lon = np.where(abs(lat) <= 90.001, lat, np.nan), np.where(abs(lon) <= 720, lon, np.nan)

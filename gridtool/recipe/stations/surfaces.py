@@ -9,12 +9,11 @@ from gridtool.errors import GridtoolError
 from gridtool.model import roles
 from gridtool.model.arrays import Array, InMemory, Values, View, same_values
 from gridtool.model.boxes import Box, blocks_of, with_span
-from gridtool.model.dataset import Dataset, Variable, base_name, group_of
+from gridtool.model.dataset import Dataset, Variable, group_of
 from gridtool.model.physical import physical
 from gridtool.recipe.stations.sphere import vectors
 
 _WORD = r"lat(itude)?|lon(gitude|g)?"
-_COMPUTATIONAL = ("CLAT", "CLONG")  # WRF's, which need not be the earth's
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,19 +28,7 @@ class Surface:
 
 def surfaces(dataset: Dataset) -> list[Surface]:
     """The likeliest first. Staggered grids, meshes and groups may have several."""
-    variables = dataset.variables
-    bounds = {it for name in variables for it in roles.bounds_of(dataset, name)}
-    labels = roles.coordinates(dataset)
-    numeric = [
-        name for name, it in variables.items() if it.dims and it.dtype.kind in "iuf" and name not in bounds
-    ]
-    norths, easts = (
-        sorted(
-            (it for it in numeric if is_angle(it, variables[it], *words)),
-            key=lambda it: (it not in labels, it in _COMPUTATIONAL),
-        )
-        for words in (("latitude", "n(orth)?"), ("longitude", "e(ast)?"))
-    )
+    norths, easts = ([it for it in names if dataset.variables[it].dims] for names in roles.angles(dataset))
     found = []
     for north in norths:
         twins = [it for it in easts if _stem(it) == _stem(north)]
@@ -49,17 +36,6 @@ def surfaces(dataset: Dataset) -> list[Surface]:
             if surface := _surface(dataset, north, east):
                 found.append(surface)
     return found + _rotated(dataset)
-
-
-def is_angle(name: str, variable: Variable, word: str, side: str) -> bool:
-    units, standard = variable.text("units").lower(), variable.text("standard_name")
-    if standard == word or standard.startswith("grid_") or name in ("rlat", "rlon"):
-        return standard == word
-    if re.fullmatch(rf"degrees?[_ ]?({side}|{word})", units):
-        return True
-    stem = f"({word[:3]}|{word}|{word[:4]})"
-    is_named = re.fullmatch(rf"(?i:(.*_|x|c|t)?{stem}(_.*)?)|{stem}(Cell|Edge|Vertex)", base_name(name))
-    return bool(is_named and re.fullmatch(r"(deg(rees?)?|rad(ians?)?)?", units))
 
 
 def _stem(name: str) -> str:
@@ -111,10 +87,8 @@ class _Degrees(View):
 
 
 def in_degrees(name: str, variable: Variable) -> Array:
-    units, data = variable.text("units").lower(), physical(name, variable).data
-    # MPAS has radians, and often does not say so.
-    is_radians = units.startswith("rad") or (not units and re.search("(Cell|Edge|Vertex)$", name))
-    return _Degrees(data, np.dtype(float)) if is_radians else data
+    data = physical(name, variable).data
+    return _Degrees(data, np.dtype(float)) if roles.is_radians(name, variable) else data
 
 
 def _rotated(dataset: Dataset) -> list[Surface]:
