@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from gridtool.model import roles
-from gridtool.model.arrays import InMemory, Values
+from gridtool.model.arrays import InMemory, Values, same_values
 from gridtool.model.dataset import Dataset, base_name, group_of
 from gridtool.model.physical import physical
 from gridtool.recipe.stations.sphere import kilometres, vectors
@@ -105,6 +105,8 @@ def _on_plane(dataset: Dataset, field: str, plane: tuple[str, ...], readable: Co
 def _on_sphere(dataset: Dataset, pair: tuple[str, ...], steps: list[str], readable: Collection[str]) -> Json:
     a, b = (dataset.variables[it].dims for it in pair)
     skipped = steps if len(a) > 1 and set(a) - set(steps) else []
+    if len(a) == 2 and set(a) & set(skipped) and not _repeats(dataset, pair, skipped, readable):
+        skipped = []  # the steps are the rows of a swath, or the course of each drifter
     dims = [it for it in dict.fromkeys([*a, *b]) if it not in skipped]
     shape = [dataset.dims[it] for it in dims]
     if math.prod(shape) == 1:
@@ -112,7 +114,7 @@ def _on_sphere(dataset: Dataset, pair: tuple[str, ...], steps: list[str], readab
     elif a != b:
         kind = "regular"
     else:
-        kind = "track" if set(dims) & set(steps) else "curvilinear" if len(dims) > 1 else "unstructured"
+        kind = "track" if dims[-1] in steps else "curvilinear" if len(dims) > 1 else "unstructured"
     facts: Json = {"kind": kind, "shape": shape}
     lat, lon = (_values(dataset, it, readable, skipped) for it in pair)
     if roles.is_radians(pair[0], dataset.variables[pair[0]]):
@@ -132,6 +134,13 @@ def _on_sphere(dataset: Dataset, pair: tuple[str, ...], steps: list[str], readab
     elif kind in ("curvilinear", "unstructured"):
         facts["spacing_km"] = _spacing_km(lat, lon)
     return facts
+
+
+def _repeats(dataset: Dataset, pair: tuple[str, ...], steps: list[str], readable: Collection[str]) -> bool:
+    """Whether positions of two dimensions are known to be the same at each step."""
+    is_first = dataset.variables[pair[0]].dims[0] in steps
+    rows = (it if is_first else it.T for it in (_values(dataset, name, readable) for name in pair))
+    return all(it.size and same_values(it[1:], it[:-1]).all() for it in rows)
 
 
 def _step(values: Values) -> Json:
