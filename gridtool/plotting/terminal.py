@@ -77,11 +77,11 @@ def _map(picture: Map, screen: Screen, rows: int) -> list[str]:
         palette = screen.palette()
         codes = np.where(inside, np.array(palette)[_levels(values, limits, len(palette) - 1)], "").tolist()
         body = [_styled(map(_half_blocks, *pair)) for pair in zip(codes[::2], codes[1::2], strict=True)]
-        bar = _styled((f"3{it}", "█") for it in [*palette[:-1:5], palette[-2]])
+        bar = [(f"3{it}", "█") for it in [*palette[:-1:5], palette[-2]]]
         missing = _styled([(f"3{palette[-1]}", "██")])
     else:
         body = list(map("".join, np.array([*_SHADES, " "])[_levels(values, limits, len(_SHADES))]))
-        bar, missing = "".join(it * 2 for it in _SHADES), "blank is"
+        bar, missing = [("", it) for it in _SHADES for _ in range(2)], "blank is"
     ticks = picture.y.ticks(min(frame.down), max(frame.down), max(2, height // 2), picture.is_geographic)
     labels = {int(pixel_of(np.array(it), frame.down, height)): picture.y.text(it) for it in ticks}
     lines = [f"{_fitted(labels.get(n, ''))} {row}" for n, row in enumerate(body)]
@@ -95,12 +95,14 @@ def _fitted(label: str) -> str:
     return f"{label if len(label) < _MARGIN else '':>{_MARGIN - 1}}"
 
 
-def _scale(picture: Picture, bar: str, missing: str, columns: int) -> list[str]:
+def _scale(picture: Picture, bar: list[Cell], missing: str, columns: int) -> list[str]:
     low, high = limits = picture.limits
     if np.isnan(low):
         return ["every value is missing"]
-    ends = f"{number_text(low, *limits)} {bar} {number_text(high, *limits)}"
-    scale = f"{ends if high > low else f'all {low:.7g}'} {picture.units}".rstrip()
+    left, right = number_text(low, *limits), f"{number_text(high, *limits)} {picture.units}".rstrip()
+    room = min(len(bar), max(3, columns - _MARGIN - len(left) - len(right) - 2))
+    shown = _styled(bar[round(it)] for it in np.linspace(0, len(bar) - 1, room))
+    scale = f"{left} {shown} {right}" if high > low else f"all {right}"
     lines = [" " * _MARGIN + scale]
     if np.isnan(picture.values).any():
         joined = f"{lines[0]}   {missing} missing"

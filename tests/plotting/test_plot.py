@@ -150,3 +150,11 @@ def test_section_has_the_ground_at_the_bottom(tmp_path):
     write_netcdf(tmp_path / "a.nc", axes | {"p": ("level lat lon", values)})
     assert "level 1000 hPa" in drawn(tmp_path / "a.nc")
     assert shades(drawn(tmp_path / "a.nc", sel="lon=0"))[[0, -1], 0].tolist() == [0, 8]
+
+
+@pytest.mark.parametrize("color", [False, True])
+@pytest.mark.parametrize("width", [24, 30, 45])
+def test_scale_fits_a_narrow_terminal(tmp_path, width, color):
+    text = re.sub("\x1b.*?m", "", drawn(write_steps(tmp_path / "a.nc"), width=width, color=color))
+    assert max(map(len, text.splitlines())) <= width
+    assert re.search(r"78 \S+ 200 K", text)
