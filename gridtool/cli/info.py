@@ -25,9 +25,10 @@ _ADVICE = {
 @workers_option
 @json_option
 def command(**options: Parsed) -> None:
-    """Show what a dataset holds, when and where, and which reads its layout favours.
+    """Show what a dataset holds, when and where.
 
     PATH is NetCDF (one file or many), GRIB, an index, Zarr, Icechunk, raw, a text file or a pack.
+    For a grid, it also says which reads the layout favours.
 
     \b
       gridtool info era5.nc
