@@ -103,18 +103,19 @@ class ChunkedArray(Array):
 
     def read_cells(self, box: Box, index: Index) -> Values:
         """Of a shuffled chunk, only the wanted cells are put together again, which saves a third."""
-        overlaps = list(map(_overlaps, box, self.chunks)) if self._is_shuffled else []
-        if overlaps and all(len(it) == 1 for it in overlaps):
-            chunk, in_chunk, _ = zip(*(it[0] for it in overlaps), strict=True)
-            stored = self.fetch(chunk)
-            # Whatever is irregular or damaged is left to the usual way.
-            planes = (
-                self.chain.planes(stored[0], self.chunk_bytes) if stored and stored[1] is self.chain else None
-            )
-            if planes is not None:
-                cells = np.moveaxis(planes.reshape(-1, *self.chunks), 0, -1)[in_chunk][index]
-                return np.ascontiguousarray(cells).view(self.stored_dtype)[..., 0].astype(self.dtype)
-        return super().read_cells(box, index)
+        overlaps = list(map(_overlaps, box, self.chunks))
+        if {*map(len, overlaps)} != {1}:
+            return super().read_cells(box, index)
+        chunk, in_chunk, _ = zip(*[it[0] for it in overlaps], strict=True)
+        stored = self.fetch(chunk)
+        # Whatever is irregular or damaged is left to the usual way.
+        is_regular = self._is_shuffled and stored and stored[1] is self.chain
+        if stored and is_regular and (planes := self.chain.planes(stored[0], self.chunk_bytes)) is not None:
+            cells = np.moveaxis(planes.reshape(-1, *self.chunks), 0, -1)[in_chunk][index]
+            return np.ascontiguousarray(cells).view(self.stored_dtype)[..., 0].astype(self.dtype)
+        self._read_chunk(chunk, stored, cells := np.empty(self.chunks, self.dtype))
+        values: Values = cells[in_chunk][index]
+        return values
 
     def _read_together(self, box: Box, out: Values) -> bool:
         """Many small chunks with one copy into place. Anything irregular is left to `_read_each`."""
