@@ -151,9 +151,10 @@ def _summarise(name, timings):
 
 
 def _preload(path):
-    with path.open("rb") as file:
-        while file.read(1 << 20):
-            pass
+    for part in filter(Path.is_file, (path, *path.rglob("*"))):
+        with part.open("rb") as file:
+            while file.read(1 << 20):
+                pass
 
 
 def _size(path):
