@@ -70,13 +70,23 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], numeric
 
     Where long names leave the columns no room, each row is a paragraph under its name.
     """
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(header, *cells, strict=True)]
+    width = sum(widths) + 2 * (len(widths) - 1)
+    # rich takes 20 ms to load, and is needed only to fold cells and to measure wide characters.
+    if width <= shutil.get_terminal_size().columns and all("".join(it).isascii() for it in (header, *cells)):
+        columns = (f"{{:{'>' if it in numeric else '<'}{n}}}" for it, n in zip(header, widths, strict=True))
+        line = "  ".join(columns).format
+        click.secho(line(*header), bold=True)
+        for row in cells:
+            click.echo(line(*row))
+        return
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
-    console, cells = Console(), [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(header, *cells, strict=True)]
-    if widths[0] > _SHORT_NAME and sum(widths) + 2 * (len(widths) - 1) > console.width:
+    console = Console()
+    if widths[0] > _SHORT_NAME and width > console.width:
         for name, *rest in cells:
             say(name)
             say("  " + "; ".join(f"{title} {it}" for title, it in zip(header[1:], rest, strict=True) if it))

@@ -1,6 +1,5 @@
 """The calls that reading makes to Icechunk. Their arguments and results pickle."""
 
-import asyncio
 import json
 import posixpath
 import re
@@ -28,7 +27,9 @@ _CHUNK = re.compile(r"(?:(.*)/)?c((?:/\d+)+)", re.DOTALL)
 
 
 @cache
-def _loop() -> asyncio.AbstractEventLoop:
+def _loop() -> Any:
+    import asyncio
+
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="gridtool-icechunk", daemon=True).start()
     return loop
@@ -36,6 +37,8 @@ def _loop() -> asyncio.AbstractEventLoop:
 
 def wait_for(call: Callable[..., Awaitable[R]], *arguments: object) -> R:
     """An Icechunk store has only coroutines."""
+
+    import asyncio
 
     async def run() -> R:
         return await call(*arguments)

@@ -1,8 +1,8 @@
 """A URL, kept apart from its secrets: the query string and the password."""
 
 import re
-import secrets
 from dataclasses import dataclass, field, replace
+from random import SystemRandom
 from typing import Any, Self
 from urllib.parse import quote, unquote, urlsplit
 from weakref import WeakValueDictionary
@@ -19,7 +19,7 @@ class Visit:
     """One command or opened grid, which asks the server about each file once and keeps the answer."""
 
     def __init__(self, number: int = 0) -> None:
-        self.number = number or secrets.randbits(62) + 1
+        self.number = number or SystemRandom().getrandbits(62) + 1
         self.files: dict[str, Any] = {}
         _visits[self.number] = self
 
