@@ -11,9 +11,11 @@ from gridtool.grid.reading.fetcher import Key
 from gridtool.grid.reading.session import Session
 from gridtool.model import roles
 from gridtool.model.arrays import Values
+from gridtool.model.dataset import base_name
 from gridtool.model.picked import Picked
 from gridtool.recipe.stations.extract import POINT, at_stations
 from gridtool.recipe.stations.listed import stations_of
+from gridtool.recipe.times.timeline import find_timeline
 
 
 def read_at(
@@ -44,4 +46,10 @@ def read_at(
     for name, it in found.items():
         if it.dims == (POINT,) and not isinstance(it.data, Picked):
             result[name] = it.data.read(), 0
-    return {name: values if north.ndim else values.squeeze(axis) for name, (values, axis) in result.items()}
+    spanned = {dim for name in picks for dim in found[keys[name].name].dims}
+    dates = {
+        base_name(dim): timeline.clock.dates(timeline.instants[0])
+        for dim in roles.time_dims(dataset)
+        if dim in spanned and (timeline := find_timeline([dataset], dim))
+    }
+    return dates | {name: it if north.ndim else it.squeeze(axis) for name, (it, axis) in result.items()}

@@ -167,7 +167,8 @@ class Grid(Closing):
     ) -> dict[str, Values]:
         """The fields in the nearest cell to one place or many, as `points=` gives them.
 
-        With them come `point`, `latitude`, `longitude` and `distance_km`. One place has no `point` axis.
+        With them come the dates, `point`, `latitude`, `longitude` and `distance_km`.
+        One place has no `point` axis.
         """
         from gridtool.grid.places import read_at
 

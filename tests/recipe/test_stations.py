@@ -102,7 +102,7 @@ def test_the_list_as_people_save_it(region, tmp_path, text, names):
             "name,lat,lon\nTokyo,139.7,35.7\n",
             "Tokyo has latitude '139.7'; are latitude and longitude swapped",
         ),
-        ("name,lat,lon\nA,,5\nB,60,5\n", "A has latitude ''"),
+        ("name,lat,lon\nA,,5\nB,60,5\n", "A has no latitude"),
         ("name,lat,lon\nA,NA,NA\nB,60,5\nC,60,5\n", "A has latitude 'NA'"),
         ("name,lat,lon\nA,north,east\nB,60,5\nC,60,5\n", "A has latitude 'north'"),
         ("name,lat,lon\nA,60,-999\n", "A has longitude '-999'"),

@@ -89,7 +89,7 @@ def _rows(source: str, header: Sequence[Any], records: Iterable[Sequence[Any]]) 
     return [
         [None if at is None or at >= len(record) else record[at] for at in columns]
         for record in records
-        if any(str(cell).strip() for cell in record)  # a spreadsheet saves rows that were emptied
+        if any(map(_text, record))  # a spreadsheet saves rows that were emptied
     ]
 
 
@@ -99,9 +99,11 @@ def _column(header: Sequence[Any], patterns: Sequence[str]) -> int | None:
 
 
 def _station(source: str, number: int, name: Any, latitude: Any, longitude: Any) -> Station:
-    name = "" if name is None else str(name).strip()
+    name = _text(name)
     north, east = _degrees(latitude, "NS"), _degrees(longitude, "EW")
     who = f"{source}: station {name or number}"
+    if not (_text(latitude) and _text(longitude)):
+        raise GridtoolError(f"{who} has no {'longitude' if _text(latitude) else 'latitude'}")
     if not abs(north) <= 90:
         advice = "are latitude and longitude swapped?" if abs(east) <= 90 < abs(north) <= 360 else ""
         raise GridtoolError(
@@ -110,6 +112,11 @@ def _station(source: str, number: int, name: Any, latitude: Any, longitude: Any)
     if not abs(east) <= 360:
         raise GridtoolError(f"{who} has longitude {str(longitude)!r}; give degrees from -180 to 360")
     return [name or place_text(north, east), north, east]
+
+
+def _text(cell: Any) -> str:
+    """Parquet has None in an empty cell, and a data frame NaN."""
+    return "" if cell is None or (isinstance(cell, float) and math.isnan(cell)) else str(cell).strip()
 
 
 def _degrees(cell: Any, sides: str) -> float:

@@ -1,0 +1,47 @@
+"""Stations on grids with holes, in lists with holes, and the dates that come with them."""
+
+import numpy as np
+import pytest
+import xarray
+
+import gridtool
+from tests.recipe.test_stations import EAST, NORTH, write
+from tests.support import write_netcdf
+
+
+def test_at_gives_the_dates(tmp_path):
+    write(tmp_path / "a.nc", "regular", np.arange(3.0), np.arange(3.0), start=30)
+    with gridtool.open_grid(tmp_path / "a.nc") as grid, xarray.open_dataset(tmp_path / "a.nc") as expected:
+        for place in (1, 1), ([1, 2, 0], [1, 2, 0]):
+            np.testing.assert_array_equal(grid.at(*place)["time"], expected.time.values)
+
+
+@pytest.mark.parametrize("dims", ["y x", "cell"])
+@pytest.mark.parametrize("fill", [np.nan, -1.0, 1e20])
+def test_a_cell_with_no_position_is_never_taken(tmp_path, dims, fill):
+    north, east = np.meshgrid(np.arange(-5.0, 15), np.arange(-5.0, 15), indexing="ij")
+    north[12:, 12:] = east[12:, 12:] = fill
+    if fill == -1:  # a real place too, so no other cell may hold that number
+        north, east = (np.where(it == fill, -1.01, it) for it in (north, east))
+        north[12:, 12:] = east[12:, 12:] = fill
+    marks = {"_FillValue": fill} if fill == -1 else {}
+    shape = (-1,) if dims == "cell" else north.shape
+    places = {
+        "lat": (dims, north.reshape(shape), NORTH | marks),
+        "lon": (dims, east.reshape(shape), EAST | marks),
+    }
+    write_netcdf(tmp_path / "a.nc", places | {"v": (dims, np.arange(400.0).reshape(shape))})
+    with gridtool.open_grid(tmp_path / "a.nc") as grid:
+        assert grid.at([-1, 6.3, 10], [-1, 10, 6.3])["v"].tolist() == [84, 235, 311]
+        with pytest.raises(gridtool.GridtoolError, match="outside"):
+            grid.at(12, 12)
+
+
+def test_empty_cells_of_a_list(tmp_path):
+    write(tmp_path / "a.nc", "regular", np.arange(3.0), np.arange(3.0))
+    frame = {"name": ["A", np.nan], "lat": [1, 2], "lon": [1, 2]}
+    with gridtool.open_grid(tmp_path / "a.nc", points=frame) as grid:
+        assert grid["point"][:].tolist() == ["A", "2N 2E"]
+    (tmp_path / "s.csv").write_text("name,lat,lon\nA,1,1\nB,2,2\nC,1\n")
+    with pytest.raises(gridtool.GridtoolError, match="station C has no longitude"):
+        gridtool.open_grid(tmp_path / "a.nc", points=tmp_path / "s.csv")
