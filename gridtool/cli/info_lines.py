@@ -90,7 +90,7 @@ def print_stats(found: Facts) -> None:
             it["channel"] or it["variable"],
             *(_short(it[key]) for key in ("min", "mean", "max")),
             _percent(it["missing_share"]),
-            found["variables"][it["variable"]]["attrs"].get("units", ""),
+            it["units"],
         )
         for it in found["stats"]
     ]

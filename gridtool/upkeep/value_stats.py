@@ -26,7 +26,7 @@ def value_stats(
     kept = {name: (CHANNEL,) if labels and name == STACK else () for name in names}
     nothing = {"min": None, "mean": None, "max": None, "cells": 0, "missing": 0, "missing_share": None}
     rows: dict[tuple[str, int], Json] = {
-        (name, n): {"variable": name, "channel": label, **nothing}
+        (name, n): {"variable": name, "channel": label, "units": _units(dataset, name, label, n), **nothing}
         for name in names
         for n, label in (enumerate(labels) if kept[name] else [(0, None)])
     }
@@ -39,3 +39,12 @@ def value_stats(
             rows[it.name, n] |= {key: number(value) for key, value in found.items()}
             rows[it.name, n] |= {"cells": it.cells, "missing_share": int(missing) / it.cells}
     return list(rows.values())
+
+
+def _units(dataset: Dataset, name: str, channel: str | None, at: int) -> str:
+    own = dataset.variables.get("channel_units")
+    return (
+        str(own.data.read((slice(at, at + 1),))[0])
+        if channel and own
+        else dataset.variables[name].text("units")
+    )

@@ -141,3 +141,15 @@ def test_the_ends_of_a_large_grid_across_the_seam_are_exact(tmp_path):
     lon[7, 7], lon[9, 9] = 339.5, 30.5
     (grid,) = described(tmp_path, lat=("y x", lon * 0), lon=("y x", lon), v=("y x", lon))["grids"]
     assert (grid["longitude"]["west"], grid["longitude"]["east"]) == (339.5, 30.5)
+
+
+def test_each_channel_has_its_own_units(tmp_path, quick_cli):
+    fields = {
+        "t": ("time x", np.ones((2, 3)), {"units": "K"}),
+        "u": ("time x", np.ones((2, 3)), {"units": "m/s"}),
+    }
+    write_netcdf(tmp_path / "a.nc", {"time": ("time", [0, 1], {"units": "days since 2020-01-01"}), **fields})
+    gridtool.convert(tmp_path / "a.nc", tmp_path / "a.zarr", stack="t,u")
+    for path in ("a.nc", "a.zarr"):
+        rows = [it.split() for it in quick_cli("info", path, "--stats").stdout.splitlines()[-2:]]
+        assert [(it[0], it[-1]) for it in rows] == [("t", "K"), ("u", "m/s")]
