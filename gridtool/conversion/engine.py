@@ -8,6 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
+from threading import Lock
 from typing import BinaryIO, Generic, TypeVar
 
 import numpy as np
@@ -17,7 +18,7 @@ from gridtool.formats.codecs import bytes_of
 from gridtool.formats.sink import Chunks, Sink
 from gridtool.io.files import read_fully
 from gridtool.model.arrays import TEXT, Values
-from gridtool.model.boxes import Box, Tiling, cells_in, shape_of, whole, with_span, within
+from gridtool.model.boxes import Box, Tiling, ceil_div, cells_in, shape_of, whole, with_span, within
 from gridtool.model.dataset import STACK
 from gridtool.recipe.computing.moments import Moments
 from gridtool.recipe.computing.statistics import tally_of
@@ -109,6 +110,28 @@ class StagePool:
             self._file.close()
 
 
+class SharedSteps:
+    """The last step of a part is the one before the next. Whichever needs it first reads it for both."""
+
+    def __init__(self, route: Route) -> None:
+        self._source, self._lock = route.source, Lock()
+        self._most = route.shared_steps * math.prod(map(ceil_div, route.source.shape[1:], route.slab[1:]))
+        self._waiting: dict[tuple[int, ...], tuple[Lock, list[Values]]] = {}
+
+    def read(self, slab: Box) -> Values:
+        key = tuple(it.start for it in slab)
+        with self._lock:
+            if not (entry := self._waiting.pop(key, None)):
+                entry = self._waiting[key] = Lock(), []
+            if len(self._waiting) > self._most:  # no one comes for a step beside a gap or a finished part
+                del self._waiting[next(iter(self._waiting))]
+        reading, found = entry
+        with reading:
+            if not found:
+                found.append(self._source.read(slab))
+        return found[0]
+
+
 @dataclass(frozen=True)
 class Task:
     name: str
@@ -162,8 +185,10 @@ class Engine(Generic[R]):
         yield from self._write(tasks, stage, route.workers)
 
     def _write(self, tasks: Iterable[Task], stage: Stage | None, workers: int) -> Iterator[tuple[Task, R]]:
+        shared = {name: SharedSteps(it) for name, it in self.routes.items() if it.shared_steps}
+
         def perform(task: Task) -> tuple[Task, R]:
-            chunks = PartChunks(self.routes[task.name], task.part, stage)
+            chunks = PartChunks(self.routes[task.name], task.part, stage, shared.get(task.name))
             return task, self.consume(task.name, task.part, chunks)
 
         with closing(thread_map(perform, tasks, workers)) as results:
@@ -192,19 +217,20 @@ class PartChunks:
     route: Route
     part: Box
     stage: Stage | None
+    shared: SharedSteps | None = None
 
     def __iter__(self) -> Iterator[tuple[Box, Values]]:
         for slab, values in self._slabs():
             yield from ((chunk, values[within(chunk, slab)]) for chunk in self._chunks(slab))
 
     def with_earlier(self, wants: Callable[[Box], bool]) -> Iterator[tuple[Box, Values, Values | None]]:
-        """With the step before each chunk, if it `wants` that. Only the step before the part is read anew."""
+        """With the step before each chunk, if it `wants` that. No step of the part is read twice."""
         last_steps: dict[tuple[int, ...], Values] = {}
         for slab, values in self._slabs():
             before = last_steps.pop(column := tuple(it.start for it in slab[1:]), None)
             if before is None and wants(slab):
                 box = with_span(slab, 0, slab[0].start - 1, slab[0].start)
-                before = self.stage.slab(box) if self.stage else self.route.source.read(box)
+                before = self.stage.slab(box) if self.stage else (self.shared or self.route.source).read(box)
             for chunk in self._chunks(slab):
                 start, own = chunk[0].start - slab[0].start, within(chunk, slab)
                 earlier = values[start - 1 : start] if start else before
@@ -220,6 +246,8 @@ class PartChunks:
         for slab in route.slabs(self.part).tiles(route.layout.order):
             if self.stage:
                 values = self.stage.slab(slab)
+            elif self.shared and slab[0].stop == self.part[0].stop:
+                values = self.shared.read(slab)
             else:
                 if buffer is None:  # the first slab is the largest
                     buffer = np.empty(cells_in(slab), route.source.dtype)

@@ -71,6 +71,13 @@ class Route:
         return with_span(region, 0, region[0].start - 1, region[0].stop)
 
     @property
+    def shared_steps(self) -> int:
+        """How many steps may wait between the part that they end and the next, which looks back at them."""
+        is_in_line = all(map(operator.ge, self.layout.part[1:], self.source.shape[1:]))
+        is_by_step = self.looks_back and self.stage == "none" and self.slab[0] == 1
+        return self.workers + 1 if is_by_step and is_in_line else 0
+
+    @property
     def stage_shape(self) -> Shape:
         return (self.region[0] + 1, *self.region[1:]) if self.looks_back else self.region
 
@@ -88,7 +95,8 @@ class Route:
     @property
     def peak_bytes(self) -> int:
         each = self.part_copies * self.nbytes(self.layout.part) + self._earlier_bytes
-        return self._moving_bytes + self.workers * each
+        shared = self.shared_steps * self.nbytes((1, *self.layout.part[1:]))
+        return self._moving_bytes + self.workers * each + shared
 
     @property
     def _earlier_bytes(self) -> int:
@@ -143,10 +151,7 @@ def plan_route(
     """The fastest route within the budget or, if there is none, the one that needs least."""
     if not all(source.shape):
         return Route(source, layout, "none", layout.part, layout.chunks, 1, workers)
-    routes = [
-        replace(it, part_copies=part_copies, looks_back=looks_back)
-        for it in _routes(source, layout, workers, looks_back)
-    ]
+    routes = [replace(it, part_copies=part_copies) for it in _routes(source, layout, workers, looks_back)]
     for count in range(workers, 0, -1):
         for route in routes:
             if (route := replace(route, workers=count)).peak_bytes <= budget_bytes:
@@ -161,7 +166,8 @@ def _routes(source: Array, layout: Layout, workers: int, looks_back: bool) -> li
 
     def route(stage: Stage, region: Shape, slab_bytes: int) -> Route:
         slab = grow(layout.chunks, layout.part, slab_bytes // cell, layout.order)
-        return Route(source, layout, stage, region, slab, max(1, slab_bytes // tile_bytes), workers)
+        tiles = max(1, slab_bytes // tile_bytes)
+        return Route(source, layout, stage, region, slab, tiles, workers, looks_back=looks_back)
 
     routes = []
     if region == layout.part:
@@ -180,7 +186,7 @@ def _routes(source: Array, layout: Layout, workers: int, looks_back: bool) -> li
     roomy = grow(region, source.shape, 4 * workers * task_bytes // cell)
     routes += [route("memory", roomy, _SLAB_BYTES), route("memory", region, _SLAB_BYTES)]
     steps = min(_TILES_A_LOOK_BACK * tiling.largest[0], source.shape[0]) if looks_back else 0
-    if steps and source.is_chunked and region[0] < steps:
+    if steps and source.is_chunked and region[0] < steps and not routes[0].shared_steps:
         long = (ceil_div(steps, region[0]) * region[0], *region[1:])
         routes.insert(
             0, route("memory", grow(long, source.shape, 4 * workers * task_bytes // cell), _SLAB_BYTES)

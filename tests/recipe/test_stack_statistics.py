@@ -7,7 +7,8 @@ import pytest
 
 import gridtool
 from gridtool import GridtoolError
-from gridtool.conversion import budget, chunking
+from gridtool.conversion import budget, chunking, engine, plan
+from gridtool.model.joined import Joined
 from gridtool.recipe.computing import statistics
 from tests.support import files_in, flip_bit, write_netcdf
 
@@ -149,3 +150,20 @@ def test_single_levels_grow_and_keep_their_factors(tmp_path):
 def test_a_variable_is_not_replaced_by_a_statistic(tmp_path):
     with pytest.raises(GridtoolError, match="needs the name channel_min"):
         gridtool.open_grid(source(tmp_path, channel_min=VALUES[:, 0]), stack="z")
+
+
+@pytest.mark.parametrize("steps", [1, 2, 3])
+def test_the_step_between_two_parts_is_read_once(tmp_path, monkeypatch, steps):
+    gridtool.convert(source(tmp_path), file := tmp_path / "maps.zarr", chunks="time=1,level=1")
+    cells, read_into = [], Joined.read_into
+    monkeypatch.setattr(Joined, "read_into", lambda *it: cells.append(it[2].size) or read_into(*it))
+    monkeypatch.setattr(chunking, "_PART_BYTES", steps * VALUES[0].nbytes)
+    monkeypatch.setattr(plan, "_SLAB_BYTES", VALUES[0, 0].nbytes)
+    monkeypatch.delattr(engine.StagePool, "lend")  # a stage would cost the memory of many steps
+    for workers in 3, 1:
+        cells.clear()
+        store = tmp_path / f"{workers}.zarr"
+        gridtool.convert(file, store, stack="z", chunks="time=1,channel=1", workers=workers)
+        assert workers > 1 or sum(cells) == VALUES.size
+        assert_statistics(store)
+    assert files_in(tmp_path / "3.zarr") == files_in(store)
