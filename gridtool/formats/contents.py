@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from gridtool.cache.folder import scratch_place
 from gridtool.errors import GridtoolError
+from gridtool.formats.builtin import PARQUET
 from gridtool.formats.detect import MARKERS, ContainerError, NotAGridError, format_of, is_compressed_table
 from gridtool.formats.format import GridFormat
 from gridtool.formats.references.format import REFERENCES
@@ -98,7 +99,9 @@ def contents_of(
                 packed.append((top.archive, keys))
         unpack_all(packed, in_full, workers)
         pending = [it for node in opened for it in node.inside or ()]
-    return Contents([path for root in roots for path in root.grids_or_error()], skipped)
+    found = [path for root in roots for path in root.grids_or_error()]
+    used = set(found)
+    return Contents(found, [it for it in skipped if it not in used])
 
 
 def is_plain_folder(path: Location, dest: Location) -> bool:
@@ -155,7 +158,21 @@ class _Node:
             raise GridtoolError(
                 f"{self.path}: this {noun} holds no grid files; for text or tables, unpack it"
             )
+        if parts := self._parquet_parts():
+            return parts
         raise GridtoolError(str(self.container))
+
+    def _parquet_parts(self) -> list[Location]:
+        """They are told by name, so that a damaged one is not skipped."""
+        files = [it.path for it in self.inside or ()]
+        parts = [it for it in files if it.suffix.lower() in PARQUET.suffixes]
+        # The names of subfolders may be a column, and a log in one may say that parts are out of date.
+        if parts and any(it != self.path / it.name for it in files):
+            raise GridtoolError(
+                f"{self.path} has subfolders, so it is not read as one Parquet table; "
+                "name the parts with a quoted glob"
+            )
+        return parts
 
 
 def _is_dangling(path: Location) -> bool:

@@ -35,6 +35,7 @@ _BATCH_CELLS = 1 << 19
 _CSV_CELL_BYTES = 11
 # How a cell begins that a spreadsheet would run.
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
+_NEGATIVE = r"^-\d+(\.\d+)?$"  # which is no formula, and may be a decimal too long for a float
 
 
 class _Staged(Array):
@@ -169,8 +170,8 @@ def _csv(frames: Iterable[pl.DataFrame]) -> Iterator[bytes]:
 
 def _quoted(texts: pl.Series) -> pl.Series:
     """Quotes tell the id 00123 from a number, and an apostrophe tells =A1 from a formula."""
-    safe = texts.str.replace(_FORMULA, "'${1}").str.replace_all('"', '""', literal=True)
-    return ('"' + safe + '"').alias(texts.name)
+    safe = texts.zip_with(texts.str.contains(_NEGATIVE), texts.str.replace(_FORMULA, "'${1}"))
+    return ('"' + safe.str.replace_all('"', '""', literal=True) + '"').alias(texts.name)
 
 
 class ParquetSink(RowSink):

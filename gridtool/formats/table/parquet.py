@@ -1,5 +1,6 @@
 """Read Parquet files into a dataset, a piece of a column at a time, with the types that they declare."""
 
+import os
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -28,21 +29,31 @@ from gridtool.sizes import MiB
 _PIECE_ROWS, _PIECE_BYTES = 1 << 19, 8 * MiB
 _FLOAT_DIGITS = 15
 _UNITS = {"ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
+_OVERFLOWN = 2**63 - 1  # what polars reads for a date that nanoseconds cannot count
+
+# polars would refuse a zone such as +05:30. Dates are stored in UTC, so no zone is ever used.
+os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
 
 
 @dataclass(frozen=True)
 class _File:
     name: str
+    path: str
     frame: pl.LazyFrame
     rows: int
     titles: dict[str, str]  # by variable
     types: dict[str, pl.DataType]
 
     def pieces(self, name: str) -> Iterator[pl.Series]:
-        column = self.frame.select(pl.nth(list(self.titles).index(name)))
+        column = pl.nth(list(self.titles).index(name))
         for start in range(0, self.rows, _PIECE_ROWS):
             with _reading(self.name):
-                cells = column.slice(start, _PIECE_ROWS).collect().to_series()
+                cells = self.frame.select(column).slice(start, _PIECE_ROWS).collect().to_series()
+                if cells.dtype == pl.Datetime("ns") and (cells.to_physical() == _OVERFLOWN).any():
+                    # Spark's 96-bit timestamps reach further, often to 9999-12-31.
+                    schema = {**self.frame.collect_schema(), cells.name: pl.Datetime("us")}
+                    frame = pl.scan_parquet(self.path, glob=False, hive_partitioning=False, schema=schema)
+                    cells = frame.select(column).slice(start, _PIECE_ROWS).collect().to_series()
             yield cells
 
 
@@ -116,7 +127,7 @@ def _open(source: SourceFile, copies: ExitStack) -> _File:
         schema, rows = frame.collect_schema(), frame.select(pl.len()).collect().item()
     names = variable_names(schema.names())
     titles, types = dict(zip(names, schema, strict=True)), dict(zip(names, schema.dtypes(), strict=True))
-    return _File(source.name, frame, rows, titles, types)
+    return _File(source.name, path, frame, rows, titles, types)
 
 
 def _family(kind: pl.DataType) -> object:
@@ -145,6 +156,10 @@ def _common_type(files: list[_File], name: str) -> pl.DataType:
     return pl.concat([pl.DataFrame(schema={name: it}) for it in typed], how="vertical_relaxed").dtypes[0]
 
 
+def _as_text(cells: pl.Series) -> pl.Series:
+    return cells.dt.to_string("%H:%M:%S%.f") if cells.dtype == pl.Time else cells.cast(pl.String)
+
+
 @dataclass
 class _ColumnReader:
     files: list[_File]
@@ -156,7 +171,7 @@ class _ColumnReader:
         """Also returns the labels, if its values are codes."""
         if self.column.is_forced_text or kind in (pl.String, pl.Time) or self._is_too_long(kind):
             inferrer = TypeInferrer(self.reading, self.spool)
-            pieces = [inferrer.text(it.cast(pl.String)) for it in self._pieces()]
+            pieces = [inferrer.text(_as_text(it)) for it in self._pieces()]
             return Variable((ROW,), Strings(pieces, TEXT), {}), []
         if kind in (pl.Categorical, pl.Enum):
             return self._codes(kind)
@@ -202,19 +217,28 @@ class _ColumnReader:
         """Whether it has numbers with more digits than any of NumPy's types holds."""
         if not kind.is_decimal() and kind != pl.Int128:
             return False
-        scale = getattr(kind, "scale", 0)
-        most = 10.0 ** (_FLOAT_DIGITS - scale) if scale else 2.0**63
-        return any((it.cast(pl.Float64).abs() >= most).any() for it in self._pieces())
+        if not getattr(kind, "scale", 0):
+            return any((it.cast(pl.Float64).abs() >= 2.0**63).any() for it in self._pieces())
+        digits = (
+            _as_text(it).str.replace(".", "", literal=True).str.strip_chars("-0") for it in self._pieces()
+        )
+        return any((it.str.len_bytes() > _FLOAT_DIGITS).any() for it in digits)
 
     def _times(self, kind: pl.DataType) -> Variable:
         """Dates count from 1970 in UTC, in the largest unit that holds them all."""
         inferrer, is_span = TypeInferrer(Reading(), self.spool), kind == pl.Duration
         unit = getattr(kind, "time_unit", "us")
         is_fine = unit == "ns" and any(
-            (it.cast(kind).to_physical() % 1000 != 0).any() for it in self._pieces()
+            getattr(it.dtype, "time_unit", "") == "ns" and (it.to_physical() % 1000 != 0).any()
+            for it in self._pieces()
         )
         for cells in self._pieces():
-            counts = cells.cast(kind if is_span or is_fine else pl.Datetime("us")).to_physical()
+            counts = cells.cast(kind if is_span or is_fine else pl.Datetime("us"), strict=False).to_physical()
+            if counts.null_count() > cells.null_count():
+                raise GridtoolError(
+                    f"column {self.column.name} has {_UNITS[unit]}, and dates too far from 1970 to count "
+                    "in them; keep it with --text"
+                )
             piece = inferrer.integers(counts)
             if not (is_span or is_fine):
                 steps = (it for it in TIME_UNITS.values() if not (counts % it != 0).any())
