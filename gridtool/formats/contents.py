@@ -167,7 +167,7 @@ class _Node:
         files = [it.path for it in self.inside or ()]
         parts = [it for it in files if it.suffix.lower() in PARQUET.suffixes]
         # The names of subfolders may be a column, and a log in one may say that parts are out of date.
-        if parts and any(it != self.path / it.name for it in files):
+        if parts and any("/" in str(it).removeprefix(f"{self.path}/") for it in files):
             raise GridtoolError(
                 f"{self.path} has subfolders, so it is not read as one Parquet table; "
                 "name the parts with a quoted glob"
