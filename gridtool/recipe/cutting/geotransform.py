@@ -17,10 +17,16 @@ _ATTR = "GeoTransform"
 _SLACK_CELLS = 0.01
 
 
-def with_transforms(source: Dataset, result: Dataset, moved: Mapping[str, Positions | None]) -> Dataset:
+def with_transforms(
+    source: Dataset,
+    result: Dataset,
+    moved: Mapping[str, Positions | None],
+    widths: Mapping[str, int] | None = None,
+) -> Dataset:
     """`result` with transforms that are true of it, or none where no transform could be.
 
     `moved` has the positions in `source` along each dimension that changed, or None where they reach past it.
+    Where cells were merged evenly instead, `widths` says how many make one.
     """
     variables, groups, notes = dict(result.variables), dict(result.groups), []
     for owner, attrs, axes in _transforms(source):
@@ -29,7 +35,9 @@ def with_transforms(source: Dataset, result: Dataset, moved: Mapping[str, Positi
         own = dict(variables[owner].attrs if owner in variables else groups[owner])
         matrix = _matrix(attrs[_ATTR])
         for column, dim in enumerate(axes, 1):
-            if dim in moved and matrix is not None:
+            if widths and dim in widths and matrix is not None:
+                matrix[:, column] *= widths[dim]
+            elif dim in moved and matrix is not None:
                 matrix = _moved(matrix, column, source, result, dim, moved[dim])
         if matrix is None:
             own.pop(_ATTR, None)
