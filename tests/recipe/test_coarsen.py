@@ -168,3 +168,9 @@ def test_a_store_grows_by_whole_blocks_or_not_at_all(convert, edit):
             grow(start, 96)
     with pytest.raises(GridtoolError, match="is short"):
         grow(24, 36)
+
+
+def test_the_channels_of_a_stack_are_not_averaged(convert, tmp_path):
+    convert(weather().assign(u=weather().t * 2), stack="t,u")
+    with pytest.raises(GridtoolError, match="different quantities"):
+        gridtool.open_grid(tmp_path / "out.zarr", coarsen="channel=2")

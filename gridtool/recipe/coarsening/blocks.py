@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gridtool.errors import GridtoolError
 from gridtool.model.arrays import Values
-from gridtool.model.dataset import Dataset
+from gridtool.model.dataset import CHANNEL, STACK, Dataset
 from gridtool.model.roles import time_dims
 from gridtool.recipe.choose import dims_named
 from gridtool.recipe.join.followers import find_followers
@@ -35,6 +36,10 @@ def find_blocks(dataset: Dataset, sizes: Mapping[str, int]) -> dict[str, Blocks]
     found = {
         dim: _blocks(dataset, dim, size) for dim, size in named.items() if size > 1 and dataset.dims[dim]
     }
+    if CHANNEL in found and STACK in dataset.variables:
+        raise GridtoolError(
+            f"--coarsen: the channels of {dataset.name} are different quantities; choose some with --sel"
+        )
     for time in [it for it in time_dims(dataset) if it in found and len(dataset.groups) > 1][:1]:
         followers = find_followers([dataset], time).items()
         found |= {own: found[it] for own, it in followers if it in found and own not in dataset.variables}
