@@ -1,7 +1,8 @@
 import os
+import re
 import sys
 from collections.abc import Iterable
-from itertools import islice
+from itertools import islice, takewhile
 
 import click
 
@@ -33,14 +34,15 @@ def command(file: str, selection: tuple[str, ...], **options: Parsed) -> None:
     """Print records by number, or a random sample.
 
     Numbers start at 0, negative ones count from the end, and A:B stops before B. With none, every record is
-    printed. FILE may be a quoted glob, and is indexed if need be.
+    printed. FILE may be several files, a glob or a folder, and is indexed if need be.
 
     \b
       gridtool rows corpus.jsonl 7 100:110 -1
       gridtool rows corpus.jsonl --sample 5 --seed 1
     """
+    files, selection = _apart(file, selection)
     with progress_bar("Indexing") as progress:
-        result = gridtool.rows(file, *selection, progress=progress, on_note=note, **options)
+        result = gridtool.rows(files, *selection, progress=progress, on_note=note, **options)
     if isinstance(result, int):
         say(str(result))
     elif sys.stdout.isatty():
@@ -48,6 +50,16 @@ def command(file: str, selection: tuple[str, ...], **options: Parsed) -> None:
             click.echo("\t".join(map(printable, record.split("\t"))))
     else:
         _pipe(result)
+
+
+def _apart(file: str, rest: tuple[str, ...]) -> tuple[list[str], tuple[str, ...]]:
+    """The files, of which a shell makes many from one glob, and the selection that follows them."""
+    others = list(takewhile(lambda it: not re.fullmatch(r"-.*|[-\d:]+", it) and _names_files(it), rest))
+    return [file, *others], rest[len(others) :]
+
+
+def _names_files(argument: str) -> bool:
+    return os.path.lexists(argument) or any(mark in argument for mark in "/*?[")
 
 
 def _pipe(records: Iterable[str]) -> None:
