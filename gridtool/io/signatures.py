@@ -5,6 +5,8 @@ import re
 HEAD_BYTES = 4096
 CLASSIC_NETCDF = (b"CDF\x01", b"CDF\x02", b"CDF\x05")
 HDF5 = b"\x89HDF\r\n\x1a\n"
+# A page follows the signature or, if there are no rows, the footer. Both begin alike.
+PARQUET = b"PAR1\x15"
 # By which a store shows where nothing can be listed. gridtool's own comes first.
 STORE_MARKERS = ("gridtool.json", "zarr.json", ".zmetadata", ".zgroup", ".zarray")
 _NETCDF = b"|".join(map(re.escape, (HDF5, *CLASSIC_NETCDF)))
