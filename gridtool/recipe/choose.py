@@ -83,6 +83,17 @@ def keep(dataset: Dataset, patterns: Sequence[str]) -> Dataset:
     return replace(chosen, groups={path: dataset.groups[path] for path in groups})
 
 
+def cell_sizes(dataset: Dataset, patterns: Sequence[str]) -> list[str]:
+    """The `cell_measures` of the named variables. A file with none of them may hold the areas for others."""
+    if names := [name for pattern in patterns for name in names_matching(pattern, dataset.variables)]:
+        return [it for name in names for it in referenced_by(dataset, name, ("cell_measures",))]
+    return [
+        name
+        for name, it in dataset.variables.items()
+        if it.text("standard_name") in ("cell_area", "ocean_volume")
+    ]
+
+
 def only(dataset: Dataset, names: Collection[str]) -> Dataset:
     """Just these variables. A dimension goes with the last variable that used it."""
     variables = {name: variable for name, variable in dataset.variables.items() if name in names}

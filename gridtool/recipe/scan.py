@@ -157,11 +157,14 @@ def _chosen(dataset: Dataset, recipe: Recipe) -> Dataset:
         absent = [it for it in patterns if it not in dataset.variables]
         return patterns + [old for old, new in recipe.rename.items() if new in absent]
 
-    kept = choose.keep(dataset, in_this_file(recipe.vars)) if recipe.vars else dataset
+    wanted = in_this_file(recipe.vars)
+    if wanted and recipe.coarsen:  # whose weights must not depend on what is chosen
+        wanted += choose.cell_sizes(dataset, wanted)
+    kept = choose.keep(dataset, wanted) if wanted else dataset
     # No attribute points to WRF's Times, yet the steps have no meaning without it.
     times = [name for name in roles.text_times(dataset) if dataset.variables[name].dims[0] in kept.dims]
     if recipe.vars and times:
-        kept = choose.keep(dataset, [*in_this_file(recipe.vars), *times])
+        kept = choose.keep(dataset, [*wanted, *times])
     return choose.drop(kept, in_this_file(recipe.drop))
 
 

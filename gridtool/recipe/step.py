@@ -25,7 +25,8 @@ class Step:
     options: Sequence[Option]
     apply: "Callable[[Prepared, Recipe], Prepared] | None" = None
     derives: bool = True  # so a store that was made with it must not go through it again
-    check_append: "Callable[[Dataset, Dataset], None] | None" = None  # gets the store and the new steps
+    # Gets the store, the new steps and their dimension, also if an earlier conversion applied the step.
+    check_append: "Callable[[Dataset, Dataset, str], None] | None" = None
     section: str = "Choosing values"  # of the help
 
 

@@ -174,3 +174,44 @@ def test_the_channels_of_a_stack_are_not_averaged(convert, tmp_path):
     convert(weather().assign(u=weather().t * 2), stack="t,u")
     with pytest.raises(GridtoolError, match="different quantities"):
         gridtool.open_grid(tmp_path / "out.zarr", coarsen="channel=2")
+
+
+@pytest.mark.parametrize("is_apart", [False, True])
+def test_choosing_variables_does_not_change_the_weights(tmp_path, is_apart):
+    source = weather()
+    source["area"] = ("lat", "lon"), np.random.default_rng(1).uniform(1, 9, (13, 10))
+    source.area.attrs["standard_name"], source.t.attrs["cell_measures"] = "cell_area", "area: area"
+    for number, part in enumerate([source[["t"]], source[["area"]]] if is_apart else [source]):
+        part.to_netcdf(tmp_path / f"{number}.nc")
+    with gridtool.open_grid(tmp_path / "*.nc", vars="t", coarsen="lat=4,lon=4") as grid:
+        np.testing.assert_allclose(grid["t"][:], means(source.t, source.area, lat=4, lon=4), rtol=2e-7)
+
+
+@pytest.mark.parametrize("dim", ["time", "sample"])
+def test_blocks_without_dates_do_not_grow(convert, dim):
+    def grow(hours):
+        source = weather(hours=hours).assign_coords(time=list(hours)).rename(time=dim)
+        return convert(source, coarsen={dim: 4}, concat_dim=dim, append=True)
+
+    grow(range(0, 36, 6))
+    with pytest.raises(GridtoolError, match="no dates"):
+        grow(range(36, 60, 6))
+
+
+def test_stores_of_means_are_appended_only_where_they_line_up(convert, tmp_path):
+    def grow(start, stop):
+        convert(weather(hours=range(start, stop, 6)), f"{start}.zarr", coarsen="time=4")
+        gridtool.convert(tmp_path / f"{start}.zarr", tmp_path / "all.zarr", append=True)
+
+    grow(0, 48)
+    with pytest.raises(GridtoolError, match="do not line up"):
+        grow(54, 102)
+    grow(48, 108)
+    with pytest.raises(GridtoolError, match="ends in a short block"):
+        grow(120, 168)
+
+
+def test_radians_that_do_not_say_so(convert):
+    cells = {"latCell": ("cell", [0.1, 0.1]), "lonCell": ("cell", [6.2, 0.3])}
+    found = convert(xr.Dataset({"t": ("cell", [1.0, 2.0])}, cells), coarsen="cell=2")
+    np.testing.assert_allclose(found.lonCell, 3.25 - np.pi)

@@ -36,7 +36,7 @@ from gridtool.recipe.join.attributes import is_summary, spread_attributes
 from gridtool.recipe.join.axis import joining_dim, with_dim
 from gridtool.recipe.join.followers import find_followers, in_step, with_followers
 from gridtool.recipe.recipe import Recipe
-from gridtool.recipe.step import steps_of
+from gridtool.recipe.step import steps, steps_of
 from gridtool.store.checksums import Extent
 from gridtool.store.manifest import Manifest
 
@@ -114,9 +114,10 @@ def plan_extension(
             "convert all the files anew, or give each group a store with --vars"
         )
     old, new = with_dim([old, new], dim) if dim else (old, new)
-    for step in steps_of(recipe):
-        if step.check_append:
-            step.check_append(old, new)
+    traced = {option for own in target.lineage.derived.values() for it in own.values() for option in it}
+    for step in steps():
+        if step.check_append and (step in steps_of(recipe) or traced >= {it.name for it in step.options}):
+            step.check_append(old, new, dim)
     stacked = absorbed(old, new, dim) if target.revises else []
     old = replace(old, variables={name: it for name, it in old.variables.items() if name not in stacked})
     lineage = joint_lineage(manifest, old, new, target, recipe)

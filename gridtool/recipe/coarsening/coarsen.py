@@ -128,7 +128,7 @@ def _field(
     if summed:
         data = BlockMeans(data, _edges(own, summed), is_sum=True)
     if averaged and _is_direction(own):
-        data = sphere.mean_angle(data, sphere.radians_per_unit(own), 0, edges, weights.of(name))
+        data = sphere.mean_angle(data, sphere.radians_per_unit(name, own), 0, edges, weights.of(name))
     elif averaged:
         data = BlockMeans(data, edges, [] if is_size else weights.of(name))
     methods = [own.text("cell_methods")]
@@ -149,7 +149,7 @@ def _coordinate(
     """The plain mean of the cells' own, so that an even grid stays even."""
     stored = source.variables[name]
     own = as_floats(source, name, _FLOAT64 if stored.dtype.kind != "f" or roles.has_dates(stored) else None)
-    edges, unit = _edges(own, blocks), sphere.radians_per_unit(own)
+    edges, unit = _edges(own, blocks), sphere.radians_per_unit(name, own)
     data: Array = BlockMeans(own.data, edges)
     if pair := next((it for it in pairs if name in it), None):
         latitude, longitude = (as_floats(source, it, own.dtype).data for it in pair)

@@ -1,12 +1,14 @@
 """Refuse to extend a store of means over time with blocks that do not line up with its own."""
 
+import math
+
 import numpy as np
 
 from gridtool.errors import GridtoolError
 from gridtool.model.arrays import Array, InMemory, View
-from gridtool.model.dataset import Dataset, base_name
+from gridtool.model.dataset import Dataset, base_name, matching
 from gridtool.recipe.coarsening.blocks import SLACK_STEPS, Blocks
-from gridtool.recipe.join.axis import joining_dim
+from gridtool.recipe.lineage import inherited
 from gridtool.recipe.times.instants import usual_step
 from gridtool.recipe.times.timeline import find_timeline
 
@@ -28,36 +30,53 @@ def _block_times(dataset: Dataset, dim: str) -> BlockTimes | None:
     return None
 
 
-def check_blocks_fit(old: Dataset, new: Dataset) -> None:
+def _block_size(store: Dataset, dim: str) -> int:
+    """How many steps of the first sources make one of the store's."""
+    traces = (it.get("coarsen", ()) for own in inherited([store], {}).derived.values() for it in own.values())
+    sizes = (
+        math.prod(n for it in trace for name, n in it.items() if matching(name, {dim: n})) for trace in traces
+    )
+    return max(sizes, default=1)
+
+
+def check_blocks_fit(old: Dataset, new: Dataset, dim: str) -> None:
     """A store has no steps to average again, so blocks must be whole periods apart. The last may be short."""
-    dim = joining_dim([old], None)
-    if not dim or not old.dims.get(dim) or not (times := _block_times(new, dim)):
+    if not old.dims.get(dim) or not new.dims.get(dim):
         return
-    blocks = times.blocks
+    # Without them, the new steps are the blocks of an earlier conversion, or have no dates.
+    times = _block_times(new, dim)
+    if (size := times.blocks.size if times else _block_size(old, dim)) == 1:
+        return
 
     def refusal(cause: str, advice: str = "") -> GridtoolError:
         return GridtoolError(
-            f"--coarsen {base_name(dim)}={blocks.size}: {cause}; "
+            f"--coarsen {base_name(dim)}={size}: {cause}; "
             f"{advice}convert all the files together, with --overwrite"
         )
 
-    if times.obstacle or not (timeline := find_timeline([old, new], dim)):
-        raise refusal(f"{old.name} cannot be extended, since {times.obstacle or 'its times are unknown'}")
+    if (obstacle := times and times.obstacle) or not (timeline := find_timeline([old, new], dim)):
+        raise refusal(
+            f"{old.name} cannot be extended, since {obstacle or 'it has no dates to show where a block ends'}"
+        )
     held, given = timeline.instants
     if np.array_equal(held[-len(given) :], given):
         return
-    step = blocks.step or usual_step([held[:-1] if len(held) > 2 else held]) / blocks.size
+    full = [it[:-1] for it in ([held] if times else [held, given]) if len(it) > 2]
+    step = (times and times.blocks.step) or usual_step(full or ([held] if times else [held, given])) / size
     if not step:
         raise refusal(f"one step of {new.name} does not tell whether its block follows that of {old.name}")
-    period, slack = blocks.size * step, SLACK_STEPS * step
+    period, slack = size * step, SLACK_STEPS * step
 
     def are_whole_periods_apart(*parts: np.typing.ArrayLike) -> bool:
         gaps = np.diff(np.sort(np.concatenate(parts)))
         return bool((abs(gaps - np.rint(gaps / period) * period) <= slack).all())
 
+    lacking = times.blocks.lacking if times else 0
+    if not times and len(given) > 1:  # a short block is labelled early, by half of what it lacks
+        lacking = round(2 * (-(given[-1] - given[-2] - slack) % period - slack) / step)
     # Where each block would be labelled if it were full.
-    middles = np.append(given[:-1], given[-1] + round(blocks.lacking * step / 2))
-    if blocks.lacking and given[-1] != held[-1] and middles[-1] <= held[-1] + slack:
+    middles = np.append(given[:-1], given[-1] + round(lacking * step / 2))
+    if lacking and given[-1] != held[-1] and middles[-1] <= held[-1] + slack:
         raise refusal(
             f"the last block of {new.name} is short, and {old.name} goes on past it", "give whole blocks, or "
         )

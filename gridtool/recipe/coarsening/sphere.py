@@ -1,34 +1,38 @@
 """Positions and areas on the sphere."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from gridtool.model import roles
 from gridtool.model.arrays import Array, DType, Values, View
 from gridtool.model.boxes import Box
 from gridtool.model.dataset import Dataset, Variable, base_name, group_of
 from gridtool.recipe.coarsening.means import BlockMeans
 
 _FLOAT64 = np.dtype("f8")
-_UNITS = {"latitude": r"degrees?[_ ]?n(orth)?", "longitude": r"degrees?[_ ]?e(ast)?"}
-_NAMES = {"latitude": r"(.*_|[rx])?lat(itude)?", "longitude": r"(.*_|[rx])?lon(g|gitude)?"}
+_KINDS = ("latitude", "longitude")
+_ROTATED = {
+    "grid_latitude": "latitude",
+    "rlat": "latitude",
+    "grid_longitude": "longitude",
+    "rlon": "longitude",
+}
 
 
-def angle_of(name: str, variable: Variable) -> str:
-    """Whether it holds a "latitude" or a "longitude", on a rotated globe too."""
-    units = variable.text("units").lower()
-    for kind in _UNITS if variable.dtype.kind in "iuf" else ():
-        is_named = re.fullmatch(_NAMES[kind], base_name(name).lower())
-        is_named_angle = is_named and re.fullmatch(r"|deg\w*|radians?", units)
-        is_standard = variable.text("standard_name") in (kind, f"grid_{kind}") and units not in ("m", "km")
-        if is_standard or is_named_angle or re.fullmatch(_UNITS[kind], units):
-            return kind
-    return ""
+def angle_of(name: str, variable: Variable) -> str | None:
+    """As `roles.angle`, but a rotated globe counts too, since its cells have the same areas."""
+    if variable.dtype.kind not in "iuf" or variable.text("units").lower() in ("m", "km"):
+        return None
+    return (
+        roles.angle(name, variable)
+        or _ROTATED.get(variable.text("standard_name"))
+        or _ROTATED.get(base_name(name))
+    )
 
 
-def radians_per_unit(variable: Variable) -> float:
-    return 1.0 if variable.text("units").lower().startswith("rad") else np.pi / 180
+def radians_per_unit(name: str, variable: Variable) -> float:
+    return 1.0 if roles.is_radians(name, variable) else np.pi / 180
 
 
 def position_pairs(dataset: Dataset) -> list[tuple[str, str]]:
@@ -36,7 +40,7 @@ def position_pairs(dataset: Dataset) -> list[tuple[str, str]]:
     found: dict[tuple[object, ...], dict[str, list[str]]] = {}
     for name, it in dataset.variables.items():
         if it.dims and (kind := angle_of(name, it)):
-            found.setdefault((group_of(name), it.dims), {kind: [] for kind in _UNITS})[kind].append(name)
+            found.setdefault((group_of(name), it.dims), {kind: [] for kind in _KINDS})[kind].append(name)
     return [pair for own in found.values() for pair in zip(*map(sorted, own.values()), strict=False)]
 
 

@@ -93,7 +93,7 @@ class Weights:
         shape = tuple(n if dim in grid else 1 for dim, n in zip(own.dims, own.shape, strict=True))
         axes, vertices = [own.dims.index(it) for it in grid], arrays[0].shape[len(shape) :]
         make_room(10 * math.prod(shape), f"holding the areas of the cells of {self.dataset.name}")
-        areas = np.ones(shape)
+        areas, unit = np.ones(shape), sphere.radians_per_unit(latitude, own)
         cells = max(_BAND_CELLS, min(math.prod(arrays[0].tiling.largest), 4 * _BAND_CELLS))
         for box in blocks_of(shape, cells) if vertices or min(shape[it] for it in axes) > 1 else ():
             wide = box
@@ -103,7 +103,7 @@ class Weights:
                 )
             read = (*wide, *(slice(0, n) for n in vertices))
             with np.errstate(invalid="ignore"):
-                points = sphere.unit_vectors(*(it.read(read) * sphere.radians_per_unit(own) for it in arrays))
+                points = sphere.unit_vectors(*(it.read(read) * unit for it in arrays))
                 if vertices:
                     found = sphere.polygon_areas(points)
                 else:
@@ -127,7 +127,7 @@ class Weights:
         ):
             return None
         kind, own = sphere.angle_of(name, variables[name]), variables[name]
-        unit = sphere.radians_per_unit(own) if kind else 1.0
+        unit = sphere.radians_per_unit(name, own) if kind else 1.0
         bounds = [it for it in roles.bounds_of(self.dataset, name) if variables[it].shape == (*own.shape, 2)]
         if own.shape[0] < 2 or not (bounds or kind or _is_projected(self.dataset, name)):
             return None

@@ -30,10 +30,10 @@ def _apply(source: "Prepared", recipe: "Recipe") -> "Prepared":
     return replace(source, dataset=dataset, sums=sums)
 
 
-def _check_append(old: "Dataset", new: "Dataset") -> None:
+def _check_append(old: "Dataset", new: "Dataset", dim: str) -> None:
     from gridtool.recipe.coarsening.growing import check_blocks_fit
 
-    check_blocks_fit(old, new)
+    check_blocks_fit(old, new, dim)
 
 
 def _spell(name: str, trace: list[dict[str, int]]) -> list[str]:

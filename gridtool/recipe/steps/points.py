@@ -22,7 +22,7 @@ def _apply(source: "Prepared", recipe: "Recipe") -> "Prepared":
     return replace(source, dataset=at_stations(source.dataset, recipe.points))
 
 
-def _check_append(old: "Dataset", new: "Dataset") -> None:
+def _check_append(old: "Dataset", new: "Dataset", dim: str) -> None:
     from gridtool.recipe.stations.extract import LABELS, POINT
 
     ours, theirs = (

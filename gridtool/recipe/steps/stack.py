@@ -64,7 +64,7 @@ def _check_stacked(source: "Prepared", recipe: "Recipe") -> "Prepared":
     return source
 
 
-def _check_append(old: "Dataset", new: "Dataset") -> None:
+def _check_append(old: "Dataset", new: "Dataset", dim: str) -> None:
     from gridtool.model.dataset import STACK
 
     if STACK in old.variables and (dtype := old.variables[STACK].dtype) != new.variables[STACK].dtype:
