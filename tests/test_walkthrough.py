@@ -22,7 +22,7 @@ def retrieve(dataset, request, target):
     rng = np.random.default_rng(int(request["year"][0]))
 
     def weather(mean, size, waves):
-        pattern = np.cos(north) * np.sin(waves * east - at / 11) + np.sin(east + at * np.pi / 12) / 4
+        pattern = np.cos(north) * np.sin(waves * east - at / 24) + np.sin(east + at * np.pi / 12) / 4
         return (mean + size * (pattern + rng.normal(0, 0.1, at.shape))).astype("f4")
 
     variables = {
