@@ -27,12 +27,13 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
     """Imports make a million objects and no garbage, and each search of them takes half a second."""
-    gc.disable()
+    usual = gc.get_threshold()
+    gc.set_threshold(0)  # Dask would take a collector that is disabled on import as meant to stay so
     try:
         return (yield)
     finally:
         gc.freeze()
-        gc.enable()
+        gc.set_threshold(*usual)
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -151,7 +151,7 @@ class Fields:
         seconds, months = np.array(spans, "i8")[self.header].T
         if months.any():
             month = self.runs.astype("M8[s]").astype("M8[M]")
-            seconds = seconds + ((month + months).astype("M8[s]") - month).astype("i8")
+            seconds = seconds + ((month + months.astype("m8[M]")).astype("M8[s]") - month).astype("i8")
         return np.asarray(self.runs + seconds)
 
 
