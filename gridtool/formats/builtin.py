@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import re
-import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -16,7 +14,8 @@ from gridtool.formats.format import Format, GridFormat
 from gridtool.formats.icechunk.format import ICECHUNK
 from gridtool.formats.references.format import REFERENCES
 from gridtool.formats.zarr import MARKERS
-from gridtool.io.signatures import CLASSIC_NETCDF, HDF5, binary_kind
+from gridtool.io.signatures import CLASSIC_NETCDF, HDF5, PARQUET_START, binary_kind
+from gridtool.runtime.forks import check_unforked
 from gridtool.store.file_names import FileNames
 
 if TYPE_CHECKING:
@@ -34,18 +33,6 @@ if TYPE_CHECKING:
     from gridtool.store.manifest import Manifest
     from gridtool.store.problems import Problem
     from gridtool.store.typed import Json
-
-# polars waits for ever on the threads that a fork left behind.
-_inherited_polars: list[bool] = []
-os.register_at_fork(after_in_child=lambda: _inherited_polars.append("polars" in sys.modules))
-
-
-def _check_unforked(name: object, verb: str = "parsed") -> None:
-    if any(_inherited_polars):
-        remedy = "open it before the fork, convert it first, or " if verb == "parsed" else ""
-        raise GridtoolError(
-            f"{name}: a table cannot be {verb} in a forked process; {remedy}start processes with spawn"
-        )
 
 
 class NetcdfFormat(GridFormat):
@@ -252,7 +239,7 @@ class TableFormat(GridFormat):
         room: Room,
         workers: int | None,
     ) -> Dataset:
-        _check_unforked(paths[0])
+        check_unforked(paths[0])
         from gridtool.formats.table.source import open_tables
 
         return open_tables(paths, reading, choose, room, workers)
@@ -266,7 +253,7 @@ class _RowFormat(GridFormat):
         return dtype.kind in "iufbSUO"
 
     def sink(self, dataset: Dataset, layouts: dict[str, Layout], recipe: Json, version: int) -> Sink:
-        _check_unforked(dataset.name, "written")
+        check_unforked(dataset.name, "written")
         from gridtool.formats.rows.sink import CsvSink, ParquetSink
 
         return (CsvSink if self.name == CsvSink.kind else ParquetSink)(dataset, layouts, recipe)
@@ -282,8 +269,7 @@ class ParquetFormat(_RowFormat):
     name, title, suffixes = "parquet", "Parquet", (".parquet", ".parq", ".pq")
 
     def sniff(self, probe: Probe) -> bool:
-        # A page follows the signature or, if there are no rows, the footer. Both begin alike.
-        return probe.head.startswith(b"PAR1\x15")
+        return probe.head.startswith(PARQUET_START)
 
     def open(self, path: Location, in_full: bool = False, **hints: bool) -> Dataset:
         from gridtool.formats.table.options import Choice, Reading, Room
@@ -293,7 +279,7 @@ class ParquetFormat(_RowFormat):
     def open_all(
         self, paths: Sequence[Location], reading: Reading, choose: Callable[[list[str]], Choice], room: Room
     ) -> Dataset:
-        _check_unforked(paths[0])
+        check_unforked(paths[0])
         from gridtool.formats.table.parquet import open_parquet
 
         return open_parquet(paths, reading, choose, room)

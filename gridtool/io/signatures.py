@@ -6,7 +6,7 @@ HEAD_BYTES = 4096
 CLASSIC_NETCDF = (b"CDF\x01", b"CDF\x02", b"CDF\x05")
 HDF5 = b"\x89HDF\r\n\x1a\n"
 # A page follows the signature or, if there are no rows, the footer. Both begin alike.
-PARQUET = b"PAR1\x15"
+PARQUET_START = b"PAR1\x15"
 # By which a store shows where nothing can be listed. gridtool's own comes first.
 STORE_MARKERS = ("gridtool.json", "zarr.json", ".zmetadata", ".zgroup", ".zarray")
 _NETCDF = b"|".join(map(re.escape, (HDF5, *CLASSIC_NETCDF)))
@@ -22,7 +22,7 @@ _BINARY = {
     rb".{257}ustar(\x00|  \x00)": "a tar archive; unpack it first with `tar -xf`",
     rb"7z\xbc\xaf\x27\x1c|Rar!\x1a\x07": "a 7z or RAR archive; unpack it first",
     rb"\xd0\xcf\x11\xe0": "an Office document; save it as text first",
-    rb"PAR1\x15": "Parquet, not text; `gridtool convert` reads it",
+    PARQUET_START: "Parquet, not text; `gridtool convert` reads it",
     rb"ARROW1\x00": "an Arrow file, not text",
     rb"SQLite format 3\x00": "an SQLite database, not text",
     rb"\x93NUMPY": "a NumPy array, not text",

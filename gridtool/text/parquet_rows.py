@@ -57,6 +57,10 @@ def _plain(cells: pl.Series) -> pl.Series:
     if isinstance(kind, pl.Struct):
         fields = pl.DataFrame([_plain(it).alias(it.name) for it in cells.struct.unnest()]).to_struct()
         return pl.select(pl.when(cells.is_not_null()).then(fields)).to_series() if kind.fields else cells
+    if isinstance(kind, pl.BaseExtension):
+        return _plain(cells.ext.storage())
+    if isinstance(kind, pl.Map):
+        return _plain(cells.map.entries())
     if isinstance(kind, pl.Array):
         return _plain(cells.arr.to_list())
     if isinstance(kind, pl.List):

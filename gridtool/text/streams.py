@@ -1,4 +1,4 @@
-"""What form a text file has, by its content, and its plain text as a stream if it cannot be read by position."""
+"""What form a text file has, by its content, and a stream of its text if that has no positions."""
 
 from collections.abc import Iterator
 from pathlib import PurePath
@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from gridtool.io.compression import SUFFIXES, compression_of, decompressed
 from gridtool.io.files import OpenFile
-from gridtool.io.signatures import HEAD_BYTES, PARQUET
+from gridtool.io.signatures import HEAD_BYTES, PARQUET_START
 from gridtool.io.source import ByteSource
+from gridtool.runtime.forks import check_unforked
 from gridtool.sizes import MiB
 from gridtool.text.json_array import array_lines, is_array, may_be_array
 
@@ -28,7 +29,7 @@ def inner_suffix(name: object) -> str:
 def form_of(source: ByteSource, format: str | None = None) -> Form:
     """`format` is the one that the user named, if any."""
     head = bytes(source.read(0, min(source.size, HEAD_BYTES)))
-    if head.startswith(PARQUET):
+    if head.startswith(PARQUET_START):
         return Form(None, "Parquet")
     compression = compression_of(head)
     if format == "lines" or not (compression or may_be_array(head)):
@@ -46,6 +47,7 @@ def decoded(
     if form == Form() and isinstance(source, OpenFile):
         return None
     if form.holds == "Parquet":
+        check_unforked(source.name)
         from gridtool.text.parquet_rows import parquet_lines
 
         return parquet_lines(source)

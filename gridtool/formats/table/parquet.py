@@ -1,10 +1,8 @@
 """Read Parquet files into a dataset, a piece of a column at a time, with the types that they declare."""
 
-import os
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from gridtool.cache.folder import scratch_place
-from gridtool.errors import DamageError, GridtoolError
+from gridtool.errors import GridtoolError
 from gridtool.formats.table.arrays import Numbers, Strings
 from gridtool.formats.table.columns import Column
 from gridtool.formats.table.inference import EXACT_IN_FLOAT64, TIME_UNITS, TypedBlock, TypeInferrer
@@ -20,19 +18,15 @@ from gridtool.formats.table.names import label_names, variable_names
 from gridtool.formats.table.options import ROW, Choice, Reading, Room
 from gridtool.formats.table.source import missing_notes, share_memory
 from gridtool.formats.table.spool import Spool
+from gridtool.io.parquet import OVERFLOWN, local_copy, reading_parquet, scan
 from gridtool.io.places import SourceFile
 from gridtool.io.source import Location
 from gridtool.model.arrays import TEXT, InMemory
 from gridtool.model.dataset import Attrs, Dataset, Variable, listing
-from gridtool.sizes import MiB
 
-_PIECE_ROWS, _PIECE_BYTES = 1 << 19, 8 * MiB
+_PIECE_ROWS = 1 << 19
 _FLOAT_DIGITS = 15
 _UNITS = {"ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
-_OVERFLOWN = 2**63 - 1  # what polars reads for a date that nanoseconds cannot count
-
-# polars would refuse a zone such as +05:30. Dates are stored in UTC, so no zone is ever used.
-os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
 
 
 @dataclass(frozen=True)
@@ -47,23 +41,14 @@ class _File:
     def pieces(self, name: str) -> Iterator[pl.Series]:
         column = pl.nth(list(self.titles).index(name))
         for start in range(0, self.rows, _PIECE_ROWS):
-            with _reading(self.name):
+            with reading_parquet(self.name):
                 cells = self.frame.select(column).slice(start, _PIECE_ROWS).collect().to_series()
-                if cells.dtype == pl.Datetime("ns") and (cells.to_physical() == _OVERFLOWN).any():
+                if cells.dtype == pl.Datetime("ns") and (cells.to_physical() == OVERFLOWN).any():
                     # Spark's 96-bit timestamps reach further, often to 9999-12-31.
                     schema = {**self.frame.collect_schema(), cells.name: pl.Datetime("us")}
-                    frame = pl.scan_parquet(self.path, glob=False, hive_partitioning=False, schema=schema)
+                    frame = scan(self.path, schema)
                     cells = frame.select(column).slice(start, _PIECE_ROWS).collect().to_series()
             yield cells
-
-
-@contextmanager
-def _reading(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        cause = str(error).partition("\n")[0][:120]
-        raise DamageError(f"{name} cannot be read as Parquet, and may be cut short: {cause}") from None
 
 
 def open_parquet(
@@ -109,21 +94,15 @@ def open_parquet(
 
 def parquet_rows(path: Path) -> tuple[list[str], list[tuple[object, ...]]]:
     """The header and the rows of a small file."""
-    with _reading(str(path)):
+    with reading_parquet(str(path)):
         frame = pl.read_parquet(path.absolute(), glob=False)
     return frame.columns, frame.rows()
 
 
 def _open(source: SourceFile, copies: ExitStack) -> _File:
-    """polars gets only local files, so that gridtool's own client makes every request."""
-    if not (path := source.path):
-        folder = copies.enter_context(tempfile.TemporaryDirectory(dir=scratch_place(None)))
-        path, remote = f"{folder}/copy", source.open()
-        with Path(path).open("wb") as copy:
-            for start in range(0, remote.size, _PIECE_BYTES):
-                copy.write(remote.read(start, min(_PIECE_BYTES, remote.size - start)))
-    with _reading(source.name):
-        frame = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+    path = source.path or copies.enter_context(local_copy(source.open(), scratch_place(None)))
+    with reading_parquet(source.name):
+        frame = scan(path)
         schema, rows = frame.collect_schema(), frame.select(pl.len()).collect().item()
     names = variable_names(schema.names())
     titles, types = dict(zip(names, schema, strict=True)), dict(zip(names, schema.dtypes(), strict=True))
