@@ -13,13 +13,17 @@ SUFFIX = ".gidx"
 _LONGEST_NAME = 241
 
 
-def places_for(path: Path) -> Iterator[Path]:
+def places_for(path: Path, index_dir: Path | None = None, tag: str = "") -> Iterator[Path]:
     """Where the index of the file at this absolute path may be. The first place is the one to write to."""
-    beside = Path(f"{path}{SUFFIX}")
-    name_fits = len(os.fsencode(path.name)) <= _LONGEST_NAME
+    if index_dir:
+        # The hash of the whole path keeps files of one name apart.
+        yield index_dir / f"{path.name[:40]}.{in_cache(path, tag).name}"
+        return
+    beside = Path(f"{path}{tag}{SUFFIX}")
+    name_fits = len(os.fsencode(path.name + tag)) <= _LONGEST_NAME
     writable = os.access(path.parent, os.W_OK) and (os.access(beside, os.W_OK) or not os.path.exists(beside))
     if not (name_fits and writable):
-        yield in_cache(path)
+        yield in_cache(path, tag)
     if name_fits:
         yield beside
 

@@ -77,8 +77,10 @@ def least_size(kind: str, file: ByteSource) -> int:
         stated = int.from_bytes(file.read(max(0, file.size - 4), min(4, file.size)), "little")
         return stated if stated <= file.size * _DEFLATE_RATIO else 0
     if kind == "zstd":
-        with suppress(_zstd().ZstdError):
-            return _zstd().get_frame_info(bytes(file.read(0, min(file.size, 18)))).decompressed_size or 0
+        with suppress(zstd_module().ZstdError):
+            return (
+                zstd_module().get_frame_info(bytes(file.read(0, min(file.size, 18)))).decompressed_size or 0
+            )
     return 0
 
 
@@ -100,15 +102,15 @@ def _decompressor(kind: str) -> tuple[_Decompressor, type[Exception]]:
         return lzma.LZMADecompressor(lzma.FORMAT_XZ), lzma.LZMAError
     if kind == "zstd":
         # The default refuses what `zstd --long=31` writes.
-        longest = {_zstd().DecompressionParameter.window_log_max: 31}
-        return _zstd().ZstdDecompressor(options=longest), _zstd().ZstdError
+        longest = {zstd_module().DecompressionParameter.window_log_max: 31}
+        return zstd_module().ZstdDecompressor(options=longest), zstd_module().ZstdError
     from isal import igzip_lib
 
     flag = igzip_lib.DECOMP_GZIP if kind == "gzip" else igzip_lib.DECOMP_DEFLATE
     return igzip_lib.IgzipDecompressor(flag), igzip_lib.IsalError  # type: ignore[return-value]
 
 
-def _zstd() -> Any:
+def zstd_module() -> Any:
     if sys.version_info >= (3, 14):
         from compression import zstd
     else:

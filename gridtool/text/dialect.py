@@ -180,7 +180,7 @@ def find_dialect(file: TextFile, options: Options) -> Dialect:
 
 def find_format(file: TextFile, options: Options) -> str:
     usual = "csv" if "delimiter" in options else "lines"
-    format: str = options.get("format") or FORMAT_BY_SUFFIX.get(file.path.suffix.lower(), usual)
+    format: str = options.get("format") or FORMAT_BY_SUFFIX.get(file.suffix, usual)
     if format not in FORMATS:
         raise GridtoolError(f"{file.path}: {format!r} is not a format; --format takes lines, jsonl or csv")
     return format

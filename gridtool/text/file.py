@@ -15,6 +15,7 @@ from xxhash import xxh3_64_digest, xxh3_128
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.files import OpenFile
+from gridtool.io.source import Buffer
 from gridtool.io.stamp import Stamp
 from gridtool.lazy import cached_property
 from gridtool.runtime.machine import usable_cores
@@ -51,10 +52,13 @@ class StoredStamp(Record, frozen=True):
 class TextFile:
     """Stays open until the last reference goes, so no thread can have it closed under a read."""
 
-    def __init__(self, path: Path) -> None:
+    is_framed = False  # whether its text is read from frames, not from `descriptor`
+
+    def __init__(self, path: Path, index_dir: Path | None = None) -> None:
         if not stat.S_ISREG(path.stat().st_mode):
             raise GridtoolError(f"{path}: a folder, pipe or device has no records; name a text file")
-        self.path = path
+        self.path, self.suffix = path, path.suffix.lower()
+        self.index_dir = index_dir and index_dir.expanduser().absolute()
         self.absolute_path = path.absolute()
         self.location = os.fsencode(self.absolute_path)  # the fastest form to ask the system about
         self.source = OpenFile(path, str(path), ahead=False)
@@ -77,6 +81,16 @@ class TextFile:
             return bytes(self.source.read(start, max(0, min(stop, self.size) - start)))
         except DamageError:
             raise self.changed() from None
+
+    def read_into(self, offset: int, buffer: Buffer) -> None:
+        try:
+            self.source.read_into(offset, buffer)
+        except DamageError:
+            raise self.changed() from None
+
+    def require_unwritten(self) -> None:
+        if self.source.stamp_now()[:3] != self.seen[:3]:
+            raise self.changed()
 
     def gather(self, starts: NDArray[np.int64], stops: NDArray[np.int64]) -> bytes:
         """Many small ranges, joined."""
@@ -107,6 +121,10 @@ class TextFile:
         return b"".join(self.read(start, start + SAMPLE_BYTES) for start in starts)
 
 
+def default_workers() -> int:
+    return min(usable_cores(), MAX_DEFAULT_WORKERS)
+
+
 class BlockPass:
     """One pass over a file, on threads, that hashes every block on the way."""
 
@@ -115,7 +133,7 @@ class BlockPass:
     ) -> None:
         self._file = file
         self._block_bytes = block_bytes
-        self._workers = workers or min(usable_cores(), MAX_DEFAULT_WORKERS)
+        self._workers = workers or default_workers()
         self._progress = progress
         self._hash = xxh3_128()
 
@@ -127,10 +145,7 @@ class BlockPass:
             if not hasattr(thread, "buffer"):
                 thread.buffer = memoryview(bytearray(min(self._block_bytes, file.size)))
             block = thread.buffer[: file.size - offset]
-            try:
-                file.source.read_into(offset, block)
-            except DamageError:
-                raise file.changed() from None
+            file.read_into(offset, block)
             return offset + len(block), xxh3_64_digest(block), function(offset, block)
 
         offsets = range(0, file.size, self._block_bytes)

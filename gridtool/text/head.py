@@ -110,7 +110,7 @@ def _first_rows(head: Head, text: str) -> Rows:
 
 
 def _delimiter(file: TextFile, text: str) -> str:
-    if file.path.suffix.lower() == ".tsv":
+    if file.suffix == ".tsv":
         return find_delimiter(text, "\t")
     delimiter = find_delimiter(text, ",")
     if not lacks_delimiter(text, delimiter):

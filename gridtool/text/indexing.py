@@ -20,9 +20,18 @@ from gridtool.runtime.machine import keep_scratch_memory
 from gridtool.runtime.threads import Progress
 from gridtool.sizes import MiB
 from gridtool.store.typed import Json
-from gridtool.text.dialect import FORMAT_BY_SUFFIX, Dialect, DialectOptions, Options, given, merged
+from gridtool.text.dialect import (
+    FORMAT_BY_SUFFIX,
+    Dialect,
+    DialectOptions,
+    Options,
+    find_format,
+    given,
+    merged,
+)
 from gridtool.text.fields import ALIGNED
 from gridtool.text.file import BlockPass, TextFile, full_hash
+from gridtool.text.framed import FramedFile, open_file
 from gridtool.text.gidx import SUFFIX, Header, IndexWriter, TextIndex
 from gridtool.text.layout import infer_dialect
 from gridtool.text.notes import notes_on
@@ -42,6 +51,7 @@ def index(
     check: bool = False,
     workers: int | None = None,
     progress: Progress | None = None,
+    index_dir: PathLike | None = None,
     **dialect: Unpack[DialectOptions],
 ) -> Json:
     """Index each file that needs it, and return `{"files": [...]}`, each entry as `describe_text` gives.
@@ -57,29 +67,37 @@ def index(
         if progress:
             progress(before + done, total)
 
-    for file in map(TextFile, paths):
+    for file in (open_file(path, index_dir, options.get("format")) for path in paths):
         indexer = Indexer(file, options, remembers=True, thorough=True, workers=workers, progress=advance)
         entries.append(_describe(file, indexer.inspect() if check else indexer.ensure()))
-        before += file.size
+        before += file.source.size
     return {"files": entries}
 
 
-def describe_text(path: PathLike) -> Json:
+def describe_text(path: PathLike, index_dir: PathLike | None = None) -> Json:
     """A text file and its index as JSON values. Writes nothing; without a current index, counts are None."""
-    file = TextFile(Path(path))
+    file = open_file(Path(path), index_dir)
     return _describe(file, Indexer(file, {}).inspect())
 
 
-def find_fault(path: Path, workers: int | None = None, progress: Progress | None = None) -> str | None:
+def find_fault(
+    path: Path,
+    workers: int | None = None,
+    progress: Progress | None = None,
+    index_dir: PathLike | None = None,
+) -> str | None:
     """What is wrong with an indexed file, after reading all of it and of its index. Writes nothing."""
-    file = TextFile(path)
+    file = open_file(path, index_dir)
     indexer = Indexer(file, {}, thorough=True, workers=workers, progress=progress)
     found = indexer.inspect()
     if not (stored := found.index or found.outdated):
         return f"the index is {found.status}; `gridtool index` builds it"
     # With other times, the file was hashed just now.
-    if stored.header.stamp == file.stamp and not indexer.has_hash_of(stored.header):
-        return f"its bytes are not those that were indexed; restore it, or delete {stored.path}"
+    is_other = isinstance(file, FramedFile) and not file.is_of_these_bytes(workers)
+    if is_other or (stored.header.stamp == file.stamp and not indexer.has_hash_of(stored.header)):
+        return (
+            f"its bytes are not those that were indexed; restore it, or delete {_frames(file) or stored.path}"
+        )
     return None
 
 
@@ -117,6 +135,11 @@ class Indexer:
 
     def inspect(self) -> Finding:
         """Judge the file's index, changing nothing."""
+        if isinstance(file := self.file, FramedFile) and not file.frames:
+            status = file.prepare(False, self.thorough, self.workers)
+            if not file.frames:  # only decoding would tell the dialect
+                unknown = Dialect(find_format(file, self.options), "utf-8", "\n", 0, 0)
+                return Finding(status, Header(self.options, unknown, file.stamp, "", BLOCK_BYTES))
         status, stored, outdated = "missing", [], None
         for place in (places := self._places()):
             try:
@@ -158,6 +181,11 @@ class Indexer:
 
     def ensure(self) -> Finding:
         """The file's index, built if need be. Of many processes, one builds it and the others wait."""
+        if isinstance(file := self.file, FramedFile) and not file.frames:
+            status = file.prepare(True, self.thorough, self.workers, self.progress)
+            if status != "current":
+                found = replace(self, progress=None).ensure()
+                return replace(found, status="built" if status == "missing" else "rebuilt")
         home = self._places()[0]
         before = visible_stamp(home)
         found = self.inspect()
@@ -205,7 +233,8 @@ class Indexer:
 
     def _places(self) -> list[Path]:
         path = self.file.absolute_path
-        return [in_cache(path, ".private"), *places_for(path)] if self.private else list(places_for(path))
+        places = list(places_for(path, self.file.index_dir))
+        return [in_cache(path, ".private"), *places] if self.private else places
 
     def _needs_no_writing(self, found: Finding) -> bool:
         if not found.index:
@@ -228,8 +257,7 @@ class Indexer:
                 writer.finish(old.header.full_hash, old.header.skipped)
             else:
                 self._scan(found.wanted, IndexWriter(out, found.wanted))
-            if self.file.source.stamp_now()[:3] != self.file.seen[:3]:
-                raise self.file.changed()
+            self.file.require_unwritten()
         status = "current" if old else "built" if found.status == "missing" else "rebuilt"
         return Finding(status, found.wanted, TextIndex(home))
 
@@ -244,15 +272,20 @@ class Indexer:
         writer.finish(blocks.full_hash(), skipped)
 
 
+def _frames(file: TextFile) -> Path | None:
+    return file.frames.path if isinstance(file, FramedFile) and file.frames else None
+
+
 def _describe(file: TextFile, found: Finding) -> Json:
     dialect, current = found.wanted.dialect, found.index
     table = dialect.table
+    frames = file.frames if isinstance(file, FramedFile) else None
     return {
         "path": str(file.path),
         "status": found.status,
         "records": current and current.header.records,
         "skipped": current and current.header.skipped,
-        "bytes": file.size,
+        "bytes": file.source.size,
         "format": dialect.format,
         "encoding": dialect.encoding,
         "newline": dialect.newline,
@@ -268,6 +301,7 @@ def _describe(file: TextFile, found: Finding) -> Json:
         "title_rows": table and table.title_rows,
         "footer_rows": table and table.footer_rows,
         "index": current and str(current.path),
-        "index_bytes": current and current.nbytes,
+        "index_bytes": current and current.nbytes + (frames.nbytes if frames else 0),
+        **({"frames": str(frames.path), "text_bytes": file.size} if frames else {}),
         "notes": notes_on(file.path, current.header) if current else [],
     }

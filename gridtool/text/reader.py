@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridtool.errors import GridtoolError
-from gridtool.io.paths import Paths
+from gridtool.io.paths import PathLike, Paths
 from gridtool.io.pool import Handles, indexed_files
 from gridtool.io.stamp import note, stamp_of
 from gridtool.runtime.closing import Closing
@@ -31,6 +31,7 @@ Batch = TypeVar("Batch")
 
 class ReadOptions(DialectOptions, total=False):
     progress: Progress | None
+    index_dir: PathLike | None
 
 
 @overload
@@ -49,6 +50,7 @@ def open_text(
     parse: str | None = None,
     decimal: str | None = None,
     progress: Progress | None = None,
+    index_dir: PathLike | None = None,
     **dialect: Unpack[DialectOptions],
 ) -> "Text[Any, Any]":
     """A file, a list of files or a glob as one sequence of records. Files are indexed when they need it.
@@ -59,7 +61,7 @@ def open_text(
         raise GridtoolError(f'parse takes "fields", "json" or "numbers", not {parse!r}')
     if decimal is not None and (decimal not in (".", ",") or parse != "numbers"):
         raise GridtoolError('decimal takes "." or ",", and needs parse="numbers"')
-    return Text(text_paths(files), given(**dialect), parse, progress, decimal)
+    return Text(text_paths(files), given(**dialect), parse, progress, decimal, index_dir)
 
 
 class Text(Closing, Generic[Record, Batch]):
@@ -72,7 +74,9 @@ class Text(Closing, Generic[Record, Batch]):
         parse: str | None,
         progress: Progress | None,
         decimal: str | None,
+        index_dir: PathLike | None = None,
     ) -> None:
+        self.index_dir = index_dir = Path(index_dir).expanduser().absolute() if index_dir else None
         self.paths = [path.absolute() for path in paths]
         self.name = str(self.paths[0]) + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
         self._parse = parse
@@ -81,7 +85,7 @@ class Text(Closing, Generic[Record, Batch]):
         self._parsers: list[Parser] = []
         tops: list[tuple[list[str] | None, Table | None]] = [(None, None)] * len(paths)
         for part, path in enumerate(paths):
-            file = self._open.keep(str(part), RecordFile(path, options, progress))
+            file = self._open.keep(str(part), RecordFile(path, options, progress, index_dir=index_dir))
             self._headers.append(file.header)
             self._parsers.append(PARSERS[parse](file, decimal))
             if len(paths) > 1:
@@ -91,7 +95,9 @@ class Text(Closing, Generic[Record, Batch]):
         if self._headerless:
             self._open = Handles(indexed_files)
         for part in self._headerless:
-            file = self._open.keep(str(part), RecordFile(paths[part], options | {"header": False}, progress))
+            file = self._open.keep(
+                str(part), RecordFile(paths[part], options | {"header": False}, progress, index_dir=index_dir)
+            )
             self._headers[part], self._parsers[part] = file.header, PARSERS[parse](file, decimal)
         self._firsts = [0, *accumulate(header.records for header in self._headers)]
         self._filled = [part for part, header in enumerate(self._headers) if header.records] or [0]
@@ -232,7 +238,10 @@ class Text(Closing, Generic[Record, Batch]):
         if file := self._open.get(str(part)):
             return file
         header = self._headers[part]
-        return self._open.keep(str(part), RecordFile(self.paths[part], header.options).require_same(header))
+        return self._open.keep(
+            str(part),
+            RecordFile(self.paths[part], header.options, index_dir=self.index_dir).require_same(header),
+        )
 
     def _out_of_range(self, number: int) -> IndexError:
         return IndexError(f"{self.name}: no record {number}; there are {len(self):,}, numbered from 0")

@@ -10,12 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridtool.errors import DamageError, GridtoolError
+from gridtool.io.paths import PathLike
 from gridtool.io.stamp import stamp_of
 from gridtool.runtime.threads import Progress
 from gridtool.sizes import KiB
 from gridtool.text.dialect import Options
 from gridtool.text.fields import split_rows
-from gridtool.text.file import TextFile, full_hash
+from gridtool.text.file import full_hash
+from gridtool.text.framed import FramedFile, open_file
 from gridtool.text.gidx import PAGE_RECORDS, Header, TextIndex
 from gridtool.text.indexing import Indexer
 from gridtool.text.inference.header import is_formats
@@ -32,10 +34,15 @@ class RecordFile:
     """An indexed file. Callers keep record numbers in range. Every read checks that it is unchanged."""
 
     def __init__(
-        self, path: Path, options: Options, progress: Progress | None = None, private: bool = False
+        self,
+        path: Path,
+        options: Options,
+        progress: Progress | None = None,
+        private: bool = False,
+        index_dir: PathLike | None = None,
     ) -> None:
         self.path = path
-        self._file = TextFile(path)
+        self._file = open_file(path, index_dir, options.get("format"))
         self._private = private
         self._index = Indexer(self._file, options, progress=progress, private=private).open()
         self.header = self._index.header
@@ -51,6 +58,8 @@ class RecordFile:
             start, stop = self._rebuild().span(number)
         # The usual case of `read`, `_require_unchanged` and `_decode` is spelled out, to save three calls.
         file = self._file
+        if file.is_framed:
+            return self._decode(self._read(start, stop), number)
         data = pread(file.descriptor, stop - start, start)
         try:
             status = stat(file.location)
@@ -192,6 +201,9 @@ class RecordFile:
 
     def _require_unchanged(self) -> None:
         file = self._file
+        if isinstance(file, FramedFile):
+            file.require_unchanged()
+            return
         stamp = stamp_of(file.location)
         if stamp == file.seen:
             return

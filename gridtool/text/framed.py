@@ -1,0 +1,232 @@
+"""Text that cannot be read by position: it is decoded once, and from then on read from frames."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gridtool.cache.sidecars import index_access, places_for
+from gridtool.errors import DamageError, GridtoolError
+from gridtool.io.atomic import replacing
+from gridtool.io.lock import lock_beside, locked
+from gridtool.io.paths import PathLike
+from gridtool.io.source import Buffer, ByteSource
+from gridtool.io.stamp import stamp_of, visible_stamp
+from gridtool.runtime.machine import keep_scratch_memory
+from gridtool.runtime.threads import Progress
+from gridtool.sizes import GiB, MiB, format_size
+from gridtool.text.file import StoredStamp, TextFile, default_workers, full_hash
+from gridtool.text.frames import TAG, Frames, write_frames
+from gridtool.text.gidx import TextIndex
+from gridtool.text.streams import Form, decoded, form_of, inner_suffix
+
+# A few hostile bytes can decode to more than any disk or memory holds.
+MOST_LINE_BYTES = 256 * MiB
+MOST_EXPANSION = 500
+ALWAYS_ALLOWED_BYTES = 1 * GiB
+
+_HASH_BLOCK_BYTES = 4 * MiB  # part of the format
+
+
+def open_file(path: Path, index_dir: PathLike | None = None, format: str | None = None) -> TextFile:
+    """The text in a file, whatever its form. `format` is the one that the user named, if any."""
+    file = TextFile(path, Path(index_dir) if index_dir else None)
+    form = form_of(file.source, format)
+    if form.holds == "JSON array" and not format and (format := _remembered_format(file)):
+        form = form_of(file.source, format)
+    return file if form == Form() else FramedFile(file, form)
+
+
+def _remembered_format(file: TextFile) -> str | None:
+    for place in places_for(file.absolute_path, file.index_dir):
+        with suppress(DamageError, OSError):
+            return TextIndex(place).header.remembered.get("format")
+    return None
+
+
+class FramedFile(TextFile):
+    """Stands in for a file's decoded text, once `prepare` has found or built the frames.
+
+    Its stamp is that of the text, so an index of offsets holds for as long as the frames hold the same text.
+    """
+
+    is_framed = True
+
+    def __init__(self, packed: TextFile, form: Form) -> None:
+        vars(self).update(vars(packed))
+        self.packed, self.form, self._is_converted = packed, form, form.holds != "text"
+        self.suffix = ".jsonl" if self._is_converted else inner_suffix(self.path)
+        self.frames: Frames | None = None
+        self._writes = False
+        self._last = -1, b""
+
+    def prepare(
+        self,
+        writes: bool = True,
+        thorough: bool = False,
+        workers: int | None = None,
+        progress: Progress | None = None,
+    ) -> str:
+        """Look for frames that hold, and if it `writes`, build them. Returns what there was at first."""
+        self._writes = writes
+        home = next(self._places())
+        before = visible_stamp(home)
+        status = self._find(thorough, workers)
+        if writes and status != "current":
+            home.parent.mkdir(parents=True, exist_ok=True)
+            with locked(lock_beside(home), home) as lock:
+                if visible_stamp(home) != before and self._find(thorough, workers) == "current":
+                    return "current"
+                keep_scratch_memory()
+                with replacing(home, index_access(self.absolute_path, home), lock) as out:
+                    source_hash, pieces = self._source_hash(workers), self._pieces(progress)
+                    write_frames(
+                        out,
+                        pieces,
+                        self.packed.stamp,
+                        source_hash,
+                        self._is_converted,
+                        workers or default_workers(),
+                    )
+                    self.packed.require_unwritten()
+                self._use(Frames(home))
+        return status
+
+    def is_of_these_bytes(self, workers: int | None = None) -> bool:
+        return self.frames is not None and self.frames.header.source_hash == self._source_hash(workers)
+
+    def require_unchanged(self) -> None:
+        """The source may have been touched, or have grown, if the bytes that were decoded are still there."""
+        stamp = stamp_of(self.location)
+        if stamp != self.seen:
+            if not (stamp and stamp.inode == self.seen.inode and self.is_of_these_bytes()):
+                raise self.changed()
+            self.seen = stamp
+
+    def require_unwritten(self) -> None:
+        self.require_unchanged()
+
+    def read(self, start: int, stop: int) -> bytes:
+        return b"".join(self._parts(start, min(stop, self.size)))
+
+    def read_into(self, offset: int, buffer: Buffer) -> None:
+        rest = memoryview(buffer)
+        for part in self._parts(offset, offset + len(rest)):
+            rest[: len(part)] = part
+            rest = rest[len(part) :]
+
+    def gather(self, starts: NDArray[np.int64], stops: NDArray[np.int64]) -> bytes:
+        order = starts.argsort()  # so that a frame is inflated once
+        records = list(map(self.read, starts[order].tolist(), stops[order].tolist()))
+        return b"".join([records[place] for place in order.argsort().tolist()])
+
+    def _parts(self, start: int, stop: int) -> Iterator[bytes]:
+        while start < stop:
+            number, skip = divmod(start, self._frame_bytes)
+            known, text = self._last
+            if known != number:
+                self._last = _, text = number, self._text(number)
+            yield text[skip : skip + stop - start]
+            start += len(text) - skip
+
+    def _text(self, number: int) -> bytes:
+        assert self.frames
+        try:
+            return self.frames.text(number)
+        except DamageError:
+            if not self._writes:
+                raise
+        self.require_unchanged()
+        again = FramedFile(TextFile(self.absolute_path, self.index_dir), self.form)
+        again.prepare(thorough=True)
+        if not again.frames or again.stamp != self.stamp:
+            raise self.changed()
+        self.frames = again.frames
+        return self.frames.text(number)
+
+    def _places(self) -> Iterator[Path]:
+        return places_for(self.absolute_path, self.index_dir, TAG)
+
+    def _find(self, thorough: bool, workers: int | None) -> str:
+        status, stamp = "missing", self.packed.stamp
+        for place in self._places():
+            try:
+                frames = Frames(place)
+                status, header = "stale", frames.header
+                is_retimed = header.stamp != stamp
+                if (header.source_bytes, header.is_converted) != (stamp.size, self._is_converted) or (
+                    is_retimed and header.source_hash != self._source_hash(workers)
+                ):
+                    continue
+                if thorough:
+                    frames.check()
+                if is_retimed and self._writes:
+                    self._retime(frames)
+                self._use(frames)
+                return "current"
+            except DamageError:
+                status = "damaged"
+            except (FileNotFoundError, NotADirectoryError, PermissionError):
+                pass
+        return status
+
+    def _retime(self, frames: Frames) -> None:
+        """So that the next open needs no hash. A header torn by this fails its checksum."""
+        stamp, path = self.packed.stamp, frames.path
+        header = frames.header._replace(modified_ns=stamp.modified_ns, changed_ns=stamp.changed_ns)
+        self.packed.require_unwritten()
+        with suppress(OSError), path.open("r+b") as file:
+            if file.read(len(header.packed())) == frames.header.packed():
+                file.seek(0)
+                file.write(header.packed())
+
+    def _use(self, frames: Frames) -> None:
+        header = frames.header
+        self.frames, self.size, self._frame_bytes = frames, header.text_bytes, header.frame_bytes
+        self.stamp = StoredStamp(header.text_bytes, *divmod(header.text_hash, 1 << 32))
+
+    def _source_hash(self, workers: int | None) -> bytes:
+        return bytes.fromhex(full_hash(self.packed, _HASH_BLOCK_BYTES, workers))
+
+    def _pieces(self, progress: Progress | None) -> Iterator[bytes]:
+        source = _Watched(self.packed.source, progress) if progress else self.packed.source
+        pieces = decoded(source, form=self.form)
+        assert pieces is not None
+        return within_limits(pieces, self.path, self.packed.size)
+
+
+class _Watched(ByteSource):
+    """Reports how much of a source has been read."""
+
+    def __init__(self, source: ByteSource, progress: Progress) -> None:
+        self.name, self.size, self.stamp = source.name, source.size, source.stamp
+        self._source, self._progress, self._done = source, progress, 0
+
+    def read(self, offset: int, length: int) -> Buffer:
+        self._done = min(self._done + length, self.size)
+        self._progress(self._done, self.size)
+        return self._source.read(offset, length)
+
+
+def within_limits(pieces: Iterable[bytes], name: object, source_bytes: int) -> Iterator[bytes]:
+    most, total, line = max(ALWAYS_ALLOWED_BYTES, MOST_EXPANSION * source_bytes), 0, 0
+    for piece in pieces:
+        total += len(piece)
+        end = b"\n" if b"\n" in piece else b"\r"
+        first = piece.find(end)
+        line += len(piece) if first < 0 else first
+        if line > MOST_LINE_BYTES:
+            raise GridtoolError(
+                f"{name}: has a record of more than {format_size(MOST_LINE_BYTES)}; "
+                "if that is meant, decompress the file first"
+            )
+        if total > most:
+            raise GridtoolError(
+                f"{name}: expands to more than {MOST_EXPANSION} times its size; "
+                "if that is meant, decompress the file first"
+            )
+        if first >= 0:
+            line = len(piece) - piece.rfind(end) - 1
+        yield piece
