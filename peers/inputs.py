@@ -1,4 +1,4 @@
-"""Inputs for the suites, all from the generator behind `gridtool sample`."""
+"""Inputs for the suites. The grids come from the generator behind `gridtool sample`."""
 
 import subprocess
 
@@ -46,3 +46,16 @@ def text_file(harness, name, kind, size):
     """At least `size` bytes of one of the kinds in `scripts/write_text.py`."""
     write = script("write_text.py")
     return harness.input(name, lambda path: subprocess.run([*write, path, kind, str(size)], check=True))
+
+
+def corpus(harness):
+    """350 MB of real text, as JSONL in records of about 2 kB."""
+    return harness.input("sources.jsonl", lambda path: _write("write_corpus.py", path, 3.5e8))
+
+
+def gzipped_corpus(harness):
+    def write(path):
+        with path.open("wb") as file:
+            subprocess.run(["gzip", "-c", corpus(harness)], stdout=file, check=True)
+
+    return harness.input("sources.jsonl.gz", write)
