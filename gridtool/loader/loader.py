@@ -19,7 +19,7 @@ from gridtool.errors import GridtoolError
 from gridtool.io.paths import PathLike
 from gridtool.io.stamp import outdated
 from gridtool.lazy import cached_property
-from gridtool.loader.order import Share, require_share, shuffled, shuffled_blocks
+from gridtool.loader.order import Share, require_share, shuffled_blocks
 from gridtool.loader.prefetch import BatchPrefetcher, Job
 from gridtool.loader.samples import Augment, Batch, Collate, Transform
 from gridtool.loader.source import OpenBlocks, SampleSource, is_ours
@@ -28,6 +28,7 @@ from gridtool.loader.state import VERSION, LoaderState, fingerprint, read_state
 from gridtool.loader.stats import LoaderStats
 from gridtool.runtime.closing import Closing
 from gridtool.runtime.machine import usable_cores
+from gridtool.runtime.permutation import shuffled
 from gridtool.sizes import parse_size
 from gridtool.store.typed import Json, plain
 

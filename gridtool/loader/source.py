@@ -11,7 +11,7 @@ import numpy as np
 
 from gridtool.errors import GridtoolError
 from gridtool.io.stamp import Sighting, note, trace
-from gridtool.loader.order import Blocks, Indices
+from gridtool.loader.order import Blocks
 from gridtool.loader.samples import (
     Batch,
     Sample,
@@ -22,6 +22,7 @@ from gridtool.loader.samples import (
     tuple_like,
     weight,
 )
+from gridtool.runtime.permutation import Indices
 from gridtool.sizes import MiB
 
 # Where a dataset has no chunks: enough that a seek or a request is a small part of reading a block.

@@ -11,7 +11,6 @@ import numpy as np
 from gridtool.cache.tiers import Cache
 from gridtool.errors import GridtoolError
 from gridtool.io.stamp import note
-from gridtool.loader.order import Indices
 from gridtool.loader.samples import (
     Augment,
     Batch,
@@ -27,6 +26,7 @@ from gridtool.loader.samples import (
 )
 from gridtool.loader.source import Reader, SampleSource, Sighted, blame, sighted
 from gridtool.loader.stats import LoaderStats
+from gridtool.runtime.permutation import Indices
 
 _FORM = SampleForm()
 _FEW_FILES = 4
