@@ -1,7 +1,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import islice, takewhile
 
 import click
@@ -15,6 +15,7 @@ from gridtool.cli.options import (
 )
 from gridtool.cli.output import note, progress_bar, say
 from gridtool.printing import printable
+from gridtool.text.shuffle import Shuffled
 
 _BUFFER_BYTES = 1 << 16
 _MOST_AT_ONCE = 1024
@@ -25,13 +26,14 @@ _MOST_AT_ONCE = 1024
 @click.argument("file")
 @click.argument("selection", metavar="[N|A:B]...", nargs=-1)
 @click.option("--sample", type=int, metavar="N", help="Print N records, none twice, at random.")
-@click.option("--seed", type=int, default=0, metavar="S", help="Picks the sample.  [default: 0]")
+@click.option("--shuffle", is_flag=True, help="Print the records in random order, each once.")
+@click.option("--seed", type=int, default=0, metavar="S", help="Picks the sample or order.  [default: 0]")
 @click.option("--count", is_flag=True, help="Print the number of records.")
 @click.option("--with-header", is_flag=True, help="Print a table's header first.")
 @format_option
 @dialect_options
 def command(file: str, selection: tuple[str, ...], **options: Parsed) -> None:
-    """Print records by number, or a random sample.
+    """Print records by number, a sample, or all shuffled.
 
     Numbers start at 0, negative ones count from the end, and A:B stops before B. With none, every record is
     printed. FILE may be several files, a glob or a folder, and is indexed if need be.
@@ -39,6 +41,7 @@ def command(file: str, selection: tuple[str, ...], **options: Parsed) -> None:
     \b
       gridtool rows corpus.jsonl 7 100:110 -1
       gridtool rows corpus.jsonl --sample 5 --seed 1
+      gridtool rows corpus.jsonl --shuffle --seed 1 > shuffled.jsonl
     """
     files, selection = _apart(file, selection)
     with progress_bar("Indexing") as progress:
@@ -49,7 +52,7 @@ def command(file: str, selection: tuple[str, ...], **options: Parsed) -> None:
         for record in result:
             click.echo("\t".join(map(printable, record.split("\t"))))
     else:
-        _pipe(result)
+        _pipe((data for data, _ in result.blocks) if isinstance(result, Shuffled) else _encoded(result))
 
 
 def _apart(file: str, rest: tuple[str, ...]) -> tuple[list[str], tuple[str, ...]]:
@@ -62,13 +65,17 @@ def _names_files(argument: str) -> bool:
     return os.path.lexists(argument) or any(mark in argument for mark in "/*?[")
 
 
-def _pipe(records: Iterable[str]) -> None:
+def _encoded(records: Iterable[str]) -> Iterator[bytes]:
     rest, count = iter(records), 1
+    while batch := list(islice(rest, count)):
+        yield (data := "\n".join([*batch, ""]).encode())
+        # About a buffer's worth at a time, however long the records are.
+        count = max(1, min(2 * count, count * _BUFFER_BYTES // len(data), _MOST_AT_ONCE))
+
+
+def _pipe(blocks: Iterable[bytes | memoryview]) -> None:
     try:
         with open(os.dup(sys.stdout.fileno()), "wb", _BUFFER_BYTES) as out:
-            while batch := list(islice(rest, count)):
-                nbytes = out.write("\n".join([*batch, ""]).encode())
-                # About a buffer's worth at a time, however long the records are.
-                count = max(1, min(2 * count, count * _BUFFER_BYTES // nbytes, _MOST_AT_ONCE))
+            out.writelines(blocks)
     except BrokenPipeError:
         pass  # the reader, such as `head`, has all that it wants

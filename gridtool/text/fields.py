@@ -41,6 +41,12 @@ def split_fields(row: str, delimiter: str, quoted: bool, escape: str | None = No
     return [inside.sub(_last, inner) + outside.sub(_last, rest) for inner, rest in fields]
 
 
+def closes_in_mid_field(row: str, delimiter: str, escape: str | None) -> bool:
+    """Whether more than padding follows the quote that closes a field."""
+    fields = _fields(delimiter, True, escape).finditer(delimiter[0] + row)
+    return any(it[1] is not None and it[2].strip(" ") for it in fields)
+
+
 def split_in_bulk(
     rows: list[str], delimiter: str, quoted: bool, escape: str | None
 ) -> Iterable[list[str]] | None:

@@ -1,6 +1,6 @@
 """An open text file, and what ties an index to it: its size, its times and hashes of its bytes."""
 
-import ctypes
+import mmap
 import os
 import stat
 import threading
@@ -20,8 +20,9 @@ from gridtool.io.stamp import Stamp
 from gridtool.lazy import cached_property
 from gridtool.runtime.machine import usable_cores
 from gridtool.runtime.threads import Progress, thread_map
-from gridtool.sizes import KiB
+from gridtool.sizes import KiB, MiB
 from gridtool.store.typed import Count, Record
+from gridtool.text.gather import gathered, stretches
 
 R = TypeVar("R")
 
@@ -32,13 +33,7 @@ SAMPLE_BYTES = 4 * KiB
 # Every thread holds a block and its offsets, so the default stops here to keep memory flat on large machines.
 MAX_DEFAULT_WORKERS = 4
 
-_MOST_RANGES = 1024  # IOV_MAX
-
-# The side that is written from is read as cheaply as by `writev`; `process_vm_readv` would pin every page.
-_copy = getattr(ctypes.CDLL(None), "process_vm_writev", None)
-if _copy:
-    _copy.argtypes = [ctypes.c_int, *[ctypes.c_void_p, ctypes.c_ulong] * 2, ctypes.c_ulong]
-    _copy.restype = ctypes.c_ssize_t
+_STRETCH_BYTES = 8 * MiB
 
 
 class StoredStamp(Record, frozen=True):
@@ -94,24 +89,26 @@ class TextFile:
 
     def gather(self, starts: NDArray[np.int64], stops: NDArray[np.int64]) -> bytes:
         """Many small ranges, joined."""
-        parts = (slice(first, first + _MOST_RANGES) for first in range(0, starts.size, _MOST_RANGES))
-        return b"".join([self._gather(starts[part], stops[part]) for part in parts])
-
-    def _gather(self, starts: NDArray[np.int64], stops: NDArray[np.int64]) -> bytes | memoryview:
-        """The kernel copies from the map, since touching that of a file just cut would kill the process."""
-        if _copy and self._map is not None:
-            sources = np.empty((starts.size, 2), np.uintp)
-            sources[:, 0], sources[:, 1] = starts + self._map.ctypes.data, stops - starts
-            out = np.empty(int(sources[:, 1].sum()), np.uint8)
-            target = (ctypes.c_size_t * 2)(out.ctypes.data, out.size)
-            if _copy(os.getpid(), sources.ctypes.data, starts.size, target, 1, 0) == out.size:
-                return out.data
+        # The kernel copies from the map, since touching that of a file just cut would kill the process.
+        if self._map is not None and (data := gathered(np.frombuffer(self._map, "u1"), starts, stops)):
+            return bytes(data)
         return b"".join(map(self.read, starts.tolist(), stops.tolist()))
 
+    def sweep(self, starts: NDArray[np.int64], stops: NDArray[np.int64]) -> bytes:
+        """As `gather`, for ascending ranges. It leaves none of the file in this process's memory."""
+        pieces = []
+        for run in stretches(starts, _STRETCH_BYTES):
+            pieces.append(self.gather(starts[run], stops[run]))
+            if mapped := vars(self).get("_map"):
+                first = int(starts[run.start]) // _STRETCH_BYTES * _STRETCH_BYTES
+                last = -(-int(stops[run.stop - 1]) // _STRETCH_BYTES) * _STRETCH_BYTES
+                mapped.madvise(mmap.MADV_DONTNEED, first, last - first)
+        return b"".join(pieces)
+
     @cached_property
-    def _map(self) -> NDArray[np.uint8] | None:
+    def _map(self) -> mmap.mmap | None:
         try:
-            return np.frombuffer(self.source.map(), "u1")
+            return self.source.map()
         except (ValueError, OSError):  # the file has shrunk, or its file system has no maps
             return None
 

@@ -183,6 +183,10 @@ class TextIndex:
             first = page * PAGE_RECORDS
             yield self.spans(np.arange(first, min(first + PAGE_RECORDS, self.header.records)))[0]
 
+    def release(self) -> None:
+        """Unmap the pages read so far, or the whole index would count as this process's memory."""
+        self._map.madvise(mmap.MADV_DONTNEED)
+
     def is_sound(self) -> bool:
         """Whether every page passes its checksum."""
         return self.whole and self._is_intact() and all(map(self._passes, self._every_page()))
@@ -205,8 +209,8 @@ class TextIndex:
 
     def _every_page(self) -> Iterator[int]:
         for page in range(len(self._checked)):
-            if page % _RESIDENT_PAGES == 0:  # or the whole index would count as this process's memory
-                self._map.madvise(mmap.MADV_DONTNEED)
+            if page % _RESIDENT_PAGES == 0:
+                self.release()
             yield page
 
     def _offsets(self, numbers: NDArray[np.int64]) -> NDArray[np.int64]:

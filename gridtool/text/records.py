@@ -18,16 +18,22 @@ from gridtool.text.dialect import Options
 from gridtool.text.fields import split_rows
 from gridtool.text.file import full_hash
 from gridtool.text.framed import FramedFile, open_file
+from gridtool.text.gather import stretches
 from gridtool.text.gidx import PAGE_RECORDS, Header, TextIndex
 from gridtool.text.indexing import Indexer
 from gridtool.text.inference.header import is_formats
-from gridtool.text.table_scanner import line_at
+from gridtool.text.table_scanner import lines_at
 
 Numbers = NDArray[np.int64]
 
+_SWEPT_RECORDS = 1 << 20  # how much of the index is in memory at a time
 _RUN_BYTES = 256 * KiB  # so that a batch stays in the processor's cache
 _SHORT_RECORD_BYTES = 200  # longer ones are sliced faster than `str.split` can search them
 _LONG_RECORD_BYTES = 4 * KiB  # from here on, a pass over the bytes costs more than a call
+
+
+class EncodingError(GridtoolError):
+    number: int | None = None  # of the record, unless it is the header
 
 
 class RecordFile:
@@ -121,7 +127,30 @@ class RecordFile:
         return int(self._spans(np.array([number]))[0][0])
 
     def line_number(self, number: int) -> int:
-        return line_at(self._file, self.header.dialect, self.offset(number))
+        return self.lines_at([self.offset(number)])[0]
+
+    def lines_at(self, offsets: list[int]) -> list[int]:
+        return list(lines_at(self._file, self.header.dialect, offsets))
+
+    def sweep_spans(self, ascending: Numbers) -> tuple[Numbers, Numbers]:
+        """Where these records start and stop. It leaves none of the index in this process's memory."""
+        starts, stops = np.empty_like(ascending), np.empty_like(ascending)
+        for run in stretches(ascending, _SWEPT_RECORDS):
+            starts[run], stops[run] = self._spans(ascending[run])
+            self._index.release()
+        return starts, stops
+
+    def sweep(self, ascending: Numbers, starts: Numbers, stops: Numbers) -> tuple[bytes, Numbers]:
+        """The records in UTF-8, each ended by LF, and their sizes."""
+        data, sizes = self._file.sweep(starts, stops), stops - starts
+        self._require_unchanged()
+        ends = sizes.cumsum()
+        if self._gapless_bytes and self._encoding == "utf-8" and b"\r" not in data:
+            with suppress(UnicodeError):  # the way below names the record
+                if np.all(np.frombuffer(data, "u1")[ends - 1] == 10) and (data.isascii() or data.decode()):
+                    return data, sizes
+        records = list(map(str.encode, self._cut(data, ends - sizes, ends, ascending)))
+        return b"\n".join([*records, b""]), np.fromiter(map(len, records), np.int64) + 1
 
     def block(self, first: int, last: int) -> bytes:
         """A table's records from `first` up to `last` in UTF-8, each ended by LF."""
@@ -194,10 +223,12 @@ class RecordFile:
             return self._trim(data.decode(self._encoding))
         except UnicodeError:
             what = "the header" if number is None else f"record {number}"
-            raise GridtoolError(
+            error = EncodingError(
                 f"{self.path}: {what} is not valid {self._encoding}; "
                 "name the file's encoding with --encoding, such as cp1252"
-            ) from None
+            )
+            error.number = number
+            raise error from None
 
     def _require_unchanged(self) -> None:
         file = self._file

@@ -12,12 +12,14 @@ from gridtool.options import check_least
 from gridtool.runtime.threads import Progress
 from gridtool.text.dialect import DialectOptions
 from gridtool.text.reader import ReadOptions, Text, open_text
+from gridtool.text.shuffle import Shuffled
 
 _SAMPLE_BATCH = 1000
 
 
 class _Options(ReadOptions, total=False):
     sample: int | None
+    shuffle: bool
     seed: int
     with_header: bool
     on_note: Callable[[str], None] | None
@@ -35,6 +37,7 @@ def rows(
     file: Paths,
     *selection: int | str,
     sample: int | None = None,
+    shuffle: bool = False,
     seed: int = 0,
     count: bool = False,
     with_header: bool = False,
@@ -44,10 +47,13 @@ def rows(
 ) -> Iterator[str] | int:
     """Stream the records that `selection` names (`7`, `"10:20"`), a `sample` of them, or else all.
 
+    With `shuffle` they come in an order that `seed` picks.
     With `count`, return how many records there are. `on_note` is told what was inferred of a table.
     """
     if bool(selection) + (sample is not None) + count > 1:
         raise GridtoolError("give only one of record numbers, --sample and --count")
+    if shuffle and count:
+        raise GridtoolError("give only one of --shuffle and --count")
     check_least(0, sample=sample, seed=seed)
     choices = [_parse(str(choice)) for choice in selection] or [slice(None)]
     text = open_text(file, progress=progress, **dialect)
@@ -59,6 +65,8 @@ def rows(
     top = [header] if with_header and (header := text.header) is not None else []
     if sample is not None:
         return chain(top, _sample(text, sample, seed))
+    if shuffle:
+        return Shuffled(text, [_range(text, choice) for choice in choices], seed, top)
     return chain(top, *[_select(text, choice) for choice in choices])
 
 
@@ -77,6 +85,13 @@ def _select(text: Text[str, list[str]], choice: int | slice) -> Iterator[str]:
         return iter([text[choice]])
     except IndexError as error:
         raise GridtoolError(str(error)) from None
+
+
+def _range(text: Text[str, list[str]], choice: int | slice) -> range:
+    if isinstance(choice, int):
+        _select(text, choice)  # which refuses a number that is out of range
+        choice = slice(choice, choice + 1 or None)
+    return range(len(text))[choice]
 
 
 def _sample(text: Text[str, list[str]], size: int, seed: int) -> Iterator[str]:

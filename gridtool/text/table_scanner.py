@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -68,13 +69,22 @@ def scan_table(file: TextFile, dialect: Dialect, blocks: BlockPass) -> Iterator[
 
 def line_at(file: TextFile, dialect: Dialect, offset: int) -> int:
     """The number, from 1, of the line that holds `offset`."""
+    return next(lines_at(file, dialect, [offset]))
+
+
+def lines_at(file: TextFile, dialect: Dialect, ascending: Iterable[int]) -> Iterator[int]:
+    """As `line_at` for each, in one pass."""
     line, width = 1, dialect.unit.itemsize
-    for start in range(0, offset, MiB):
-        units = dialect.units(file.read(start, min(start + MiB + width, offset)))
-        feeds, returns = units == FEED, units == RETURN
-        returns[:-1] &= ~feeds[1:]
-        line += int(np.count_nonzero((feeds | returns)[: MiB // width]))
-    return line
+    for before, offset in pairwise([0, *ascending]):
+        for start in range(before, offset, MiB):
+            units = dialect.units(file.read(start, min(start + MiB, offset) + width))
+            ends = units == (FEED if dialect.table else ord(dialect.newline))
+            if dialect.table:
+                returns = units == RETURN
+                returns[:-1] &= ~ends[1:]
+                ends |= returns
+            line += int(np.count_nonzero(ends[: min(MiB, offset - start) // width]))
+        yield line
 
 
 def _scan(file: TextFile, dialect: Dialect, blocks: BlockPass, faults: _Faults) -> Iterator[Starts]:

@@ -1,0 +1,43 @@
+"""Joining many ranges of memory, with no Python for each."""
+
+import ctypes
+import os
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+_MOST_RANGES = 1024  # IOV_MAX
+
+# The side that is written from is read as cheaply as by `writev`; `process_vm_readv` would pin every page.
+_copy = getattr(ctypes.CDLL(None), "process_vm_writev", None)
+if _copy:
+    _copy.argtypes = [ctypes.c_int, *[ctypes.c_void_p, ctypes.c_ulong] * 2, ctypes.c_ulong]
+    _copy.restype = ctypes.c_ssize_t
+
+
+def stretches(ascending: NDArray[np.int64], width: int) -> Iterator[slice]:
+    """The runs of values that lie between the same two multiples of `width`."""
+    edges = np.flatnonzero(np.diff(ascending // width)) + 1
+    return (slice(*it) for it in pairwise([0, *edges.tolist(), ascending.size]))
+
+
+def gathered(
+    memory: NDArray[np.uint8], starts: NDArray[np.int64], stops: NDArray[np.int64]
+) -> memoryview | None:
+    """The ranges, joined by the kernel. None if it will not, or if `memory` maps a file that has been cut."""
+    if not _copy:
+        return None
+    sources = np.empty((starts.size, 2), np.uintp)
+    sources[:, 0], sources[:, 1] = starts + memory.ctypes.data, stops - starts
+    firsts = range(0, starts.size, _MOST_RANGES)
+    sizes = np.add.reduceat(sources[:, 1], firsts).tolist() if firsts else []
+    out = np.empty(sum(sizes), np.uint8)
+    process, listed, address = os.getpid(), sources.ctypes.data, out.ctypes.data
+    for first, size in zip(firsts, sizes, strict=True):
+        count, target = min(_MOST_RANGES, starts.size - first), (ctypes.c_size_t * 2)(address, size)
+        if _copy(process, listed + first * sources.strides[0], count, target, 1, 0) != size:
+            return None
+        address += size
+    return out.data

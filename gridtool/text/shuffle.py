@@ -1,0 +1,127 @@
+"""Records in random order, in flat memory.
+
+The seed alone sets the order. A window of it is read in the order of the files, so that records share pages,
+frames and open files, and is then put in order in memory.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from itertools import chain, pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gridtool.runtime.machine import usable_cores
+from gridtool.runtime.permutation import shuffled
+from gridtool.runtime.threads import thread_map
+from gridtool.sizes import MiB
+from gridtool.text.file import MAX_DEFAULT_WORKERS
+from gridtool.text.gather import gathered, stretches
+from gridtool.text.reader import Text
+from gridtool.text.records import Numbers, RecordFile
+
+Block = tuple[memoryview, Numbers]  # records in UTF-8, each ended by LF, and their sizes
+
+_WINDOW_BYTES = 96 * MiB
+_BYTES_BESIDE_RECORD = 32  # its place and its size in the window
+_FILL = 0.9  # of a window, to allow for records longer than those before
+_FIRST_WINDOW, _GROWTH = 256, 32  # the first records come at once, for `head`
+_PLACE_BITS = (_WINDOW_BYTES // _BYTES_BESIDE_RECORD).bit_length()
+_STEP_RECORDS, _STEP_BYTES = 1 << 15, MiB  # so that a step stays in the processor's cache
+
+
+class Shuffled(Iterator[str]):
+    """`top`, and then the records in `ranges`. Iterate over either this or its `blocks`."""
+
+    def __init__(self, text: Text[Any, Any], ranges: Sequence[range], seed: int, top: list[str]) -> None:
+        self._text = text
+        self._firsts = np.cumsum([0, *map(len, ranges)])
+        self._shifts = np.array([it.start for it in ranges]) - self._firsts[:-1]
+        self._length = int(self._firsts[-1])
+        self._order = shuffled(self._length, seed, "rows")
+        self._workers = min(usable_cores(), MAX_DEFAULT_WORKERS)
+        heads = [memoryview(f"{row}\n".encode()) for row in top]
+        self.blocks = chain([(it, np.array([len(it)])) for it in heads], self._blocks())
+        self._records = chain.from_iterable(map(_decoded, self.blocks))
+
+    def __next__(self) -> str:
+        return next(self._records)
+
+    def _blocks(self) -> Iterator[Block]:
+        window = np.empty(_WINDOW_BYTES, np.uint8)
+        first, count = 0, _FIRST_WINDOW
+        while first < self._length:
+            count = min(count, self._length - first)
+            if count == 1:  # which may be longer than a window
+                yield from map(_read, self._steps(self._numbers(first, 1)))
+                first, count = first + 1, 2
+            elif (spans := self._fill(window, first, count)) is None:
+                count //= 2
+            else:
+                yield from self._empty(window, spans)
+                each = spans[:, 1].mean() + _BYTES_BESIDE_RECORD
+                first, count = first + count, max(1, min(_GROWTH * count, int(_FILL * window.size / each)))
+                del spans
+
+    def _numbers(self, first: int, count: int) -> Numbers:
+        numbers = self._order(np.arange(first, first + count))
+        which = self._firsts.searchsorted(numbers, "right") - 1 if self._shifts.size > 1 else 0
+        return np.asarray(numbers + self._shifts[which])
+
+    def _fill(self, window: NDArray[np.uint8], first: int, count: int) -> NDArray[np.int32] | None:
+        """Read the records at these positions. Gives each one's start and size, or None if they overflow."""
+        keys = np.arange(count)  # with the place in the low bits, since `sort` is far faster than `argsort`
+        for at in range(0, count, _STEP_RECORDS):
+            step = keys[at : at + _STEP_RECORDS]
+            step |= self._numbers(first + at, step.size) << _PLACE_BITS
+        keys.sort()
+        spans, done, used = np.empty(count, np.int64), 0, 0
+        steps = chain.from_iterable(
+            self._steps(keys[at : at + _STEP_RECORDS] >> _PLACE_BITS) for at in range(0, count, _STEP_RECORDS)
+        )
+        with closing(thread_map(_read, steps, self._workers, self._workers + 1)) as blocks:
+            for data, sizes in blocks:
+                if used + len(data) > window.size:
+                    return None
+                window[used : used + len(data)] = data
+                pairs = np.empty((sizes.size, 2), np.int32)
+                pairs[:, 0], pairs[:, 1] = sizes.cumsum() - sizes + used, sizes
+                spans[keys[done : done + sizes.size] & (1 << _PLACE_BITS) - 1] = pairs.view(np.int64)[:, 0]
+                done, used = done + sizes.size, used + len(data)
+        return spans.view(np.int32).reshape(count, 2)
+
+    def _steps(self, ascending: Numbers) -> Iterator[tuple[RecordFile, Numbers, Numbers, Numbers]]:
+        firsts = self._text._firsts
+        edges = ascending.searchsorted(firsts)
+        for part in np.flatnonzero(np.diff(edges)).tolist():
+            file, numbers = self._text._part(part), ascending[edges[part] : edges[part + 1]] - firsts[part]
+            starts, stops = file.sweep_spans(numbers)
+            for step in stretches((stops - starts).cumsum(), _STEP_BYTES):
+                yield file, numbers[step], starts[step], stops[step]
+
+    def _empty(self, window: NDArray[np.uint8], spans: NDArray[np.int32]) -> Iterator[Block]:
+        def join(step: NDArray[np.int32]) -> Block:
+            starts, sizes = step.T.astype(np.int64)
+            if (data := gathered(window, starts, starts + sizes)) is None:
+                view = window.data
+                data = memoryview(b"".join([view[at : at + size] for at, size in step.tolist()]))
+            return data, sizes
+
+        runs = (spans[at : at + _STEP_RECORDS] for at in range(0, len(spans), _STEP_RECORDS))
+        steps = (run[step] for run in runs for step in stretches(run[:, 1].cumsum(), _STEP_BYTES))
+        return thread_map(join, steps, self._workers, self._workers + 1)
+
+
+def _read(step: tuple[RecordFile, Numbers, Numbers, Numbers]) -> Block:
+    file, *places = step
+    data, sizes = file.sweep(*places)
+    return memoryview(data), sizes
+
+
+def _decoded(block: Block) -> list[str]:
+    data, sizes = block
+    records = str(data[:-1], "utf-8").split("\n")
+    if len(records) == sizes.size:
+        return records
+    return [str(data[a : b - 1], "utf-8") for a, b in pairwise([0, *sizes.cumsum().tolist()])]
