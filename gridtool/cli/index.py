@@ -16,6 +16,7 @@ from gridtool.cli.recipe import click_option
 from gridtool.recipe.steps import join, pick
 from gridtool.sizes import format_size
 
+_MOST_BAD_SHOWN = 20
 _CHANGES = ("added", "changed", "removed")
 
 
@@ -31,6 +32,7 @@ class _IndexCommand(SectionedCommand):
 @format_option
 @dialect_options
 @click.option("--check", is_flag=True, help="Write nothing; exit 1 if an index is missing, stale or damaged.")
+@click.option("--validate", is_flag=True, help="Parse every record; name the bad ones and exit 1.")
 @workers_option
 @click.option("--scheduler", metavar="ADDRESS", help="Read the headers of grids on this Dask cluster.")
 @json_option
@@ -45,10 +47,24 @@ def command(files: tuple[str, ...], **options: Parsed) -> int:
       gridtool index 'shards/*.jsonl' --check
       gridtool index 'era5/*.nc' --out era5.gidx
     """
-    report = run(partial(gridtool.index, files), options, "Indexing", _are_indexed)
+    report = run(partial(gridtool.index, files), options, "Indexing", _is_sound)
     for entry in report["files"]:
         _show(entry)
-    return 0 if _are_indexed(report) else 1
+    if "validation" in report:
+        _show_validation(report["validation"])
+    return 0 if _is_sound(report) else 1
+
+
+def _is_sound(report: Facts) -> bool:
+    return _are_indexed(report) and not report.get("validation", {}).get("bad")
+
+
+def _show_validation(found: Facts) -> None:
+    for it in found["first"][:_MOST_BAD_SHOWN]:
+        say(f"{it['path']}:{it['line']}: {it['problem']}", wrap=False)
+    records, bad = found["records"], found["bad"]
+    more = f"; --json lists {len(found['first']):,}" if bad > _MOST_BAD_SHOWN else ""
+    say(f"{records:,} record{'s' * (records != 1)} validated, {f'{bad:,}' if bad else 'none'} bad{more}")
 
 
 def _are_indexed(report: Facts) -> bool:

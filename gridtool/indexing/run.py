@@ -20,6 +20,7 @@ def index(
     *,
     out: PathLike | None = None,
     check: bool = False,
+    validate: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
     progress: Progress | None = None,
@@ -29,10 +30,13 @@ def index(
 
     Each text file gets an index, and `options` are its dialect. Grid files get one between them, `out`, and
     `options` are those that pick and join. An entry's `status` is `built`, `rebuilt` or `current`. With
-    `check` nothing is written, and it is `current`, `missing`, `stale` or `damaged`.
+    `check` nothing is written, and it is `current`, `missing`, `stale` or `damaged`. With `validate`,
+    every record of text is parsed too, and `validation` in the result counts and names the `bad` ones.
     """
     check_least(1, workers=workers)
     given = listed(files)
+    if validate and (check or out is not None or _are_grids(locate(given))):
+        raise GridtoolError("--validate is for text files, and does not go with --check or --out")
     if out is not None and str(out).lower().endswith(".json"):
         from gridtool.indexing.references import index_references
 
@@ -49,7 +53,14 @@ def index(
     for name, value in for_grids.items():
         if value and value != getattr(steps.get(name), "default", None):
             raise GridtoolError(f"{given[0]} is not NetCDF or GRIB, so {flag_of(name)} does not apply")
-    return index_texts(given, check=check, workers=workers, progress=progress, **options)
+    report = index_texts(given, check=check, workers=workers, progress=progress, **options)
+    if validate:
+        from gridtool.text.reader import open_text
+        from gridtool.text.validation import validation
+
+        with open_text(given, **options) as text:
+            report["validation"] = validation(text, workers, progress)
+    return report
 
 
 def _for_grids(options: Json) -> Json:
