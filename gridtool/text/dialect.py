@@ -106,6 +106,10 @@ class Dialect:
         unit = self.unit
         return np.frombuffer(data, unit, len(data) // unit.itemsize)
 
+    def from_row(self, start: int) -> "Dialect":
+        """For a scan that begins at a record, and so has no header."""
+        return replace(self, start=start, table=self.table and replace(self.table, header_start=None))
+
 
 def given(**options: object) -> Options:
     if unknown := options.keys() - DialectOptions.__annotations__.keys():

@@ -1,5 +1,6 @@
 """An open text file, and what ties an index to it: its size, its times and hashes of its bytes."""
 
+import copy
 import mmap
 import os
 import stat
@@ -7,11 +8,11 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from xxhash import xxh3_64_digest, xxh3_128
+from xxhash import xxh3_64_digest, xxh3_128_hexdigest
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.files import OpenFile
@@ -63,6 +64,20 @@ class TextFile:
     def adopt(self, stamp: Stamp) -> None:
         """Know the file by this stamp from now on."""
         self.seen, self.stamp = stamp, StoredStamp(*stamp[:3])
+
+    def up_to(self, size: int) -> Self:
+        """The file as it was before it grew past `size`."""
+        earlier = copy.copy(self)
+        earlier.size = size
+        return earlier
+
+    def catch_up(self) -> bool:
+        """Take in what has been added since it was opened, and say whether there was any."""
+        now = self.source.stamp_now()
+        if has_grown := now.size > self.seen.size and not self.is_framed:
+            self.size = self.source.size = now.size
+            self.adopt(now)
+        return has_grown
 
     def changed(self) -> GridtoolError:
         return GridtoolError(
@@ -126,13 +141,18 @@ class BlockPass:
     """One pass over a file, on threads, that hashes every block on the way."""
 
     def __init__(
-        self, file: TextFile, block_bytes: int, workers: int | None = None, progress: Progress | None = None
+        self,
+        file: TextFile,
+        block_bytes: int,
+        workers: int | None = None,
+        progress: Progress | None = None,
+        start: int = 0,
     ) -> None:
-        self._file = file
+        self._file, self._start = file, start
         self._block_bytes = block_bytes
         self._workers = workers or default_workers()
         self._progress = progress
-        self._hash = xxh3_128()
+        self.digests: list[bytes] = []  # of the blocks that `map` has yielded
 
     def map(self, function: Callable[[int, memoryview], R]) -> Iterator[R]:
         """Yield `function(offset, block)` in order. The block's memory is reused after the call."""
@@ -145,17 +165,17 @@ class BlockPass:
             file.read_into(offset, block)
             return offset + len(block), xxh3_64_digest(block), function(offset, block)
 
-        offsets = range(0, file.size, self._block_bytes)
+        offsets = range(self._start, file.size, self._block_bytes)
         workers = self._workers if len(offsets) > 1 else 1
         for done, digest, result in thread_map(visit, offsets, workers, ahead=3 * workers):
-            self._hash.update(digest)
+            self.digests.append(digest)
             if self._progress:
                 self._progress(done, file.size)
             yield result
 
     def full_hash(self) -> str:
         """The hash of the blocks that `map` has yielded."""
-        return self._hash.hexdigest()
+        return xxh3_128_hexdigest(b"".join(self.digests))
 
 
 def full_hash(

@@ -84,7 +84,7 @@ class IndexWriter:
 
     def __init__(self, file: BinaryIO, header: Header) -> None:
         self._file = file
-        self._header = header
+        self.header = header  # complete once `finish` has run
         self._count = 0
         self._wraps = [0] * (header.dialect.stop >> 32)
         self._checksums: list[int] = []
@@ -111,12 +111,14 @@ class IndexWriter:
         self._unchecked = bytes(pending)
 
     def finish(self, full_hash: str, skipped: int) -> None:
-        header, records = self._header, self._count
+        header, records = self.header, self._count
         self.add(np.array([header.dialect.stop], np.int64))
         self._checksums.append(_page_checksum(memoryview(self._unchecked), len(self._checksums)))
         self._file.write(np.array(self._checksums, "<u8").tobytes())
-        header = replace(header, full_hash=full_hash, records=records, skipped=skipped, wraps=self._wraps)
-        text = header.to_json().ljust(self._room)
+        self.header = replace(
+            header, full_hash=full_hash, records=records, skipped=skipped, wraps=self._wraps
+        )
+        text = self.header.to_json().ljust(self._room)
         self._file.seek(0)
         self._file.write(_PREFIX.pack(MAGIC, VERSION, len(text), xxh3_64_intdigest(text)) + text)
 

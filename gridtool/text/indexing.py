@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Unpack
 
@@ -33,10 +33,10 @@ from gridtool.text.fields import ALIGNED
 from gridtool.text.file import BlockPass, TextFile, full_hash
 from gridtool.text.framed import FramedFile, open_file
 from gridtool.text.gidx import SUFFIX, Header, IndexWriter, TextIndex
+from gridtool.text.growth import GROWN, Growth, find_growth, scan
 from gridtool.text.layout import infer_dialect
 from gridtool.text.notes import notes_on
-from gridtool.text.scanner import scan_lines
-from gridtool.text.table_scanner import EscapedQuotesError, LooseQuotesError, scan_table
+from gridtool.text.table_scanner import EscapedQuotesError, LooseQuotesError
 
 # Threads queue for the interpreter between NumPy calls, so 4 MiB blocks scan a third faster than 2 MiB ones.
 BLOCK_BYTES = 4 * MiB
@@ -56,8 +56,8 @@ def index(
 ) -> Json:
     """Index each file that needs it, and return `{"files": [...]}`, each entry as `describe_text` gives.
 
-    An entry's `status` is `built`, `rebuilt` or `current`. With `check` nothing is written, and it is
-    `current`, `missing`, `stale` or `damaged`.
+    An entry's `status` is `built`, `extended`, `rebuilt` or `current`. With `check` nothing is written,
+    and it is `current`, `missing`, `stale` or `damaged`.
     """
     check_least(1, workers=workers)
     paths, options = text_paths(files), given(**dialect)
@@ -90,6 +90,8 @@ def find_fault(
     file = open_file(path, index_dir)
     indexer = Indexer(file, {}, thorough=True, workers=workers, progress=progress)
     found = indexer.inspect()
+    if found.growth:
+        return f"it {GROWN}"
     if not (stored := found.index or found.outdated):
         return f"the index is {found.status}; `gridtool index` builds it"
     # With other times, the file was hashed just now.
@@ -121,6 +123,7 @@ class Finding:
     wanted: Header  # what an index of the file as it is now would begin with
     index: TextIndex | None = None  # one that holds the right offsets
     outdated: TextIndex | None = None  # one of the same table, split by the rules of an earlier release
+    growth: Growth | None = None  # one of the file before it grew
 
 
 @dataclass(frozen=True)
@@ -141,7 +144,7 @@ class Indexer:
                 unknown = Dialect(find_format(file, self.options), "utf-8", "\n", 0, 0)
                 return Finding(status, Header(self.options, unknown, file.stamp, "", BLOCK_BYTES))
         status, stored, outdated = "missing", [], None
-        for place in (places := self._places()):
+        for place in (places := self.places()):
             try:
                 stored.append(TextIndex(place))
             except DamageError:
@@ -177,6 +180,9 @@ class Indexer:
                 outdated = candidate if is_same else outdated
             elif is_same or header.dialect == inferred():
                 return Finding("current", describe(header.dialect), candidate)
+        growths = (find_growth(self.file, it, self.workers, self.progress) for it in stored)
+        if growth := next(filter(None, growths), None):
+            return Finding(status, describe(infer_dialect(self.file, options, growth.resume)), growth=growth)
         return Finding(status, describe(inferred()), outdated=outdated)
 
     def ensure(self) -> Finding:
@@ -186,7 +192,7 @@ class Indexer:
             if status != "current":
                 found = replace(self, progress=None).ensure()
                 return replace(found, status="built" if status == "missing" else "rebuilt")
-        home = self._places()[0]
+        home = self.places()[0]
         before = visible_stamp(home)
         found = self.inspect()
         if self._needs_no_writing(found):
@@ -212,8 +218,11 @@ class Indexer:
     def _write_in_turn(self, home: Path, found: Finding, before: object) -> Finding:
         home.parent.mkdir(parents=True, exist_ok=True)
         with locked(lock_beside(home), home) as lock:
-            if visible_stamp(home) != before and self._needs_no_writing(found := self.inspect()):
-                return found
+            # Another process may have indexed more of a growing file than this one has seen.
+            if visible_stamp(home) != before or (found.status == "stale" and not found.growth):
+                is_news = self.file.catch_up() or visible_stamp(home) != before
+                if is_news and self._needs_no_writing(found := self.inspect()):
+                    return found
             options = found.wanted.options
             while True:  # each of these turns off the check that raised it
                 try:
@@ -231,7 +240,7 @@ class Indexer:
                 return replace(self, options={}).inspect().index is not None
         return False
 
-    def _places(self) -> list[Path]:
+    def places(self) -> list[Path]:
         path = self.file.absolute_path
         places = list(places_for(path, self.file.index_dir))
         return [in_cache(path, ".private"), *places] if self.private else places
@@ -249,24 +258,31 @@ class Indexer:
 
     def _write(self, home: Path, found: Finding, lock: Lock) -> Finding:
         old = found.index if found.index and found.index.is_sound() else None
+        status = "current" if old else "built" if found.status == "missing" else "rebuilt"
         with replacing(home, index_access(self.file.absolute_path, home), lock) as out:
             if old:  # only the file's times or the options' spelling differ, and the next open needs no hash
                 writer = IndexWriter(out, replace(found.wanted, block_bytes=old.header.block_bytes))
                 for offsets in old.batches():
                     writer.add(offsets)
                 writer.finish(old.header.full_hash, old.header.skipped)
+            elif found.growth and found.growth.resume(found.wanted.dialect) is not None:
+                status, writer = "extended", IndexWriter(out, found.wanted)
+                keep_scratch_memory()
+                found.growth.extend(self.file, found.wanted, writer, self.workers)
             else:
-                self._scan(found.wanted, IndexWriter(out, found.wanted))
-            self.file.require_unwritten()
-        status = "current" if old else "built" if found.status == "missing" else "rebuilt"
+                self._scan(found.wanted, writer := IndexWriter(out, found.wanted))
+            try:
+                self.file.require_unwritten()
+            except GridtoolError:  # only the bytes tell growth from an edit
+                if self.file.is_framed or not self.has_hash_of(writer.header):
+                    raise
         return Finding(status, found.wanted, TextIndex(home))
 
     def _scan(self, header: Header, writer: IndexWriter) -> None:
         blocks = BlockPass(self.file, header.block_bytes, self.workers, self.progress)
         keep_scratch_memory()
-        file, dialect, skipped = self.file, header.dialect, 0
-        lines = partial(scan_lines, file, dialect)
-        for starts in scan_table(file, dialect, blocks) if dialect.table else blocks.map(lines):
+        skipped = 0
+        for starts in scan(self.file, header.dialect, blocks):
             writer.add(starts.offsets)
             skipped += starts.skipped
         writer.finish(blocks.full_hash(), skipped)
@@ -280,6 +296,7 @@ def _describe(file: TextFile, found: Finding) -> Json:
     dialect, current = found.wanted.dialect, found.index
     table = dialect.table
     frames = file.frames if isinstance(file, FramedFile) else None
+    grown = [f"{file.path}: {GROWN}"] if found.growth else []
     return {
         "path": str(file.path),
         "status": found.status,
@@ -303,5 +320,5 @@ def _describe(file: TextFile, found: Finding) -> Json:
         "index": current and str(current.path),
         "index_bytes": current and current.nbytes + (frames.nbytes if frames else 0),
         **({"frames": str(frames.path), "text_bytes": file.size} if frames else {}),
-        "notes": notes_on(file.path, current.header) if current else [],
+        "notes": notes_on(file.path, current.header) if current else grown,
     }

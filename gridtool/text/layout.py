@@ -1,6 +1,7 @@
 """Where in a CSV or TSV file the header and the records lie."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -20,21 +21,28 @@ from gridtool.text.table_scanner import EscapedQuotesError, LooseQuotesError, sc
 _LONE_MARK = re.compile(rf" *[{MARKS}]+[ \t]+")
 
 
-def infer_dialect(file: TextFile, options: Options) -> Dialect:
+# Where a late record of this table is known to start, if anywhere.
+Shortcut = Callable[[Dialect], int | None]
+
+
+def infer_dialect(file: TextFile, options: Options, shortcut: Shortcut | None = None) -> Dialect:
     dialect = find_dialect(file, options)
     try:
-        return find_table(file, dialect, options) if dialect.format == "csv" else dialect
+        return find_table(file, dialect, options, shortcut) if dialect.format == "csv" else dialect
     except EscapedQuotesError:  # from the search for a footer
         return infer_dialect(file, options | {"escape": "\\"})
 
 
-def find_table(file: TextFile, dialect: Dialect, options: Options) -> Dialect:
+def find_table(
+    file: TextFile, dialect: Dialect, options: Options, shortcut: Shortcut | None = None
+) -> Dialect:
     """`dialect` with its table, and narrowed to the rows between the header and the footer."""
     for name in ("skip_rows", "skip_footer"):
         if options.get(name, 0) < 0:
             raise GridtoolError(f"--{name.replace('_', '-')} must be 0 or more, not {options[name]}")
     try:
-        return _without_footer(file, _below_header(file, dialect, options), options.get("skip_footer", 0))
+        rows = _below_header(file, dialect, options)
+        return _without_footer(file, rows, options.get("skip_footer", 0), shortcut)
     except LooseQuotesError:
         return find_table(file, dialect, options | {"quotes": False})
 
@@ -155,15 +163,17 @@ def _header_and_units(rows: Rows, delimiter: str, options: Options) -> tuple[boo
     return options.get("header") or judge_header(first, below), False
 
 
-def _without_footer(file: TextFile, dialect: Dialect, count: int) -> Dialect:
-    """Only a scan from the top can tell where the last rows begin. Empty rows at the very end are free."""
+def _without_footer(file: TextFile, dialect: Dialect, count: int, shortcut: Shortcut | None) -> Dialect:
+    """Only a scan from a known row can tell where the last rows begin. Empty rows at the end are free."""
     if not count or not (table := dialect.table):
         return dialect
+    known = shortcut(replace(dialect, table=replace(table, footer_rows=count))) if shortcut else None
 
     def last_rows(keeps_empty: bool, stop: int, count: int) -> list[int]:
         part = replace(dialect, stop=stop, table=replace(table, keeps_empty=keeps_empty))
+        part = part if known is None else part.from_row(known)
         last = np.empty(0, np.int64)
-        for starts in scan_table(file, part, BlockPass(file, MiB)):
+        for starts in scan_table(file, part, BlockPass(file, MiB, start=known or 0)):
             last = np.append(last, starts.offsets)[-count:]
         return list(map(int, last))
 

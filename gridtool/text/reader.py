@@ -240,7 +240,7 @@ class Text(Closing, Generic[Record, Batch]):
         header = self._headers[part]
         return self._open.keep(
             str(part),
-            RecordFile(self.paths[part], header.options, index_dir=self.index_dir).require_same(header),
+            RecordFile(self.paths[part], header.options, index_dir=self.index_dir, was=header),
         )
 
     def _out_of_range(self, number: int) -> IndexError:

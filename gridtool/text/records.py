@@ -4,24 +4,22 @@ from collections.abc import Iterator
 from contextlib import suppress
 from os import pread, stat
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.paths import PathLike
-from gridtool.io.stamp import stamp_of
 from gridtool.runtime.threads import Progress
 from gridtool.sizes import KiB
 from gridtool.text.dialect import Options
 from gridtool.text.fields import split_rows
-from gridtool.text.file import full_hash
-from gridtool.text.framed import FramedFile, open_file
+from gridtool.text.framed import open_file
 from gridtool.text.gather import stretches
 from gridtool.text.gidx import PAGE_RECORDS, Header, TextIndex
 from gridtool.text.indexing import Indexer
 from gridtool.text.inference.header import is_formats
+from gridtool.text.snapshot import EarlierIndex, Watch, earlier_index
 from gridtool.text.table_scanner import lines_at
 
 Numbers = NDArray[np.int64]
@@ -37,7 +35,7 @@ class EncodingError(GridtoolError):
 
 
 class RecordFile:
-    """An indexed file. Callers keep record numbers in range. Every read checks that it is unchanged."""
+    """An indexed file. Callers keep numbers in range. Every read checks that its bytes are unchanged."""
 
     def __init__(
         self,
@@ -46,12 +44,21 @@ class RecordFile:
         progress: Progress | None = None,
         private: bool = False,
         index_dir: PathLike | None = None,
+        was: Header | None = None,
     ) -> None:
+        """`was` is the header of an earlier opening, whose records these must be."""
         self.path = path
         self._file = open_file(path, index_dir, options.get("format"))
         self._private = private
-        self._index = Indexer(self._file, options, progress=progress, private=private).open()
+        indexer = Indexer(self._file, options, progress=progress, private=private)
+        self._index: TextIndex | EarlierIndex = _reopen(indexer, was) if was else indexer.open()
         self.header = self._index.header
+        is_behind = self._file.size > self.header.stamp.size
+        if is_behind:
+            self._file = self._file.up_to(self.header.stamp.size)
+        self._watch = Watch(self._file, self.header)
+        if is_behind:
+            self._watch.require_all(self._file.seen)
         dialect = self.header.dialect
         self._encoding, self._newline, self._table = dialect.encoding, dialect.newline, dialect.table
         # Then a record ends one or two bytes before the next starts, which NumPy can work out for a batch.
@@ -62,7 +69,7 @@ class RecordFile:
             start, stop = self._index.span(number)
         except DamageError:
             start, stop = self._rebuild().span(number)
-        # The usual case of `read`, `_require_unchanged` and `_decode` is spelled out, to save three calls.
+        # The usual case of `read`, `Watch.require` and `_decode` is spelled out, to save three calls.
         file = self._file
         if file.is_framed:
             return self._decode(self._read(start, stop), number)
@@ -72,7 +79,7 @@ class RecordFile:
         except (FileNotFoundError, NotADirectoryError):
             raise file.changed() from None
         if (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino) != file.seen:
-            self._require_unchanged()
+            self._watch.require([(start, stop)])
         if len(data) < stop - start:
             return self.take(np.array([number]))[0]
         if self._gapless_bytes and data[-1] == 10 and 13 not in data:
@@ -87,7 +94,7 @@ class RecordFile:
         if (stops - starts).sum() > _RUN_BYTES * numbers.size:  # joining would only copy them twice more
             return [next(self.run(number, number + 1))[0] for number in numbers.tolist()]
         data = self._file.gather(starts, stops)
-        self._require_unchanged()
+        self._watch.require(zip(starts, stops, strict=True))
         ends = np.cumsum(stops - starts)
         return self._cut(data, ends - (stops - starts), ends, numbers)
 
@@ -117,7 +124,7 @@ class RecordFile:
 
     def _read(self, start: int, stop: int) -> bytes:
         data = self._file.read(start, stop)
-        self._require_unchanged()
+        self._watch.require([(start, stop)])
         return data
 
     def offset(self, number: int) -> int:
@@ -143,7 +150,7 @@ class RecordFile:
     def sweep(self, ascending: Numbers, starts: Numbers, stops: Numbers) -> tuple[bytes, Numbers]:
         """The records in UTF-8, each ended by LF, and their sizes."""
         data, sizes = self._file.sweep(starts, stops), stops - starts
-        self._require_unchanged()
+        self._watch.require(zip(starts, stops, strict=True))
         ends = sizes.cumsum()
         if self._gapless_bytes and self._encoding == "utf-8" and b"\r" not in data:
             with suppress(UnicodeError):  # the way below names the record
@@ -173,12 +180,6 @@ class RecordFile:
             data = self._read(base, int(stops[count - 1]))
             yield self._cut(data, starts[:count] - base, stops[:count] - base, numbers[:count])
             first += count
-
-    def require_same(self, header: Header) -> Self:
-        """Raise unless this holds the records that `header` describes."""
-        if (self.header.full_hash, self.header.dialect) != (header.full_hash, header.dialect):
-            raise self._file.changed()
-        return self
 
     def _spans(self, numbers: Numbers) -> tuple[Numbers, Numbers]:
         try:
@@ -230,29 +231,23 @@ class RecordFile:
             error.number = number
             raise error from None
 
-    def _require_unchanged(self) -> None:
-        file = self._file
-        if isinstance(file, FramedFile):
-            file.require_unchanged()
-            return
-        stamp = stamp_of(file.location)
-        if stamp == file.seen:
-            return
-        # `touch`, `chmod` and `ln` change the times alone.
-        if not (
-            stamp
-            and (stamp.size, stamp.inode) == (file.size, file.seen.inode)
-            and full_hash(file, self.header.block_bytes) == self.header.full_hash
-        ):
-            raise file.changed()
-        file.adopt(stamp)
+    def _rebuild(self) -> TextIndex | EarlierIndex:
+        options = self.header.options
+        file = open_file(self._file.absolute_path, self._file.index_dir, options.get("format"))
+        indexer = Indexer(file, options, thorough=True, private=self._private)
+        self._index = _reopen(indexer, self.header)
+        return self._index
 
-    def _rebuild(self) -> TextIndex:
-        self._require_unchanged()
-        index = Indexer(self._file, self.header.options, thorough=True, private=self._private).open()
-        self.require_same(index.header)
-        self._index = index
-        return index
+
+def _reopen(indexer: Indexer, was: Header) -> TextIndex | EarlierIndex:
+    file = indexer.file
+    if file.is_framed or file.size == was.stamp.size:
+        index = indexer.open()
+        if (index.header.full_hash, index.header.dialect) == (was.full_hash, was.dialect):
+            return index
+    if file.is_framed or file.size <= was.stamp.size:  # by now it may have caught up with a growth
+        raise file.changed()
+    return earlier_index(file, was, indexer.places(), indexer.thorough)
 
 
 def _split(data: bytes, ending_bytes: Numbers) -> list[str] | None:

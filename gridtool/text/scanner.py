@@ -25,8 +25,8 @@ def scan_lines(file: TextFile, dialect: Dialect, offset: int, block: memoryview)
     units = dialect.units(block)
     lines = positions(pack(units == ord(dialect.newline)))
     lines += 1
-    if offset == 0:
-        lines = np.insert(lines, 0, dialect.start // width)
+    if offset <= dialect.start < offset + len(block):
+        lines = np.insert(lines, 0, (dialect.start - offset) // width)
     if lines.size and offset + int(lines[-1]) * width >= dialect.stop:
         lines = lines[:-1]
     count = lines.size

@@ -69,7 +69,7 @@ class TableFile:
     @property
     def _file(self) -> RecordFile:
         return self._open.get("0") or self._open.keep(
-            "0", RecordFile(self.path, self._header.options, private=True).require_same(self._header)
+            "0", RecordFile(self.path, self._header.options, private=True, was=self._header)
         )
 
 

@@ -158,10 +158,10 @@ def test_a_newer_index_is_refused_and_kept(path):
     assert gidx(path).read_bytes() == newer
 
 
-def test_a_file_that_grows_during_the_scan_gets_no_index(path):
+def test_a_file_that_is_cut_during_the_scan_gets_no_index(path):
     gidx(path).unlink()
     with pytest.raises(GridtoolError, match="changed while"):
-        gridtool.index(path, progress=lambda *_: os.truncate(path, 10**6))
+        gridtool.index(path, progress=lambda *_: os.truncate(path, 10**3))
     assert os.listdir(path.parent) == ["a.txt"]
 
 
