@@ -143,7 +143,7 @@ def replace_with_new_file(path):
     "change",
     [
         lambda path: os.truncate(path, 0),
-        lambda path: path.write_bytes(b"abc\n" * 5001),
+        lambda path: path.write_bytes(b"abd\n" * 5001),
         lambda path: path.write_bytes(b"a\nb\n" * 5000),
         replace_with_new_file,
     ],
