@@ -5,9 +5,9 @@ from typing import cast
 
 from gridtool.benchmark.grids import inspect
 from gridtool.conversion.run import convert
-from gridtool.formats.builtin import INDEX
+from gridtool.formats.builtin import INDEX, TEXT
 from gridtool.formats.contents import contents_of
-from gridtool.formats.detect import is_compressed_table
+from gridtool.formats.detect import is_compressed_text, is_parquet
 from gridtool.formats.probe import Probe
 from gridtool.io.containers.listing import container_kind
 from gridtool.io.icechunk.snapshot import Snapshot
@@ -28,9 +28,12 @@ def without_indexes(paths: list[Location]) -> list[Location]:
 
 
 def needs_copy(path: Location) -> bool:
+    """Whether it is a grid that is far away or packed. Text is streamed from wherever it is."""
     if not isinstance(path, Path):
-        return True
-    return path.is_file() and bool(container_kind(Probe(path).head)) and not is_compressed_table(path)
+        return not (path.scheme and path.is_file() and (is_parquet(path) or TEXT.sniff(Probe(path))))
+    return (
+        path.is_file() and bool(container_kind((probe := Probe(path)).head)) and not is_compressed_text(probe)
+    )
 
 
 def as_local_files(paths: list[Location], folder: Path, limit_bytes: int) -> list[Path]:

@@ -99,7 +99,10 @@ def bench(
     if work_dir and any(local_path(work_dir).resolve().is_relative_to(it.resolve()) for it in local):
         raise GridtoolError(f"--work-dir {work_dir} lies inside a source, and sources are never changed")
     with open_workspace(work_dir, local[0] if local else None) as workspace:
-        files = as_local_files(paths, workspace.folder, limit_bytes)
+        is_streamed = kind_type is TextKind
+        files = (
+            cast(list[Path], paths) if is_streamed else as_local_files(paths, workspace.folder, limit_bytes)
+        )
         kind = kind_type(given, files, settings, workspace)
         if files != paths:
             kind.notes.append("every method reads local copies, so downloading and unpacking are not timed")
@@ -161,7 +164,11 @@ def _kind_for(paths: list[Location], workloads: list[str], methods: list[str]) -
         fitting = (it for it in KINDS if {*workloads} <= {*it.workloads} and {*methods} <= {*it.methods})
         return next(fitting, KINDS[0])
     kind, *others = dict.fromkeys(
-        GridKind if needs_copy(path) else next(it for it in KINDS if it.accepts(cast(Path, path)))
+        GridKind
+        if needs_copy(path)
+        else next(it for it in KINDS if it.accepts(path))
+        if isinstance(path, Path)
+        else TextKind
         for path in paths
     )
     if others:

@@ -19,14 +19,16 @@ import numpy as np
 from gridtool.benchmark.kind import INDEX, Kind, MethodInput, Skip, count_unequal, counted
 from gridtool.benchmark.sample import sample
 from gridtool.benchmark.text_methods import DELIMITER, METHODS, Lines, Numbers, TextCopy, long_fields
+from gridtool.benchmark.text_streams import beginning_of, streamed
 from gridtool.errors import GridtoolError
 from gridtool.io.atomic import replacing
 from gridtool.io.places import stamp
+from gridtool.io.source import Location
 from gridtool.model.arrays import Values
 from gridtool.store.typed import Json
 from gridtool.text.dialect import find_dialect, find_format
 from gridtool.text.fields import ALIGNED
-from gridtool.text.file import TextFile
+from gridtool.text.framed import open_file
 from gridtool.text.gidx import SUFFIX
 from gridtool.text.indexing import index, text_paths
 from gridtool.text.layout import find_table
@@ -46,8 +48,8 @@ class TextKind(Kind):
 
     def __post_init__(self) -> None:
         limit = self.settings.limit_bytes
-        files = text_paths(self.paths) if self.paths else [self._generate()]
-        self._is_table = all(find_format(TextFile(path), {}) == "csv" for path in files)
+        files: list[Location] = [*text_paths(self.paths)] if self.paths else [self._generate()]
+        self._is_table = all(find_format(open_file(path), {}) == "csv" for path in files)
         self._noun, suffix = ("row", "csv") if self._is_table else ("line", "txt")
         self._copy = self.workspace.folder / f"{self._noun}s-{stamp(*files)[:8]}-{limit}.{suffix}"
         self._is_cut = self._has_controls = self._has_breaks = False
@@ -122,16 +124,15 @@ class TextKind(Kind):
         wrong = count_unequal(values, expected, "request")
         return wrong and f"the {self._noun}s of {wrong}"
 
-    def _rows(self, path: Path) -> Iterator[str]:
+    def _rows(self, path: Location) -> Iterator[str]:
         """The rows below the header that are not empty, written with commas."""
-        source = TextFile(path)
+        source = beginning_of(path)
         dialect = find_table(source, find_dialect(source, {}), {})
         assert dialect.table
         quoting: Any = csv.QUOTE_MINIMAL if dialect.table.quoted else csv.QUOTE_NONE
         # With this ending the writer quotes both kinds of line break.
         writer = csv.writer(out := io.StringIO(newline=""), lineterminator="\r\n")
-        with path.open("rb") as file:
-            file.seek(dialect.start)
+        with streamed(source, dialect.start) as file:
             text = io.TextIOWrapper(file, dialect.encoding, errors="replace", newline="")
             # Only an open quote makes the reader take this extra empty line into a row.
             extra = iter(["\n"])
@@ -162,10 +163,9 @@ class TextKind(Kind):
         return folder / "corpus.jsonl"
 
 
-def _lines(path: Path) -> Iterator[str]:
-    dialect = find_dialect(TextFile(path), {})
-    with path.open("rb") as file:
-        file.seek(dialect.start)
+def _lines(path: Location) -> Iterator[str]:
+    dialect = find_dialect(source := beginning_of(path), {})
+    with streamed(source, dialect.start) as file:
         for line in io.TextIOWrapper(file, dialect.encoding, errors="replace"):
             # pandas and PyArrow would drop a byte order mark that the others keep.
             if (line := line.removesuffix("\n").lstrip("\ufeff")).strip():

@@ -14,6 +14,7 @@ from gridtool.formats.format import Format, GridFormat
 from gridtool.formats.icechunk.format import ICECHUNK
 from gridtool.formats.references.format import REFERENCES
 from gridtool.formats.zarr import MARKERS
+from gridtool.io.compression import inner_suffix
 from gridtool.io.signatures import CLASSIC_NETCDF, HDF5, PARQUET_START, binary_kind
 from gridtool.runtime.forks import check_unforked
 from gridtool.store.file_names import FileNames
@@ -201,20 +202,20 @@ class TextFormat(Format):
     name, title, has_checksums = "text", "text", True
 
     def sniff(self, probe: Probe) -> bool:
-        from gridtool.text.indexing import is_text
+        from gridtool.text.sniffing import is_text
 
-        return isinstance(probe.path, Path) and is_text(probe.path)
+        return probe.file is not None and is_text(probe.path, probe.file, probe.head)
 
     def describe(self, path: Location) -> dict[str, Any]:
         from gridtool.text.indexing import describe_text
 
-        return describe_text(str(path))
+        return describe_text(path)
 
     def verify(self, path: Location, workers: int | None, progress: Progress | None) -> Iterable[Problem]:
         from gridtool.store.problems import Problem
         from gridtool.text.indexing import find_fault
 
-        return [Problem(fault)] if (fault := find_fault(Path(str(path)), workers, progress)) else []
+        return [Problem(fault)] if (fault := find_fault(path, workers, progress)) else []
 
 
 class TableFormat(GridFormat):
@@ -223,17 +224,20 @@ class TableFormat(GridFormat):
 
     def sniff(self, probe: Probe) -> bool:
         """Text has no signature, so this goes by the name."""
-        path = probe.path
-        return isinstance(path, Path) and path.suffix.lower() in self.suffixes and path.is_file()
+        return probe.file is not None and self.is_named(probe.path)
+
+    def is_named(self, path: Location) -> bool:
+        """A table in an archive is not read."""
+        return (isinstance(path, Path) or bool(path.scheme)) and inner_suffix(path) in self.suffixes
 
     def open(self, path: Location, in_full: bool = False, **hints: bool) -> Dataset:
         from gridtool.formats.table.options import Choice, Reading, Room
 
-        return self.open_all([Path(str(path))], Reading(), Choice, Room(), None)
+        return self.open_all([path], Reading(), Choice, Room(), None)
 
     def open_all(
         self,
-        paths: Sequence[Path],
+        paths: Sequence[Location],
         reading: Reading,
         choose: Callable[[list[str]], Choice],
         room: Room,
@@ -271,6 +275,11 @@ class ParquetFormat(_RowFormat):
     def sniff(self, probe: Probe) -> bool:
         return probe.head.startswith(PARQUET_START)
 
+    def verify(self, path: Location, workers: int | None, progress: Progress | None) -> Iterable[Problem]:
+        from gridtool.text.sniffing import has_index
+
+        return (TEXT if has_index(path) else super()).verify(path, workers, progress)
+
     def open(self, path: Location, in_full: bool = False, **hints: bool) -> Dataset:
         from gridtool.formats.table.options import Choice, Reading, Room
 
@@ -285,7 +294,7 @@ class ParquetFormat(_RowFormat):
         return open_parquet(paths, reading, choose, room)
 
 
-CSV, PARQUET = CsvFormat(), ParquetFormat()
+CSV, PARQUET, TEXT = CsvFormat(), ParquetFormat(), TextFormat()
 ZARR, NETCDF, GRIB, TABLE = ZarrFormat(), NetcdfFormat(), GribFormat(), TableFormat()
 INDEX = IndexFormat(NETCDF, GRIB)
 # In the order of sniffing. Content counts before names, and a CSV file is text unless a grid is asked for.
@@ -299,7 +308,7 @@ BUILT_IN: tuple[Format, ...] = (
     PARQUET,
     REFERENCES,
     PackFormat(),
-    TextFormat(),
+    TEXT,
     TABLE,
     CSV,
 )

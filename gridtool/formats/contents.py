@@ -9,11 +9,12 @@ from typing import TypeVar
 
 from gridtool.cache.folder import scratch_place
 from gridtool.errors import GridtoolError
-from gridtool.formats.builtin import PARQUET
-from gridtool.formats.detect import MARKERS, ContainerError, NotAGridError, format_of, is_compressed_table
+from gridtool.formats.builtin import PARQUET, TABLE
+from gridtool.formats.detect import MARKERS, ContainerError, NotAGridError, format_of
 from gridtool.formats.format import GridFormat
 from gridtool.formats.references.format import REFERENCES
 from gridtool.formats.registry import formats
+from gridtool.io.compression import inner_suffix
 from gridtool.io.containers.archive import Archive, unpack_all
 from gridtool.io.containers.listing import SUFFIXES
 from gridtool.io.containers.members import Member, top_of
@@ -139,7 +140,7 @@ class _Node:
 
     def _is_named_as_grid(self) -> bool:
         suffix = self.path.suffix.lower()
-        if is_compressed_table(self.path):
+        if inner_suffix(self.path) in (*TABLE.suffixes, ".json", ".jsonl", ".ndjson") and suffix in SUFFIXES:
             return False
         grids = (it for it in formats() if isinstance(it, GridFormat) and not it.is_tabular)
         return suffix in SUFFIXES or any(suffix in it.suffixes for it in grids)
@@ -154,10 +155,10 @@ class _Node:
         if found := list(self.grids()):
             return found
         if kind := self.container and self.container.kind:
-            noun = f"{kind} archive" if kind in ("zip", "tar") else f"{kind} file"
-            raise GridtoolError(
-                f"{self.path}: this {noun} holds no grid files; for text or tables, unpack it"
-            )
+            is_archive = kind in ("zip", "tar")
+            noun = f"{kind} archive" if is_archive else f"{kind} file"
+            remedy = "for text or tables, unpack it" if is_archive else "`gridtool index` takes it as text"
+            raise GridtoolError(f"{self.path}: this {noun} holds no grid files; {remedy}")
         if parts := self._parquet_parts():
             return parts
         raise GridtoolError(str(self.container))

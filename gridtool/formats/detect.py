@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from gridtool.errors import GridtoolError
-from gridtool.formats.builtin import BUILT_IN, GRIB, NETCDF, PARQUET, TABLE
+from gridtool.formats.builtin import BUILT_IN, GRIB, NETCDF, PARQUET, TABLE, TEXT
 from gridtool.formats.format import Format, GridFormat
 from gridtool.formats.probe import Probe
 from gridtool.formats.registry import format_named, formats
-from gridtool.io.compression import SUFFIXES as COMPRESSED
+from gridtool.io.compression import compression_of
 from gridtool.io.containers.listing import container_kind
 from gridtool.io.signatures import likely_kind
 from gridtool.io.source import Location
@@ -40,7 +40,7 @@ def format_of(path: Location, among: type[F]) -> F:
     """The format of `path`, among all (`Format`) or among grids (`GridFormat`)."""
     probe = Probe(path, MARKERS)
     # This comes first, since a grid's signature shows through a tar or a stored zip.
-    if (kind := container_kind(probe.head)) and not is_compressed_table(path):
+    if (kind := container_kind(probe.head)) and not is_compressed_text(probe):
         raise ContainerError(f"{path} is packed with {kind}, and is not itself a dataset", kind)
     if found := _sniffed(probe, among):
         return found
@@ -58,9 +58,7 @@ def open_path(path: Location, in_full: bool = False, **hints: bool) -> Dataset:
 
 def is_table(path: Location, any_name: bool = False) -> bool:
     """With `any_name`, any file is a table unless it is another grid."""
-    could_be = (
-        isinstance(path, Path) and (any_name or path.suffix.lower() in TABLE.suffixes) and path.is_file()
-    )
+    could_be = ((any_name and isinstance(path, Path)) or TABLE.is_named(path)) and path.is_file()
     return (could_be and _sniffed(Probe(path), GridFormat) in (TABLE, None)) or is_parquet(path)
 
 
@@ -73,9 +71,8 @@ def is_parquet(path: Location) -> bool:
     return is_likely and path.is_file() and PARQUET.sniff(Probe(path))
 
 
-def is_compressed_table(path: Location) -> bool:
-    name = PurePath(str(path).lower())
-    return name.suffix in COMPRESSED and PurePath(name.stem).suffix in TABLE.suffixes
+def is_compressed_text(probe: Probe) -> bool:
+    return bool(compression_of(probe.head)) and (TABLE.sniff(probe) or TEXT.sniff(probe))
 
 
 def _sniffed(probe: Probe, among: type[F]) -> F | None:
@@ -93,12 +90,9 @@ def _what_folder_is(probe: Probe) -> str:
 def _what_file_is(probe: Probe) -> str:
     if not probe.head:
         return "is empty"
-    kind, suffixes = likely_kind(probe.head), PurePath(str(probe.path).lower()).suffixes[-2:]
-    if set(suffixes) & set(TABLE.suffixes):
-        if len(suffixes) > 1 and suffixes[-1] not in TABLE.suffixes and "unpack it" in (kind or ""):
-            return "is a compressed table; unpack it first"
-        if not isinstance(probe.path, Path):
-            return "is a table, which must be a local file; download it first"
+    kind = likely_kind(probe.head)
+    if probe.path.suffix.lower() in TABLE.suffixes:
+        return "is a table in an archive; unpack it first"
     if named := next((it for it in formats() if probe.path.suffix.lower() in it.suffixes), None):
         return f"is not a {named.title.removeprefix('a ')} file" + (f": it is {kind}" if kind else "")
     return f"is {kind.removesuffix(', not text')}" if kind else "is in an unknown format"

@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import PurePath
 from typing import Any, Protocol
 
 from gridtool.errors import DamageError
@@ -37,6 +38,12 @@ class _Decompressor(Protocol):
 
 def compression_of(head: bytes) -> str | None:
     return next((kind for kind, signature in SIGNATURES.items() if re.match(signature, head)), None)
+
+
+def inner_suffix(name: object) -> str:
+    """That of `a.CSV.gz` is `.csv`. `name` is a path, or a URL as it is shown."""
+    path = PurePath(str(name).lower().removesuffix("?..."))
+    return (PurePath(path.stem) if path.suffix in SUFFIXES else path).suffix
 
 
 def decompressed(

@@ -33,12 +33,11 @@ _BINARY = {
     rb"\x0e\x03\x13\x01": "HDF4; convert it with h4tonccf first",
     _NETCDF: "NetCDF or HDF5, not text; `gridtool convert` reads it",
 }
-JSON_ARRAY = "a JSON array, not lines; write one record a line with `jq -c '.[]'`"
 # These may begin a file of lines too, so they only explain why a file is not something else.
 _TEXTUAL = {
     rb"<": "a web page, perhaps from a failed download",
     rb"version https://git-lfs": "a Git LFS pointer; run git lfs pull",
-    rb'(\xef\xbb\xbf)?\s*\[(\s*[{["]|[-\d.\s]+,)': JSON_ARRAY,
+    rb'(\xef\xbb\xbf)?\s*\[(\s*[{["]|[-\d.\s]+,)': "a JSON array, which `gridtool rows` reads",
 }
 # Without those that delimit fields, ring a terminal's bell or colour a log.
 _CONTROLS = re.compile(rb"[\x00\x02-\x06\x0e-\x1a]")

@@ -47,6 +47,11 @@ class Address(ABC):
         """The folder or prefix in which its bytes lie."""
         return self
 
+    @property
+    def identity(self) -> str:
+        """Tells it from every other, and holds no secret."""
+        return str(self)
+
     def matches(self) -> list[Self]:
         """What this means if it is a glob."""
         return [self]

@@ -46,7 +46,7 @@ def read_tables(
     if True in by_kind:
         dataset = PARQUET.open_all(paths, reading, choice, room)
     else:
-        dataset = TABLE.open_all([Path(str(path)) for path in paths], reading, choice, room, workers)
+        dataset = TABLE.open_all(paths, reading, choice, room, workers)
     return choose.rename(dataset, recipe.rename)
 
 

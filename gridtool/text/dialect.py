@@ -1,7 +1,6 @@
 """How a file's bytes divide into records: what the user set, and what the file says of itself."""
 
 import codecs
-import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 
 from gridtool.errors import GridtoolError
 from gridtool.io.kerchunk import are_references
-from gridtool.io.signatures import HEAD_BYTES, JSON_ARRAY, binary_kind, looks_binary
+from gridtool.io.signatures import HEAD_BYTES, binary_kind, looks_binary
 from gridtool.sizes import KiB
 from gridtool.store.typed import Count, typed
 from gridtool.text.fields import ALIGNED, split_fields, split_in_bulk, split_rows, without_ending
@@ -21,7 +20,6 @@ from gridtool.text.options import TableOptions
 
 # What the user set, by keyword. An option that was not set is absent.
 Options = dict[str, Any]
-_LONGEST_TOKEN = 12  # where the window cuts a number, a word or an escape, the error lies this near its end
 
 
 class DialectOptions(TableOptions, total=False):
@@ -168,7 +166,7 @@ def find_dialect(file: TextFile, options: Options) -> Dialect:
     head = file.read(0, HEAD_BYTES)
     if kind := binary_kind(head):
         raise GridtoolError(f"{file.path}: is {kind}")
-    if "format" not in options and are_references(head, file.path.suffix):
+    if "format" not in options and are_references(head, file.suffix):
         raise GridtoolError(
             f"{file.path}: is kerchunk references, which `gridtool convert` reads; "
             "to take it for text, pass --format lines"
@@ -177,8 +175,6 @@ def find_dialect(file: TextFile, options: Options) -> Dialect:
     encoding, start = _encoding(file, head, options.get("encoding"))
     if not start and "encoding" not in options and looks_binary(head):
         raise GridtoolError(f"{file.path}: is binary data, not text; if it is text, name its --encoding")
-    if options.get("format") != "lines" and _is_json_array(file, start, encoding, format == "jsonl"):
-        raise GridtoolError(f"{file.path}: is {JSON_ARRAY}, or pass --format lines")
     return _with_newline(file, Dialect(format, encoding, "\n", start, file.size))
 
 
@@ -235,35 +231,3 @@ def _with_newline(file: TextFile, dialect: Dialect) -> Dialect:
                 return dialect
             return replace(dialect, newline="\r", stop=file.size if dialect.format == "csv" else first)
     return replace(dialect, newline="\r") if has_return else dialect
-
-
-def _is_json_array(file: TextFile, start: int, encoding: str, is_jsonl: bool) -> bool:
-    """Whether it is one array, and not lines that begin with a bracket. In JSONL, one line is a record."""
-
-    def window(offset: int) -> str:
-        return file.read(offset, offset + _WINDOW_BYTES).decode(encoding, "replace")
-
-    if not file.read(start, start + 256).decode(encoding, "replace").lstrip().startswith("["):
-        return False
-    head, is_whole = window(start).strip(), start + _WINDOW_BYTES >= file.size
-    try:
-        json.loads(head)
-    except RecursionError:
-        return False
-    except json.JSONDecodeError as error:
-        is_cut = error.msg.startswith("Unterminated string") or error.pos >= len(head) - _LONGEST_TOKEN
-        if is_whole or not is_cut or error.msg == "Extra data":
-            return False
-    else:
-        if not is_whole and window(start + _WINDOW_BYTES).strip():
-            return False
-    if "\n" in head or "\r" in head:
-        return True
-    before = ""
-    for offset in range(start, file.size, _WINDOW_BYTES):  # to the end of the first line
-        text = before + window(offset)
-        line, ending, rest = text.lstrip().partition("\n")
-        if ending and (rest + window(offset + _WINDOW_BYTES)).strip():
-            return not line.rstrip().endswith("]")
-        before = line.rstrip()[-1:]
-    return not is_jsonl

@@ -12,7 +12,7 @@ from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.atomic import replacing
 from gridtool.io.lock import lock_beside, locked
 from gridtool.io.paths import PathLike
-from gridtool.io.source import Buffer, ByteSource
+from gridtool.io.source import Buffer, ByteSource, Location
 from gridtool.io.stamp import stamp_of, visible_stamp
 from gridtool.runtime.machine import keep_scratch_memory
 from gridtool.runtime.threads import Progress
@@ -20,7 +20,8 @@ from gridtool.sizes import GiB, MiB, format_size
 from gridtool.text.file import StoredStamp, TextFile, default_workers, full_hash
 from gridtool.text.frames import TAG, Frames, write_frames
 from gridtool.text.gidx import TextIndex
-from gridtool.text.streams import Form, decoded, form_of, inner_suffix
+from gridtool.text.remote import RemoteFile
+from gridtool.text.streams import Form, decoded, form_of, suffix_of
 
 # A few hostile bytes can decode to more than any disk or memory holds.
 MOST_LINE_BYTES = 256 * MiB
@@ -30,13 +31,18 @@ ALWAYS_ALLOWED_BYTES = 1 * GiB
 _HASH_BLOCK_BYTES = 4 * MiB  # part of the format
 
 
-def open_file(path: Path, index_dir: PathLike | None = None, format: str | None = None) -> TextFile:
+def open_file(path: Location, index_dir: PathLike | None = None, format: str | None = None) -> TextFile:
     """The text in a file, whatever its form. `format` is the one that the user named, if any."""
-    file = TextFile(path, Path(index_dir) if index_dir else None)
+    file = _as_it_is(path, Path(index_dir) if index_dir else None)
     form = form_of(file.source, format)
     if form.holds == "JSON array" and not format and (format := _remembered_format(file)):
         form = form_of(file.source, format)
-    return file if form == Form() else FramedFile(file, form)
+    file.suffix = suffix_of(file.source, form)
+    return file if form == Form() and isinstance(path, Path) else FramedFile(file, form)
+
+
+def _as_it_is(path: Location, index_dir: Path | None) -> TextFile:
+    return TextFile(path, index_dir) if isinstance(path, Path) else RemoteFile(path, index_dir)
 
 
 def _remembered_format(file: TextFile) -> str | None:
@@ -57,7 +63,6 @@ class FramedFile(TextFile):
     def __init__(self, packed: TextFile, form: Form) -> None:
         vars(self).update(vars(packed))
         self.packed, self.form, self._is_converted = packed, form, form.holds != "text"
-        self.suffix = ".jsonl" if self._is_converted else inner_suffix(self.path)
         self.frames: Frames | None = None
         self._writes = False
         self._last = -1, b""
@@ -99,7 +104,7 @@ class FramedFile(TextFile):
 
     def require_unchanged(self) -> None:
         """The source may have been touched, or have grown, if the bytes that were decoded are still there."""
-        stamp = stamp_of(self.location)
+        stamp = self.seen if isinstance(self.packed, RemoteFile) else stamp_of(self.location)
         if stamp != self.seen:
             if not (stamp and stamp.inode == self.seen.inode and self.is_of_these_bytes()):
                 raise self.changed()
@@ -139,7 +144,7 @@ class FramedFile(TextFile):
             if not self._writes:
                 raise
         self.require_unchanged()
-        again = FramedFile(TextFile(self.absolute_path, self.index_dir), self.form)
+        again = FramedFile(_as_it_is(self.absolute_path, self.index_dir), self.form)
         again.prepare(thorough=True)
         if not again.frames or again.stamp != self.stamp:
             raise self.changed()
@@ -188,6 +193,8 @@ class FramedFile(TextFile):
         self.stamp = StoredStamp(header.text_bytes, *divmod(header.text_hash, 1 << 32))
 
     def _source_hash(self, workers: int | None) -> bytes:
+        if isinstance(self.packed, RemoteFile):
+            return self.packed.tag
         return bytes.fromhex(full_hash(self.packed, _HASH_BLOCK_BYTES, workers))
 
     def _pieces(self, progress: Progress | None) -> Iterator[bytes]:

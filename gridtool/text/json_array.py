@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridtool.errors import DamageError, GridtoolError
+from gridtool.io.signatures import HEAD_BYTES
 from gridtool.sizes import KiB, MiB
 from gridtool.text.bits import Bits, pack, positions, running_xor, shifted
 
@@ -27,9 +28,9 @@ def may_be_array(head: bytes) -> bool:
 def is_array(blocks: Iterator[bytes], is_jsonl: bool) -> bool:
     """Whether it is one array, and not lines that begin with a bracket. In JSONL, one line is a record."""
     blocks = _without_mark(blocks)[1]
-    text = _take(blocks, 2 * _WINDOW_BYTES).lstrip()
-    if not text.startswith(b"["):
+    if not (text := take(blocks, HEAD_BYTES).lstrip()).startswith(b"["):
         return False
+    text += take(blocks, 2 * _WINDOW_BYTES)
     head, has_more = text[:_WINDOW_BYTES].decode(errors="replace").strip(), bool(text[_WINDOW_BYTES:].strip())
     try:
         json.loads(head, parse_int=str)
@@ -50,7 +51,7 @@ def is_array(blocks: Iterator[bytes], is_jsonl: bool) -> bool:
     for block in chain([text], blocks):
         line, ending, rest = block.partition(b"\n")
         last, seen = line.rstrip()[-1:] or last, seen + len(block)
-        if ending and (rest + _take(blocks, _WINDOW_BYTES)).strip():
+        if ending and (rest + take(blocks, _WINDOW_BYTES)).strip():
             return last != b"]"
         if seen > _LONGEST_LINE:
             break
@@ -68,7 +69,8 @@ def array_lines(blocks: Iterator[bytes], name: str) -> Iterator[bytes]:
         raise DamageError(f"{name} is truncated: its JSON array never ends")
 
 
-def _take(blocks: Iterator[bytes], least: int) -> bytes:
+def take(blocks: Iterator[bytes], least: int) -> bytes:
+    """The next blocks, joined, until there are that many bytes."""
     taken = bytearray()
     while len(taken) < least and (block := next(blocks, None)) is not None:
         taken += block
@@ -76,17 +78,16 @@ def _take(blocks: Iterator[bytes], least: int) -> bytes:
 
 
 def _without_mark(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
-    """UTF-8's byte order mark if there was any mark, and the rest, turned to UTF-8 if it was wider."""
-    head = _take(blocks, 4)
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
-        wide = "utf-32" if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)) else "utf-16"
+    """UTF-8's byte order mark if it had one or was wider, and the rest, turned to UTF-8 if it was wider."""
+    head = take(blocks, 4)
+    if not (wide := json.detect_encoding(head)).startswith("utf-8"):
         return codecs.BOM_UTF8, _narrowed(chain([head], blocks), wide)
     rest = head.removeprefix(codecs.BOM_UTF8)
     return head[: len(head) - len(rest)], chain([rest], blocks)
 
 
 def _narrowed(blocks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
-    """What does not decode stays so, and is an error once its record is read."""
+    """It ends at what does not decode, which leaves an array unfinished."""
     decoder = codecs.getincrementaldecoder(encoding)("surrogatepass")
     for block in blocks:
         try:

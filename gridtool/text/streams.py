@@ -1,16 +1,18 @@
 """What form a text file has, by its content, and a stream of its text if that has no positions."""
 
+import json
 from collections.abc import Iterator
-from pathlib import PurePath
 from typing import NamedTuple
 
-from gridtool.io.compression import SUFFIXES, compression_of, decompressed
+from gridtool.errors import GridtoolError
+from gridtool.io.compression import compression_of, decompressed, inner_suffix
 from gridtool.io.files import OpenFile
+from gridtool.io.kerchunk import are_references
 from gridtool.io.signatures import HEAD_BYTES, PARQUET_START
 from gridtool.io.source import ByteSource
 from gridtool.runtime.forks import check_unforked
-from gridtool.sizes import MiB
-from gridtool.text.json_array import array_lines, is_array, may_be_array
+from gridtool.sizes import KiB, MiB
+from gridtool.text.json_array import array_lines, is_array, may_be_array, take
 
 JSONL_SUFFIXES = (".jsonl", ".ndjson")
 
@@ -20,23 +22,39 @@ class Form(NamedTuple):
     holds: str = "text"  # or "JSON array" or "Parquet", which both become JSONL
 
 
-def inner_suffix(name: object) -> str:
-    """That of `a.CSV.gz` is `.csv`."""
-    path = PurePath(str(name).lower())
-    return (PurePath(path.stem) if path.suffix in SUFFIXES else path).suffix
-
-
 def form_of(source: ByteSource, format: str | None = None) -> Form:
     """`format` is the one that the user named, if any."""
     head = bytes(source.read(0, min(source.size, HEAD_BYTES)))
+    form = Form(compression_of(head))
     if head.startswith(PARQUET_START):
-        return Form(None, "Parquet")
-    compression = compression_of(head)
-    if format == "lines" or not (compression or may_be_array(head)):
-        return Form(compression)
-    is_jsonl = format == "jsonl" if format else inner_suffix(source.name) in JSONL_SUFFIXES
-    holds_array = is_array(_blocks(source, compression, 16 * HEAD_BYTES), is_jsonl)
-    return Form(compression, "JSON array" if holds_array else "text")
+        form = Form(None, "Parquet")
+    elif format != "lines" and (form.compression or may_be_array(head)):
+        is_jsonl = format == "jsonl" if format else inner_suffix(source.name) in JSONL_SUFFIXES
+        if is_array(_peek(source, form.compression), is_jsonl):
+            form = form._replace(holds="JSON array")
+    if format == "csv" and form.holds != "text":
+        raise GridtoolError(f"{source.name}: is {form.holds} data, not CSV; its records are read as jsonl")
+    return form
+
+
+def suffix_of(source: ByteSource, form: Form) -> str:
+    """The one that its plain text would have. A `.json` file of one document a line is JSONL."""
+    if form.holds != "text":
+        return ".jsonl"
+    if (suffix := inner_suffix(source.name)) != ".json":
+        return suffix
+    head = head_of(source, form.compression)
+    first, ending, _ = head.decode(json.detect_encoding(head), "replace").lstrip().partition("\n")
+    try:
+        is_document = bool([json.loads(first, parse_int=str)] if ending else first.startswith(("{", "[")))
+    except (ValueError, RecursionError):
+        return suffix
+    return ".jsonl" if is_document and not are_references(head, suffix) else suffix
+
+
+def head_of(source: ByteSource, compression: str | None) -> bytes:
+    """The first bytes, decompressed."""
+    return take(_peek(source, compression), HEAD_BYTES)[:HEAD_BYTES]
 
 
 def decoded(
@@ -53,6 +71,10 @@ def decoded(
         return parquet_lines(source)
     blocks = _blocks(source, form.compression, MiB if isinstance(source, OpenFile) else 8 * MiB)
     return array_lines(blocks, source.name) if form.holds == "JSON array" else blocks
+
+
+def _peek(source: ByteSource, compression: str | None) -> Iterator[bytes]:
+    return _blocks(source, compression, HEAD_BYTES if isinstance(source, OpenFile) else 256 * KiB)
 
 
 def _blocks(source: ByteSource, compression: str | None, read_bytes: int) -> Iterator[bytes]:

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Unpack
 
 from gridtool.errors import GridtoolError
 from gridtool.io.paths import PathLike
+from gridtool.io.places import location
 from gridtool.io.pool import Handles, indexed_files
+from gridtool.io.source import Location
 from gridtool.text.dialect import DialectOptions, given
 from gridtool.text.doubts import HEADERLESS, doubts_on, headerless_shards
 from gridtool.text.fields import is_missing
@@ -16,12 +17,12 @@ from gridtool.text.notes import notes_on
 from gridtool.text.records import RecordFile
 
 
-def open_table(path: PathLike, **options: Unpack[DialectOptions]) -> "TableFile":
+def open_table(path: PathLike | Location, **options: Unpack[DialectOptions]) -> "TableFile":
     """Uses the file's index if that is current, and else one in the cache folder, which remembers nothing."""
-    return TableFile(RecordFile(Path(path), given(**options) | {"format": "csv"}, private=True))
+    return TableFile(RecordFile(location(path), given(**options) | {"format": "csv"}, private=True))
 
 
-def open_shards(paths: Sequence[PathLike], **options: Unpack[DialectOptions]) -> list["TableFile"]:
+def open_shards(paths: Sequence[PathLike | Location], **options: Unpack[DialectOptions]) -> list["TableFile"]:
     """Files that are parts of one table."""
     tables = [open_table(path, **options) for path in paths]
     options["header"] = False

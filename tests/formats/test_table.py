@@ -1,7 +1,6 @@
 """Tables as arrays, held to Python's csv, NumPy and xarray."""
 
 import csv
-import gzip
 import io
 import itertools
 import multiprocessing
@@ -315,12 +314,6 @@ def test_a_row_of_dashes_below_the_header_is_kept_only_on_request(tmp_path, unit
         gridtool.convert(path, tmp_path / "a.raw")
     gridtool.convert(path, tmp_path / "a.raw", missing=["-"])
     np.testing.assert_array_equal(load(tmp_path / "a.raw")["b"], [NAN, 2, 4])
-
-
-def test_a_compressed_table_is_called_one(tmp_path):
-    (path := tmp_path / "a.csv.gz").write_bytes(gzip.compress(b"a,b\n1,2\n"))
-    with pytest.raises(GridtoolError, match="compressed table; unpack it"):
-        gridtool.convert(path, tmp_path / "a.raw")
 
 
 @settings(max_examples=60, deadline=None, derandomize=True)

@@ -23,10 +23,8 @@ RECORDS = [{"id": n, "text": "words"} for n in range(5000)]
 FILES = [
     ("tar archive", tar()),
     ("pickle", pickle.dumps(RECORDS)),
-    ("JSON array", json.dumps(RECORDS[:3], indent=2).encode("utf-8-sig")),
     ("binary data", random.Random(0).randbytes(5000)),
     ("binary data", np.linspace(0, 1, 999, dtype="f4").tobytes()),
-    *(("JSON array", json.dumps(RECORDS[:n], indent=it).encode()) for n in (3, 5000) for it in (None, 2)),
 ]
 
 

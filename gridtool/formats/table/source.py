@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -20,6 +19,7 @@ from gridtool.formats.table.options import ROW, Choice, Reading, Room
 from gridtool.formats.table.spool import Spool
 from gridtool.formats.table.twins import find_twins
 from gridtool.io.places import SourceFile
+from gridtool.io.source import Location
 from gridtool.model.arrays import TEXT, InMemory
 from gridtool.model.dataset import Dataset, Variable, listing
 from gridtool.runtime.machine import available_bytes, resident_bytes, usable_cores
@@ -43,7 +43,7 @@ signal.siginterrupt(signal.SIGINT, True)
 
 
 def open_tables(
-    paths: Sequence[Path],
+    paths: Sequence[Location],
     reading: Reading,
     choose: Callable[[list[str]], Choice],
     room: Room,

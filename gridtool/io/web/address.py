@@ -1,5 +1,6 @@
 """A URL, kept apart from its secrets: the query string and the password."""
 
+import hashlib
 import re
 from dataclasses import dataclass, field, replace
 from random import SystemRandom
@@ -69,6 +70,10 @@ class WebUrl(Address):
     def target(self) -> str:
         """What is requested. It must never be shown."""
         return f"{self.scheme}://{self.host}{self.path or '/'}" + f"?{self.query}" * bool(self.query)
+
+    @property
+    def identity(self) -> str:
+        return hashlib.sha256(self.target.encode()).hexdigest()
 
     def is_file(self) -> bool:
         return bool(PLACES[self.scheme].version_of(self))  # type: ignore[attr-defined]
