@@ -99,9 +99,10 @@ TIER = Section("tier", "tier", f"gridtool-{_DIGEST}")
 RECEIPTS = Section("receipts", "receipts", _DIGEST)
 CHECK_RECORDS = Section("check records", "verified-1", rf"{_DIGEST}|\.[0-9a-f]+\.partial")
 INDEXES = Section("indexes", "indexes", rf"\.?{_DIGEST}(\.private|\.frames)?\.gidx(\.partial)?", _index_lock)
+CATALOGUES = Section("shard catalogues", "catalogues-1", rf"{_DIGEST}|\.[0-9a-f]+\.partial")
 UPLOADS = Section("upload journals", "uploads", rf"\.{_DIGEST}\.partial", lambda home: home / LOCK)
 SCRATCH = Section("scratch", "", re.escape(SCRATCH_PREFIX) + r"\w+", lambda folder: folder / MARK)
-BESIDE_TIER = (RECEIPTS, CHECK_RECORDS, INDEXES, UPLOADS, SCRATCH)
+BESIDE_TIER = (RECEIPTS, CHECK_RECORDS, INDEXES, CATALOGUES, UPLOADS, SCRATCH)
 
 
 def scratch_place(preferred: Path | None) -> Path:

@@ -1,3 +1,5 @@
+import re
+from collections import Counter, defaultdict
 from functools import partial
 
 import click
@@ -17,6 +19,7 @@ from gridtool.recipe.steps import join, pick
 from gridtool.sizes import format_size
 
 _MOST_BAD_SHOWN = 20
+_MOST_LISTED = 3
 _CHANGES = ("added", "changed", "removed")
 
 
@@ -44,12 +47,15 @@ def command(files: tuple[str, ...], **options: Parsed) -> int:
 
     \b
       gridtool index corpus.jsonl
-      gridtool index 'shards/*.jsonl' --check
+      gridtool index shards/ --check
       gridtool index 'era5/*.nc' --out era5.gidx
     """
     report = run(partial(gridtool.index, files), options, "Indexing", _is_sound)
-    for entry in report["files"]:
-        _show(entry)
+    if len(entries := report["files"]) > _MOST_LISTED and "kind" not in entries[0]:
+        _summarise(entries)
+    else:
+        for entry in entries:
+            _show(entry)
     if "validation" in report:
         _show_validation(report["validation"])
     return 0 if _is_sound(report) else 1
@@ -69,6 +75,30 @@ def _show_validation(found: Facts) -> None:
 
 def _are_indexed(report: Facts) -> bool:
     return all(entry["index"] is not None for entry in report["files"])
+
+
+def _summarise(entries: list[Facts]) -> None:
+    """Many text files in one line, and each thing that there is to note of them once."""
+    statuses = Counter(it["status"].replace("current", "up to date") for it in entries)
+    counts = ", ".join(f"{count:,} {status}" for status, count in statuses.items())
+    if lacking := [it for it in entries if it["index"] is None]:
+        for entry in lacking[:10]:
+            _show(entry)
+        say(f"{len(entries):,} files; indexes: {counts}")
+        return
+    records, size, index_size = (
+        sum(it[key] for it in entries) for key in ("records", "bytes", "index_bytes")
+    )
+    kinds = ", ".join(dict.fromkeys(it[key] for key in ("format", "encoding") for it in entries))
+    say(
+        f"{len(entries):,} files: {records:,} record{'s' * (records != 1)} in {format_size(size)} ({kinds}); "
+        f"indexes: {counts} ({format_size(index_size)})"
+    )
+    alike = defaultdict(list)
+    for entry in entries:
+        for note in entry["notes"]:
+            alike[re.sub(r"\d[\d,]*|s\b", "", note.removeprefix(entry["path"]))].append(note)
+    notes(first + f" (and likewise in {len(rest):,} more)" * bool(rest) for first, *rest in alike.values())
 
 
 def _show(entry: Facts) -> None:

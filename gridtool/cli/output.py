@@ -6,6 +6,7 @@ import sys
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from time import monotonic
 from typing import Any, TypeVar
 
 import click
@@ -109,9 +110,17 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
     from rich.console import Console
     from rich.progress import Progress
 
-    with Progress(console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task(label, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+    # rich's own thread for drawing would keep the job from forking.
+    with Progress(console=Console(stderr=True), transient=True, auto_refresh=False) as bar:
+        task, drawn_at = bar.add_task(label, total=None), 0.0
+
+        def advance(done: int, total: int) -> None:
+            nonlocal drawn_at
+            if is_due := monotonic() > drawn_at + 0.1:
+                drawn_at = monotonic()
+            bar.update(task, completed=done, total=total, refresh=is_due)
+
+        yield advance
 
 
 def shape_text(shape: Sequence[int]) -> str:

@@ -52,10 +52,13 @@ def naming(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(path: Path, access: Access | None = None, lock: Lock | None = None) -> Iterator[BinaryIO]:
+def replacing(
+    path: Path, access: Access | None = None, lock: Lock | None = None, durable: bool = True
+) -> Iterator[BinaryIO]:
     """A file that takes `path`'s place once it is whole and on disk, by default with the same access.
 
     Under a `lock`, what a killed writer left is cleared away, and nothing is published once the lock is lost.
+    What has checksums and can be made again need not be `durable`, and then nothing waits for the disk.
     """
     partial = path.with_name(f".{path.name}.partial" if lock else f".{os.urandom(8).hex()}.partial")
     access = access or (Access.of(path) if path.is_file() else None)
@@ -69,7 +72,8 @@ def replacing(path: Path, access: Access | None = None, lock: Lock | None = None
                 access.give_to(file.fileno())
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                os.fsync(file.fileno())
         if lock:
             lock.check()
         partial.replace(path)

@@ -1,11 +1,10 @@
 """Rows at a table's edges that may not be what they were taken for."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from gridtool.errors import GridtoolError
-from gridtool.text.dialect import Table
 from gridtool.text.inference.cells import is_wordy
 from gridtool.text.inference.titles import rows_from_total
 from gridtool.text.records import RecordFile
@@ -47,7 +46,12 @@ def _dash(rows: list[list[str]]) -> str | None:
     return min(first) if first in ({"-"}, {"--"}) and not any(first & row for row in others) else None
 
 
-def headerless_shards(tops: list[tuple[list[str] | None, Table | None]]) -> list[int]:
+class _Top(Protocol):
+    @property
+    def header_is_guess(self) -> bool: ...
+
+
+def headerless_shards(tops: list[tuple[list[str] | None, _Top | None]]) -> list[int]:
     """The files whose first row was taken as a header for want of a sign, if those rows all differ."""
     rows = [names for names, _ in tops if names]
     guesses = sum(table.header_is_guess for _, table in tops if table)

@@ -27,10 +27,17 @@ def gathered(
     memory: NDArray[np.uint8], starts: NDArray[np.int64], stops: NDArray[np.int64]
 ) -> memoryview | None:
     """The ranges, joined by the kernel. None if it will not, or if `memory` maps a file that has been cut."""
+    return gathered_at(memory.ctypes.data, starts, stops)
+
+
+def gathered_at(
+    base: int | NDArray[np.int64], starts: NDArray[np.int64], stops: NDArray[np.int64]
+) -> memoryview | None:
+    """As `gathered`, from an address, or from one for each range."""
     if not _copy:
         return None
     sources = np.empty((starts.size, 2), np.uintp)
-    sources[:, 0], sources[:, 1] = starts + memory.ctypes.data, stops - starts
+    sources[:, 0], sources[:, 1] = starts + base, stops - starts
     firsts = range(0, starts.size, _MOST_RANGES)
     sizes = np.add.reduceat(sources[:, 1], firsts).tolist() if firsts else []
     out = np.empty(sum(sizes), np.uint8)

@@ -1,9 +1,9 @@
 """Finding a file's index, judging whether it still holds, and building it when it does not."""
 
 import os
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Unpack
 
@@ -13,7 +13,7 @@ from gridtool.cache.sidecars import in_cache, index_access, places_for
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.atomic import replacing
 from gridtool.io.lock import Lock, lock_beside, locked
-from gridtool.io.paths import PathLike, Paths, expand
+from gridtool.io.paths import PathLike, Paths
 from gridtool.io.stamp import visible_stamp
 from gridtool.options import check_least
 from gridtool.runtime.machine import keep_scratch_memory
@@ -31,10 +31,12 @@ from gridtool.text.dialect import (
 )
 from gridtool.text.fields import ALIGNED
 from gridtool.text.file import BlockPass, TextFile, full_hash
+from gridtool.text.folders import with_folders_opened
 from gridtool.text.framed import FramedFile, open_file
 from gridtool.text.gidx import SUFFIX, Header, IndexWriter, TextIndex
 from gridtool.text.growth import GROWN, Growth, find_growth, scan
 from gridtool.text.layout import infer_dialect
+from gridtool.text.many import map_files
 from gridtool.text.notes import notes_on
 from gridtool.text.table_scanner import EscapedQuotesError, LooseQuotesError
 
@@ -60,18 +62,25 @@ def index(
     and it is `current`, `missing`, `stale` or `damaged`.
     """
     check_least(1, workers=workers)
-    paths, options = text_paths(files), given(**dialect)
-    entries, before, total = [], 0, sum(path.stat().st_size for path in paths)
+    notes: list[str] = []
+    paths = text_paths(files, notes)
+    job = partial(_index_file, given(**dialect), check, index_dir, len(paths) > 1)
+    entries = list(map_files(job, paths, [it.stat().st_size for it in paths], workers, progress))
+    return {"files": entries} | ({"notes": notes} if notes else {})
 
-    def advance(done: int, _: int) -> None:
-        if progress:
-            progress(before + done, total)
 
-    for file in (open_file(path, index_dir, options.get("format")) for path in paths):
-        indexer = Indexer(file, options, remembers=True, thorough=True, workers=workers, progress=advance)
-        entries.append(_describe(file, indexer.inspect() if check else indexer.ensure()))
-        before += file.source.size
-    return {"files": entries}
+def _index_file(
+    options: Options,
+    check: bool,
+    index_dir: PathLike | None,
+    is_one_of_many: bool,
+    path: Path,
+    workers: int | None,
+    progress: Progress | None,
+) -> Json:
+    file = open_file(path, index_dir, options.get("format"))
+    indexer = Indexer(file, options, True, True, workers, progress, is_one_of_many=is_one_of_many)
+    return _describe(file, indexer.inspect() if check else indexer.ensure())
 
 
 def describe_text(path: PathLike, index_dir: PathLike | None = None) -> Json:
@@ -109,9 +118,12 @@ def is_text(path: Path) -> bool:
     return path.is_file() and (is_named or any(map(os.path.exists, places_for(path.absolute()))))
 
 
-def text_paths(files: Paths) -> list[Path]:
-    """The files meant, without the indexes that a glob such as `data/*` also matches."""
-    found = expand(files)
+def text_paths(files: Paths, notes: list[str] | None = None) -> list[Path]:
+    """The files meant, without the indexes that a glob such as `data/*` also matches.
+
+    A folder stands for the text files below it, and what it leaves out is added to `notes`.
+    """
+    found = with_folders_opened(files, [] if notes is None else notes)
     if paths := [path for path in found if path.suffix != SUFFIX]:
         return paths
     raise GridtoolError(f"{found[0]}: is an index; name the text file that it belongs to")
@@ -135,6 +147,7 @@ class Indexer:
     workers: int | None = None
     progress: Progress | None = None
     private: bool = False  # write only to the cache folder, to an index that remembers no options
+    is_one_of_many: bool = False
 
     def inspect(self) -> Finding:
         """Judge the file's index, changing nothing."""
@@ -217,7 +230,10 @@ class Indexer:
 
     def _write_in_turn(self, home: Path, found: Finding, before: object) -> Finding:
         home.parent.mkdir(parents=True, exist_ok=True)
-        with locked(lock_beside(home), home) as lock:
+        # A small file is scanned twice sooner than it is locked, and such an index holds nothing to lose.
+        is_slight = self.is_one_of_many and found.status == "missing" and self.file.size <= BLOCK_BYTES
+        is_slight = is_slight and not found.wanted.remembered
+        with nullcontext() if is_slight else locked(lock_beside(home), home) as lock:
             # Another process may have indexed more of a growing file than this one has seen.
             if visible_stamp(home) != before or (found.status == "stale" and not found.growth):
                 is_news = self.file.catch_up() or visible_stamp(home) != before
@@ -256,10 +272,10 @@ class Indexer:
     def has_hash_of(self, stored: Header) -> bool:
         return stored.full_hash == full_hash(self.file, stored.block_bytes, self.workers, self.progress)
 
-    def _write(self, home: Path, found: Finding, lock: Lock) -> Finding:
+    def _write(self, home: Path, found: Finding, lock: Lock | None) -> Finding:
         old = found.index if found.index and found.index.is_sound() else None
         status = "current" if old else "built" if found.status == "missing" else "rebuilt"
-        with replacing(home, index_access(self.file.absolute_path, home), lock) as out:
+        with replacing(home, index_access(self.file.absolute_path, home), lock, durable=bool(lock)) as out:
             if old:  # only the file's times or the options' spelling differ, and the next open needs no hash
                 writer = IndexWriter(out, replace(found.wanted, block_bytes=old.header.block_bytes))
                 for offsets in old.batches():

@@ -69,12 +69,12 @@ class FloatRows(Parser):
         self._delimiter = table.delimiter if table and table.delimiter != ALIGNED else None
         self._quote = '"' if table and table.quoted else None
         sample = "\n".join(first)
-        self._decimal_comma = decimal == "," if decimal else _has_decimal_commas(sample, self._delimiter)
+        self.decimal_comma = decimal == "," if decimal else _has_decimal_commas(sample, self._delimiter)
 
     def parse(self, records: list[str], numbers: Iterable[int]) -> NDArray[np.float32]:
         if records and records[0].strip().strip(self._delimiter):  # or NumPy would warn of an empty file
             with suppress(ValueError):  # the way below reads missing cells, and names any others
-                lines = [it.translate(_SWAP_MARKS) for it in records] if self._decimal_comma else records
+                lines = [it.translate(_SWAP_MARKS) for it in records] if self.decimal_comma else records
                 if self._table and self._table.trailing:  # a row that this leaves short goes the way below
                     lines = [it.rstrip(" ").removesuffix(self._table.delimiter) for it in lines]
                 values = np.loadtxt(
@@ -100,7 +100,7 @@ class FloatRows(Parser):
         with suppress(ValueError):
             if "_" not in cell:  # which only Python takes for a group mark
                 plain = with_plain_minus(cell)
-                value = float(plain.translate(_SWAP_MARKS) if self._decimal_comma else plain)
+                value = float(plain.translate(_SWAP_MARKS) if self.decimal_comma else plain)
                 if abs(value) >= FLOAT32_OVERFLOW and "inf" not in cell.lower():
                     raise GridtoolError(
                         f"{self._path}: record {number} holds {cell[:40]!r}, which is too large for float32; "

@@ -3,7 +3,7 @@
 import operator
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from functools import partial
 from itertools import accumulate, chain, count
 from pathlib import Path
 from typing import Any, Generic, Literal, SupportsIndex, TypeVar, Unpack, cast, overload
@@ -17,16 +17,20 @@ from gridtool.io.pool import Handles, indexed_files
 from gridtool.io.stamp import note, stamp_of
 from gridtool.runtime.closing import Closing
 from gridtool.runtime.threads import Progress
-from gridtool.text.dialect import DialectOptions, Options, Table, given
+from gridtool.text.catalogue import Catalogue, Shard, catalogued, matching, open_catalogue
+from gridtool.text.dialect import DialectOptions, Options, given
 from gridtool.text.doubts import HEADERLESS, doubts_on, headerless_shards
 from gridtool.text.gidx import Header
 from gridtool.text.indexing import text_paths
 from gridtool.text.notes import notes_on
 from gridtool.text.parsing import PARSERS, FloatRows, Parser
 from gridtool.text.records import Numbers, RecordFile
+from gridtool.text.shard_maps import Gatherer
 
 Record = TypeVar("Record")
 Batch = TypeVar("Batch")
+
+_FEWEST_CATALOGUED = 8  # fewer open in a few milliseconds, and stay open
 
 
 class ReadOptions(DialectOptions, total=False):
@@ -53,7 +57,7 @@ def open_text(
     index_dir: PathLike | None = None,
     **dialect: Unpack[DialectOptions],
 ) -> "Text[Any, Any]":
-    """A file, a list of files or a glob as one sequence of records. Files are indexed when they need it.
+    """Files, globs or folders as one sequence of records. Files are indexed when they need it.
 
     A record is a `str` without its line ending, or what `parse` makes of it: "fields", "json" or "numbers".
     """
@@ -61,7 +65,9 @@ def open_text(
         raise GridtoolError(f'parse takes "fields", "json" or "numbers", not {parse!r}')
     if decimal is not None and (decimal not in (".", ",") or parse != "numbers"):
         raise GridtoolError('decimal takes "." or ",", and needs parse="numbers"')
-    return Text(text_paths(files), given(**dialect), parse, progress, decimal, index_dir)
+    left_out: list[str] = []
+    paths = text_paths(files, left_out)
+    return Text(paths, given(**dialect), parse, progress, decimal, index_dir, left_out)
 
 
 class Text(Closing, Generic[Record, Batch]):
@@ -75,32 +81,36 @@ class Text(Closing, Generic[Record, Batch]):
         progress: Progress | None,
         decimal: str | None,
         index_dir: PathLike | None = None,
+        left_out: Iterable[str] = (),
     ) -> None:
         self.index_dir = index_dir = Path(index_dir).expanduser().absolute() if index_dir else None
         self.paths = [path.absolute() for path in paths]
         self.name = str(self.paths[0]) + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
-        self._parse = parse
+        self._parse, self._decimal, self._left_out = parse, decimal, list(left_out)
         self._open: Handles[RecordFile] = Handles(indexed_files)
-        self._headers: list[Header] = []
-        self._parsers: list[Parser] = []
-        tops: list[tuple[list[str] | None, Table | None]] = [(None, None)] * len(paths)
-        for part, path in enumerate(paths):
-            file = self._open.keep(str(part), RecordFile(path, options, progress, index_dir=index_dir))
-            self._headers.append(file.header)
-            self._parsers.append(PARSERS[parse](file, decimal))
-            if len(paths) > 1:
-                with suppress(GridtoolError):  # a header need decode only when it is asked for
-                    tops[part] = file.names(), file.header.dialect.table
-        self._headerless = headerless_shards(tops)
+        self._headers: dict[int, Header] = {}
+        self._parsers: dict[int, Parser] = {}
+        self._catalogue: Catalogue | None = None
+        self._gatherer: Gatherer | None = None
+        self._cutters: dict[int, int] = {}  # for each style, the file that cuts and parses its records
+        opener = partial(RecordFile, index_dir=index_dir)
+        if len(paths) >= _FEWEST_CATALOGUED:
+            many = partial(opener, is_one_of_many=True)
+            self._shards, self._catalogue = catalogued(self.paths, options, many, progress, index_dir)
+        else:
+            self._shards = [self._hold(n, opener(path, options, progress)) for n, path in enumerate(paths)]
+        self._headerless = headerless_shards([(it.names, it) for it in self._shards])
         if self._headerless:
-            self._open = Handles(indexed_files)
+            self._open, self._shards = Handles(indexed_files), list(self._shards)
         for part in self._headerless:
-            file = self._open.keep(
-                str(part), RecordFile(paths[part], options | {"header": False}, progress, index_dir=index_dir)
-            )
-            self._headers[part], self._parsers[part] = file.header, PARSERS[parse](file, decimal)
-        self._firsts = [0, *accumulate(header.records for header in self._headers)]
-        self._filled = [part for part, header in enumerate(self._headers) if header.records] or [0]
+            self._shards[part] = self._hold(part, opener(paths[part], options | {"header": False}, progress))
+        self._firsts = [0, *accumulate(shard.records for shard in self._shards)]
+        self._first_numbers = np.array(self._firsts)
+        self._styles = np.array([shard.style for shard in self._shards])
+        self._filled = [part for part, shard in enumerate(self._shards) if shard.records] or [0]
+        for part in self._filled if parse == "numbers" else ():
+            parser = self._parser(part)
+            self._styles[part] += isinstance(parser, FloatRows) and parser.decimal_comma
         self._plain_records = 0 if parse else self._firsts[1]
         if parse in ("fields", "numbers") and len(self._filled) > 1:
             self._require_same_columns()
@@ -108,11 +118,11 @@ class Text(Closing, Generic[Record, Batch]):
     @property
     def notes(self) -> list[str]:
         """Of each table, what was skipped, and which records may not be data."""
-        notes, first = [f"{self.paths[part]}: {HEADERLESS}" for part in self._headerless], None
-        for part, header in enumerate(self._headers):
-            if header.dialect.table:
+        notes, first = self._left_out + [f"{self.paths[n]}: {HEADERLESS}" for n in self._headerless], None
+        for part, shard in enumerate(self._shards):
+            if shard.is_table:
                 file = self._part(part)
-                notes += notes_on(file.path, header)
+                notes += notes_on(file.path, self._header(part))
                 doubts = doubts_on(file)
                 notes += filter(None, (doubts.units, doubts.total))
                 first = first or file
@@ -134,7 +144,7 @@ class Text(Closing, Generic[Record, Batch]):
 
     def fingerprint(self) -> object:
         """What a Loader's state knows this by. A full hash would depend on how the index was built."""
-        return [(it.records, it.stamp.size, it.sample_hash) for it in self._headers if it.records]
+        return [it.fingerprint for it in self._shards if it.records]
 
     def __len__(self) -> int:
         return self._firsts[-1]
@@ -159,23 +169,21 @@ class Text(Closing, Generic[Record, Batch]):
             number += firsts[-1]
         part = bisect_right(firsts, number) - 1
         number -= firsts[part]
-        return self._parsers[part].parse([self._part(part).record(number)], [number])[0]
+        return self._parser(part).parse([self._part(part).record(number)], [number])[0]
 
     def take(self, indices: Iterable[SupportsIndex]) -> Batch:
         """The records at `indices`, in that order. Much faster than asking for each."""
         numbers = self._numbers(indices)
         if len(self.paths) == 1 or not numbers.size:
             return self._take(0 if numbers.size else self._filled[0], numbers)
-        parts = np.searchsorted(self._firsts, numbers, "right") - 1
-        order = parts.argsort()
-        batches: list[Any] = []
-        for places in np.split(order, np.flatnonzero(np.diff(parts[order])) + 1):
-            part = int(parts[places[0]])
-            batches.append(self._take(part, numbers[places] - self._firsts[part]))
-        if self._parse == "numbers":
-            return cast(Batch, np.concatenate(batches)[order.argsort()])
-        records = list(chain.from_iterable(batches))
-        return cast(Batch, [records[place] for place in order.argsort().tolist()])
+        parts = self._first_numbers.searchsorted(numbers, "right") - 1
+        numbers = numbers - self._first_numbers[parts]
+        # A group is a file or, where files can be read together, a style.
+        groups = ~parts
+        if catalogue := self._catalogue:
+            self._gatherer = gatherer = self._gatherer or Gatherer(catalogue, self.paths, self._shards)
+            groups = np.where(gatherer.serves(parts), self._styles[parts], groups)
+        return self._by_group(groups, parts, numbers)
 
     __getitems__ = take  # the name under which PyTorch's DataLoader looks for a batched read
 
@@ -190,20 +198,56 @@ class Text(Closing, Generic[Record, Batch]):
     def close(self) -> None:
         """Let go of the files. A later read opens them again."""
         self._open.clear()
+        self._gatherer = None
+
+    def __getstate__(self) -> dict[str, object]:
+        place = self._catalogue and self._catalogue.file.name
+        return vars(self) | {"_gatherer": None, "_headers": {}, "_catalogue": place}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if place := state["_catalogue"]:
+            self._catalogue = matching(open_catalogue(Path(place)), self._shards)
 
     def __repr__(self) -> str:
         return f"<gridtool text: {len(self):,} records in {self.name}>"
 
+    def _by_group(self, groups: Numbers, parts: Numbers, numbers: Numbers) -> Batch:
+        if (groups == groups[0]).all():
+            return self._take_group(int(groups[0]), parts, numbers)
+        order = groups.argsort()
+        batches: list[Any] = [
+            self._take_group(int(groups[places[0]]), parts[places], numbers[places])
+            for places in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
+        ]
+        if self._parse == "numbers":
+            return cast(Batch, np.concatenate(batches)[order.argsort()])
+        records = list(chain.from_iterable(batches))
+        return cast(Batch, [records[place] for place in order.argsort().tolist()])
+
+    def _take_group(self, group: int, parts: Numbers, numbers: Numbers) -> Batch:
+        if group < 0:
+            return self._take(~group, numbers)
+        if (gatherer := self._gatherer) and (gathered := gatherer.gather(parts, numbers)):
+            try:
+                cutter = self._cutters.setdefault(group, int(parts[0]))
+                records = self._part(cutter).cut(*gathered, numbers)
+                return cast(Batch, self._parser(cutter).parse(records, numbers))
+            except (GridtoolError, OSError):  # the way below names the right file
+                self._cutters.pop(group, None)
+        return self._by_group(~parts, parts, numbers)
+
     def _take(self, part: int, numbers: Numbers) -> Batch:
         note((str(it), stamp_of(it)) for it in [self.paths[part]])  # lazy, since usually nobody listens
         records = self._part(part).take(numbers) if numbers.size else []
-        batch: Batch = self._parsers[part].parse(records, numbers)
+        batch: Batch = self._parser(part).parse(records, numbers)
         return batch
 
     def _require_same_columns(self) -> None:
         def columns(part: int) -> object:
-            parser = self._parsers[part]
-            return self._part(part).names(), isinstance(parser, FloatRows) and parser.width
+            shard, parser = self._shards[part], self._parsers.get(part)
+            names = shard.names if shard.has_names else self._part(part).names()
+            return names, isinstance(parser, FloatRows) and parser.width
 
         first, *others = self._filled
         expected = others and columns(first)
@@ -219,7 +263,7 @@ class Text(Closing, Generic[Record, Batch]):
             part = bisect_right(self._firsts, start) - 1
             first, end = self._firsts[part], min(stop, self._firsts[part + 1])
             for records in self._part(part).run(start - first, end - first):
-                yield self._parsers[part].stream(records, count(start - first))
+                yield self._parser(part).stream(records, count(start - first))
                 start += len(records)
 
     def _numbers(self, indices: Iterable[SupportsIndex]) -> Numbers:
@@ -234,10 +278,24 @@ class Text(Closing, Generic[Record, Batch]):
         numbers = numbers.astype(np.int64, copy=False)
         return numbers % len(self) if lowest < 0 else numbers
 
+    def _hold(self, part: int, file: RecordFile) -> Shard:
+        self._headers[part] = self._open.keep(str(part), file).header
+        return Shard.of(file)
+
+    def _header(self, part: int) -> Header:
+        if part not in self._headers:
+            self._headers[part] = Header.from_json(self._shards[part].header)
+        return self._headers[part]
+
+    def _parser(self, part: int) -> Parser:
+        if part not in self._parsers:
+            self._parsers[part] = PARSERS[self._parse](self._part(part), self._decimal)
+        return self._parsers[part]
+
     def _part(self, part: int) -> RecordFile:
         if file := self._open.get(str(part)):
             return file
-        header = self._headers[part]
+        header = self._header(part)
         return self._open.keep(
             str(part),
             RecordFile(self.paths[part], header.options, index_dir=self.index_dir, was=header),

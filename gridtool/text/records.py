@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.paths import PathLike
+from gridtool.io.stamp import Stamp
 from gridtool.runtime.threads import Progress
 from gridtool.sizes import KiB
 from gridtool.text.dialect import Options
@@ -44,13 +45,16 @@ class RecordFile:
         progress: Progress | None = None,
         private: bool = False,
         index_dir: PathLike | None = None,
+        is_one_of_many: bool = False,
         was: Header | None = None,
     ) -> None:
         """`was` is the header of an earlier opening, whose records these must be."""
         self.path = path
         self._file = open_file(path, index_dir, options.get("format"))
         self._private = private
-        indexer = Indexer(self._file, options, progress=progress, private=private)
+        indexer = Indexer(
+            self._file, options, progress=progress, private=private, is_one_of_many=is_one_of_many
+        )
         self._index: TextIndex | EarlierIndex = _reopen(indexer, was) if was else indexer.open()
         self.header = self._index.header
         is_behind = self._file.size > self.header.stamp.size
@@ -63,6 +67,18 @@ class RecordFile:
         self._encoding, self._newline, self._table = dialect.encoding, dialect.newline, dialect.table
         # Then a record ends one or two bytes before the next starts, which NumPy can work out for a batch.
         self._gapless_bytes = not self.header.skipped and dialect.unit.itemsize == 1
+
+    @property
+    def index_path(self) -> Path:
+        return self._index.path
+
+    @property
+    def stamp(self) -> Stamp:
+        return self._file.seen
+
+    @property
+    def is_framed(self) -> bool:
+        return self._file.is_framed
 
     def record(self, number: int) -> str:
         try:
@@ -96,7 +112,7 @@ class RecordFile:
         data = self._file.gather(starts, stops)
         self._watch.require(zip(starts, stops, strict=True))
         ends = np.cumsum(stops - starts)
-        return self._cut(data, ends - (stops - starts), ends, numbers)
+        return self.cut(data, ends - (stops - starts), ends, numbers)
 
     def header_row(self) -> str | None:
         table = self._table
@@ -133,6 +149,10 @@ class RecordFile:
             return self.header.dialect.stop
         return int(self._spans(np.array([number]))[0][0])
 
+    def offsets(self) -> Numbers:
+        """Every `offset`."""
+        return np.append(self._spans(np.arange(self.header.records))[0], self.header.dialect.stop)
+
     def line_number(self, number: int) -> int:
         return self.lines_at([self.offset(number)])[0]
 
@@ -156,7 +176,7 @@ class RecordFile:
             with suppress(UnicodeError):  # the way below names the record
                 if np.all(np.frombuffer(data, "u1")[ends - 1] == 10) and (data.isascii() or data.decode()):
                     return data, sizes
-        records = list(map(str.encode, self._cut(data, ends - sizes, ends, ascending)))
+        records = list(map(str.encode, self.cut(data, ends - sizes, ends, ascending)))
         return b"\n".join([*records, b""]), np.fromiter(map(len, records), np.int64) + 1
 
     def block(self, first: int, last: int) -> bytes:
@@ -178,7 +198,7 @@ class RecordFile:
             base = int(starts[0])
             count = max(1, int(stops.searchsorted(base + _RUN_BYTES)))
             data = self._read(base, int(stops[count - 1]))
-            yield self._cut(data, starts[:count] - base, stops[:count] - base, numbers[:count])
+            yield self.cut(data, starts[:count] - base, stops[:count] - base, numbers[:count])
             first += count
 
     def _spans(self, numbers: Numbers) -> tuple[Numbers, Numbers]:
@@ -187,7 +207,7 @@ class RecordFile:
         except DamageError:
             return self._rebuild().spans(numbers)
 
-    def _cut(self, data: bytes, starts: Numbers, stops: Numbers, numbers: Numbers) -> list[str]:
+    def cut(self, data: bytes, starts: Numbers, stops: Numbers, numbers: Numbers) -> list[str]:
         """The records in `data`, which they fill."""
         encoding = self._encoding
         with suppress(UnicodeError):  # the way below names the record

@@ -10,6 +10,7 @@ from typing import Any
 
 from gridtool.errors import GridtoolError
 from gridtool.formats.contents import Contents, with_contents
+from gridtool.formats.corpus import corpus_of
 from gridtool.formats.detect import format_of
 from gridtool.formats.format import Format, GridFormat
 from gridtool.formats.references.targets import targets_of
@@ -52,8 +53,11 @@ def info(
     check_least(1, workers=workers)
     given, cap_bytes = locate(path, ref), None if max_memory is None else parse_size(max_memory)
     measure = partial(value_stats, workers=workers, cap_bytes=cap_bytes, progress=progress) if stats else None
+    steps = Recipe.parse(**recipe)
+    if not (stats or steps.given) and (corpus := corpus_of(given)):
+        return corpus.describe(workers)
     with capped(cap_bytes):
-        return with_contents(partial(_info, given, Recipe.parse(**recipe), workers, measure), given)
+        return with_contents(partial(_info, given, steps, workers, measure), given)
 
 
 def _info(

@@ -6,6 +6,7 @@ from typing import Any
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.contents import contents_of
+from gridtool.formats.corpus import corpus_of
 from gridtool.formats.detect import ContainerError, format_of
 from gridtool.formats.format import Format, GridFormat
 from gridtool.formats.registry import format_named
@@ -79,6 +80,9 @@ def verify(
     is_own_ref = not (ref and against) or is_repository(location(listed(path)[0]))
     # A repository's checksums are found only through its snapshot.
     place, *others = places = locate(path, ref if is_own_ref else None, must_ask=len(listed(path)) == 1)
+    if not (against or repair or changed or requirements) and (corpus := corpus_of(places)):
+        found_in = corpus.problems(workers, progress)
+        return Verification(corpus.name, not found_in, sum(corpus.sizes), 0, found_in, corpus.notes)
     if others and (against or repair or changed or not on_data):
         raise GridtoolError(f"{others[0]}: verify takes one dataset at a time")
     if repair or changed:

@@ -1,0 +1,99 @@
+"""Folders and sets of many shards."""
+
+import json
+import os
+import pickle
+
+import numpy as np
+import pytest
+
+import gridtool
+from gridtool.cache.folder import CATALOGUES
+from gridtool.errors import GridtoolError
+
+SHARDS = 12
+ORDER = np.random.default_rng(0).permutation(SHARDS * 5)
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    """A folder whose shards differ in line endings, blank lines and encoding, and its records."""
+    folder, records = tmp_path / "corpus", []
+    (folder / "data").mkdir(parents=True)
+    for shard in range(SHARDS):
+        lines = [f'{{"é": {5 * shard + n}}}' for n in range(5)]
+        ending = {3: "\r\n", 4: "\n\n"}.get(shard, "\n")
+        text = ending.join(lines) + ending * (shard != 5)
+        (folder / "data" / f"{shard}.jsonl").write_bytes(text.encode("utf-16" if shard == 6 else "utf-8"))
+        records += lines
+    for name in ("README.md", "LICENSE.txt", ".hidden.jsonl", "dataset_info.json", "load.py"):
+        (folder / name).write_text("no record\n")
+    return folder, records
+
+
+def test_a_folder_stands_for_its_text_files(corpus):
+    folder, records = corpus
+    report = gridtool.index(folder)
+    assert [it["status"] for it in report["files"]] == ["built"] * SHARDS
+    assert "LICENSE.txt, README.md, dataset_info.json, load.py" in report["notes"][0]
+    assert list(gridtool.rows(folder)) == records
+    assert gridtool.open_text(folder).notes == report["notes"]
+    facts = gridtool.info(folder)
+    assert (facts["kind"], facts["files"], facts["records"]) == ("text", SHARDS, len(records))
+    assert gridtool.verify(folder).ok
+    (folder / "data" / "2.jsonl").write_text("{}\n")
+    assert ["2.jsonl" in it.message for it in gridtool.verify(folder).problems] == [True]
+
+
+def test_batches_span_files(corpus):
+    folder, records = corpus
+    for text in (gridtool.open_text(folder), pickle.loads(pickle.dumps(gridtool.open_text(folder)))):
+        assert text.take(ORDER) == [records[n] for n in ORDER]
+    assert gridtool.open_text(folder, parse="json").take(ORDER) == [json.loads(records[n]) for n in ORDER]
+
+
+def test_reopening_opens_no_shard(corpus):
+    gridtool.open_text(corpus[0]).close()
+    text = gridtool.open_text(corpus[0])
+    assert len(text) == len(corpus[1])
+    assert not text._open
+
+
+@pytest.mark.parametrize("new", [b"", b'{"x": 100}\n' * 5])
+def test_a_changed_shard_is_caught(corpus, new):
+    folder, records = corpus
+    text = gridtool.open_text(folder)
+    text.take(ORDER)
+    os.utime(folder / "data" / "1.jsonl")
+    assert text.take(ORDER) == [records[n] for n in ORDER]
+    (folder / "data" / "2.jsonl").write_bytes(new)
+    with pytest.raises(GridtoolError, match=r"/2\.jsonl: changed"):
+        text.take(ORDER)
+    records[10:15] = new.decode().splitlines()
+    assert gridtool.open_text(folder).take(range(len(records))) == records
+
+
+def test_a_bad_record_is_named_by_its_own_file(corpus):
+    (corpus[0] / "data" / "9.jsonl").write_text("{}\n{}\n{\n{}\n{}\n")
+    with pytest.raises(GridtoolError, match=r"/9\.jsonl: record 2 is not JSON"):
+        gridtool.open_text(corpus[0], parse="json").take(range(60))
+
+
+@pytest.mark.parametrize("place", [4, -30])
+def test_a_damaged_catalogue_does_no_harm(corpus, place):
+    folder, records = corpus
+    gridtool.open_text(folder)
+    for path in CATALOGUES.folder.iterdir():
+        data = bytearray(path.read_bytes())
+        data[place] ^= 1
+        path.write_bytes(data)
+    assert gridtool.open_text(folder).take(ORDER) == [records[n] for n in ORDER]
+
+
+def test_options_that_an_index_learns_later_count(tmp_path):
+    for shard in range(SHARDS):
+        (tmp_path / f"{shard}.csv").write_text(f"a,b\n{shard},1.5\n")
+    files = tmp_path / "*.csv"
+    assert gridtool.open_text(files, parse="numbers").take([11, 2]).tolist() == [[11, 1.5], [2, 1.5]]
+    gridtool.index(tmp_path / "0.csv", header=False)
+    assert gridtool.open_text(files).take([0, 1, 2]) == ["a,b", "0,1.5", "1,1.5"]
