@@ -48,7 +48,7 @@ class TextKind(Kind):
 
     def __post_init__(self) -> None:
         limit = self.settings.limit_bytes
-        files: list[Location] = [*text_paths(self.paths)] if self.paths else [self._generate()]
+        files = text_paths(self.paths or [self._generate()])
         self._is_table = all(find_format(open_file(path), {}) == "csv" for path in files)
         self._noun, suffix = ("row", "csv") if self._is_table else ("line", "txt")
         self._copy = self.workspace.folder / f"{self._noun}s-{stamp(*files)[:8]}-{limit}.{suffix}"

@@ -278,7 +278,8 @@ class ParquetFormat(_RowFormat):
     def verify(self, path: Location, workers: int | None, progress: Progress | None) -> Iterable[Problem]:
         from gridtool.text.sniffing import has_index
 
-        return (TEXT if has_index(path) else super()).verify(path, workers, progress)
+        check = TEXT.verify if has_index(path) else super().verify
+        return check(path, workers, progress)
 
     def open(self, path: Location, in_full: bool = False, **hints: bool) -> Dataset:
         from gridtool.formats.table.options import Choice, Reading, Room

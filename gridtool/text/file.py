@@ -16,7 +16,7 @@ from xxhash import xxh3_64_digest, xxh3_128_hexdigest
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.files import OpenFile
-from gridtool.io.source import Buffer
+from gridtool.io.source import Buffer, ByteSource, Location
 from gridtool.io.stamp import Stamp
 from gridtool.lazy import cached_property
 from gridtool.runtime.machine import usable_cores
@@ -48,6 +48,9 @@ class StoredStamp(Record, frozen=True):
 class TextFile:
     """Stays open until the last reference goes, so no thread can have it closed under a read."""
 
+    path: Location
+    absolute_path: Location
+    source: ByteSource
     is_framed = False  # whether its text is read from frames, not from `descriptor`
 
     def __init__(self, path: Path, index_dir: Path | None = None) -> None:
@@ -73,8 +76,10 @@ class TextFile:
 
     def catch_up(self) -> bool:
         """Take in what has been added since it was opened, and say whether there was any."""
-        now = self.source.stamp_now()
-        if has_grown := now.size > self.seen.size and not self.is_framed:
+        if self.is_framed:
+            return False
+        now = Stamp.of(os.fstat(self.descriptor))
+        if has_grown := now.size > self.seen.size:
             self.size = self.source.size = now.size
             self.adopt(now)
         return has_grown
@@ -99,7 +104,7 @@ class TextFile:
             raise self.changed() from None
 
     def require_unwritten(self) -> None:
-        if self.source.stamp_now()[:3] != self.seen[:3]:
+        if Stamp.of(os.fstat(self.descriptor))[:3] != self.seen[:3]:
             raise self.changed()
 
     def gather(self, starts: NDArray[np.int64], stops: NDArray[np.int64]) -> bytes:

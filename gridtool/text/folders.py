@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gridtool.errors import GridtoolError
-from gridtool.io.paths import Paths, expand, listed, natural_order
+from gridtool.io.paths import Paths, expand, listed, locate, natural_order
+from gridtool.io.places import location
 from gridtool.io.signatures import HEAD_BYTES, binary_kind, looks_binary
+from gridtool.io.source import Location
 
 _PACKED = r"(\.(gz|gzip|zst|zstd|xz|bz2))?"
 _DATA = re.compile(rf"\.(jsonl?|ndjson|csv|tsv|tab|psv|rdb|txt|text|parquet|pq){_PACKED}$", re.IGNORECASE)
@@ -56,10 +58,13 @@ def list_folder(folder: Path) -> Listing:
     return Listing(sorted(texts, key=natural_order), sorted(left_out, key=natural_order))
 
 
-def with_folders_opened(files: Paths, notes: list[str]) -> list[Path]:
+def with_folders_opened(files: Paths, notes: list[str]) -> list[Location]:
     """Adds what was left out to `notes`. What is named as a text file is not asked whether it is one."""
-    found = []
+    found: list[Location] = []
     for given in listed(files):
+        if not isinstance(location(given), Path):
+            found += locate([given])
+            continue
         paths = expand(given)
         if "**" in str(given):  # it has matched what lies in the folders too
             paths = [it for it in paths if is_named_as_text(it.name) or not it.is_dir()] or paths[:1]

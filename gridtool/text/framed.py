@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from gridtool.cache.sidecars import index_access, places_for
+from gridtool.cache.sidecars import in_cache, index_access, places_for
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.atomic import replacing
 from gridtool.io.lock import lock_beside, locked
@@ -29,6 +29,9 @@ MOST_EXPANSION = 500
 ALWAYS_ALLOWED_BYTES = 1 * GiB
 
 _HASH_BLOCK_BYTES = 4 * MiB  # part of the format
+
+
+Origin = tuple[TextFile, Form]  # what a `FramedFile` is made of
 
 
 def open_file(path: Location, index_dir: PathLike | None = None, format: str | None = None) -> TextFile:
@@ -64,7 +67,7 @@ class FramedFile(TextFile):
         vars(self).update(vars(packed))
         self.packed, self.form, self._is_converted = packed, form, form.holds != "text"
         self.frames: Frames | None = None
-        self._writes = False
+        self._writes = self._is_private = False
         self._last = -1, b""
 
     def prepare(
@@ -73,9 +76,10 @@ class FramedFile(TextFile):
         thorough: bool = False,
         workers: int | None = None,
         progress: Progress | None = None,
+        private: bool = False,
     ) -> str:
         """Look for frames that hold, and if it `writes`, build them. Returns what there was at first."""
-        self._writes = writes
+        self._writes, self._is_private = writes, private
         home = next(self._places())
         before = visible_stamp(home)
         status = self._find(thorough, workers)
@@ -145,14 +149,16 @@ class FramedFile(TextFile):
                 raise
         self.require_unchanged()
         again = FramedFile(_as_it_is(self.absolute_path, self.index_dir), self.form)
-        again.prepare(thorough=True)
+        again.prepare(thorough=True, private=self._is_private)
         if not again.frames or again.stamp != self.stamp:
             raise self.changed()
         self.frames = again.frames
         return self.frames.text(number)
 
     def _places(self) -> Iterator[Path]:
-        return places_for(self.absolute_path, self.index_dir, TAG)
+        if self._is_private:  # as for `Indexer`
+            yield in_cache(self.absolute_path, TAG)
+        yield from places_for(self.absolute_path, self.index_dir, TAG)
 
     def _find(self, thorough: bool, workers: int | None) -> str:
         status, stamp = "missing", self.packed.stamp

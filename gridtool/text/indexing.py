@@ -1,6 +1,5 @@
 """Finding a file's index, judging whether it still holds, and building it when it does not."""
 
-import os
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -14,6 +13,8 @@ from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.atomic import replacing
 from gridtool.io.lock import Lock, lock_beside, locked
 from gridtool.io.paths import PathLike, Paths
+from gridtool.io.places import location
+from gridtool.io.source import Location
 from gridtool.io.stamp import visible_stamp
 from gridtool.options import check_least
 from gridtool.runtime.machine import keep_scratch_memory
@@ -21,7 +22,6 @@ from gridtool.runtime.threads import Progress
 from gridtool.sizes import MiB
 from gridtool.store.typed import Json
 from gridtool.text.dialect import (
-    FORMAT_BY_SUFFIX,
     Dialect,
     DialectOptions,
     Options,
@@ -36,7 +36,7 @@ from gridtool.text.framed import FramedFile, open_file
 from gridtool.text.gidx import SUFFIX, Header, IndexWriter, TextIndex
 from gridtool.text.growth import GROWN, Growth, find_growth, scan
 from gridtool.text.layout import infer_dialect
-from gridtool.text.many import map_files
+from gridtool.text.many import map_locations
 from gridtool.text.notes import notes_on
 from gridtool.text.table_scanner import EscapedQuotesError, LooseQuotesError
 
@@ -65,7 +65,7 @@ def index(
     notes: list[str] = []
     paths = text_paths(files, notes)
     job = partial(_index_file, given(**dialect), check, index_dir, len(paths) > 1)
-    entries = list(map_files(job, paths, [it.stat().st_size for it in paths], workers, progress))
+    entries = list(map_locations(job, paths, workers, progress))
     return {"files": entries} | ({"notes": notes} if notes else {})
 
 
@@ -74,7 +74,7 @@ def _index_file(
     check: bool,
     index_dir: PathLike | None,
     is_one_of_many: bool,
-    path: Path,
+    path: Location,
     workers: int | None,
     progress: Progress | None,
 ) -> Json:
@@ -83,14 +83,14 @@ def _index_file(
     return _describe(file, indexer.inspect() if check else indexer.ensure())
 
 
-def describe_text(path: PathLike, index_dir: PathLike | None = None) -> Json:
+def describe_text(path: PathLike | Location, index_dir: PathLike | None = None) -> Json:
     """A text file and its index as JSON values. Writes nothing; without a current index, counts are None."""
-    file = open_file(Path(path), index_dir)
+    file = open_file(location(path), index_dir)
     return _describe(file, Indexer(file, {}).inspect())
 
 
 def find_fault(
-    path: Path,
+    path: Location,
     workers: int | None = None,
     progress: Progress | None = None,
     index_dir: PathLike | None = None,
@@ -112,13 +112,7 @@ def find_fault(
     return None
 
 
-def is_text(path: Path) -> bool:
-    """Whether this is a file that is named as text, or has an index."""
-    is_named = path.suffix.lower() in (".txt", *FORMAT_BY_SUFFIX)
-    return path.is_file() and (is_named or any(map(os.path.exists, places_for(path.absolute()))))
-
-
-def text_paths(files: Paths, notes: list[str] | None = None) -> list[Path]:
+def text_paths(files: Paths, notes: list[str] | None = None) -> list[Location]:
     """The files meant, without the indexes that a glob such as `data/*` also matches.
 
     A folder stands for the text files below it, and what it leaves out is added to `notes`.
@@ -152,7 +146,7 @@ class Indexer:
     def inspect(self) -> Finding:
         """Judge the file's index, changing nothing."""
         if isinstance(file := self.file, FramedFile) and not file.frames:
-            status = file.prepare(False, self.thorough, self.workers)
+            status = file.prepare(False, self.thorough, self.workers, private=self.private)
             if not file.frames:  # only decoding would tell the dialect
                 unknown = Dialect(find_format(file, self.options), "utf-8", "\n", 0, 0)
                 return Finding(status, Header(self.options, unknown, file.stamp, "", BLOCK_BYTES))
@@ -201,7 +195,7 @@ class Indexer:
     def ensure(self) -> Finding:
         """The file's index, built if need be. Of many processes, one builds it and the others wait."""
         if isinstance(file := self.file, FramedFile) and not file.frames:
-            status = file.prepare(True, self.thorough, self.workers, self.progress)
+            status = file.prepare(True, self.thorough, self.workers, self.progress, self.private)
             if status != "current":
                 found = replace(self, progress=None).ensure()
                 return replace(found, status="built" if status == "missing" else "rebuilt")

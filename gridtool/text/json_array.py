@@ -159,7 +159,7 @@ class _Splitter:
         starts, stops = edges[: edges.size // 2 * 2 : 2], edges[1::2]
         self._in_gap = bool(edges.size % 2)
         before = np.where(starts > 0, data[starts - 1], self._last)
-        return stops[~(_IS_PUNCTUATION[before] | _IS_PUNCTUATION[data[stops]])]
+        return np.compress(~(_IS_PUNCTUATION[before] | _IS_PUNCTUATION[data[stops]]), stops)
 
     def _before(self, data: NDArray[np.uint8], stop: int) -> int:
         return (data[:stop].tobytes().rstrip() or [self._last])[-1]

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
+from pathlib import Path
 from typing import TypeVar
 
+from gridtool.io.source import Location
 from gridtool.runtime.machine import usable_cores
 from gridtool.runtime.processes import process_map
-from gridtool.runtime.threads import Progress
+from gridtool.runtime.threads import Progress, thread_map
 from gridtool.sizes import KiB, MiB
 
 T = TypeVar("T")
@@ -16,9 +18,26 @@ R = TypeVar("R")
 # A job takes its file, how many threads it may use, and where to report the bytes that it has done.
 Job = Callable[[T, int | None, Progress | None], R]
 
+_STREAMS = 8
 _FILE_BYTES = 256 * KiB  # as many as can be scanned in the time that opening a file and its index takes
 _TASK_BYTES = 8 * MiB  # enough that handing it to a process is a small part of the work
 _LARGE_BYTES = 256 * MiB  # such a file keeps the cores busy by itself, and needs progress within it
+
+
+def map_locations(
+    job: Job[Location, R], paths: Sequence[Location], workers: int | None, progress: Progress | None
+) -> Iterator[R]:
+    """In order. Remote files go to threads, since their clients do not survive a fork."""
+    sizes = [it.stat().st_size for it in paths if isinstance(it, Path)]
+    if len(sizes) == len(paths):
+        yield from map_files(job, paths, sizes, workers, progress)
+    elif len(paths) == 1:
+        yield job(paths[0], workers, progress)
+    else:
+        for done, result in enumerate(thread_map(lambda it: job(it, 1, None), paths, workers or _STREAMS), 1):
+            if progress:
+                progress(done, len(paths))
+            yield result
 
 
 def map_files(

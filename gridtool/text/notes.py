@@ -1,14 +1,14 @@
 """What to tell the user of how a file was divided into records."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
+from gridtool.io.source import Location
 from gridtool.text.dialect import Table
 from gridtool.text.fields import ALIGNED
 from gridtool.text.gidx import Header
 
 
-def notes_on(path: Path, header: Header) -> list[str]:
+def notes_on(path: Location, header: Header) -> list[str]:
     """What was left out of the records, and what was inferred that a user might not expect."""
     if table := header.dialect.table:
         return [f"{path}: {note}" for note in _table_notes(table, header)]

@@ -14,14 +14,17 @@ from numpy.typing import NDArray
 from gridtool.errors import GridtoolError
 from gridtool.io.paths import PathLike, Paths
 from gridtool.io.pool import Handles, indexed_files
-from gridtool.io.stamp import note, stamp_of
+from gridtool.io.source import Location
+from gridtool.io.stamp import Sighting, note, stamp_of
 from gridtool.runtime.closing import Closing
 from gridtool.runtime.threads import Progress
 from gridtool.text.catalogue import Catalogue, Shard, catalogued, matching, open_catalogue
 from gridtool.text.dialect import DialectOptions, Options, given
 from gridtool.text.doubts import HEADERLESS, doubts_on, headerless_shards
+from gridtool.text.framed import Origin
 from gridtool.text.gidx import Header
 from gridtool.text.indexing import text_paths
+from gridtool.text.many import map_locations
 from gridtool.text.notes import notes_on
 from gridtool.text.parsing import PARSERS, FloatRows, Parser
 from gridtool.text.records import Numbers, RecordFile
@@ -75,7 +78,7 @@ class Text(Closing, Generic[Record, Batch]):
 
     def __init__(
         self,
-        paths: list[Path],
+        paths: list[Location],
         options: Options,
         parse: str | None,
         progress: Progress | None,
@@ -94,9 +97,14 @@ class Text(Closing, Generic[Record, Batch]):
         self._gatherer: Gatherer | None = None
         self._cutters: dict[int, int] = {}  # for each style, the file that cuts and parses its records
         opener = partial(RecordFile, index_dir=index_dir)
-        if len(paths) >= _FEWEST_CATALOGUED:
+        self._origins: dict[int, Origin | None] = {}
+        self._local = [it for it in self.paths if isinstance(it, Path)]
+        if len(self._local) < len(paths):
+            files = map_locations(lambda path, _, bar: opener(path, options, bar), paths, None, progress)
+            self._shards = [self._hold(part, file) for part, file in enumerate(files)]
+        elif len(paths) >= _FEWEST_CATALOGUED:
             many = partial(opener, is_one_of_many=True)
-            self._shards, self._catalogue = catalogued(self.paths, options, many, progress, index_dir)
+            self._shards, self._catalogue = catalogued(self._local, options, many, progress, index_dir)
         else:
             self._shards = [self._hold(n, opener(path, options, progress)) for n, path in enumerate(paths)]
         self._headerless = headerless_shards([(it.names, it) for it in self._shards])
@@ -181,7 +189,7 @@ class Text(Closing, Generic[Record, Batch]):
         # A group is a file or, where files can be read together, a style.
         groups = ~parts
         if catalogue := self._catalogue:
-            self._gatherer = gatherer = self._gatherer or Gatherer(catalogue, self.paths, self._shards)
+            self._gatherer = gatherer = self._gatherer or Gatherer(catalogue, self._local, self._shards)
             groups = np.where(gatherer.serves(parts), self._styles[parts], groups)
         return self._by_group(groups, parts, numbers)
 
@@ -238,10 +246,15 @@ class Text(Closing, Generic[Record, Batch]):
         return self._by_group(~parts, parts, numbers)
 
     def _take(self, part: int, numbers: Numbers) -> Batch:
-        note((str(it), stamp_of(it)) for it in [self.paths[part]])  # lazy, since usually nobody listens
+        note(map(self._sighting, [part]))  # lazy, since usually nobody listens
         records = self._part(part).take(numbers) if numbers.size else []
         batch: Batch = self._parser(part).parse(records, numbers)
         return batch
+
+    def _sighting(self, part: int) -> Sighting:
+        """A remote file is known by its index, which is written anew when its text changes."""
+        path = it if isinstance(it := self.paths[part], Path) else self._part(part).index_path
+        return str(path), stamp_of(path)
 
     def _require_same_columns(self) -> None:
         def columns(part: int) -> object:
@@ -280,6 +293,7 @@ class Text(Closing, Generic[Record, Batch]):
 
     def _hold(self, part: int, file: RecordFile) -> Shard:
         self._headers[part] = self._open.keep(str(part), file).header
+        self._origins[part] = file.origin
         return Shard.of(file)
 
     def _header(self, part: int) -> Header:
@@ -298,7 +312,13 @@ class Text(Closing, Generic[Record, Batch]):
         header = self._header(part)
         return self._open.keep(
             str(part),
-            RecordFile(self.paths[part], header.options, index_dir=self.index_dir, was=header),
+            RecordFile(
+                self.paths[part],
+                header.options,
+                index_dir=self.index_dir,
+                was=header,
+                origin=self._origins.get(part),
+            ),
         )
 
     def _out_of_range(self, number: int) -> IndexError:

@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.paths import PathLike
+from gridtool.io.source import Location
 from gridtool.io.stamp import Stamp
 from gridtool.runtime.threads import Progress
 from gridtool.sizes import KiB
 from gridtool.text.dialect import Options
 from gridtool.text.fields import split_rows
-from gridtool.text.framed import open_file
+from gridtool.text.framed import FramedFile, Origin, open_file
 from gridtool.text.gather import stretches
 from gridtool.text.gidx import PAGE_RECORDS, Header, TextIndex
 from gridtool.text.indexing import Indexer
@@ -40,17 +41,18 @@ class RecordFile:
 
     def __init__(
         self,
-        path: Path,
+        path: Location,
         options: Options,
         progress: Progress | None = None,
         private: bool = False,
         index_dir: PathLike | None = None,
         is_one_of_many: bool = False,
         was: Header | None = None,
+        origin: Origin | None = None,
     ) -> None:
         """`was` is the header of an earlier opening, whose records these must be."""
         self.path = path
-        self._file = open_file(path, index_dir, options.get("format"))
+        self._file = FramedFile(*origin) if origin else open_file(path, index_dir, options.get("format"))
         self._private = private
         indexer = Indexer(
             self._file, options, progress=progress, private=private, is_one_of_many=is_one_of_many
@@ -75,6 +77,16 @@ class RecordFile:
     @property
     def stamp(self) -> Stamp:
         return self._file.seen
+
+    @property
+    def origin(self) -> Origin | None:
+        """Of a remote file: what opens it again without a request."""
+        file = self._file
+        return (
+            (file.packed, file.form)
+            if isinstance(file, FramedFile) and not isinstance(self.path, Path)
+            else None
+        )
 
     @property
     def is_framed(self) -> bool:

@@ -8,7 +8,7 @@ from gridtool.errors import GridtoolError
 from gridtool.io.compression import compression_of, decompressed, inner_suffix
 from gridtool.io.files import OpenFile
 from gridtool.io.kerchunk import are_references
-from gridtool.io.signatures import HEAD_BYTES, PARQUET_START
+from gridtool.io.signatures import HEAD_BYTES, PARQUET_START, binary_kind
 from gridtool.io.source import ByteSource
 from gridtool.runtime.forks import check_unforked
 from gridtool.sizes import KiB, MiB
@@ -69,6 +69,8 @@ def decoded(
         from gridtool.text.parquet_rows import parquet_lines
 
         return parquet_lines(source)
+    if kind := binary_kind(head_of(source, form.compression)):  # before all of it is decoded in vain
+        raise GridtoolError(f"{source.name}: is {kind}")
     blocks = _blocks(source, form.compression, MiB if isinstance(source, OpenFile) else 8 * MiB)
     return array_lines(blocks, source.name) if form.holds == "JSON array" else blocks
 
