@@ -71,7 +71,7 @@ class TextFile:
     def up_to(self, size: int) -> Self:
         """The file as it was before it grew past `size`."""
         earlier = copy.copy(self)
-        earlier.size = size
+        earlier.size, earlier.seen = size, self.seen._replace(size=size)
         return earlier
 
     def catch_up(self) -> bool:

@@ -183,7 +183,11 @@ class TextIndex:
         """Every record's start, a page at a time."""
         for page in self._every_page():
             first = page * PAGE_RECORDS
-            yield self.spans(np.arange(first, min(first + PAGE_RECORDS, self.header.records)))[0]
+            if not self._is_intact():
+                raise self._damaged()
+            if not self._checked[page]:
+                self._check(page)
+            yield self._offsets(np.arange(first, min(first + PAGE_RECORDS, self.header.records)))
 
     def release(self) -> None:
         """Unmap the pages read so far, or the whole index would count as this process's memory."""
@@ -191,7 +195,9 @@ class TextIndex:
 
     def is_sound(self) -> bool:
         """Whether every page passes its checksum."""
-        return self.whole and self._is_intact() and all(map(self._passes, self._every_page()))
+        if is_sound := self.whole and self._is_intact() and all(map(self._passes, self._every_page())):
+            self._checked[:] = b"\1" * len(self._checked)
+        return is_sound
 
     def _copy(self, page: int) -> None:
         start = self._start + page * _PAGE_BYTES

@@ -59,12 +59,9 @@ class RecordFile:
         )
         self._index: TextIndex | EarlierIndex = _reopen(indexer, was) if was else indexer.open()
         self.header = self._index.header
-        is_behind = self._file.size > self.header.stamp.size
-        if is_behind:
-            self._file = self._file.up_to(self.header.stamp.size)
+        if self._file.size > (size := self.header.stamp.size):
+            self._file = self._file.up_to(size)
         self._watch = Watch(self._file, self.header)
-        if is_behind:
-            self._watch.require_all(self._file.seen)
         dialect = self.header.dialect
         self._encoding, self._newline, self._table = dialect.encoding, dialect.newline, dialect.table
         # Then a record ends one or two bytes before the next starts, which NumPy can work out for a batch.

@@ -22,6 +22,10 @@ Ranges = Iterable[tuple[int | np.int64, int | np.int64]]
 
 _PIECE_BYTES = 16 * KiB
 _MOST_PIECES = 1 << 20
+_MOST_KEPT = 16
+
+# By the text's hash, so that a busy shard that is closed and opened again is not hashed again.
+_kept: dict[tuple[str, int], NDArray[np.uint64]] = {}
 
 
 class Watch:
@@ -36,7 +40,8 @@ class Watch:
         self._piece = gcd(
             header.block_bytes, max(_PIECE_BYTES, 1 << (file.size // _MOST_PIECES).bit_length())
         )
-        self._digests: NDArray[np.uint64] | None = None
+        self._key = header.full_hash, self._piece
+        self._digests = _kept.get(self._key) if file.source.size > file.size else None
         self._last: Stamp | None = None
         self._spent = 0  # bytes checked since the stamp was `_last`
 
@@ -55,11 +60,11 @@ class Watch:
         pieces = {it for start, stop in ranges for it in range(start // piece, -(-stop // piece))}
         self._spent += len(pieces) * piece
         if (digests := self._digests) is None or self._spent >= file.size:
-            self.require_all(stamp)
+            self._require_all(stamp)
         elif any(xxh3_64_intdigest(file.read(it * piece, (it + 1) * piece)) != digests[it] for it in pieces):
             raise file.changed()
 
-    def require_all(self, stamp: Stamp) -> None:
+    def _require_all(self, stamp: Stamp) -> None:
         file, piece = self._file, self._piece
         has_grown = stamp.size > file.size  # `touch`, `chmod` and `ln` change the times alone
 
@@ -72,6 +77,10 @@ class Watch:
         if blocks.full_hash() != self._header.full_hash:
             raise file.changed()
         self._digests = digests if has_grown else None
+        if has_grown:
+            if len(_kept) >= _MOST_KEPT:
+                _kept.clear()
+            _kept[self._key] = digests
         file.adopt(stamp)
 
 
@@ -92,7 +101,7 @@ class EarlierIndex:
 
 
 def earlier_index(file: TextFile, header: Header, places: Iterable[Path], thorough: bool) -> EarlierIndex:
-    """An index of the first part of `file`, which must hold the bytes that `header` describes."""
+    """The offsets of the records that `header` describes, though `file` has grown since."""
     for place in places:
         with suppress(DamageError, OSError):
             if _covers(index := TextIndex(place), header, file) and (not thorough or index.is_sound()):
@@ -116,6 +125,7 @@ def _covers(index: TextIndex, header: Header, file: TextFile) -> bool:
         return False
     if stored.full_hash == header.full_hash:
         return True
+    # Another's offsets are right only if it, too, was made from these bytes.
     return (
         header.stamp.size <= stored.stamp.size <= file.size
         and header.records <= stored.records
@@ -123,4 +133,5 @@ def _covers(index: TextIndex, header: Header, file: TextFile) -> bool:
             stored.stamp == file.stamp
             or full_hash(file.up_to(stored.stamp.size), stored.block_bytes) == stored.full_hash
         )
+        and full_hash(file.up_to(header.stamp.size), header.block_bytes) == header.full_hash
     )

@@ -5,7 +5,9 @@ import io
 import os
 import pickle
 import random
+import shutil
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -82,7 +84,7 @@ def test_byte_by_byte_the_index_is_a_fresh_one(tmp_path, monkeypatch, name, head
     assert "extended" in seen
 
 
-def test_growth_is_reported_and_only_the_new_part_is_scanned(log, monkeypatch):
+def test_growth_is_reported(log, monkeypatch):
     monkeypatch.setattr(indexing, "BLOCK_BYTES", 1 << 14)
     assert status(log) == "built"
     append(log, b"!\nmore\n")
@@ -156,3 +158,51 @@ def test_a_loader_reads_a_file_that_never_rests(log):
         done.set()
         writer.join()
     assert len(records) == len(text) and sorted(it for it in records if it != "more") == LINES
+
+
+def test_a_busy_shard_is_not_hashed_whenever_it_is_opened_again(log, monkeypatch):
+    text, passes, read_into = gridtool.open_text(log), [], OpenFile.read_into
+    append(log, b"\nmore")
+    assert text[7] == LINES[7]
+    monkeypatch.setattr(OpenFile, "read_into", lambda *it: passes.append(it[1]) or read_into(*it))
+    text.close()
+    assert (text[-1], passes) == (LINES[-1], [])
+
+
+def test_a_dataset_takes_no_offsets_from_the_index_of_an_edited_file(log):
+    text = gridtool.open_text(log)
+    append(log, b"\nmore\nmore")
+    assert text[0] == LINES[0]
+    edit(log, 13)
+    assert status(log) == "rebuilt"
+    text.close()
+    with pytest.raises(GridtoolError, match="changed while it was open"):
+        text[30_000]
+
+
+@pytest.mark.parametrize("name", ["0.1.0/notes.txt", "0.1.0/corpus.jsonl", "text-index-2/escaped.csv"])
+def test_released_indexes_are_extended(tmp_path, name):
+    source = Path(__file__).parents[1] / "released" / name
+    path = Path(shutil.copy(source, tmp_path))
+    shutil.copy(gidx(source), tmp_path)
+    append(path, b"\n3,4\n")
+    assert status(path) == "extended"
+    assert gridtool.open_text(path)[-1] == "3,4" and find_fault(path) is None
+
+
+def test_shards_keep_their_records_while_one_grows(tmp_path):
+    records = [f"{part} {number}" for part in range(40) for number in range(3)]
+    for part in range(40):
+        (tmp_path / f"{part}.txt").write_text("\n".join(records[3 * part : 3 * part + 3]))
+    gridtool.index(tmp_path / "*.txt")
+    text = gridtool.open_text(tmp_path / "*.txt")
+    for _ in range(2):
+        append(tmp_path / "7.txt", b"!\nmore")
+        for reader in (text, pickle.loads(pickle.dumps(text))):
+            assert reader.take(range(120)) == list(reader) == records
+        newer = gridtool.open_text(tmp_path / "*.txt")
+        assert newer[23] == "7 2!" and len(newer) > 120
+    edit(tmp_path / "7.txt", 0)
+    append(tmp_path / "7.txt", b"\nmore")
+    with pytest.raises(GridtoolError, match="changed while it was open"):
+        text.take(range(120))
