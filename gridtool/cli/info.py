@@ -2,7 +2,14 @@ import click
 
 import gridtool
 from gridtool.cli.info_lines import overview, print_stats
-from gridtool.cli.options import Parsed, json_option, max_memory_option, ref_option, workers_option
+from gridtool.cli.options import (
+    Parsed,
+    index_dir_option,
+    json_option,
+    max_memory_option,
+    ref_option,
+    workers_option,
+)
 from gridtool.cli.output import Facts, print_table, run, say, shape_text
 from gridtool.cli.recipe import RecipeCommand
 from gridtool.sizes import format_size
@@ -21,6 +28,7 @@ _ADVICE = {
     "--stats", is_flag=True, help="Read the values, for their minimum, mean, maximum and share missing."
 )
 @ref_option
+@index_dir_option
 @max_memory_option
 @workers_option
 @json_option

@@ -59,9 +59,14 @@ format_option = _text(
     help="Every line, every line that is not blank, or a table's rows.  [default: by suffix]",
 )
 
+index_dir_option = _text(
+    "--index-dir", metavar="FOLDER", help="Where the indexes of text files are.  [default: beside each]"
+)
+
 
 def dialect_options(command: F) -> F:
     """Each is None unless given."""
+    command = index_dir_option(command)
     for key, annotation in reversed(TableOptions.__annotations__.items()):
         (kind, _), flag = get_args(get_args(annotation)[0]), get_args(annotation)[1]
         name = key.replace("_", "-")

@@ -201,6 +201,9 @@ class PackFormat(Format):
 class TextFormat(Format):
     name, title, has_checksums = "text", "text", True
 
+    def __init__(self, index_dir: str | Path | None = None) -> None:
+        self._index_dir = index_dir
+
     def sniff(self, probe: Probe) -> bool:
         from gridtool.text.sniffing import is_text
 
@@ -209,13 +212,14 @@ class TextFormat(Format):
     def describe(self, path: Location) -> dict[str, Any]:
         from gridtool.text.indexing import describe_text
 
-        return describe_text(path)
+        return describe_text(path, self._index_dir)
 
     def verify(self, path: Location, workers: int | None, progress: Progress | None) -> Iterable[Problem]:
         from gridtool.store.problems import Problem
         from gridtool.text.indexing import find_fault
 
-        return [Problem(fault)] if (fault := find_fault(path, workers, progress)) else []
+        fault = find_fault(path, workers, progress, self._index_dir)
+        return [Problem(fault)] if fault else []
 
 
 class TableFormat(GridFormat):

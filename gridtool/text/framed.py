@@ -1,7 +1,8 @@
 """Text that cannot be read by position: it is decoded once, and from then on read from frames."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from gridtool.io.paths import PathLike
 from gridtool.io.source import Buffer, ByteSource, Location
 from gridtool.io.stamp import stamp_of, visible_stamp
 from gridtool.runtime.machine import keep_scratch_memory
-from gridtool.runtime.threads import Progress
+from gridtool.runtime.threads import Progress, thread_map
 from gridtool.sizes import GiB, MiB, format_size
 from gridtool.text.file import StoredStamp, TextFile, default_workers, full_hash
 from gridtool.text.frames import TAG, Frames, write_frames
@@ -28,6 +29,7 @@ MOST_LINE_BYTES = 256 * MiB
 MOST_EXPANSION = 500
 ALWAYS_ALLOWED_BYTES = 1 * GiB
 
+_GROUP_RECORDS = 32
 _HASH_BLOCK_BYTES = 4 * MiB  # part of the format
 
 
@@ -68,7 +70,7 @@ class FramedFile(TextFile):
         self.packed, self.form, self._is_converted = packed, form, form.holds != "text"
         self.frames: Frames | None = None
         self._writes = self._is_private = False
-        self._last = -1, b""
+        self._last = -1, memoryview(b"")
 
     def prepare(
         self,
@@ -118,32 +120,45 @@ class FramedFile(TextFile):
         self.require_unchanged()
 
     def read(self, start: int, stop: int) -> bytes:
-        return b"".join(self._parts(start, min(stop, self.size)))
+        return b"".join(self._parts(start, min(stop, self.size), self._text))
 
     def read_into(self, offset: int, buffer: Buffer) -> None:
         rest = memoryview(buffer)
-        for part in self._parts(offset, offset + len(rest)):
+        for part in self._parts(offset, offset + len(rest), self._text):
             rest[: len(part)] = part
             rest = rest[len(part) :]
 
     def gather(self, starts: NDArray[np.int64], stops: NDArray[np.int64]) -> bytes:
         order = starts.argsort()  # so that a frame is inflated once
-        records = list(map(self.read, starts[order].tolist(), stops[order].tolist()))
+        spans = list(zip(starts[order].tolist(), stops[order].tolist(), strict=True))
+        groups = [spans[first : first + _GROUP_RECORDS] for first in range(0, len(spans), _GROUP_RECORDS)]
+        workers = default_workers() if len(groups) > 1 else 1
+        records = list(chain.from_iterable(thread_map(self._records, groups, workers)))
         return b"".join([records[place] for place in order.argsort().tolist()])
 
-    def _parts(self, start: int, stop: int) -> Iterator[bytes]:
+    def _records(self, spans: list[tuple[int, int]]) -> list[bytes]:
+        step = self._frame_bytes
+        numbers = list({it for start, stop in spans for it in range(start // step, (stop - 1) // step + 1)})
+        texts = dict(zip(numbers, self._texts(numbers), strict=True))
+        return [b"".join(self._parts(start, stop, texts.__getitem__)) for start, stop in spans]
+
+    def _parts(self, start: int, stop: int, text_of: Callable[[int], memoryview]) -> Iterator[memoryview]:
         while start < stop:
             number, skip = divmod(start, self._frame_bytes)
-            known, text = self._last
-            if known != number:
-                self._last = _, text = number, self._text(number)
+            text = text_of(number)
             yield text[skip : skip + stop - start]
             start += len(text) - skip
 
-    def _text(self, number: int) -> bytes:
+    def _text(self, number: int) -> memoryview:
+        known, text = self._last
+        if known != number:
+            self._last = _, text = number, self._texts([number])[0]
+        return text
+
+    def _texts(self, numbers: list[int]) -> list[memoryview]:
         assert self.frames
         try:
-            return self.frames.text(number)
+            return self.frames.texts(numbers)
         except DamageError:
             if not self._writes:
                 raise
@@ -153,10 +168,10 @@ class FramedFile(TextFile):
         if not again.frames or again.stamp != self.stamp:
             raise self.changed()
         self.frames = again.frames
-        return self.frames.text(number)
+        return self.frames.texts(numbers)
 
     def _places(self) -> Iterator[Path]:
-        if self._is_private:  # as for `Indexer`
+        if self._is_private and not self.index_dir:  # as for `Indexer`
             yield in_cache(self.absolute_path, TAG)
         yield from places_for(self.absolute_path, self.index_dir, TAG)
 

@@ -7,7 +7,9 @@ import os
 import shutil
 import struct
 import threading
-from collections.abc import Iterable, Iterator
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import BinaryIO, NamedTuple
@@ -15,7 +17,6 @@ from typing import BinaryIO, NamedTuple
 from xxhash import xxh3_64, xxh3_64_intdigest
 
 from gridtool.errors import DamageError
-from gridtool.io.compression import zstd_module
 from gridtool.io.files import OpenFile
 from gridtool.runtime.threads import thread_map
 from gridtool.sizes import KiB, MiB
@@ -26,10 +27,10 @@ TAG = ".frames"
 MAGIC = b"\x89GFRM\r\n\x1a"
 VERSION = 1
 # A random read inflates a whole frame, and smaller ones compress worse.
-FRAME_BYTES = 16 * KiB
+FRAME_BYTES = 28 * KiB
 
-_LEVEL = 1
-_BATCH_BYTES = 1 * MiB
+_LEVEL = 3
+_BATCH_BYTES = 40 * FRAME_BYTES
 _FIELDS = struct.Struct("<8sIIQQqq16sQQQ")  # magic, version, then `FramesHeader`
 _HEADER_BYTES = _FIELDS.size + 8
 _ENTRY = struct.Struct("<QIQ")  # a frame's offset, length and checksum
@@ -104,11 +105,12 @@ def _batches(pieces: Iterable[bytes]) -> Iterator[bytes | memoryview]:
 
 
 def _compress(batch: bytes | memoryview) -> tuple[bytes | memoryview, list[bytes]]:
+    import zstandard  # plain text never needs it
+
     if not hasattr(_thread, "compressor"):
-        _thread.compressor = zstd_module().ZstdCompressor(_LEVEL)
-    compressor = _thread.compressor
+        _thread.compressor = zstandard.ZstdCompressor(_LEVEL)
     texts = (batch[start : start + FRAME_BYTES] for start in range(0, len(batch), FRAME_BYTES))
-    return batch, [compressor.compress(text, compressor.FLUSH_FRAME) for text in texts]
+    return batch, list(map(_thread.compressor.compress, texts))
 
 
 def _seed(source_hash: bytes) -> int:
@@ -134,19 +136,18 @@ class Frames:
         if self.nbytes != header.table_start + self._count * _ENTRY.size:
             raise self._damaged()
         self._seed = _seed(header.source_hash)
-        self._inflater = zstd_module().ZstdDecompressor
-        self._error = zstd_module().ZstdError
 
-    def text(self, number: int) -> bytes:
-        header = self.header
-        size = min(header.frame_bytes, header.text_bytes - number * header.frame_bytes)
-        try:
-            text: bytes = self._inflater().decompress(self._frame(number), size)
-        except self._error:
-            raise self._damaged() from None
-        if len(text) != size:
-            raise self._damaged()
-        return text
+    def texts(self, numbers: Sequence[int]) -> list[memoryview]:
+        import zstandard
+
+        if not hasattr(_thread, "inflater"):
+            _thread.inflater = zstandard.ZstdDecompressor()
+        step, total = self.header.frame_bytes, self.header.text_bytes
+        frames, sizes = list(map(self._frame, numbers)), [min(step, total - it * step) for it in numbers]
+        with suppress(zstandard.ZstdError):
+            # One call lets go of the interpreter once, so threads do not queue for it. It checks the sizes.
+            return list(map(memoryview, _thread.inflater.multi_decompress_to_buffer(frames, array("Q", sizes))))
+        raise self._damaged()
 
     def check(self) -> None:
         """Raise unless every frame passes its checksum."""

@@ -6,9 +6,11 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from gridtool.errors import GridtoolError
+from gridtool.formats.builtin import TextFormat
 from gridtool.formats.contents import Contents, with_contents
 from gridtool.formats.corpus import corpus_of
 from gridtool.formats.detect import format_of
@@ -41,6 +43,7 @@ def info(
     *,
     ref: str | None = None,
     stats: bool = False,
+    index_dir: str | Path | None = None,
     max_memory: int | str | None = None,
     workers: int | None = None,
     progress: Progress | None = None,
@@ -55,9 +58,9 @@ def info(
     measure = partial(value_stats, workers=workers, cap_bytes=cap_bytes, progress=progress) if stats else None
     steps = Recipe.parse(**recipe)
     if not (stats or steps.given) and (corpus := corpus_of(given)):
-        return corpus.describe(workers)
+        return corpus.describe(workers, index_dir)
     with capped(cap_bytes):
-        return with_contents(partial(_info, given, steps, workers, measure), given)
+        return with_contents(partial(_info, given, steps, workers, measure, index_dir), given)
 
 
 def _info(
@@ -65,10 +68,12 @@ def _info(
     recipe: Recipe,
     workers: int | None,
     measure: Callable[[Dataset], list[Json]] | None,
+    index_dir: str | Path | None,
     found: Contents,
 ) -> Json:
     paths = found.paths
-    format = format_of(paths[0], Format if len(paths) == 1 else GridFormat)
+    kind = Format if len(paths) == 1 else GridFormat
+    format = TextFormat(index_dir) if index_dir and len(paths) == 1 else format_of(paths[0], kind)
     facts = {"kind": format.name, **format.describe(paths[0])}
     if not (isinstance(format, GridFormat) or measure or recipe.given):
         return facts

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from gridtool.errors import DamageError, GridtoolError
+from gridtool.formats.builtin import TextFormat
 from gridtool.formats.contents import contents_of
 from gridtool.formats.corpus import corpus_of
 from gridtool.formats.detect import ContainerError, format_of
@@ -54,6 +55,7 @@ def verify(
     require: Names = None,
     repair: bool = False,
     changed: bool = False,
+    index_dir: str | Path | None = None,
     max_memory: int | str | None = None,
     workers: int | None = None,
     progress: Progress | None = None,
@@ -98,6 +100,8 @@ def verify(
     unsummed = {it for it in places if on_data and not _is_store(it)}
 
     def check() -> Verification:
+        if index_dir and not (sources or requirements or _is_store(place)):
+            return _report(place, list(TextFormat(index_dir).verify(place, workers, progress)))
         each = [
             _report(it, []) if it in unsummed else _check(it, changed, bool(sources), workers, progress)
             for it in places
