@@ -102,6 +102,7 @@ def convert(
     update: bool = False,
     overwrite: bool = False,
     dry_run: bool = False,
+    index_dir: PathLike | None = None,
     progress: Progress | None = None,
     **recipe: object,
 ) -> Conversion:
@@ -152,7 +153,7 @@ def convert(
         stamps = stamp(*paths), stamp(*paths, lenient=True)
         run = Run(paths, *stamps, stored, workers, cap_bytes, dry_run, progress, cluster)
         recovered = run.recover()
-        room = Room(run.scratch_folder, cap_bytes)
+        room = Room(run.scratch_folder, cap_bytes, index_dir)
         extends, cadence = edits and stored.exists(), None
         if extends and chosen.accumulate:
             from gridtool.conversion.append.steps import cadence_of

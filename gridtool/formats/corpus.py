@@ -1,5 +1,6 @@
 """Whether paths stand for many text files, and not for grids."""
 
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from gridtool.formats.builtin import GRIB, NETCDF, PARQUET, TABLE
 from gridtool.formats.detect import MARKERS
 from gridtool.formats.probe import Probe
 from gridtool.io.containers.listing import container_kind
+from gridtool.io.paths import PathLike
 from gridtool.io.source import Location
 from gridtool.runtime.threads import Progress
 from gridtool.store.manifest import MANIFEST, MARKER, SUMS
@@ -26,11 +28,11 @@ class Corpus(NamedTuple):
     def sizes(self) -> list[int]:
         return [it.stat().st_size for it in self.files]
 
-    def describe(self, workers: int | None) -> Json:
+    def describe(self, workers: int | None, index_dir: PathLike | None) -> Json:
         """Counts are None unless every file has a current index."""
         from gridtool.text.many import map_files
 
-        each = list(map_files(_describe, self.files, self.sizes, workers, None))
+        each = list(map_files(partial(_describe, index_dir), self.files, self.sizes, workers, None))
         indexed = sum(it["index"] is not None for it in each)
         totals = {
             key: sum(it[key] for it in each) if key == "bytes" or indexed == len(each) else None
@@ -40,24 +42,24 @@ class Corpus(NamedTuple):
         facts = {"kind": "text", "path": self.name, "files": len(each), "indexed": indexed}
         return facts | totals | kinds | {"notes": self.notes}
 
-    def problems(self, workers: int | None, progress: Progress | None) -> list[Problem]:
+    def problems(self, workers: int | None, progress: Progress | None, index_dir: PathLike | None) -> list[Problem]:
         from gridtool.text.many import map_files
 
-        faults = map_files(_fault, self.files, self.sizes, workers, progress)
+        faults = map_files(partial(_fault, index_dir), self.files, self.sizes, workers, progress)
         return [Problem(fault) for fault in faults if fault]
 
 
-def _describe(path: Path, workers: int | None, progress: Progress | None) -> Json:
+def _describe(index_dir: PathLike | None, path: Path, workers: int | None, progress: Progress | None) -> Json:
     from gridtool.text.indexing import describe_text
 
-    return describe_text(path)
+    return describe_text(path, index_dir)
 
 
-def _fault(path: Path, workers: int | None, progress: Progress | None) -> str | None:
+def _fault(index_dir: PathLike | None, path: Path, workers: int | None, progress: Progress | None) -> str | None:
     from gridtool.text.indexing import find_fault
 
     try:
-        return (fault := find_fault(path, workers, progress)) and f"{path}: {fault}"
+        return (fault := find_fault(path, workers, progress, index_dir)) and f"{path}: {fault}"
     except DamageError as error:
         return str(error)
 

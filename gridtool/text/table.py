@@ -17,17 +17,17 @@ from gridtool.text.notes import notes_on
 from gridtool.text.records import RecordFile
 
 
-def open_table(path: PathLike | Location, **options: Unpack[DialectOptions]) -> "TableFile":
+def open_table(path: PathLike | Location, index_dir: PathLike | None = None, **options: Unpack[DialectOptions]) -> "TableFile":
     """Uses the file's index if that is current, and else one in the cache folder, which remembers nothing."""
-    return TableFile(RecordFile(location(path), given(**options) | {"format": "csv"}, private=True))
+    return TableFile(RecordFile(location(path), given(**options) | {"format": "csv"}, private=True, index_dir=index_dir))
 
 
-def open_shards(paths: Sequence[PathLike | Location], **options: Unpack[DialectOptions]) -> list["TableFile"]:
+def open_shards(paths: Sequence[PathLike | Location], index_dir: PathLike | None = None, **options: Unpack[DialectOptions]) -> list["TableFile"]:
     """Files that are parts of one table."""
-    tables = [open_table(path, **options) for path in paths]
+    tables = [open_table(path, index_dir, **options) for path in paths]
     options["header"] = False
     for number in headerless_shards([(it.names, it.dialect) for it in tables]):
-        tables[number] = open_table(paths[number], **options)
+        tables[number] = open_table(paths[number], index_dir, **options)
         tables[number].notes.append(f"{paths[number]}: {HEADERLESS}")
     return tables
 
@@ -40,7 +40,7 @@ class TableFile:
         assert table
         self._open: Handles[RecordFile] = Handles(indexed_files)
         self._open.keep("0", file)
-        self._header = file.header
+        self._header, self._index_dir = file.header, file.index_dir
         self.path = file.path.absolute()
         self.dialect, self.delimiter, self.columns = table, table.delimiter, table.columns
         self.names = file.names()  # None without a header
@@ -70,7 +70,7 @@ class TableFile:
     @property
     def _file(self) -> RecordFile:
         return self._open.get("0") or self._open.keep(
-            "0", RecordFile(self.path, self._header.options, private=True, was=self._header)
+            "0", RecordFile(self.path, self._header.options, private=True, index_dir=self._index_dir, was=self._header)
         )
 
 

@@ -63,6 +63,7 @@ def check_against(
     cap_bytes: int | None,
     workers: int | None,
     progress: Progress | None,
+    index_dir: str | Path | None = None,
 ) -> Comparison:
     manifest = Manifest.at(place)
     if manifest and not isinstance(format := format_named(manifest.kind), GridFormat):
@@ -73,7 +74,7 @@ def check_against(
     sources = contents.paths
     lineage = stored_lineage(manifest) if manifest else Lineage()
     stored = _still_to_apply(manifest, sources[0]) if manifest else {}
-    how = Opening(room=Room(scratch, cap_bytes), cadence=Cadence(lineage.step), store=place)
+    how = Opening(room=Room(scratch, cap_bytes, index_dir), cadence=Cadence(lineage.step), store=place)
 
     def compare(options: Json, how: Opening) -> Comparison:
         recipe = Recipe(options | given)

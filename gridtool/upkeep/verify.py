@@ -83,7 +83,7 @@ def verify(
     # A repository's checksums are found only through its snapshot.
     place, *others = places = locate(path, ref if is_own_ref else None, must_ask=len(listed(path)) == 1)
     if not (against or repair or changed or requirements) and (corpus := corpus_of(places)):
-        found_in = corpus.problems(workers, progress)
+        found_in = corpus.problems(workers, progress, index_dir)
         return Verification(corpus.name, not found_in, sum(corpus.sizes), 0, found_in, corpus.notes)
     if others and (against or repair or changed or not on_data):
         raise GridtoolError(f"{others[0]}: verify takes one dataset at a time")
@@ -145,7 +145,7 @@ def verify(
         if sources:
             from gridtool.upkeep.values import check_against
 
-            found = check_against(place, sources, given, cap_bytes, workers, progress)
+            found = check_against(place, sources, given, cap_bytes, workers, progress, index_dir)
             share, notes = found.coverage, result.notes + found.notes
             result = replace(result, notes=notes, compared_variables=found.variables, coverage=share)
             problems += found.problems

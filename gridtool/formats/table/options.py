@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gridtool.io.paths import PathLike
 from gridtool.text.dialect import Options
 
 ROW = "row"
@@ -36,3 +37,4 @@ class Room:
 
     folder: Path | None = None  # for what does not fit in memory; by default the user's cache folder
     cap_bytes: int | None = None
+    index_dir: PathLike | None = None

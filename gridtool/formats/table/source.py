@@ -52,7 +52,7 @@ def open_tables(
     """The files end to end, typed as one table. `choose` is given the names of its variables."""
     name = str(paths[0]) if len(paths) == 1 else f"{paths[0]} and the other files"
     files = tuple(map(SourceFile, paths))
-    tables = open_shards(paths, **reading.dialect)
+    tables = open_shards(paths, room.index_dir, **reading.dialect)
     names = variable_names(_header(tables[0]))
     if not names:
         raise GridtoolError(f"{paths[0]} is empty")
