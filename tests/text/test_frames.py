@@ -130,3 +130,17 @@ def test_index_dir_keeps_files_of_one_name_apart(tmp_path, name):
     assert [status(path, check=True, index_dir=elsewhere) for path in paths] == ["current"] * 2
     assert list(pickle.loads(pickle.dumps(gridtool.open_text(paths, index_dir=elsewhere)))) == ["1", "2"]
     assert all(list(path.parent.iterdir()) == [path] for path in paths)
+
+
+def test_every_command_takes_index_dir(tmp_path):
+    (folder := tmp_path / "data").mkdir()
+    (path := folder / "t.csv.gz").write_bytes(gzip.compress(b"a,b\n1,2\n3,4\n"))
+    there = {"index_dir": tmp_path / "indexes"}
+    gridtool.convert(path, tmp_path / "t.zarr", **there)
+    assert any(there["index_dir"].glob("*.frames.gidx"))
+    assert list(gridtool.rows(path, 1, **there)) == ["3,4"]
+    for named in (path, folder):
+        assert gridtool.info(named, **there)["records"] == 2
+        assert gridtool.verify(named, **there).ok
+    gridtool.convert(path, tmp_path / "u.zarr")
+    assert list(folder.iterdir()) == [path]
