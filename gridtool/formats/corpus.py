@@ -42,7 +42,9 @@ class Corpus(NamedTuple):
         facts = {"kind": "text", "path": self.name, "files": len(each), "indexed": indexed}
         return facts | totals | kinds | {"notes": self.notes}
 
-    def problems(self, workers: int | None, progress: Progress | None, index_dir: PathLike | None) -> list[Problem]:
+    def problems(
+        self, workers: int | None, progress: Progress | None, index_dir: PathLike | None
+    ) -> list[Problem]:
         from gridtool.text.many import map_files
 
         faults = map_files(partial(_fault, index_dir), self.files, self.sizes, workers, progress)
@@ -55,7 +57,9 @@ def _describe(index_dir: PathLike | None, path: Path, workers: int | None, progr
     return describe_text(path, index_dir)
 
 
-def _fault(index_dir: PathLike | None, path: Path, workers: int | None, progress: Progress | None) -> str | None:
+def _fault(
+    index_dir: PathLike | None, path: Path, workers: int | None, progress: Progress | None
+) -> str | None:
     from gridtool.text.indexing import find_fault
 
     try:

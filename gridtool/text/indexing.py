@@ -253,7 +253,10 @@ class Indexer:
     def places(self) -> list[Path]:
         path = self.file.absolute_path
         places = list(places_for(path, self.file.index_dir))
-        return [in_cache(path, ".private"), *places] if self.private else places
+        if not self.private:
+            return places
+        folder = self.file.index_dir
+        return [next(places_for(path, folder, ".private")) if folder else in_cache(path, ".private"), *places]
 
     def _needs_no_writing(self, found: Finding) -> bool:
         if not found.index:

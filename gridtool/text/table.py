@@ -17,12 +17,17 @@ from gridtool.text.notes import notes_on
 from gridtool.text.records import RecordFile
 
 
-def open_table(path: PathLike | Location, index_dir: PathLike | None = None, **options: Unpack[DialectOptions]) -> "TableFile":
+def open_table(
+    path: PathLike | Location, index_dir: PathLike | None = None, **options: Unpack[DialectOptions]
+) -> "TableFile":
     """Uses the file's index if that is current, and else one in the cache folder, which remembers nothing."""
-    return TableFile(RecordFile(location(path), given(**options) | {"format": "csv"}, private=True, index_dir=index_dir))
+    chosen = given(**options) | {"format": "csv"}
+    return TableFile(RecordFile(location(path), chosen, private=True, index_dir=index_dir), index_dir)
 
 
-def open_shards(paths: Sequence[PathLike | Location], index_dir: PathLike | None = None, **options: Unpack[DialectOptions]) -> list["TableFile"]:
+def open_shards(
+    paths: Sequence[PathLike | Location], index_dir: PathLike | None = None, **options: Unpack[DialectOptions]
+) -> list["TableFile"]:
     """Files that are parts of one table."""
     tables = [open_table(path, index_dir, **options) for path in paths]
     options["header"] = False
@@ -35,12 +40,12 @@ def open_shards(paths: Sequence[PathLike | Location], index_dir: PathLike | None
 class TableFile:
     """Records are numbered from 0, below the header. Safe across threads, forks and pickling."""
 
-    def __init__(self, file: RecordFile) -> None:
+    def __init__(self, file: RecordFile, index_dir: PathLike | None = None) -> None:
         table = file.header.dialect.table
         assert table
         self._open: Handles[RecordFile] = Handles(indexed_files)
         self._open.keep("0", file)
-        self._header, self._index_dir = file.header, file.index_dir
+        self._header, self._index_dir = file.header, index_dir
         self.path = file.path.absolute()
         self.dialect, self.delimiter, self.columns = table, table.delimiter, table.columns
         self.names = file.names()  # None without a header
@@ -70,7 +75,10 @@ class TableFile:
     @property
     def _file(self) -> RecordFile:
         return self._open.get("0") or self._open.keep(
-            "0", RecordFile(self.path, self._header.options, private=True, index_dir=self._index_dir, was=self._header)
+            "0",
+            RecordFile(
+                self.path, self._header.options, private=True, index_dir=self._index_dir, was=self._header
+            ),
         )
 
 
