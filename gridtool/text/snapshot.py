@@ -89,6 +89,7 @@ class EarlierIndex:
 
     def __init__(self, index: TextIndex, header: Header) -> None:
         self._index, self.header = index, header
+        self.path, self.release = index.path, index.release
 
     def span(self, number: int) -> tuple[int, int]:
         start, stop = self._index.span(number)
