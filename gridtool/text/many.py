@@ -1,11 +1,15 @@
 """Doing one job to many files, on all cores and with one measure of progress."""
 
+import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import TypeVar
 
+from gridtool.io.files import OpenFile
+from gridtool.io.signatures import PARQUET_START
 from gridtool.io.source import Location
 from gridtool.runtime.machine import usable_cores
 from gridtool.runtime.processes import process_map
@@ -54,7 +58,7 @@ def map_files(
 
     for is_large, run in groupby(zip(files, sizes, strict=True), lambda it: it[1] >= _LARGE_BYTES):
         tasks = _tasks(list(run))
-        if is_large or len(tasks) < 2 or (workers or usable_cores()) < 2:
+        if is_large or len(tasks) < 2 or (workers or usable_cores()) < 2 or _needs_own_polars(tasks):
             for file, size in (it for task in tasks for it in task):
                 yield job(file, workers, advance)
                 if done_of_file < size:
@@ -65,6 +69,12 @@ def map_files(
             before += sum(size for _, size in task)
             advance(0)
             yield from results
+
+
+def _needs_own_polars(tasks: list[list[tuple[T, int]]]) -> bool:
+    """Once it is imported, polars would hang in a fork."""
+    files = (OpenFile(str(file), str(file), ahead=False) for task in tasks for file, _ in task)
+    return "polars" in sys.modules and any(os.pread(it.fd, 8, 0).startswith(PARQUET_START) for it in files)
 
 
 def _tasks(files: list[tuple[T, int]]) -> list[list[tuple[T, int]]]:

@@ -31,7 +31,12 @@ from tests.servers import S3
 from tests.support import field, write_netcdf
 
 VALUES = field(6, 30, 40)
-PACKERS = {"gz": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress, "zst": compression._zstd().compress}
+PACKERS = {
+    "gz": gzip.compress,
+    "bz2": bz2.compress,
+    "xz": lzma.compress,
+    "zst": compression.zstd_module().compress,
+}
 OTHERS = {"README": b"GRIB or NetCDF\n", "__MACOSX/._0.nc": b"\0\5\26\7", "a.idx": b"1:0", "a.csv": b"a\n1\n"}
 
 

@@ -99,6 +99,12 @@ def test_parquet_is_records_and_still_a_table(tmp_path):
     assert len(gridtool.open_text(path)) == 0
 
 
+def test_many_parquet_shards_where_polars_is_loaded(tmp_path):
+    for number in range(33):
+        pl.DataFrame({"n": [number]}).write_parquet(tmp_path / f"{number}.parquet")
+    assert len(gridtool.index(tmp_path / "*.parquet", workers=2)["files"]) == 33
+
+
 @pytest.mark.parametrize("is_remote", [False, True])
 def test_a_compressed_table_converts_and_leaves_nothing_beside_it(tmp_path, web, is_remote):
     (path := web.folder / "a.tsv.gz").write_bytes(gzip.compress(b"a\tb\n1\t2.5\n3\t4\n"))

@@ -10,10 +10,12 @@ import xxhash
 
 import gridtool
 from gridtool import GridtoolError
+from gridtool.formats.builtin import TEXT
+from gridtool.formats.probe import Probe
 from gridtool.text.dialect import Dialect
 from gridtool.text.file import StoredStamp
 from gridtool.text.gidx import Header, IndexWriter, TextIndex
-from gridtool.text.indexing import describe_text, is_text
+from gridtool.text.indexing import describe_text
 
 RECORDS = [f"record {number:020}" for number in range(20_000)]
 
@@ -24,6 +26,10 @@ def path(tmp_path):
     path.write_text("\n".join(RECORDS) + "\n\n")
     gridtool.index(path, format="jsonl")
     return path
+
+
+def is_text(path):
+    return TEXT.sniff(Probe(path))
 
 
 def gidx(path):
