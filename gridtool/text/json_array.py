@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.signatures import HEAD_BYTES
-from gridtool.sizes import KiB, MiB
+from gridtool.sizes import KiB
 from gridtool.text.bits import Bits, pack, positions, running_xor, shifted
 
 _WINDOW_BYTES, _BLOCK_BYTES = 64 * KiB, 512 * KiB
-_LONGEST_LINE = 32 * MiB  # a first line that is longer is taken to be the only one
 _LONGEST_TOKEN = 12  # where the window cuts a number, a word or an escape, the error lies this near its end
 _QUOTE, _BACKSLASH, _COMMA, _FEED, _SPACE = b'"\\,\n '
 _STEPS = np.array([(it in b"[{") - (it in b"]}") for it in range(256)], np.int8)
@@ -25,8 +24,11 @@ def may_be_array(head: bytes) -> bool:
     return head.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"[")
 
 
-def is_array(blocks: Iterator[bytes], is_jsonl: bool) -> bool:
-    """Whether it is one array, and not lines that begin with a bracket. In JSONL, one line is a record."""
+def is_array(blocks: Iterator[bytes], is_jsonl: bool, longest_line: int) -> bool:
+    """Whether it is one array, and not lines that begin with a bracket. In JSONL, one line is a record.
+
+    A first line of more than `longest_line` bytes is taken to be the only one.
+    """
     blocks = _without_mark(blocks)[1]
     if not (text := take(blocks, HEAD_BYTES).lstrip()).startswith(b"["):
         return False
@@ -53,7 +55,7 @@ def is_array(blocks: Iterator[bytes], is_jsonl: bool) -> bool:
         last, seen = line.rstrip()[-1:] or last, seen + len(block)
         if ending and (rest + take(blocks, _WINDOW_BYTES)).strip():
             return last != b"]"
-        if seen > _LONGEST_LINE:
+        if seen > longest_line:
             break
     return not is_jsonl
 

@@ -30,7 +30,8 @@ def form_of(source: ByteSource, format: str | None = None) -> Form:
         form = Form(None, "Parquet")
     elif format != "lines" and (form.compression or may_be_array(head)):
         is_jsonl = format == "jsonl" if format else inner_suffix(source.name) in JSONL_SUFFIXES
-        if is_array(_peek(source, form.compression), is_jsonl):
+        is_at_hand = isinstance(source, OpenFile) and not form.compression  # every opening looks this far
+        if is_array(_peek(source, form.compression), is_jsonl, 32 * MiB if is_at_hand else MiB):
             form = form._replace(holds="JSON array")
     if format == "csv" and form.holds != "text":
         raise GridtoolError(f"{source.name}: is {form.holds} data, not CSV; its records are read as jsonl")
