@@ -2,12 +2,15 @@
 
 import ctypes
 import os
+from codecs import utf_8_decode
 from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
+_SHORT_BYTES = 128  # below this, the kernel spends longer on a range than on its bytes
+_DECODED_BYTES = 1 << 14
 _MOST_RANGES = 1024  # IOV_MAX
 
 # The side that is written from is read as cheaply as by `writev`; `process_vm_readv` would pin every page.
@@ -48,3 +51,34 @@ def gathered_at(
             return None
         address += size
     return out.data
+
+
+def joined(memory: NDArray[np.uint8], starts: NDArray[np.int64], sizes: NDArray[np.int64]) -> memoryview:
+    """Ranges of memory that is safe to touch, joined. None may be empty."""
+    ends = sizes.cumsum()
+    if ends[-1] > _SHORT_BYTES * sizes.size and (data := gathered(memory, starts, starts + sizes)):
+        return data
+    out = np.empty(ends[-1], np.uint8)
+    order = sizes.astype(np.min_scalar_type(sizes.max())).argsort(kind="stable")
+    sources, targets, sizes = starts[order], (ends - sizes)[order], sizes[order]
+    for run in stretches(sizes, 1):
+        size = int(sizes[run.start])
+        _items(out, size)[targets[run]] = _items(memory, size)[sources[run]]
+    return out.data
+
+
+def _items(memory: NDArray[np.uint8], size: int) -> NDArray[np.void]:
+    """The `size` bytes at each offset, as one item."""
+    return np.ndarray(memory.size - size + 1, f"V{size}", memory, strides=(1,))
+
+
+def is_utf8(data: bytes) -> bool:
+    """In small pieces, since large strings that widen as they are decoded fragment the heap."""
+    view, done = memoryview(data), 0
+    try:
+        while done < len(data):
+            stop = done + _DECODED_BYTES
+            done += utf_8_decode(view[done:stop], "strict", stop >= len(data))[1]
+    except UnicodeError:
+        return False
+    return True

@@ -17,15 +17,15 @@ from gridtool.runtime.permutation import shuffled
 from gridtool.runtime.threads import thread_map
 from gridtool.sizes import MiB
 from gridtool.text.file import MAX_DEFAULT_WORKERS
-from gridtool.text.gather import gathered, stretches
+from gridtool.text.gather import joined, stretches
 from gridtool.text.reader import Text
 from gridtool.text.records import Numbers, RecordFile
 
 Block = tuple[memoryview, Numbers]  # records in UTF-8, each ended by LF, and their sizes
 
-_WINDOW_BYTES = 96 * MiB
-_BYTES_BESIDE_RECORD = 32  # its place and its size in the window
-_FILL = 0.9  # of a window, to allow for records longer than those before
+_WINDOW_BYTES = 112 * MiB
+_BYTES_BESIDE_RECORD = 16  # its number and place in the order, and its start and size in the window
+_FILL = 0.97  # of a window, to allow for records longer than those before
 _FIRST_WINDOW, _GROWTH = 256, 32  # the first records come at once, for `head`
 _PLACE_BITS = (_WINDOW_BYTES // _BYTES_BESIDE_RECORD).bit_length()
 _STEP_RECORDS, _STEP_BYTES = 1 << 15, MiB  # so that a step stays in the processor's cache
@@ -52,7 +52,7 @@ class Shuffled(Iterator[str]):
         window = np.empty(_WINDOW_BYTES, np.uint8)
         first, count = 0, _FIRST_WINDOW
         while first < self._length:
-            count = min(count, self._length - first)
+            count = min(count, self._length - first, window.size // _BYTES_BESIDE_RECORD)
             if count == 1:  # which may be longer than a window
                 yield from map(_read, self._steps(self._numbers(first, 1)))
                 first, count = first + 1, 2
@@ -62,7 +62,6 @@ class Shuffled(Iterator[str]):
                 yield from self._empty(window, spans)
                 each = spans[:, 1].mean() + _BYTES_BESIDE_RECORD
                 first, count = first + count, max(1, min(_GROWTH * count, int(_FILL * window.size / each)))
-                del spans
 
     def _numbers(self, first: int, count: int) -> Numbers:
         numbers = self._order(np.arange(first, first + count))
@@ -71,12 +70,14 @@ class Shuffled(Iterator[str]):
 
     def _fill(self, window: NDArray[np.uint8], first: int, count: int) -> NDArray[np.int32] | None:
         """Read the records at these positions. Gives each one's start and size, or None if they overflow."""
-        keys = np.arange(count)  # with the place in the low bits, since `sort` is far faster than `argsort`
+        # These lie in the window too, since arrays made anew for each would fragment the heap.
+        window, beside = np.split(window, [window.size - count * _BYTES_BESIDE_RECORD])
+        keys, spans = beside.view(np.int64).reshape(2, count)
         for at in range(0, count, _STEP_RECORDS):
-            step = keys[at : at + _STEP_RECORDS]
-            step |= self._numbers(first + at, step.size) << _PLACE_BITS
-        keys.sort()
-        spans, done, used = np.empty(count, np.int64), 0, 0
+            places = np.arange(at, min(at + _STEP_RECORDS, count))
+            keys[at : at + places.size] = self._numbers(first + at, places.size) << _PLACE_BITS | places
+        keys.sort()  # far faster than `argsort`
+        done = used = 0
         steps = chain.from_iterable(
             self._steps(keys[at : at + _STEP_RECORDS] >> _PLACE_BITS) for at in range(0, count, _STEP_RECORDS)
         )
@@ -103,10 +104,7 @@ class Shuffled(Iterator[str]):
     def _empty(self, window: NDArray[np.uint8], spans: NDArray[np.int32]) -> Iterator[Block]:
         def join(step: NDArray[np.int32]) -> Block:
             starts, sizes = step.T.astype(np.int64)
-            if (data := gathered(window, starts, starts + sizes)) is None:
-                view = window.data
-                data = memoryview(b"".join([view[at : at + size] for at, size in step.tolist()]))
-            return data, sizes
+            return joined(window, starts, sizes), sizes
 
         runs = (spans[at : at + _STEP_RECORDS] for at in range(0, len(spans), _STEP_RECORDS))
         steps = (run[step] for run in runs for step in stretches(run[:, 1].cumsum(), _STEP_BYTES))

@@ -1,5 +1,7 @@
 import csv
+import gzip
 import io
+import json
 
 import numpy as np
 import pytest
@@ -52,3 +54,11 @@ def test_bad_bytes_are_not_passed_on(tmp_path):
     (path := tmp_path / "a.txt").write_bytes(b"one\ntwo \xe9\nthree\n")
     with pytest.raises(gridtool.GridtoolError, match="record 1 is not valid utf-8"):
         list(gridtool.rows(path, shuffle=True))
+
+
+def test_a_compressed_file_gives_the_same_order(write, tmp_path):
+    text = "".join(json.dumps([number, "é" * 20], ensure_ascii=False) + "\n" for number in range(2000))
+    (packed := tmp_path / "a.jsonl.gz").write_bytes(gzip.compress(text.encode()))
+    found = list(gridtool.rows(packed, shuffle=True))
+    assert found == list(gridtool.rows(write(text, "a.jsonl"), shuffle=True))
+    assert sorted(found) == sorted(text.splitlines())

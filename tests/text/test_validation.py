@@ -1,3 +1,5 @@
+import gzip
+
 import gridtool
 from gridtool.text import validation
 
@@ -37,3 +39,8 @@ def test_all_are_counted_and_the_first_listed_across_files_and_workers(write, mo
     paths = [write("{}\n{\n" * 700, name) for name in ("a.jsonl", "b.jsonl")]
     bad, first = found(paths, workers=2)
     assert (bad, [line for line, _ in first]) == (1400, [*range(2, 1401, 2), *range(2, 601, 2)])
+
+
+def test_lines_of_a_compressed_file_are_those_of_its_text(tmp_path):
+    (path := tmp_path / "a.jsonl.gz").write_bytes(gzip.compress(b"{}\n\n" * 9000 + b"x\n"))
+    assert found(path) == (1, [(18_001, "is not JSON: Expecting value at column 1")])
