@@ -29,7 +29,7 @@ MOST_LINE_BYTES = 256 * MiB
 MOST_EXPANSION = 500
 ALWAYS_ALLOWED_BYTES = 1 * GiB
 
-_GROUP_RECORDS = 32
+_GROUP = 32  # records or frames that are inflated in one call
 _HASH_BLOCK_BYTES = 4 * MiB  # part of the format
 
 
@@ -123,15 +123,19 @@ class FramedFile(TextFile):
         return b"".join(self._parts(start, min(stop, self.size), self._text))
 
     def read_into(self, offset: int, buffer: Buffer) -> None:
-        rest = memoryview(buffer)
-        for part in self._parts(offset, offset + len(rest), self._text):
+        rest, step = memoryview(buffer), self._frame_bytes
+        stop = offset + len(rest)
+        numbers = range(offset // step, -(-stop // step))
+        groups = (list(numbers[first : first + _GROUP]) for first in range(0, len(numbers), _GROUP))
+        texts = chain.from_iterable(map(self._texts, groups))
+        for part in self._parts(offset, stop, lambda _: next(texts)):
             rest[: len(part)] = part
             rest = rest[len(part) :]
 
     def gather(self, starts: NDArray[np.int64], stops: NDArray[np.int64]) -> bytes:
         order = starts.argsort()  # so that a frame is inflated once
         spans = list(zip(starts[order].tolist(), stops[order].tolist(), strict=True))
-        groups = [spans[first : first + _GROUP_RECORDS] for first in range(0, len(spans), _GROUP_RECORDS)]
+        groups = [spans[first : first + _GROUP] for first in range(0, len(spans), _GROUP)]
         workers = default_workers() if len(groups) > 1 else 1
         records = list(chain.from_iterable(thread_map(self._records, groups, workers)))
         return b"".join([records[place] for place in order.argsort().tolist()])

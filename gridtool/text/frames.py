@@ -146,9 +146,8 @@ class Frames:
         frames, sizes = list(map(self._frame, numbers)), [min(step, total - it * step) for it in numbers]
         with suppress(zstandard.ZstdError):
             # One call lets go of the interpreter once, so threads do not queue for it. It checks the sizes.
-            return list(
-                map(memoryview, _thread.inflater.multi_decompress_to_buffer(frames, array("Q", sizes)))
-            )
+            texts = _thread.inflater.multi_decompress_to_buffer(frames, array("Q", sizes))
+            return [memoryview(text) for text in texts]
         raise self._damaged()
 
     def check(self) -> None:

@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Literal, Unpack, overload
 
 from gridtool.errors import GridtoolError
-from gridtool.io.paths import Paths
+from gridtool.io.paths import PathLike, Paths
 from gridtool.options import check_least
 from gridtool.runtime.threads import Progress
 from gridtool.text.dialect import DialectOptions
@@ -41,6 +41,7 @@ def rows(
     seed: int = 0,
     count: bool = False,
     with_header: bool = False,
+    index_dir: PathLike | None = None,
     progress: Progress | None = None,
     on_note: Callable[[str], None] | None = None,
     **dialect: Unpack[DialectOptions],
@@ -56,7 +57,7 @@ def rows(
         raise GridtoolError("give only one of --shuffle and --count")
     check_least(0, sample=sample, seed=seed)
     choices = [_parse(str(choice)) for choice in selection] or [slice(None)]
-    text = open_text(file, progress=progress, **dialect)
+    text = open_text(file, progress=progress, index_dir=index_dir, **dialect)
     if on_note:
         for note in text.notes:
             on_note(note)
