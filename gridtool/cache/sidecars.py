@@ -36,6 +36,8 @@ def index_access(file: Location, home: Path) -> Access:
     """The file's, less whoever is kept from it by a folder that the index does not lie in."""
     if not isinstance(file, Path):  # there is no telling who else may read it
         return Access(os.geteuid(), os.getegid(), 0o600)
+    if os.path.dirname(file) == os.path.dirname(home) and not (file.is_symlink() or home.is_symlink()):
+        return Access.of(file).for_derived_file()
     gates = set(file.resolve().parents) - set(home.resolve().parents)
     return reduce(Access.behind, sorted(gates), Access.of(file)).for_derived_file()
 

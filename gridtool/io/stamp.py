@@ -18,6 +18,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _REPEATS = 3
+_FEW_FILES = 8
 
 
 class Stamp(NamedTuple):
@@ -92,6 +93,11 @@ _noting: ContextVar[Callable[[Iterable[Sighting]], None] | None] = ContextVar("n
 
 
 def outdated(sightings: Iterable[Sighting]) -> list[Sighting]:
+    if isinstance(sightings, list | frozenset) and len(sightings) > _FEW_FILES:
+        from gridtool.io.statx import surely_hold
+
+        if surely_hold(sightings):
+            return []
     return [it for it in sightings if stamp_of(it[0]) != it[1]]
 
 

@@ -1,5 +1,6 @@
 """Folders and sets of many shards."""
 
+import gzip
 import json
 import os
 import pickle
@@ -10,6 +11,7 @@ import pytest
 import gridtool
 from gridtool.cache.folder import CATALOGUES
 from gridtool.errors import GridtoolError
+from tests.support import write_weather
 
 SHARDS = 12
 ORDER = np.random.default_rng(0).permutation(SHARDS * 5)
@@ -97,3 +99,41 @@ def test_options_that_an_index_learns_later_count(tmp_path):
     assert gridtool.open_text(files, parse="numbers").take([11, 2]).tolist() == [[11, 1.5], [2, 1.5]]
     gridtool.index(tmp_path / "0.csv", header=False)
     assert gridtool.open_text(files).take([0, 1, 2]) == ["a,b", "0,1.5", "1,1.5"]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_loader_catches_a_change_between_batches(corpus, workers):
+    folder, records = corpus
+    loader = gridtool.Loader(gridtool.open_text(folder), 30, shuffle=True, workers=workers)
+    assert sorted(record for batch in loader for record in batch) == sorted(records)
+    batches = iter(loader)
+    next(batches)
+    for path in (folder / "data").glob("*.jsonl"):
+        if path.stem not in ("0", "3", "4", "6"):  # whose reads are checked in other ways too
+            path.write_bytes(path.read_bytes().replace(b": ", b":-"))
+    with pytest.raises(GridtoolError, match="changed"):
+        next(batches)
+
+
+def test_compressed_shards_are_read_without_opening_each(tmp_path):
+    records = [f'{{"n": {n}, "text": "{"x" * 5000}"}}' for n in range(SHARDS * 5)]
+    for shard in range(SHARDS):
+        text = "\n".join(records[5 * shard : 5 * shard + 5])
+        (tmp_path / f"{shard}.jsonl.gz").write_bytes(gzip.compress(text.encode()))
+    text = gridtool.open_text(tmp_path)
+    assert text.take(ORDER) == [records[n] for n in ORDER]
+    assert len(text._open) == 1
+    (tmp_path / "3.jsonl.gz.frames.gidx").write_bytes(b"")
+    assert text.take(ORDER) == [records[n] for n in ORDER]
+    (tmp_path / "5.jsonl.gz").write_bytes(gzip.compress(b"{}"))
+    with pytest.raises(GridtoolError, match="changed"):
+        text.take(ORDER)
+
+
+def test_a_folder_of_grids_is_still_grids(tmp_path):
+    write_weather(tmp_path / "a.nc")
+    (tmp_path / "stations.csv").write_text("a,b\n1,2\n")
+    assert "variables" in gridtool.info(tmp_path)
+    with pytest.raises(GridtoolError, match="grid"):
+        gridtool.open_text(tmp_path)
+    gridtool.index(tmp_path, out=tmp_path / "all.gidx")
