@@ -74,5 +74,9 @@ def _are_grids(paths: list[Location]) -> bool:
     first = next((it for it in paths if it.suffix != SUFFIX), paths[0])
     if not isinstance(first, Path):
         return any(first.suffix.lower() in it.suffixes for it in (NETCDF, GRIB, INDEX))
+    if first.is_dir():
+        from gridtool.text.folders import list_folder
+
+        return list_folder(first).grid is not None
     probe = Probe(first) if first.is_file() else None
     return probe is not None and any(it.sniff(probe) for it in (NETCDF, GRIB, INDEX))

@@ -5,8 +5,8 @@ values keeps those sightings too, and the values hold for as long as the sightin
 """
 
 import os
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from functools import wraps
 from typing import NamedTuple, ParamSpec, TypeVar, TypeVarTuple
@@ -90,6 +90,7 @@ def changed_error(name: str) -> GridtoolError:
 Sighting = tuple[str, Stamp | None]
 
 _noting: ContextVar[Callable[[Iterable[Sighting]], None] | None] = ContextVar("noting", default=None)
+is_checked_later = ContextVar("is_checked_later", default=False)
 
 
 def outdated(sightings: Iterable[Sighting]) -> list[Sighting]:
@@ -105,6 +106,16 @@ def note(sightings: Iterable[Sighting]) -> None:
     """Say that the read on this thread relies on these files."""
     if listener := _noting.get():
         listener(sightings)
+
+
+@contextmanager
+def checking_later(promised: bool) -> Iterator[None]:
+    """The caller promises to check what is noted, before anyone sees the values."""
+    token = is_checked_later.set(promised)
+    try:
+        yield
+    finally:
+        is_checked_later.reset(token)
 
 
 def trace(seen: set[Sighting], read: Callable[[*Arguments], R], *arguments: *Arguments) -> R:

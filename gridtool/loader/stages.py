@@ -10,7 +10,7 @@ import numpy as np
 
 from gridtool.cache.tiers import Cache
 from gridtool.errors import GridtoolError
-from gridtool.io.stamp import note
+from gridtool.io.stamp import checking_later, note
 from gridtool.loader.samples import (
     Augment,
     Batch,
@@ -24,7 +24,7 @@ from gridtool.loader.samples import (
     cut_up,
     duplicate,
 )
-from gridtool.loader.source import Reader, SampleSource, Sighted, blame, sighted
+from gridtool.loader.source import Columns, Reader, SampleSource, Sighted, blame, is_ours, sighted
 from gridtool.loader.stats import LoaderStats
 from gridtool.runtime.permutation import Indices
 
@@ -78,8 +78,11 @@ class Pipeline:
             # One gather for many batches, so that the thread seldom needs the interpreter.
             yield from cut_up(self._read(indices, read, stats), cuts)
             return
+        # Whether no code of the user's sees a batch before it is handed out.
+        is_unseen = self._is_plain and is_ours(it := self.source.dataset) and not isinstance(it, Columns)
         for cut in cuts:
-            batch = sighted(self._batch, indices[cut], read, epoch, stats)
+            with checking_later(is_unseen):
+                batch = sighted(self._batch, indices[cut], read, epoch, stats)
             remake = partial(self._remake, indices[cut], epoch)
             yield SightedBatch(batch.value, batch.sightings, remake) if batch.sightings else batch.value
 

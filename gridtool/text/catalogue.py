@@ -48,21 +48,22 @@ class Shard(msgspec.Struct, array_like=True, gc=False):
     has_names: bool  # False if they do not decode, which is an error only when they are asked for
     style: int  # an even number, the same for files whose records are cut and split alike
     indexes: list[tuple[bytes, Stamp | None]]  # the one in use, and one that would take its place
+    frames: tuple[bytes, int] | None  # where its decoded text is, and the hash of that
     slot: int = -1  # where its offsets start in the catalogue, if they are there
     checksum: int = 0  # of those
 
     @classmethod
     def of(cls, file: RecordFile) -> Self:
-        header, names, has_names = file.header, None, True
+        header, frames, names, has_names = file.header, file.frames, None, True
         try:
             names = file.names()
         except GridtoolError:
             has_names = False
         dialect, table = header.dialect, header.dialect.table
         rules = table and replace(table, title_rows=0, header_start=None, units_start=None, comment_rows=0)
-        style = repr((dialect.encoding, dialect.newline, rules, bool(header.skipped)))
+        style = repr((dialect.encoding, dialect.newline, rules, bool(header.skipped), bool(frames)))
         places = {os.fsencode(file.index_path), os.fsencode(f"{file.path}{SUFFIX}")}
-        is_behind = not file.is_framed and file.stamp.size != header.stamp.size  # it grew just now
+        is_behind = not frames and file.stamp.size != header.stamp.size  # it grew just now
         return cls(
             file.stamp._replace(size=header.stamp.size) if is_behind else file.stamp,
             header.records,
@@ -74,6 +75,7 @@ class Shard(msgspec.Struct, array_like=True, gc=False):
             has_names,
             xxh3_64_intdigest(style.encode()) >> 3 << 1,
             [(it, visible_stamp(Path(os.fsdecode(it)))) for it in places],
+            (os.fsencode(frames.path), frames.header.text_hash) if frames else None,
         )
 
     @property
@@ -176,7 +178,7 @@ def _read(
     opener: Opener, options: Options, path: Path, _: int | None, progress: Progress | None
 ) -> tuple[Shard, bytes]:
     file = opener(path, options, progress)
-    fits = not file.is_framed and file.header.records < _MOST_OFFSETS and not file.header.wraps
+    fits = file.header.records < _MOST_OFFSETS and not file.header.wraps
     offsets = file.offsets().astype("<u4").tobytes() if fits else b""
     return Shard.of(file), offsets
 

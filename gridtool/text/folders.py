@@ -22,6 +22,7 @@ _ABOUT_DATA = re.compile(
     r"|_(success|started_.*|committed_.*|metadata|common_metadata)",
     re.IGNORECASE,
 )
+_GRID = re.compile(rf"[^.].*\.(nc4?|gri?b2?){_PACKED}", re.IGNORECASE)
 _STORE_FILES = {"zarr.json", ".zgroup", ".zarray", "gridtool.json"}
 _MOST_NAMED = 5
 
@@ -31,6 +32,12 @@ class Listing(NamedTuple):
 
     texts: list[str]
     left_out: list[str]
+
+    @property
+    def grid(self) -> str | None:
+        """A file that is named as a grid, or as part of a store."""
+        names = ((it, os.path.basename(it)) for it in self.left_out)
+        return next((it for it, name in names if name in _STORE_FILES or _GRID.fullmatch(name)), None)
 
     def notes(self, folder: Path) -> list[str]:
         if not self.left_out:
@@ -77,7 +84,10 @@ def with_folders_opened(files: Paths, notes: list[str]) -> list[Location]:
 
 
 def _texts_below(folder: Path, notes: list[str]) -> list[Path]:
-    if not (listing := list_folder(folder)).texts:
+    listing = list_folder(folder)
+    if grid := listing.grid:
+        raise GridtoolError(f"{folder}: holds grids, such as {grid}; to read text in it, name the files")
+    if not listing.texts:
         raise GridtoolError(f"{folder}: this folder holds no text files; name a text file")
     notes += listing.notes(folder)
     return list(map(Path, listing.texts))

@@ -17,6 +17,7 @@ from gridtool.sizes import KiB
 from gridtool.text.dialect import Options
 from gridtool.text.fields import split_rows
 from gridtool.text.framed import FramedFile, Origin, open_file
+from gridtool.text.frames import Frames
 from gridtool.text.gather import stretches
 from gridtool.text.gidx import PAGE_RECORDS, Header, TextIndex
 from gridtool.text.indexing import Indexer
@@ -86,8 +87,8 @@ class RecordFile:
         )
 
     @property
-    def is_framed(self) -> bool:
-        return self._file.is_framed
+    def frames(self) -> Frames | None:
+        return self._file.frames if isinstance(self._file, FramedFile) else None
 
     def record(self, number: int) -> str:
         try:

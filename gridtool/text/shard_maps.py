@@ -2,16 +2,21 @@
 
 import ctypes
 import mmap
+import os
 import weakref
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 import numpy as np
 
+from gridtool.errors import GridtoolError
 from gridtool.io.files import OpenFile
-from gridtool.io.stamp import Sighting, note, outdated
+from gridtool.io.pool import Handles
+from gridtool.io.stamp import Sighting, changed_error, is_checked_later, note, outdated
 from gridtool.sizes import KiB
 from gridtool.text.catalogue import Catalogue, Shard
+from gridtool.text.frames import Frames
 from gridtool.text.gather import gathered_at
 from gridtool.text.records import Numbers
 
@@ -23,7 +28,7 @@ _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 
 _MOST_MAPS = 24_000  # of the 65,530 that Linux allows a process
 _LONG_RECORD_BYTES = 256 * KiB  # joining such records would only copy them twice more
-_UNTRIED, _UNUSABLE = 0, -1
+_UNUSABLE, _UNTRIED, _FRAMED = -1, 0, 1  # what stands in for the address of a map
 
 _all_maps: dict[int, int] = {}  # the size at each address
 
@@ -37,6 +42,7 @@ class Gatherer:
         self._slots = np.array([it.slot for it in shards])
         self._addresses = np.where(self._slots < 0, _UNUSABLE, _UNTRIED)
         self._maps: list[int] = []
+        self._frames: Handles[Frames] = Handles()
         weakref.finalize(self, _unmap, self._maps).atexit = False
 
     def serves(self, parts: Numbers) -> np.ndarray:
@@ -48,7 +54,7 @@ class Gatherer:
         return addresses > 0
 
     def gather(self, parts: Numbers, numbers: Numbers) -> tuple[bytes, Numbers, Numbers] | None:
-        """These records of these shards, joined, and where each starts and stops."""
+        """These records of shards of one style, joined, and where each starts and stops."""
         addresses = self._addresses[parts]
         if self._catalogue.file.is_touched() and not self._is_only_unlinked():
             self._addresses[:] = _UNUSABLE
@@ -61,12 +67,41 @@ class Gatherer:
             return None
         touched = list(set(parts.tolist()))
         sightings = list(map(self._sightings.__getitem__, touched))
-        data = gathered_at(addresses, starts, starts + lengths)
-        if changed := set(outdated(sightings)):
+        if addresses[0] == _FRAMED:
+            data = self._inflated(parts, starts, starts + lengths)
+        else:
+            data = gathered_at(addresses, starts, starts + lengths)
+        if not is_checked_later.get() and (changed := set(outdated(sightings))):
             self._addresses[[part for part in touched if self._sightings[part] in changed]] = _UNUSABLE
             return None
         note(sightings)
         return None if data is None else (bytes(data), stops - lengths, stops)
+
+    def _inflated(self, parts: Numbers, starts: Numbers, stops: Numbers) -> memoryview | None:
+        pieces, last, text = [b""] * parts.size, (-1, -1), b""
+        # In this order, a file is opened once and a frame is inflated once.
+        for part, start, stop, place in sorted(zip(parts.tolist(), starts.tolist(), stops.tolist(), count())):
+            try:
+                if part != last[0]:
+                    frames = self._frames.get(str(part)) or self._open_frames(part)
+                width, texts = frames.header.frame_bytes, []
+                for number in range(start // width, (stop - 1) // width + 1):
+                    if (part, number) != last:
+                        last, text = (part, number), frames.text(number)
+                    texts.append(text[max(0, start - number * width) : stop - number * width])
+            except (OSError, GridtoolError):
+                self._addresses[part] = _UNUSABLE
+                return None
+            pieces[place] = b"".join(texts)
+        return memoryview(b"".join(pieces))
+
+    def _open_frames(self, part: int) -> Frames:
+        known = self._shards[part].frames
+        assert known
+        frames = Frames(Path(os.fsdecode(known[0])))
+        if frames.header.text_hash != known[1]:
+            raise changed_error(str(frames.path))
+        return self._frames.keep(str(part), frames)
 
     def _is_only_unlinked(self) -> bool:
         """As when the cache is pruned, or a newer catalogue takes its place."""
@@ -77,10 +112,12 @@ class Gatherer:
 
     def _map(self, part: int) -> int:
         (path, stamp), shard = self._sightings[part], self._shards[part]
-        if len(_all_maps) >= _MOST_MAPS:
-            return _UNUSABLE
         if self._catalogue.offsets_of(shard) is None:
             self._catalogue.discard()
+            return _UNUSABLE
+        if shard.frames:
+            return _FRAMED
+        if len(_all_maps) >= _MOST_MAPS:
             return _UNUSABLE
         with suppress(OSError):
             if (file := OpenFile(path, path, ahead=False)).stamp == stamp:
