@@ -18,7 +18,7 @@ from gridtool.text.dialect import Options
 from gridtool.text.fields import split_rows
 from gridtool.text.framed import FramedFile, Origin, open_file
 from gridtool.text.frames import Frames
-from gridtool.text.gather import stretches
+from gridtool.text.gather import is_utf8, stretches
 from gridtool.text.gidx import PAGE_RECORDS, Header, TextIndex
 from gridtool.text.indexing import Indexer
 from gridtool.text.inference.header import is_formats
@@ -182,10 +182,9 @@ class RecordFile:
         data, sizes = self._file.sweep(starts, stops), stops - starts
         self._watch.require(zip(starts, stops, strict=True))
         ends = sizes.cumsum()
-        if self._gapless_bytes and self._encoding == "utf-8" and b"\r" not in data:
-            with suppress(UnicodeError):  # the way below names the record
-                if np.all(np.frombuffer(data, "u1")[ends - 1] == 10) and (data.isascii() or data.decode()):
-                    return data, sizes
+        is_plain = self._gapless_bytes and self._encoding == "utf-8" and b"\r" not in data
+        if is_plain and np.all(np.frombuffer(data, "u1")[ends - 1] == 10) and is_utf8(data):
+            return data, sizes
         records = list(map(str.encode, self.cut(data, ends - sizes, ends, ascending)))
         return b"\n".join([*records, b""]), np.fromiter(map(len, records), np.int64) + 1
 
