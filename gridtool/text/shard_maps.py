@@ -78,7 +78,7 @@ class Gatherer:
         return None if data is None else (bytes(data), stops - lengths, stops)
 
     def _inflated(self, parts: Numbers, starts: Numbers, stops: Numbers) -> memoryview | None:
-        pieces, last, text = [b""] * parts.size, (-1, -1), b""
+        pieces, last, text = [b""] * parts.size, (-1, -1), memoryview(b"")
         # In this order, a file is opened once and a frame is inflated once.
         for part, start, stop, place in sorted(zip(parts.tolist(), starts.tolist(), stops.tolist(), count())):
             try:
@@ -87,7 +87,7 @@ class Gatherer:
                 width, texts = frames.header.frame_bytes, []
                 for number in range(start // width, (stop - 1) // width + 1):
                     if (part, number) != last:
-                        last, text = (part, number), frames.text(number)
+                        last, text = (part, number), frames.texts([number])[0]
                     texts.append(text[max(0, start - number * width) : stop - number * width])
             except (OSError, GridtoolError):
                 self._addresses[part] = _UNUSABLE
