@@ -7,6 +7,7 @@ import stat
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
+from itertools import repeat
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -34,6 +35,7 @@ SAMPLE_BYTES = 4 * KiB
 # Every thread holds a block and its offsets, so the default stops here to keep memory flat on large machines.
 MAX_DEFAULT_WORKERS = 4
 
+_SPARSE_BYTES = 8 * KiB  # ranges this far apart are read faster than the pages between them are mapped
 _STRETCH_BYTES = 8 * MiB
 
 
@@ -116,10 +118,15 @@ class TextFile:
 
     def sweep(self, starts: NDArray[np.int64], stops: NDArray[np.int64]) -> bytes:
         """As `gather`, for ascending ranges. It leaves none of the file in this process's memory."""
+        if stops[-1] - starts[0] > _SPARSE_BYTES * starts.size:
+            sizes = stops - starts
+            data = b"".join(map(os.pread, repeat(self.descriptor), sizes.tolist(), starts.tolist()))
+            if len(data) == sizes.sum():
+                return data
         pieces = []
         for run in stretches(starts, _STRETCH_BYTES):
             pieces.append(self.gather(starts[run], stops[run]))
-            if mapped := vars(self).get("_map"):
+            if mapped := self._map:
                 first = int(starts[run.start]) // _STRETCH_BYTES * _STRETCH_BYTES
                 last = -(-int(stops[run.stop - 1]) // _STRETCH_BYTES) * _STRETCH_BYTES
                 mapped.madvise(mmap.MADV_DONTNEED, first, last - first)

@@ -146,6 +146,9 @@ class FramedFile(TextFile):
         texts = dict(zip(numbers, self._texts(numbers), strict=True))
         return [b"".join(self._parts(start, stop, texts.__getitem__)) for start, stop in spans]
 
+    def sweep(self, starts: NDArray[np.int64], stops: NDArray[np.int64]) -> bytes:
+        return self.gather(starts, stops)
+
     def _parts(self, start: int, stop: int, text_of: Callable[[int], memoryview]) -> Iterator[memoryview]:
         while start < stop:
             number, skip = divmod(start, self._frame_bytes)

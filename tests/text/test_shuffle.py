@@ -62,3 +62,11 @@ def test_a_compressed_file_gives_the_same_order(write, tmp_path):
     found = list(gridtool.rows(packed, shuffle=True))
     assert found == list(gridtool.rows(write(text, "a.jsonl"), shuffle=True))
     assert sorted(found) == sorted(text.splitlines())
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.txt.gz"])
+def test_records_that_lie_far_apart(tmp_path, name):
+    records = [f"{number:03}" * 4000 for number in range(30)]
+    data = "\n".join(records).encode()
+    (tmp_path / name).write_bytes(gzip.compress(data) if name.endswith(".gz") else data)
+    assert sorted(gridtool.rows(tmp_path / name, shuffle=True)) == records
