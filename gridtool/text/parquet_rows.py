@@ -9,6 +9,7 @@ from contextlib import ExitStack
 import polars as pl
 
 from gridtool.cache.folder import scratch_place
+from gridtool.errors import GridtoolError
 from gridtool.io.files import OpenFile
 from gridtool.io.parquet import OVERFLOWN, local_copy, reading_parquet, scan
 from gridtool.io.source import ByteSource
@@ -30,7 +31,7 @@ def parquet_lines(source: ByteSource) -> Iterator[bytes]:
         with reading_parquet(source.name):
             for batch in _with_far_dates(path).collect_batches(chunk_size=_BATCH_ROWS, lazy=True):
                 rows = max(1, int(batch.height * _BLOCK_BYTES // (batch.estimated_size() + 1)))
-                yield from map(_lines, batch.iter_slices(rows))
+                yield from (_lines(it, source.name) for it in batch.iter_slices(rows))
 
 
 def _with_far_dates(path: str) -> pl.LazyFrame:
@@ -44,9 +45,13 @@ def _with_far_dates(path: str) -> pl.LazyFrame:
     return scan(path, schema)
 
 
-def _lines(rows: pl.DataFrame) -> bytes:
-    out = io.BytesIO()
-    pl.DataFrame([_plain(it).alias(it.name) for it in rows]).write_ndjson(out)
+def _lines(rows: pl.DataFrame, name: str) -> bytes:
+    try:
+        pl.DataFrame([_plain(it).alias(it.name) for it in rows]).write_ndjson(out := io.BytesIO())
+    except OverflowError:
+        raise GridtoolError(
+            f"{name}: a nested 96-bit timestamp is too far from 1970 to read; write it in microseconds"
+        ) from None
     text = out.getvalue()
     return _MARKED.sub(rb"\1", text) if _MARK.encode() in text else text
 
@@ -76,6 +81,8 @@ def _plain(cells: pl.Series) -> pl.Series:
     if kind == pl.Binary:
         return cells.bin.encode("base64")
     if isinstance(kind, pl.Datetime):
+        if kind.time_unit == "ns" and (cells.to_physical() == OVERFLOWN).any():
+            raise OverflowError  # polars takes another unit for a whole column only
         utc = cells.to_physical().cast(pl.Datetime(kind.time_unit))
         return utc.dt.to_string("%Y-%m-%dT%H:%M:%S%.f" + ("Z" if kind.time_zone else ""))
     return cells

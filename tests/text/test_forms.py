@@ -137,6 +137,16 @@ def test_a_url_is_fetched_once_for_each_version_and_keeps_its_secrets(web):
     assert list(gridtool.rows(url)) == LINES
 
 
+def test_remote_shards_are_one_corpus_that_reads_without_requests(web):
+    for name in "ab":
+        (web.folder / f"{name}.json.gz").write_bytes(gzip.compress(JSONL))
+    urls = [f"{web.url}/{name}.json.gz" for name in "ab"]
+    (text := gridtool.open_text(urls)).close()
+    web.requests.clear()
+    assert text.take([599, 0]) == [LINES[-1], LINES[0]] and not web.requests
+    assert gridtool.info(urls)["records"] == 600 and gridtool.verify(urls).ok
+
+
 def test_a_glob_in_a_bucket(tmp_path, monkeypatch):
     with closing(S3()) as s3:
         for name, value in s3.environment.items():
