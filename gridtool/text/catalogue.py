@@ -24,7 +24,7 @@ from gridtool.io.files import OpenFile
 from gridtool.io.stamp import Stamp, stamp_of, visible_stamp
 from gridtool.runtime.threads import Progress
 from gridtool.text.dialect import Options
-from gridtool.text.gidx import SUFFIX, VERSION
+from gridtool.text.gidx import VERSION
 from gridtool.text.many import map_files
 from gridtool.text.records import RecordFile
 from gridtool.version import __version__
@@ -47,7 +47,7 @@ class Shard(msgspec.Struct, array_like=True, gc=False):
     names: list[str] | None
     has_names: bool  # False if they do not decode, which is an error only when they are asked for
     style: int  # an even number, the same for files whose records are cut and split alike
-    indexes: list[tuple[bytes, Stamp | None]]  # the one in use, and one that would take its place
+    indexes: list[tuple[bytes, Stamp | None]]  # the one in use, and any that would take its place
     frames: tuple[bytes, int] | None  # where its decoded text is, and the hash of that
     slot: int = -1  # where its offsets start in the catalogue, if they are there
     checksum: int = 0  # of those
@@ -62,7 +62,6 @@ class Shard(msgspec.Struct, array_like=True, gc=False):
         dialect, table = header.dialect, header.dialect.table
         rules = table and replace(table, title_rows=0, header_start=None, units_start=None, comment_rows=0)
         style = repr((dialect.encoding, dialect.newline, rules, bool(header.skipped), bool(frames)))
-        places = {os.fsencode(file.index_path), os.fsencode(f"{file.path}{SUFFIX}")}
         is_behind = not frames and file.stamp.size != header.stamp.size  # it grew just now
         return cls(
             file.stamp._replace(size=header.stamp.size) if is_behind else file.stamp,
@@ -74,7 +73,7 @@ class Shard(msgspec.Struct, array_like=True, gc=False):
             names,
             has_names,
             xxh3_64_intdigest(style.encode()) >> 3 << 1,
-            [(it, visible_stamp(Path(os.fsdecode(it)))) for it in places],
+            [(os.fsencode(it), visible_stamp(it)) for it in file.index_places],
             (os.fsencode(frames.path), frames.header.text_hash) if frames else None,
         )
 

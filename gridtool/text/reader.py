@@ -15,7 +15,7 @@ from gridtool.errors import GridtoolError
 from gridtool.io.paths import PathLike, Paths
 from gridtool.io.pool import Handles, indexed_files
 from gridtool.io.source import Location
-from gridtool.io.stamp import Sighting, note, stamp_of
+from gridtool.io.stamp import Sighting, changed_error, note, stamp_of
 from gridtool.runtime.closing import Closing
 from gridtool.runtime.threads import Progress
 from gridtool.text.catalogue import Catalogue, Shard, catalogued, matching, open_catalogue
@@ -309,17 +309,12 @@ class Text(Closing, Generic[Record, Batch]):
     def _part(self, part: int) -> RecordFile:
         if file := self._open.get(str(part)):
             return file
-        header = self._header(part)
-        return self._open.keep(
-            str(part),
-            RecordFile(
-                self.paths[part],
-                header.options,
-                index_dir=self.index_dir,
-                was=header,
-                origin=self._origins.get(part),
-            ),
-        )
+        path, header, origin = self.paths[part], self._header(part), self._origins.get(part)
+        try:
+            file = RecordFile(path, header.options, index_dir=self.index_dir, was=header, origin=origin)
+        except (FileNotFoundError, NotADirectoryError):
+            raise changed_error(str(path)) from None
+        return self._open.keep(str(part), file)
 
     def _out_of_range(self, number: int) -> IndexError:
         return IndexError(f"{self.name}: no record {number}; there are {len(self):,}, numbered from 0")

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from gridtool.cache.sidecars import places_for
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.paths import PathLike
 from gridtool.io.source import Location
@@ -71,6 +72,11 @@ class RecordFile:
     @property
     def index_path(self) -> Path:
         return self._index.path
+
+    @property
+    def index_places(self) -> set[Path]:
+        """That of its index, and those where one may come to remember options."""
+        return {self.index_path, *places_for(self._file.absolute_path, self._file.index_dir)}
 
     @property
     def stamp(self) -> Stamp:
@@ -272,8 +278,8 @@ def _reopen(indexer: Indexer, was: Header) -> TextIndex | EarlierIndex:
     file = indexer.file
     if file.is_framed or file.size == was.stamp.size:
         index = indexer.open()
-        if (index.header.full_hash, index.header.dialect) == (was.full_hash, was.dialect):
-            return index
+        if index.header.full_hash == was.full_hash:  # though it may have been given other options since
+            return index if index.header.dialect == was.dialect else earlier_index(file, was, [], False)
     if file.is_framed or file.size <= was.stamp.size:  # by now it may have caught up with a growth
         raise file.changed()
     return earlier_index(file, was, indexer.places(), indexer.thorough)

@@ -137,3 +137,32 @@ def test_a_folder_of_grids_is_still_grids(tmp_path):
     with pytest.raises(GridtoolError, match="grid"):
         gridtool.open_text(tmp_path)
     gridtool.index(tmp_path, out=tmp_path / "all.gidx")
+
+
+def write_tables(folder, suffix=".csv"):
+    for shard in range(SHARDS):
+        text = f"a,b\n{shard},1.5\n".encode()
+        (folder / f"{shard}{suffix}").write_bytes(text if suffix == ".csv" else gzip.compress(text))
+    return folder / f"*{suffix}"
+
+
+def test_options_learnt_later_count_for_a_read_with_its_own(tmp_path):
+    files, elsewhere = write_tables(tmp_path), tmp_path / "indexes"
+    gridtool.index(files, index_dir=elsewhere)
+    assert len(gridtool.open_text(files, quotes=False, index_dir=elsewhere)) == SHARDS
+    gridtool.index(tmp_path / "0.csv", header=False, index_dir=elsewhere)
+    assert len(gridtool.open_text(files, quotes=False, index_dir=elsewhere)) == SHARDS + 1
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".csv.gz"])
+def test_an_open_set_outlasts_indexing_with_other_options(tmp_path, suffix):
+    text = gridtool.open_text(files := write_tables(tmp_path, suffix))
+    gridtool.index(files, header=False)
+    assert list(text) == [f"{shard},1.5" for shard in range(SHARDS)]
+
+
+def test_a_removed_shard_is_a_change(corpus):
+    text = gridtool.open_text(corpus[0])
+    (corpus[0] / "data" / "2.jsonl").unlink()
+    with pytest.raises(GridtoolError, match=r"/2\.jsonl.* changed"):
+        text.take(ORDER)
