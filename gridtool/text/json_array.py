@@ -24,11 +24,13 @@ def may_be_array(head: bytes) -> bool:
     return head.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"[")
 
 
-def is_array(blocks: Iterator[bytes], is_jsonl: bool, longest_line: int) -> bool:
+def is_array(blocks: Iterator[bytes], suffix: str, longest_line: int) -> bool:
     """Whether it is one array, and not lines that begin with a bracket. In JSONL, one line is a record.
 
     A first line of more than `longest_line` bytes is taken to be the only one.
+    In a `.json` file a broken array is still one, so that it is refused.
     """
+    is_json, is_jsonl = suffix == ".json", suffix in (".jsonl", ".ndjson")
     blocks = _without_mark(blocks)[1]
     if not (text := take(blocks, HEAD_BYTES).lstrip()).startswith(b"["):
         return False
@@ -39,10 +41,12 @@ def is_array(blocks: Iterator[bytes], is_jsonl: bool, longest_line: int) -> bool
     except RecursionError:
         return False
     except json.JSONDecodeError as error:
+        if error.msg == "Extra data":
+            return is_json and "\n" in head[: error.pos].rstrip()
         is_cut = error.msg.startswith("Unterminated string") or error.pos >= len(head) - _LONGEST_TOKEN
         # Records that only lack their end are a cut array, which must not pass for lines.
         has_records = head[1:].lstrip().startswith("{") and not is_jsonl
-        if not is_cut or error.msg == "Extra data" or not (has_more or has_records):
+        if not (is_json or (is_cut and (has_more or has_records))):
             return False
     else:
         if has_more:
@@ -105,6 +109,7 @@ class _Splitter:
         self.depth, self._name, self._records = 0, name, 0
         self._in_string = self._is_escaped = self._in_gap = self._has_ended = False
         self._last = _COMMA  # the last byte that was no white space
+        self._last_step = 0  # that of the last bracket or comma
 
     def split(self, data: NDArray[np.uint8]) -> bytes:
         inside = running_xor(self._quotes(data), self._in_string)
@@ -124,9 +129,12 @@ class _Splitter:
                 f"{self._name}: more follows its JSON array; to read lines, pass --format lines"
             )
         broken = positions(pack(data < _SPACE) & (inside | ~pack((data == 9) | (data == 10) | (data == 13))))
+        steps_before = np.append(self._last_step, steps)
         for places, fault in (
             (broken, "a control character"),
             (self._unparted(data, gaps), "a missing comma"),
+            (marks[(steps > 0) & (steps_before[:-1] < 0) & (depths == 2)], "a missing comma"),
+            (closes[data[closes] == ord("}")], "a brace too many"),
         ):
             if places.size:
                 record = self._records + ends.searchsorted(places[0])
@@ -139,9 +147,12 @@ class _Splitter:
             self.depth, self._has_ended = int(depths[-1]), bool(closes.size)
         if closes.size and self._before(data, closes[0]) in b"[,":
             keeps[closes[0]] = False
+        text = bytes(lines[keeps].data)
+        if b"\n\n" in text or (text.startswith(b"\n") and self._last in b"[,"):
+            raise DamageError(f"{self._name} is damaged: its JSON array has a comma too many")
         self._records += ends.size
-        self._last = self._before(data, data.size)
-        return bytes(lines[keeps].data)
+        self._last, self._last_step = self._before(data, data.size), int(steps_before[-1])
+        return text
 
     def _quotes(self, data: NDArray[np.uint8]) -> Bits:
         """Those that no backslash escapes."""

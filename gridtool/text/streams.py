@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gridtool.errors import GridtoolError
-from gridtool.io.compression import compression_of, decompressed, inner_suffix
+from gridtool.errors import DamageError, GridtoolError
+from gridtool.io.compression import SUFFIXES, compression_of, decompressed, inner_suffix
 from gridtool.io.files import OpenFile
 from gridtool.io.kerchunk import are_references
 from gridtool.io.signatures import HEAD_BYTES, PARQUET_START, binary_kind
@@ -14,7 +14,7 @@ from gridtool.runtime.forks import check_unforked
 from gridtool.sizes import KiB, MiB
 from gridtool.text.json_array import array_lines, is_array, may_be_array, take
 
-JSONL_SUFFIXES = (".jsonl", ".ndjson")
+_LONGEST_SIGNATURE = 10
 
 
 class Form(NamedTuple):
@@ -25,17 +25,23 @@ class Form(NamedTuple):
 def form_of(source: ByteSource, format: str | None = None) -> Form:
     """`format` is the one that the user named, if any."""
     head = bytes(source.read(0, min(source.size, HEAD_BYTES)))
+    if len(head) < _LONGEST_SIGNATURE and b"\n" not in head and _is_named_as_packed(source):
+        raise DamageError(f"{source.name} is truncated: it ends within its first bytes")
     form = Form(compression_of(head))
     if head.startswith(PARQUET_START):
         form = Form(None, "Parquet")
     elif format != "lines" and (form.compression or may_be_array(head)):
-        is_jsonl = format == "jsonl" if format else inner_suffix(source.name) in JSONL_SUFFIXES
+        suffix = f".{format}" if format else inner_suffix(source.name)
         is_at_hand = isinstance(source, OpenFile) and not form.compression  # every opening looks this far
-        if is_array(_peek(source, form.compression), is_jsonl, 32 * MiB if is_at_hand else MiB):
+        if is_array(_peek(source, form.compression), suffix, 32 * MiB if is_at_hand else MiB):
             form = form._replace(holds="JSON array")
     if format == "csv" and form.holds != "text":
         raise GridtoolError(f"{source.name}: is {form.holds} data, not CSV; its records are read as jsonl")
     return form
+
+
+def _is_named_as_packed(source: ByteSource) -> bool:
+    return source.name.lower().removesuffix("?...").endswith((*SUFFIXES, ".parquet"))
 
 
 def suffix_of(source: ByteSource, form: Form) -> str:

@@ -183,7 +183,7 @@ def test_text_that_does_not_decode_names_the_record(tmp_path):
     [
         ("a.csv", b'a\n"b\nc\n', {}, "line 2 .* --no-quotes"),
         ("a.TSV", b"a\tb\n", {"delimiter": "ab"}, "one ASCII character"),
-        ("a.jsonl", gzip.compress(b"{}\n", mtime=0), {}, "gzip"),
+        ("a.jsonl", gzip.compress(b"{}\n", mtime=0)[:-1], {}, "gzip data ends early"),
         ("a.txt", "ab\n".encode("utf-16-le"), {}, "--encoding utf-16-le"),
         ("a.txt", b"a\n", {"encoding": "hex"}, "not a text encoding"),
         ("a.txt", b"a\n", {"encoding": "cp037"}, "not supported"),

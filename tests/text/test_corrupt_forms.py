@@ -1,0 +1,48 @@
+"""Files that would pass for a shorter dataset, or for lines."""
+
+import json
+
+import pytest
+
+import gridtool
+from gridtool.text import json_array
+
+PRETTY = json.dumps([{"n": n} for n in range(9000)], indent=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [("a.jsonl.gz", b""), ("a.jsonl.gz", b"\x1f"), ("a.csv.bz2", b"BZh91AY&S"), ("a.parquet", b"PAR")],
+)
+def test_a_download_that_barely_began_is_an_error(tmp_path, name, data):
+    (tmp_path / name).write_bytes(data)
+    with pytest.raises(gridtool.GridtoolError, match="is truncated"):
+        gridtool.open_text(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        PRETTY.replace("},", "}", 1),
+        PRETTY[:100_000] + PRETTY[100_000:].replace("},", "}", 1),
+        PRETTY[:-2] + ",,1]",
+        PRETTY[:-1] + "}",
+        '[{"a":1}{"a":2}]',
+        "[,1]",
+        "[\n1,\n2",
+        '["a","b"',
+        "[\n1\n]\n[\n2\n]",
+    ],
+    ids=range(9),
+)
+def test_a_broken_array_is_an_error(tmp_path, text):
+    (tmp_path / "a.json").write_text(text)
+    with pytest.raises(gridtool.GridtoolError, match="JSON array"):
+        gridtool.open_text(tmp_path / "a.json")
+
+
+@pytest.mark.parametrize("text", [b"[{} {}]", b"[1, ,2]", b"[ ,1]", b"[[1],[2][3]]"])
+def test_a_fault_is_found_wherever_a_block_ends(text):
+    for at in range(1, len(text)):
+        with pytest.raises(gridtool.GridtoolError, match="is damaged"):
+            list(json_array.array_lines(iter([b"    " + text[:at], text[at:]]), "a.json"))
