@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,9 +31,10 @@ MOST_EXPANSION = 500
 ALWAYS_ALLOWED_BYTES = 1 * GiB
 
 _GROUP = 32  # records or frames that are inflated in one call
+_KEPT_BYTES = 16 * MiB
 _HASH_BLOCK_BYTES = 4 * MiB  # part of the format
 
-
+T = TypeVar("T")
 Origin = tuple[TextFile, Form]  # what a `FramedFile` is made of
 
 
@@ -70,6 +72,7 @@ class FramedFile(TextFile):
         self.packed, self.form, self._is_converted = packed, form, form.holds != "text"
         self.frames: Frames | None = None
         self._writes = self._is_private = False
+        self.fresh_text = bytearray()  # the start of what was just decoded, for the scan that follows
         self._last = -1, memoryview(b"")
 
     def prepare(
@@ -91,8 +94,10 @@ class FramedFile(TextFile):
                 if visible_stamp(home) != before and self._find(thorough, workers) == "current":
                     return "current"
                 keep_scratch_memory()
-                with replacing(home, index_access(self.absolute_path, home), lock) as out:
-                    source_hash, pieces = self._source_hash(workers), self._pieces(progress)
+                kept = bytearray()
+                # What a power cut leaves of it fails its checksums, and is built again.
+                with replacing(home, index_access(self.absolute_path, home), lock, durable=False) as out:
+                    source_hash, pieces = self._source_hash(workers), _keeping(self._pieces(progress), kept)
                     write_frames(
                         out,
                         pieces,
@@ -103,6 +108,7 @@ class FramedFile(TextFile):
                     )
                     self.packed.require_unwritten()
                 self._use(Frames(home))
+                self.fresh_text = kept
         return status
 
     def is_of_these_bytes(self, workers: int | None = None) -> bool:
@@ -120,41 +126,29 @@ class FramedFile(TextFile):
         self.require_unchanged()
 
     def read(self, start: int, stop: int) -> bytes:
-        return b"".join(self._parts(start, min(stop, self.size), self._text))
+        return b"".join(_parts(start, min(stop, self.size), self._frame_bytes, self._text))
 
     def read_into(self, offset: int, buffer: Buffer) -> None:
         rest, step = memoryview(buffer), self._frame_bytes
         stop = offset + len(rest)
+        if stop <= len(self.fresh_text):
+            rest[:] = memoryview(self.fresh_text)[offset:stop]
+            return
         numbers = range(offset // step, -(-stop // step))
         groups = (list(numbers[first : first + _GROUP]) for first in range(0, len(numbers), _GROUP))
         texts = chain.from_iterable(map(self._texts, groups))
-        for part in self._parts(offset, stop, lambda _: next(texts)):
+        for part in _parts(offset, stop, step, lambda _: next(texts)):
             rest[: len(part)] = part
             rest = rest[len(part) :]
 
     def gather(self, starts: NDArray[np.int64], stops: NDArray[np.int64]) -> bytes:
         order = starts.argsort()  # so that a frame is inflated once
         spans = list(zip(starts[order].tolist(), stops[order].tolist(), strict=True))
-        groups = [spans[first : first + _GROUP] for first in range(0, len(spans), _GROUP)]
-        workers = default_workers() if len(groups) > 1 else 1
-        records = list(chain.from_iterable(thread_map(self._records, groups, workers)))
+        records = self._mending(lambda frames: _records(frames, spans))
         return b"".join([records[place] for place in order.argsort().tolist()])
-
-    def _records(self, spans: list[tuple[int, int]]) -> list[bytes]:
-        step = self._frame_bytes
-        numbers = list({it for start, stop in spans for it in range(start // step, (stop - 1) // step + 1)})
-        texts = dict(zip(numbers, self._texts(numbers), strict=True))
-        return [b"".join(self._parts(start, stop, texts.__getitem__)) for start, stop in spans]
 
     def sweep(self, starts: NDArray[np.int64], stops: NDArray[np.int64]) -> bytes:
         return self.gather(starts, stops)
-
-    def _parts(self, start: int, stop: int, text_of: Callable[[int], memoryview]) -> Iterator[memoryview]:
-        while start < stop:
-            number, skip = divmod(start, self._frame_bytes)
-            text = text_of(number)
-            yield text[skip : skip + stop - start]
-            start += len(text) - skip
 
     def _text(self, number: int) -> memoryview:
         known, text = self._last
@@ -163,9 +157,13 @@ class FramedFile(TextFile):
         return text
 
     def _texts(self, numbers: list[int]) -> list[memoryview]:
+        return self._mending(lambda frames: frames.texts(numbers))
+
+    def _mending(self, read: Callable[[Frames], T]) -> T:
+        """If the frames prove damaged, build them anew and read again."""
         assert self.frames
         try:
-            return self.frames.texts(numbers)
+            return read(self.frames)
         except DamageError:
             if not self._writes:
                 raise
@@ -175,7 +173,7 @@ class FramedFile(TextFile):
         if not again.frames or again.stamp != self.stamp:
             raise self.changed()
         self.frames = again.frames
-        return self.frames.texts(numbers)
+        return read(self.frames)
 
     def _places(self) -> Iterator[Path]:
         if self._is_private and not self.index_dir:  # as for `Indexer`
@@ -230,6 +228,40 @@ class FramedFile(TextFile):
         pieces = decoded(source, form=self.form)
         assert pieces is not None
         return within_limits(pieces, self.path, self.packed.size)
+
+
+def _keeping(pieces: Iterable[bytes], kept: bytearray) -> Iterator[bytes]:
+    for piece in pieces:
+        if len(kept) < _KEPT_BYTES:
+            kept += piece
+        yield piece
+
+
+def _parts(start: int, stop: int, step: int, text_of: Callable[[int], memoryview]) -> Iterator[memoryview]:
+    while start < stop:
+        number, skip = divmod(start, step)
+        text = text_of(number)
+        yield text[skip : skip + stop - start]
+        start += len(text) - skip
+
+
+def _records(frames: Frames, spans: list[tuple[int, int]]) -> list[bytes]:
+    """This thread reads while the others inflate. If they all read, they would queue after every read."""
+    keep_scratch_memory()
+    step = frames.header.frame_bytes
+
+    def fetch(first: int) -> tuple[list[tuple[int, int]], list[int], list[bytes]]:
+        group = spans[first : first + _GROUP]
+        numbers = list({it for start, stop in group for it in range(start // step, (stop - 1) // step + 1)})
+        return group, numbers, frames.stored(numbers)
+
+    def cut(fetched: tuple[list[tuple[int, int]], list[int], list[bytes]]) -> list[bytes]:
+        group, numbers, stored = fetched
+        text_of = dict(zip(numbers, frames.inflate(numbers, stored), strict=True)).__getitem__
+        return [b"".join(_parts(start, stop, step, text_of)) for start, stop in group]
+
+    workers = default_workers() if len(spans) > _GROUP else 1
+    return list(chain.from_iterable(thread_map(cut, map(fetch, range(0, len(spans), _GROUP)), workers)))
 
 
 class _Watched(ByteSource):

@@ -10,9 +10,10 @@ import threading
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from xxhash import xxh3_64, xxh3_64_intdigest
 
@@ -30,7 +31,8 @@ VERSION = 1
 FRAME_BYTES = 28 * KiB
 
 _LEVEL = 3
-_BATCH_BYTES = 40 * FRAME_BYTES
+_BATCH_FRAMES = 40
+_NEAR_FRAMES = 200  # reading this many entries costs as much as another call
 _FIELDS = struct.Struct("<8sIIQQqq16sQQQ")  # magic, version, then `FramesHeader`
 _HEADER_BYTES = _FIELDS.size + 8
 _ENTRY = struct.Struct("<QIQ")  # a frame's offset, length and checksum
@@ -70,11 +72,11 @@ def write_frames(
     seed = _seed(source_hash)
     out.seek(offset)
     with SpooledTemporaryFile(8 * MiB) as table:
-        for batch, frames in thread_map(_compress, _batches(pieces), workers, ahead=3 * workers):
-            text_bytes += len(batch)
-            text_hash.update(batch)
+        for texts, frames in thread_map(_compress, _batches(pieces), workers, ahead=3 * workers):
             entries = []
-            for frame in frames:
+            for text, frame in zip(texts, frames, strict=True):
+                text_bytes += len(text)
+                text_hash.update(text)
                 entries.append(_ENTRY.pack(offset, len(frame), xxh3_64_intdigest(frame, seed + number)))
                 offset, number = offset + len(frame), number + 1
             out.write(b"".join(frames))
@@ -86,8 +88,14 @@ def write_frames(
     out.write(FramesHeader(FRAME_BYTES, *source, text_bytes, text_hash.intdigest(), offset).packed())
 
 
-def _batches(pieces: Iterable[bytes]) -> Iterator[bytes | memoryview]:
-    """The same bytes, cut only between frames."""
+def _batches(pieces: Iterable[bytes]) -> Iterator[list[memoryview]]:
+    texts = _cut(pieces)
+    while batch := list(islice(texts, _BATCH_FRAMES)):
+        yield batch
+
+
+def _cut(pieces: Iterable[bytes]) -> Iterator[memoryview]:
+    """The text of each frame."""
     rest = b""
     for piece in pieces:
         view = memoryview(piece)
@@ -96,21 +104,20 @@ def _batches(pieces: Iterable[bytes]) -> Iterator[bytes | memoryview]:
             rest, view = rest + view[:missing], view[missing:]
             if len(rest) < FRAME_BYTES:
                 continue
-            yield rest
-        whole = view[: len(view) - len(view) % FRAME_BYTES]
-        yield from (whole[start : start + _BATCH_BYTES] for start in range(0, len(whole), _BATCH_BYTES))
-        rest = bytes(view[len(whole) :])
+            yield memoryview(rest)
+        whole = len(view) - len(view) % FRAME_BYTES
+        yield from (view[start : start + FRAME_BYTES] for start in range(0, whole, FRAME_BYTES))
+        rest = bytes(view[whole:])
     if rest:
-        yield rest
+        yield memoryview(rest)
 
 
-def _compress(batch: bytes | memoryview) -> tuple[bytes | memoryview, list[bytes]]:
+def _compress(texts: list[memoryview]) -> tuple[list[memoryview], list[memoryview]]:
     import zstandard  # plain text never needs it
 
-    if not hasattr(_thread, "compressor"):
-        _thread.compressor = zstandard.ZstdCompressor(_LEVEL)
-    texts = (batch[start : start + FRAME_BYTES] for start in range(0, len(batch), FRAME_BYTES))
-    return batch, list(map(_thread.compressor.compress, texts))
+    # One call lets go of the interpreter once, so threads do not queue for it.
+    frames: Any = zstandard.ZstdCompressor(_LEVEL).multi_compress_to_buffer(texts)  # type: ignore[arg-type]
+    return texts, [memoryview(frame) for frame in frames]
 
 
 def _seed(source_hash: bytes) -> int:
@@ -138,33 +145,48 @@ class Frames:
         self._seed = _seed(header.source_hash)
 
     def texts(self, numbers: Sequence[int]) -> list[memoryview]:
+        return self.inflate(numbers, self.stored(numbers))
+
+    def stored(self, numbers: Sequence[int]) -> list[bytes]:
+        """The frames, checked but still compressed."""
+        descriptor, table_start, frames = self._file.fd, self.header.table_start, []
+        for number, (offset, length, checksum) in zip(numbers, self._entries(numbers), strict=True):
+            if offset + length > table_start or length > 2 * MiB:
+                raise self._damaged()
+            frames.append(frame := os.pread(descriptor, length, offset))
+            if xxh3_64_intdigest(frame, self._seed + number) != checksum:
+                raise self._damaged()
+        return frames
+
+    def inflate(self, numbers: Sequence[int], frames: list[bytes]) -> list[memoryview]:
         import zstandard
 
         if not hasattr(_thread, "inflater"):
             _thread.inflater = zstandard.ZstdDecompressor()
         step, total = self.header.frame_bytes, self.header.text_bytes
-        frames, sizes = list(map(self._frame, numbers)), [min(step, total - it * step) for it in numbers]
-        with suppress(zstandard.ZstdError):
-            # One call lets go of the interpreter once, so threads do not queue for it. It checks the sizes.
-            texts = _thread.inflater.multi_decompress_to_buffer(frames, array("Q", sizes))
-            return [memoryview(text) for text in texts]
+        sizes = array("Q", [min(step, total - it * step) for it in numbers])
+        with suppress(zstandard.ZstdError):  # it checks the sizes
+            return [memoryview(it) for it in _thread.inflater.multi_decompress_to_buffer(frames, sizes)]
         raise self._damaged()
 
     def check(self) -> None:
         """Raise unless every frame passes its checksum."""
-        for number in range(self._count):
-            self._frame(number)
+        for first in range(0, self._count, _BATCH_FRAMES):
+            self.stored(range(first, min(first + _BATCH_FRAMES, self._count)))
 
-    def _frame(self, number: int) -> bytes:
-        descriptor, table_start = self._file.fd, self.header.table_start
-        entry = os.pread(descriptor, _ENTRY.size, table_start + number * _ENTRY.size)
-        if len(entry) == _ENTRY.size:
-            offset, length, checksum = _ENTRY.unpack(entry)
-            if offset + length <= table_start and length <= 2 * MiB:
-                frame = os.pread(descriptor, length, offset)
-                if xxh3_64_intdigest(frame, self._seed + number) == checksum:
-                    return frame
-        raise self._damaged()
+    def _entries(self, numbers: Sequence[int]) -> list[tuple[int, int, int]]:
+        first, size = min(numbers), _ENTRY.size
+        count = max(numbers) + 1 - first
+        if count > _NEAR_FRAMES * len(numbers):
+            return [_ENTRY.unpack(self._table(number, 1)) for number in numbers]
+        table = self._table(first, count)
+        return [_ENTRY.unpack_from(table, (number - first) * size) for number in numbers]
+
+    def _table(self, first: int, count: int) -> bytes:
+        table = os.pread(self._file.fd, count * _ENTRY.size, self.header.table_start + first * _ENTRY.size)
+        if len(table) < count * _ENTRY.size:
+            raise self._damaged()
+        return table
 
     def _damaged(self) -> DamageError:
         return DamageError(f"{self.path}: is damaged; `gridtool index` rebuilds it")

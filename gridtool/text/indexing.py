@@ -198,6 +198,7 @@ class Indexer:
             status = file.prepare(True, self.thorough, self.workers, self.progress, self.private)
             if status != "current":
                 found = replace(self, progress=None).ensure()
+                file.fresh_text = bytearray()
                 return replace(found, status="built" if status == "missing" else "rebuilt")
         home = self.places()[0]
         before = visible_stamp(home)
@@ -225,7 +226,7 @@ class Indexer:
     def _write_in_turn(self, home: Path, found: Finding, before: object) -> Finding:
         home.parent.mkdir(parents=True, exist_ok=True)
         # A small file is scanned twice sooner than it is locked, and such an index holds nothing to lose.
-        is_slight = self.is_one_of_many and found.status == "missing" and self.file.size <= BLOCK_BYTES
+        is_slight = self.is_one_of_many and found.status == "missing" and self.file.source.size <= BLOCK_BYTES
         is_slight = is_slight and not found.wanted.remembered
         with nullcontext() if is_slight else locked(lock_beside(home), home) as lock:
             # Another process may have indexed more of a growing file than this one has seen.
