@@ -27,13 +27,14 @@ from gridtool.text.indexing import text_paths
 from gridtool.text.many import map_locations
 from gridtool.text.notes import notes_on
 from gridtool.text.parsing import PARSERS, FloatRows, Parser
-from gridtool.text.records import Numbers, RecordFile
+from gridtool.text.records import CopiedIndex, Numbers, RecordFile
 from gridtool.text.shard_maps import Gatherer
 
 Record = TypeVar("Record")
 Batch = TypeVar("Batch")
 
 _FEWEST_CATALOGUED = 8  # fewer open in a few milliseconds, and stay open
+_MOST_COPIED_RECORDS = 1 << 17  # more offsets take longer to copy than their index takes to open
 
 
 class ReadOptions(DialectOptions, total=False):
@@ -307,14 +308,25 @@ class Text(Closing, Generic[Record, Batch]):
         return self._parsers[part]
 
     def _part(self, part: int) -> RecordFile:
-        if file := self._open.get(str(part)):
-            return file
-        path, header, origin = self.paths[part], self._header(part), self._origins.get(part)
+        return self._open.get(str(part)) or self._open.keep(str(part), self._reopened(part))
+
+    def _part_in_passing(self, part: int) -> RecordFile:
+        """For a walk through all the files. A small one is not kept open, and its index is not opened."""
+        shard, catalogue = self._shards[part], self._catalogue
+        is_copied = not shard.frames and shard.records <= _MOST_COPIED_RECORDS
+        if catalogue and is_copied and (data := catalogue.offsets_of(shard)):
+            place, offsets = Path(catalogue.file.name), np.frombuffer(data, "<u4")
+            return self._reopened(part, CopiedIndex(place, self._header(part), shard.stamp, offsets))
+        return self._part(part)
+
+    def _reopened(self, part: int, copied: CopiedIndex | None = None) -> RecordFile:
+        path, was, origin = self.paths[part], self._header(part), self._origins.get(part)
         try:
-            file = RecordFile(path, header.options, index_dir=self.index_dir, was=header, origin=origin)
+            return RecordFile(
+                path, was.options, index_dir=self.index_dir, was=was, origin=origin, copied=copied
+            )
         except (FileNotFoundError, NotADirectoryError):
             raise changed_error(str(path)) from None
-        return self._open.keep(str(part), file)
 
     def _out_of_range(self, number: int) -> IndexError:
         return IndexError(f"{self.name}: no record {number}; there are {len(self):,}, numbered from 0")

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from os import pread, stat
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,7 @@ from gridtool.runtime.threads import Progress
 from gridtool.sizes import KiB
 from gridtool.text.dialect import Options
 from gridtool.text.fields import split_rows
+from gridtool.text.file import TextFile
 from gridtool.text.framed import FramedFile, Origin, open_file
 from gridtool.text.frames import Frames
 from gridtool.text.gather import is_utf8, stretches
@@ -38,6 +40,24 @@ class EncodingError(GridtoolError):
     number: int | None = None  # of the record, unless it is the header
 
 
+class CopiedIndex(NamedTuple):
+    """What a catalogue says of a plain file with this stamp."""
+
+    path: Path
+    header: Header
+    stamp: Stamp
+    offsets: NDArray[np.uint32]
+
+    def span(self, number: int) -> tuple[int, int]:
+        return int(self.offsets[number]), int(self.offsets[number + 1])
+
+    def spans(self, numbers: Numbers) -> tuple[Numbers, Numbers]:
+        return self.offsets[numbers].astype(np.int64), self.offsets[numbers + 1].astype(np.int64)
+
+    def release(self) -> None:
+        """It maps nothing."""
+
+
 class RecordFile:
     """An indexed file. Callers keep numbers in range. Every read checks that its bytes are unchanged."""
 
@@ -51,15 +71,19 @@ class RecordFile:
         is_one_of_many: bool = False,
         was: Header | None = None,
         origin: Origin | None = None,
+        copied: CopiedIndex | None = None,
     ) -> None:
         """`was` is the header of an earlier opening, whose records these must be."""
-        self.path = path
-        self._file = FramedFile(*origin) if origin else open_file(path, index_dir, options.get("format"))
-        self._private = private
-        indexer = Indexer(
-            self._file, options, progress=progress, private=private, is_one_of_many=is_one_of_many
-        )
-        self._index: TextIndex | EarlierIndex = _reopen(indexer, was) if was else indexer.open()
+        self.path, self._private = path, private
+        self._index: TextIndex | EarlierIndex | CopiedIndex
+        if copied and isinstance(path, Path) and (plain := TextFile(path)).seen == copied.stamp:
+            self._file, self._index = plain, copied
+        else:
+            self._file = FramedFile(*origin) if origin else open_file(path, index_dir, options.get("format"))
+            indexer = Indexer(
+                self._file, options, progress=progress, private=private, is_one_of_many=is_one_of_many
+            )
+            self._index = _reopen(indexer, was) if was else indexer.open()
         self.header = self._index.header
         if self._file.size > (size := self.header.stamp.size):
             self._file = self._file.up_to(size)

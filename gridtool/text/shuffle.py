@@ -96,7 +96,8 @@ class Shuffled(Iterator[str]):
         firsts = self._text._firsts
         edges = ascending.searchsorted(firsts)
         for part in np.flatnonzero(np.diff(edges)).tolist():
-            file, numbers = self._text._part(part), ascending[edges[part] : edges[part + 1]] - firsts[part]
+            file = self._text._part_in_passing(part)
+            numbers = ascending[edges[part] : edges[part + 1]] - firsts[part]
             starts, stops = file.sweep_spans(numbers)
             for step in stretches((stops - starts).cumsum(), _STEP_BYTES):
                 yield file, numbers[step], starts[step], stops[step]

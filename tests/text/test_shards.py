@@ -11,6 +11,7 @@ import pytest
 import gridtool
 from gridtool.cache.folder import CATALOGUES
 from gridtool.errors import GridtoolError
+from gridtool.text.shuffle import Shuffled
 from tests.support import write_weather
 
 SHARDS = 12
@@ -166,3 +167,13 @@ def test_a_removed_shard_is_a_change(corpus):
     (corpus[0] / "data" / "2.jsonl").unlink()
     with pytest.raises(GridtoolError, match=r"/2\.jsonl.* changed"):
         text.take(ORDER)
+
+
+def test_a_shuffle_opens_no_index_and_still_catches_a_change(corpus):
+    folder, records = corpus
+    text = gridtool.open_text(folder)
+    assert sorted(Shuffled(text, [range(len(text))], 1, [])) == sorted(records)
+    assert not text._open
+    (folder / "data" / "2.jsonl").write_text('{"x": 100}\n' * 5)
+    with pytest.raises(GridtoolError, match=r"/2\.jsonl: changed"):
+        list(Shuffled(text, [range(len(text))], 1, []))
