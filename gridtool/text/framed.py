@@ -277,6 +277,14 @@ class _Watched(ByteSource):
         return self._source.read(offset, length)
 
 
+def check_record_size(nbytes: int, name: object) -> None:
+    if nbytes > MOST_LINE_BYTES:
+        raise GridtoolError(
+            f"{name}: has a record of more than {format_size(MOST_LINE_BYTES)}; "
+            "if that is meant, decompress the file first"
+        )
+
+
 def within_limits(pieces: Iterable[bytes], name: object, source_bytes: int) -> Iterator[bytes]:
     most, total, line = max(ALWAYS_ALLOWED_BYTES, MOST_EXPANSION * source_bytes), 0, 0
     for piece in pieces:
@@ -284,11 +292,7 @@ def within_limits(pieces: Iterable[bytes], name: object, source_bytes: int) -> I
         end = b"\n" if b"\n" in piece else b"\r"
         first = piece.find(end)
         line += len(piece) if first < 0 else first
-        if line > MOST_LINE_BYTES:
-            raise GridtoolError(
-                f"{name}: has a record of more than {format_size(MOST_LINE_BYTES)}; "
-                "if that is meant, decompress the file first"
-            )
+        check_record_size(line, name)
         if total > most:
             raise GridtoolError(
                 f"{name}: expands to more than {MOST_EXPANSION} times its size; "

@@ -15,6 +15,7 @@ from gridtool.errors import GridtoolError
 from gridtool.sizes import KiB, MiB
 from gridtool.text.dialect import Dialect
 from gridtool.text.file import BlockPass, TextFile
+from gridtool.text.framed import check_record_size
 from gridtool.text.quotes import FEED, RETURN, ROW_START, is_among
 from gridtool.text.scanner import Starts
 from gridtool.text.table_block import Scan, scan_block
@@ -45,7 +46,11 @@ class _Faults:
 def scan_table(file: TextFile, dialect: Dialect, blocks: BlockPass) -> Iterator[Starts]:
     table, faults = dialect.table, _Faults()
     assert table
+    longest, last = 0, dialect.start
     for starts in _scan(file, dialect, blocks, faults):
+        if file.is_framed and starts.offsets.size:  # decoding limits only each line of a row
+            longest = max(longest, int(np.diff(starts.offsets, prepend=last).max()))
+            last = int(starts.offsets[-1])
         if table.strict and faults and not faults.follows_backslash:
             raise LooseQuotesError
         yield starts
@@ -63,6 +68,8 @@ def scan_table(file: TextFile, dialect: Dialect, blocks: BlockPass) -> Iterator[
     elif faults.unclosed is not None:
         fault = f"the row on line {line_at(file, dialect, faults.unclosed)} opens a quote that never closes"
     else:
+        if file.is_framed:
+            check_record_size(max(longest, dialect.stop - last), file.path)
         return
     raise GridtoolError(f"{file.path}: {fault}; if quotes are only text here, pass --no-quotes")
 

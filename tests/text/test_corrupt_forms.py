@@ -1,11 +1,12 @@
 """Files that would pass for a shorter dataset, or for lines."""
 
+import gzip
 import json
 
 import pytest
 
 import gridtool
-from gridtool.text import json_array
+from gridtool.text import framed, json_array
 
 PRETTY = json.dumps([{"n": n} for n in range(9000)], indent=1)
 
@@ -46,3 +47,11 @@ def test_a_fault_is_found_wherever_a_block_ends(text):
     for at in range(1, len(text)):
         with pytest.raises(gridtool.GridtoolError, match="is damaged"):
             list(json_array.array_lines(iter([b"    " + text[:at], text[at:]]), "a.json"))
+
+
+@pytest.mark.parametrize("after", [b"", b"3,z\n"])
+def test_the_record_limit_holds_for_a_row_of_many_lines(tmp_path, monkeypatch, after):
+    monkeypatch.setattr(framed, "MOST_LINE_BYTES", 1000)
+    (tmp_path / "a.csv.gz").write_bytes(gzip.compress(b'a,b\n1,x\n2,"' + b"y\n" * 600 + b'"\n' + after))
+    with pytest.raises(gridtool.GridtoolError, match="has a record of more than"):
+        gridtool.open_text(tmp_path / "a.csv.gz")
