@@ -114,7 +114,7 @@ class Text(Closing, Generic[Record, Batch]):
         for part in self._headerless:
             self._shards[part] = self._hold(part, opener(paths[part], options | {"header": False}, progress))
         self._firsts = [0, *accumulate(shard.records for shard in self._shards)]
-        self._first_numbers = np.array(self._firsts)
+        self.first_numbers = np.array(self._firsts)  # of each file, and then the length
         self._styles = np.array([shard.style for shard in self._shards])
         self._filled = [part for part, shard in enumerate(self._shards) if shard.records] or [0]
         for part in self._filled if parse == "numbers" else ():
@@ -130,7 +130,7 @@ class Text(Closing, Generic[Record, Batch]):
         notes, first = self._left_out + [f"{self.paths[n]}: {HEADERLESS}" for n in self._headerless], None
         for part, shard in enumerate(self._shards):
             if shard.is_table:
-                file = self._part(part)
+                file = self.record_file(part)
                 notes += notes_on(file.path, self._header(part))
                 doubts = doubts_on(file)
                 notes += filter(None, (doubts.units, doubts.total))
@@ -143,13 +143,13 @@ class Text(Closing, Generic[Record, Batch]):
     def names(self) -> list[str] | None:
         """The columns' names, if there is a header."""
         self._require_same_columns()
-        return self._part(self._filled[0]).names()
+        return self.record_file(self._filled[0]).names()
 
     @property
     def header(self) -> str | None:
         """The header as it is written, if there is one."""
         self._require_same_columns()
-        return self._part(self._filled[0]).header_row()
+        return self.record_file(self._filled[0]).header_row()
 
     def fingerprint(self) -> object:
         """What a Loader's state knows this by. A full hash would depend on how the index was built."""
@@ -178,15 +178,15 @@ class Text(Closing, Generic[Record, Batch]):
             number += firsts[-1]
         part = bisect_right(firsts, number) - 1
         number -= firsts[part]
-        return self._parser(part).parse([self._part(part).record(number)], [number])[0]
+        return self._parser(part).parse([self.record_file(part).record(number)], [number])[0]
 
     def take(self, indices: Iterable[SupportsIndex]) -> Batch:
         """The records at `indices`, in that order. Much faster than asking for each."""
         numbers = self._numbers(indices)
         if len(self.paths) == 1 or not numbers.size:
             return self._take(0 if numbers.size else self._filled[0], numbers)
-        parts = self._first_numbers.searchsorted(numbers, "right") - 1
-        numbers = numbers - self._first_numbers[parts]
+        parts = self.first_numbers.searchsorted(numbers, "right") - 1
+        numbers = numbers - self.first_numbers[parts]
         # A group is a file or, where files can be read together, a style.
         groups = ~parts
         if catalogue := self._catalogue:
@@ -240,7 +240,7 @@ class Text(Closing, Generic[Record, Batch]):
         if (gatherer := self._gatherer) and (gathered := gatherer.gather(parts, numbers)):
             try:
                 cutter = self._cutters.setdefault(group, int(parts[0]))
-                records = self._part(cutter).cut(*gathered, numbers)
+                records = self.record_file(cutter).cut(*gathered, numbers)
                 return cast(Batch, self._parser(cutter).parse(records, numbers))
             except (GridtoolError, OSError):  # the way below names the right file
                 self._cutters.pop(group, None)
@@ -248,19 +248,19 @@ class Text(Closing, Generic[Record, Batch]):
 
     def _take(self, part: int, numbers: Numbers) -> Batch:
         note(map(self._sighting, [part]))  # lazy, since usually nobody listens
-        records = self._part(part).take(numbers) if numbers.size else []
+        records = self.record_file(part).take(numbers) if numbers.size else []
         batch: Batch = self._parser(part).parse(records, numbers)
         return batch
 
     def _sighting(self, part: int) -> Sighting:
         """A remote file is known by its index, which is written anew when its text changes."""
-        path = it if isinstance(it := self.paths[part], Path) else self._part(part).index_path
+        path = it if isinstance(it := self.paths[part], Path) else self.record_file(part).index_path
         return str(path), stamp_of(path)
 
     def _require_same_columns(self) -> None:
         def columns(part: int) -> object:
             shard, parser = self._shards[part], self._parsers.get(part)
-            names = shard.names if shard.has_names else self._part(part).names()
+            names = shard.names if shard.has_names else self.record_file(part).names()
             return names, isinstance(parser, FloatRows) and parser.width
 
         first, *others = self._filled
@@ -276,7 +276,7 @@ class Text(Closing, Generic[Record, Batch]):
         while start < stop:
             part = bisect_right(self._firsts, start) - 1
             first, end = self._firsts[part], min(stop, self._firsts[part + 1])
-            for records in self._part(part).run(start - first, end - first):
+            for records in self.record_file(part).run(start - first, end - first):
                 yield self._parser(part).stream(records, count(start - first))
                 start += len(records)
 
@@ -304,10 +304,11 @@ class Text(Closing, Generic[Record, Batch]):
 
     def _parser(self, part: int) -> Parser:
         if part not in self._parsers:
-            self._parsers[part] = PARSERS[self._parse](self._part(part), self._decimal)
+            self._parsers[part] = PARSERS[self._parse](self.record_file(part), self._decimal)
         return self._parsers[part]
 
-    def _part(self, part: int) -> RecordFile:
+    def record_file(self, part: int) -> RecordFile:
+        """The file at this place in `paths`, opened again if it was let go."""
         return self._open.get(str(part)) or self._open.keep(str(part), self._reopened(part))
 
     def _part_in_passing(self, part: int) -> RecordFile:
@@ -317,7 +318,7 @@ class Text(Closing, Generic[Record, Batch]):
         if catalogue and is_copied and (data := catalogue.offsets_of(shard)):
             place, offsets = Path(catalogue.file.name), np.frombuffer(data, "<u4")
             return self._reopened(part, CopiedIndex(place, self._header(part), shard.stamp, offsets))
-        return self._part(part)
+        return self.record_file(part)
 
     def _reopened(self, part: int, copied: CopiedIndex | None = None) -> RecordFile:
         path, was, origin = self.paths[part], self._header(part), self._origins.get(part)

@@ -93,7 +93,7 @@ class Shuffled(Iterator[str]):
         return spans.view(np.int32).reshape(count, 2)
 
     def _steps(self, ascending: Numbers) -> Iterator[tuple[RecordFile, Numbers, Numbers, Numbers]]:
-        firsts = self._text._firsts
+        firsts = self._text.first_numbers
         edges = ascending.searchsorted(firsts)
         for part in np.flatnonzero(np.diff(edges)).tolist():
             file = self._text._part_in_passing(part)

@@ -44,7 +44,7 @@ def validation(text: Text[Any, Any], workers: int | None, progress: Progress | N
     finally:
         del _texts[id(text)]
     for part, faults in found.items():
-        file = text._part(part)
+        file = text.record_file(part)
         table = file.header.dialect.table
         above = (table and table.header_start) or 0
         lines = file.lines_at([above if number < 0 else file.offset(number) for number, _ in faults])
@@ -58,7 +58,7 @@ def validation(text: Text[Any, Any], workers: int | None, progress: Progress | N
 def _tasks(text: Text[Any, Any]) -> Iterator[tuple[int, int, int, int]]:
     """A file, a run of its records, and about how many bytes those are."""
     for part in range(len(text.paths)):
-        header = text._part(part).header
+        header = text.record_file(part).header
         count = max(1, min(header.records, header.dialect.stop // _TASK_BYTES))
         for at in range(count):
             first, last = (header.records * it // count for it in (at, at + 1))
@@ -68,7 +68,7 @@ def _tasks(text: Text[Any, Any]) -> Iterator[tuple[int, int, int, int]]:
 def _check(key: int, task: tuple[int, int, int, int]) -> tuple[int, list[Fault]]:
     part, first, last, _ = task
     count, faults = 0, []
-    for count, fault in enumerate(_faults(_texts[key]._part(part), first, last), 1):
+    for count, fault in enumerate(_faults(_texts[key].record_file(part), first, last), 1):
         if count <= MOST_LISTED:
             faults.append(fault)
     return count, faults
