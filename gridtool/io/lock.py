@@ -67,6 +67,7 @@ class Lock:
         # filelock ignores lines that it does not know.
         with suppress(OSError), open(os.open(self.path, os.O_WRONLY | os.O_APPEND), "ab") as file:
             file.write(_container_line())
+            os.fchmod(file.fileno(), 0o644)  # older versions of filelock leave the umask on it
         return True
 
     def acquire(self, wait: bool) -> None:

@@ -55,7 +55,7 @@ access after_append against append as_json bandwidth cache cache_dir cache_dir_s
 comment decode delimiter dest dialect dry_run encoding escape given group header help json keep_empty_rows
 max_memory no_decode no_header no_quotes no_units overwrite parse path prefetch progress quotes recipe ref
 repair require scheduler seed skip_empty_rows skip_footer skip_rows source sources steps stored to units
-update workers workload zarr_format
+update workers workload zarr_format index_dir
 """
 _declared: list[tuple[int, Option]] = []
 

@@ -109,7 +109,7 @@ def _json_problems(records: list[str]) -> Iterator[Fault]:
     for at, record in enumerate(records):
         try:
             _decode_json(record)
-        except (ValueError, RecursionError):
+        except (msgspec.DecodeError, ValueError, RecursionError):
             try:  # `json` is slower, but has the last word: it also takes NaN and lone surrogates
                 json.loads(record)
             except json.JSONDecodeError as error:
