@@ -21,6 +21,8 @@ SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zstd")
 
 # Small enough to stay in the processor's cache until it is used.
 _BLOCK_BYTES = 512 * KiB
+# What tar pads with. A longer run is a hole, as a download that stopped leaves in its file.
+_MOST_PADDING_BYTES = 10 * KiB
 _DEFLATE_RATIO = 1032  # that it cannot exceed
 
 
@@ -71,9 +73,12 @@ def decompressed(
         if kind == "deflate":
             return
         # Zeros may pad a stream. ISA-L wants the next header in one piece.
-        data = stream.unused_data.lstrip(b"\0")
-        while len(data) < 4 * KiB and len(more := next(blocks, b"")):
-            data = (data + bytes(more)).lstrip(b"\0")
+        rest = stream.unused_data
+        while len(rest) < _MOST_PADDING_BYTES + 4 * KiB and len(more := next(blocks, b"")):
+            rest += bytes(more)
+        data = rest.lstrip(b"\0")
+        if len(rest) - len(data) > _MOST_PADDING_BYTES:
+            raise DamageError(f"{name} is damaged: it has a run of zeros where {kind} data should be")
         if not data:
             return
 

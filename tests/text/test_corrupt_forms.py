@@ -55,3 +55,13 @@ def test_the_record_limit_holds_for_a_row_of_many_lines(tmp_path, monkeypatch, a
     (tmp_path / "a.csv.gz").write_bytes(gzip.compress(b'a,b\n1,x\n2,"' + b"y\n" * 600 + b'"\n' + after))
     with pytest.raises(gridtool.GridtoolError, match="has a record of more than"):
         gridtool.open_text(tmp_path / "a.csv.gz")
+
+
+@pytest.mark.parametrize("after", [b"", gzip.compress(b"c\n")])
+def test_a_hole_of_zeros_between_members_is_no_padding(tmp_path, after):
+    path = tmp_path / "a.txt.gz"
+    path.write_bytes(gzip.compress(b"a\n") + bytes(10_000) + after)
+    assert len(gridtool.open_text(path)) == 1 + bool(after)
+    path.write_bytes(gzip.compress(b"a\n") + bytes(65_536) + after)
+    with pytest.raises(gridtool.GridtoolError, match="zeros"):
+        gridtool.open_text(path)
