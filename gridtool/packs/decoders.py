@@ -1,8 +1,12 @@
-"""From a file's bytes to pixels."""
+"""From a file's bytes to pixels, text or whatever `decode` asks for."""
 
 import io
+import json
 import struct
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,33 +30,101 @@ _TURNS = {
 }
 _SIDEWAYS = (5, 6, 7, 8)
 PillowImage: TypeAlias = Any  # Pillow is an extra, and loaded late
+Decoding = Literal["image", "pixels", "dicom", "text", "json"] | Callable[[bytes], Any] | None
+Decoder = Callable[[bytes, str], Any]  # takes a file's bytes, and its name for errors
+RESIZABLE = ("image", "pixels")
+
+
+class Scan(NamedTuple):
+    pixels: NDArray[Any]
+    metadata: dict[str, object]
+
+
+def decoder(decode: Decoding, size: Size | None = None) -> Decoder:
+    """What turns a file into a sample's `data`, or for DICOM into a `Scan`. Only pictures heed `size`."""
+    if decode in RESIZABLE:
+        library("image")
+        return partial(_own_image if decode == "image" else decode_pixels, size=size)
+    if decode == "dicom":
+        library("dicom")
+        return decode_dicom
+    if decode == "text":
+        return partial(_parse, lambda data: data.decode("utf-8-sig"), "UTF-8 text")
+    if decode == "json":
+        return partial(_parse, json.loads, "JSON")
+    if decode is None:
+        return lambda data, name: data
+    if callable(decode):
+        return partial(_call, decode)
+    raise GridtoolError(
+        f"decode={decode!r} is unknown; choose from 'image', 'pixels', 'dicom', 'text', 'json' and a function"
+    )
 
 
 def library(kind: str) -> Any:
     return require(*_LIBRARIES[kind])
 
 
+def _parse(parse: Callable[[bytes], Any], kind: str, data: bytes, name: str) -> Any:
+    try:
+        return parse(data)
+    except (ValueError, RecursionError) as error:
+        raise GridtoolError(f"{name} is not {kind}: {_one_line(error)}") from None
+
+
+def _call(function: Callable[[bytes], Any], data: bytes, name: str) -> Any:
+    try:
+        return function(data)
+    except Exception as error:  # the caller's own, so it keeps its type
+        error.add_note(f"while decoding {name}")
+        raise
+
+
 def decode_image(data: bytes, name: str, size: Size | None = None) -> NDArray[np.uint8]:
-    """Upright 8-bit RGB, as a read-only array of height x width x 3, stretched to `size` if given."""
+    """Upright 8-bit RGB, of height x width x 3, stretched to `size` if given. May be read-only."""
+    with _opened(data, name) as image:
+        if size and image.format in ("JPEG", "MPO"):
+            # The decoder can halve a large photo up to three times, for much less work.
+            image.draft(None, size[::-1] if _orientation(image) in _SIDEWAYS else size)
+        image = _upright(image)
+        if image.mode != "RGB":
+            image = _to_rgb(image)
+        if size:  # averaging whole blocks of pixels first leaves the filter less to do
+            image = image.resize(size, library("image").Resampling.BILINEAR, reducing_gap=1)
+        return np.asarray(image)
+
+
+def _own_image(data: bytes, name: str, size: Size | None) -> NDArray[np.uint8]:
+    return np.require(decode_image(data, name, size), requirements="CW")
+
+
+def decode_pixels(data: bytes, name: str, size: Size | None = None) -> NDArray[Any]:
+    """The stored values, upright. Resizing picks the nearest, since a blend of two labels is neither."""
+    with _opened(data, name) as image:
+        image = _upright(image)
+        values = np.asarray(image.convert("L")) // 255 if image.mode == "1" else np.asarray(image)
+    for axis, length in enumerate(size[::-1] if size else ()):
+        values = values.take((2 * np.arange(length) + 1) * values.shape[axis] // (2 * length), axis)
+    return np.require(values, values.dtype.newbyteorder("="), "CW")
+
+
+@contextmanager
+def _opened(data: bytes, name: str) -> Iterator[PillowImage]:
     pillow = library("image")
     try:
         image = pillow.open(io.BytesIO(data), formats=_FORMATS)
         image.decodermaxblock = len(data)  # one call of the decoder, so fewer waits for the GIL
-        if size and image.format in ("JPEG", "MPO"):
-            # The decoder can halve a large photo up to three times, for much less work.
-            image.draft(None, size[::-1] if _orientation(image) in _SIDEWAYS else size)
-        image.load()  # which turns a TIFF upright by itself
-        if turn := _TURNS.get(_orientation(image)):
-            image = image.transpose(pillow.Transpose[turn])
-        if image.mode != "RGB":
-            image = _to_rgb(image)
-        if size:  # averaging whole blocks of pixels first leaves the filter less to do
-            image = image.resize(size, pillow.Resampling.BILINEAR, reducing_gap=1)
-        return np.asarray(image)
+        yield image
     except pillow.UnidentifiedImageError:
         raise GridtoolError(f"{name} is not an image in a known format") from None
     except Exception as error:  # Pillow's readers raise all sorts on a damaged file
         raise GridtoolError(f"{name} is not a readable image: {_one_line(error)}") from None
+
+
+def _upright(image: PillowImage) -> PillowImage:
+    image.load()  # which turns a TIFF upright by itself
+    turn = _TURNS.get(_orientation(image))
+    return image.transpose(library("image").Transpose[turn]) if turn else image
 
 
 def _orientation(image: PillowImage) -> Any:
@@ -72,12 +144,12 @@ def _to_rgb(image: PillowImage) -> PillowImage:
     return (image.convert("RGBA") if "transparency" in image.info else image).convert("RGB")
 
 
-def decode_dicom(data: bytes, name: str) -> tuple[NDArray[Any], dict[str, object]]:
+def decode_dicom(data: bytes, name: str) -> Scan:
     """The stored pixel values, and the standard elements by keyword as plain Python values."""
     pydicom = library("dicom")
     try:
         dataset = pydicom.dcmread(io.BytesIO(data))
-        return dataset.pixel_array, _plain(dataset)
+        return Scan(dataset.pixel_array, _plain(dataset))
     except pydicom.errors.InvalidDicomError:
         raise GridtoolError(f"{name} is not a DICOM file") from None
     except Exception as error:  # and so does pydicom

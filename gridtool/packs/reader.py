@@ -4,7 +4,7 @@ import operator
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal, SupportsIndex
+from typing import Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from gridtool.errors import GridtoolError
 from gridtool.io.paths import PathLike, local_path
 from gridtool.lazy import cached_property
 from gridtool.options import check_least
-from gridtool.packs.decoders import decode_dicom, decode_image, library
+from gridtool.packs.decoders import RESIZABLE, Decoding, decode_image, decoder
 from gridtool.packs.index import PackIndex, Row
 from gridtool.packs.layout import Size, decode_key, encode_key, pack_manifest, parse_resize
 from gridtool.packs.shards import Shards
@@ -21,7 +21,7 @@ from gridtool.runtime.closing import Closing
 from gridtool.runtime.threads import for_each
 
 Sample = dict[str, Any]
-Decode = Literal["image", "dicom"] | None
+Decode = Decoding
 
 _RAISE = object()
 _ITERATION_RECORDS = 64
@@ -41,8 +41,6 @@ class Pack(Closing):
     def __init__(
         self, path: Path, decode: Decode, resize: Size | None, workers: int | None, version: str | None = None
     ) -> None:
-        if decode not in (None, "image", "dicom"):
-            raise GridtoolError(f"decode={decode!r} is unknown; choose from 'image' and 'dicom'")
         if not (manifest := pack_manifest(path)):
             cause = "is not a pack; make one with gridtool pack" if path.exists() else "does not exist"
             raise GridtoolError(f"{path} {cause}")
@@ -52,13 +50,12 @@ class Pack(Closing):
             raise GridtoolError(f"{path} was replaced while it was being read; open it again")
         self.stored_size = manifest.pack.resize
         if self.stored_size:
-            if decode == "dicom" or resize not in (None, self.stored_size):
+            if decode not in (None, "image") or resize not in (None, self.stored_size):
                 size = "x".join(map(str, self.stored_size))
                 raise GridtoolError(f"{path} holds pixels of {size}; open it without decode and resize")
-        elif resize and decode != "image":
+        elif resize and decode not in RESIZABLE:
             raise GridtoolError("resize applies to images; pass decode='image' too")
-        elif decode:
-            library(decode)
+        self._decoder = decoder(None if self.stored_size else decode, resize)
         self._decode, self._size, self._workers = decode, resize or self.stored_size, workers
         self.manifest, self._records = manifest, manifest.pack.records
         self._shards = Shards(manifest)
@@ -92,7 +89,7 @@ class Pack(Closing):
 
     def take(self, indices: Iterable[SupportsIndex]) -> list[Sample] | Sample:
         """A list of the samples at `indices`; or, where images have one size, a collated batch."""
-        if not self._size:
+        if not self._size or self._decode == "pixels":  # whose types and channels may differ
             return self.__getitems__(indices)
         rows = self._rows(indices)
         pixels = np.empty((len(rows), *self._size[::-1], 3), np.uint8)
@@ -103,7 +100,7 @@ class Pack(Closing):
     def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[Sample]:
         """The batched read that PyTorch's DataLoader looks for, which is always a list."""
         rows = self._rows(indices)
-        if not self._size and not self._decode:
+        if not self._size and self._decode is None:
             read = self._shards.read
             return [{"key": decode_key(row.key), "label": row.label, "data": read(row)} for row in rows]
         samples: list[Any] = [None] * len(rows)
@@ -182,15 +179,15 @@ class Pack(Closing):
 
     def _sample(self, row: Row) -> Sample:
         sample: Sample = {"key": decode_key(row.key), "label": row.label}
-        if self._size:
-            sample["data"] = np.empty((*self._size[::-1], 3), np.uint8)
+        if self.stored_size:
+            sample["data"] = np.empty((*self.stored_size[::-1], 3), np.uint8)
             self._fill(row, sample["data"])
-        elif self._decode == "image":
-            sample["data"] = decode_image(self._shards.read(row), self._name_of(row)).copy()
-        elif self._decode == "dicom":
-            sample["data"], sample["metadata"] = decode_dicom(self._shards.read(row), self._name_of(row))
-        else:
+        elif self._decode is None:
             sample["data"] = self._shards.read(row)
+        elif self._decode == "dicom":
+            sample["data"], sample["metadata"] = self._decoder(self._shards.read(row), self._name_of(row))
+        else:
+            sample["data"] = self._decoder(self._shards.read(row), self._name_of(row))
         return sample
 
     def _fill(self, row: Row, pixels: NDArray[np.uint8]) -> None:
