@@ -1,7 +1,8 @@
 """`pack`: gather the files of a folder into shards."""
 
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 from gridtool.errors import GridtoolError
@@ -10,11 +11,14 @@ from gridtool.io.places import size_on_disk
 from gridtool.options import check_least
 from gridtool.packs.build import write_pack
 from gridtool.packs.checks import differences
+from gridtool.packs.classes import refuse_splits
+from gridtool.packs.index import PackIndex
 from gridtool.packs.layout import Size, pack_manifest, parse_resize
-from gridtool.packs.listing import FolderListing
+from gridtool.packs.listing import OUTSIDE_LINKS, FolderListing
 from gridtool.parity.renewing import renew_parity
 from gridtool.runtime.threads import Progress
 from gridtool.sizes import format_size
+from gridtool.store.content import PackChoices
 from gridtool.store.publish import Job, publish
 from gridtool.store.staging import Staging, check_separate
 
@@ -30,13 +34,18 @@ class Packed:
     stored_bytes: int
     skipped: dict[str, int]  # by cause
     notes: tuple[str, ...] = ()
+    class_names: tuple[str, ...] = ()
+    bad: dict[str, str] = field(default_factory=dict)  # why each file left out does not decode, by key
 
 
 def pack(
     folder: PathLike,
     dest: PathLike,
     *,
-    resize: str | Size | None = None,
+    resize: int | str | Size | None = None,
+    classes_from: PathLike | None = None,
+    follow_links: bool = False,
+    skip_bad: bool = False,
     overwrite: bool = False,
     workers: int | None = None,
     progress: Progress | None = None,
@@ -44,15 +53,24 @@ def pack(
     """Pack the files under `folder`, labelled by their top subfolder. `progress` counts files.
 
     With `resize`, such as `"224x224"`, every file must be an image, and its decoded pixels are stored.
+    `classes_from` is the pack or folder of another split, whose classes and numbers this one takes.
     """
     folder, path, size = local_path(folder), local_path(dest), parse_resize(resize)
     check_least(1, workers=workers)
     check_separate(path, [folder])
-    source = FolderListing(folder, size)
+    choices = PackChoices(follow_links, skip_bad, classes_from is not None)
+    source = FolderListing(folder, size, follow_links)
+    check_separate(path, sorted(source.linked))
+    if classes_from is None:
+        refuse_splits(source.contents.classes, folder)
+    else:
+        source.use_classes(_classes_of(local_path(classes_from), follow_links))
+    if skip_bad:
+        source.drop_bad(workers)
 
     def same_layout() -> bool:
         manifest = pack_manifest(path)
-        return manifest is not None and manifest.pack.resize == size
+        return manifest is not None and (manifest.pack.resize, manifest.pack.choices) == (size, choices)
 
     def same_values() -> bool:
         return not any(differences(path, source, workers))
@@ -64,11 +82,23 @@ def pack(
                 f"{staging.dest} needs {format_size(needed)}, and {format_size(free)} is free; "
                 "give another DEST"
             )
-        write_pack(staging, source.contents, source.load, size, workers, progress)
+        write_pack(staging, source.contents, source.load, size, workers, progress, choices)
 
     is_written = publish(path, Job(source.job, write, same_layout, same_values), overwrite)
     status: Status = "packed" if is_written else "up to date"
-    records, classes = len(source.contents.keys), len(source.contents.classes)
+    records, classes = len(source.contents.keys), tuple(source.contents.classes)
     skipped = dict(sorted(source.skipped.items()))
     notes = renew_parity(path, workers, None)
-    return Packed(str(path), status, records, classes, size_on_disk(path), skipped, notes)
+    if OUTSIDE_LINKS in skipped:
+        notes += ("--follow-links packs what outside links lead to",)
+    return Packed(
+        str(path), status, records, len(classes), size_on_disk(path), skipped, notes, classes, source.bad
+    )
+
+
+def _classes_of(path: Path, follow_links: bool) -> list[str]:
+    if manifest := pack_manifest(path):
+        return PackIndex(manifest).classes()
+    if not path.is_dir():
+        raise GridtoolError(f"--classes-from {path}: it is neither a pack nor a folder")
+    return FolderListing(path, None, follow_links).contents.classes

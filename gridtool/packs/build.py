@@ -11,7 +11,7 @@ from gridtool.packs.layout import Contents, Size, runs, shard_name
 from gridtool.packs.listing import Load, loaded
 from gridtool.runtime.threads import Progress
 from gridtool.store.checksums import ExtentWriter
-from gridtool.store.content import PackContent
+from gridtool.store.content import PackChoices, PackContent
 from gridtool.store.manifest import PACK_VERSION, write_manifest
 from gridtool.store.staging import Finished, Staging
 
@@ -23,6 +23,7 @@ def write_pack(
     resize: Size | None,
     workers: int | None = None,
     progress: Progress | None = None,
+    choices: PackChoices | None = None,
 ) -> None:
     """Shards that `staging` has kept from an interrupted run are not written again."""
     records = len(contents.keys)
@@ -46,5 +47,7 @@ def write_pack(
             yield from zip(repeat(shard), offsets, staging.done[shard_name(shard)].findings or ())
 
     extent, facts = write_index(staging.root, contents, places())
-    content = PackContent(PACK_VERSION, records, sum(contents.lengths), len(shards), resize, facts)
+    content = PackContent(
+        PACK_VERSION, records, sum(contents.lengths), len(shards), resize, facts, choices or PackChoices()
+    )
     write_manifest(staging.root, layout.KIND, content, [*staging.extents, extent])

@@ -1,6 +1,7 @@
 """What `info` and `verify` say of a pack."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
@@ -57,7 +58,13 @@ def differences_from(manifest: Manifest, sources: list[Path], workers: int | Non
     folder, *others = sources
     if others:
         raise GridtoolError(f"--against {others[0]}: a pack is compared with the one folder it was made from")
-    source = FolderListing(folder, manifest.pack.resize)
+    choices = manifest.pack.choices
+    source = FolderListing(folder, manifest.pack.resize, choices.follow_links)
+    if choices.skip_bad:
+        source.drop_bad(workers)
+    if choices.classes_from:
+        with suppress(GridtoolError):  # a class that the pack lacks is reported as a difference
+            source.use_classes(PackIndex(manifest).classes())
     return differences(Path(manifest.folder.name), source, workers)
 
 

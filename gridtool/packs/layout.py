@@ -58,14 +58,16 @@ def runs(lengths: Sequence[int], numbers: range, most_bytes: int, most_records: 
         yield range(first, numbers.stop)
 
 
-def parse_resize(resize: str | Size | None) -> Size | None:
+def parse_resize(resize: int | str | Size | None) -> Size | None:
     if resize is None:
         return None
     text = "x".join(map(str, resize)) if isinstance(resize, tuple | list) else str(resize)
-    match = re.fullmatch(r"([1-9]\d{0,3})x([1-9]\d{0,3})", text.lower())
+    match = re.fullmatch(r"([1-9]\d{0,3})(?:x([1-9]\d{0,3}))?", text.lower())
     if not match:
-        raise GridtoolError(f"--resize {text}: write it as WIDTHxHEIGHT, like 224x224, each from 1 to 9999")
-    return int(match[1]), int(match[2])
+        raise GridtoolError(
+            f"--resize {text}: write it as WIDTHxHEIGHT, like 224x224 or just 224, each from 1 to 9999"
+        )
+    return int(match[1]), int(match[2] or match[1])
 
 
 def pack_manifest(path: Path) -> Manifest | None:

@@ -75,6 +75,14 @@ class IndexFacts(Record, frozen=True):
     classes: str
 
 
+class PackChoices(Record, frozen=True):
+    """The options that chose a pack's files and classes, which a comparison with its source repeats."""
+
+    follow_links: bool = False
+    skip_bad: bool = False
+    classes_from: bool = False
+
+
 class PackContent(Record, frozen=True):
     version: Count
     records: Count
@@ -82,3 +90,4 @@ class PackContent(Record, frozen=True):
     shards: Count
     resize: tuple[_Pixels, _Pixels] | None
     index: IndexFacts
+    choices: PackChoices = PackChoices()

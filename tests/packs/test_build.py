@@ -83,7 +83,7 @@ def test_a_file_that_changes_meanwhile_stops_the_build(tmp_path, folder, dest):
         ("in/top.bin", "p", {}, "not a folder"),
         ("empty", "p", {}, "no file to pack"),
         ("in", "empty", {"overwrite": True}, "did not write it"),
-        ("in", "p", {"resize": "224"}, "like 224x224"),
+        ("in", "p", {"resize": "224x"}, "like 224x224"),
         ("in", "p", {"resize": "8x8"}, "cats/0 is not an image"),
     ],
 )

@@ -1,0 +1,31 @@
+"""Find the files that do not decode, for `--skip-bad`."""
+
+import json
+import os
+
+from gridtool.errors import GridtoolError
+from gridtool.packs.decoders import decode_dicom, decode_image, library
+from gridtool.packs.layout import Size, decode_key
+
+_IMAGES = "jpg jpeg jpe jfif png gif bmp pbm pgm ppm pnm tif tiff webp jp2 j2k avif"
+_KINDS = dict.fromkeys(_IMAGES.split(), "image") | {"dcm": "dicom", "dicom": "dicom", "json": "json"}
+
+
+def fault_of(key: bytes, data: bytes, resize: Size | None) -> str | None:
+    """Why a file does not decode as its suffix promises. With `resize`, every file must be an image."""
+    name = decode_key(key)
+    kind = "image" if resize else _KINDS.get(os.path.splitext(name)[1][1:].lower())
+    if kind in ("image", "dicom"):
+        library(kind)  # its absence is no fault of the file
+    try:
+        if kind == "image":
+            decode_image(data, name, resize)
+        elif kind == "dicom":
+            decode_dicom(data, name)
+        elif kind == "json":
+            json.loads(data)
+    except GridtoolError as error:
+        return str(error)
+    except (ValueError, RecursionError) as error:
+        return f"{name} is not JSON: {error}"
+    return None
