@@ -100,9 +100,10 @@ RECEIPTS = Section("receipts", "receipts", _DIGEST)
 CHECK_RECORDS = Section("check records", "verified-1", rf"{_DIGEST}|\.[0-9a-f]+\.partial")
 INDEXES = Section("indexes", "indexes", rf"\.?{_DIGEST}(\.private|\.frames)?\.gidx(\.partial)?", _index_lock)
 CATALOGUES = Section("shard catalogues", "catalogues-1", rf"{_DIGEST}|\.[0-9a-f]+\.partial")
+READ_COUNTS = Section("read counts", "read-counts-1", f"{_DIGEST}-{_DIGEST}")
 UPLOADS = Section("upload journals", "uploads", rf"\.{_DIGEST}\.partial", lambda home: home / LOCK)
 SCRATCH = Section("scratch", "", re.escape(SCRATCH_PREFIX) + r"\w+", lambda folder: folder / MARK)
-BESIDE_TIER = (RECEIPTS, CHECK_RECORDS, INDEXES, CATALOGUES, UPLOADS, SCRATCH)
+BESIDE_TIER = (RECEIPTS, CHECK_RECORDS, INDEXES, CATALOGUES, READ_COUNTS, UPLOADS, SCRATCH)
 
 
 def scratch_place(preferred: Path | None) -> Path:

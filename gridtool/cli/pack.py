@@ -10,13 +10,14 @@ _NAMED = 10
 
 @click.command("pack")
 @click.argument("folder")
-@click.argument("dest")
+@click.argument("dest", required=False)
 @click.option(
     "--resize", metavar="WxH", help="Store images as decoded RGB pixels of this size, like 320x240 or 224."
 )
 @click.option("--classes-from", metavar="PACK", help="Number the classes as another split's pack does.")
 @click.option("--follow-links", is_flag=True, help="Also pack what links out of FOLDER lead to.")
 @click.option("--skip-bad", is_flag=True, help="Leave out, and list, files that do not decode.")
+@click.option("--regroup", is_flag=True, help="Lay out a pack so that its most read records lie together.")
 @click.option("--overwrite", is_flag=True, help="Replace a DEST that gridtool wrote.")
 @workers_option
 @json_option
@@ -29,6 +30,7 @@ def command(as_json: bool, **options: Parsed) -> None:
       gridtool pack photos photos.pack
       gridtool pack photos photos-224.pack --resize 224
       gridtool pack val val.pack --classes-from train.pack
+      gridtool pack photos.pack --regroup
     """
     with progress_bar("Packing") as progress:
         done = gridtool.pack(**options, progress=progress)

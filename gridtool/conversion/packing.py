@@ -12,9 +12,11 @@ from gridtool.options import check_least
 from gridtool.packs.build import write_pack
 from gridtool.packs.checks import differences
 from gridtool.packs.classes import refuse_splits
+from gridtool.packs.heat import forget_heat
 from gridtool.packs.index import PackIndex
 from gridtool.packs.layout import Size, pack_manifest, parse_resize
 from gridtool.packs.listing import OUTSIDE_LINKS, FolderListing
+from gridtool.packs.regrouping import Regrouping
 from gridtool.parity.renewing import renew_parity
 from gridtool.runtime.threads import Progress
 from gridtool.sizes import format_size
@@ -22,7 +24,7 @@ from gridtool.store.content import PackChoices
 from gridtool.store.publish import Job, publish
 from gridtool.store.staging import Staging, check_separate
 
-Status = Literal["packed", "up to date"]
+Status = Literal["packed", "regrouped", "up to date"]
 
 
 @dataclass(frozen=True)
@@ -40,12 +42,13 @@ class Packed:
 
 def pack(
     folder: PathLike,
-    dest: PathLike,
+    dest: PathLike | None = None,
     *,
     resize: int | str | Size | None = None,
     classes_from: PathLike | None = None,
     follow_links: bool = False,
     skip_bad: bool = False,
+    regroup: bool = False,
     overwrite: bool = False,
     workers: int | None = None,
     progress: Progress | None = None,
@@ -54,9 +57,18 @@ def pack(
 
     With `resize`, such as `"224x224"`, every file must be an image, and its decoded pixels are stored.
     `classes_from` is the pack or folder of another split, whose classes and numbers this one takes.
+    With `regroup`, `folder` is a pack, which is written again with its most read records together.
     """
-    folder, path, size = local_path(folder), local_path(dest), parse_resize(resize)
     check_least(1, workers=workers)
+    if regroup:
+        if dest or resize or classes_from or follow_links or skip_bad:
+            raise GridtoolError(
+                "--regroup takes only the pack, and changes nothing but where its records lie"
+            )
+        return _regroup(local_path(folder), workers, progress)
+    if dest is None:
+        raise GridtoolError(f"give a DEST after {folder}, or pass --regroup")
+    folder, path, size = local_path(folder), local_path(dest), parse_resize(resize)
     check_separate(path, [folder])
     choices = PackChoices(follow_links, skip_bad, classes_from is not None)
     source = FolderListing(folder, size, follow_links)
@@ -76,15 +88,12 @@ def pack(
         return not any(differences(path, source, workers))
 
     def write(staging: Staging) -> None:
-        needed = sum(source.contents.lengths) - staging.written_bytes
-        if needed > (free := shutil.disk_usage(staging.root).free):
-            raise GridtoolError(
-                f"{staging.dest} needs {format_size(needed)}, and {format_size(free)} is free; "
-                "give another DEST"
-            )
+        _check_room(staging, sum(source.contents.lengths), "give another DEST")
         write_pack(staging, source.contents, source.load, size, workers, progress, choices)
 
     is_written = publish(path, Job(source.job, write, same_layout, same_values), overwrite)
+    if is_written:
+        forget_heat(path)
     status: Status = "packed" if is_written else "up to date"
     records, classes = len(source.contents.keys), tuple(source.contents.classes)
     skipped = dict(sorted(source.skipped.items()))
@@ -102,3 +111,26 @@ def _classes_of(path: Path, follow_links: bool) -> list[str]:
     if not path.is_dir():
         raise GridtoolError(f"--classes-from {path}: it is neither a pack nor a folder")
     return FolderListing(path, None, follow_links).contents.classes
+
+
+def _regroup(path: Path, workers: int | None, progress: Progress | None) -> Packed:
+    if not (manifest := pack_manifest(path)):
+        raise GridtoolError(f"{path} {'is not a pack' if path.exists() else 'does not exist'}")
+    plan, classes = Regrouping(path, manifest), tuple(PackIndex(manifest).classes())
+
+    def write(staging: Staging) -> None:
+        _check_room(staging, manifest.pack.bytes, "regrouping makes a copy first")
+        plan.write(staging, progress)
+
+    is_written = publish(path, Job(plan.job, write, plan.is_done, lambda: True), overwrite=True)
+    status: Status = "regrouped" if is_written else "up to date"
+    records, notes = manifest.pack.records, renew_parity(path, workers, None)
+    return Packed(str(path), status, records, len(classes), size_on_disk(path), {}, notes, classes)
+
+
+def _check_room(staging: Staging, nbytes: int, advice: str) -> None:
+    needed = nbytes - staging.written_bytes
+    if needed > (free := shutil.disk_usage(staging.root).free):
+        raise GridtoolError(
+            f"{staging.dest} needs {format_size(needed)}, and {format_size(free)} is free; {advice}"
+        )

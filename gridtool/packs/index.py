@@ -42,6 +42,7 @@ class Row(Struct, gc=False):
     offset: int
     length: int
     checksum: int  # of the record's data
+    number: int
 
 
 def write_index(root: Path, contents: Contents, places: Iterable[Place]) -> tuple[Extent, IndexFacts]:
@@ -59,7 +60,7 @@ def write_index(root: Path, contents: Contents, places: Iterable[Place]) -> tupl
         for number, (shard, offset, data_sum) in enumerate(places):
             key, length = keys[number], contents.lengths[number]
             fields = _FIELDS.pack(labels[number], shard, length, len(key), offset, key_at, data_sum)
-            rows += fields + xxh3(fields + key, number).to_bytes(8, "little")
+            rows += _sealed(fields, key, number)
             key_at += len(key)
         file.write(rows)
         for bucket, (first, stop) in enumerate(pairwise(bounds)):
@@ -69,6 +70,10 @@ def write_index(root: Path, contents: Contents, places: Iterable[Place]) -> tupl
             file.write(section)
     labels_digest = digest(np.array(labels, "<i4").tobytes())
     return file.extent, IndexFacts(file.length, buckets, key_at, labels_digest, digest(classes))
+
+
+def _sealed(fields: bytes, key: bytes, number: int) -> bytes:
+    return fields + xxh3(fields + key, number).to_bytes(8, "little")
 
 
 class PackIndex:
@@ -126,6 +131,22 @@ class PackIndex:
             raise self._garbled("a label")
         return labels.astype(np.int64)
 
+    def lengths(self) -> NDArray[np.int64]:
+        """Unchecked."""
+        self._check_file()
+        return np.ndarray(self._records, "<u4", self._map, offset=8, strides=_ROW.size).astype(np.int64)
+
+    def moved(self, shards: Iterable[int], offsets: Iterable[int]) -> bytearray:
+        """The bytes of this index, with each record in another place."""
+        self._check_file()
+        data = bytearray(self._map)
+        for number, (shard, offset) in enumerate(zip(shards, offsets, strict=True)):
+            key, at = self._row(number).key, number * _ROW.size
+            label, _, length, key_length, _, key_at, data_sum = _FIELDS.unpack_from(data, at)
+            fields = _FIELDS.pack(label, shard, length, key_length, offset, key_at, data_sum)
+            data[at : at + _ROW.size] = _sealed(fields, key, number)
+        return data
+
     def classes(self) -> list[str]:
         self._check_file()
         text = self._map[self._keys_at + self._facts.key_bytes :]
@@ -141,7 +162,7 @@ class PackIndex:
         key = mapped[key_at : key_at + key_length]
         if xxh3(mapped[at : at + _FIELDS.size] + key, number) != own_sum:
             raise self._garbled(f"the row of record {number}")
-        return Row(key, label, shard, offset, length, data_sum)
+        return Row(key, label, shard, offset, length, data_sum, number)
 
     def _check_file(self) -> None:
         """Touching a mapped page that has been cut off would kill the process."""

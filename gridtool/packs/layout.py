@@ -74,3 +74,8 @@ def pack_manifest(path: Path) -> Manifest | None:
     """The manifest of `path`, if that is a pack."""
     manifest = Manifest.at(path)
     return manifest if manifest and manifest.kind == KIND else None
+
+
+def version_of(manifest: Manifest) -> str:
+    """Changes with any record, key or label, but not with where the records lie."""
+    return manifest.pack.regrouped.origin if manifest.pack.regrouped else manifest.checksum

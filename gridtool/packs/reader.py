@@ -14,11 +14,14 @@ from gridtool.io.paths import PathLike, local_path
 from gridtool.lazy import cached_property
 from gridtool.options import check_least
 from gridtool.packs.decoders import RESIZABLE, Decoding, decode_image, decoder
+from gridtool.packs.following import following, following_batch
+from gridtool.packs.heat import Tracker
 from gridtool.packs.index import PackIndex, Row
-from gridtool.packs.layout import Size, decode_key, encode_key, pack_manifest, parse_resize
+from gridtool.packs.layout import Size, decode_key, encode_key, pack_manifest, parse_resize, version_of
 from gridtool.packs.shards import Shards
 from gridtool.runtime.closing import Closing
 from gridtool.runtime.threads import for_each
+from gridtool.store.manifest import Manifest
 
 Sample = dict[str, Any]
 Decode = Decoding
@@ -28,24 +31,38 @@ _ITERATION_RECORDS = 64
 
 
 def open_pack(
-    path: PathLike, *, decode: Decode = None, resize: str | Size | None = None, workers: int | None = None
+    path: PathLike,
+    *,
+    decode: Decode = None,
+    resize: str | Size | None = None,
+    workers: int | None = None,
+    track: bool = False,
 ) -> "Pack":
-    """Open what `pack` wrote. `decode` gives arrays for bytes, and `resize` gives images one size."""
+    """Open what `pack` wrote. `decode` gives arrays for bytes, and `resize` gives images one size.
+
+    `track` counts the reads of each record, for `pack(path, regroup=True)`.
+    """
     check_least(1, workers=workers)
-    return Pack(local_path(path), decode, parse_resize(resize), workers)
+    return Pack(local_path(path), decode, parse_resize(resize), workers, track=track)
 
 
 class Pack(Closing):
     """Samples `{"key", "label", "data"}` by number or by key. Safe across threads, forks and pickling."""
 
     def __init__(
-        self, path: Path, decode: Decode, resize: Size | None, workers: int | None, version: str | None = None
+        self,
+        path: Path,
+        decode: Decode,
+        resize: Size | None,
+        workers: int | None,
+        version: str | None = None,
+        track: bool = False,
     ) -> None:
         if not (manifest := pack_manifest(path)):
             cause = "is not a pack; make one with gridtool pack" if path.exists() else "does not exist"
             raise GridtoolError(f"{path} {cause}")
         self.name, self.path = str(path), Path(os.path.abspath(path))
-        self.version = manifest.checksum  # changes with any record, key or label
+        self.version = version_of(manifest)
         if version not in (None, self.version):
             raise GridtoolError(f"{path} was replaced while it was being read; open it again")
         self.stored_size = manifest.pack.resize
@@ -60,6 +77,9 @@ class Pack(Closing):
         self.manifest, self._records = manifest, manifest.pack.records
         self._shards = Shards(manifest)
         self._index  # noqa: B018 (a missing or cut index is reported now)
+        self._is_tracked = track
+        if track:
+            self._tracker  # noqa: B018 (the run starts now, and lasts through its workers)
 
     def fingerprint(self) -> object:
         """What a Loader's state knows this by."""
@@ -68,25 +88,33 @@ class Pack(Closing):
     def __len__(self) -> int:
         return self._records
 
+    @following
     def __getitem__(self, index: SupportsIndex) -> Sample:
         number = index if type(index) is int and 0 <= index < self._records else self._number(index)
         row = self._index.row(number)
         self._shards.refresh(row.shard)
         self._shards.announce([row])
+        if self._is_tracked:
+            self._tracker.count([row])
         return self._sample(row)
 
+    @following
     def get(self, key: str, default: object = _RAISE) -> Any:
         """The sample of a key such as `cats/1.jpg`. An absent key gives `default`, or else a KeyError."""
         if row := self._find(key):
             self._shards.refresh(row.shard)
+            if self._is_tracked:
+                self._tracker.count([row])
             return self._sample(row)
         if default is _RAISE:
             raise KeyError(key)
         return default
 
+    @following
     def __contains__(self, key: object) -> bool:
         return self._find(key) is not None
 
+    @following_batch
     def take(self, indices: Iterable[SupportsIndex]) -> list[Sample] | Sample:
         """A list of the samples at `indices`; or, where images have one size, a collated batch."""
         if not self._size or self._decode == "pixels":  # whose types and channels may differ
@@ -97,6 +125,7 @@ class Pack(Closing):
         labels = np.array([row.label for row in rows], np.int64)
         return {"key": [decode_key(row.key) for row in rows], "label": labels, "data": pixels}
 
+    @following_batch
     def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[Sample]:
         """The batched read that PyTorch's DataLoader looks for, which is always a list."""
         rows = self._rows(indices)
@@ -124,14 +153,16 @@ class Pack(Closing):
         """What the index says of each record."""
         numbers = range(len(self))
         for first in numbers[::_ITERATION_RECORDS]:
-            yield from self._index.rows(numbers[first : first + _ITERATION_RECORDS])
+            yield from self._listed(numbers[first : first + _ITERATION_RECORDS])
 
     @property
+    @following
     def labels(self) -> NDArray[np.int64]:
         """Every record's label, in the caller's own array."""
         return self._index.labels()
 
     @cached_property
+    @following
     def classes(self) -> list[str]:
         """The subfolders' names; a label is a position in this list."""
         return self._index.classes()
@@ -139,17 +170,31 @@ class Pack(Closing):
     def close(self) -> None:
         """Let go of the files. A later read opens them again."""
         vars(self).pop("_index", None)
+        vars(self).pop("_tracker", None)
         self.manifest.folder.close()
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Pack, (self.path, self._decode, self._size, self._workers, self.version)
+        return Pack, (self.path, self._decode, self._size, self._workers, self.version, self._is_tracked)
 
     def __repr__(self) -> str:
         return f"<gridtool pack: {len(self):,} records in {self.name}>"
 
     @cached_property
+    @following
     def _index(self) -> PackIndex:
         return PackIndex(self.manifest)
+
+    @cached_property
+    def _tracker(self) -> Tracker:
+        return Tracker(self.path, self.version, self._records)
+
+    def _adopt(self, manifest: Manifest) -> None:
+        """The manifest comes last, so a thread that meets half of this change knows to try again."""
+        vars(self).update(_index=PackIndex(manifest), _shards=Shards(manifest), manifest=manifest)
+
+    @following
+    def _listed(self, numbers: range) -> list[Row]:
+        return self._index.rows(numbers)
 
     def _find(self, key: object) -> Row | None:
         try:
@@ -175,6 +220,8 @@ class Pack(Closing):
             self._shards.refresh(shard)
             self._shards.note(shard)
         self._shards.announce(rows)
+        if self._is_tracked:
+            self._tracker.count(rows)
         return rows
 
     def _sample(self, row: Row) -> Sample:

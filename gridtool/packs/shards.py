@@ -8,7 +8,7 @@ from gridtool.errors import DamageError
 from gridtool.io.source import Buffer, ByteSource
 from gridtool.lazy import cached_property
 from gridtool.packs.index import Row
-from gridtool.packs.layout import decode_key, shard_name
+from gridtool.packs.layout import SHARD_BYTES, decode_key, shard_name
 from gridtool.runtime.machine import available_bytes
 from gridtool.runtime.threads import for_each
 from gridtool.sizes import MiB
@@ -25,6 +25,7 @@ class Shards:
 
     def __init__(self, manifest: Manifest) -> None:
         self._folder, self._bytes = manifest.folder, manifest.pack.bytes
+        self._is_regrouped = manifest.pack.regrouped is not None
         self._visits: dict[tuple[int, int], int] = {}
 
     def read(self, row: Row) -> bytes:
@@ -52,7 +53,7 @@ class Shards:
         """Have the disk fetch all these records at once, rather than each when its turn comes.
 
         If the pack fits in memory, a region that keeps being visited is fetched whole, so that a shuffled
-        epoch costs about one sequential read.
+        epoch costs about one sequential read. Of a larger one that is regrouped, the hot end is fetched so.
         """
         if sys.platform != "linux":
             return
@@ -64,7 +65,7 @@ class Shards:
             count = visits.get(region, 0) + 1
             if count > _VISITS_THAT_PAY:
                 continue
-            if self._fits_in_memory:
+            if region < self._fetch_limit:
                 visits[region] = count
             if count == _VISITS_THAT_PAY:
                 due.append(region)
@@ -77,8 +78,12 @@ class Shards:
         self._file(region[0]).preload(region[1] * _REGION_BYTES, _REGION_BYTES)
 
     @cached_property
-    def _fits_in_memory(self) -> bool:
-        return self._bytes < available_bytes() // 2
+    def _fetch_limit(self) -> tuple[int, int]:
+        """The first region that is never fetched whole."""
+        room = available_bytes() // 2
+        if self._bytes < room:
+            return sys.maxsize, 0
+        return divmod(room // _REGION_BYTES, SHARD_BYTES // _REGION_BYTES) if self._is_regrouped else (0, 0)
 
     def _file(self, shard: int) -> ByteSource:
         if file := self._folder.open(name := shard_name(shard)):

@@ -83,6 +83,11 @@ class PackChoices(Record, frozen=True):
     classes_from: bool = False
 
 
+class Regrouped(Record, frozen=True):
+    origin: str  # the manifest's checksum as it was first packed
+    order: str  # a digest of the records' numbers as they lie
+
+
 class PackContent(Record, frozen=True):
     version: Count
     records: Count
@@ -91,3 +96,4 @@ class PackContent(Record, frozen=True):
     resize: tuple[_Pixels, _Pixels] | None
     index: IndexFacts
     choices: PackChoices = PackChoices()
+    regrouped: Regrouped | None = None
