@@ -13,12 +13,14 @@ from numpy.typing import NDArray
 
 from gridtool.errors import GridtoolError
 from gridtool.extras import require
+from gridtool.packs import lossless_dicom
 from gridtool.packs.layout import Size
+from gridtool.packs.quick_jpeg import resized_jpeg
 
 _LIBRARIES = {"image": ("PIL.Image", "decoding images"), "dicom": ("pydicom", "decoding DICOM")}
 # Pillow knows more, but would hand PostScript, for one, to another program.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
-_ORIENTATION = 0x0112
+_BITS_PER_SAMPLE, _ORIENTATION, _PLANAR = 0x0102, 0x0112, 0x011C
 _TURNS = {
     2: "FLIP_LEFT_RIGHT",
     3: "ROTATE_180",
@@ -80,12 +82,19 @@ def _call(function: Callable[[bytes], Any], data: bytes, name: str) -> Any:
         raise
 
 
-def decode_image(data: bytes, name: str, size: Size | None = None) -> NDArray[np.uint8]:
-    """Upright 8-bit RGB, of height x width x 3, stretched to `size` if given. May be read-only."""
+def decode_image(data: bytes, name: str, size: Size | None = None, quick: bool = True) -> NDArray[np.uint8]:
+    """Upright 8-bit RGB, of height x width x 3, stretched to `size` if given. May be read-only.
+
+    Without `quick` Pillow does all the work, and rounds a little differently.
+    """
     with _opened(data, name) as image:
         if size and image.format in ("JPEG", "MPO"):
+            orientation = _orientation(image)
             # The decoder can halve a large photo up to three times, for much less work.
-            image.draft(None, size[::-1] if _orientation(image) in _SIDEWAYS else size)
+            image.draft(None, size[::-1] if orientation in _SIDEWAYS else size)
+            is_plain = quick and image.mode == "RGB" and orientation not in _TURNS
+            if is_plain and (pixels := resized_jpeg(data, image.size, size)) is not None:
+                return pixels
         image = _upright(image)
         if image.mode != "RGB":
             image = _to_rgb(image)
@@ -101,11 +110,47 @@ def _own_image(data: bytes, name: str, size: Size | None) -> NDArray[np.uint8]:
 def decode_pixels(data: bytes, name: str, size: Size | None = None) -> NDArray[Any]:
     """The stored values, upright. Resizing picks the nearest, since a blend of two labels is neither."""
     with _opened(data, name) as image:
-        image = _upright(image)
-        values = np.asarray(image.convert("L")) // 255 if image.mode == "1" else np.asarray(image)
+        values = _stored_values(image, data)
     for axis, length in enumerate(size[::-1] if size else ()):
         values = values.take((2 * np.arange(length) + 1) * values.shape[axis] // (2 * length), axis)
     return np.require(values, values.dtype.newbyteorder("="), "CW")
+
+
+def _stored_values(image: PillowImage, data: bytes) -> NDArray[Any]:
+    """Pillow cuts 16-bit colour to 8 bits, and stretches or inverts some greys to look right."""
+    tile = image.tile[0] if image.tile else None
+    layout = (
+        "" if not tile or not tile.args else str(tile.args if isinstance(tile.args, str) else tile.args[0])
+    )
+    is_deep = len(image.getbands()) > 1 and (
+        max(image.tag_v2.get(_BITS_PER_SAMPLE, [1])) > 8 if image.format == "TIFF" else ";16" in layout
+    )
+    if image.format == "JPEG2000" or (is_deep and image.format in ("PNG", "TIFF")):
+        return _deep_values(image, data)
+    image, kind = _upright(image), image.format
+    values = np.asarray(image.convert("L") if image.mode == "1" else image)
+    if image.mode in ("1", "L") and kind in ("PNG", "TIFF", "BMP", "PPM"):
+        form = layout.partition(";")[2]
+        values = 255 - values if "I" in form else values
+        values = values // (255 if image.mode == "1" else {"2": 85, "4": 17}.get(form[:1], 1))
+    if kind == "PPM" and image.mode not in ("1", "F"):
+        top = 0xFFFF if image.mode == "I" else 0xFF
+        stored_top = tile.args[-1] if tile and tile.codec_name != "raw" else top
+        if stored_top > top:
+            raise ValueError("its 16-bit colours would be lost; save it as PNG")
+        values = np.rint(values * (stored_top / top)).astype(np.min_scalar_type(top))
+    return values
+
+
+def _deep_values(image: PillowImage, data: bytes) -> NDArray[Any]:
+    codecs = require("imagecodecs", "decoding 16-bit colour and JPEG 2000")
+    codec = {"PNG": "png", "TIFF": "tiff", "JPEG2000": "jpeg2k"}[image.format]
+    values: NDArray[Any] = getattr(codecs, f"{codec}_decode")(data)
+    if codec == "tiff" and image.tag_v2.get(_PLANAR) == 2:
+        values = np.moveaxis(values, 0, -1)
+    orientation = _orientation(image)
+    values = values.swapaxes(0, 1) if orientation in _SIDEWAYS else values
+    return values[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
 
 
 @contextmanager
@@ -147,6 +192,7 @@ def _to_rgb(image: PillowImage) -> PillowImage:
 def decode_dicom(data: bytes, name: str) -> Scan:
     """The stored pixel values, and the standard elements by keyword as plain Python values."""
     pydicom = library("dicom")
+    lossless_dicom.register()
     try:
         dataset = pydicom.dcmread(io.BytesIO(data))
         return Scan(dataset.pixel_array, _plain(dataset))
