@@ -79,7 +79,14 @@ def differences(path: Path, source: FolderListing, workers: int | None) -> Itera
         yield f"the pack lacks {_some(missing)}"
     if extra := sorted(sums.keys() - set(contents.keys)):
         yield f"the folder lacks {_some(list(map(decode_key, extra)))}"
-    files = chain.from_iterable(loaded(contents, range(len(contents.keys)), source.load, workers))
+
+    def load(number: int) -> bytes:
+        data = source.load(number)
+        if pack.stored_size and sums.get(contents.keys[number]) != xxh3(data):
+            return source.load(number, quick=False)  # Pillow alone may have resized it
+        return data
+
+    files = chain.from_iterable(loaded(contents, range(len(contents.keys)), load, workers))
     pairs = zip(contents.keys, map(xxh3, files), strict=True)
     if changed := [decode_key(key) for key, found in pairs if sums.get(key, found) != found]:
         yield f"the pack and the folder differ in {_some(changed)}"

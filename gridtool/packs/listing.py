@@ -79,13 +79,13 @@ class FolderListing:
             self.contents, keys=list(compress(keys, kept)), lengths=list(compress(lengths, kept))
         )
 
-    def load(self, number: int) -> bytes:
+    def load(self, number: int, quick: bool = True) -> bytes:
         data = self._read(number)
         if not self._resize:
             return data
         name = self._name(self.contents.keys[number])
         try:
-            return decode_image(data, name, self._resize).tobytes()
+            return decode_image(data, name, self._resize, quick).tobytes()
         except GridtoolError as error:
             raise GridtoolError(f"{error}; --skip-bad leaves out such files") from None
 
