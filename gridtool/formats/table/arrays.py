@@ -74,7 +74,7 @@ class Strings(TypedBlocks):
 
 class Codes(TypedBlocks):
     def __init__(self, pieces: Sequence[TypedBlock], codes: Mapping[str, int]) -> None:
-        super().__init__(pieces, np.dtype("i2"))
+        super().__init__(pieces, np.dtype("i2" if max(codes.values(), default=0) < 2**15 else "i4"))
         self.codes = codes
 
     def read_into(self, box: Box, out: Values) -> None:

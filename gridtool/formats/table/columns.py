@@ -12,6 +12,7 @@ from gridtool.errors import GridtoolError
 from gridtool.formats.table.arrays import Codes, Numbers, Strings, middle_values, places_in, texts_in
 from gridtool.formats.table.blocks import Block, Hint
 from gridtool.formats.table.inference import EXACT_IN_FLOAT32, EXACT_IN_FLOAT64, TIME_UNITS, TypedBlock
+from gridtool.formats.table.labels import check_known
 from gridtool.formats.table.options import ROW
 from gridtool.model.arrays import TEXT, DType
 from gridtool.model.dataset import Attrs, Variable
@@ -249,34 +250,44 @@ class Column:
             f"pass --fill-missing or --text {self._as_argument}"
         )
 
-    def text(self, tokens: Collection[str], fill_missing: bool) -> tuple[Variable, list[str]]:
-        """Codes and their labels, or else the cells as they were written."""
+    def text(
+        self, tokens: Collection[str], fill_missing: bool, shared: list[str] | None = None
+    ) -> tuple[Variable, list[str]]:
+        """Codes and their labels, or else the cells as they were written. `shared` are another split's."""
         has_words = self.counts["word"] and not self._has_figures and not self.is_forced_text
-        tally = self._tally() if has_words else Counter()
+        tally = self._tally(is_bounded=not shared) if has_words or shared else Counter()
         uses: Counter[str] = Counter()
         for text, count in tally.items():
             uses[text.strip()] += count
         missing = {*MISSING, *tokens}
-        if all(re.fullmatch("[A-Z]{2}", label) for label in uses.keys() - missing) and "NA" not in tokens:
+        if (
+            all(re.fullmatch("[A-Z]{2}", label) for label in (set(shared or uses) - missing))
+            and "NA" not in tokens
+        ):
             missing.remove("NA")  # Namibia, or North America
+        missing -= set(shared or ()) - set(tokens)
         labels = sorted(uses.keys() - missing)
         commonest = max(labels, key=uses.__getitem__, default=None)
-        if commonest is None or uses[commonest] == 1 or len(labels) > _MOST_LABELS:
+        if shared:
+            check_known(self.name, labels, shared)
+            labels = shared
+        elif commonest is None or uses[commonest] == 1 or len(labels) > _MOST_LABELS:
             return Variable((ROW,), Strings(self.pieces, TEXT), {}), []
         codes = {label: code for code, label in enumerate(labels)}
-        fill = codes[commonest] if fill_missing else -1
+        fill = codes[commonest] if fill_missing and commonest is not None else -1
         attrs: Attrs = {}
         if uses.keys() & missing:
-            attrs = {"missing_filled_with": commonest} if fill_missing else {"_FillValue": np.int16(fill)}
-        data = Codes(self.pieces, {text: codes.get(text.strip(), fill) for text in tally})
+            attrs = {"missing_filled_with": commonest} if fill >= 0 else {"_FillValue": np.int16(fill)}
+        data = Codes(self.pieces, {it: fill if it.strip() in missing else codes[it.strip()] for it in tally})
         return Variable((ROW,), data, attrs), labels
 
-    def _tally(self) -> Counter[str]:
+    def _tally(self, is_bounded: bool) -> Counter[str]:
         """How often each text occurs, or nothing if there are far too many for labels."""
         tally: Counter[str] = Counter()
         for piece in self.pieces:
             assert piece.texts
-            if max(piece.texts.count, len(tally)) > 2 * _MOST_LABELS or piece.texts.longest > 256:
+            is_many = max(piece.texts.count, len(tally)) > 2 * _MOST_LABELS
+            if is_bounded and (is_many or piece.texts.longest > 256):
                 return Counter()
             tally.update(dict(zip(texts_in(piece), np.bincount(places_in(piece)).tolist(), strict=True)))
         return tally

@@ -1,6 +1,6 @@
 """What a caller says about reading tables. Nothing heavy loads here."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,6 +18,7 @@ class Reading:
     missing: Sequence[str] = ()
     decimal: str | None = None
     fill_missing: bool = False
+    labels: Mapping[str, list[str]] | None = None  # of another split, by the name of their variable
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from gridtool.errors import GridtoolError
 from gridtool.formats.table.arrays import Numbers, Strings
 from gridtool.formats.table.columns import Column
 from gridtool.formats.table.inference import EXACT_IN_FLOAT64, TIME_UNITS, TypedBlock, TypeInferrer
+from gridtool.formats.table.labels import by_column, check_known
 from gridtool.formats.table.names import label_names, variable_names
 from gridtool.formats.table.options import ROW, Choice, Reading, Room
 from gridtool.formats.table.source import missing_notes, share_memory
@@ -71,13 +72,18 @@ def open_parquet(
         choice = choose(list(titles))
         spool = Spool(room.folder, share_memory(label, room.cap_bytes, 1, 0)[1])
         variables, unreadable, columns, label_name = {}, {}, {}, label_names(titles, titles)
+        shared = by_column(reading.labels, titles)
         for name in choice.wanted:
             kind = _common_type(files, name)
             if kind.is_nested() or kind in (pl.Binary, pl.Object):
                 unreadable[name] = kind.base_type().__name__.lower()
                 continue
-            column = columns[name] = Column(name, name in choice.text, False, False, False)
-            variable, labels = _ColumnReader(files, column, reading, spool).variable(kind)
+            column = columns[name] = Column(
+                name, name in choice.text or shared.get(name) == [], False, False, False
+            )
+            variable, labels = _ColumnReader(files, column, reading, spool).variable(kind, shared.get(name))
+            if reading.labels is not None:
+                check_known(name, labels, shared.get(name, []))
             attrs = {"long_name": titles[name]} if titles[name].strip() not in (name, "") else {}
             variables[name] = variable.with_attrs(attrs | ({"labels": label_name[name]} if labels else {}))
             if labels:
@@ -146,8 +152,10 @@ class _ColumnReader:
     reading: Reading
     spool: Spool
 
-    def variable(self, kind: pl.DataType) -> tuple[Variable, list[str]]:
-        """Also returns the labels, if its values are codes."""
+    def variable(self, kind: pl.DataType, shared: list[str] | None) -> tuple[Variable, list[str]]:
+        """Also returns the labels, if its values are codes. `shared` are those of another split."""
+        if shared and not self.column.is_forced_text:
+            return self._codes(kind, shared)
         if self.column.is_forced_text or kind in (pl.String, pl.Time) or self._is_too_long(kind):
             inferrer = TypeInferrer(self.reading, self.spool)
             pieces = [inferrer.text(_as_text(it)) for it in self._pieces()]
@@ -229,19 +237,23 @@ class _ColumnReader:
         fine = {"units": "nanoseconds since 1970-01-01", "calendar": "proleptic_gregorian"}
         return variable.with_attrs(fine) if is_fine else variable
 
-    def _codes(self, kind: pl.DataType) -> tuple[Variable, list[str]]:
+    def _codes(self, kind: pl.DataType, shared: list[str] | None = None) -> tuple[Variable, list[str]]:
         uses = Counter[str]()
         for cells in self._pieces():
             uses.update(dict(cells.cast(pl.String).drop_nulls().alias("").value_counts().iter_rows()))
         listed = kind.categories.to_list() if isinstance(kind, pl.Enum) else sorted(uses)
         labels = [it for it in listed if it not in self.reading.missing]
+        used = [it for it in labels if it in uses]
+        if shared:
+            check_known(self.column.name, used, labels := shared)
         inferrer, dtype = TypeInferrer(Reading(), self.spool), np.dtype("i2" if len(labels) < 2**15 else "i4")
         for cells in self._pieces():
-            codes = cells.cast(pl.String).cast(pl.Enum(labels), strict=False).to_physical()
+            known = cells.cast(pl.String).cast(pl.Enum(used), strict=False)
+            codes = known.cast(pl.String).cast(pl.Enum(labels)).to_physical()
             self._add(inferrer.integers(codes.cast(pl.Int64)))
         fill = -1
         attrs: Attrs = {"_FillValue": dtype.type(fill)} if self.column.has_gaps else {}
-        if attrs and labels and self.reading.fill_missing:
-            commonest = max(labels, key=uses.__getitem__)
+        if attrs and used and self.reading.fill_missing:
+            commonest = max(used, key=uses.__getitem__)
             fill, attrs = labels.index(commonest), {"missing_filled_with": commonest}
         return Variable((ROW,), Numbers(self.column.pieces, dtype, fill), attrs), labels

@@ -14,6 +14,7 @@ from gridtool.errors import GridtoolError
 from gridtool.formats.table.blocks import Block, Hint
 from gridtool.formats.table.columns import Column
 from gridtool.formats.table.inference import TypedBlock, TypeInferrer, logged_decimals
+from gridtool.formats.table.labels import by_column, check_known
 from gridtool.formats.table.names import label_names, variable_names
 from gridtool.formats.table.options import ROW, Choice, Reading, Room
 from gridtool.formats.table.spool import Spool
@@ -58,8 +59,9 @@ def open_tables(
         raise GridtoolError(f"{paths[0]} is empty")
     blocks = [block for table in tables for block in _blocks(table, _same_names(table, tables[0], names))]
     choice = choose(names)
+    shared = {name: it for name, it in by_column(reading.labels, names).items() if name not in choice.text}
     # Medians and missing numbers are found in full precision.
-    text, stacked = set(choice.text), set(choice.single)
+    text, stacked = {*choice.text, *shared}, set(choice.single)
     single = () if reading.fill_missing or reading.missing else stacked
     columns = {
         it: Column(it, it in text, it in single, it in stacked, bool(reading.decimal)) for it in choice.wanted
@@ -91,7 +93,7 @@ def open_tables(
         file.check()
 
     titles = dict(zip(names, _header(tables[0]), strict=True))
-    variables = _variables(columns, titles, _units(tables), inferrer.tokens, reading.fill_missing)
+    variables = _variables(columns, titles, _units(tables), inferrer.tokens, reading, shared)
     dims = {ROW: sum(block.rows for block in blocks)}
     dims |= {it.dims[0]: it.shape[0] for it in variables.values()}
     renamed = [f"{titles[it]!r} is {it}" for it in columns if titles[it].strip() not in (it, "")]
@@ -242,11 +244,20 @@ def _reread_as_text(blocks: list[Block], columns: list[Column], inferrer: TypeIn
 
 
 def _variables(
-    columns: dict[str, Column], titles: dict[str, str], units: dict[str, str], tokens: list[str], fill: bool
+    columns: dict[str, Column],
+    titles: dict[str, str],
+    units: dict[str, str],
+    tokens: list[str],
+    reading: Reading,
+    shared: dict[str, list[str]],
 ) -> dict[str, Variable]:
-    variables, label_name = {}, label_names(titles, titles)
+    variables, label_name, fill = {}, label_names(titles, titles), reading.fill_missing
     for name, column in columns.items():
-        variable, labels = column.text(tokens, fill) if column.is_text else (column.numbers(fill), [])
+        variable, labels = (
+            column.text(tokens, fill, shared.get(name)) if column.is_text else (column.numbers(fill), [])
+        )
+        if reading.labels is not None:
+            check_known(name, labels, shared.get(name, []))
         attrs = {"long_name": titles[name]} if titles[name].strip() not in (name, "") else {}
         attrs |= {"units": units[name]} if name in units else {}
         attrs |= {"labels": label_name[name]} if labels else {}
