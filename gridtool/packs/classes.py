@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from gridtool.errors import GridtoolError
-from gridtool.model.dataset import listing
 from gridtool.packs.layout import NO_LABEL, Contents
 
 _SPLIT = re.compile(r"(train(ing)?|val(id(ation)?)?|dev|eval|test(ing)?)([-_ ]?(set|data|\d+))?", re.I)
@@ -16,7 +15,7 @@ def with_classes(contents: Contents, classes: list[str], source: object) -> Cont
     used = {contents.classes[it] for it in set(contents.labels()) - {NO_LABEL}}
     if unknown := sorted(used - set(classes)):
         raise GridtoolError(
-            f"{source} has classes that --classes-from lacks: {listing(unknown, 6)}; "
+            f"{source} has classes that --classes-from lacks: {', '.join(unknown):.200}; "
             "give the first split a folder for each, even an empty one, and pack it again"
         )
     return replace(contents, classes=classes)
@@ -26,6 +25,6 @@ def refuse_splits(classes: list[str], source: Path) -> None:
     """One such name alone may be a class, as `train` is among vehicles."""
     if len(splits := list(filter(_SPLIT.fullmatch, classes))) > 1:
         raise GridtoolError(
-            f"{source} holds {listing(splits, 6)}, which look like splits; pack each by itself, the later "
+            f"{source} holds {', '.join(splits):.200}, which look like splits; pack each alone, the later "
             f"ones with --classes-from the first pack. If they are classes, pass --classes-from {source}"
         )

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gridtool.errors import GridtoolError
+from gridtool.formats.table.options import ROW
 from gridtool.model.arrays import Array, Values, same_values
 from gridtool.model.boxes import whole
 from gridtool.model.dataset import Dataset, Variable, base_name, listing, same_attr
@@ -30,6 +31,7 @@ def align_labels(
             model = first.setdefault(dim, dataset)
             if dim in along or model is dataset:
                 continue
+            _check_codes(dim, model, dataset)
             if length != model.dims[dim]:
                 raise GridtoolError(
                     f"the grids differ: {dim} has {model.dims[dim]} points in {model.name} "
@@ -41,6 +43,17 @@ def align_labels(
                 reordered.setdefault(dim, note)
         aligned.append(dataset)
     return aligned, list(reordered.values())
+
+
+def _check_codes(dim: str, model: Dataset, dataset: Dataset) -> None:
+    """A table's codes are positions among its labels, so those cannot be put in another order."""
+    ours, theirs = model.coordinate(dim), dataset.coordinate(dim)
+    is_of_table = ROW in model.dims and dim.endswith("_labels")
+    if is_of_table and ours and theirs and not np.array_equal(ours.data.read(), theirs.data.read()):
+        raise GridtoolError(
+            f"{dataset.name} and {model.name} differ in {dim}, so their codes mean different things; "
+            f"convert the one's table with --labels-from {model.name}, or both tables at once"
+        )
 
 
 def _label_order(dim: str, model: Dataset, dataset: Dataset) -> Values | None:
