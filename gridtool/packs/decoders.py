@@ -104,7 +104,7 @@ def decode_image(data: bytes, name: str, size: Size | None = None, quick: bool =
 
 
 def _own_image(data: bytes, name: str, size: Size | None) -> NDArray[np.uint8]:
-    return np.require(decode_image(data, name, size), requirements="CW")
+    return np.require(decode_image(data, name, size), requirements=["C", "W"])
 
 
 def decode_pixels(data: bytes, name: str, size: Size | None = None) -> NDArray[Any]:
@@ -113,7 +113,7 @@ def decode_pixels(data: bytes, name: str, size: Size | None = None) -> NDArray[A
         values = _stored_values(image, data)
     for axis, length in enumerate(size[::-1] if size else ()):
         values = values.take((2 * np.arange(length) + 1) * values.shape[axis] // (2 * length), axis)
-    return np.require(values, values.dtype.newbyteorder("="), "CW")
+    return np.require(values, values.dtype.newbyteorder("="), ["C", "W"])
 
 
 def _stored_values(image: PillowImage, data: bytes) -> NDArray[Any]:

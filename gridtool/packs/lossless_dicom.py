@@ -13,11 +13,10 @@ _END_OF_IMAGE = b"\xff\xd9"
 
 @cache
 def register() -> None:
-    from pydicom.pixels import get_decoder
-
+    pixels = require("pydicom.pixels", "decoding DICOM")
     for syntax in _LOSSLESS_JPEG + _JPEG_LS:
         with suppress(ValueError):  # another thread came first
-            get_decoder(syntax).add_plugin("gridtool", (__name__, "decode_frame"))
+            pixels.get_decoder(syntax).add_plugin("gridtool", (__name__, "decode_frame"))
 
 
 def is_available(syntax: str) -> bool:
