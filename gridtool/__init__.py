@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from gridtool.grid.reader import open_grid as open_grid
     from gridtool.indexing.run import index as index
     from gridtool.loader.loader import Loader as Loader
+    from gridtool.loader.mixing import mix as mix
+    from gridtool.loader.splitting import split as split
     from gridtool.packs.reader import open_pack as open_pack
     from gridtool.parity.protect import protect as protect
     from gridtool.plotting.run import plot as plot
@@ -44,6 +46,7 @@ _HOMES = {
     "convert": "conversion.run",
     "index": "indexing.run",
     "info": "upkeep.info",
+    "mix": "loader.mixing",
     "open_grid": "grid.reader",
     "open_pack": "packs.reader",
     "open_text": "text.reader",
@@ -54,6 +57,7 @@ _HOMES = {
     "register_format": "formats.registry",
     "rows": "text.rows",
     "sample": "benchmark.sample",
+    "split": "loader.splitting",
     "tune": "benchmark.tuning.run",
     "verify": "upkeep.verify",
 }

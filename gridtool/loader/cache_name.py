@@ -21,7 +21,7 @@ from gridtool.grid.reading.session import Session
 from gridtool.io.places import stamp
 from gridtool.loader.probes import are_scalars, attributes_of, digest, probe
 from gridtool.loader.samples import is_tensor
-from gridtool.loader.source import Columns, SampleSource, is_ours
+from gridtool.loader.source import Composite, SampleSource, is_ours
 from gridtool.version import __version__
 
 _MOST_DEPTH = 16
@@ -45,9 +45,9 @@ def cache_namer(source: SampleSource, transform: object, cache_key: str | None) 
 
 def _dataset_namer(source: SampleSource, cache_key: str | None) -> Callable[[], object]:
     dataset = source.dataset
-    if isinstance(dataset, Columns):
+    if isinstance(dataset, Composite):
         columns = {name: _dataset_namer(it, cache_key) for name, it in dataset.sources.items()}
-        return lambda: (dataset.kind, [(name, it()) for name, it in columns.items()])
+        return lambda: (dataset.kind, *dataset.layout, [(name, it()) for name, it in columns.items()])
     is_plain = isinstance(dataset, np.ndarray) and not dataset.dtype.hasobject
     if (is_plain and not np.ma.isMaskedArray(dataset)) or is_ours(dataset):
         return partial(_identity, "dataset", dataset, cache_key)

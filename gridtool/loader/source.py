@@ -34,8 +34,19 @@ Reader = Callable[[Indices], Batch]  # gives a list of samples or a batch
 Arguments = TypeVarTuple("Arguments")
 
 
+class Composite:
+    """A dataset that is made of others. What a Loader needs to know of it, it learns from those."""
+
+    sources: "dict[object, SampleSource]"
+    kind: object  # with `layout`, what else decides the samples
+    layout: tuple[object, ...] = ()
+    is_array: bool
+    is_foreign = False  # whether it stands for a dataset that is not gridtool's
+
+
 def is_ours(value: object) -> bool:
-    return type(value).__module__.startswith("gridtool.")
+    is_foreign = isinstance(value, Composite) and value.is_foreign
+    return type(value).__module__.startswith("gridtool.") and not is_foreign
 
 
 def blame(error: BaseException, stage: str, index: int) -> None:
@@ -89,7 +100,7 @@ def _has_columns(dataset: UserDataset) -> bool:
     return is_tuple and bool(dataset) and all(map(_is_column, dataset))
 
 
-class Columns:
+class Columns(Composite):
     """A tuple or a dict of datasets of one length. Sample `n` has that form, and holds row `n` of each."""
 
     def __init__(self, columns: object, is_thread_safe: bool) -> None:
@@ -107,7 +118,8 @@ class Columns:
                     f"a dataset's arrays need equal lengths, but [{first!r}] has {self._length} rows and "
                     f"[{name!r}] has {length}; if each is one sample, pass them in a list"
                 )
-        self.chunks = (max(_chunk_length(it.dataset) for it in self.sources.values()),)
+        self.is_array = all(it.is_array for it in self.sources.values())
+        self.chunks = (max(chunk_length(it.dataset) for it in self.sources.values()),)
 
     def __len__(self) -> int:
         return self._length
@@ -124,7 +136,7 @@ class Columns:
         return dict(zip(self.sources, fields, strict=True))
 
 
-def _chunk_length(dataset: object) -> int:
+def chunk_length(dataset: object) -> int:
     """Along the first axis, or 0."""
     return int(np.max(chunks[0])) if (chunks := getattr(dataset, "chunks", None)) else 0
 
@@ -140,8 +152,9 @@ class SampleSource:
         self._is_thread_safe: bool = is_thread_safe or self.is_array or is_ours(dataset)
         if _has_columns(dataset):
             self.dataset = Columns(dataset, is_thread_safe)
-            self.is_array = all(it.is_array for it in self.dataset.sources.values())
-            self._is_thread_safe = all(it._is_thread_safe for it in self.dataset.sources.values())
+        if isinstance(self.dataset, Composite):
+            self.is_array, parts = self.dataset.is_array, self.dataset.sources.values()
+            self._is_thread_safe = is_thread_safe or all(it._is_thread_safe for it in parts)
         self.begin_pass()
 
     def begin_pass(self) -> None:
@@ -172,7 +185,7 @@ class SampleSource:
             is_plain = dataset.flags.c_contiguous and dataset.flags.aligned
             return (lambda indices: dataset.take(indices, axis=0)) if is_plain else dataset.__getitem__
         # Other libraries have a `take` that means something else.
-        if not is_ours(dataset) and _offers(dataset, "__getitems__"):
+        if not (is_ours(dataset) or isinstance(dataset, Composite)) and _offers(dataset, "__getitems__"):
             return lambda indices: dataset.__getitems__(indices.tolist())
         return dataset.take if _offers(dataset, "take") and not is_tensor(dataset) else None
 
@@ -194,7 +207,7 @@ class SampleSource:
             sample_bytes = max(1, math.prod(dataset.shape[1:]) * dataset.dtype.itemsize)
         else:
             sample_bytes = max(1, weight(dataset[0]) if len(dataset) else 0)
-        length = length or _chunk_length(dataset)
+        length = length or chunk_length(dataset)
         length = length or max(1, min(_BLOCK_BYTES // sample_bytes, len(dataset) // _MOST_MIXED))
         fitting = max(1, _OPEN_BLOCKS_BYTES // (length * sample_bytes))
         return Blocks(length, min(_MOST_MIXED, 1 << fitting.bit_length() - 1))

@@ -15,7 +15,7 @@ import numpy as np
 from gridtool.errors import GridtoolError
 from gridtool.loader.probes import are_scalars, attributes_of, digest, held_by, probe, spread
 from gridtool.loader.samples import Sample, UserDataset, is_tensor
-from gridtool.loader.source import Columns, SampleSource, is_ours
+from gridtool.loader.source import Composite, SampleSource, is_ours
 from gridtool.sizes import MiB
 from gridtool.store.typed import Count, Versioned, check_version, plain, typed
 
@@ -66,10 +66,10 @@ def read_state(state: Mapping[str, object]) -> LoaderState:
 def fingerprint(source: SampleSource) -> dict[str, str]:
     """Digests by name. Two datasets differ if they have different digests under one name."""
     dataset = source.dataset
-    if isinstance(dataset, Columns):
+    if isinstance(dataset, Composite):
         parts = {name: fingerprint(column) for name, column in dataset.sources.items()}
         own = {f"{column} {name}": it for column, part in parts.items() for name, it in part.items()}
-        return {"content": digest(sorted(map(str, parts))), **own}
+        return {"content": digest([*sorted(map(str, parts)), *dataset.layout]), **own}
     try:
         content = _content(dataset)
     except (GridtoolError, OSError):  # a run whose files have gone must still be able to save its place
