@@ -22,10 +22,12 @@ from gridtool.lazy import cached_property
 from gridtool.loader.order import Share, require_share, shuffled_blocks
 from gridtool.loader.prefetch import BatchPrefetcher, Job
 from gridtool.loader.samples import Augment, Batch, Collate, Transform
+from gridtool.loader.skipping import Skipped, Skipping, all_failed
 from gridtool.loader.source import OpenBlocks, SampleSource, is_ours
 from gridtool.loader.stages import Pipeline, SightedBatch
 from gridtool.loader.state import VERSION, LoaderState, fingerprint, read_state
 from gridtool.loader.stats import LoaderStats
+from gridtool.loader.steps import Steps
 from gridtool.runtime.closing import Closing
 from gridtool.runtime.machine import usable_cores
 from gridtool.runtime.permutation import shuffled
@@ -61,6 +63,8 @@ class Loader(Closing):
         rank: int | None = None,
         world_size: int | None = None,
         workers: int | None = None,
+        processes: int = 0,
+        on_error: Literal["raise", "skip"] = "raise",
         prefetch: int | str = "256MB",
         block_length: int | None = None,
     ) -> None:
@@ -71,7 +75,11 @@ class Loader(Closing):
             raise GridtoolError(f"{dataset!r} is no dataset; open it with open_text, open_grid or open_pack")
         if shuffle not in (True, False, "blocks"):
             raise GridtoolError(f'shuffle takes True, False or "blocks", not {shuffle!r}')
-        source = SampleSource(dataset, is_thread_safe=workers is not None)
+        if on_error not in ("raise", "skip"):
+            raise GridtoolError(f'on_error takes "raise" or "skip", not {on_error!r}')
+        workers = None if workers is None else _whole("workers", workers, 0)
+        processes = _whole("processes", processes or 0, 0)
+        source = SampleSource(dataset, is_thread_safe=(workers or 0) > 1)
         self.dataset, self.drop_last, self._length = dataset, drop_last, len(source.dataset)
         self.shuffle = shuffle if shuffle == "blocks" else bool(shuffle)
         self.batch_size, self.seed = _whole("batch_size", batch_size, 1), _whole("seed", seed, 0)
@@ -81,17 +89,20 @@ class Loader(Closing):
         if rank >= world_size:
             raise GridtoolError(f"rank must be below world_size, which is {world_size}, but is {rank}")
         block_length = None if block_length is None else _whole("block_length", block_length, 1)
-        self.blocks = source.find_blocks(block_length) if shuffle == "blocks" else None
+        self.blocks = source.find_blocks(block_length, on_error == "skip") if shuffle == "blocks" else None
         self._cache_bytes, self._policy = parse_size(cache or 0), EpochFrequency()
         self._cache_dir, self._cache_dir_bytes = cache_dir, parse_size(cache_dir_size)
         self._cache_key, self._identity = cache_key, ""
         kept = Cache(self._cache_bytes, None, self._policy) if self._cache_bytes else None
-        self._stages = Pipeline(source, transform, kept, augment, collate, self.batch_size, self.seed)
+        skipping = Skipping(self.world_size > 1, drop_last) if on_error == "skip" else None
+        steps = Steps(transform, augment, self.seed, bool(kept or cache_dir), bool(skipping), processes)
+        self._stages = Pipeline(source, steps, kept, collate, self.batch_size, skipping)
         self._match_cache()
         workers = min(usable_cores(), _MOST_DEFAULT_WORKERS) if workers is None else workers
-        workers, budget_bytes = _whole("workers", workers, 0), parse_size(prefetch or 0)
-        self._stats = LoaderStats(workers if budget_bytes else 0)
-        self._prefetcher = BatchPrefetcher(self._stats.workers, budget_bytes, self._stats)
+        # While one thread waits for a process, another reads its next batch.
+        workers, budget_bytes = max(workers, 2 * processes), parse_size(prefetch or 0)
+        self._stats = LoaderStats(workers if budget_bytes else 0, processes=processes)
+        self._prefetcher = BatchPrefetcher(self._stats.workers, budget_bytes, self._stats, steps.running)
         self._pass: weakref.ref[Generator[Batch, None, None]] | None = None
         self._has_begun = False
         self._go_to(0, 0)
@@ -110,7 +121,7 @@ class Loader(Closing):
         batches = self._batches()
         # Held weakly, so that leaving a loop ends its threads at once.
         self._pass = weakref.ref(batches)
-        return _all_of(batches, self._share.batches)
+        return _all_of(batches, self._share, self._stats)
 
     @property
     def padding(self) -> int:
@@ -154,7 +165,7 @@ class Loader(Closing):
     def _cache_name(self) -> Callable[[], str]:
         from gridtool.loader.cache_name import cache_namer  # which loads the readers of grids
 
-        transform, key = (self._stages.transform, self._cache_key) if self._cache_dir else (None, "")
+        transform, key = (self._stages.steps.transform, self._cache_key) if self._cache_dir else (None, "")
         return cache_namer(self._stages.source, transform, key)
 
     def _match_cache(self) -> None:
@@ -179,7 +190,7 @@ class Loader(Closing):
                         if type(batch) is SightedBatch:
                             batch = batch.remake() if outdated(batch.sightings) else batch.value
                         self._delivered += 1
-                        stats.batches += 1
+                        stats.batches += batch is not Skipped
                         yield batch
                 finally:
                     asked_at = perf_counter()
@@ -195,10 +206,15 @@ class Loader(Closing):
         blocks = OpenBlocks(source, self.blocks) if self.blocks and not source.is_array else None
 
         def plan(first: int, count: int) -> Job:
+            def spares(batch: int) -> Iterator[int]:
+                return (order(np.array([it])).item() for it in share.neighbours(first + batch))
+
             if not blocks:  # then the order too is worked out on the worker
-                return lambda it: stages.batches(order(share.positions(first, count)), source.read, epoch, it)
+                return lambda it: stages.batches(
+                    order(share.positions(first, count)), source.read, epoch, it, spares
+                )
             indices = order(share.positions(first, count))
-            return partial(stages.batches, indices, blocks.reader_for(indices), epoch)
+            return partial(stages.batches, indices, blocks.reader_for(indices), epoch, spares=spares)
 
         return plan
 
@@ -219,12 +235,18 @@ class Loader(Closing):
             batches.close()
 
 
-def _all_of(batches: Generator[Batch, None, None], count: int) -> Iterator[Batch]:
+def _all_of(batches: Generator[Batch, None, None], share: Share, stats: LoaderStats) -> Iterator[Batch]:
     """A pass that was closed from outside would look as if its epoch were complete."""
+    count, skipped = share.batches, 0
     with closing(batches):
         for batch in batches:
             count -= 1
-            yield batch
+            if batch is Skipped:
+                skipped += 1
+            else:
+                yield batch
+    if skipped == share.batches > 0 and not share.start:
+        raise all_failed(stats, "every sample of the epoch failed")
     if count:
         raise GridtoolError(
             "this pass was ended by another loop over the same Loader, or by set_epoch, load_state_dict or "

@@ -5,6 +5,7 @@ Saved states name a position in these orders, so a change to them needs a new st
 
 import os
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -91,6 +92,13 @@ class Share:
         positions = np.arange(first + first_batch * self.batch_size * step, first + stop * step, step)
         positions[-1] %= self.length
         return positions
+
+    def neighbours(self, batch: int) -> Iterator[int]:
+        """This rank's positions from a batch backwards and round, then the others'. `start` plays no part."""
+        first, step = int(self.positions(batch, 1)[0]), self.world_size
+        yield from range(first - step, -1, -step)
+        yield from reversed(range(first + step, self.length, step))
+        yield from (it for it in range(self.length) if (it - first) % step)
 
     def position_after(self, batches: int) -> int:
         position = self.start + batches * self.batch_size * self.world_size

@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from time import perf_counter
 
@@ -21,6 +22,8 @@ _MOST_GROUPS_A_WORKER = 16
 _THREAD_NAME = "gridtool-loader"
 
 Job = Callable[[LoaderStats], Iterator[Batch]]  # makes some batches, and counts its work
+# Runs what the jobs call on, for one pass, and gives a way to interrupt it.
+Processes = Callable[[], AbstractContextManager[Callable[[], None]]]
 
 
 @dataclass
@@ -35,7 +38,8 @@ class Group:
 class BatchPrefetcher:
     """What it learns of the batches in one epoch serves the next."""
 
-    def __init__(self, workers: int, budget_bytes: int, stats: LoaderStats) -> None:
+    def __init__(self, workers: int, budget_bytes: int, stats: LoaderStats, processes: Processes) -> None:
+        self._processes = processes
         self._workers, self._budget_bytes, self._stats = workers, budget_bytes, stats
         self._depth = workers + 1  # in groups
         self._group_length = 1
@@ -59,9 +63,11 @@ class BatchPrefetcher:
                 pending.append(pool.submit(_make, next_job(), stop))
                 self._stats.prefetch_depth = max(self._stats.prefetch_depth, planned - done)
 
+        ending = ExitStack()
+        interrupt = ending.enter_context(self._processes())  # before there are threads, since it forks
         try:
             while done < count:
-                if pool and os.getpid() != process:
+                if (pool or self._stats.processes) and os.getpid() != process:
                     raise GridtoolError("a pass's threads do not survive a fork; start a new loop here")
                 top_up()
                 if done and pending and not pending[0].done():
@@ -75,11 +81,13 @@ class BatchPrefetcher:
                 yield group.batches
                 done += len(group.batches)
         finally:
-            if pool and os.getpid() == process:
-                stop.set()
-                # The garbage collector may end an abandoned epoch on one of the workers.
-                is_worker = threading.current_thread().name.startswith(_THREAD_NAME)
-                pool.shutdown(wait=not is_worker, cancel_futures=True)
+            with ending:
+                if pool and os.getpid() == process:
+                    stop.set()
+                    interrupt()
+                    # The garbage collector may end an abandoned epoch on one of the workers.
+                    is_worker = threading.current_thread().name.startswith(_THREAD_NAME)
+                    pool.shutdown(wait=not is_worker, cancel_futures=True)
 
     def _has_room(self, groups: int, batches: int) -> bool:
         needed_bytes = (batches + self._group_length) * self._batch_bytes

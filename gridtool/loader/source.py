@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import TypeVarTuple
 
@@ -136,6 +136,13 @@ class Columns(Composite):
         return dict(zip(self.sources, fields, strict=True))
 
 
+def _first_weight(dataset: UserDataset, skips: bool) -> int:
+    for index in range(len(dataset)):
+        with suppress(Exception) if skips else nullcontext():
+            return weight(dataset[index])
+    return 0
+
+
 def chunk_length(dataset: object) -> int:
     """Along the first axis, or 0."""
     return int(np.max(chunks[0])) if (chunks := getattr(dataset, "chunks", None)) else 0
@@ -200,13 +207,13 @@ class SampleSource:
             samples.append(duplicate(sample))  # the dataset may keep it, or fill it again
         return samples
 
-    def find_blocks(self, length: int | None) -> Blocks:
+    def find_blocks(self, length: int | None, skips: bool = False) -> Blocks:
         """From the dataset alone, so that every machine has the same order."""
         dataset = self.dataset
         if isinstance(getattr(dataset, "dtype", None), np.dtype) and hasattr(dataset, "shape"):
             sample_bytes = max(1, math.prod(dataset.shape[1:]) * dataset.dtype.itemsize)
         else:
-            sample_bytes = max(1, weight(dataset[0]) if len(dataset) else 0)
+            sample_bytes = max(1, _first_weight(dataset, skips))
         length = length or chunk_length(dataset)
         length = length or max(1, min(_BLOCK_BYTES // sample_bytes, len(dataset) // _MOST_MIXED))
         fitting = max(1, _OPEN_BLOCKS_BYTES // (length * sample_bytes))

@@ -1,31 +1,29 @@
 """Read, transform, cache, augment and batch: what a worker does, always in that order."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from time import perf_counter, thread_time
+from time import thread_time
 
 import numpy as np
 
 from gridtool.cache.tiers import Cache
-from gridtool.errors import GridtoolError
 from gridtool.io.stamp import checking_later, note
 from gridtool.loader.samples import (
-    Augment,
     Batch,
     Collate,
     Sample,
     SampleForm,
-    Transform,
     as_batch,
     as_samples,
     collate,
     cut_up,
     duplicate,
 )
-from gridtool.loader.source import Columns, Reader, SampleSource, Sighted, blame, is_ours, sighted
+from gridtool.loader.skipping import Skipped, Skipping, Spares, attempt, stand_in
+from gridtool.loader.source import Columns, Reader, SampleSource, Sighted, is_ours, sighted
 from gridtool.loader.stats import LoaderStats
+from gridtool.loader.steps import Step, Steps
 from gridtool.runtime.permutation import Indices
 
 _FORM = SampleForm()
@@ -63,16 +61,20 @@ class Runs:
 @dataclass(frozen=True)
 class Pipeline:
     source: SampleSource
-    transform: Transform | None
+    steps: Steps
     cache: Cache | None
-    augment: Augment | None
     collate: Collate | None
     batch_size: int
-    seed: int
+    skipping: Skipping | None = None
     runs: Runs = field(default_factory=Runs)
 
-    def batches(self, indices: Indices, read: Reader, epoch: int, stats: LoaderStats) -> Iterator[Batch]:
-        """A batch from files that gridtool reads is a `SightedBatch`, to be checked when it is handed out."""
+    def batches(
+        self, indices: Indices, read: Reader, epoch: int, stats: LoaderStats, spares: Spares = lambda _: ()
+    ) -> Iterator[Batch]:
+        """A batch from files that gridtool reads is a `SightedBatch`, to be checked when it is handed out.
+
+        A batch of which nothing is left, and for which nothing need stand in, is `Skipped`.
+        """
         cuts = [slice(start, start + self.batch_size) for start in range(0, len(indices), self.batch_size)]
         if self._is_plain and self.source.is_array:
             # One gather for many batches, so that the thread seldom needs the interpreter.
@@ -80,95 +82,99 @@ class Pipeline:
             return
         # Whether no code of the user's sees a batch before it is handed out.
         is_unseen = self._is_plain and is_ours(it := self.source.dataset) and not isinstance(it, Columns)
-        for cut in cuts:
+        for number, cut in enumerate(cuts):
+            its_spares = partial(spares, number)
             with checking_later(is_unseen):
-                batch = sighted(self._batch, indices[cut], read, epoch, stats)
-            remake = partial(self._remake, indices[cut], epoch)
+                batch = sighted(self._batch, indices[cut], read, epoch, stats, its_spares)
+            remake = partial(self._remake, indices[cut], epoch, its_spares)
             yield SightedBatch(batch.value, batch.sightings, remake) if batch.sightings else batch.value
 
     @property
     def _is_plain(self) -> bool:
-        return not (self.transform or self.cache or self.augment or self.collate)
+        return not (self.steps.transform or self.cache or self.steps.augment or self.collate)
 
-    def _batch(self, indices: Indices, read: Reader, epoch: int, stats: LoaderStats) -> Batch:
-        join: Callable[[Batch], Batch]
+    def _batch(
+        self,
+        indices: Indices,
+        read: Reader,
+        epoch: int,
+        stats: LoaderStats,
+        spares: Callable[[], Iterable[int]],
+    ) -> Batch:
+        join: Callable[[Batch], Batch] = self.collate or collate
         if self._is_plain:
             taken, join = self._read(indices, read, stats), as_batch
-        else:
-            taken, join = self._samples(indices.tolist(), read, epoch, stats), self.collate or collate
-        with _timed(stats, "batch"):
+        elif self.collate or self.skipping:
+            taken = self._samples(indices.tolist(), read, epoch, stats)
+        else:  # a process then hands back a few large arrays
+            return self._samples(indices.tolist(), read, epoch, stats, "batch")
+        if self.skipping and isinstance(taken, list) and any(it is Skipped for it in taken):
+            taken = [it for it in taken if it is not Skipped]
+            if not taken and self.skipping.keeps_step:
+                taken = [stand_in(spares(), partial(self._spare, epoch), stats)]
+            if not taken:
+                return Skipped
+            taken = self.skipping.filled(taken, len(indices), stats)
+        with stats.timing("batch"):
             return join(taken)
 
-    def _remake(self, indices: Indices, epoch: int) -> Batch:
+    def _spare(self, epoch: int, index: int) -> Sample:
+        """If it fails, that is counted in its own turn."""
+        return self._samples([index], self.source.read, epoch, LoaderStats())[0]
+
+    def _remake(self, indices: Indices, epoch: int, spares: Callable[[], Iterable[int]]) -> Batch:
         """Straight from the dataset, which gives its new values or raises."""
         if self.cache:
             self.cache.clear()
-        return replace(self, cache=None)._batch(indices, self.source.read, epoch, LoaderStats())
+        return replace(self, cache=None)._batch(indices, self.source.read, epoch, LoaderStats(), spares)
 
-    def _samples(self, indices: list[int], read: Reader, epoch: int, stats: LoaderStats) -> list[Sample]:
-        samples = (self._cached if self.cache else self._transformed)(indices, read, stats)
-        if not (augment := self.augment):
-            return samples
+    def _samples(
+        self, indices: list[int], read: Reader, epoch: int, stats: LoaderStats, *last: Step
+    ) -> Batch:
+        if not self.cache:
+            return self._made(["transform", "augment", *last], read, epoch, stats, indices)
+        samples = self._cached(indices, read, epoch, stats)
+        return self.steps.run(["augment", *last], indices, samples, epoch, stats)
 
-        def augmented(index: int, sample: object) -> Sample:
-            seed = np.random.SeedSequence(self.seed, spawn_key=(epoch, index))
-            # The sample may be a value that the dataset or the transform keeps.
-            return augment(sample if self.cache else duplicate(sample), np.random.default_rng(seed))
-
-        return _each("augment", augmented, indices, samples, stats)
-
-    def _cached(self, indices: list[int], read: Reader, stats: LoaderStats) -> list[Sample]:
+    def _cached(self, indices: list[int], read: Reader, epoch: int, stats: LoaderStats) -> list[Sample]:
         assert self.cache
-        with _timed(stats, "cache"):
+        with stats.timing("cache"):
             found = self.cache.find(indices, _FORM)
         missing = [index for index in indices if index not in found]
         stats.hits += len(found)
         stats.misses += len(missing)
         fresh = [
             Sighted(duplicate(sample), run.sightings)
-            for run in self.runs.read(lambda run: self._transformed(run, read, stats), missing)
+            for run in self.runs.read(partial(self._made, ["transform"], read, epoch, stats), missing)
             for sample in run.value
         ]
-        with _timed(stats, "cache"):
+        with stats.timing("cache"):
             for index, sample in zip(missing, fresh, strict=True):
                 found[index] = sample
-                self.cache.offer(index, sample, _FORM)
+                if sample.value is not Skipped:
+                    self.cache.offer(index, sample, _FORM)
             for sightings in {it.sightings for it in found.values()}:
                 note(sightings)
             return [duplicate(found[index].value) for index in indices]
 
-    def _transformed(self, indices: list[int], read: Reader, stats: LoaderStats) -> list[Sample]:
+    def _made(
+        self, steps: list[Step], read: Reader, epoch: int, stats: LoaderStats, indices: list[int]
+    ) -> Batch:
         samples = as_samples(self._read(np.array(indices), read, stats))
-        if not (transform := self.transform):
-            return samples
-        return _each("transform", lambda _, sample: transform(duplicate(sample)), indices, samples, stats)
+        return self.steps.run(steps, indices, samples, epoch, stats)
 
     def _read(self, indices: Indices, read: Reader, stats: LoaderStats) -> Batch:
-        with self.source.turn, _timed(stats, "read"):
+        with self.source.turn, stats.timing("read"):
             start = thread_time()
-            taken = read(indices)
+            try:
+                taken = read(indices)
+            except Exception:
+                if not self.skipping:
+                    raise
+                # Not through `read`, which may fail for a neighbour in the sample's block.
+                taken = [attempt(self._read_one, index, None, stats) for index in indices.tolist()]
             stats.read_cpu_s += thread_time() - start
             return taken
 
-
-def _each(
-    stage: str, call: Callable[[int, Sample], Sample], indices: list[int], samples: Batch, stats: LoaderStats
-) -> list[Sample]:
-    results = []
-    with _timed(stats, stage):
-        for index, sample in zip(indices, samples, strict=True):
-            try:
-                results.append(call(index, sample))
-            except Exception as error:
-                blame(error, stage, index)
-                raise
-            if results[-1] is None:
-                raise GridtoolError(f"{stage} returned None for sample {index}; it must return the sample")
-    return results
-
-
-@contextmanager
-def _timed(stats: LoaderStats, stage: str) -> Iterator[None]:
-    start = perf_counter()
-    yield
-    stats.stage_s[stage] += perf_counter() - start
+    def _read_one(self, index: int, _: None) -> Sample:
+        return as_samples(self.source.read(np.array([index])))[0]

@@ -1,0 +1,57 @@
+"""`on_error="skip"`: which failures are passed over, and what takes their place."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from itertools import cycle, islice
+
+from gridtool.errors import GridtoolError, UnreachableError
+from gridtool.io.stamp import Sighting, note, outdated, trace
+from gridtool.loader.samples import Sample, duplicate
+from gridtool.loader.stats import LoaderStats
+
+# For a batch's number in its job, other samples that this rank may repeat, best first.
+Spares = Callable[[int], Iterable[int]]
+_MOST_SPARES = 10_000
+
+
+class Skipped:
+    """The class stands in the place of a sample that failed, or of a batch of nothing else."""
+
+
+@dataclass(frozen=True)
+class Skipping:
+    keeps_step: bool  # there are other ranks, so no batch may be left out
+    keeps_size: bool  # `drop_last` promises full batches
+
+    def filled(self, samples: list[Sample], length: int, stats: LoaderStats) -> list[Sample]:
+        missing = length - len(samples) if self.keeps_size else 0
+        stats.repeated += missing
+        return samples + [duplicate(it) for it in islice(cycle(samples), missing)]
+
+
+def attempt(call: Callable[[int, Sample], Sample], index: int, sample: Sample, stats: LoaderStats) -> Sample:
+    """What is no fault of the sample is raised, or else the rest of the data would silently go too."""
+    seen = set[Sighting]()
+    try:
+        return trace(seen, call, index, sample)
+    except Exception as error:
+        if isinstance(error, MemoryError | UnreachableError | ImportError) or outdated(seen):
+            raise
+        stats.add_failure(index, f"{type(error).__name__}: {error}")
+        return Skipped
+    finally:
+        note(seen)
+
+
+def stand_in(spares: Iterable[int], make: Callable[[int], Sample], stats: LoaderStats) -> Sample:
+    """A rank that had a batch less than the others would leave them waiting."""
+    for index in islice(spares, _MOST_SPARES):
+        if (sample := make(index)) is not Skipped:
+            stats.repeated += 1
+            return sample
+    raise all_failed(stats, "a whole batch failed, as did all that could keep this rank in step")
+
+
+def all_failed(stats: LoaderStats, what: str) -> GridtoolError:
+    example = next(iter(stats.failures.values()), "")
+    return GridtoolError(f'{what}, such as with {example}; on_error="raise" shows the traceback')
