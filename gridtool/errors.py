@@ -19,5 +19,9 @@ class HiddenError(RefusedError):
     """An object is refused or absent, and without the right to list there is no telling which."""
 
 
+class ChangedError(GridtoolError):
+    """A file is no longer what was opened or indexed."""
+
+
 class DamageError(GridtoolError):
     """Stored data is cut short, missing, or fails its checksum."""

@@ -11,7 +11,7 @@ from contextvars import ContextVar, copy_context
 from functools import wraps
 from typing import NamedTuple, ParamSpec, TypeVar, TypeVarTuple
 
-from gridtool.errors import GridtoolError
+from gridtool.errors import ChangedError, GridtoolError
 
 Arguments = TypeVarTuple("Arguments")
 P = ParamSpec("P")
@@ -83,7 +83,7 @@ def again_if_touched(job: Callable[P, R]) -> Callable[P, R]:
 
 
 def changed_error(name: str) -> GridtoolError:
-    return GridtoolError(f"{name} changed while it was being read; open it again")
+    return ChangedError(f"{name} changed while it was being read; open it again")
 
 
 # An absolute path, and the stamp that was found there.

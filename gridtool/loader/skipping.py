@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import cycle, islice
 
-from gridtool.errors import GridtoolError, UnreachableError
-from gridtool.io.stamp import Sighting, note, outdated, trace
+from gridtool.errors import ChangedError, GridtoolError, UnreachableError
 from gridtool.loader.samples import Sample, duplicate
 from gridtool.loader.stats import LoaderStats
 
@@ -31,16 +30,13 @@ class Skipping:
 
 def attempt(call: Callable[[int, Sample], Sample], index: int, sample: Sample, stats: LoaderStats) -> Sample:
     """What is no fault of the sample is raised, or else the rest of the data would silently go too."""
-    seen = set[Sighting]()
     try:
-        return trace(seen, call, index, sample)
+        return call(index, sample)
+    except (ChangedError, UnreachableError, MemoryError, ImportError):
+        raise
     except Exception as error:
-        if isinstance(error, MemoryError | UnreachableError | ImportError) or outdated(seen):
-            raise
         stats.add_failure(index, f"{type(error).__name__}: {error}")
         return Skipped
-    finally:
-        note(seen)
 
 
 def stand_in(spares: Iterable[int], make: Callable[[int], Sample], stats: LoaderStats) -> Sample:

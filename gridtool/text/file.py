@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_digest, xxh3_128_hexdigest
 
-from gridtool.errors import DamageError, GridtoolError
+from gridtool.errors import ChangedError, DamageError, GridtoolError
 from gridtool.io.files import OpenFile
 from gridtool.io.source import Buffer, ByteSource, Location
 from gridtool.io.stamp import Stamp
@@ -87,7 +87,7 @@ class TextFile:
         return has_grown
 
     def changed(self) -> GridtoolError:
-        return GridtoolError(
+        return ChangedError(
             f"{self.path}: changed while it was open; open it again once nothing writes to it"
         )
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from gridtool.errors import GridtoolError, UnreachableError
+from gridtool.errors import ChangedError, GridtoolError, UnreachableError
 from gridtool.formats.format import GridFormat
 from gridtool.formats.index.catalog import Catalog
 from gridtool.formats.index.recording import WHOLLY_SAMPLED_BYTES, identity_of, record, sample_of
@@ -26,7 +26,7 @@ Formats = dict[str, GridFormat]
 MOST_KEPT_FILES = 4096
 
 
-class StaleError(GridtoolError):
+class StaleError(ChangedError):
     """A file is not what its index says."""
 
 

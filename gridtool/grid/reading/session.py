@@ -13,7 +13,7 @@ import numpy as np
 
 from gridtool.cache.disk_tier import DiskTier
 from gridtool.cache.tiers import Cache
-from gridtool.errors import GridtoolError
+from gridtool.errors import ChangedError, GridtoolError
 from gridtool.formats.changes import appended_state
 from gridtool.formats.index.files import states_of
 from gridtool.formats.references.targets import remote_versions
@@ -315,7 +315,7 @@ def _reopened(pickled_settings: bytes, version: str) -> Session:
     has_cache = settings.cache_bytes or settings.cache_dir
     session = Session(settings) if has_cache else _shared_session(pickled_settings, version)
     if session.version != version:
-        raise GridtoolError(f"{session.dataset.name} has changed since this grid was opened; open it again")
+        raise ChangedError(f"{session.dataset.name} has changed since this grid was opened; open it again")
     return session
 
 
