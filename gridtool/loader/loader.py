@@ -3,14 +3,13 @@
 import operator
 import weakref
 from collections.abc import Callable, Generator, Iterator, Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing
 from copy import deepcopy
-from dataclasses import astuple, replace
+from dataclasses import replace
 from functools import partial
+from threading import Event
 from time import perf_counter
 from typing import Literal
-
-import numpy as np
 
 from gridtool.cache.disk_tier import DiskTier
 from gridtool.cache.policies import EpochFrequency
@@ -19,27 +18,29 @@ from gridtool.errors import GridtoolError
 from gridtool.io.paths import PathLike
 from gridtool.io.stamp import outdated
 from gridtool.lazy import cached_property
-from gridtool.loader.order import Share, require_share, shuffled_blocks
-from gridtool.loader.prefetch import BatchPrefetcher, Job
+from gridtool.loader.order import Share, require_share
+from gridtool.loader.prefetch import BatchPrefetcher
+from gridtool.loader.sampler import Draw, IndexSampler, Sampler
 from gridtool.loader.samples import Augment, Batch, Collate, Transform
 from gridtool.loader.skipping import Skipped, Skipping, all_failed
-from gridtool.loader.source import OpenBlocks, SampleSource, is_ours
+from gridtool.loader.source import SampleSource, is_ours
 from gridtool.loader.stages import Pipeline, SightedBatch
-from gridtool.loader.state import VERSION, LoaderState, fingerprint, read_state
 from gridtool.loader.stats import LoaderStats
 from gridtool.loader.steps import Steps
+from gridtool.loader.stream import is_stream
+from gridtool.loader.stream_sampler import StreamSampler
 from gridtool.runtime.closing import Closing
 from gridtool.runtime.machine import usable_cores
-from gridtool.runtime.permutation import shuffled
 from gridtool.sizes import parse_size
-from gridtool.store.typed import Json, plain
+from gridtool.store.typed import Json
 
 # Python code in a transform runs on one thread at a time, so many more would mostly wait for each other.
 _MOST_DEFAULT_WORKERS = 8
+_DEFAULT_BUFFER = 1000
 
 
 class Loader(Closing):
-    """Batches of a dataset. Each pass is the next epoch.
+    """Batches of a dataset or a stream. Each pass is the next epoch.
 
     The stages are fixed: shuffled read, `transform(sample)`, cache, `augment(sample, rng)`, batch, prefetch.
     So `transform` must be deterministic, and whatever is random belongs in `augment`.
@@ -51,6 +52,7 @@ class Loader(Closing):
         batch_size: int = 1,
         *,
         shuffle: bool | Literal["blocks"] = False,
+        buffer: int | None = None,
         seed: int = 0,
         transform: Transform | None = None,
         cache: int | str | None = None,
@@ -68,9 +70,12 @@ class Loader(Closing):
         prefetch: int | str = "256MB",
         block_length: int | None = None,
     ) -> None:
-        if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")):
+        streams = is_stream(dataset)
+        if not streams and not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")):
             kind = type(dataset).__name__
-            raise GridtoolError(f"a dataset needs __len__ and __getitem__, which a {kind} lacks")
+            raise GridtoolError(
+                f"a dataset needs __len__ and __getitem__, which a {kind} lacks, or is a stream"
+            )
         if isinstance(dataset, str):
             raise GridtoolError(f"{dataset!r} is no dataset; open it with open_text, open_grid or open_pack")
         if shuffle not in (True, False, "blocks"):
@@ -79,8 +84,15 @@ class Loader(Closing):
             raise GridtoolError(f'on_error takes "raise" or "skip", not {on_error!r}')
         workers = None if workers is None else _whole("workers", workers, 0)
         processes = _whole("processes", processes or 0, 0)
-        source = SampleSource(dataset, is_thread_safe=(workers or 0) > 1)
-        self.dataset, self.drop_last, self._length = dataset, drop_last, len(source.dataset)
+        if streams and (shuffle == "blocks" or cache or cache_dir is not None):
+            raise GridtoolError('a stream cannot be read by number, which a cache and shuffle="blocks" need')
+        if buffer is not None and not streams:
+            raise GridtoolError(
+                "buffer is for streams; a dataset with a length is shuffled whole, without one"
+            )
+        # A stream's samples come with each job.
+        source = SampleSource([] if streams else dataset, is_thread_safe=(workers or 0) > 1)
+        self.dataset, self.drop_last = dataset, drop_last
         self.shuffle = shuffle if shuffle == "blocks" else bool(shuffle)
         self.batch_size, self.seed = _whole("batch_size", batch_size, 1), _whole("seed", seed, 0)
         require_share(rank, world_size)
@@ -90,6 +102,15 @@ class Loader(Closing):
             raise GridtoolError(f"rank must be below world_size, which is {world_size}, but is {rank}")
         block_length = None if block_length is None else _whole("block_length", block_length, 1)
         self.blocks = source.find_blocks(block_length, on_error == "skip") if shuffle == "blocks" else None
+        whole = Share(len(source.dataset), 0, self.batch_size, self.rank, self.world_size, drop_last)
+        self._sampler: Sampler
+        if streams:
+            buffer = _whole("buffer", _DEFAULT_BUFFER if buffer is None else buffer, 1)
+            self._sampler = StreamSampler(
+                dataset, whole, self.seed, buffer if shuffle else 0, on_error == "skip"
+            )
+        else:
+            self._sampler = IndexSampler(source, whole, self.shuffle, self.seed, self.blocks)
         self._cache_bytes, self._policy = parse_size(cache or 0), EpochFrequency()
         self._cache_dir, self._cache_dir_bytes = cache_dir, parse_size(cache_dir_size)
         self._cache_key, self._identity = cache_key, ""
@@ -104,29 +125,36 @@ class Loader(Closing):
         self._stats = LoaderStats(workers if budget_bytes else 0, processes=processes)
         self._prefetcher = BatchPrefetcher(self._stats.workers, budget_bytes, self._stats, steps.running)
         self._pass: weakref.ref[Generator[Batch, None, None]] | None = None
-        self._has_begun = False
-        self._go_to(0, 0)
+        self._delivered, self._has_begun = 0, False
 
     def __len__(self) -> int:
         """Batches in a whole epoch. Every rank has as many."""
-        return self._share_from(0).batches
+        return len(self._sampler)
+
+    def __bool__(self) -> bool:
+        return isinstance(self._sampler, StreamSampler) or len(self) > 0
 
     def __iter__(self) -> Iterator[Batch]:
         if self._has_begun:
-            self._go_to(self.epoch + 1, 0)
+            self.set_epoch(self.epoch + 1)
         self._match_cache()
         self._stages.source.begin_pass()
         self._has_begun = True
         self._policy.next_epoch()
-        batches = self._batches()
+        whole = Event()
+        batches = self._batches(whole)
         # Held weakly, so that leaving a loop ends its threads at once.
         self._pass = weakref.ref(batches)
-        return _all_of(batches, self._share, self._stats)
+        return _all_of(batches, whole)
+
+    @property
+    def epoch(self) -> int:
+        return self._sampler.epoch
 
     @property
     def padding(self) -> int:
         """Samples that this rank repeats in this epoch, to have as many batches as the others: 0 or 1."""
-        return self._share.padding
+        return self._sampler.padding
 
     @property
     def stats(self) -> LoaderStats:
@@ -135,31 +163,21 @@ class Loader(Closing):
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass this epoch. A state that was just loaded for the same epoch keeps its place."""
         if epoch != self.epoch or self._has_begun:
-            self._go_to(_whole("epoch", epoch, 0), 0)
+            self._move(partial(self._sampler.go_to, _whole("epoch", epoch, 0)))
 
     def state_dict(self) -> Json:
         """The place after the last batch that was handed out, as plain JSON, the same on every rank."""
-        position = self._share.position_after(self._delivered) if self._delivered else self._share.start
-        epoch, position = (self.epoch + 1, 0) if position == self._length > 0 else (self.epoch, position)
-        state: Json = plain(self._state_at(epoch, position, self._fingerprint))
-        return state
+        return self._sampler.state(self._delivered)
 
     def load_state_dict(self, state: Mapping[str, object]) -> None:
         """Make the next pass the rest of the saved epoch."""
-        saved = read_state(state)
-        saved.check_fits(self._state_at(0, 0, self._fingerprint if saved.dataset else None))
-        self._go_to(saved.epoch, saved.position)
+        self._move(self._sampler.check(state))
 
     def close(self) -> None:
         """End the threads and release the cached samples."""
         self._end_pass()
         if self._stages.cache:
             self._stages.cache.clear()
-
-    @cached_property
-    def _fingerprint(self) -> dict[str, str]:
-        with self._stages.source.turn:
-            return fingerprint(self._stages.source)
 
     @cached_property
     def _cache_name(self) -> Callable[[], str]:
@@ -179,10 +197,16 @@ class Loader(Closing):
             self._identity, self._policy = name, EpochFrequency()
             self._stages = replace(self._stages, cache=Cache(self._cache_bytes, disk, self._policy))
 
-    def _batches(self) -> Generator[Batch, None, None]:
-        stats, asked_at = self._stats, perf_counter()
-        with closing(self._prefetcher.run(self._share.batches, self._planner())) as groups:
-            for group in groups:
+    def _batches(self, whole: Event) -> Generator[Batch, None, None]:
+        """Sets `whole` if it hands out all of the epoch."""
+        stats, sampler, asked_at = self._stats, self._sampler, perf_counter()
+        job = partial(_job, self._stages, self.epoch)
+        handed_before, is_from_start = stats.batches, sampler.is_at_start
+        # The sampler closes first, since the workers may be waiting for it.
+        with ExitStack() as later, sampler.open(reads_ahead=stats.workers > 0) as plan:
+            later.callback(lambda: whole.set() if self._delivered == sampler.left else None)
+            groups = self._prefetcher.run(sampler.left, lambda *run: partial(job, plan(*run)))
+            for group in later.enter_context(closing(groups)):
                 ready_at = perf_counter()
                 stats.wait_s += ready_at - asked_at
                 try:
@@ -190,44 +214,21 @@ class Loader(Closing):
                         if type(batch) is SightedBatch:
                             batch = batch.remake() if outdated(batch.sightings) else batch.value
                         self._delivered += 1
-                        stats.batches += batch is not Skipped
-                        yield batch
+                        if batch is not Skipped:
+                            stats.batches += 1
+                            yield batch
                 finally:
                     asked_at = perf_counter()
                     stats.consumer_s += asked_at - ready_at
+                if self._delivered == sampler.left:
+                    break
+                sampler.delivered(self._delivered)
+        if is_from_start and self._delivered and stats.batches == handed_before:
+            raise all_failed(stats, "every sample of the epoch failed")
 
-    def _planner(self) -> Callable[[int, int], Job]:
-        share, epoch, stages, source = self._share, self.epoch, self._stages, self._stages.source
-        if self.blocks:
-            order = shuffled_blocks(self._length, self.blocks, self.seed, epoch)
-        else:
-            order = shuffled(self._length, self.seed, epoch) if self.shuffle else np.asarray
-        # An array's pages are the kernel's to keep.
-        blocks = OpenBlocks(source, self.blocks) if self.blocks and not source.is_array else None
-
-        def plan(first: int, count: int) -> Job:
-            def spares(batch: int) -> Iterator[int]:
-                return (order(np.array([it])).item() for it in share.neighbours(first + batch))
-
-            if not blocks:  # then the order too is worked out on the worker
-                return lambda it: stages.batches(
-                    order(share.positions(first, count)), source.read, epoch, it, spares
-                )
-            indices = order(share.positions(first, count))
-            return partial(stages.batches, indices, blocks.reader_for(indices), epoch, spares=spares)
-
-        return plan
-
-    def _state_at(self, epoch: int, position: int, dataset: dict[str, str] | None) -> LoaderState:
-        blocks = list(astuple(self.blocks)) if self.blocks else None
-        return LoaderState(VERSION, epoch, position, self._length, self.seed, self.shuffle, blocks, dataset)
-
-    def _share_from(self, position: int) -> Share:
-        return Share(self._length, position, self.batch_size, self.rank, self.world_size, self.drop_last)
-
-    def _go_to(self, epoch: int, position: int) -> None:
+    def _move(self, to_place: Callable[[], None]) -> None:
         self._end_pass()
-        self.epoch, self._share = epoch, self._share_from(position)
+        to_place()
         self._delivered, self._has_begun = 0, False
 
     def _end_pass(self) -> None:
@@ -235,19 +236,15 @@ class Loader(Closing):
             batches.close()
 
 
-def _all_of(batches: Generator[Batch, None, None], share: Share, stats: LoaderStats) -> Iterator[Batch]:
+def _job(stages: Pipeline, epoch: int, draw: Draw, stats: LoaderStats) -> Iterator[Batch]:
+    for it in draw(stats):
+        yield from replace(stages, source=it.source).batches(it.indices, it.read, epoch, stats, it.spares)
+
+
+def _all_of(batches: Generator[Batch, None, None], whole: Event) -> Iterator[Batch]:
     """A pass that was closed from outside would look as if its epoch were complete."""
-    count, skipped = share.batches, 0
-    with closing(batches):
-        for batch in batches:
-            count -= 1
-            if batch is Skipped:
-                skipped += 1
-            else:
-                yield batch
-    if skipped == share.batches > 0 and not share.start:
-        raise all_failed(stats, "every sample of the epoch failed")
-    if count:
+    yield from batches
+    if not whole.is_set():
         raise GridtoolError(
             "this pass was ended by another loop over the same Loader, or by set_epoch, load_state_dict or "
             "close; use a second Loader"

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import PurePath
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from gridtool.sizes import MiB
 from gridtool.store.typed import Count, Versioned, check_version, plain, typed
 
 VERSION = 2
+STREAM_VERSION = 1
 # Up to here, hashing all takes a fraction of a second.
 _WHOLE_ARRAY_BYTES = 256 * MiB
 _WHOLE_LIST_VALUES = 500_000
@@ -54,11 +55,45 @@ class LoaderState(Versioned, frozen=True):
             raise GridtoolError(f"the state's position, {self.position}, is past the end of the dataset")
 
 
+class StreamState(Versioned, frozen=True):
+    """Beside these stands "stream": the stream's own state after `read` samples, as it gave it, or None."""
+
+    epoch: Count
+    position: Count
+    seed: int
+    buffer: Count
+    read: Count
+    dataset: str | None = None  # a digest of the first sample, if the stream is to be replayed
+
+    def check_fits(self, seed: int, buffer: int) -> None:
+        for name, now in (("seed", seed), ("buffer", buffer)):
+            if (was := getattr(self, name)) != now:
+                raise GridtoolError(f"the state was saved with {name} {was}, but this loader has {now}")
+        if self.read > self.position:
+            raise GridtoolError("this is not a Loader's state_dict: its read is past its position")
+
+
+State = TypeVar("State", LoaderState, StreamState)
+
+
 def read_state(state: Mapping[str, object]) -> LoaderState:
+    return _read(state, LoaderState, VERSION)
+
+
+def read_stream_state(state: Mapping[str, object]) -> StreamState:
+    return _read(state, StreamState, STREAM_VERSION)
+
+
+def _read(state: Mapping[str, object], kind: type[State], version: int) -> State:
     try:
-        fields = plain(dict(state))  # a checkpoint may give its numbers back as NumPy's
-        check_version("this loader state", typed(fields, Versioned).version, VERSION, "version")
-        return typed(fields, LoaderState, strict=False)
+        given = dict(state)
+        if "position" in given and (is_stream := "stream" in given) != (kind is StreamState):
+            was, now = ("a stream", "a dataset") if is_stream else ("a dataset", "a stream")
+            raise GridtoolError(f"the state was saved with {was}, but this loader has {now}")
+        given.pop("stream", None)
+        fields = plain(given)  # a checkpoint may give its numbers back as NumPy's
+        check_version("this loader state", typed(fields, Versioned).version, version, "version")
+        return typed(fields, kind, strict=False)
     except (ValueError, TypeError) as error:
         raise GridtoolError(f"this is not a Loader's state_dict: {error}") from None
 
