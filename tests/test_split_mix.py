@@ -5,10 +5,11 @@ import threading
 from collections import Counter
 from fractions import Fraction
 
+import netCDF4
 import numpy as np
 import pytest
 
-from gridtool import GridtoolError, Loader, mix, open_pack, open_text, pack, split
+from gridtool import GridtoolError, Loader, mix, open_grid, open_pack, open_text, pack, split
 from gridtool.loader.samples import as_samples
 
 
@@ -120,6 +121,19 @@ def test_every_way_to_read_agrees(kind, tmp_path):
     else:
         assert shown(loaded) == expected
     assert len(flat(Loader(view, 5, shuffle="blocks"))) == len(view)
+
+
+def test_windows_of_a_grid(tmp_path):
+    values = np.arange(60, dtype="f4").reshape(20, 3)
+    with netCDF4.Dataset(tmp_path / "a.nc", "w") as file:
+        file.createDimension("time", 20)
+        file.createDimension("x", 3)
+        file.createVariable("v", "f4", ("time", "x"))[:] = values
+    early, late = split(open_grid(tmp_path / "a.nc").windows("v", 3), [12, 6], shuffle=False)
+    loader = Loader(mix([early, late], [2, 1]), 18)
+    starts = [n for turn in range(6) for n in (2 * turn, 12 + turn, 2 * turn + 1)]
+    assert loader.state_dict()["dataset"]
+    np.testing.assert_array_equal(next(iter(loader)), [values[n : n + 3] for n in starts])
 
 
 def test_resume_knows_the_view_and_its_datasets():

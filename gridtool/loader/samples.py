@@ -118,7 +118,10 @@ def weight(value: object) -> int:
     if isinstance(value, Mapping):
         return sum(map(weight, value.values()))
     if isinstance(value, list | tuple):
-        return sum(map(weight, value)) + (_OBJECT_BYTES * len(value) if isinstance(value, list) else 0)
+        is_text = value and type(value[0]) is str and set(map(type, value)) == {str}  # spared a call for each
+        return sum(map(len if is_text else weight, value)) + (
+            _OBJECT_BYTES * len(value) if isinstance(value, list) else 0
+        )
     if isinstance(value, np.ndarray) and value.dtype.hasobject:
         return weight(value.tolist())
     if hasattr(value, "nbytes"):

@@ -4,8 +4,8 @@ import operator
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from fractions import Fraction
 from itertools import chain
-from numbers import Real
 from typing import SupportsIndex
 
 import numpy as np
@@ -131,7 +131,7 @@ def amounts(name: str, values: Iterable[float]) -> list[float]:
     """Python's own numbers, of which none is negative and one is positive."""
     is_list = isinstance(values, Iterable) and not isinstance(values, dict | set | bytes)
     given = [it.item() if hasattr(it, "item") else it for it in values] if is_list else []
-    if not (all(isinstance(it, Real) and 0 <= it < np.inf for it in given) and any(given)):
+    if not (all(isinstance(it, int | float | Fraction) and 0 <= it < np.inf for it in given) and any(given)):
         raise GridtoolError(f"{name} must be a list of numbers, none negative and not all 0, not {values!r}")
     return given
 

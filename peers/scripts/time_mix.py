@@ -20,19 +20,11 @@ def ours(corpora, seed):
     return gridtool.Loader(gridtool.mix(corpora, WEIGHTS), BATCH, shuffle=True, seed=seed)
 
 
-def interleaved(corpora, seed):
-    return datasets.interleave_datasets(corpora, WEIGHTS, seed=seed, stopping_strategy="all_exhausted")
-
-
-def mapped(corpora, seed):
-    mixed = interleaved(corpora, seed).shuffle(seed=seed, keep_in_memory=True)
+def theirs(corpora, seed):
+    """Its fastest way. Interleaving `to_iterable_dataset` streams is about 70 times slower."""
+    mixed = datasets.interleave_datasets(corpora, WEIGHTS, seed=seed, stopping_strategy="all_exhausted")
+    mixed = mixed.shuffle(seed=seed, keep_in_memory=True)
     return (batch["text"] for batch in mixed.iter(BATCH))
-
-
-def streamed(corpora, seed):
-    """Its order is only shuffled by shards and through a buffer."""
-    streams = [it.to_iterable_dataset(num_shards=64).shuffle(seed=seed) for it in corpora]
-    return (batch["text"] for batch in interleaved(streams, seed).iter(BATCH))
 
 
 def rate(batches, corpora, seed):
@@ -57,8 +49,7 @@ with TemporaryDirectory(dir=sys.argv[3]) as folder:
     tables = [datasets.Dataset.from_text(it, cache_dir=folder) for it in paths]
     races = {
         "gridtool": (ours, list(map(gridtool.open_text, paths))),
-        "datasets": (mapped, tables),
-        "datasets, streamed": (streamed, tables),
+        "datasets": (theirs, tables),
     }
     for batches, corpora in races.values():  # which also warms them
         check(batches(corpora, 0), corpus_of)
