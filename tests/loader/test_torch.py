@@ -82,3 +82,11 @@ def test_the_manuals_training_loop_learns(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(code, names := {})
     assert names["model"].weight[0].tolist() == pytest.approx([1, -2, 3], abs=0.05)
+
+
+def test_torchs_global_generator_repeats_on_processes():
+    def epoch(processes):
+        options = {"augment": lambda row, _: row + torch.rand(3), "processes": processes}
+        return torch.cat(list(gridtool.Loader(torch.zeros(20, 3), 4, **options)))
+
+    assert torch.equal(first := epoch(1), epoch(2)) and len(first.unique()) == 60
