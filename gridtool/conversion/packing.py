@@ -1,12 +1,14 @@
-"""`pack`: gather the files of a folder into shards."""
+"""`pack`: gather the files of a folder, or of archives, into shards."""
 
+import glob
+import os
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from gridtool.errors import GridtoolError
-from gridtool.io.paths import PathLike, local_path
+from gridtool.io.paths import PathLike, Paths, expand, listed, local_path
 from gridtool.io.places import size_on_disk
 from gridtool.options import check_least
 from gridtool.packs.build import write_pack
@@ -15,8 +17,10 @@ from gridtool.packs.classes import refuse_splits
 from gridtool.packs.heat import forget_heat
 from gridtool.packs.index import PackIndex
 from gridtool.packs.layout import Size, pack_manifest, parse_resize
-from gridtool.packs.listing import OUTSIDE_LINKS, FolderListing
+from gridtool.packs.listing import OUTSIDE_LINKS
 from gridtool.packs.regrouping import Regrouping
+from gridtool.packs.sources import list_sources
+from gridtool.packs.stems import GroupBy
 from gridtool.parity.renewing import renew_parity
 from gridtool.runtime.threads import Progress
 from gridtool.sizes import format_size
@@ -38,13 +42,16 @@ class Packed:
     notes: tuple[str, ...] = ()
     class_names: tuple[str, ...] = ()
     bad: dict[str, str] = field(default_factory=dict)  # why each file left out does not decode, by key
+    parts: tuple[str, ...] = ()  # the keys of a sample's `data`, with `group`
 
 
 def pack(
-    folder: PathLike,
+    folder: Paths,
     dest: PathLike | None = None,
     *,
     resize: int | str | Size | None = None,
+    group: bool = False,
+    group_by: GroupBy | None = None,
     classes_from: PathLike | None = None,
     follow_links: bool = False,
     skip_bad: bool = False,
@@ -55,28 +62,36 @@ def pack(
 ) -> Packed:
     """Pack the files under `folder`, labelled by their top subfolder. `progress` counts files.
 
+    `folder` may instead be tars and zips, as a path, a glob or a list.
+    With `group`, files that share a stem make one sample; `group_by` says what names its parts.
     With `resize`, such as `"224x224"`, every file must be an image, and its decoded pixels are stored.
     `classes_from` is the pack or folder of another split, whose classes and numbers this one takes.
     With `regroup`, `folder` is a pack, which is written again with its most read records together.
     """
     check_least(1, workers=workers)
+    if group_by not in (None, "suffix", "folder"):
+        raise GridtoolError(f"group_by={group_by!r} is unknown; choose from 'suffix' and 'folder'")
+    given, group = listed(folder), group or bool(group_by)
+    sources = [
+        path for it in given for path in (expand(it) if glob.has_magic(os.fspath(it)) else [local_path(it)])
+    ]
     if regroup:
-        if dest or resize or classes_from or follow_links or skip_bad:
+        if sources[1:] or group or dest or resize or classes_from or follow_links or skip_bad:
             raise GridtoolError(
                 "--regroup takes only the pack, and changes nothing but where its records lie"
             )
-        return _regroup(local_path(folder), workers, progress)
+        return _regroup(sources[0], workers, progress)
     if dest is None:
-        raise GridtoolError(f"give a DEST after {folder}, or pass --regroup")
-    folder, path, size = local_path(folder), local_path(dest), parse_resize(resize)
-    check_separate(path, [folder])
-    choices = PackChoices(follow_links, skip_bad, classes_from is not None)
-    source = FolderListing(folder, size, follow_links)
+        raise GridtoolError(f"give a DEST after {given[-1]}, or pass --regroup")
+    path, size = local_path(dest), parse_resize(resize)
+    check_separate(path, sources)
+    choices = PackChoices(follow_links, skip_bad, classes_from is not None, group, group_by)
+    source = list_sources(sources, size, choices, path.parent, workers)
     check_separate(path, sorted(source.linked))
     if classes_from is None:
-        refuse_splits(source.contents.classes, folder)
+        refuse_splits(source.contents.classes, sources[0])
     else:
-        source.use_classes(_classes_of(local_path(classes_from), follow_links))
+        source.use_classes(_classes_of(local_path(classes_from), choices, path.parent))
     if skip_bad:
         source.drop_bad(workers)
 
@@ -97,20 +112,30 @@ def pack(
     status: Status = "packed" if is_written else "up to date"
     records, classes = len(source.contents.keys), tuple(source.contents.classes)
     skipped = dict(sorted(source.skipped.items()))
-    notes = renew_parity(path, workers, None)
+    notes = (*source.remarks(), *renew_parity(path, workers, None))
+    parts = tuple(it.name for it in source.contents.parts)
     if OUTSIDE_LINKS in skipped:
         notes += ("--follow-links packs what outside links lead to",)
     return Packed(
-        str(path), status, records, len(classes), size_on_disk(path), skipped, notes, classes, source.bad
+        str(path),
+        status,
+        records,
+        len(classes),
+        size_on_disk(path),
+        skipped,
+        notes,
+        classes,
+        source.bad,
+        parts,
     )
 
 
-def _classes_of(path: Path, follow_links: bool) -> list[str]:
+def _classes_of(path: Path, choices: PackChoices, scratch: Path) -> list[str]:
     if manifest := pack_manifest(path):
         return PackIndex(manifest).classes()
-    if not path.is_dir():
+    if not path.exists():
         raise GridtoolError(f"--classes-from {path}: it is neither a pack nor a folder")
-    return FolderListing(path, None, follow_links).contents.classes
+    return list_sources([path], None, choices, scratch, None).contents.classes
 
 
 def _regroup(path: Path, workers: int | None, progress: Progress | None) -> Packed:

@@ -11,7 +11,7 @@ from gridtool.packs.layout import Contents, Size, runs, shard_name
 from gridtool.packs.listing import Load, loaded
 from gridtool.runtime.threads import Progress
 from gridtool.store.checksums import ExtentWriter
-from gridtool.store.content import PackChoices, PackContent
+from gridtool.store.content import NO_CHOICES, PackChoices, PackContent
 from gridtool.store.manifest import PACK_VERSION, write_manifest
 from gridtool.store.staging import Finished, Staging
 
@@ -47,7 +47,8 @@ def write_pack(
             yield from zip(repeat(shard), offsets, staging.done[shard_name(shard)].findings or ())
 
     extent, facts = write_index(staging.root, contents, places())
-    content = PackContent(
-        PACK_VERSION, records, sum(contents.lengths), len(shards), resize, facts, choices or PackChoices()
-    )
+    version = PACK_VERSION if contents.parts else 1  # the oldest that will do
+    chosen = choices if choices and choices != NO_CHOICES else NO_CHOICES
+    sizes = records, sum(contents.lengths), len(shards)
+    content = PackContent(version, *sizes, resize, facts, chosen, parts=contents.parts)
     write_manifest(staging.root, layout.KIND, content, [*staging.extents, extent])

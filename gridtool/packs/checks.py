@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from xxhash import xxh3_64_intdigest as xxh3
 
@@ -11,9 +12,10 @@ from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.places import size_on_disk
 from gridtool.packs.index import PackIndex
 from gridtool.packs.layout import INDEX, NO_LABEL, decode_key, shard_name
-from gridtool.packs.listing import FolderListing, loaded
+from gridtool.packs.listing import Listing, loaded
 from gridtool.packs.reader import open_pack
 from gridtool.packs.shards import Shards
+from gridtool.packs.sources import list_sources
 from gridtool.store.integrity import Fault
 from gridtool.store.manifest import Manifest
 from gridtool.store.problems import Problem
@@ -31,6 +33,7 @@ def describe_pack(path: Path) -> Json:
             "value_bytes": pack.manifest.pack.bytes,
             "shards": pack.manifest.pack.shards,
             "resize": "x".join(map(str, pack.stored_size)) if pack.stored_size else None,
+            **({"parts": ", ".join(pack.parts)} if pack.parts else {}),
             "classes": len(pack.classes),
             "class_names": _some(pack.classes) or None,
             "unlabelled": int((pack.labels == NO_LABEL).sum()),
@@ -55,11 +58,12 @@ def damage_reports(manifest: Manifest, faults: list[Fault]) -> Iterator[Problem]
 
 
 def differences_from(manifest: Manifest, sources: list[Path], workers: int | None) -> Iterator[str]:
-    folder, *others = sources
-    if others:
-        raise GridtoolError(f"--against {others[0]}: a pack is compared with the one folder it was made from")
+    if len(sources) > 1 and any(it.is_dir() for it in sources):
+        raise GridtoolError(
+            f"--against {sources[1]}: a pack is compared with the one folder it was made from"
+        )
     choices = manifest.pack.choices
-    source = FolderListing(folder, manifest.pack.resize, choices.follow_links)
+    source = list_sources(sources, manifest.pack.resize, choices, manifest.folder.path.parent, workers)
     if choices.skip_bad:
         source.drop_bad(workers)
     if choices.classes_from:
@@ -68,12 +72,14 @@ def differences_from(manifest: Manifest, sources: list[Path], workers: int | Non
     return differences(Path(manifest.folder.name), source, workers)
 
 
-def differences(path: Path, source: FolderListing, workers: int | None) -> Iterator[str]:
+def differences(path: Path, source: Listing[Any], workers: int | None) -> Iterator[str]:
     """How the pack at `path` differs from what `source` would give."""
     contents = source.contents
     with open_pack(path) as pack:
         if pack.classes != contents.classes:
             yield "the classes are not the folder's subfolders"
+        if pack.manifest.pack.parts != contents.parts:
+            yield "the samples' parts are not the source's"
         sums = {row.key: row.checksum for row in pack.rows()}
     if missing := [decode_key(key) for key in contents.keys if key not in sums]:
         yield f"the pack lacks {_some(missing)}"

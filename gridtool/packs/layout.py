@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gridtool.errors import GridtoolError
 from gridtool.sizes import GiB, MiB
+from gridtool.store.content import Part
 from gridtool.store.manifest import Manifest
 
 KIND = "pack"
@@ -27,10 +28,20 @@ class Contents:
     keys: list[bytes]
     lengths: list[int]
     classes: list[str]
+    class_of: list[str | None] | None = None  # each record's, unless it is the key's top folder
+    parts: tuple[Part, ...] = ()
 
     def labels(self) -> list[int]:
+        if self.class_of is not None:
+            by_name: dict[str | None, int] = {name: number for number, name in enumerate(self.classes)}
+            return [by_name.get(name, NO_LABEL) for name in self.class_of]
         numbers = {encode_key(f"{name}/"): number for number, name in enumerate(self.classes)}
         return [numbers.get(key[: key.find(b"/") + 1], NO_LABEL) for key in self.keys]
+
+
+def folder_at(key: bytes, depth: int) -> str | None:
+    folders = key.split(b"/")[:-1]
+    return decode_key(folders[depth]) if depth < len(folders) else None
 
 
 def encode_key(key: str) -> bytes:

@@ -1,13 +1,14 @@
-"""The files of a folder that go into a pack."""
+"""What goes into a pack: the listing of any source, and that of a folder."""
 
 import os
 import stat
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain, compress
 from pathlib import Path
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from gridtool.errors import GridtoolError
 from gridtool.io.hashing import digest
@@ -31,66 +32,99 @@ T = TypeVar("T")
 Load = Callable[[int], bytes]  # given a record's number
 
 
-class FolderListing:
-    """A folder as it was when listed. Files come in the order of their keys' bytes."""
+class Listing(ABC, Generic[T]):
+    """A source as it was when listed. `T` is what tells where a record is, and in which state."""
 
-    def __init__(self, folder: Path, resize: Size | None, follow_links: bool = False) -> None:
-        if not folder.is_dir():
-            raise GridtoolError(f"{folder} is not a folder; give the folder that holds the files")
+    contents: Contents
+    class_depth = 0  # of the folder that names a file's class
+    has_shelves = False  # whether each key starts with the name of an archive
+    _identity: object
+
+    def __init__(self, name: str, resize: Size | None) -> None:
         if resize:
             library("image")
-        self._folder, self._resize, self._follows = folder, resize, follow_links
+        self.name, self._resize = name, resize
         self.linked: set[Path] = set()  # the folders elsewhere that links lead to
         self.bad: dict[str, str] = {}  # why each file that was left out does not decode, by key
-        self._root = os.path.join(bytes(folder.resolve()), b"")
-        self._classes: list[bytes] = []
         self.skipped: Counter[str] = Counter()
-        files = sorted(self._walk(b"", (self._root,)))
-        if not files:
-            cause = f" (skipped: {', '.join(self.skipped)})" if self.skipped else ""
-            remedy = "; pass --follow-links to pack what they lead to" * (OUTSIDE_LINKS in self.skipped)
-            raise GridtoolError(f"{folder} holds no file to pack{cause}{remedy}")
-        keys, self._stamps = [key for key, _ in files], [stamp for _, stamp in files]
-        lengths = [3 * resize[0] * resize[1] if resize else it.size for it in self._stamps]
-        self.contents = Contents(keys, lengths, list(map(decode_key, sorted(self._classes))))
+        self.notes: list[str] = []
+        self._origins: list[T] = []
+
+    @abstractmethod
+    def read(self, number: int) -> bytes: ...
+
+    @abstractmethod
+    def name_of(self, number: int) -> str: ...
 
     @property
     def job(self) -> str:
         """Equal for two runs that would write the same bytes."""
-        files = list(zip(self.contents.keys, self._stamps, strict=True))
-        return digest(ascii((self._root, files, self.contents.classes, self._resize)).encode())
+        files = list(zip(self.contents.keys, self._origins, strict=True))
+        return digest(ascii((self._identity, files, self.contents.classes, self._resize)).encode())
+
+    def remarks(self) -> list[str]:
+        return self.notes
 
     def use_classes(self, classes: list[str]) -> None:
-        self.contents = with_classes(self.contents, classes, self._folder)
+        self.contents = with_classes(self.contents, classes, self.name)
 
     def drop_bad(self, workers: int | None) -> None:
         """Leave out what does not decode. Settled first, so that a resumed run has the same shards."""
-        keys, lengths = self.contents.keys, self.contents.lengths
-
-        def fault(number: int) -> str | None:
-            return fault_of(keys[number], self._read(number), self._resize)
-
-        faults = list(chain.from_iterable(loaded(self.contents, range(len(keys)), fault, workers)))
+        keys, lengths, class_of = self.contents.keys, self.contents.lengths, self.contents.class_of
+        faults = list(chain.from_iterable(loaded(self.contents, range(len(keys)), self._fault, workers)))
         self.bad = {decode_key(key): it for key, it in zip(keys, faults, strict=True) if it}
         if not any(kept := [not it for it in faults]):
-            raise GridtoolError(f"{self._folder} holds no file that decodes: {faults[0]}")
-        self._stamps = list(compress(self._stamps, kept))
+            raise GridtoolError(f"{self.name} holds no file that decodes: {faults[0]}")
+        self._origins = list(compress(self._origins, kept))
         self.contents = replace(
-            self.contents, keys=list(compress(keys, kept)), lengths=list(compress(lengths, kept))
+            self.contents,
+            keys=list(compress(keys, kept)),
+            lengths=list(compress(lengths, kept)),
+            class_of=class_of and list(compress(class_of, kept)),
         )
 
     def load(self, number: int, quick: bool = True) -> bytes:
-        data = self._read(number)
+        data = self.read(number)
         if not self._resize:
             return data
-        name = self._name(self.contents.keys[number])
         try:
-            return decode_image(data, name, self._resize, quick).tobytes()
+            return decode_image(data, self.name_of(number), self._resize, quick).tobytes()
         except GridtoolError as error:
             raise GridtoolError(f"{error}; --skip-bad leaves out such files") from None
 
-    def _read(self, number: int) -> bytes:
-        key, stamp = self.contents.keys[number], self._stamps[number]
+    def _fault(self, number: int) -> str | None:
+        return fault_of(self.contents.keys[number], self.read(number), self._resize)
+
+    def _lengths(self, sizes: list[int]) -> list[int]:
+        return [3 * self._resize[0] * self._resize[1]] * len(sizes) if self._resize else sizes
+
+    def _empty(self) -> GridtoolError:
+        cause = f" (skipped: {', '.join(self.skipped)})" if self.skipped else ""
+        remedy = "; pass --follow-links to pack what they lead to" * (OUTSIDE_LINKS in self.skipped)
+        return GridtoolError(f"{self.name} holds no file to pack{cause}{remedy}")
+
+
+class FolderListing(Listing[Stamp]):
+    """Files come in the order of their keys' bytes."""
+
+    def __init__(self, folder: Path, resize: Size | None, follow_links: bool = False) -> None:
+        if not folder.is_dir():
+            raise GridtoolError(f"{folder} is not a folder; give the folder that holds the files")
+        super().__init__(str(folder), resize)
+        self._follows = follow_links
+        self._identity = self._root = os.path.join(bytes(folder.resolve()), b"")
+        self._classes: list[bytes] = []
+        if not (files := sorted(self._walk(b"", (self._root,)))):
+            raise self._empty()
+        keys, self._origins = [key for key, _ in files], [stamp for _, stamp in files]
+        lengths = self._lengths([it.size for it in self._origins])
+        self.contents = Contents(keys, lengths, list(map(decode_key, sorted(self._classes))))
+
+    def name_of(self, number: int) -> str:
+        return self._name(self.contents.keys[number])
+
+    def read(self, number: int) -> bytes:
+        key, stamp = self.contents.keys[number], self._origins[number]
         descriptor = os.open(os.fsdecode(self._root + key), os.O_RDONLY | os.O_NONBLOCK)
         try:
             data = os.read(descriptor, stamp.size)
@@ -111,7 +145,7 @@ class FolderListing:
             entries = list(listing)
         for entry in entries:
             key, real = prefix + entry.name, entry.path
-            if entry.name.startswith(b".") or entry.name in _HIDDEN:
+            if is_hidden(entry.name):
                 self.skipped["hidden"] += 1
                 continue
             if entry.is_symlink():
@@ -134,15 +168,22 @@ class FolderListing:
             elif not stat.S_ISREG(status.st_mode):
                 self.skipped["special files"] += 1
             elif status.st_size > LARGEST_RECORD_BYTES:
-                raise GridtoolError(
-                    f"{self._name(key)} has {format_size(status.st_size)}, and a pack takes files of up to "
-                    "1 GiB; move it out of the folder"
-                )
+                raise too_large(self._name(key), status.st_size)
             else:
                 yield key, Stamp.of(status)
 
     def _name(self, key: bytes) -> str:
-        return os.path.join(self._folder, decode_key(key))
+        return os.path.join(self.name, decode_key(key))
+
+
+def is_hidden(name: bytes) -> bool:
+    return name.startswith(b".") or name in _HIDDEN
+
+
+def too_large(name: str, nbytes: int) -> GridtoolError:
+    return GridtoolError(
+        f"{name} has {format_size(nbytes)}, and a pack takes files of up to 1 GiB; move it out of the folder"
+    )
 
 
 def loaded(

@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, SupportsIndex
 
@@ -13,18 +13,18 @@ from gridtool.errors import GridtoolError
 from gridtool.io.paths import PathLike, local_path
 from gridtool.lazy import cached_property
 from gridtool.options import check_least
-from gridtool.packs.decoders import RESIZABLE, Decoding, decode_image, decoder
+from gridtool.packs.decoders import RESIZABLE, Decoder, decode_image, decoder
 from gridtool.packs.following import following, following_batch
 from gridtool.packs.heat import Tracker
 from gridtool.packs.index import PackIndex, Row
 from gridtool.packs.layout import Size, decode_key, encode_key, pack_manifest, parse_resize, version_of
+from gridtool.packs.parts import Decode, PartReader
 from gridtool.packs.shards import Shards
 from gridtool.runtime.closing import Closing
 from gridtool.runtime.threads import for_each
 from gridtool.store.manifest import Manifest
 
 Sample = dict[str, Any]
-Decode = Decoding
 
 _RAISE = object()
 _ITERATION_RECORDS = 64
@@ -66,20 +66,33 @@ class Pack(Closing):
         if version not in (None, self.version):
             raise GridtoolError(f"{path} was replaced while it was being read; open it again")
         self.stored_size = manifest.pack.resize
-        if self.stored_size:
-            if decode not in (None, "image") or resize not in (None, self.stored_size):
-                size = "x".join(map(str, self.stored_size))
-                raise GridtoolError(f"{path} holds pixels of {size}; open it without decode and resize")
-        elif resize and decode not in RESIZABLE:
-            raise GridtoolError("resize applies to images; pass decode='image' too")
-        self._decoder = decoder(None if self.stored_size else decode, resize)
-        self._decode, self._size, self._workers = decode, resize or self.stored_size, workers
+        self.parts = [it.name for it in manifest.pack.parts]  # the keys of `data`, if the pack is grouped
+        self._decode, self._resize, self._workers = decode, resize, workers
+        self._size = None if self.parts else resize or self.stored_size
+        self._decoder: Decoder
+        if self.parts:
+            self._decoder = reader = PartReader(manifest.pack, decode, resize, self.name)
+            self._is_light = reader.is_light
+        else:
+            self._decoder, self._is_light = self._file_decoder(), False
         self.manifest, self._records = manifest, manifest.pack.records
         self._shards = Shards(manifest)
         self._index  # noqa: B018 (a missing or cut index is reported now)
         self._is_tracked = track
         if track:
             self._tracker  # noqa: B018 (the run starts now, and lasts through its workers)
+
+    def _file_decoder(self) -> Decoder:
+        decode: Any = self._decode
+        if isinstance(decode, Mapping):
+            raise GridtoolError(f"{self.name} was packed without --group, so decode cannot be a dict")
+        if self.stored_size:
+            if decode not in (None, "image") or self._resize not in (None, self.stored_size):
+                size = "x".join(map(str, self.stored_size))
+                raise GridtoolError(f"{self.name} holds pixels of {size}; open it without decode and resize")
+        elif self._resize and decode not in RESIZABLE:
+            raise GridtoolError("resize applies to images; pass decode='image' too")
+        return decoder(None if self.stored_size else decode, self._resize)
 
     def fingerprint(self) -> object:
         """What a Loader's state knows this by."""
@@ -129,6 +142,8 @@ class Pack(Closing):
     def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[Sample]:
         """The batched read that PyTorch's DataLoader looks for, which is always a list."""
         rows = self._rows(indices)
+        if self._is_light:
+            return list(map(self._sample, rows))
         if not self._size and self._decode is None:
             read = self._shards.read
             return [{"key": decode_key(row.key), "label": row.label, "data": read(row)} for row in rows]
@@ -174,7 +189,7 @@ class Pack(Closing):
         self.manifest.folder.close()
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Pack, (self.path, self._decode, self._size, self._workers, self.version, self._is_tracked)
+        return Pack, (self.path, self._decode, self._resize, self._workers, self.version, self._is_tracked)
 
     def __repr__(self) -> str:
         return f"<gridtool pack: {len(self):,} records in {self.name}>"
@@ -226,7 +241,9 @@ class Pack(Closing):
 
     def _sample(self, row: Row) -> Sample:
         sample: Sample = {"key": decode_key(row.key), "label": row.label}
-        if self.stored_size:
+        if self.parts:
+            sample["data"] = self._decoder(self._shards.read(row), self._name_of(row))
+        elif self.stored_size:
             sample["data"] = np.empty((*self.stored_size[::-1], 3), np.uint8)
             self._fill(row, sample["data"])
         elif self._decode is None:

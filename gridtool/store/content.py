@@ -81,6 +81,20 @@ class PackChoices(Record, frozen=True):
     follow_links: bool = False
     skip_bad: bool = False
     classes_from: bool = False
+    group: bool = False
+    group_by: Literal["suffix", "folder"] | None = None
+
+
+NO_CHOICES = PackChoices()  # left out of a manifest only as this very object
+
+
+class Part(Record, frozen=True):
+    """One of the files that a sample of a grouped pack may have."""
+
+    name: str
+    picture: Literal["photo", "mask"] | None = None
+    dtype: Annotated[str, Meta(pattern="^[<|][uif][1248]$")] | None = None  # if it is stored as pixels
+    channels: Count = 0  # with 0 there is no such axis
 
 
 class Regrouped(Record, frozen=True):
@@ -95,5 +109,6 @@ class PackContent(Record, frozen=True):
     shards: Count
     resize: tuple[_Pixels, _Pixels] | None
     index: IndexFacts
-    choices: PackChoices = PackChoices()
+    choices: PackChoices = NO_CHOICES
     regrouped: Regrouped | None = None
+    parts: tuple[Part, ...] = ()

@@ -24,7 +24,7 @@ MARKER = "gridtool.partial"
 # In a store whose old values are being overwritten, this folder holds what it takes to finish.
 PENDING = ".gridtool.pending"
 VERSION = 1
-PACK_VERSION = 1
+PACK_VERSION = 2
 MOST_BYTES = {MANIFEST: 256 * MiB, SUMS: 2 * GiB}
 
 T = TypeVar("T")

@@ -97,7 +97,7 @@ def test_a_pack_pickles_as_its_path_and_notices_a_replacement(folder, dest, samp
 
 def test_a_newer_pack_and_a_plain_folder_are_refused(folder, dest):
     document = json.loads((dest / "gridtool.json").read_text())
-    document["content"]["version"] += 1
+    document["content"]["version"] = 3
     write_document(dest, document)
     with pytest.raises(GridtoolError, match="upgrade gridtool"):
         gridtool.open_pack(dest)

@@ -68,6 +68,17 @@ class Archive:
         self.file.check()
         return scratch or self.file.open(), span
 
+    def read(self, key: str) -> bytes:
+        """All of a member, checked, for one who reads it once and so has no use for a scratch copy."""
+        entry, file, name = self.entries[key], self.file.open(), self.name_of(key)
+        span = entry.span(file, name)
+        blocks = (
+            self._blocks(file, span) if entry.method == STORED else self._expanded(file, entry, span, name)
+        )
+        data = b"".join(self._checked(blocks, entry, name))
+        self.file.check()
+        return data
+
     def check_stored(self, key: str) -> None:
         """Hold a member that is read in place to the zip's checksum, wherever the zip is."""
         file, span = self.locate(key)
@@ -110,13 +121,15 @@ class Archive:
             return None, span
         if self.outer:
             file.read(0, 0)  # so that it is unpacked before this one is begun
-        if entry.method == SPARSE:
-            blocks = self._with_holes(file, entry)
-        else:
-            blocks = decompressed(entry.method, file, name, span, self._read_bytes)
+        blocks = self._expanded(file, entry, span, name)
         # A worker on another machine may not have the folder.
         folder = self.folder if os.access(self.folder, os.W_OK) else Path(tempfile.gettempdir())
         return keep(self._counted(self._checked(blocks, entry, name), name), folder, name)
+
+    def _expanded(self, file: ByteSource, entry: Entry, span: range, name: str) -> Iterator[Buffer]:
+        if entry.method == SPARSE:
+            return self._with_holes(file, entry)
+        return decompressed(entry.method, file, name, span, self._read_bytes)
 
     @property
     def _read_bytes(self) -> int:

@@ -31,6 +31,7 @@ class Entry:
     runs: tuple[tuple[int, int], ...] = ()  # where the bytes of a sparse file belong, and how many
     refusal: str = ""  # why it cannot be read
     link: str | None = None  # the key that it leads to, where that is not in the archive
+    is_repeat: bool = False  # it hides an earlier member of its name
 
     def span(self, file: ByteSource, name: str) -> range:
         """Where its bytes are in the container."""
@@ -124,7 +125,9 @@ def _list_tar(file: ByteSource, reader: IO[bytes]) -> dict[str, Entry]:
                     elif it.isreg():
                         runs: tuple[tuple[int, int], ...] = tuple(it.sparse or ())  # type: ignore[arg-type]
                         method = STORED if it.sparse is None else SPARSE
-                        entries[key] = Entry(method, it.offset_data, it.size, it.size, runs=runs)
+                        entries[key] = Entry(
+                            method, it.offset_data, it.size, it.size, runs=runs, is_repeat=key in entries
+                        )
                 end = tar.offset
         except (tarfile.TarError, ValueError) as error:
             raise DamageError(f"{file.name} is truncated or damaged{_after(entries)} ({error})") from None
