@@ -1,7 +1,6 @@
 """How an open pack goes on when it is regrouped."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import wraps
 from typing import Any, Protocol, TypeVar, cast
 
@@ -18,6 +17,18 @@ class Reader(Protocol):
     def _adopt(self, manifest: Manifest) -> None: ...
 
 
+def follow(pack: Reader, seen: Manifest) -> bool:
+    """After a failed read: if the records of `seen` now lie in other files, move there and say so."""
+    try:
+        now = pack_manifest(seen.folder.path)
+        if not now or now.folder.version == seen.folder.version or version_of(now) != version_of(seen):
+            return False
+    except (GridtoolError, OSError):
+        return False
+    pack._adopt(now)
+    return True
+
+
 def following(read: Method) -> Method:
     """Try a read again if it failed because the same records now lie in other files."""
 
@@ -28,9 +39,8 @@ def following(read: Method) -> Method:
             try:
                 return read(pack, *args, **options)
             except GridtoolError:
-                if not (manifest := _successor(seen)):
+                if not follow(pack, seen):
                     raise
-            pack._adopt(manifest)
 
     return cast(Method, steady)
 
@@ -44,11 +54,3 @@ def following_batch(read: Method) -> Method:
         return steady(pack, list(indices) if isinstance(indices, Iterator) else indices)
 
     return cast(Method, batch)
-
-
-def _successor(seen: Manifest) -> Manifest | None:
-    with suppress(GridtoolError, OSError):
-        now = pack_manifest(seen.folder.path)
-        if now and now.folder.version != seen.folder.version and version_of(now) == version_of(seen):
-            return now
-    return None
