@@ -14,7 +14,7 @@ from gridtool.io.paths import PathLike, local_path
 from gridtool.lazy import cached_property
 from gridtool.options import check_least
 from gridtool.packs.decoders import RESIZABLE, Decoder, decode_image, decoder
-from gridtool.packs.following import following, following_batch
+from gridtool.packs.following import follow, following, following_batch
 from gridtool.packs.heat import Tracker
 from gridtool.packs.index import PackIndex, Row
 from gridtool.packs.layout import Size, decode_key, encode_key, pack_manifest, parse_resize, version_of
@@ -101,15 +101,20 @@ class Pack(Closing):
     def __len__(self) -> int:
         return self._records
 
-    @following
     def __getitem__(self, index: SupportsIndex) -> Sample:
         number = index if type(index) is int and 0 <= index < self._records else self._number(index)
-        row = self._index.row(number)
-        self._shards.refresh(row.shard)
-        self._shards.announce([row])
-        if self._is_tracked:
-            self._tracker.count([row])
-        return self._sample(row)
+        seen = self.manifest
+        try:  # as `following` does, whose call would add a tenth
+            row = self._index.row(number)
+            self._shards.refresh(row.shard)
+            self._shards.announce([row])
+            if self._is_tracked:
+                self._tracker.count([row])
+            return self._sample(row)
+        except GridtoolError:
+            if not follow(self, seen):
+                raise
+        return self[number]
 
     @following
     def get(self, key: str, default: object = _RAISE) -> Any:
