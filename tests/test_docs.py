@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import tarfile
 from pathlib import Path
 
 import click
@@ -62,6 +63,15 @@ def write_gfs(folder):
         grib_messages.write(folder / f"{run:02}z.f{step:03}.grib2", messages)
 
 
+def write_shard(path):
+    pytest.importorskip("PIL.Image").new("RGB", (8, 8)).save("000001.jpg")
+    Path("000001.cls").write_text("7")
+    Path("000001.json").write_text("{}")
+    with tarfile.open(path, "w") as tar:
+        for suffix in ("cls", "jpg", "json"):
+            tar.add(f"000001.{suffix}")
+
+
 @pytest.fixture
 def inputs(page, tmp_path, monkeypatch):
     """A working folder with the files that the manual takes a reader to have, and nothing gridtool wrote."""
@@ -71,6 +81,8 @@ def inputs(page, tmp_path, monkeypatch):
         Path(folder).mkdir()
     names = ("valid_time", "pressure_level") if "FuXi" in page.read_text() else ()
     write_era5("era5.nc", 0, 48)
+    if "train-*.tar" in page.read_text():
+        write_shard("train-0.tar")
     if "gfs/" in page.read_text():
         write_gfs(Path("gfs"))
     if "theirs.icechunk" in page.read_text():

@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from gridtool.errors import GridtoolError
-from gridtool.model.dataset import listing
 from gridtool.packs.decoders import decode_image, decode_pixels
 from gridtool.packs.layout import LARGEST_RECORD_BYTES, Contents, Size, decode_key, encode_key, folder_at
 from gridtool.packs.listing import Listing, loaded, too_large
@@ -23,6 +22,7 @@ from gridtool.packs.stems import GroupBy, assign
 from gridtool.store.content import Part
 
 _MOST_PARTS = 64
+_NAMED = 10
 _MOST_NUMBERED_CLASSES = 1_000_000
 _PHOTO = re.compile(
     r"(?<![a-z])(image|img|photo|picture|rgb|colou?r|frame|input|left|right)s?(?![a-z])", re.I
@@ -54,7 +54,7 @@ class GroupListing(Listing[dict[str, int]]):
         counts = Counter(part for _, part in places)
         if len(counts) > _MOST_PARTS:
             raise GridtoolError(
-                f"{self.name}: --group finds {len(counts):,} kinds of file ({listing(sorted(counts), 3)}), "
+                f"{self.name}: --group finds {len(counts):,} kinds of file, such as {max(counts)!r}, "
                 f"and takes {_MOST_PARTS}; a stem ends at the name's first dot, and --group-by suffix "
                 "keeps folders apart"
             )
@@ -68,8 +68,9 @@ class GroupListing(Listing[dict[str, int]]):
 
     def remarks(self) -> list[str]:
         faults = list(filter(None, map(self._lack, range(len(self._origins)))))
+        named = ", ".join(faults[:_NAMED]) + ", ..." * (len(faults) > _NAMED)
         count = f"{len(faults):,} of {len(self._origins):,} samples are incomplete"
-        return self.notes + [f"{count}: {listing(faults, 10)}; --skip-bad leaves them out"] * bool(faults)
+        return self.notes + [f"{count}: {named}; --skip-bad leaves them out"] * bool(faults)
 
     def name_of(self, number: int) -> str:
         return decode_key(self.contents.keys[number])

@@ -7,7 +7,7 @@ from peers.harness import GRIDTOOL, Target, script
 
 
 def run(harness):
-    harness.install("webdataset")
+    harness.install("torch", "webdataset")
     command = script("time_tar_shards.py")
     folder = harness.input("tar-shards", lambda path: subprocess.run([*command, "write", path], check=True))
     dest = folder.with_suffix(".pack")
