@@ -132,3 +132,12 @@ def test_processes_are_advised_when_busy_threads_use_one_core(monkeypatch, cpu_s
     seen = stats.LoaderStats(4, batches=9, wait_s=9, consumer_s=1, steps_cpu_s=cpu_s, processes=processes)
     seen.stage_s["transform"] = 39
     assert ("processes=4" in str(seen)) == is_advised
+
+
+def test_a_stream_is_transformed_on_processes():
+    def epoch(processes):
+        options = {"shuffle": True, "buffer": 7, "on_error": "skip", "processes": processes}
+        loader = Loader(lambda: iter(range(30)), 4, transform=lambda n: n + 0 // (n % 9), **options)
+        return np.concatenate(list(loader)).tolist(), set(loader.stats.failures)
+
+    assert epoch(2) == epoch(0) and epoch(2)[1] == {0, 9, 18, 27}

@@ -80,3 +80,12 @@ def test_a_changed_file_is_no_fault_of_its_samples(tmp_path):
         path.write_text("x\n")
         with pytest.raises(GridtoolError, match="changed"):
             list(batches)
+
+
+def test_a_dataset_whose_reads_fail_has_a_state_and_a_disk_cache(tmp_path):
+    def make():
+        return Loader(Flawed(), 3, on_error="skip", cache_dir=tmp_path, cache_key="flawed")
+
+    first = next(iter(loader := make()))
+    (resumed := make()).load_state_dict(loader.state_dict())
+    assert np.concatenate([first, *resumed]).tolist() == GOOD
