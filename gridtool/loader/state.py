@@ -63,6 +63,7 @@ class StreamState(Versioned, frozen=True):
     seed: int
     buffer: Count
     read: Count
+    last: str | None  # a digest of the last of those, unless the next is alike
     dataset: str | None = None  # a digest of the first sample, if the stream is to be replayed
 
     def check_fits(self, seed: int, buffer: int) -> None:

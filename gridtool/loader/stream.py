@@ -15,6 +15,7 @@ from typing import TypeAlias
 import numpy as np
 
 from gridtool.errors import GridtoolError
+from gridtool.loader.probes import digest
 from gridtool.loader.samples import Sample, UserDataset, duplicate
 from gridtool.loader.source import blame
 from gridtool.runtime.permutation import scramble, seed_key, shuffled
@@ -28,6 +29,8 @@ class Mark:
 
     read: int = 0
     state: object = None
+    # A digest of the last of them. A generator that counts after its `yield` gives that one again.
+    last: str | None = None
 
 
 # A sample's number in the stream, the sample, and a mark from which it and all later items can be read.
@@ -63,19 +66,25 @@ class Stream:
         if keeper is not None and mark.state is None and not mark.read:
             mark = Mark(0, self._first_state)
         number = first = mark.read
+        last = None
         try:
             for number in count(first):
                 if stop.is_set():
                     raise CancelledError
-                if keeper is not None and number > first and (number - first) % spacing == 0:
-                    mark = Mark(number, deepcopy(keeper.state_dict()))
+                if last:
+                    state = deepcopy(keeper.state_dict())
                 try:
                     sample = next(iterator)
+                    if number == first and mark.last and digest(sample) == mark.last:
+                        sample = next(iterator)
                 except StopIteration:
                     break
                 except Exception as error:
                     blame(error, "the read", number)
                     raise
+                if last:
+                    mark = Mark(number, state, None if digest(sample) == last else last)
+                last = digest(sample) if keeper is not None and (number + 1 - first) % spacing == 0 else None
                 self._had_samples = True
                 yield number, duplicate(sample), mark  # the stream may fill it again
         finally:

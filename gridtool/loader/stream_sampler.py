@@ -134,7 +134,9 @@ class StreamSampler:
         else:
             epoch, position, mark = self.epoch, self._start + delivered * self._step, self._marks[delivered]
             first = self._first_digest if position else None
-        own = StreamState(STREAM_VERSION, epoch, position, self._seed, self._buffer, mark.read, first)
+        own = StreamState(
+            STREAM_VERSION, epoch, position, self._seed, self._buffer, mark.read, mark.last, first
+        )
         return {**plain(own), "stream": deepcopy(mark.state)}
 
     def delivered(self, batches: int) -> None:
@@ -145,7 +147,7 @@ class StreamSampler:
     def check(self, state: Mapping[str, object]) -> Callable[[], None]:
         saved = read_stream_state(state)
         saved.check_fits(self._seed, self._buffer)
-        mark = Mark(saved.read, deepcopy(state["stream"]))
+        mark = Mark(saved.read, deepcopy(state["stream"]), saved.last)
         return lambda: self.go_to(saved.epoch, saved.position, mark, saved.dataset)
 
     def _batches(self, stop: threading.Event) -> Generator[_Dealt, None, None]:

@@ -1,6 +1,7 @@
 import itertools
 import json
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -28,6 +29,13 @@ class Counter:
 
     def load_state_dict(self, state):
         self.at = state["at"]
+
+
+class LateCounter(Counter):
+    def __iter__(self):
+        while self.at < self.length:
+            yield self.at
+            self.at += 1
 
 
 def listed(loader):
@@ -69,7 +77,7 @@ def test_ranks_share_a_stream_as_they_do_a_list(length, drop_last):
         assert got[: len(got) - whole.padding] == expected[: len(got) - whole.padding]
 
 
-@pytest.mark.parametrize("make", [numbers, Counter, lambda: Counter])
+@pytest.mark.parametrize("make", [numbers, Counter, LateCounter, lambda: Counter])
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_resuming_after_any_batch_loses_and_repeats_nothing(make, shuffle):
     options = {"shuffle": shuffle, "buffer": 8}
@@ -200,3 +208,13 @@ def test_ranks_that_skip_stay_in_step_and_apart():
     assert len(first) == len(second) == 25 and not set(first) & set(second)
     assert {*first, *second} == {it for it in range(50) if it % 7}
     assert sorted(flat(it.stats.failures for it in loaders)) == list(range(0, 50, 7))
+
+
+@pytest.mark.parametrize(("name", "make"), [("replayed", numbers), ("own state", Counter)])
+def test_pinned_states_resume_at_the_same_samples(name, make):
+    saved = json.loads((Path(__file__).parents[1] / "released/stream-state-1/states.json").read_text())[name]
+    loader = Loader(make(), 4, shuffle=True, buffer=4, seed=7)
+    with pytest.raises(GridtoolError, match="upgrade"):
+        loader.load_state_dict(saved["state"] | {"version": 2})
+    loader.load_state_dict(saved["state"])
+    assert flat(listed(loader)) == saved["rest"]
