@@ -28,10 +28,10 @@ class Skipping:
         return samples + [duplicate(it) for it in islice(cycle(samples), missing)]
 
 
-def attempt(call: Callable[[int, Sample], Sample], index: int, sample: Sample, stats: LoaderStats) -> Sample:
+def attempt(call: Callable[[int, Sample], Sample], stats: LoaderStats, index: int, sample: Sample) -> Sample:
     """What is no fault of the sample is raised, or else the rest of the data would silently go too."""
     try:
-        return call(index, sample)
+        return sample if sample is Skipped else call(index, sample)
     except (ChangedError, UnreachableError, MemoryError, ImportError):
         raise
     except Exception as error:

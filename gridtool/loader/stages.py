@@ -172,7 +172,7 @@ class Pipeline:
                 if not self.skipping:
                     raise
                 # Not through `read`, which may fail for a neighbour in the sample's block.
-                taken = [attempt(self._read_one, index, None, stats) for index in indices.tolist()]
+                taken = [attempt(self._read_one, stats, index, None) for index in indices.tolist()]
             stats.read_cpu_s += thread_time() - start
             return taken
 

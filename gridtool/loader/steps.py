@@ -87,37 +87,38 @@ class Steps:
             with stats.timing(step):
                 if step == "batch":
                     return collate(samples)
-                start, call = thread_time(), partial(self._one, step, epoch)
-                samples = [
-                    it
-                    if it is Skipped
-                    else attempt(call, index, it, stats)
-                    if self.skips
-                    else call(index, it)
-                    for index, it in zip(indices, samples, strict=True)
-                ]
+                start, call = thread_time(), self._caller(step, epoch)
+                if self.skips:
+                    call = partial(attempt, call, stats)
+                samples = [call(index, it) for index, it in zip(indices, samples, strict=True)]
                 stats.steps_cpu_s += thread_time() - start
         return samples
 
-    def _one(self, step: Step, epoch: int, index: int, sample: Sample) -> Sample:
-        if self._is_worker:
-            # What is cached must not depend on the epoch in which it happened to be made.
-            is_kept = self.is_cached and step == "transform"
-            _seed_globals(seed_key(self.seed, step, 0 if is_kept else epoch, index))
-        try:
-            # The sample may be a value that the dataset or the transform keeps.
-            if step == "transform" and self.transform:
-                sample = self.transform(duplicate(sample))
-            elif self.augment:
-                rng = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(epoch, index)))
-                is_own = self.is_cached and not self._is_worker
-                sample = self.augment(sample if is_own else duplicate(sample), rng)
-        except Exception as error:
-            blame(error, step, index)
-            raise
-        if sample is None:
-            raise GridtoolError(f"{step} returned None for sample {index}; it must return the sample")
-        return sample
+    def _caller(self, step: Step, epoch: int) -> Callable[[int, Sample], Sample]:
+        transform = self.transform if step == "transform" else None
+        augment, seed, is_worker = self.augment, self.seed, self._is_worker
+        # What is cached must not depend on the epoch in which it happened to be made.
+        words = seed, step, 0 if self.is_cached and step == "transform" else epoch
+        is_own = self.is_cached and not is_worker
+
+        def call(index: int, sample: Sample) -> Sample:
+            if is_worker:
+                _seed_globals(seed_key(*words, index))
+            try:
+                # The sample may be a value that the dataset or the transform keeps.
+                if transform:
+                    sample = transform(duplicate(sample))
+                elif augment:
+                    rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(epoch, index)))
+                    sample = augment(sample if is_own else duplicate(sample), rng)
+            except Exception as error:
+                blame(error, step, index)
+                raise
+            if sample is None:
+                raise GridtoolError(f"{step} returned None for sample {index}; it must return the sample")
+            return sample
+
+        return call
 
 
 def _seed_globals(key: int) -> None:
