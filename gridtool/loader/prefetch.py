@@ -91,7 +91,8 @@ class BatchPrefetcher:
 
     def _has_room(self, groups: int, batches: int) -> bool:
         needed_bytes = (batches + self._group_length) * self._batch_bytes
-        return groups < self._depth and 0 < needed_bytes <= self._budget_bytes
+        fits = groups < self._depth and 0 < needed_bytes <= self._budget_bytes
+        return fits or groups < self._stats.processes  # or large batches would leave all but one idle
 
     def _learn(self, group: Group) -> None:
         self._stats.add_work(group.work)

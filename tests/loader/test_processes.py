@@ -141,3 +141,8 @@ def test_a_stream_is_transformed_on_processes():
         return np.concatenate(list(loader)).tolist(), set(loader.stats.failures)
 
     assert epoch(2) == epoch(0) and epoch(2)[1] == {0, 9, 18, 27}
+
+
+def test_every_process_works_however_large_the_batches():
+    next(iter(loader := Loader(ROWS, transform=np.negative, processes=3, prefetch=1)))
+    assert loader.stats.prefetch_depth >= 3
