@@ -148,7 +148,12 @@ class Pack(Closing):
         """The batched read that PyTorch's DataLoader looks for, which is always a list."""
         rows = self._rows(indices)
         if self._is_light:
-            return list(map(self._sample, rows))
+            split, keys, where = self._decoder, [decode_key(row.key) for row in rows], f" in {self.name}"
+            with self._shards.turn():
+                return [
+                    {"key": key, "label": row.label, "data": split(record, key + where)}
+                    for key, row, record in zip(keys, rows, self._shards.read_all(rows), strict=True)
+                ]
         if not self._size and self._decode is None:
             read = self._shards.read
             return [{"key": decode_key(row.key), "label": row.label, "data": read(row)} for row in rows]

@@ -1,6 +1,11 @@
 """Checked reads of records from a pack's shards."""
 
+import os
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from functools import lru_cache
 
 from xxhash import xxh3_64_intdigest as xxh3
 
@@ -11,13 +16,15 @@ from gridtool.packs.index import Row
 from gridtool.packs.layout import SHARD_BYTES, decode_key, shard_name
 from gridtool.runtime.machine import available_bytes
 from gridtool.runtime.threads import for_each
-from gridtool.sizes import MiB
+from gridtool.sizes import KiB, MiB
 from gridtool.store.manifest import Manifest
 
 _REGION_BYTES = 8 * MiB
 # So that a few batches stay cheap, and an epoch has its regions within its first few per cent.
 _VISITS_THAT_PAY = 16
 _FETCHERS = 4
+_HELD_SHARDS = 16
+_SMALL_BYTES = 16 * KiB
 
 
 class Shards:
@@ -26,6 +33,8 @@ class Shards:
     def __init__(self, manifest: Manifest) -> None:
         self._folder, self._bytes = manifest.folder, manifest.pack.bytes
         self._is_regrouped = manifest.pack.regrouped is not None
+        self._are_small = self._bytes < _SMALL_BYTES * manifest.pack.records
+        self._turns: dict[int, threading.Lock] = {}  # by process, since a fork may come while one is held
         self._visits: dict[tuple[int, int], int] = {}
 
     def read(self, row: Row) -> bytes:
@@ -33,6 +42,21 @@ class Shards:
         if xxh3(data) != row.checksum:
             raise self._damaged(row)
         return data
+
+    def read_all(self, rows: list[Row]) -> Iterator[bytes]:
+        """As `read`, but a shard is looked up once."""
+        file_of = lru_cache(_HELD_SHARDS)(self._file)
+        for row in rows:
+            data: bytes = file_of(row.shard).read(row.offset, row.length)
+            if xxh3(data) != row.checksum:
+                raise self._damaged(row)
+            yield data
+
+    def turn(self) -> AbstractContextManager[object]:
+        """Threads that read small records at once would trade the interpreter at every read."""
+        if self._are_small:  # and announced, so the disk is busy with them all regardless
+            return self._turns.setdefault(os.getpid(), threading.Lock())
+        return nullcontext()
 
     def read_into(self, row: Row, buffer: Buffer) -> None:
         if row.length != len(buffer) or row.offset + row.length > self._bytes:
