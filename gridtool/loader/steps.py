@@ -14,7 +14,7 @@ import numpy as np
 from gridtool.errors import GridtoolError
 from gridtool.io.stamp import note
 from gridtool.loader.samples import Augment, Batch, Sample, Transform, collate, duplicate
-from gridtool.loader.skipping import Skipped, attempt
+from gridtool.loader.skipping import attempt
 from gridtool.loader.source import Sighted, blame, sighted
 from gridtool.loader.stats import LoaderStats
 from gridtool.runtime.permutation import seed_key
