@@ -34,6 +34,8 @@ def is_tensor(value: object) -> bool:
 def collate(samples: list[Sample]) -> Batch:
     """Stack arrays, numbers and lists of numbers, field by field in tuples and dicts. Others stay a list."""
     first = samples[0]
+    if isinstance(first, str | bytes):
+        return samples
 
     def all_are(kind: Any) -> bool:
         return all(issubclass(each, kind) for each in set(map(type, samples)))

@@ -164,6 +164,13 @@ class SampleSource:
             self._is_thread_safe = is_thread_safe or all(it._is_thread_safe for it in parts)
         self.begin_pass()
 
+    @property
+    def text_files(self) -> float:
+        """How many it reads, or infinity if it reads anything else."""
+        if isinstance(dataset := self.dataset, Composite):
+            return sum(it.text_files for it in dataset.sources.values())
+        return len(dataset.paths) if is_ours(dataset) and hasattr(dataset, "record_file") else math.inf
+
     def begin_pass(self) -> None:
         """A forked child may have inherited the last pass's lock from a thread that held it."""
         self.turn = nullcontext() if self._is_thread_safe else threading.Lock()

@@ -1,6 +1,7 @@
 """Read, transform, cache, augment and batch: what a worker does, always in that order."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from time import thread_time
@@ -28,6 +29,7 @@ from gridtool.runtime.permutation import Indices
 
 _FORM = SampleForm()
 _FEW_FILES = 4
+_MOST_FILES_AT_ONCE = 16  # each batch is checked against all the files of its read
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,12 +84,30 @@ class Pipeline:
             return
         # Whether no code of the user's sees a batch before it is handed out.
         is_unseen = self._is_plain and is_ours(it := self.source.dataset) and not isinstance(it, Columns)
+        if is_unseen and len(cuts) > 1 and self.source.text_files <= _MOST_FILES_AT_ONCE:
+            read = self._at_once(indices, cuts, read, stats)
         for number, cut in enumerate(cuts):
             its_spares = partial(spares, number)
             with checking_later(is_unseen):
                 batch = sighted(self._batch, indices[cut], read, epoch, stats, its_spares)
             remake = partial(self._remake, indices[cut], epoch, its_spares)
             yield SightedBatch(batch.value, batch.sightings, remake) if batch.sightings else batch.value
+
+    def _at_once(self, indices: Indices, cuts: list[slice], read: Reader, stats: LoaderStats) -> Reader:
+        """A reader of each cut in turn, from one read, since a read of text has a high fixed cost."""
+        whole = None
+        # After an error the cuts are read apart, so that it comes in its batch's turn.
+        with suppress(Exception), checking_later(True):
+            whole = sighted(replace(self, skipping=None)._read, indices, read, stats)
+        if whole is None:
+            return read
+        parts = cut_up(whole.value, cuts)
+
+        def next_part(_: Indices) -> Batch:
+            note(whole.sightings)
+            return next(parts)
+
+        return next_part
 
     @property
     def _is_plain(self) -> bool:
