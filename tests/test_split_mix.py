@@ -9,6 +9,7 @@ import netCDF4
 import numpy as np
 import pytest
 
+import gridtool
 from gridtool import GridtoolError, Loader, mix, open_grid, open_pack, open_text, pack, split
 from gridtool.loader.samples import as_samples
 
@@ -205,3 +206,20 @@ def test_a_dataset_of_the_users_is_read_by_one_thread_at_a_time():
 def test_refusals(call, words):
     with pytest.raises(GridtoolError, match=words):
         call()
+
+
+def test_packs_that_number_a_class_differently_are_not_mixed(tmp_path):
+    for name in ("one/cat", "one/dog", "two/dog"):
+        (tmp_path / name).mkdir(parents=True)
+        (tmp_path / name / "x.txt").write_text(name)
+
+    def packed(source, name, **options):
+        gridtool.pack(tmp_path / source, tmp_path / name, **options)
+        return gridtool.open_pack(tmp_path / name, decode=None)
+
+    one, two = packed("one", "one.pack"), packed("two", "two.pack")
+    for other in (two, gridtool.split(two, [1])[0]):
+        with pytest.raises(gridtool.GridtoolError, match=r"'dog'.*--classes-from"):
+            gridtool.mix([one, other])
+    same = packed("two", "same.pack", classes_from=tmp_path / "one.pack")
+    assert [it["label"] for it in gridtool.mix([one, same])] == [0, 1, 1]

@@ -2,14 +2,14 @@
 
 import operator
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 import numpy as np
 
 from gridtool.errors import GridtoolError
 from gridtool.loader.proportions import Turns, whole_weights
-from gridtool.loader.source import chunk_length
+from gridtool.loader.source import Composite, chunk_length, is_ours
 from gridtool.loader.views import Located, View, amounts, source_of, whole
 from gridtool.runtime.permutation import Indices, shuffled
 
@@ -31,6 +31,7 @@ def mix(
     if not isinstance(datasets, list | tuple) or not datasets:
         raise GridtoolError("mix takes a list of one or more datasets, such as mix([a, b])")
     lengths, seed = [len(source_of(it).dataset) for it in datasets], whole("seed", seed)
+    _check_classes(datasets)
     if weights is None and length is None:
         return Concatenation(list(datasets), lengths)
     if weights is None and not any(lengths):
@@ -45,6 +46,25 @@ def mix(
     if length >= _LONGEST:
         raise GridtoolError(f"this mix would have {_LONGEST:.1e} samples or more; pass a smaller length")
     return Mix(list(datasets), lengths, shares, length, seed)
+
+
+def _check_classes(datasets: Sequence[object]) -> None:
+    labels: dict[str, int] = {}
+    for part, dataset in enumerate(datasets):
+        for name, label in _classes_in(dataset):
+            if labels.setdefault(name, label) != label:
+                raise GridtoolError(
+                    f"the class {name!r} has the label {label} in datasets[{part}], but {labels[name]} in an "
+                    "earlier one; pack one with --classes-from the other"
+                )
+
+
+def _classes_in(dataset: object) -> Iterator[tuple[str, int]]:
+    if isinstance(dataset, Composite):
+        for source in dataset.sources.values():
+            yield from _classes_in(source.dataset)
+    elif is_ours(dataset):
+        yield from ((name, label) for label, name in enumerate(getattr(dataset, "classes", ())))
 
 
 def _covering_length(lengths: list[int], weights: list[int]) -> int:
