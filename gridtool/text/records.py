@@ -32,6 +32,7 @@ Numbers = NDArray[np.int64]
 
 _SWEPT_RECORDS = 1 << 20  # how much of the index is in memory at a time
 _RUN_BYTES = 256 * KiB  # so that a batch stays in the processor's cache
+_GATHERED_BYTES = 512 * KiB  # larger buffers come from the allocator as fresh pages
 _SHORT_RECORD_BYTES = 200  # longer ones are sliced faster than `str.split` can search them
 _LONG_RECORD_BYTES = 4 * KiB  # from here on, a pass over the bytes costs more than a call
 
@@ -147,12 +148,22 @@ class RecordFile:
 
     def take(self, numbers: Numbers) -> list[str]:
         starts, stops = self._spans(numbers)
-        if (stops - starts).sum() > _RUN_BYTES * numbers.size:  # joining would only copy them twice more
+        ends = np.cumsum(stops - starts)
+        total = int(ends[-1]) if ends.size else 0
+        if total > _RUN_BYTES * numbers.size:  # joining would only copy them twice more
             return [next(self.run(number, number + 1))[0] for number in numbers.tolist()]
+        if total <= _GATHERED_BYTES:
+            return self._gathered(starts, stops, numbers)
+        records: list[str] = []
+        for run in stretches(ends, _GATHERED_BYTES):
+            records += self._gathered(starts[run], stops[run], numbers[run])
+        return records
+
+    def _gathered(self, starts: Numbers, stops: Numbers, numbers: Numbers) -> list[str]:
         data = self._file.gather(starts, stops)
         self._watch.require(zip(starts, stops, strict=True))
-        ends = np.cumsum(stops - starts)
-        return self.cut(data, ends - (stops - starts), ends, numbers)
+        ends = np.cumsum(sizes := stops - starts)
+        return self.cut(data, ends - sizes, ends, numbers)
 
     def header_row(self) -> str | None:
         table = self._table

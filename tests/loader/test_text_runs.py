@@ -35,3 +35,10 @@ def test_no_batch_comes_from_a_file_that_has_changed(tmp_path):
     (tmp_path / "1.jsonl").write_text("{}\n")
     with pytest.raises(GridtoolError, match="changed"):
         next(batches)
+
+
+def test_a_take_of_megabytes_keeps_its_order(tmp_path):
+    lines = [f"{n}é" * (200_000 if n == 7 else n % 400 + 1) for n in range(1500)]
+    (tmp_path / "long.txt").write_text("\n".join(lines), "utf-8")
+    numbers = [n * 7 % 1500 for n in range(2000)]
+    assert gridtool.open_text(tmp_path / "long.txt").take(numbers) == [lines[n] for n in numbers]
