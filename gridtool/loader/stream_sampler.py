@@ -27,7 +27,7 @@ from gridtool.runtime.permutation import Indices
 from gridtool.store.typed import Json, plain
 
 _MARKS_A_BUFFER = 4
-_SPARES = 64  # on each side of a batch
+_SPARES = 64  # for each rank, on each side of a batch
 # The prefetcher does not wait for its threads from one whose name starts like theirs.
 _THREAD_NAME = "gridtool-loader-stream"
 
@@ -66,7 +66,7 @@ class StreamSampler:
         self._source, self._stream = source, Stream(source)
         self._dealing, self._seed, self._buffer = dealing, seed, buffer
         self._step = dealing.batch_size * dealing.world_size
-        self._spares = _SPARES if skips and dealing.world_size > 1 else 0
+        self._spares = _SPARES * dealing.world_size if skips and dealing.world_size > 1 else 0
         self.go_to(0)
 
     @property
@@ -154,13 +154,13 @@ class StreamSampler:
         """This rank's. A batch goes out only once it is known whether another follows."""
         step, marks, rank, ranks = self._step, self._marks, self._dealing.rank, self._dealing.world_size
         least = step if self._dealing.drop_last else 1
-        window = step + max(least, self._spares * ranks)
+        window = step + max(least, self._spares)
         spacing = max(step, self._buffer // _MARKS_A_BUFFER)
         ahead: list[Item] = []
-        behind: deque[tuple[int, Sample]] = deque(maxlen=self._spares)
+        behind: deque[Item] = deque(maxlen=self._spares)
         done, failure = 0, None
         with closing(self._stream.read(self.epoch, marks[0], spacing, stop)) as read:
-            items = self._from_start(read, marks[0])
+            items = self._from_start(read, marks[0], behind)
             while True:
                 try:
                     ahead.extend(islice(items, 0 if failure else window - len(ahead)))
@@ -172,27 +172,27 @@ class StreamSampler:
                     self.left = done
                     return
                 dealt, ahead, done = ahead[:step], ahead[step:], done + 1
-                marks[done] = (ahead or dealt)[0][2]
+                earlier = [*reversed(behind)][ranks - 1 - rank :: ranks]
+                behind.extend(dealt)
+                marks[done] = (behind or ahead or dealt)[0][2]  # a resumed pass needs the same spares
                 if not failure and len(ahead) < least:
                     self.left, self.padding = done, int(len(dealt) <= rank)
                 own = [it[:2] for it in dealt[rank::ranks] or dealt[:1]]
-                if not self._spares:
-                    yield _Dealt(own, [])
-                    continue
-                # Later samples first, since a resumed pass has those too.
-                yield _Dealt(
-                    own, [it[:2] for it in ahead[rank::ranks]] + [*behind] + [it[:2] for it in dealt]
-                )
-                behind.extendleft(own)
+                spares = ahead[rank::ranks] + earlier + dealt if self._spares else []
+                yield _Dealt(own, [it[:2] for it in spares])
 
-    def _from_start(self, read: Iterator[Item], mark: Mark) -> Iterator[Item]:
-        """The epoch's order, from this pass's position."""
+    def _from_start(self, read: Iterator[Item], mark: Mark, behind: deque[Item]) -> Iterator[Item]:
+        """The epoch's order, from this pass's position. What comes before it passes through `behind`."""
         order: Iterator[Item | None] = self._recognised(read) if mark.state is None else read
         position = mark.read
         if self._buffer:
             order = through_buffer(order, self._buffer, mark.read, self._seed, self.epoch)  # type: ignore[arg-type]
             position = max(0, mark.read - self._buffer)
-        if position + sum(1 for _ in islice(order, self._start - position)) < self._start:
+        for item in islice(order, self._start - position):
+            position += 1
+            if item:
+                behind.append(item)
+        if position < self._start:
             raise GridtoolError(f"the state's position, {self._start}, is past the end of the stream")
         return filter(None, order)
 

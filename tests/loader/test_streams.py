@@ -218,3 +218,35 @@ def test_pinned_states_resume_at_the_same_samples(name, make):
         loader.load_state_dict(saved["state"] | {"version": 2})
     loader.load_state_dict(saved["state"])
     assert flat(listed(loader)) == saved["rest"]
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_resumed_rank_has_the_same_stand_ins_at_the_end_of_a_stream(shuffle):
+    class Counted:
+        read = 0
+
+        def __iter__(self):
+            while self.read < 201:
+                self.read += 1
+                yield self.read - 1
+
+        def state_dict(self):
+            return {"read": self.read}
+
+        def load_state_dict(self, state):
+            self.read = state["read"]
+
+    def loader(rank):
+        options = {"shuffle": shuffle, "buffer": 3, "workers": 0, "on_error": "skip"}
+        return Loader(Counted(), 4, transform=below_180, rank=rank, world_size=2, **options)
+
+    def below_180(number):
+        return range(180)[number]
+
+    for rank in 0, 1:
+        whole = loader(rank)
+        batches, states = zip(*[(it.tolist(), whole.state_dict()) for it in whole], strict=True)
+        for done in range(20, len(batches)):
+            resumed = loader(rank)
+            resumed.load_state_dict(states[done - 1])
+            assert [it.tolist() for it in resumed] == list(batches[done:])
