@@ -1,6 +1,7 @@
 """Which classes a pack has: those that its source shows, or those of another split."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,9 +22,14 @@ def with_classes(contents: Contents, classes: list[str], source: object) -> Cont
     return replace(contents, classes=classes)
 
 
-def refuse_splits(classes: list[str], source: Path) -> None:
+def splits_among(folders: Iterable[str]) -> list[str]:
     """One such name alone may be a class, as `train` is among vehicles."""
-    if len(splits := list(filter(_SPLIT.fullmatch, classes))) > 1:
+    splits = list(filter(_SPLIT.fullmatch, folders))
+    return splits if len(splits) > 1 else []
+
+
+def refuse_splits(classes: list[str], source: Path) -> None:
+    if splits := splits_among(classes):
         raise GridtoolError(
             f"{source} holds {', '.join(splits):.200}, which look like splits; pack each alone, the later "
             f"ones with --classes-from the first pack. If they are classes, pass --classes-from {source}"

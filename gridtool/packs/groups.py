@@ -67,6 +67,8 @@ class GroupListing(Listing[dict[str, int]]):
         self.contents = Contents(keys, lengths, *self._classes(keys, depth, workers), self._parts)
 
     def remarks(self) -> list[str]:
+        if len(self._origins) == len(self._files.contents.keys):
+            return [*self.notes, "no two files share a stem, so each is a sample of its own"]
         faults = list(filter(None, map(self._lack, range(len(self._origins)))))
         named = ", ".join(faults[:_NAMED]) + ", ..." * (len(faults) > _NAMED)
         count = f"{len(faults):,} of {len(self._origins):,} samples are incomplete"

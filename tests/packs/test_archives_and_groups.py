@@ -86,6 +86,14 @@ def test_repeated_names_lose_nothing():
         ("v1.0/a.JPG v1.0/a.seg.png", {"v1.0/a": "jpg seg.png"}, ["v1.0"]),
         ("cat/1.a cat/1.b dog/1.a dog/1.b", {"cat/1": "a b", "dog/1": "a b"}, ["cat", "dog"]),
         ("x/a.1.jpg x/a.2.jpg y/a.1.png y/a.2.png", {"a.1": "x y", "a.2": "x y"}, []),
+        ("a.1.x a.1.y b.2.x b.2.y b.3.x b.3.y", dict.fromkeys(["a.1", "b.2", "b.3"], "x y"), []),
+        ("a.1.x a.1.y a.2.x a.2.y", {"a.1": "x y", "a.2": "x y"}, []),
+        ("a.1.x a.1.y a.2.x a.2.y b.1.x b.1.y b.2.x b.2.y", dict.fromkeys("ab", "1.x 1.y 2.x 2.y"), []),
+        ("i_1.x i_1_mask.x i_2.x i_2_mask.x", {"i_1": "mask.x x", "i_2": "mask.x x"}, []),
+        ("a/1.x a/1_mask.y b/1.x b/1_mask.y", {"a/1": "mask.y x", "b/1": "mask.y x"}, ["a", "b"]),
+        ("cars/1.x outlines/1-mask.y", {"1": "cars outlines"}, []),
+        ("a.x b.x face.x face_mask.x", dict.fromkeys(["a", "b", "face", "face_mask"], "x"), []),
+        ("a/1.x a/1.y a/2.x b/1.x b/2.x", {"a/1": "x y", "a/2": "x", "b/1": "x", "b/2": "x"}, ["a", "b"]),
         ("images/1.png images/1.json masks/1.png", {"1": "images.json images.png masks"}, []),
         (
             "images/a/1.x images/b/1.x masks/a/1.x masks/b/1.x",
@@ -99,6 +107,16 @@ def test_which_files_make_a_sample(keys, samples, classes):
     pack = packed(archive("a.tar", {it: it.encode() for it in keys.split()}), group=True)
     assert ({it["key"]: " ".join(it["data"]) for it in pack}, pack.classes) == (samples, classes)
     assert sorted(data.decode() for it in pack for data in it["data"].values()) == sorted(keys.split())
+
+
+def test_splits_are_not_parts():
+    with pytest.raises(GridtoolError, match="look like splits"):
+        packed(archive("a.tar", {"train/1.x": b"", "val/1.x": b""}), group=True)
+
+
+def test_grouping_that_joins_nothing_says_so():
+    archive("a.tar", {"1.x": b"", "1_other.x": b""})
+    assert "no two files share a stem" in gridtool.pack("a.tar", "out.pack", group=True).notes[0]
 
 
 def test_incomplete_samples_are_named_or_left_out():
