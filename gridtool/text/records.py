@@ -152,7 +152,8 @@ class RecordFile:
         total = int(ends[-1]) if ends.size else 0
         if total > _RUN_BYTES * numbers.size:  # joining would only copy them twice more
             return [next(self.run(number, number + 1))[0] for number in numbers.tolist()]
-        if total <= _GATHERED_BYTES:
+        # Pieces would inflate a frame, or wait for a server, again and again.
+        if total <= _GATHERED_BYTES or self._file.is_framed or not isinstance(self._file.path, Path):
             return self._gathered(starts, stops, numbers)
         records: list[str] = []
         for run in stretches(ends, _GATHERED_BYTES):
