@@ -63,6 +63,7 @@ class Steps:
         try:
             result, work = self._workers.call(steps, indices, samples, epoch)
         except WorkerError as error:
+            steps, indices = (error.fatal_call or (steps, indices))[:2]
             where = f"in {steps[0]} of samples {np.array2string(np.array(indices), threshold=8)}"
             raise WorkerError(f"{error}, {where}; without `processes`, threads do the work") from None
         stats.add_work(work)

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import mmap
 import os
 import pickle
 import signal
@@ -13,7 +14,6 @@ import traceback
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from queue import SimpleQueue
 from typing import Any, NoReturn
 
 from gridtool.errors import GridtoolError
@@ -22,10 +22,14 @@ from gridtool.runtime.mailbox import Mailbox
 # How often each side looks whether the other lives. A socket cannot tell, since any fork may hold its end.
 _WATCH_S = 0.2
 _PR_SET_PDEATHSIG = 1
+# The next call waits at the process, which would otherwise idle while threads wake each other and pickle.
+_SLOTS = 2
 
 
 class WorkerError(GridtoolError):
     """A process died, or a value could not travel to it or back."""
+
+    fatal_call: tuple[Any, ...] | None = None  # what it died in, which may be another thread's call
 
 
 class Workers:
@@ -34,27 +38,33 @@ class Workers:
     def __init__(self, function: Callable[..., object], count: int) -> None:
         self._owner = os.getpid()
         self._all: list[_Worker] = []
-        self._idle: SimpleQueue[_Worker] = SimpleQueue()
+        self._room = threading.Condition()
         try:
             for _ in range(count):
                 self._all.append(worker := _Worker())
                 worker.start(function)
-                self._idle.put(worker)
         except BaseException:
             self.close()
             raise
 
     def call(self, *arguments: object) -> Any:
-        worker = self._idle.get()
+        with self._room:
+            while not (worker := max(self._all, key=lambda it: len(it.free))).free:
+                self._room.wait()
+            slot = worker.free.pop()
         try:
-            return worker.call(arguments)
+            return worker.call(slot, arguments)
         finally:
-            self._idle.put(worker)
+            with self._room:
+                worker.free.append(slot)
+                self._room.notify()
 
     def kill(self) -> None:
         """Calls that are under way then raise. A later fork of the owner leaves the processes alone."""
-        for worker in self._all if os.getpid() == self._owner else ():
-            worker.kill()
+        if os.getpid() == self._owner:
+            # All before any wait, since a large program's memory takes a while to release.
+            for worker in [it for it in self._all if it.kill()]:
+                worker.reap(0)
 
     def close(self) -> None:
         self.kill()
@@ -62,13 +72,35 @@ class Workers:
             worker.close()
 
 
+class _Slot:
+    """Holds one call, and then its answer."""
+
+    def __init__(self) -> None:
+        self.mailbox = Mailbox()
+        self.bell, self.its_bell = socket.socketpair()
+        self.bell.settimeout(_WATCH_S)
+        self.its_bell.settimeout(None)
+        self.arguments: tuple[object, ...] | None = None
+
+    def has_answer(self) -> bool:
+        with suppress(TimeoutError, ConnectionError):
+            return bool(self.bell.recv(1))
+        return False
+
+    def close(self) -> None:
+        for it in self.mailbox, self.bell, self.its_bell:
+            it.close()
+
+
 class _Worker:
     def __init__(self) -> None:
-        self._mailbox = Mailbox()
-        self._bell, self._its_bell = socket.socketpair()
-        self._bell.settimeout(_WATCH_S)
-        self._its_bell.settimeout(None)
+        self._slots = [_Slot() for _ in range(_SLOTS)]
+        self.free = list(range(_SLOTS))
+        self._orders, self._its_orders = socket.socketpair()  # the numbers of slots
+        self._its_orders.settimeout(None)
+        self._serving = mmap.mmap(-1, 1)  # the number of the slot that it took last
         self._pid, self._fate = 0, ""
+        self._fatal_call: tuple[object, ...] | None = None
         self._reaping = threading.RLock()
 
     def start(self, function: Callable[..., object]) -> None:
@@ -83,36 +115,40 @@ class _Worker:
                 self._serve(function, parent, is_main)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        self._its_bell.close()
+        for it in self._its_orders, *(slot.its_bell for slot in self._slots):
+            it.close()
 
-    def call(self, arguments: tuple[object, ...]) -> Any:
-        _post(self._mailbox, arguments)
+    def call(self, number: int, arguments: tuple[object, ...]) -> Any:
+        slot = self._slots[number]
+        _post(slot.mailbox, arguments)
+        slot.arguments = arguments
         with suppress(ConnectionError):
-            self._bell.send(b".")
-        while not self._has_answered():
-            if fate := self._reap(os.WNOHANG):
-                raise WorkerError(f"a worker process {fate}")
-        is_error, value = self._mailbox.get()
+            self._orders.send(bytes([number]))
+        while not slot.has_answer():
+            if fate := self.reap(os.WNOHANG):
+                error = WorkerError(f"a worker process {fate}")
+                error.fatal_call = self._fatal_call
+                raise error
+        slot.arguments = None
+        is_error, value = slot.mailbox.get()
         if is_error:
             raise value
         return value
 
-    def kill(self) -> None:
+    def kill(self) -> bool:
+        """Whether it was still alive."""
         with self._reaping:
-            if self._pid and not self._reap(os.WNOHANG):
+            if is_alive := bool(self._pid) and not self.reap(os.WNOHANG):
                 os.kill(self._pid, signal.SIGKILL)
-                self._reap(0)
+            return is_alive
 
     def close(self) -> None:
-        for it in self._mailbox, self._bell, self._its_bell:
-            it.close()
+        self._orders.close()
+        self._its_orders.close()
+        for slot in self._slots:
+            slot.close()
 
-    def _has_answered(self) -> bool:
-        with suppress(TimeoutError, ConnectionError):
-            return bool(self._bell.recv(1))
-        return False
-
-    def _reap(self, options: int) -> str:
+    def reap(self, options: int) -> str:
         """How the process ended, if it has."""
         with self._reaping:
             try:
@@ -120,6 +156,8 @@ class _Worker:
                     self._fate = _fate(os.waitstatus_to_exitcode(ended[1]))
             except ChildProcessError:  # the program reaps its children itself
                 self._fate = "ended"
+            if self._fate and not self._fatal_call:
+                self._fatal_call = self._slots[self._serving[0]].arguments
             return self._fate
 
     def _serve(self, function: Callable[..., object], parent: int, is_main: bool) -> NoReturn:
@@ -129,13 +167,14 @@ class _Worker:
             gc.freeze()  # the parent's garbage is not for us to finalise
             _leave_signals()
             _end_with(parent, is_main)
-            while self._its_bell.recv(1):
+            while order := self._its_orders.recv(1):
+                self._serving[0], slot = order[0], self._slots[order[0]]
                 try:
-                    _post(self._mailbox, (False, function(*self._mailbox.get())))
+                    _post(slot.mailbox, (False, function(*slot.mailbox.get())))
                 except Exception as error:
-                    self._mailbox.put((True, _portable(error)))
+                    slot.mailbox.put((True, _portable(error)))
                 _flush()
-                self._its_bell.send(b".")
+                slot.its_bell.send(b".")
         except SystemExit as exit:
             code = exit.code if isinstance(exit.code, int) else 1
         finally:
