@@ -37,6 +37,7 @@ from gridtool.store.typed import Json
 # Python code in a transform runs on one thread at a time, so many more would mostly wait for each other.
 _MOST_DEFAULT_WORKERS = 8
 _DEFAULT_BUFFER = 1000
+_MOST_FIRST_FAILURES = 10_000
 
 
 class Loader(Closing):
@@ -217,6 +218,8 @@ class Loader(Closing):
                         if batch is not Skipped:
                             stats.batches += 1
                             yield batch
+                        elif is_from_start and stats.batches == handed_before:
+                            self._limit_first_failures()
                 finally:
                     asked_at = perf_counter()
                     stats.consumer_s += asked_at - ready_at
@@ -225,6 +228,13 @@ class Loader(Closing):
                 sampler.delivered(self._delivered)
         if is_from_start and self._delivered and stats.batches == handed_before:
             raise all_failed(stats, "every sample of the epoch failed")
+
+    def _limit_first_failures(self) -> None:
+        """A stream may have no end at which to find that every sample failed."""
+        failed = self._delivered * self.batch_size
+        may_go_on = isinstance(self._sampler, StreamSampler) and self._delivered != self._sampler.left
+        if may_go_on and failed >= _MOST_FIRST_FAILURES:
+            raise all_failed(self._stats, f"the stream's first {failed:,} samples all failed")
 
     def _move(self, to_place: Callable[[], None]) -> None:
         self._end_pass()
