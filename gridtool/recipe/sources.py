@@ -6,6 +6,8 @@ from functools import partial, reduce
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from gridtool.errors import GridtoolError
 from gridtool.formats.contents import Contents, with_contents
 from gridtool.formats.detect import open_path
@@ -14,7 +16,7 @@ from gridtool.formats.together import Request
 from gridtool.io.containers.members import Member
 from gridtool.io.source import Address, Location
 from gridtool.model.dataset import Dataset
-from gridtool.model.roles import fields
+from gridtool.model.roles import fields, time_dims
 from gridtool.recipe.computing.statistics import (
     has_statistics,
     period_of,
@@ -25,7 +27,7 @@ from gridtool.recipe.era5.names import has_levels
 from gridtool.recipe.era5.reconcile import reconciled
 from gridtool.recipe.indexes import resolved
 from gridtool.recipe.join.axis import with_invariants
-from gridtool.recipe.lineage import inherited
+from gridtool.recipe.lineage import Lineage, inherited, short_runs
 from gridtool.recipe.prepared import Prepared
 from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.scan import Source, Spread, on_processes, scan, unknown
@@ -124,12 +126,18 @@ def prepare_sources(
         others or as_series or recipe.concat_dim or recipe.overlap != "error" or recipe.fill_gaps
     ):
         dataset, recipe = _joined(datasets, recipe, store, is_compared=bool(store) and not as_series)
+    if others and any("coarsen" in it for own in lineage.derived.values() for it in own.values()):
+        from gridtool.recipe.coarsening.growing import check_blocks_join
+
+        check_blocks_join(datasets)
     prepared = reduce(
         partial(_apply, recipe),
         steps_of(recipe),
         Prepared(finish(dataset), lineage, how.in_full, how.cadence),
     )
     dataset = prepared.dataset
+    if prepared.sums and recipe.fill_gaps:
+        prepared = replace(prepared, lineage=_with_short_runs(prepared, datasets, recipe))
     if prepared.sums and how.cadence is None:  # an append tells of the sums that it adds
         from gridtool.recipe.computing.derived import missing_sums_notes
 
@@ -137,6 +145,20 @@ def prepare_sources(
     if needs_statistics:
         dataset = with_first_statistics(dataset, recipe.stats_period, periods, is_part=bool(store))
     return replace(prepared, dataset=dataset)
+
+
+def _with_short_runs(prepared: Prepared, files: Sequence[Dataset], recipe: Recipe) -> Lineage:
+    """Their sums are all missing, like those of a filled gap, so an update needs a record of them."""
+    from gridtool.recipe.times.timeline import find_timeline
+
+    lineage, terms = prepared.lineage, 1 + sum(it - 1 for it in recipe.accumulate.values())
+    for dim in {it.dim for it in prepared.sums.values()} & set(time_dims(prepared.dataset)):
+        holders = [it for it in files if it.dims.get(dim)]
+        if holders and lineage.step and (timeline := find_timeline(holders, dim)):
+            lineage = lineage.with_selected(
+                short_runs(np.concatenate(timeline.instants), lineage.step, terms)
+            )
+    return lineage
 
 
 def _joined(

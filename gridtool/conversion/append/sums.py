@@ -95,6 +95,7 @@ class Edges:
         self.has_fillers, self.clock = has_fillers, timeline.clock
         self._order = np.argsort(self.stored)
         self._sorted = self.stored[self._order]
+        self._recorded = ours.selected
         spans = [
             np.concatenate(
                 [np.stack([times, times], 1), np.array(it.selected if it.step else [], int).reshape(-1, 2)]
@@ -137,7 +138,10 @@ class Edges:
                 early
                 and not starts_alike
                 and self._fits(times[early - 1], low, series)
-                and self._has_terms(series, (low, times[early - 1]), (low, first - 1), -1)
+                and (
+                    self._in_short_run(first - self.step, reach)
+                    or self._has_terms(series, (low, times[early - 1]), (low, first - 1), -1)
+                )
             ):
                 needed.append((max(low, first - reach - self.step), first - self.step))
 
@@ -147,7 +151,9 @@ class Edges:
                 if ends_alike and (np.diff(times) < 1.5 * self.step).all():
                     ends_alike = not series.hides_change(stored[early:], given[early:])
                 beyond = (times[-1] + 1, high), (last + reach + self.step // 2, high)
-                if not ends_alike and self._has_terms(series, *beyond, 0):
+                if not ends_alike and (
+                    self._in_short_run(times[-1] + self.step, reach) or self._has_terms(series, *beyond, 0)
+                ):
                     needed.append((times[-1] + self.step, min(high, times[-1] + reach + self.step)))
         return positions, needed
 
@@ -164,6 +170,11 @@ class Edges:
         return self._order[
             np.searchsorted(self._sorted, first) : np.searchsorted(self._sorted, last, "right")
         ]
+
+    def _in_short_run(self, time: int, reach: int) -> bool:
+        """Whether earlier sources had this step, among too few for any sum to show it."""
+        slack = self.step // 2
+        return any(a - slack <= time <= b + slack and b - a < reach - slack for a, b in self._recorded)
 
     def _has_terms(self, series: Series, near: tuple[int, int], far: tuple[int, int], end: int) -> bool:
         """Not if the store's sums at the `end` of both periods are missing, though no step of theirs is."""

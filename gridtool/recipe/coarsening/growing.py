@@ -1,10 +1,13 @@
-"""Refuse to extend a store of means over time with blocks that do not line up with its own."""
+"""Refuse to extend or join a store of means over time with blocks that do not line up with its own."""
 
 import math
+from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
 from gridtool.errors import GridtoolError
+from gridtool.model import roles
 from gridtool.model.arrays import Array, InMemory, View
 from gridtool.model.dataset import Dataset, base_name, matching
 from gridtool.recipe.coarsening.blocks import SLACK_STEPS, Blocks
@@ -89,3 +92,17 @@ def check_blocks_fit(old: Dataset, new: Dataset, dim: str) -> None:
             f"the blocks of {new.name} do not line up with those of {old.name}",
             "start with --sel where a block starts, or ",
         )
+
+
+def check_blocks_join(stores: Sequence[Dataset]) -> None:
+    """Each must be able to extend the one before it, where their times are regular enough to tell."""
+    for dim in roles.time_dims(stores[0]):
+        holders = [it for it in stores if it.dims.get(dim) and _block_size(it, dim) > 1]
+        if len(holders) < 2 or not (timeline := find_timeline(holders, dim)):
+            continue
+        ordered = sorted(zip(timeline.instants, holders, strict=True), key=lambda it: it[0][0])
+        for (held, old), (given, new) in pairwise(ordered):
+            gaps = np.append(np.diff(held[:-1]), np.diff(given[:-1]))
+            is_regular = not len(gaps) or not (gaps % max(gaps.min(), 1)).any()
+            if is_regular and max(len(held), len(given)) > 1:
+                check_blocks_fit(old, new, dim)
