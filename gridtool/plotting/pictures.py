@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -38,6 +39,12 @@ class Picture:
     def limits(self) -> tuple[float, float]:
         """The least and the greatest value, or NaN if there is none."""
         return float(np.fmin.reduce(self.values, None)), float(np.fmax.reduce(self.values, None))
+
+    def drawable(self) -> Self:
+        """In larger units, if differences and margins of the values could overflow."""
+        if not any(abs(it) > 1e300 for it in self.limits):
+            return self
+        return replace(self, values=self.values / 1e300, units=f"x 1e300 {self.units}".rstrip())
 
 
 @dataclass(frozen=True)

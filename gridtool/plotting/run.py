@@ -49,6 +49,7 @@ def plot(
         _check_out(Path(out))
     with closing(open_sources(locate(path, ref), Recipe.parse(**recipe))) as dataset:
         picture, notes = picture_of(dataset, variable)
+    picture = picture.drawable()
     if out is None:
         size = shutil.get_terminal_size((80, 30))
         screen = terminal.Screen(width or size.columns, height or size.lines, _colours(color))

@@ -118,4 +118,6 @@ def _reduced(values: Values, axes: tuple[int, ...]) -> tuple[Values, Values, Val
             is_missing = np.isnan(values)
             values[is_missing] = 0
             missing, total = is_missing.sum(axes), values.sum(axes, np.float64)
-    return np.asarray(low), np.asarray(high), np.asarray(total), np.asarray(missing)
+        if not np.isfinite(total).all():  # the sum may overflow where the mean does not
+            total = values.sum(axes, np.longdouble)
+    return np.asarray(low), np.asarray(high), np.asarray(total, np.longdouble), np.asarray(missing)
