@@ -5,7 +5,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any, TypeAlias, TypeVar
 
 from gridtool.conversion.budget import Machine
@@ -17,6 +17,7 @@ from gridtool.io.atomic import flush
 from gridtool.io.source import Location
 from gridtool.model.boxes import Box, shape_of
 from gridtool.model.dataset import Dataset
+from gridtool.recipe.scan import Spread
 from gridtool.store.staging import Finished
 from gridtool.version import __version__
 
@@ -44,6 +45,13 @@ def connect(address: str) -> Iterator["Cluster"]:
         raise GridtoolError(f"--scheduler {address}: no Dask scheduler answers there") from None
     with client, _losses_named(client):
         yield Cluster(client, address)
+
+
+def spread_over(address: str, paths: Sequence[Location], opened: ExitStack) -> tuple[Spread, list[Location]]:
+    """A cluster's `map`, for as long as `opened` lasts, and the paths as its workers find them."""
+    cluster, found = opened.enter_context(connect(address)), [it.absolute() for it in paths]
+    cluster.check_sees(found[:1] + found[-1:])
+    return cluster.map, found
 
 
 @contextmanager

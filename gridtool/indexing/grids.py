@@ -68,11 +68,9 @@ def index_grids(
     with ExitStack() as opened:
         spread = None
         if scheduler and not check:
-            from gridtool.conversion.cluster import connect
+            from gridtool.conversion.cluster import spread_over
 
-            cluster, paths = opened.enter_context(connect(scheduler)), [it.absolute() for it in paths]
-            cluster.check_sees(paths[:1] + paths[-1:])
-            spread = cluster.map
+            spread, paths = spread_over(scheduler, paths, opened)
         job = _Job(target, names, old, status, sources, recipe, check, workers, spread, progress)
         try:
             return job.run(paths, has_folders=False)

@@ -28,11 +28,9 @@ def index_references(
     with ExitStack() as opened:
         spread = None
         if scheduler:
-            from gridtool.conversion.cluster import connect
+            from gridtool.conversion.cluster import spread_over
 
-            cluster, paths = opened.enter_context(connect(scheduler)), [it.absolute() for it in paths]
-            cluster.check_sees(paths[:1] + paths[-1:])
-            spread = cluster.map
+            spread, paths = spread_over(scheduler, paths, opened)
         how = Opening(in_full=True, workers=workers, spread=spread)
         dataset = opened.enter_context(closing(prepare(paths, Recipe.parse(**recipe), how).dataset))
         status, nbytes, notes = write_references(dataset, dest, check, progress)

@@ -1,5 +1,7 @@
 """`index`, which goes by what the files are."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -40,12 +42,14 @@ def index(
     if out is not None and str(out).lower().endswith(".json"):
         from gridtool.indexing.references import index_references
 
-        entry = index_references(given, out, check, workers, scheduler, progress, **_for_grids(options))
+        with _absence_named():
+            entry = index_references(given, out, check, workers, scheduler, progress, **_for_grids(options))
         return {"files": [entry]}
     if out is not None or _are_grids(locate(given)):
         from gridtool.indexing.grids import index_grids
 
-        return index_grids(given, out, check, workers, scheduler, progress, _for_grids(options))
+        with _absence_named():
+            return index_grids(given, out, check, workers, scheduler, progress, _for_grids(options))
     from gridtool.text.indexing import index as index_texts
 
     steps = declared_options()
@@ -61,6 +65,17 @@ def index(
         with open_text(given, **options) as text:
             report["validation"] = validation(text, workers, progress)
     return report
+
+
+@contextmanager
+def _absence_named() -> Iterator[None]:
+    """A glob matches a dangling link too."""
+    try:
+        yield
+    except FileNotFoundError as error:
+        if not Path(error.filename or "").is_symlink():
+            raise
+        raise GridtoolError(f"{error.filename} is a link to nothing; mend it or remove it") from None
 
 
 def _for_grids(options: Json) -> Json:
