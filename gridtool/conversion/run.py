@@ -22,6 +22,7 @@ from gridtool.formats.sink import Sink
 from gridtool.formats.table.options import Room
 from gridtool.io.paths import PathLike, Paths, locate
 from gridtool.io.places import location, place_of, size_on_disk, stamp
+from gridtool.io.source import Location
 from gridtool.io.stamp import again_if_touched
 from gridtool.model.boxes import Shape
 from gridtool.model.dataset import base_name
@@ -33,6 +34,7 @@ from gridtool.runtime.memory_cap import capped
 from gridtool.runtime.threads import Progress
 from gridtool.sizes import parse_size
 from gridtool.store.integrity import parity_path
+from gridtool.store.manifest import Manifest
 from gridtool.store.staging import check_separate
 from gridtool.store.upload import local_place
 
@@ -82,6 +84,13 @@ def _variable_reports(sink: Sink, plan: Plan) -> list[VariableReport]:
         for name, variable in sink.dataset.variables.items()
         if (route := plan.routes.get(name))
     ]
+
+
+def _size(store: Location) -> int:
+    """Of a repository, only the commit's objects count, and not its history."""
+    if place_of(store).can_commit and (manifest := Manifest.at(store)):
+        return sum(it[-1].stop for it in manifest.objects.values() if it)
+    return size_on_disk(store)
 
 
 @again_if_touched
@@ -212,7 +221,9 @@ def convert(
             sources=len(paths),
             source_bytes=size_on_disk(*paths) or None,
             value_bytes=dataset.nbytes,
-            stored_bytes=estimated_bytes(sink) if status == "planned" else size_on_disk(place) or None,
+            stored_bytes=estimated_bytes(sink)
+            if status == "planned"
+            else _size(format.destination(place)) or None,
             peak_bytes=plan.peak_bytes,
             spill_bytes=plan.spill_bytes,
             seconds=perf_counter() - started,
