@@ -9,7 +9,7 @@ from pathlib import Path
 
 import polars as pl
 
-from gridtool.errors import DamageError
+from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.source import ByteSource
 from gridtool.sizes import MiB
 
@@ -32,6 +32,10 @@ def reading_parquet(name: str) -> Iterator[None]:
         yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         cause = str(error).partition("\n")[0][:120]
+        if "precision must be between" in cause:
+            raise GridtoolError(
+                f"{name} has decimals of more than 38 digits, which cannot be read; write them as text"
+            ) from None
         raise DamageError(f"{name} cannot be read as Parquet, and may be cut short: {cause}") from None
 
 
