@@ -7,7 +7,7 @@ arrives, then metadata, then the new manifest. Every step can be repeated.
 import os
 import shutil
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from gridtool.io.access import Access, Precedents
@@ -63,6 +63,10 @@ class Journal:
         for key in [*change.replaced, SUMS]:
             if (root / key).exists():
                 self._move_in(root / key, key)
+        emptied = {folder for key in change.removed for folder in Path(key).parents[:-1]}
+        for folder in sorted(emptied, reverse=True):
+            with suppress(OSError):  # it holds something else
+                (dest / folder).rmdir()
         for folder in {folder for key in change.replaced for folder in Path(key).parents}:
             flush(dest / folder)
         self._move_in(root / MANIFEST, MANIFEST)
