@@ -37,7 +37,7 @@ from gridtool.store.typed import Json
 # Python code in a transform runs on one thread at a time, so many more would mostly wait for each other.
 _MOST_DEFAULT_WORKERS = 8
 _DEFAULT_BUFFER = 1000
-_MOST_FIRST_FAILURES = 10_000
+_MOST_FAILURES_IN_A_ROW = 10_000
 
 
 class Loader(Closing):
@@ -203,6 +203,7 @@ class Loader(Closing):
         stats, sampler, asked_at = self._stats, self._sampler, perf_counter()
         job = partial(_job, self._stages, self.epoch)
         handed_before, is_from_start = stats.batches, sampler.is_at_start
+        failed = 0
         # The sampler closes first, since the workers may be waiting for it.
         with ExitStack() as later, sampler.open(reads_ahead=stats.workers > 0) as plan:
             later.callback(lambda: whole.set() if self._delivered == sampler.left else None)
@@ -217,9 +218,10 @@ class Loader(Closing):
                         self._delivered += 1
                         if batch is not Skipped:
                             stats.batches += 1
+                            failed = 0
                             yield batch
-                        elif is_from_start and stats.batches == handed_before:
-                            self._limit_first_failures()
+                        else:
+                            self._limit_failures(failed := failed + self.batch_size)
                 finally:
                     asked_at = perf_counter()
                     stats.consumer_s += asked_at - ready_at
@@ -229,12 +231,11 @@ class Loader(Closing):
         if is_from_start and self._delivered and stats.batches == handed_before:
             raise all_failed(stats, "every sample of the epoch failed")
 
-    def _limit_first_failures(self) -> None:
+    def _limit_failures(self, failed: int) -> None:
         """A stream may have no end at which to find that every sample failed."""
-        failed = self._delivered * self.batch_size
         may_go_on = isinstance(self._sampler, StreamSampler) and self._delivered != self._sampler.left
-        if may_go_on and failed >= _MOST_FIRST_FAILURES:
-            raise all_failed(self._stats, f"the stream's first {failed:,} samples all failed")
+        if may_go_on and failed >= _MOST_FAILURES_IN_A_ROW:
+            raise all_failed(self._stats, f"{failed:,} samples in a row failed")
 
     def _move(self, to_place: Callable[[], None]) -> None:
         self._end_pass()

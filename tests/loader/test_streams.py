@@ -252,8 +252,9 @@ def test_a_resumed_rank_has_the_same_stand_ins_at_the_end_of_a_stream(shuffle):
             assert [it.tolist() for it in resumed] == list(batches[done:])
 
 
-def test_skipping_gives_up_on_a_stream_that_only_fails():
+@pytest.mark.parametrize("good", [0, 1000])
+def test_skipping_gives_up_on_a_stream_that_only_fails(good):
     """An endless one would otherwise keep the loop waiting for ever."""
-    loader = Loader(numbers(10_001), 1000, transform=lambda it: 1 // (it // 10_000), on_error="skip")
-    with pytest.raises(GridtoolError, match=r"first 10,000 samples all failed.*ZeroDivisionError"):
+    loader = Loader(numbers(good + 10_001), 1000, transform=lambda it: 1 // (it < good), on_error="skip")
+    with pytest.raises(GridtoolError, match=r"10,000 samples in a row failed.*ZeroDivisionError"):
         list(loader)
