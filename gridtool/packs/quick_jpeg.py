@@ -18,7 +18,10 @@ def resized_jpeg(data: bytes, scaled: Size, size: Size) -> NDArray[np.uint8] | N
         pixels = jpeg.decode_jpeg(data, min_width=scaled[0], min_height=scaled[1], strict=True)
     except ValueError:  # damage, or merely an oddity that Pillow puts up with
         return None
-    source = resizer.ImageData(pixels.shape[1], pixels.shape[0], resizer.PixelType.U8x3, pixels.tobytes())
+    # With three copies alive at once, malloc would hand the pages back and fault them in for each photo.
+    (height, width, _), pixels = pixels.shape, pixels.tobytes()
+    source = resizer.ImageData(width, height, resizer.PixelType.U8x3, pixels)
+    del pixels
     result = resizer.ImageData(*size, resizer.PixelType.U8x3)
     resizer.Resizer().resize(source, result, bilinear)
     return np.frombuffer(result.get_buffer(), np.uint8).reshape(size[1], size[0], 3)
