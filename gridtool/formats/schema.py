@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -152,6 +152,7 @@ def dtype_name(dtype: DType) -> str:
     return "string" if dtype == TEXT else dtype.str[1:] if dtype.kind == "S" else dtype.name
 
 
+@lru_cache(256)
 def parse_dtype(name: str) -> DType:
     if name == "string":
         return TEXT

@@ -35,6 +35,34 @@ class _Form(NamedTuple):
     chain: Chain
 
 
+class _Forms:
+    """The variables of a file. Each is made sense of when asked for, since a read needs only one."""
+
+    def __init__(self, blob: bytes) -> None:
+        self._stored = from_json(blob, dict[str, Storage])
+        self.numbers = {name: number for number, name in enumerate(self._stored)}
+        self._made: dict[str, _Form] = {}
+
+    def of(self, name: str) -> _Form:
+        return self._made.get(name) or self._made.setdefault(name, self._parse(name))
+
+    def _parse(self, name: str) -> _Form:
+        it = self._stored[name]
+        dtype, chunks = parse_dtype(it.variable.dtype), it.chunks
+        if not all(map(is_hdf5_codec, it.codecs)) or len(it.codecs) > 32:
+            raise ValueError("it names a codec that no file has")
+        if chunks is not None and (
+            len(chunks) != len(it.variable.dims) or math.prod(chunks) * dtype.itemsize > 2 * MAX_CHUNK_BYTES
+        ):
+            raise ValueError("no file has such chunks")
+        chain = Chain(codec_of(own["id"], **own) for own in it.codecs)
+        return _Form(self.numbers[name], it, dtype, decode_attrs(it.variable.attrs), chain)
+
+    @cached_property
+    def all(self) -> dict[str, _Form]:
+        return {name: self.of(name) for name in self._stored}
+
+
 class IndexedArray(Array):
     """A variable of one file. Where its values lie is looked up when it is first read."""
 
@@ -117,7 +145,7 @@ class Headers:
     def __init__(self, catalog: Catalog) -> None:
         self.catalog, kept = catalog, lru_cache(256)
         self._outline: Callable[..., tuple[Outline, dict[str, Attrs]]] = kept(self._parse_outline)
-        self._forms: Callable[..., dict[str, _Form]] = kept(self._parse_forms)
+        self._forms: Callable[..., _Forms] = kept(self._parse_forms)
         self._held: Callable[..., InMemory] = kept(self._parse_held)
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -131,7 +159,7 @@ class Headers:
                 return file.formats["grib"], self._part(file)
             variables = {
                 name: restored_variable(it.storage.variable, self._array(file, name, outline, it), it.attrs)
-                for name, it in self._forms(file.row.spans[1]).items()
+                for name, it in self._forms(file.row.spans[1]).all.items()
             }
             unlimited, notes = frozenset(outline.unlimited), tuple(outline.notes)
             dataset = Dataset(
@@ -140,7 +168,7 @@ class Headers:
             return file.formats["netcdf"], dataset
 
     def array(self, file: IndexedFile, name: str) -> Array:
-        outline, form = self._outline(file.row.spans[0])[0], self._forms(file.row.spans[1])[name]
+        outline, form = self._outline(file.row.spans[0])[0], self._forms(file.row.spans[1]).of(name)
         return self._array(file, name, outline, form)
 
     def _array(self, file: IndexedFile, name: str, outline: Outline, form: _Form) -> Array:
@@ -157,20 +185,8 @@ class Headers:
         outline = from_json(self.catalog.blob(span), Outline)
         return outline, {"": {}} | {path: decode_attrs(attrs) for path, attrs in outline.groups.items()}
 
-    def _parse_forms(self, span: Span) -> dict[str, _Form]:
-        forms = {}
-        for number, (name, it) in enumerate(from_json(self.catalog.blob(span), dict[str, Storage]).items()):
-            dtype, chunks = parse_dtype(it.variable.dtype), it.chunks
-            if not all(map(is_hdf5_codec, it.codecs)) or len(it.codecs) > 32:
-                raise ValueError("it names a codec that no file has")
-            if chunks is not None and (
-                len(chunks) != len(it.variable.dims)
-                or math.prod(chunks) * dtype.itemsize > 2 * MAX_CHUNK_BYTES
-            ):
-                raise ValueError("no file has such chunks")
-            chain = Chain(codec_of(own["id"], **own) for own in it.codecs)
-            forms[name] = _Form(number, it, dtype, decode_attrs(it.variable.attrs), chain)
-        return forms
+    def _parse_forms(self, span: Span) -> _Forms:
+        return _Forms(self.catalog.blob(span))
 
     def _part(self, file: IndexedFile) -> Any:
         from gridtool.formats.grib.fields import part_of
