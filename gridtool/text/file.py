@@ -109,11 +109,11 @@ class TextFile:
         if Stamp.of(os.fstat(self.descriptor))[:3] != self.seen[:3]:
             raise self.changed()
 
-    def gather(self, starts: NDArray[np.int64], stops: NDArray[np.int64]) -> bytes:
+    def gather(self, starts: NDArray[np.int64], stops: NDArray[np.int64]) -> bytes | memoryview:
         """Many small ranges, joined."""
         # The kernel copies from the map, since touching that of a file just cut would kill the process.
         if self._map is not None and (data := gathered(np.frombuffer(self._map, "u1"), starts, stops)):
-            return bytes(data)
+            return data
         return b"".join(map(self.read, starts.tolist(), stops.tolist()))
 
     def sweep(self, starts: NDArray[np.int64], stops: NDArray[np.int64]) -> bytes:

@@ -34,7 +34,7 @@ _SWEPT_RECORDS = 1 << 20  # how much of the index is in memory at a time
 _RUN_BYTES = 256 * KiB  # so that a batch stays in the processor's cache
 _GATHERED_BYTES = 512 * KiB  # larger buffers come from the allocator as fresh pages
 _SHORT_RECORD_BYTES = 200  # longer ones are sliced faster than `str.split` can search them
-_LONG_RECORD_BYTES = 4 * KiB  # from here on, a pass over the bytes costs more than a call
+_LONG_RECORD_BYTES = 1 * KiB  # from here on, a pass over the bytes costs more than a call
 
 
 class EncodingError(GridtoolError):
@@ -258,7 +258,7 @@ class RecordFile:
         except DamageError:
             return self._rebuild().spans(numbers)
 
-    def cut(self, data: bytes, starts: Numbers, stops: Numbers, numbers: Numbers) -> list[str]:
+    def cut(self, data: bytes | memoryview, starts: Numbers, stops: Numbers, numbers: Numbers) -> list[str]:
         """The records in `data`, which they fill."""
         encoding = self._encoding
         with suppress(UnicodeError):  # the way below names the record
@@ -266,24 +266,26 @@ class RecordFile:
                 units = np.frombuffer(data, np.uint8)
                 ends = stops - (units[stops - 1] == ord("\n" if self._table else self._newline))
                 is_long = len(data) > _LONG_RECORD_BYTES * starts.size
-                if is_long or b"\r" in data:
+                if is_long or b"\r" in (data := bytes(data)):
                     ends -= (units[ends - 1] == ord("\r")) & (ends > starts)
+                if is_long:  # decoded where they lie, with no other copy
+                    view, spans = memoryview(data), zip(starts.tolist(), ends.tolist(), strict=True)
+                    return [str(view[a:b], encoding) for a, b in spans]
+                data = bytes(data)
                 is_short = len(data) < _SHORT_RECORD_BYTES * starts.size
                 if encoding == "utf-8" and is_short and (records := _split(data, stops - ends)):
                     return records
                 spans = zip(starts.tolist(), ends.tolist(), strict=True)
-                if is_long:
-                    return [str(memoryview(data)[a:b], encoding) for a, b in spans]
                 if encoding == "utf-8" and data.isascii():
                     text = data.decode()
                     return [text[a:b] for a, b in spans]
                 return [data[a:b].decode(encoding) for a, b in spans]
             spans = zip(starts.tolist(), stops.tolist(), strict=True)
-            return [self._trim(data[a:b].decode(encoding)) for a, b in spans]
-        return [self._decode(data[a:b], n) for a, b, n in zip(starts, stops, numbers, strict=True)]
+            return [self._trim(str(data[a:b], encoding)) for a, b in spans]
+        return [self._decode(bytes(data[a:b]), n) for a, b, n in zip(starts, stops, numbers, strict=True)]
 
-    def _escapes_return(self, data: bytes) -> bool:
-        return bool(self._table and self._table.escape and f"{self._table.escape}\r".encode() in data)
+    def _escapes_return(self, data: bytes | memoryview) -> bool:
+        return bool(self._table and self._table.escape and f"{self._table.escape}\r".encode() in bytes(data))
 
     def _trim(self, text: str) -> str:
         if self._table:
