@@ -49,11 +49,28 @@ def folder_of_tests(tmp_path_factory):
     return tmp_path_factory.mktemp("tests")
 
 
+@pytest.fixture(scope="session")
+def new_folder(folder_of_tests):
+    """pytest's `mktemp` lists all the earlier folders to number each new one."""
+
+    def make():
+        (path := folder_of_tests / f"t{next(_serials)}").mkdir(0o700)
+        return path
+
+    return make
+
+
 @pytest.fixture
-def tmp_path(folder_of_tests):
-    """pytest's own lists all the earlier folders to number each new one."""
-    (path := folder_of_tests / f"t{next(_serials)}").mkdir(0o700)
-    return path
+def tmp_path(new_folder):
+    return new_folder()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def spare_the_disk():
+    """Scratch files need not outlast a power cut. Commands that run in their own process still sync."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", os.fstat)  # which refuses a closed file too
+        yield
 
 
 @pytest.fixture(autouse=True, scope="session")

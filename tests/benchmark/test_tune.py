@@ -68,9 +68,9 @@ def test_the_printed_command_makes_the_chosen_layout_whatever_the_names(cli, tmp
     assert (group[name][...] == values[:20]).all() and "other" not in group
 
 
-def test_json_marks_just_the_candidates_that_none_beats_on_both(cli, tmp_path):
+def test_json_marks_just_the_candidates_that_none_beats_on_both(quick_cli, tmp_path):
     write_weather(tmp_path / "in.nc")
-    found = json.loads(cli("tune", "in.nc", "--workload", "window=3,series", "--json").stdout)
+    found = json.loads(quick_cli("tune", "in.nc", "--workload", "window=3,series", "--json").stdout)
     candidates = found["candidates"]
     assert found["mix"] == {"window": 3, "series": 1}
     assert {it["codec"].partition(":")[0] for it in candidates} == {"lz4", "zstd", "zlib", "none"}
@@ -113,7 +113,9 @@ def test_sizes_and_chunk_counts_are_those_of_the_real_store(tmp_path):
     store.close()
 
 
-def test_variables_that_compress_differently_all_count(tmp_path):
+def test_variables_that_compress_differently_all_count(tmp_path, monkeypatch):
+    for limit in ("_WALK_UNTIL", "_CODECS_UNTIL"):  # the default is measured without a search
+        monkeypatch.setattr(f"gridtool.benchmark.tuning.search.{limit}", 0)
     noise = np.random.default_rng(0).random((40, 60, 80), "f4")
     write_netcdf(tmp_path / "in.nc", {"calm": ("time y x", 0 * noise), "wild": ("time y x", noise)})
     done = gridtool.convert(tmp_path / "in.nc", tmp_path / "out.zarr")

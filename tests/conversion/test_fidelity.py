@@ -129,8 +129,8 @@ def test_oddities_as_raw(oddities, tmp_path):
 
 @settings(max_examples=60)
 @given(st.data())
-def test_random_shapes_chunkings_types_and_filters(tmp_path_factory, data):
-    folder, draw = tmp_path_factory.mktemp("random"), data.draw
+def test_random_shapes_chunkings_types_and_filters(new_folder, data):
+    folder, draw = new_folder(), data.draw
     shape = draw(st.lists(st.integers(1, 14), min_size=1, max_size=4))
     dims = [f"d{axis}" for axis in range(len(shape))]
     dtype = np.dtype(draw(st.sampled_from(["i1", "u2", ">i2", "i4", "u8", "f4", ">f4", "f8", "S1"])))

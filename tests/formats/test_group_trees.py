@@ -16,8 +16,8 @@ PATHS = st.lists(st.sampled_from(["a", "A", "a-b", "b"]), max_size=4).map("/".jo
 @settings(max_examples=12)
 @given(tree=st.dictionaries(PATHS, st.sets(st.sampled_from("uv")), min_size=2, max_size=5))
 @example(tree={"a": "v", "a/b/a": "v", "a/b/b": "v", "b/a": "v", "A/a": "", "": "u"})
-def test_xarray_opens_any_tree_of_groups(tmp_path_factory, zarr_format, tree):
-    folder, expected = tmp_path_factory.mktemp("tree"), {}
+def test_xarray_opens_any_tree_of_groups(new_folder, zarr_format, tree):
+    folder, expected = new_folder(), {}
     with netCDF4.Dataset(folder / "a.nc", "w") as root:
         root.createDimension("n", 2)
         for path, names in tree.items():

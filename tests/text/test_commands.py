@@ -19,11 +19,11 @@ def corpus(tmp_path):
     return tmp_path / "c.jsonl"
 
 
-def test_index_and_check(cli, corpus):
-    assert "missing" in cli("index", "c.jsonl", "--check", status=1).stdout
-    (entry,) = json.loads(cli("index", "c.jsonl", "--json", "--workers", 2).stdout)["files"]
+def test_index_and_check(quick_cli, corpus):
+    assert "missing" in quick_cli("index", "c.jsonl", "--check", status=1).stdout
+    (entry,) = json.loads(quick_cli("index", "c.jsonl", "--json", "--workers", 2).stdout)["files"]
     assert (entry["path"], entry["records"], entry["index"]) == ("c.jsonl", 30_000, f"{corpus}.gidx")
-    done = cli("index", "c.jsonl", "--check")
+    done = quick_cli("index", "c.jsonl", "--check")
     assert "30,000 records" in done.stdout
     assert "skipped 29,999 blank lines" in done.stderr
 
@@ -36,8 +36,8 @@ def test_rows(cli, corpus):
     assert (done.stdout, "no record 30000" in done.stderr) == ("", True)
 
 
-def test_a_sample_is_reproducible_and_without_replacement(cli, corpus):
-    printed = cli("rows", "c.jsonl", "--sample", 5, "--seed", 1).stdout.splitlines()
+def test_a_sample_is_reproducible_and_without_replacement(quick_cli, corpus):
+    printed = quick_cli("rows", "c.jsonl", "--sample", 5, "--seed", 1).stdout.splitlines()
     assert printed == list(gridtool.rows(corpus, sample=5, seed=1)) != list(gridtool.rows(corpus, sample=5))
     assert [json.loads(record)["n"] for record in printed] == [4402, 18651, 27768, 26288, 25027]
     assert sorted(gridtool.rows(corpus, sample=30_000)) == sorted(RECORDS)

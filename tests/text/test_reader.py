@@ -28,9 +28,9 @@ LINES = st.lists(st.text(" \t{a\u00e9\u2028\x85\u0a0a\u0d0a\U0001f600", max_size
     block_bytes=st.sampled_from([4, 8, 12, 64]),
 )
 def test_records_equal_pythons_lines_wherever_blocks_end(
-    tmp_path_factory, lines, ending, ends_last_line, encoding, bom, format, block_bytes
+    new_folder, lines, ending, ends_last_line, encoding, bom, format, block_bytes
 ):
-    path = tmp_path_factory.mktemp("lines") / "a.txt"
+    path = new_folder() / "a.txt"
     body = ending.join(lines) + ending * ends_last_line
     path.write_bytes(body.encode(encoding))
     with path.open(encoding=encoding) as file:

@@ -36,9 +36,9 @@ def by_csv_module(body, quotes):
     block_bytes=st.sampled_from([2, 4, 6, 16, 128]),
 )
 def test_records_equal_the_csv_modules_wherever_blocks_end(
-    tmp_path_factory, body, encoding, quotes, keep, header, block_bytes
+    new_folder, body, encoding, quotes, keep, header, block_bytes
 ):
-    path = tmp_path_factory.mktemp("csv") / "a.csv"
+    path = new_folder() / "a.csv"
     path.write_bytes(('h,"i"\r\n' * header + body).encode(encoding))
     options = {"delimiter": ",", "header": header, "skip_rows": 0, "quotes": quotes, "keep_empty_rows": keep}
     with pytest.MonkeyPatch.context() as patch:
