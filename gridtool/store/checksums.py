@@ -1,14 +1,10 @@
 """Block checksums of stored objects: made while writing, kept in one binary file, checked on demand."""
 
-import io
 import os
 import struct
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
 import xxhash
 
@@ -45,35 +41,15 @@ class Extent:
                 yield block
 
 
-_held: ContextVar[tuple[Path, dict[str, io.BytesIO]]] = ContextVar("held")
-
-
-@contextmanager
-def held_in_memory(root: Path) -> Iterator[dict[str, io.BytesIO]]:
-    """The objects that this thread writes under `root` meanwhile, by key. They reach no file."""
-    token = _held.set((root, {}))
-    try:
-        yield _held.get()[1]
-    finally:
-        _held.reset(token)
-
-
-def _open(path: Path, truncate: bool) -> BinaryIO:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    flags = os.O_WRONLY | os.O_CREAT | (os.O_TRUNC if truncate else 0)
-    # Only small writes are buffered; the rest go straight to the file.
-    return open(os.open(path, flags, 0o666), "wb", buffering=MiB // 4)
-
-
 class ExtentWriter(Closing):
     """Writes one extent from start to end. Without an `offset`, it is the whole object."""
 
     def __init__(self, root: Path, key: str, offset: int | None = None) -> None:
-        held = _held.get(None)
-        if held and held[0] == root:
-            self._file: BinaryIO = held[1].setdefault(key, io.BytesIO())
-        else:
-            self._file = _open(root / key, offset is None)
+        self._path = root / key
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        flags = os.O_WRONLY | os.O_CREAT | (os.O_TRUNC if offset is None else 0)
+        # Only small writes are buffered; the rest go straight to the file.
+        self._file = open(os.open(self._path, flags, 0o666), "wb", buffering=MiB // 4)  # noqa: SIM115
         self._key, self._offset, self.length = key, self._file.seek(offset or 0), 0
         self._sums, self._block = bytearray(), xxhash.xxh3_64()
 
@@ -95,8 +71,7 @@ class ExtentWriter(Closing):
         return Extent(self._key, self._offset, self.length, bytes(self._sums) + last)
 
     def close(self) -> None:
-        if not isinstance(self._file, io.BytesIO):  # which would forget its bytes
-            self._file.close()
+        self._file.close()
 
 
 def write_extent(root: Path, key: str, data: Buffer, offset: int | None = None) -> Extent:

@@ -3,18 +3,20 @@
 import json
 import pickle
 import re
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from gridtool.io.files import OpenFile, walk
 from gridtool.io.icechunk.branch import Branch
 from gridtool.io.icechunk.repository import library
 from gridtool.io.icechunk.session import Writer
 from gridtool.io.lock import Lock
 from gridtool.io.source import Location
-from gridtool.store.checksums import Extent, held_in_memory
+from gridtool.store.checksums import Extent
 from gridtool.store.manifest import MANIFEST, SUMS, Manifest
 from gridtool.store.staging import Finished, Staging, TaskOutput
 
@@ -30,12 +32,16 @@ class SessionOutput(TaskOutput):
 
     @contextmanager
     def folder(self) -> Iterator[Path]:
-        with held_in_memory(self.root) as objects:
-            yield self.root
-        with self.dest.writing():
-            writer = Writer(self.dest.name, self.forks[0])
-            for key, data in objects.items():
-                writer.put(key, data.getvalue())
+        # In the root, so that the next run clears what a killed one leaves.
+        within = self.root if self.root.is_dir() else None
+        with tempfile.TemporaryDirectory(prefix="gridtool-", dir=within) as folder:
+            yield Path(folder)
+
+            with self.dest.writing():
+                writer = Writer(self.dest.name, self.forks[0])
+                for file in walk(Path(folder)):
+                    # Mapped, since fresh pages to read it into are slow.
+                    writer.put(str(file.relative_to(folder)), OpenFile(str(file), file.name).map())
 
     @property
     def spill_folder(self) -> Path | None:

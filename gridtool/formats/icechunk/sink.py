@@ -6,7 +6,7 @@ from gridtool.store.typed import Json
 
 class IcechunkSink(ZarrSink):
     kind = "icechunk"
-    part_copies = 3  # the encoded part, and up to two on the way through Icechunk
+    part_copies = 3  # the mapped file, and up to two on the way through Icechunk
 
     def documents(self) -> dict[str, Json]:
         """A snapshot has all metadata in one object, and no other tool would keep a copy up to date."""

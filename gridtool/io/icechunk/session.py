@@ -133,12 +133,10 @@ class Reader:
 class Writer(Reader):
     """Of a session that takes changes."""
 
-    def put(self, key: str, data: bytes) -> None:
+    def put(self, key: str, data: Buffer) -> None:
         from zarr.core.buffer.cpu import buffer_prototype
 
-        value: Any = buffer_prototype.buffer.from_bytes(data)
-        value.to_bytes = lambda: data  # zarr's own would copy them
-        wait_for(self._store.set, key, value)
+        wait_for(self._store.set, key, buffer_prototype.buffer.from_bytes(data))
 
     def delete(self, key: str) -> None:
         """An array's chunks go with its metadata."""
