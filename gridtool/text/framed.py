@@ -17,7 +17,7 @@ from gridtool.io.paths import PathLike
 from gridtool.io.source import Buffer, ByteSource, Location
 from gridtool.io.stamp import stamp_of, visible_stamp
 from gridtool.runtime.machine import keep_scratch_memory
-from gridtool.runtime.threads import Progress, thread_map
+from gridtool.runtime.threads import Progress, for_each
 from gridtool.sizes import GiB, MiB, format_size
 from gridtool.text.file import StoredStamp, TextFile, default_workers, full_hash
 from gridtool.text.frames import TAG, Frames, write_frames
@@ -31,6 +31,7 @@ MOST_EXPANSION = 500
 ALWAYS_ALLOWED_BYTES = 1 * GiB
 
 _GROUP = 32  # records or frames that are inflated in one call
+_GROUPS_AT_ONCE = 32  # whose frames wait in memory
 _KEPT_BYTES = 16 * MiB
 _HASH_BLOCK_BYTES = 4 * MiB  # part of the format
 
@@ -246,22 +247,26 @@ def _parts(start: int, stop: int, step: int, text_of: Callable[[int], memoryview
 
 
 def _records(frames: Frames, spans: list[tuple[int, int]]) -> list[bytes]:
-    """This thread reads while the others inflate. If they all read, they would queue after every read."""
+    """This thread reads, and then all inflate. If they all read, they would queue after every read."""
     keep_scratch_memory()
     step = frames.header.frame_bytes
+    records = [b""] * len(spans)
 
-    def fetch(first: int) -> tuple[list[tuple[int, int]], list[int], list[bytes]]:
+    def fetch(first: int) -> tuple[int, list[int], list[bytes]]:
         group = spans[first : first + _GROUP]
         numbers = list({it for start, stop in group for it in range(start // step, (stop - 1) // step + 1)})
-        return group, numbers, frames.stored(numbers)
+        return first, numbers, frames.stored(numbers)
 
-    def cut(fetched: tuple[list[tuple[int, int]], list[int], list[bytes]]) -> list[bytes]:
-        group, numbers, stored = fetched
+    def cut(fetched: tuple[int, list[int], list[bytes]]) -> None:
+        first, numbers, stored = fetched
+        group = slice(first, first + _GROUP)
         text_of = dict(zip(numbers, frames.inflate(numbers, stored), strict=True)).__getitem__
-        return [b"".join(_parts(start, stop, step, text_of)) for start, stop in group]
+        records[group] = [b"".join(_parts(start, stop, step, text_of)) for start, stop in spans[group]]
 
-    workers = default_workers() if len(spans) > _GROUP else 1
-    return list(chain.from_iterable(thread_map(cut, map(fetch, range(0, len(spans), _GROUP)), workers)))
+    firsts = range(0, len(spans), _GROUP)
+    for at in range(0, len(firsts), _GROUPS_AT_ONCE):
+        for_each(cut, list(map(fetch, firsts[at : at + _GROUPS_AT_ONCE])), default_workers())
+    return records
 
 
 class _Watched(ByteSource):
