@@ -129,7 +129,7 @@ class _Splitter:
                 f"{self._name}: more follows its JSON array; to read lines, pass --format lines"
             )
         broken = positions(pack(data < _SPACE) & (inside | ~pack((data == 9) | (data == 10) | (data == 13))))
-        steps_before = np.append(self._last_step, steps)
+        steps_before = np.concatenate(([self._last_step], steps))
         for places, fault in (
             (broken, "a control character"),
             (self._unparted(data, gaps), "a missing comma"),
