@@ -37,7 +37,8 @@ def index(
     """
     check_least(1, workers=workers)
     given = listed(files)
-    if validate and (check or out is not None or _are_grids(locate(given))):
+    is_for_text = not (validate and check) and out is None and not _are_grids(locate(given))
+    if validate and not is_for_text:
         raise GridtoolError("--validate is for text files, and does not go with --check or --out")
     if out is not None and str(out).lower().endswith(".json"):
         from gridtool.indexing.references import index_references
@@ -45,7 +46,7 @@ def index(
         with _absence_named():
             entry = index_references(given, out, check, workers, scheduler, progress, **_for_grids(options))
         return {"files": [entry]}
-    if out is not None or _are_grids(locate(given)):
+    if not is_for_text:
         from gridtool.indexing.grids import index_grids
 
         with _absence_named():
