@@ -165,7 +165,7 @@ def convert(
         room = Room(run.scratch_folder, cap_bytes, index_dir)
         extends, cadence = edits and stored.exists(), None
         if extends and chosen.accumulate:
-            from gridtool.conversion.append.steps import cadence_of
+            from gridtool.conversion.editing.steps import cadence_of
 
             cadence = cadence_of(stored, chosen.concat_dim)
         mapper = cluster.map if cluster else None
@@ -200,7 +200,7 @@ def convert(
         else:
             sink = target.sink(dataset, chosen.given)
             if edits and not dry_run:
-                from gridtool.conversion.append.steps import first_fingerprints
+                from gridtool.conversion.editing.steps import first_fingerprints
 
                 sink.fingerprints = first_fingerprints(dataset, chosen.concat_dim, chosen.overlap, workers)
             status, sink, plan, notes, changes = run.create(sink, overwrite)

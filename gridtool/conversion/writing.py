@@ -138,8 +138,8 @@ class Run:
         return Outcome("planned" if self.dry_run else "converted", sink, plan, tuple(notes))
 
     def append(self, dataset: Dataset, target: Target, recipe: Recipe) -> Outcome:
-        from gridtool.conversion.append.extension import plan_extension
-        from gridtool.conversion.append.scanning import Scanner
+        from gridtool.conversion.editing.extension import plan_extension
+        from gridtool.conversion.editing.scanning import Scanner
 
         # As with `create`, a finished job passes in a read-only folder.
         if not (self.dry_run or os.access(self.scratch_folder, os.W_OK)):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gridtool.conversion.append.fingerprints import fingerprints
+from gridtool.conversion.editing.fingerprints import fingerprints
 from gridtool.model.arrays import Values
 from gridtool.model.dataset import Dataset
 from gridtool.recipe.computing.statistics import (

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from gridtool.conversion.append.finality import Finality
-from gridtool.conversion.append.placement import Placement
-from gridtool.conversion.append.scanning import Scanner
+from gridtool.conversion.editing.finality import Finality
+from gridtool.conversion.editing.placement import Placement
+from gridtool.conversion.editing.scanning import Scanner
 from gridtool.errors import GridtoolError
 from gridtool.model import roles
 from gridtool.model.arrays import Values

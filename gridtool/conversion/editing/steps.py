@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gridtool.conversion.append.fingerprints import fingerprints, stored_fingerprints
 from gridtool.conversion.compare import Compare
+from gridtool.conversion.editing.fingerprints import fingerprints, stored_fingerprints
 from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError
 from gridtool.formats.detect import open_path

@@ -4,19 +4,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gridtool.conversion.append.channels import (
+from gridtool.conversion.compare import Compare
+from gridtool.conversion.editing.channels import (
     check_unstacked,
     first_moved_channel,
     stack_channels,
     with_same_channels,
 )
-from gridtool.conversion.append.checks import check_forms, check_variables
-from gridtool.conversion.append.placement import Placement
-from gridtool.conversion.append.revision import Revision, Times
-from gridtool.conversion.append.scanning import Scanner
-from gridtool.conversion.append.steps import Offer
-from gridtool.conversion.append.sums import Edges, summed, with_true_sums
-from gridtool.conversion.append.widening import (
+from gridtool.conversion.editing.checks import check_forms, check_variables
+from gridtool.conversion.editing.placement import Placement
+from gridtool.conversion.editing.revision import Revision, Times
+from gridtool.conversion.editing.scanning import Scanner
+from gridtool.conversion.editing.steps import Offer
+from gridtool.conversion.editing.sums import Edges, summed, with_true_sums
+from gridtool.conversion.editing.widening import (
     able_to_miss,
     added_variables,
     lacking_variables,
@@ -25,7 +26,6 @@ from gridtool.conversion.append.widening import (
     with_steps_between,
     without_strays,
 )
-from gridtool.conversion.compare import Compare
 from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError
 from gridtool.formats.schema import stored_layouts

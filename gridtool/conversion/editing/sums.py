@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridtool.conversion.append.placement import picked
+from gridtool.conversion.editing.placement import picked
 from gridtool.errors import GridtoolError
 from gridtool.model import roles
 from gridtool.model.arrays import Array, Values, same_values

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from gridtool.conversion.append.channels import stack_channels
-from gridtool.conversion.append.placement import Placement
 from gridtool.conversion.changes import data_variables
+from gridtool.conversion.editing.channels import stack_channels
+from gridtool.conversion.editing.placement import Placement
 from gridtool.conversion.target import Target
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.raw import HEADER_BYTES

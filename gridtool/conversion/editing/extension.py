@@ -4,15 +4,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from gridtool.conversion.append.channels import absorbed, stack_channels, widened_recipe
-from gridtool.conversion.append.checks import check_rewritten, joint_lineage
-from gridtool.conversion.append.finality import final_ahead, with_final_ahead
-from gridtool.conversion.append.merging import Merger, appended, updated
-from gridtool.conversion.append.placement import Placement
-from gridtool.conversion.append.scanning import Scanner
-from gridtool.conversion.append.steps import sums_notes
 from gridtool.conversion.changes import Changes, Counts, data_variables
 from gridtool.conversion.compare import Compare
+from gridtool.conversion.editing.channels import absorbed, stack_channels, widened_recipe
+from gridtool.conversion.editing.checks import check_rewritten, joint_lineage
+from gridtool.conversion.editing.finality import final_ahead, with_final_ahead
+from gridtool.conversion.editing.merging import Merger, appended, updated
+from gridtool.conversion.editing.placement import Placement
+from gridtool.conversion.editing.scanning import Scanner
+from gridtool.conversion.editing.steps import sums_notes
 from gridtool.conversion.engine import Task
 from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError

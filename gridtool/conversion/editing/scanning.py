@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from gridtool.conversion.append.placement import picked
 from gridtool.conversion.budget import make_plan
 from gridtool.conversion.compare import reading_layout
+from gridtool.conversion.editing.placement import picked
 from gridtool.conversion.engine import Engine
 from gridtool.formats.sink import Chunks
 from gridtool.model.arrays import Array, Values, View, same_values
