@@ -26,6 +26,7 @@ class BenchSettings:
     limit_bytes: int
     repeat: int = 5
     budget_s: float | None = None  # for one method on one workload
+    index_dir: str | None = None  # as given, for the commands that are suggested
 
 
 @dataclass
@@ -62,8 +63,10 @@ Reader = Callable[[Any, Delivery], None]  # given a task
 
 @dataclass(frozen=True)
 class Method:
-    open: Callable[[Any, int], AbstractContextManager[Reader]]  # given an entry's source, and the workers
+    # Given an entry's source, and the workers. Entering it is timed as the cost of opening.
+    open: Callable[[Any, int], AbstractContextManager[Reader]]
     layout: str  # what it reads, in its kind's words
+    is_careful: bool = False  # a careful way without gridtool; gains are also given over the best of these
 
 
 @dataclass(frozen=True)
@@ -111,7 +114,16 @@ class Kind(ABC):
         """
 
     @abstractmethod
-    def task(self, workload: str) -> ReadTask: ...
+    def task(self, workload: str) -> ReadTask | Skip:
+        """Plan the reads, or say why this data cannot have such a workload."""
+
+    def growth(self) -> float:
+        """How many times the timed part the whole source is. Copies grow so, in size and in time to make."""
+        return 1
+
+    def whole_read_s(self, workload: str, method: str, open_s: float, read_s: float) -> float:
+        """What the workload would take on the whole source, given its times on the timed part."""
+        return open_s + read_s
 
     def command(self, verb: str, *more: str, options: Iterable[str] = ()) -> str | None:
         """A command on the user's files, if there are any, and `more` paths."""
