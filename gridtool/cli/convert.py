@@ -52,7 +52,8 @@ class _FormatOption(click.Option):
 @click.option(
     "--codec",
     metavar="NAME[:LEVEL]",
-    help="lz4, zstd, zlib or none. The default is lz4, but zlib for NetCDF and zstd in a bucket.",
+    help="lz4, zstd, zlib, pcodec or none; small picks zstd or pcodec for each variable. "
+    "The default is lz4, but zlib for NetCDF and zstd in a bucket.",
 )
 @click.option(
     "--zarr-format", type=click.Choice([3, 2]), default=3, help="3 (default) has shards and checksums."
@@ -95,11 +96,14 @@ def command(**options: Parsed) -> None:
         return
     is_flat = any(it.chunks is None for it in result.variables)
     passes = {"none": "1", "memory": "2, in memory", "spill": "2, by spill"}
-    rows = []
+    rows, shows_codecs = [], any(it.codec != result.codec for it in result.variables)
     for it in result.variables:
         layout = it.order if it.chunks is None else shape_text(it.chunks)
-        rows.append((it.name, it.dtype, shape_text(it.shape), layout, passes[it.stage]))
-    print_table(["variable", "type", "shape", "order" if is_flat else "chunks", "passes"], rows)
+        rows.append(
+            (it.name, it.dtype, shape_text(it.shape), layout, *[it.codec] * shows_codecs, passes[it.stage])
+        )
+    layout_columns = ["order" if is_flat else "chunks", *["codec"] * shows_codecs]
+    print_table(["variable", "type", "shape", *layout_columns, "passes"], rows)
     values, stored = format_size(result.value_bytes), format_size(result.stored_bytes or 0)
     kind = result.to if is_flat else f"{result.to}, {result.codec}"
     say()

@@ -28,6 +28,8 @@ _SPILL_SLAB_BYTES = 16 * MiB
 _TOLERATED_DECODES = 1.2
 # The step before a region is decoded twice, so where memory allows, a region is this many tiles long.
 _TILES_A_LOOK_BACK = 6
+# What pcodec works in while it compresses a page of 8-byte numbers.
+_PCODEC_BYTES = 8 * MiB
 
 
 @runtime_checkable
@@ -128,6 +130,9 @@ class Route:
         """For chunks that are cut from a buffer of this shape. They may not compress at all."""
         chunks, shape = self.layout.chunks, self.source.shape
         chunk_bytes = math.prod(chunks) * self.source.cell_bytes
+        if self.layout.compression.varies:
+            # pcodec's output doubles as it grows, and is then copied.
+            return 4 * chunk_bytes + _PCODEC_BYTES
         if chunk_bytes < HUGE_BYTES or self.source.dtype == TEXT:
             # A chunk as cells, as it is being compressed, and compressed.
             return 3 * chunk_bytes

@@ -49,6 +49,7 @@ class VariableReport:
     order: str
     passes: int
     stage: str  # where values wait between two passes: "none", "memory" or "spill"
+    codec: str
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,7 @@ def _variable_reports(sink: Sink, plan: Plan) -> list[VariableReport]:
             order=sink.layouts[name].order,
             passes=1 if route.stage == "none" else 2,
             stage=route.stage,
+            codec=str(sink.layouts[name].compression),
         )
         for name, variable in sink.dataset.variables.items()
         if (route := plan.routes.get(name))
@@ -216,7 +218,8 @@ def convert(
             dest=str(place),
             to=sink.kind,
             status=status,
-            codec=str(next((it.compression for it in sink.layouts.values()), target.compression)),
+            codec=sink.codec
+            or str(next((it.compression for it in sink.layouts.values()), target.compression)),
             variables=_variable_reports(sink, plan),
             sources=len(paths),
             source_bytes=size_on_disk(*paths) or None,

@@ -55,6 +55,7 @@ class Target:
     # How the values that it is given came about.
     lineage: Lineage = field(default_factory=Lineage)
     sums: Mapping[str, Sums] = field(default_factory=dict)
+    kept_codecs: Mapping[str, Compression] = field(default_factory=dict)  # of a store's variables
 
     def __post_init__(self) -> None:
         if self.access not in ACCESS_PATTERNS:
@@ -101,16 +102,18 @@ class Target:
         dataset = with_records(dataset, Lineage() if self.format.is_store else self.lineage)
         sink = self.format.sink(dataset, layouts, recipe, self.zarr_format)
         sink.lineage = self.lineage.stored()
+        sink.codec = str(self.compression) if self.compression.varies else None
         return sink
 
     def _layouts(self, dataset: Dataset, kept: Mapping[str, Layout]) -> dict[str, Layout]:
         fixed = {dim: n for name, n in self.chunks.items() for dim in dims_named("--chunks", name, dataset)}
         times, described = time_dims(dataset), coordinates(dataset)
-        return {
-            name: kept.get(name)
-            or self._layout(name, variable, time_axis(variable, times), name in described, fixed)
-            for name, variable in dataset.variables.items()
-        }
+        layouts = {}
+        for name, it in dataset.variables.items():
+            layout = kept.get(name) or self._layout(name, it, time_axis(it, times), name in described, fixed)
+            compression = self.kept_codecs.get(name, self.compression).for_type(it.dtype)
+            layouts[name] = replace(layout, compression=compression)
+        return layouts
 
     def _layout(
         self, name: str, variable: Variable, time: int | None, is_coordinate: bool, fixed: dict[str, int]

@@ -1,7 +1,7 @@
 """Create a destination, or extend one: plan and write the parts, for `store` to publish."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, nullcontext
 from copy import copy
 from dataclasses import dataclass, replace
@@ -17,6 +17,7 @@ from gridtool.conversion.cluster import Cluster
 from gridtool.conversion.compare import differences
 from gridtool.conversion.engine import Engine, PartWriter, Task, Wanted
 from gridtool.conversion.relied_on import ReliedOn
+from gridtool.conversion.smallest import with_smallest_codec
 from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError
 from gridtool.formats.detect import open_path
@@ -33,12 +34,13 @@ from gridtool.io.source import Location
 from gridtool.io.stamp import Sighting, TouchedError, is_rewritten, outdated, stamp_of
 from gridtool.model.boxes import Box, Tiling, whole
 from gridtool.model.dataset import STACK, Dataset
+from gridtool.model.layout import Layout
 from gridtool.recipe.choose import drop
 from gridtool.recipe.computing.moments import Moments
 from gridtool.recipe.computing.statistics import LATER_STATISTICS, Statistic, tally_of, without_statistics
 from gridtool.recipe.recipe import Recipe
 from gridtool.runtime.machine import available_bytes, usable_cores
-from gridtool.runtime.threads import Progress
+from gridtool.runtime.threads import Progress, thread_map
 from gridtool.sizes import format_size
 from gridtool.store.checksums import Extent
 from gridtool.store.editing import commit, finish
@@ -113,7 +115,7 @@ class Run:
         return local_place(self.dest).parent
 
     def create(self, sink: Sink, overwrite: bool) -> Outcome:
-        plan, notes, relied = self._plan(sink), list[str](), ReliedOn(sink.dataset)
+        plan, notes, relied = self._settle(sink), list[str](), ReliedOn(sink.dataset)
 
         def same_values() -> bool:
             if (is_same := sink.has_values_of(self.dest)) is not None:
@@ -153,7 +155,7 @@ class Run:
         with nullcontext() if self.dry_run else staging_at(self.dest) as staging:
             finished = staging is not None and staging.dest.is_dir() and finish(staging)
             extension = plan_extension(self.dest, dataset, target, recipe, self._first_difference, scanner)
-            sink, plan = extension.sink, self._plan(extension.sink, extension.changing)
+            sink, plan = extension.sink, self._settle(extension.sink, extension.changing)
             with closing(extension.old):
                 if not extension.is_due:
                     return Outcome(done if finished else "up to date", sink, plan, (), extension.changes)
@@ -164,6 +166,21 @@ class Run:
                 notes = self._write(sink, plan, staging, extension.needs, extension.kept_extents, relied)
                 commit(staging, extension.manifest, extension.patched(staging.extents), extension.keeps_cells)
         return Outcome(done, sink, plan, notes, extension.changes)
+
+    def _settle(self, sink: Sink, names: Collection[str] | None = None) -> Plan:
+        """Plan, and choose the codecs that `small` left open. Nothing is sampled unless the plan fits."""
+        plan = self._plan(sink, names)
+        undecided = [name for name, it in sink.layouts.items() if it.compression.name == "small"]
+        if not undecided:
+            return plan
+        workers = min((it.workers for it in plan.routes.values()), default=1)
+
+        def choose(name: str) -> Layout:
+            return with_smallest_codec(sink.dataset.variables[name].data, sink.layouts[name])
+
+        chosen = list(thread_map(choose, undecided, 1 if self.cluster else workers))
+        sink.layouts.update(zip(undecided, chosen, strict=True))
+        return self._plan(sink, names)
 
     def _plan(self, sink: Sink, names: Iterable[str] | None = None) -> Plan:
         layouts = sink.layouts if names is None else {name: sink.layouts[name] for name in names}

@@ -119,7 +119,7 @@ class IndexFormat(GridFormat):
 class ZarrFormat(GridFormat):
     name, title, suffixes = "zarr", "Zarr", (".zarr",)
     markers = MARKERS
-    codecs, versions = ("lz4", "zstd", "zlib", "none"), (3, 2)
+    codecs, versions = ("lz4", "zstd", "zlib", "pcodec", "small", "none"), (3, 2)
     is_store, xarray_engine = True, "zarr"
     file_names = FileNames(
         suffixes[0],

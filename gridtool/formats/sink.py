@@ -44,6 +44,7 @@ class Sink(ABC):
         self.lineage: StoredLineage | None = None
         self.fingerprints: StoredFingerprints | None = None
         self.moments: StoredMoments | None = None
+        self.codec: str | None = None
 
     @abstractmethod
     def write(self, root: Path, name: str, part: Box, chunks: Chunks) -> list[Extent]: ...
@@ -76,7 +77,7 @@ class Sink(ABC):
     def content(self) -> GridContent:
         """Everything that decides the output, apart from the values."""
         layouts = {name: describe_layout(it) for name, it in self.layouts.items()}
-        return GridContent(describe(self.dataset), layouts, self.recipe)
+        return GridContent(describe(self.dataset), layouts, self.recipe, codec=self.codec)
 
 
 class StoreSink(Sink):

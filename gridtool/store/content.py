@@ -65,6 +65,7 @@ class GridContent(Record, frozen=True):
     lineage: StoredLineage | None = None
     fingerprints: StoredFingerprints | None = None
     moments: StoredMoments | None = None
+    codec: str | None = None  # as it was asked for, if the layouts do not show that
 
 
 class IndexFacts(Record, frozen=True):

@@ -23,7 +23,8 @@ SUMS = "gridtool.sums"
 MARKER = "gridtool.partial"
 # In a store whose old values are being overwritten, this folder holds what it takes to finish.
 PENDING = ".gridtool.pending"
-VERSION = 1
+# Version 2 adds pcodec. Whatever does without it is written as version 1.
+VERSION = 2
 PACK_VERSION = 2
 MOST_BYTES = {MANIFEST: 256 * MiB, SUMS: 2 * GiB}
 
@@ -45,7 +46,7 @@ class Appending(Record, frozen=True):
 
 
 class _Document(Record, frozen=True):
-    version: Literal[1]
+    version: Literal[1, 2]
     kind: str  # the name of a format
     content: Json
     sums: str
@@ -59,6 +60,7 @@ class Manifest:
         self.folder = folder
         it = self.checked(document, _Document)
         self.kind, self.appending, self._content = it.kind, it.appending, it.content
+        self.version = it.version
         self.revision = it.revision  # how many edits have changed old cells
         self.sums = it.sums  # the digest of that file
         self.checksum = it.checksum  # of the whole manifest, so it changes with any byte of the dataset
@@ -126,7 +128,7 @@ class Manifest:
         return {**self.document(self.revision + appending.revises), "appending": plain(appending)}
 
     def document(self, revision: int) -> Json:
-        known = {"version": VERSION, "kind": self.kind, "content": self._content, "sums": self.sums}
+        known = {"version": self.version, "kind": self.kind, "content": self._content, "sums": self.sums}
         return known | {"revision": revision} if revision else known
 
     def current(self) -> "Manifest":
@@ -164,7 +166,9 @@ def write_manifest(root: Path, kind: str, content: Record, extents: Iterable[Ext
     """Of extents that start at one place, the last one counts."""
     sums = pack_extents(sorted({(extent.key, extent.offset): extent for extent in extents}.values()))
     _write_within_limit(root / SUMS, sums)
-    write_document(root, {"version": VERSION, "kind": kind, "content": plain(content), "sums": digest(sums)})
+    layouts = content.layouts.values() if isinstance(content, GridContent) else ()
+    version = 2 if any(it.codec.startswith("pcodec") for it in layouts) else 1
+    write_document(root, {"version": version, "kind": kind, "content": plain(content), "sums": digest(sums)})
 
 
 def write_document(root: Path, document: Json) -> None:

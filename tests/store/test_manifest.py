@@ -15,8 +15,8 @@ def store(tmp_path, request):
 
 
 def test_a_newer_format_is_refused(store):
-    write_document(store, {**json.loads((store / "gridtool.json").read_text()), "version": 2})
-    with pytest.raises(GridtoolError, match=r"version 2.*upgrade gridtool"):
+    write_document(store, {**json.loads((store / "gridtool.json").read_text()), "version": 3})
+    with pytest.raises(GridtoolError, match=r"version 3.*upgrade gridtool"):
         gridtool.open_grid(store)
 
 

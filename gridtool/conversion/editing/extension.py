@@ -161,7 +161,8 @@ def plan_extension(
         access="series" if any(layout.order == "F" for layout in layouts.values()) else "maps",
         chunks={},
         lineage=lineage,
-        codec=next((str(layout.compression) for layout in layouts.values()), None),
+        codec=manifest.grid.codec or next((str(layout.compression) for layout in layouts.values()), None),
+        kept_codecs={name: layout.compression for name, layout in layouts.items()},
         zarr_format=manifest.grid.zarr_format or 3,
     )
     settled = {name: layout for name, layout in layouts.items() if name not in rewritten}

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
 class IcechunkFormat(GridFormat):
     name, title, suffixes = "icechunk", "Icechunk", (".icechunk",)
-    codecs, is_store, writes_to_buckets = ("lz4", "zstd", "zlib", "none"), True, True
+    codecs = ("lz4", "zstd", "zlib", "pcodec", "small", "none")
+    is_store, writes_to_buckets = True, True
 
     def sniff(self, probe: Probe) -> bool:
         from gridtool.io.icechunk.repository import is_repository

@@ -12,6 +12,7 @@ import numpy as np
 from gridtool.errors import DamageError
 from gridtool.formats.chunked import ChunkedArray, Stored
 from gridtool.formats.codecs import CRC32C, Chain, Codec, codec_of
+from gridtool.formats.zarr.pcodec import Pcodec
 from gridtool.io.source import Buffer, ByteSource, Tree
 from gridtool.model.arrays import TEXT, DType, Index, Values
 from gridtool.model.boxes import Box, Shape, ceil_div
@@ -38,7 +39,7 @@ class Encoding:
 
     @classmethod
     def of_ours(cls, zarr_format: int, dtype: DType, layout: Layout) -> "Encoding":
-        chain = Chain([] if layout.compression.name == "none" else [blosc_of(layout.compression, dtype)])
+        chain = Chain([] if layout.compression.name == "none" else [compressor_of(layout.compression, dtype)])
         if zarr_format == 2:
             return cls(layout.chunks, chain, ".")
         shard = layout.part if layout.chunks and dtype != TEXT else None
@@ -50,6 +51,11 @@ class Encoding:
 
     def key(self, array: str, index: Iterable[int]) -> str:
         return path_in(array, self.separator.join(map(str, (*self.prefix, *index))) or "0")
+
+
+def compressor_of(compression: Compression, dtype: DType) -> Codec:
+    is_pcodec = compression.name == "pcodec"
+    return Pcodec.at_level(compression.level, dtype) if is_pcodec else blosc_of(compression, dtype)
 
 
 def blosc_of(compression: Compression, dtype: DType, shuffle: int = 1) -> Codec:

@@ -18,6 +18,7 @@ from gridtool.formats.codecs import Chain, codec_of, refuse_code
 from gridtool.formats.zarr.array import INDEX_CODECS, Encoding, ZarrArray, metadata_keys
 from gridtool.formats.zarr.bucket import BucketStore
 from gridtool.formats.zarr.listed import listed_store
+from gridtool.formats.zarr.pcodec import NAME_V3, decoding_in_place
 from gridtool.formats.zarr.unlisted import UnlistedStore
 from gridtool.io.files import walk
 from gridtool.io.remote.objects import Prefix
@@ -214,7 +215,8 @@ def _encoding_v2(document: Json, node: ZarrNode) -> tuple[DType, Encoding]:
     if document["order"] != "C":
         raise LookupError("order")
     chain = Chain(codec_of(it.pop("id"), **it) for it in configs)
-    return np.dtype(document["dtype"]), Encoding(node.chunks, chain, document["dimension_separator"])
+    dtype = np.dtype(document["dtype"])
+    return dtype, Encoding(node.chunks, decoding_in_place(chain, dtype), document["dimension_separator"])
 
 
 def _encoding_v3(document: Json, node: ZarrNode) -> tuple[DType, Encoding]:
@@ -228,7 +230,9 @@ def _encoding_v3(document: Json, node: ZarrNode) -> tuple[DType, Encoding]:
         chunks, shard, entries = tuple(sharding["chunk_shape"]), chunks, sharding["codecs"]
     others = [it for it in entries if it["name"] != "bytes"]
     chain = Chain(codec_of(it["name"], **it.get("configuration", {})) for it in others)
-    at = {it["name"]: n for n, it in enumerate(entries)}["bytes"]
+    at = {it["name"]: n for n, it in enumerate(entries)}[
+        NAME_V3 if entries[0]["name"] == NAME_V3 else "bytes"
+    ]
     is_big = entries[at].get("configuration", {}).get("endian") == "big"
     dtype = node.dtype.newbyteorder(">" if is_big else "<")
     # zarr-python casts what a filter gives, while a chain passes on its bytes.
@@ -237,7 +241,9 @@ def _encoding_v3(document: Json, node: ZarrNode) -> tuple[DType, Encoding]:
         raise LookupError("codecs")
     keys = document["chunk_key_encoding"]
     prefix = {"default": ("c",), "v2": ()}[keys["name"]]
-    return dtype, Encoding(chunks, chain, keys["configuration"]["separator"], prefix, shard)
+    return dtype, Encoding(
+        chunks, decoding_in_place(chain, dtype), keys["configuration"]["separator"], prefix, shard
+    )
 
 
 class _LibraryArray(Array):

@@ -4,8 +4,9 @@ import base64
 import struct
 
 from gridtool.formats.schema import dtype_name, plain_json
-from gridtool.formats.zarr.array import INDEX_CODECS, Encoding, blosc_of
+from gridtool.formats.zarr.array import INDEX_CODECS, Encoding, compressor_of
 from gridtool.formats.zarr.attrs import array_attrs, portable_attrs
+from gridtool.formats.zarr.pcodec import NAME_V3
 from gridtool.model.arrays import TEXT
 from gridtool.model.dataset import Dataset, Variable, base_name, group_of, path_in
 from gridtool.model.layout import Layout
@@ -49,10 +50,11 @@ def _array_v3(variable: Variable, layout: Layout, attrs: Json) -> Json:
     dtype, fill = variable.dtype, fill_value(variable)
     shard = Encoding.of_ours(3, dtype, layout).shard
     codecs: list[Json] = [{"name": "vlen-utf8", "configuration": {}} if dtype == TEXT else _BYTES]
-    if layout.compression.name != "none":
-        blosc = blosc_of(layout.compression, dtype).config | {"shuffle": "shuffle"}
-        del blosc["id"]
-        codecs.append({"name": "blosc", "configuration": blosc})
+    settings = dict(compressor_of(layout.compression, dtype).config)
+    if settings.pop("id") == "pcodec":  # which takes the cells themselves, in place of `bytes`
+        codecs = [{"name": NAME_V3, "configuration": settings}]
+    elif layout.compression.name != "none":
+        codecs.append({"name": "blosc", "configuration": settings | {"shuffle": "shuffle"}})
     codecs.append(_CRC32C)
     if shard:
         sharding = {"chunk_shape": layout.chunks, "codecs": codecs, "index_codecs": INDEX_CODECS}
@@ -89,8 +91,8 @@ def documents_v2(dataset: Dataset, layouts: dict[str, Layout]) -> dict[str, Json
     documents: dict[str, Json] = {}
     for name, variable in dataset.variables.items():
         layout, dims = layouts[name], [base_name(dim) for dim in variable.dims]
-        blosc = blosc_of(layout.compression, variable.dtype).config
-        del blosc["typesize"]  # which older readers refuse
+        compressor = compressor_of(layout.compression, variable.dtype).config
+        compressor.pop("typesize", None)  # which older readers refuse
         documents[f"{name}/.zattrs"] = {**array_attrs(dataset, name), "_ARRAY_DIMENSIONS": dims}
         documents[f"{name}/.zarray"] = {
             "zarr_format": 2,
@@ -101,7 +103,7 @@ def documents_v2(dataset: Dataset, layouts: dict[str, Layout]) -> dict[str, Json
             "fill_value": plain_json(fill_value(variable)),
             "order": "C",
             "filters": [{"id": "vlen-utf8"}] if variable.dtype == TEXT else None,
-            "compressor": None if layout.compression.name == "none" else blosc,
+            "compressor": None if layout.compression.name == "none" else compressor,
             "dimension_separator": ".",
         }
     for path, attrs in reversed(dataset.groups.items()):

@@ -10,7 +10,7 @@ from numcodecs import blosc
 
 from gridtool.formats.codecs import CRC32C, Chain, Codec, plain_bytes
 from gridtool.formats.sink import Chunks, StoreSink, padded
-from gridtool.formats.zarr.array import ABSENT, Encoding, blosc_of
+from gridtool.formats.zarr.array import ABSENT, Encoding, blosc_of, compressor_of
 from gridtool.formats.zarr.metadata import documents_v2, documents_v3, padding
 from gridtool.io.hashing import digest
 from gridtool.io.source import Buffer
@@ -77,7 +77,7 @@ class ZarrSink(StoreSink):
         for number, (box, values) in enumerate(chunks):
             cells = padded(values, layout.chunks, fill)
             if layout.compression.name != "none" and number % period == 0:
-                chain = Chain([_better_blosc(cells, layout.compression), *chain[1:]])
+                chain = Chain([_best_for(cells, layout.compression), *chain[1:]])
             yield box, chain.encode(cells)
 
     def documents(self) -> dict[str, Json]:
@@ -98,11 +98,13 @@ class ZarrSink(StoreSink):
 def compressed_size(values: Values, compression: Compression) -> int:
     """About what `values` take in a store."""
     cells = np.ascontiguousarray(values)
-    return len(_better_blosc(cells, compression).encode(cells)[0])
+    return len(_best_for(cells, compression).encode(cells)[0])
 
 
-def _better_blosc(cells: Values, compression: Compression) -> Codec:
-    """Shuffling bytes or bits: the better one varies by field, and each frame tells its readers which."""
+def _best_for(cells: Values, compression: Compression) -> Codec:
+    """Blosc shuffles bytes or bits: the better one varies by field, and each frame tells readers which."""
+    if compression.name == "pcodec":
+        return compressor_of(compression, cells.dtype)
     by_bytes, by_bits = (blosc_of(compression, cells.dtype, it) for it in (blosc.SHUFFLE, blosc.BITSHUFFLE))
     data, itemsize = plain_bytes(cells), by_bytes.config["typesize"]
     if len(data) > 2 * _SAMPLE_BYTES:

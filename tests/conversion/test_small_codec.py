@@ -1,0 +1,124 @@
+"""`--codec pcodec` and `--codec small`."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+
+import gridtool
+
+pytestmark = pytest.mark.filterwarnings("ignore:Numcodecs codecs", "ignore:Consolidated metadata")
+DIMS = ("time", "y", "x")
+
+
+def weather(steps=6):
+    """Tenths, blank at first, suit pcodec. A repeated pattern suits zstd."""
+    random = np.random.default_rng(0)
+    smooth = (random.integers(-3, 4, (steps, 40, 64)).cumsum(-1) * 0.1 + 280).astype("f4")
+    smooth[0] = np.nan
+    tiled = np.tile(random.random(256, "f4"), steps * 10).reshape(smooth.shape)
+    time = np.datetime64("2020-01-01", "ns") + np.arange(steps) * np.timedelta64(1, "h")
+    return xr.Dataset({"smooth": (DIMS, smooth), "tiled": (DIMS, tiled)}, {"time": time})
+
+
+def saved(dataset, path):
+    dataset.to_netcdf(path)
+    return path
+
+
+def manifest(store):
+    return json.loads((store / "gridtool.json").read_text())
+
+
+def codecs(store):
+    return {name: it["codec"].split(":")[0] for name, it in manifest(store)["content"]["layouts"].items()}
+
+
+def files(store: Path):
+    return {it.relative_to(store): it.read_bytes() for it in store.rglob("*") if it.is_file()}
+
+
+@pytest.mark.parametrize("zarr_format", [3, 2])
+def test_pcodec_keeps_every_bit_of_every_type(tmp_path, zarr_format):
+    random, source = np.random.default_rng(0), zarr.open_group(tmp_path / "in.zarr", zarr_format=2)
+    held = ["f2", "f4", "f8", ">f4", ">i8", "i2", "i4", "i8", "u2", "u4", "u8"]
+    arrays = {
+        it: np.frombuffer(random.bytes(700 * np.dtype(it).itemsize), it).copy()
+        for it in [*held, "i1", "u1", "c8"]
+    }
+    for it in ("f2", "f4", "f8"):
+        arrays[it][:400] = np.arange(400) * 0.1  # so that the odd ones are outliers of a pattern
+        arrays[it][:3] = -0.0, np.inf, -np.inf
+        arrays[it].view(f"u{it[1]}")[3:6] = np.iinfo(f"u{it[1]}").max - np.arange(3, dtype=f"u{it[1]}")
+    arrays |= {"bool": random.random(700) < 0.5, "scalar": np.array(1.5)}
+    arrays = {name.replace(">", "big_"): it for name, it in arrays.items()}
+    for name, it in arrays.items():
+        dims = {"_ARRAY_DIMENSIONS": ["x"][: it.ndim]}
+        source.create_array(name, shape=it.shape, dtype=it.dtype, fill_value=None, attributes=dims)[...] = it
+    store = tmp_path / "out.zarr"
+    gridtool.convert(tmp_path / "in.zarr", store, codec="pcodec", chunks="x=512", zarr_format=zarr_format)
+
+    assert {name for name, it in codecs(store).items() if it != "pcodec"} == {"i1", "u1", "c8", "bool"}
+    with gridtool.open_grid(store, decode=False) as grid:
+        for name, it in arrays.items():
+            expected = it.astype(it.dtype.newbyteorder("=")).tobytes()
+            assert np.asarray(zarr.open_array(store / name)[...]).tobytes() == expected, name
+            assert np.asarray(grid[name][...]).tobytes() == expected, name
+
+
+@pytest.mark.parametrize("access", ["maps", "series"])
+def test_small_picks_for_each_variable_whatever_the_machine(tmp_path, access):
+    source, one, two = saved(weather(), tmp_path / "in.nc"), tmp_path / "1.zarr", tmp_path / "2.zarr"
+    planned = gridtool.convert(source, one, codec="small", access=access, dry_run=True)
+    done = gridtool.convert(source, one, codec="small", access=access, workers=1)
+    gridtool.convert(source, two, codec="small", access=access, workers=3, max_memory="8GB")
+
+    assert codecs(one) == {"smooth": "pcodec", "tiled": "zstd", "time": "zstd"}
+    assert [it.codec for it in planned.variables] == [it.codec for it in done.variables]
+    assert done.codec == "small" and files(one) == files(two)
+    assert gridtool.convert(source, two, codec="small", access=access).status == "up to date"
+    xr.testing.assert_equal(xr.open_zarr(one), weather())
+
+
+@pytest.mark.parametrize("suffix", ["zarr", "icechunk"])
+def test_edits_keep_the_choices_and_choose_for_new_variables(tmp_path, suffix):
+    whole, store = weather(8), tmp_path / f"out.{suffix}"
+    gridtool.convert(
+        saved(whole[["tiled"]].isel(time=slice(6)), tmp_path / "a.nc"), store, codec="small", update=True
+    )
+    if suffix == "zarr":
+        assert manifest(store)["version"] == 1
+    whole["tiled"][6:] = whole["smooth"][6:].values
+    result = gridtool.convert(saved(whole, tmp_path / "b.nc"), store, update=True)
+
+    chosen = {it.name: it.codec.split(":")[0] for it in result.variables}
+    assert (result.codec, chosen["tiled"], chosen["smooth"]) == ("small", "zstd", "pcodec")
+    xr.testing.assert_equal(xr.open_dataset(store, engine="gridtool"), whole)
+    if suffix == "zarr":
+        assert manifest(store)["version"] == 2
+
+
+@pytest.mark.parametrize("codec", ["small", "pcodec"])
+def test_a_stack_grows_with_its_statistics(tmp_path, codec):
+    whole, store = weather(8), tmp_path / "out.zarr"
+    for name, steps in {"a.nc": slice(6), "b.nc": slice(6, 8)}.items():
+        source = saved(whole.isel(time=steps), tmp_path / name)
+        gridtool.convert(source, store, codec=codec, stack="smooth,tiled", append=True)
+    stack = next(it for it in xr.open_zarr(store).values() if it.ndim == 4)
+    np.testing.assert_array_equal(stack[:, 0], whole["smooth"])
+
+
+@pytest.mark.parametrize("dest, cause", [("out.nc", "NetCDF readers lack it"), ("out.raw", "no codec")])
+@pytest.mark.parametrize("codec", ["small", "pcodec"])
+def test_other_formats_refuse_it(tmp_path, dest, cause, codec):
+    with pytest.raises(gridtool.GridtoolError, match=cause):
+        gridtool.convert(saved(weather(), tmp_path / "in.nc"), tmp_path / dest, codec=codec)
+
+
+@pytest.mark.parametrize("codec", ["small:3", "pcodec:13", "pcodec:0", "zstd:12"])
+def test_levels_are_checked(tmp_path, codec):
+    with pytest.raises(gridtool.GridtoolError, match="pcodec from 1 to 12"):
+        gridtool.convert(saved(weather(), tmp_path / "in.nc"), tmp_path / "out.zarr", codec=codec)
