@@ -15,6 +15,7 @@ from gridtool.formats.table.options import Room
 from gridtool.formats.together import Request
 from gridtool.io.containers.members import Member
 from gridtool.io.source import Address, Location
+from gridtool.model.arrays import Values
 from gridtool.model.dataset import Dataset
 from gridtool.model.roles import fields, time_dims
 from gridtool.recipe.computing.statistics import (
@@ -136,8 +137,13 @@ def prepare_sources(
         Prepared(finish(dataset), lineage, how.in_full, how.cadence),
     )
     dataset = prepared.dataset
-    if prepared.sums and recipe.fill_gaps:
-        prepared = replace(prepared, lineage=_with_short_runs(prepared, datasets, recipe))
+    sums = {
+        name: replace(it, file_times=partial(_file_times, datasets, name, it.dim))
+        for name, it in prepared.sums.items()
+    }
+    prepared = replace(prepared, sums=sums)
+    if sums and recipe.fill_gaps:
+        prepared = replace(prepared, lineage=_with_short_runs(prepared, recipe))
     if prepared.sums and how.cadence is None:  # an append tells of the sums that it adds
         from gridtool.recipe.computing.derived import missing_sums_notes
 
@@ -147,17 +153,20 @@ def prepare_sources(
     return replace(prepared, dataset=dataset)
 
 
-def _with_short_runs(prepared: Prepared, files: Sequence[Dataset], recipe: Recipe) -> Lineage:
-    """Their sums are all missing, like those of a filled gap, so an update needs a record of them."""
+def _file_times(files: Sequence[Dataset], name: str, dim: str) -> list[Values]:
     from gridtool.recipe.times.timeline import find_timeline
 
+    timed = [it for it in files if it.dims.get(dim)]
+    holders = [it for it in timed if name in it.variables] or timed
+    return list(timeline.instants) if holders and (timeline := find_timeline(holders, dim)) else []
+
+
+def _with_short_runs(prepared: Prepared, recipe: Recipe) -> Lineage:
+    """Their sums are all missing, like those of a filled gap, so an update needs a record of them."""
     lineage, terms = prepared.lineage, 1 + sum(it - 1 for it in recipe.accumulate.values())
-    for dim in {it.dim for it in prepared.sums.values()} & set(time_dims(prepared.dataset)):
-        holders = [it for it in files if it.dims.get(dim)]
-        if holders and lineage.step and (timeline := find_timeline(holders, dim)):
-            lineage = lineage.with_selected(
-                short_runs(np.concatenate(timeline.instants), lineage.step, terms)
-            )
+    for own in prepared.sums.values():
+        if lineage.step and own.dim in time_dims(prepared.dataset) and (times := own.file_times()):
+            lineage = lineage.with_selected(short_runs(np.concatenate(times), lineage.step, terms))
     return lineage
 
 

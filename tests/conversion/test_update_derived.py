@@ -100,9 +100,12 @@ def test_sums_around_a_day_are_redone_or_refused(tmp_path, options, terms, is_la
             gridtool.convert(given, store, update=True, **options)
         assert all(re.search(f"[T ]{it}:00", str(error.value)) for it in hours)
     assert files_in(store) == before
-    gridtool.convert(files[1:4], store, update=True, **options)
+    # One whole sum of a neighbour cannot show its terms unchanged, unless a revision links it to the other's.
+    enough = files if is_late and terms == STEPS else files[1:4]
+    gridtool.convert(enough, store, update=True, **options)
     assert_like_one_conversion(store, files, **options)
-    for given in files[2:3], files[1:4]:
+    shows_its_terms = terms < STEPS and "isel" not in options
+    for given in files[2:3] if shows_its_terms else files, files[1:4]:
         assert gridtool.convert(given, store, update=True, **options).status == "up to date"
 
 
@@ -195,3 +198,42 @@ def test_sources_shorter_than_a_sum_cannot_show_it_unchanged(tmp_path):
     gridtool.convert(files, store, **options)
     with pytest.raises(GridtoolError, match="give the files for"):
         gridtool.convert(day(tmp_path, 2, 1), store, update=True, **options)
+
+
+def rain(folder, name, hours, values, variable="tp"):
+    values = np.array(values, "f4").reshape(-1, 1)
+    return write_netcdf(folder / name, {"time": ("time", hours, HOURS), variable: ("time x", values)})
+
+
+@pytest.mark.parametrize(
+    ("options", "changed", "given", "change"),
+    [
+        ({"accumulate": "tp=6"}, 2, [2], [0, 1, 0, 0, -1, 0]),  # within the only whole sum
+        ({"accumulate": "tp=3"}, 4, [4], [1, -1, 0, 0, 0, 0]),  # within the first
+        ({"accumulate": "tp=6"}, 3, [3, 4], [0, 1, 0, 0, -1, 0]),
+        ({"accumulate": "tp=3", "isel": "time=::3"}, 2, [2], [0, 0, 0, 0, 0, 1]),  # past the last sum taken
+        ({"accumulate": "tp=3", "isel": "time=::3"}, 2, [1, 2], [0, 0, 0, 0, 0, 1]),
+        ({"accumulate": "tp=3", "isel": "time=::3"}, 2, [2, 3], [1, 0, 0, 0, 0, 0]),
+    ],
+)
+def test_a_change_that_no_sum_of_the_sources_shows(tmp_path, options, changed, given, change):
+    hours, values = np.arange(30).reshape(5, 6), np.random.default_rng(0).integers(1, 9, (5, 6))
+    store, files = tmp_path / "a.zarr", [rain(tmp_path, f"{n}.nc", hours[n], values[n]) for n in range(5)]
+    gridtool.convert(files, store, **options)
+    files[changed] = rain(tmp_path, "new.nc", hours[changed], values[changed] + change)
+    with pytest.raises(GridtoolError, match="give the files for"):
+        gridtool.convert([files[it] for it in given], store, update=True, **options)
+    gridtool.convert(files[1:] if changed > 2 else files[1:4], store, update=True, **options)
+    assert_like_one_conversion(store, files, **options)
+
+
+def test_sums_beside_a_short_run_of_one_variable(tmp_path):
+    store, options = tmp_path / "a.zarr", {"accumulate": "tp=3", "fill_gaps": True}
+    files = [rain(tmp_path, "t.nc", np.arange(16), np.arange(16), "t")]
+    files += [rain(tmp_path, f"{it[0]}.nc", it, it) for it in ([0, 1, 2, 3], [7, 8])]
+    gridtool.convert(files, store, **options)
+    files.append(rain(tmp_path, "late.nc", [9, 10, 11, 12], [9, 10, 11, 12]))
+    with pytest.raises(GridtoolError, match="give the files for"):
+        gridtool.convert(files[-1], store, update=True, **options)
+    gridtool.convert(files[2:], store, update=True, **options)
+    assert_like_one_conversion(store, files, **options)

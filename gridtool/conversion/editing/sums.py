@@ -1,7 +1,7 @@
 """For `--update`: keep true the sums that have terms both in the sources and outside them.
 
-A store has no terms to add up again. Where the sums at an edge of the sources are the store's own, those
-across that edge stand. Otherwise the files beyond the edge are needed.
+A store has no terms to add up again. Where the sums at an edge of the sources show their terms unchanged,
+those across that edge stand. Otherwise the files beyond the edge are needed.
 """
 
 from collections.abc import Callable, Mapping
@@ -46,6 +46,7 @@ class Stretches:
 class Terms(NamedTuple):
     number: int  # in each sum
     has_term: Callable[[int], bool]  # as in `Sums`
+    file_times: Callable[[], list[Values]]
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Series:
     axis: int
     terms: int
     has_term: Callable[[int], bool]
+    file_times: Callable[[], list[Values]]
 
     def at(self, position: int) -> Values:
         return self.array.read(with_span(whole(self.array.shape), self.axis, position, position + 1))
@@ -66,24 +68,37 @@ class Series:
     def agree(self, stored: int, given: int) -> bool:
         return stored >= 0 and bool(same_values(self.at(stored), self.at(given)).all())
 
-    def hides_change(self, stored: Values, given: Values) -> bool:
-        """Whether the last terms of these consecutive sums changed, though the last sum did not."""
-        last = zip(stored[-self.terms :], given[-self.terms :], strict=True)
-        if all(ours < 0 or self.agree(ours, theirs) for ours, theirs in last):
+    def alike_ends(self, stored: Values, given: Values) -> tuple[bool, bool]:
+        """Whether the first terms of these consecutive sums are unchanged, and whether the last are.
+
+        Changes can cancel within one sum, so it takes as many sums as each has terms.
+        """
+        if len(given) < self.terms:
+            return False, False
+        first, last = (
+            all(map(self.agree, stored[it], given[it]))
+            for it in (slice(self.terms), slice(-self.terms, None))
+        )
+        if not (first and last) and self._changes_only_within(stored, given):
+            return True, True
+        return first, last
+
+    def _changes_only_within(self, stored: Values, given: Values) -> bool:
+        """Whether, if the first terms are unchanged, it follows that the last are too."""
+        if (stored < 0).any() or not all(self.agree(stored[it], given[it]) for it in (0, -1)):
             return False
         # A term changes as the one that it displaces did, plus the change from one sum to the next.
         changes, slack = np.zeros((2, self.terms, *self.at(given[0]).shape))
         before: Values | float = 0.0
         for number, (ours, theirs) in enumerate(zip(stored, given, strict=True)):
-            values = self.at(theirs)
-            old = self.at(ours) if ours >= 0 else values
+            values, old = self.at(theirs), self.at(ours)
+            if (np.isnan(old) != np.isnan(values)).any():
+                return False
             change = np.nan_to_num(values.astype(np.float64) - old)
-            is_new = np.isnan(old)  # which tells nothing of the terms so far
-            changes[:, is_new] = 0
-            changes[number % self.terms] += np.where(is_new, 0, change - before)
+            changes[number % self.terms] += change - before
             slack += np.finfo(values.dtype).eps * np.nan_to_num(abs(values) + abs(old))
             before = change
-        return bool((abs(changes) > slack).any())
+        return bool((abs(changes) <= slack).all())
 
 
 class Edges:
@@ -129,32 +144,34 @@ class Edges:
                 early += 1
             positions[given[:early]] = np.where(stored < 0, given, stored)[:early]
             (low,), (high,) = self.final.around(times[:1])
-            has_sums = early < len(times)
-
-            starts_alike = (
-                has_sums and (stored[:early] >= 0).all() and series.agree(stored[early], given[early])
-            )
-            if (
-                early
-                and not starts_alike
-                and self._fits(times[early - 1], low, series)
-                and (
-                    self._in_short_run(first - self.step, reach)
-                    or self._has_terms(series, (low, times[early - 1]), (low, first - 1), -1)
-                )
-            ):
-                needed.append((max(low, first - reach - self.step), first - self.step))
 
             later = self._between(times[-1] + 1, min(high, last + reach + self.step // 2))
-            if self._fits(self.stored[later], low, series).any():
-                ends_alike = has_sums and series.agree(stored[-1], given[-1])
-                if ends_alike and (np.diff(times) < 1.5 * self.step).all():
-                    ends_alike = not series.hides_change(stored[early:], given[early:])
-                beyond = (times[-1] + 1, high), (last + reach + self.step // 2, high)
-                if not ends_alike and (
-                    self._in_short_run(times[-1] + self.step, reach) or self._has_terms(series, *beyond, 0)
-                ):
-                    needed.append((times[-1] + self.step, min(high, times[-1] + reach + self.step)))
+            beyond = (times[-1] + 1, high), (last + reach + self.step // 2, high)
+            # Whether the store has sums that reach across each end.
+            is_open_before = bool(early and self._fits(times[early - 1], low, series)) and (
+                self._in_short_run(first - self.step, reach)
+                or self._has_terms(series, (low, times[early - 1]), (low, first - 1), -1)
+            )
+            is_open_after = bool(self._fits(self.stored[later], low, series).any()) and (
+                self._in_short_run(times[-1] + self.step, reach) or self._has_terms(series, *beyond, 0)
+            )
+            if not (open_ends := is_open_before + is_open_after):
+                continue
+            if len(times) > 1 and (np.diff(times) < 1.5 * self.step).all():
+                starts_alike, ends_alike = series.alike_ends(stored[early:], given[early:])
+            else:
+                # Some terms show in no sum that is taken, so the file at an open end must be a neighbour.
+                files = np.unique(
+                    [it.min() for it in series.file_times() if first <= it.max() and it.min() <= last]
+                )
+                has_neighbours = early < len(times) and not 0 < len(files) <= open_ends
+                starts_alike, ends_alike = (
+                    has_neighbours and series.agree(stored[it], given[it]) for it in (early, -1)
+                )
+            if is_open_before and not (starts_alike and (stored[:early] >= 0).all()):
+                needed.append((max(low, first - 2 * reach - self.step), first - self.step))
+            if is_open_after and not ends_alike:
+                needed.append((times[-1] + self.step, min(high, times[-1] + 2 * reach + self.step)))
         return positions, needed
 
     def _fits(self, times: Values, firsts: Values, series: Series) -> Values:
@@ -192,7 +209,7 @@ def summed(
     """How many steps along `dim` go into the sums of each variable and channel that both have."""
     if sums and all(it.dim != dim for it in sums.values()):
         return {}
-    found, tests = {}, {base_name(name): it.has_term for name, it in sums.items()}
+    found, tests = {}, {base_name(name): (it.has_term, it.file_times) for name, it in sums.items()}
     for name in (it for it in lineage.derived if it in new.variables and it in old.variables):
         dims = new.variables[name].dims
         shared = [it for it in channels_of(new, name) or [""] if it in (channels_of(old, name) or [""])]
@@ -200,7 +217,9 @@ def summed(
         terms = {
             channel: Terms(
                 sum(it) - len(it) + 1,
-                tests.get(variable_of_channel(channel or base_name(name), tests), lambda step: False),
+                *tests.get(
+                    variable_of_channel(channel or base_name(name), tests), (lambda step: False, list)
+                ),
             )
             for channel, it in uses.items()
             if sum(it) > len(it)

@@ -105,6 +105,7 @@ class Sums:
     is_early: Values  # its terms would begin before the sources do
     step: int  # between the terms, or 0 where that is unknown
     has_term: Callable[[int], bool]  # whether the sources have any value at a step
+    file_times: Callable[[], list[Values]] = list  # the instants of each file that has the variable
 
     def at(self, positions: Array) -> "Sums":
         is_broken, is_early = np.empty((2, *positions.shape), bool)
