@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from gridtool.benchmark.kind import (
     MethodInput,
     Reader,
     ReadTask,
+    Skip,
     count_unequal,
     counted,
 )
@@ -59,7 +61,12 @@ class Order(ReadTask):
         return Order("", 0, [0, 0])
 
     def arrays(self, delivery: Delivery) -> list[Values]:
-        return [np.frombuffer(data, np.uint8) for data in delivery.values]
+        return [np.frombuffer(as_bytes(data), np.uint8) for data in delivery.values]
+
+
+def as_bytes(data: Any) -> bytes:
+    """A record as one file, though a pack may give it as pixels, or in parts."""
+    return b"".join(map(as_bytes, data.values())) if isinstance(data, dict) else bytes(data)
 
 
 @contextmanager
@@ -89,8 +96,8 @@ class PackKind(Kind):
     name = "files"
     workloads = ("shuffled", "sequential")
     methods = {  # noqa: RUF012 (Kind declares it a class variable)
-        BASELINE: Method(partial(_loose, 1), "loose"),
-        "threads": Method(partial(_loose, _THREADS), "loose"),
+        BASELINE: Method(partial(_loose, 1), "loose", is_careful=True),
+        "threads": Method(partial(_loose, _THREADS), "loose", is_careful=True),
         "pack": Method(_packed, "pack"),
     }
 
@@ -103,7 +110,7 @@ class PackKind(Kind):
         if self._source:
             contents = self._source.contents
             self._total, self._lengths = len(contents.keys), self._leading(contents.lengths)
-            self._files = [
+            self.files = [
                 os.path.join(self._path, decode_key(key)) for key in contents.keys[: len(self._lengths)]
             ]
         else:
@@ -120,15 +127,27 @@ class PackKind(Kind):
         return bool(pack_manifest(path)) or not any(any(path.glob(sign)) for sign in signs)
 
     def describe(self) -> Json:
-        files = len(self._files)
+        files = len(self.files)
         return {
             "format": "small files" if self._source else "pack",
             "part": f"the first {counted(files, 'file')}" if files < self._total else None,
             "contents": {"records": files, "bytes": sum(self._lengths)},
         }
 
-    def task(self, workload: str) -> Order:
-        numbers, shuffled = np.arange(len(self._files)), workload == "shuffled"
+    def growth(self) -> float:
+        return self._total / len(self.files)
+
+    def whole_read_s(self, workload: str, method: str, open_s: float, read_s: float) -> float:
+        return open_s + read_s * self.growth()
+
+    def keep(self, count: int) -> None:
+        """Time only this many of the leading files."""
+        self.files, self._lengths = self.files[:count], self._lengths[:count]
+
+    def task(self, workload: str) -> Order | Skip:
+        numbers, shuffled = np.arange(len(self.files)), workload == "shuffled"
+        if shuffled and len(numbers) == 1:
+            return Skip("there is only one file")
         if shuffled:
             np.random.default_rng(self.settings.seed).shuffle(numbers)
         description = f"{counted(len(numbers), 'file')} {'in random order' if shuffled else 'in order'}"
@@ -136,16 +155,16 @@ class PackKind(Kind):
 
     def enter(self, method: str, workload: str) -> MethodInput:
         if self.methods[method].layout == "loose":
-            return MethodInput(self._files, list(map(Path, self._files)))
+            return MethodInput(self.files, list(map(Path, self.files)))
         if not (source := self._source):
             return MethodInput(self._path, list(walk(self._path)))
-        dest = self.workspace.folder / f"files-{source.job[:8]}-{len(self._files)}.pack"
+        dest = self.workspace.folder / f"files-{source.job[:8]}-{len(self.files)}.pack"
 
         def make() -> bool:
             if dest.exists():
                 return False
             leading = replace(
-                source.contents, keys=source.contents.keys[: len(self._files)], lengths=self._lengths
+                source.contents, keys=source.contents.keys[: len(self.files)], lengths=self._lengths
             )
             with staging_for(dest) as staging:
                 staging.begin(dest.name)
@@ -169,9 +188,9 @@ class PackKind(Kind):
             self._lengths = self._leading([row.length for row in islice(pack.rows(), _MOST_FILES)])
             folder = self.workspace.folder / f"loose-{pack.version[:8]}"
             folder.mkdir(exist_ok=True)
-            self._files = [str(folder / str(number)) for number in range(len(self._lengths))]
-            for file, sample in zip(self._files, pack, strict=False):
-                Path(file).write_bytes(sample["data"])
+            self.files = [str(folder / str(number)) for number in range(len(self._lengths))]
+            for file, sample in zip(self.files, pack, strict=False):
+                Path(file).write_bytes(as_bytes(sample["data"]))
 
     def _generate(self) -> Path:
         size, seed = min(30_000_000, self.settings.limit_bytes), self.settings.seed

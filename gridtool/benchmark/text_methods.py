@@ -1,22 +1,26 @@
 """The ways to read lines, or CSV rows as lists of strings. Each gives a function from numbers to records."""
 
 import csv
+import gzip
 import json
+import os
 import sys
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cache, partial
-from itertools import islice
+from functools import partial
+from itertools import accumulate, chain, islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from gridtool.benchmark.kind import BASELINE, Delivery, Method, Reader, ReadTask
 from gridtool.model.arrays import Values
+from gridtool.sizes import MiB
 from gridtool.text.dialect import DialectOptions
-from gridtool.text.reader import open_text
+from gridtool.text.reader import Text, open_text
 
 # pandas and PyArrow read a line as a table's only column, so they need a delimiter that no line holds.
 DELIMITER = "\x1f"
@@ -31,9 +35,10 @@ Take = Callable[[Numbers], Picked]
 
 @dataclass(frozen=True)
 class TextCopy:
-    """The file that all methods read."""
+    """The files that all methods read."""
 
-    path: Path
+    paths: tuple[Path, ...]
+    index_dir: Path
     is_table: bool
     columns: int | None  # None if the rows differ in length
     has_breaks: bool  # whether a field holds a line break
@@ -42,6 +47,20 @@ class TextCopy:
     def dialect(self) -> DialectOptions:
         """gridtool is told it, as the others are."""
         return {"delimiter": ",", "header": False, "skip_rows": 0, "quotes": True} if self.is_table else {}
+
+    def open_text(self) -> Text[Any, Any]:
+        if self.is_table:
+            return open_text(self.paths, parse="fields", index_dir=self.index_dir, **self.dialect)
+        return open_text(self.paths, index_dir=self.index_dir)
+
+    def files(self) -> Iterator[IO[str]]:
+        for path in self.paths:
+            with (gzip.open if is_gzip(path) else open)(path, "rt", encoding="utf-8", newline="\n") as file:
+                yield file
+
+
+def is_gzip(path: Path) -> bool:
+    return path.suffix == ".gz"
 
 
 @dataclass(frozen=True)
@@ -58,16 +77,15 @@ class Lines(ReadTask):
 
 
 @contextmanager
-def _reader(open: Callable[..., Take], copy: TextCopy, workers: int, keep: bool = False) -> Iterator[Reader]:
-    def read(lines: Lines, delivery: Delivery) -> None:
-        hits = kept.cache_info().hits
-        delivery.values += map(kept if keep else take, lines.requests)
-        if keep:
-            delivery.hit_rate = (kept.cache_info().hits - hits) / len(lines.requests)
-
+def taking(open: Callable[..., Take], copy: TextCopy, workers: int) -> Iterator[Take]:
     with ExitStack() as files, long_fields():
-        kept = cache(take := open(copy, workers, files))
-        yield read
+        yield open(copy, workers, files)
+
+
+@contextmanager
+def _reader(open: Callable[..., Take], copy: TextCopy, workers: int) -> Iterator[Reader]:
+    with taking(open, copy, workers) as take:
+        yield lambda lines, delivery: delivery.values.extend(map(take, lines.requests))
 
 
 @contextmanager
@@ -83,11 +101,11 @@ def _rescanning(copy: TextCopy, workers: int, files: ExitStack) -> Take:
     """Where a row is a line, it splits only the rows that are wanted."""
 
     def take(numbers: Numbers) -> Picked:
-        with copy.path.open(encoding="utf-8", newline="\n") as file:
-            if copy.has_breaks:
-                return list(_rescan(csv.reader(file), numbers))
-            lines = _rescan(file, numbers)
-            return list(csv.reader(lines)) if copy.is_table else [line[:-1] for line in lines]
+        lines: Iterable[str] = chain.from_iterable(copy.files())
+        if copy.has_breaks:
+            return list(_rescan(csv.reader(lines), numbers))
+        lines = _rescan(iter(lines), numbers)
+        return list(csv.reader(lines)) if copy.is_table else [line[:-1] for line in lines]
 
     return take
 
@@ -100,6 +118,46 @@ def _rescan(records: Iterator[Any], numbers: Numbers) -> Iterable[Any]:
         found[number] = next(islice(records, number - position, None))
         position = number + 1
     return [found[number] for number in numbers]
+
+
+def offsets(copy: TextCopy, workers: int, files: ExitStack) -> Take:
+    """Opens each file once and lists where its records start. gzip cannot seek, so its text is kept."""
+    readers = [_by_offset(path, files) for path in copy.paths]
+    starts = [_record_starts(read, copy.has_breaks) for read in readers]
+    firsts = [0, *accumulate(len(it) - 1 for it in starts)]
+
+    def record(number: int) -> str:
+        part = bisect_right(firsts, number) - 1
+        start = starts[part][at := number - firsts[part]]
+        return readers[part](starts[part][at + 1] - start - 1, start).decode()
+
+    def take(numbers: Numbers) -> Picked:
+        records = map(record, numbers)
+        return list(csv.reader(records) if copy.is_table else records)
+
+    return take
+
+
+def _by_offset(path: Path, files: ExitStack) -> Callable[[int, int], bytes]:
+    """A function of a length and an offset."""
+    file = files.enter_context(path.open("rb", buffering=0))
+    if not is_gzip(path):
+        return partial(os.pread, file.fileno())
+    text = gzip.decompress(file.read())
+    return lambda length, start: text[start : start + length]
+
+
+def _record_starts(read: Callable[[int, int], bytes], has_breaks: bool) -> memoryview:
+    """And the end of the last. In a table, a line break after an odd number of quotes ends no record."""
+    starts, at, quotes = [np.zeros(1, np.int64)], 0, 0
+    while (block := np.frombuffer(read(MiB, at), np.uint8)).size:
+        ends = np.flatnonzero(block == ord("\n"))
+        if has_breaks:
+            places = np.flatnonzero(block == ord('"'))
+            ends, quotes = ends[(quotes + places.searchsorted(ends)) % 2 == 0], quotes + len(places)
+        starts.append(ends + at + 1)
+        at += block.size
+    return np.concatenate(starts).data
 
 
 def _pick(chunks: Iterable[Any], numbers: Numbers, select: Callable[[Any, Any], Sequence[Any]]) -> Picked:
@@ -125,11 +183,12 @@ def _pandas(copy: TextCopy, workers: int, files: ExitStack) -> Take:
     def select(chunk: Any, rows: Any) -> Any:
         return (chunk.iloc[rows].to_numpy() if copy.is_table else chunk[0].to_numpy()[rows]).tolist()
 
-    def take(numbers: Numbers) -> Picked:
-        with pandas.read_csv(copy.path, chunksize=_CHUNK_RECORDS, **options) as chunks:
-            return _pick(chunks, numbers, select)
+    def chunks() -> Iterator[Any]:
+        for path in copy.paths:
+            with pandas.read_csv(path, chunksize=_CHUNK_RECORDS, **options) as reader:
+                yield from reader
 
-    return take
+    return lambda numbers: _pick(chunks(), numbers, select)
 
 
 def _pyarrow(copy: TextCopy, workers: int, files: ExitStack) -> Take:
@@ -143,16 +202,17 @@ def _pyarrow(copy: TextCopy, workers: int, files: ExitStack) -> Take:
         columns = [it.to_pylist() for it in batch.take(rows).columns]
         return list(map(list, zip(*columns, strict=True))) if copy.is_table else columns[0]
 
-    def take(numbers: Numbers) -> Picked:
-        with pyarrow.csv.open_csv(
-            copy.path,
-            pyarrow.csv.ReadOptions(column_names=names),
-            pyarrow.csv.ParseOptions(newlines_in_values=copy.has_breaks, **as_lines),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pyarrow.string())),
-        ) as batches:
-            return _pick(batches, numbers, select)
+    def batches() -> Iterator[Any]:
+        for path in copy.paths:
+            with pyarrow.csv.open_csv(
+                path,
+                pyarrow.csv.ReadOptions(column_names=names),
+                pyarrow.csv.ParseOptions(newlines_in_values=copy.has_breaks, **as_lines),
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pyarrow.string())),
+            ) as reader:
+                yield from reader
 
-    return take
+    return lambda numbers: _pick(batches(), numbers, select)
 
 
 def _dask(copy: TextCopy, workers: int, files: ExitStack) -> Take:
@@ -160,7 +220,10 @@ def _dask(copy: TextCopy, workers: int, files: ExitStack) -> Take:
     import dask.bag
 
     bag: Any = dask.bag
-    lines = bag.read_text(str(copy.path), blocksize=_PARTITION_BYTES, encoding="utf-8", linedelimiter="\n")
+    blocksize = None if any(map(is_gzip, copy.paths)) else _PARTITION_BYTES
+    lines = bag.read_text(
+        list(map(str, copy.paths)), blocksize=blocksize, encoding="utf-8", linedelimiter="\n"
+    )
     run = {"scheduler": "threads", "num_workers": workers}
     counts = lines.map_partitions(lambda part: [sum(1 for _ in part)]).compute(**run)
     ends, parts = np.cumsum(counts), lines.to_delayed()
@@ -176,9 +239,7 @@ def _dask(copy: TextCopy, workers: int, files: ExitStack) -> Take:
 
 
 def _indexed(copy: TextCopy, workers: int, files: ExitStack) -> Take:
-    text = files.enter_context(
-        open_text(copy.path, parse="fields" if copy.is_table else None, **copy.dialect)
-    )
+    text = files.enter_context(copy.open_text())
 
     def take(numbers: Numbers) -> Any:
         if isinstance(numbers, range):
@@ -189,10 +250,10 @@ def _indexed(copy: TextCopy, workers: int, files: ExitStack) -> Take:
 
 
 METHODS = {
-    BASELINE: Method(partial(_reader, _rescanning), "text"),
-    "pandas": Method(partial(_reader, _pandas), "columns"),
-    "pyarrow": Method(partial(_reader, _pyarrow), "columns"),
-    "dask": Method(partial(_reader, _dask), "lines"),
+    BASELINE: Method(partial(_reader, _rescanning), "text", is_careful=True),  # as it is for a pass in order
+    "offsets": Method(partial(_reader, offsets), "text", is_careful=True),
+    "pandas": Method(partial(_reader, _pandas), "columns", is_careful=True),
+    "pyarrow": Method(partial(_reader, _pyarrow), "columns", is_careful=True),
+    "dask": Method(partial(_reader, _dask), "lines", is_careful=True),
     "mmap": Method(partial(_reader, _indexed), "index"),
-    "cached": Method(partial(_reader, _indexed, keep=True), "index"),
 }

@@ -30,7 +30,7 @@ def crashing(source, workers):
 @contextmanager
 def one_line_late(copy, workers):
     def read(lines, delivery):
-        records = copy.path.read_text().splitlines()
+        records = copy.paths[0].read_text().splitlines()
         delivery.values += [[records[number - 1] for number in numbers] for numbers in lines.requests]
 
     yield read
