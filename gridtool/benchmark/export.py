@@ -46,8 +46,14 @@ def _csv(report: Report) -> bytes:
     # Spreadsheets run a cell that starts as a formula does.
     source = re.sub(r"^(?=[=+\-@\s])", "'", wording.title(report))
     rows = [asdict(row) | {"seconds": " ".join(map(str, row.seconds))} for row in report.results]
+    for row in rows:
+        careful = row.pop("over_careful") or {}
+        row |= {"careful": careful.get("over"), "careful_speedup": careful.get("speedup")}
+        row["careful_speedup_error"] = careful.get("error")
     rows += [{"workload": it.workload, "method": it.method, "skipped": it.reason} for it in report.skipped]
-    writer = csv.DictWriter(text := io.StringIO(), ["source", *rows[0], "skipped"])
+    names = ["source", *rows[0]]
+    names.insert(names.index("mismatch") + 1, "skipped")  # columns keep their places, so new ones follow it
+    writer = csv.DictWriter(text := io.StringIO(), names)
     writer.writeheader()
     writer.writerows({"source": source, **row} for row in rows)
     return text.getvalue().encode(errors="replace")
@@ -55,16 +61,21 @@ def _csv(report: Report) -> bytes:
 
 def _markdown(report: Report) -> bytes:
     blocks = list(map(_literal, wording.preamble(report)))
+    if report.verdicts:
+        cells = list(map(wording.summary_cells, report.verdicts))
+        blocks += [*wording.summary_scope(report), _table(wording.SUMMARY_COLUMNS, cells)]
+    for verdict in report.verdicts:
+        if (remark := wording.remarks(verdict)) or verdict.command:
+            blocks.append(f"For {verdict.workload}: {remark}".rstrip())
+        if verdict.command:
+            blocks.append(f"    {verdict.command}")
+    blocks += wording.skipped_workloads(report)
     for workload in report.workloads:
         rows = [[*wording.cells(row), wording.shares(row)] for row in wording.rows_of(report, workload)]
         blocks += [f"### {wording.heading(report, workload)}", _table([*wording.COLUMNS, ""], rows)]
-        blocks += wording.skipped(report, workload)
+    blocks += wording.skipped_methods(report)
     if report.layouts:
         blocks += ["### Layouts", _table(wording.LAYOUT_COLUMNS, wording.layout_cells(report))]
-    for verdict in report.verdicts:
-        blocks.append(wording.advice(report, verdict))
-        if verdict.command:
-            blocks.append(f"    {verdict.command}")
     errors = report.failures + report.unjudged
     for label, messages in ("Note", report.notes), ("Warning", report.warnings), ("Failed", errors):
         blocks += [f"**{label}:** {_literal(message)}" for message in messages]
@@ -86,7 +97,12 @@ def _chart(report: Report, format: str) -> bytes:
             y = methods.index(row.method) + (-0.2 if row.state == "cold" else 0.2)
             # On a logarithmic axis only 1x is a true origin, so slower methods point left.
             panel.barh(y, row.speedup - 1, 0.38, left=1, color=_COLOURS[wording.state(row)])
-            label = f" {wording.speedup(row)}  ({wording.duration(row.median_s)})"
+            careful = (
+                f", {wording.gain(it)} {it.over}"
+                if (it := row.over_careful) and it.over != row.method
+                else ""
+            )
+            label = f" {wording.speedup(row)}  ({wording.duration(row.median_s)}{careful})"
             panel.text(max(row.speedup, 1), y, label, va="center", fontsize=8)
         panel.axvline(1, color="black", linewidth=0.8)
         panel.set_yticks(range(len(methods)), methods)
@@ -95,7 +111,7 @@ def _chart(report: Report, format: str) -> bytes:
         panel.spines[["top", "right"]].set_visible(False)
     least, most = 0.8 * min(speedups), max(*speedups, 10)
     panels[-1].set(
-        xlim=(least, most * (most / least) ** 0.3), xlabel="speed-up over traditional (median time)"
+        xlim=(least, most * (most / least) ** 0.6), xlabel="speed-up over traditional (median time)"
     )
     panels[-1].xaxis.set_major_formatter("{x:g}x")
     panels[-1].tick_params(which="minor", labelbottom=False)

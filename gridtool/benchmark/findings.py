@@ -1,36 +1,124 @@
-"""What the results mean: whether indexing or converting pays, and which rows not to trust."""
+"""What the results mean: which way to read, whether indexing or converting pays, and what not to trust."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import median, stdev
 
-from gridtool.benchmark.kind import INDEX, MethodInput
-from gridtool.benchmark.record import Result, Verdict
+from gridtool.benchmark.kind import BASELINE
+from gridtool.benchmark.record import Gain, Result, Verdict, Way
 from gridtool.model.dataset import listing
 
 # A speed-up that is this uncertain may well be a fifth off in the next run.
 _NOISY = 0.1
-# A smaller saving is not worth a second copy of the data.
+# A smaller saving is not worth a change, let alone a second copy of the data.
 _LEAST_SAVING = 0.1
+# A few samples often agree by chance, so their error bars are widened, and never narrower than this share.
+_LEAST_SPREAD, _SPREAD_OF_ONE = 0.04, 0.25
+_WIDENING = {1: 2, 2: 2, 3: 1.5}
+# A slower copy is worth naming if it takes at most this share of the disk.
+_MARKEDLY_SMALLER = 0.85
 
 
-def verdict(workload: str, rows: list[Result], entries: Mapping[str, MethodInput]) -> Verdict | None:
-    """An index must beat the data as it is, and a copy must beat both. None if neither was timed."""
-    sound = [row for row in rows if row.state == "cold" and not row.mismatch]
-    cold = [(row, entries[row.method].layout) for row in sorted(sound, key=lambda row: row.median_s)]
-    best = next((row for row, layout in cold if not layout), None)
-    prepared = [(row, layout) for row, layout in cold if layout]
-    if not best or not prepared:
+@dataclass(frozen=True)
+class Times:
+    """The samples of one method."""
+
+    method: str
+    seconds: list[float]
+
+    @property
+    def median_s(self) -> float:
+        return median(self.seconds)
+
+    @property
+    def spread(self) -> float | None:
+        return stdev(self.seconds) / self.median_s if len(self.seconds) > 1 else None
+
+    def over(self, other: "Times") -> Gain:
+        speedup = other.median_s / self.median_s
+        if self.spread is None or other.spread is None:
+            return Gain(other.method, speedup, None)
+        error = 0 if other.method == self.method else speedup * math.hypot(self.spread, other.spread)
+        return Gain(other.method, speedup, error)
+
+    def looks_faster(self, other: "Times") -> bool:
+        return self.median_s < (1 - _LEAST_SAVING) * other.median_s
+
+    def beats(self, other: "Times") -> bool:
+        # One stalled sample must not stretch a bar down to nothing.
+        least_s = max(other.median_s - other._error_s(), min(other.seconds) / 2)
+        return self.looks_faster(other) and self.median_s + self._error_s() < least_s
+
+    def _error_s(self) -> float:
+        spread = _SPREAD_OF_ONE if self.spread is None else max(self.spread, _LEAST_SPREAD)
+        return _WIDENING.get(len(self.seconds), 1) * spread * self.median_s
+
+
+@dataclass(frozen=True)
+class Contender(Times):
+    """A method's cold reads, and what must be made for it, all scaled to the whole source."""
+
+    disk_bytes: int = 0  # 0 for the data as it is
+    make_s: float | None = None
+    command: str | None = None
+
+
+def verdict(workload: str, contenders: list[Contender], careful: str | None) -> Verdict | None:
+    """`careful` names the best way without gridtool. None if there is nothing to choose from."""
+    by_name = {it.method: it for it in contenders}
+    if len(contenders) < 2 or BASELINE not in by_name:
         return None
-    found = Verdict(workload, best.method, best.method, None, None)
-    for is_index in (True, False):
-        for row, layout in [it for it in prepared if (it[1].format == INDEX) == is_index][:1]:
-            saving_s = best.median_s - row.median_s
-            # An index often reads just as the files do, and then chance alone would pick it half the time.
-            noise_s = sum((it.spread or 0) * it.median_s for it in (best, row)) if is_index else 0
-            if saving_s > max(_LEAST_SAVING * best.median_s, noise_s):
-                reads = None if layout.convert_s is None else math.ceil(layout.convert_s / saving_s)
-                found, best = Verdict(workload, best.method, row.method, reads, layout.command), row
-    return found
+    winner, in_place = _winner(contenders), _fastest_in_place(contenders)
+    reference = by_name.get(careful or "")
+
+    def way(it: Contender) -> Way:
+        gain = reference and it.over(reference)
+        return Way(
+            it.method, it.median_s, it.over(by_name[BASELINE]), gain, it.disk_bytes, it.make_s, it.command
+        )
+
+    payback = None
+    if winner.disk_bytes and winner.make_s is not None:
+        payback = max(1, math.ceil(winner.make_s / (in_place.median_s - winner.median_s)))
+    small = by_name.get("small")
+    is_smaller = small and small.beats(in_place) and small.disk_bytes <= _MARKEDLY_SMALLER * winner.disk_bytes
+    return Verdict(
+        workload,
+        best_in_place=(in_place if winner.disk_bytes else winner).method,
+        winner=winner.method,
+        payback_reads=payback,
+        command=winner.command,
+        ties=[it.method for it in contenders if it is not winner and not winner.beats(it)],
+        smaller="small" if is_smaller else None,
+        ways=list(map(way, contenders)),
+    )
+
+
+def unsettled(contenders: list[Contender]) -> set[str]:
+    """The methods whose medians suggest a difference that their error bars do not yet show."""
+    winner = _winner(contenders)
+    rivals = {
+        it.method
+        for it in contenders
+        if any(
+            one.looks_faster(other) and not one.beats(other) for one, other in ((it, winner), (winner, it))
+        )
+    }
+    return rivals and rivals | {winner.method}
+
+
+def _winner(contenders: list[Contender]) -> Contender:
+    """From the least disk up, each must beat the best so far. So a tie goes to the way that costs least."""
+    best, *others = sorted(contenders, key=lambda it: it.disk_bytes)
+    for it in others:
+        if it.beats(best) and (not it.disk_bytes or it.beats(_fastest_in_place(contenders))):
+            best = it
+    return best
+
+
+def _fastest_in_place(contenders: list[Contender]) -> Contender:
+    return min(contenders, key=lambda it: (it.disk_bytes > 0, it.median_s))
 
 
 def warnings(results: list[Result]) -> Iterator[str]:
@@ -39,7 +127,7 @@ def warnings(results: list[Result]) -> Iterator[str]:
             "some cold rows were not proven cold; that takes Linux, and files on a disk (not tmpfs)"
             " that you own or may write, and that nothing else has mapped"
         )
-    if any(row.speedup_error is None for row in results):
+    if any(row.speedup_error is None for row in results if row.state == "cold"):
         yield "one sample cannot show how noisy a row is; raise --repeat"
     if noisy := [row.name for row in results if is_noisy(row)]:
         yield (

@@ -30,6 +30,15 @@ class _Settings(Record, frozen=True):
     seed: int
 
 
+class _Extent(Record, frozen=True):
+    limit_bytes: int
+    is_brief: bool = False
+
+
+class _Timed(Record, frozen=True):
+    settings: _Extent
+
+
 class _Source(Record, frozen=True):
     format: str
     contents: object
@@ -63,6 +72,12 @@ def parse_requirement(text: str) -> Gate:
     if match[1] == _baseline_of(match[1]):
         raise GridtoolError(f"--require {text!r}: {BASELINE} is always 1x; name another method")
     return Gate(match[1], float(match[2]), f"--require {text.strip()}")
+
+
+def extent_of(baseline: Path) -> tuple[int, bool]:
+    """The limit of an earlier run, and whether it was brief."""
+    settings = read_record(baseline, _Timed).settings
+    return settings.limit_bytes, settings.is_brief
 
 
 def baseline_gates(path: Path, tolerance: float, run: Json, chosen: Collection[str]) -> list[Gate]:

@@ -1,10 +1,13 @@
 """What the runner needs from a kind of dataset. A new kind subclasses `Kind` and joins `run.KINDS`."""
 
+import glob
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from time import perf_counter
 from typing import Any, ClassVar
 
 from gridtool.benchmark.record import PreparedCopy
@@ -27,6 +30,8 @@ class BenchSettings:
     repeat: int = 5
     budget_s: float | None = None  # for one method on one workload
     index_dir: str | None = None  # as given, for the commands that are suggested
+    ref: str | None = None  # likewise
+    is_brief: bool = False  # whether the run chooses how much to time, so as to end within half a minute
 
 
 @dataclass
@@ -36,6 +41,13 @@ class Delivery:
     values: Any
     compute_s: float | None = None  # time that the workload itself spent between reads
     hit_rate: float | None = None
+    open_s: float = 0  # time spent on opening files as they came to be needed
+
+    @contextmanager
+    def opening(self) -> Iterator[None]:
+        start = perf_counter()
+        yield
+        self.open_s += perf_counter() - start
 
 
 @dataclass(frozen=True)
@@ -76,6 +88,8 @@ class MethodInput:
     source: Any
     files: list[Path]  # the files and folders to evict
     layout: PreparedCopy | None = None  # None for the user's data as it is
+    growth: float | None = None  # of the layout, where that is not the kind's
+    longer: ReadTask | None = None  # also timed, for `whole_read_s`, where the task is too short to scale up
 
 
 @dataclass(frozen=True)
@@ -91,6 +105,7 @@ class Kind(ABC):
     workloads: ClassVar[Collection[str]]
     methods: ClassVar[Mapping[str, Method]]
     default_limit: ClassVar[str] = "100MB"
+    brief_limit: ClassVar[str | None] = None  # for a run without gates, if it is less
 
     given: list[str]  # how the user spelled `paths`, globs and all, for the commands that are suggested
     paths: list[Path]
@@ -127,7 +142,9 @@ class Kind(ABC):
 
     def command(self, verb: str, *more: str, options: Iterable[str] = ()) -> str | None:
         """A command on the user's files, if there are any, and `more` paths."""
-        return " ".join(command_words(verb, [*self.given, *more], options)) if self.paths else None
+        return (
+            " ".join(command_words(verb, [*_as_pattern(self.given), *more], options)) if self.paths else None
+        )
 
     @abstractmethod
     def enter(self, method: str, workload: str) -> MethodInput | Skip:
@@ -136,6 +153,16 @@ class Kind(ABC):
     @abstractmethod
     def compare(self, task: Any, values: list[Values], expected: list[Values]) -> str | None:
         """How `values` differ from the baseline's, if they do."""
+
+
+def _as_pattern(names: list[str]) -> list[str]:
+    """The glob that the shell may have expanded to `names`, if one matches just those."""
+    if len(names) > 2:
+        start = os.path.commonprefix(names)  # noqa: RUF071 (by characters)
+        end = os.path.commonprefix([it.removeprefix(start)[::-1] for it in names])[::-1]  # noqa: RUF071
+        if sorted(glob.glob(pattern := f"{start}*{end}")) == names:
+            return [pattern]
+    return names
 
 
 def counted(number: int, noun: str) -> str:

@@ -68,8 +68,7 @@ def _convert_start(store: Location, to: Path, limit_bytes: int) -> None:
     """A remote store may be vast, and need not be listable. Its first steps are copied, in its own chunks."""
     sources = cast(list[Path], [store])
     whole = inspect(sources)
-    step_bytes = sum(it.size * it.dtype.itemsize for it in whole.fields) // whole.steps
-    first = {whole.time_dim: slice(max(1, limit_bytes // step_bytes))} if whole.time_dim else None
+    first = {whole.time_dim: slice(max(1, limit_bytes // whole.step_bytes))} if whole.time_dim else None
     largest = info(sources)["variables"][max(whole.fields, key=lambda it: it.size).name]
     chunks = dict(zip(largest["dims"], largest["chunks"] or (), strict=False))
     convert(sources, to, vars=[it.name for it in whole.fields], isel=first, chunks=chunks, overwrite=True)

@@ -2,7 +2,7 @@
 
 import posixpath
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -21,6 +21,7 @@ from gridtool.grid.reader import open_grid
 from gridtool.model.arrays import Values
 from gridtool.model.dataset import Attrs
 
+_NO_TIMES: dict[str, Any] = {"decode_times": False, "decode_timedelta": False}
 Together = list[tuple[Request, dict[str, Values]]]  # each with the arrays that it fills
 
 
@@ -53,6 +54,7 @@ class GridFiles:
     overlap: str = "error"
     messages: dict[str, FieldArray] = field(default_factory=dict)  # of GRIB, in place of `pieces`
     tiles: dict[str, list[Tile]] = field(default_factory=dict)  # likewise
+    cfgrib_folder: Path = Path()  # where cfgrib keeps its lists of messages, away from the user's files
 
 
 @dataclass(frozen=True)
@@ -128,64 +130,84 @@ def _traditional(source: GridFiles, workers: int) -> AbstractContextManager[Read
     return nullcontext(read_messages) if source.messages else _reopening(source, workers)
 
 
-@contextmanager
-def _reopening(source: GridFiles, workers: int) -> Iterator[Reader]:
+def open_with_xarray(source: GridFiles, path: Path, fields: Iterable[Field]) -> AbstractContextManager[Any]:
     import xarray
 
-    engine = grid_format(source.format).xarray_engine
+    if source.messages:
+        listed = source.cfgrib_folder / f"{source.paths.index(path)}.idx"
+        return xarray.open_dataset(path, engine="cfgrib", indexpath=str(listed), errors="raise", **_NO_TIMES)
+    if not (engine := grid_format(source.format).xarray_engine):  # raw
+        return nullcontext(cache(lambda name: np.load(path / f"{name}.npy", mmap_mode="r")))
+    # Physical values keep times as numbers and 64-bit integers as integers.
+    decoded = {field.name: field.dtype.kind == "f" for field in fields}
+    return xarray.open_dataset(
+        path,
+        engine=engine,
+        group=posixpath.dirname(next(iter(decoded))) or None,
+        mask_and_scale={posixpath.basename(name): it for name, it in decoded.items()},
+        **_NO_TIMES,
+    )
 
-    def reopen(path: Path, reads: Reads) -> AbstractContextManager[Any]:
-        if not engine:
-            return nullcontext()
-        # Physical values keep times as numbers and 64-bit integers as integers.
-        decoded = {posixpath.basename(field.name): field.dtype.kind == "f" for _, field in reads.parts()}
-        return xarray.open_dataset(
-            path,
-            engine=engine,
-            group=posixpath.dirname(reads.requests[0].fields[0].name) or None,
-            mask_and_scale=decoded,
-            decode_times=False,
-            decode_timedelta=False,
-        )
 
-    def values(dataset: Any, copy: _Copy) -> Any:
-        if not engine:  # raw, which xarray does not read
-            return np.load(copy.path / f"{copy.name}.npy", mmap_mode="r")[copy.index]
-        return dataset.variables[posixpath.basename(copy.name)][copy.index].values
+def _fill(dataset: Any, copy: _Copy) -> None:
+    if hasattr(dataset, "variables"):
+        copy.out[...] = dataset.variables[posixpath.basename(copy.name)][copy.index].values
+    else:
+        copy.out[...] = dataset(copy.name)[copy.index]
 
+
+@contextmanager
+def _reopening(source: GridFiles, workers: int) -> Iterator[Reader]:
     def read(reads: Reads, delivery: Delivery) -> None:
         # Requests for the same steps share each opening, as one loop over time would.
         for steps, together in _turns(reads, delivery):
             for step in steps:
                 copies = list(_copies(source, reads.time_dim, together, range(step, step + 1)))
                 for path in dict.fromkeys(copy.path for copy in copies):
-                    with reopen(path, reads) as dataset:
+                    with delivery.opening():
+                        opened = open_with_xarray(source, path, (it for _, it in reads.parts()))
+                    with opened as dataset:
                         for copy in copies:
                             if copy.path == path:
-                                copy.out[...] = values(dataset, copy)
+                                _fill(dataset, copy)
 
     yield read
 
 
 @contextmanager
-def _netcdf4(source: GridFiles, workers: int) -> Iterator[Reader]:
-    import netCDF4
-
-    @cache
-    def opened(path: Path) -> Any:
-        dataset = files.enter_context(netCDF4.Dataset(path))
-        # netCDF4's own masking is slower, and also hides values outside `valid_range`.
-        dataset.set_auto_maskandscale(False)
-        return dataset
+def _opened_once(
+    open: Callable[[GridFiles, Path, Iterable[Field]], AbstractContextManager[Any]],
+    fill: Callable[[Any, _Copy], None],
+    source: GridFiles,
+    workers: int,
+) -> Iterator[Reader]:
+    datasets: dict[Path, Any] = {}
 
     def read(reads: Reads, delivery: Delivery) -> None:
         for steps, together in _turns(reads, delivery):
             for copy in _copies(source, reads.time_dim, together, steps):
-                variable = opened(copy.path)[copy.name]
-                _unpack(variable[copy.index], vars(variable), copy.out)
+                if copy.path not in datasets:
+                    with delivery.opening():
+                        opened = open(source, copy.path, (it for _, it in reads.parts()))
+                        datasets[copy.path] = files.enter_context(opened)
+                fill(datasets[copy.path], copy)
 
     with ExitStack() as files:
         yield read
+
+
+def _open_with_netcdf4(source: GridFiles, path: Path, fields: Iterable[Field]) -> AbstractContextManager[Any]:
+    import netCDF4
+
+    dataset = netCDF4.Dataset(path)
+    # netCDF4's own masking is slower, and also hides values outside `valid_range`.
+    dataset.set_auto_maskandscale(False)
+    return dataset
+
+
+def _fill_from_netcdf4(dataset: Any, copy: _Copy) -> None:
+    variable = dataset[copy.name]
+    _unpack(variable[copy.index], vars(variable), copy.out)
 
 
 def _unpack(stored: Values, attrs: Attrs, out: Values) -> None:
@@ -223,10 +245,15 @@ def _gridtool(source: GridFiles, workers: int, cache: int | str = 0) -> Iterator
 
 METHODS = {
     BASELINE: Method(_traditional, "source"),
-    "netcdf": Method(_netcdf4, "netcdf"),
+    "netcdf": Method(
+        partial(_opened_once, _open_with_netcdf4, _fill_from_netcdf4), "netcdf", is_careful=True
+    ),
+    "cfgrib": Method(partial(_opened_once, open_with_xarray, _fill), "grib", is_careful=True),
+    "xarray": Method(partial(_opened_once, open_with_xarray, _fill), "store", is_careful=True),
     "direct": Method(_gridtool, "files"),
     "indexed": Method(_gridtool, INDEX),
     "chunked": Method(_gridtool, "zarr"),
+    "small": Method(_gridtool, "small"),
     "mmap": Method(_gridtool, "raw"),
     # The cache keeps a read at first sight if it is at most an eighth as large, as the default limit is.
     "cached": Method(partial(_gridtool, cache="4GB"), "zarr"),

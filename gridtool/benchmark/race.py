@@ -1,85 +1,142 @@
-"""Time every method on one workload, and check their values against the baseline's."""
+"""One workload, timed by all of its methods."""
 
-import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
-from itertools import product
-from statistics import median, stdev
+from statistics import median
 
+from gridtool.benchmark import findings
+from gridtool.benchmark.findings import Contender, Times
 from gridtool.benchmark.kind import BASELINE, Kind, MethodInput, ReadTask
-from gridtool.benchmark.record import Result
-from gridtool.benchmark.trial import Sample, Trial, isolated
+from gridtool.benchmark.record import Result, Verdict
+from gridtool.benchmark.trial import Remote, Sample, Trial
 from gridtool.model.arrays import Values
 
 STATES = ("cold", "warm")
 # With fewer, a row would have no spread.
 _FEWEST_SAMPLES = 2
+# A close call gets this many times the samples and the budget.
+_SETTLING = 3
+# In a brief run, a method that takes this many budgets for its first turn, and clearly loses, gets no other.
+_HOPELESS = 8
 
 
-def race(
-    kind: Kind, workload: str, task: ReadTask, entries: dict[str, MethodInput], advance: Callable[[], None]
-) -> list[Result]:
+class Race:
     """Methods take turns, so that a slow spell of the machine falls on all of them."""
-    samples: dict[tuple[str, str], list[Sample]] = defaultdict(list)
-    mismatches: dict[tuple[str, str], str] = {}
-    spent_s: dict[str, float] = defaultdict(float)
-    budget_s = kind.settings.budget_s
-    expected: list[Values] = []  # the values of the first sample, which is the baseline's
-    verdicts: dict[str, str | None] = {}  # by digest, so that only unseen values cost a transfer
-    with ExitStack() as stack:
-        trials = {}
-        for method, entry in entries.items():
-            trial = Trial(kind.methods[method], entry, task, kind.settings.workers)
-            trials[method] = stack.enter_context(isolated(trial, f"{workload}: {method} failed"))
-            trials[method].send("rehearse")
-        for remote in trials.values():
-            remote.receive()
-        for turn, (method, remote) in product(range(kind.settings.repeat), trials.items()):
-            if turn < _FEWEST_SAMPLES or budget_s is None or spent_s[method] < budget_s:
-                start = time.perf_counter()
-                for state in STATES:
-                    samples[method, state].append(sample := remote(state))
-                    if not expected:
-                        expected, verdicts[sample.digest] = remote("values"), None
-                    elif sample.digest not in verdicts:
-                        verdicts[sample.digest] = kind.compare(task, remote("values"), expected)
-                    if mismatch := verdicts[sample.digest]:
-                        mismatches[method, state] = mismatch
-                remote("close")
-                spent_s[method] += time.perf_counter() - start
-            advance()
 
-    def result(state: str, method: str) -> Result:
-        own, baseline = samples[method, state], samples[BASELINE, state]
-        (median_s, spread), (baseline_s, baseline_spread) = _summary(own), _summary(baseline)
-        speedup, error = baseline_s / median_s, None
-        if spread is not None and baseline_spread is not None:
-            error = 0 if method == BASELINE else speedup * math.hypot(spread, baseline_spread)
-        return Result(
-            workload=workload,
-            method=method,
-            state=state,
-            seconds=[sample.seconds for sample in own],
-            median_s=median_s,
-            spread=spread,
-            bytes=task.nbytes,
-            speedup=speedup,
-            speedup_error=error,
-            peak_rss_bytes=max(sample.peak_rss_bytes for sample in own),
-            wait_share=_typical(sample.wait_share for sample in own),
-            hit_rate=_typical(sample.hit_rate for sample in own),
-            evicted=all(sample.evicted for sample in own) if state == "cold" else None,
-            mismatch=mismatches.get((method, state)),
+    def __init__(
+        self, kind: Kind, workload: str, task: ReadTask, entries: dict[str, MethodInput], careful: list[str]
+    ) -> None:
+        """`careful` has the methods that count as careful ways without gridtool."""
+        self._kind, self._workload, self._task, self._entries = kind, workload, task, entries
+        self._careful = [it for it in careful if it in entries]
+        self._samples: dict[tuple[str, str], list[Sample]] = defaultdict(list)
+        self._whole_s: dict[str, list[float]] = defaultdict(list)
+        self._spent_s: dict[str, float] = defaultdict(float)
+        self._mismatches: dict[tuple[str, str], str] = {}
+        self._expected: list[Values] = []  # the values of the first sample, which is the baseline's
+        self._checked: dict[str, str | None] = {}  # by digest, so that only unseen values cost a transfer
+
+    def run(self, process_of: Callable[[str], Remote], advance: Callable[[], None]) -> None:
+        settings = self._kind.settings
+        remotes = {method: process_of(method) for method in self._entries}
+        for method, remote in remotes.items():
+            remote.label = f"{self._workload}: {method} failed"
+            remote.send(
+                Trial(self._kind.methods[method], self._entries[method], self._task, settings.workers)
+            )
+        for remote in remotes.values():
+            remote.receive()
+        for turn in range(_SETTLING * settings.repeat):
+            close = findings.unsettled(self._contenders()) if turn else set()
+            for method, remote in remotes.items():
+                if states := self._states_due(method, turn, method in close):
+                    self._take_turn(method, remote, states)
+                if turn < settings.repeat:
+                    advance()
+        self._expected = []
+
+    def results(self) -> list[Result]:
+        return [self._result(method, state) for state in STATES for method in self._entries]
+
+    def verdict(self) -> Verdict | None:
+        contenders = self._contenders()
+        careful = self._best_careful(contenders)
+        return findings.verdict(self._workload, contenders, careful and careful.method)
+
+    def _states_due(self, method: str, turn: int, is_close: bool) -> tuple[str, ...]:
+        """Verdicts rest on cold reads, so those get what time there is beyond the budget."""
+        settings, spent_s = self._kind.settings, self._spent_s[method]
+        if not turn or settings.budget_s is None:
+            return STATES if turn < settings.repeat else ()
+        is_first = turn < _FEWEST_SAMPLES
+        if turn < settings.repeat and (spent_s < settings.budget_s or (is_first and not settings.is_brief)):
+            return STATES
+        if is_first and turn < settings.repeat:
+            return STATES[:1] if is_close or spent_s < _HOPELESS * settings.budget_s else ()
+        return STATES[:1] if is_close and spent_s < _SETTLING * settings.budget_s else ()
+
+    def _take_turn(self, method: str, remote: Remote, states: tuple[str, ...]) -> None:
+        start = time.perf_counter()
+        for state in states:
+            self._samples[method, state].append(sample := remote(state))
+            if not self._expected:
+                self._expected, self._checked[sample.digest] = remote("values"), None
+            elif sample.digest not in self._checked:
+                self._checked[sample.digest] = self._kind.compare(
+                    self._task, remote("values"), self._expected
+                )
+            if mismatch := self._checked[sample.digest]:
+                self._mismatches[method, state] = mismatch
+        remote("close")
+        cold = remote("longer") if self._entries[method].longer else self._samples[method, "cold"][-1]
+        read_s = cold.seconds - cold.open_s
+        self._whole_s[method].append(self._kind.whole_read_s(self._workload, method, cold.open_s, read_s))
+        self._spent_s[method] += time.perf_counter() - start
+
+    def _contenders(self) -> list[Contender]:
+        def contender(method: str) -> Contender:
+            if not (copy := self._entries[method].layout):
+                return Contender(method, self._whole_s[method])
+            growth = self._entries[method].growth or self._kind.growth()
+            make_s = copy.convert_s and growth * copy.convert_s
+            return Contender(
+                method, self._whole_s[method], round(growth * copy.stored_bytes), make_s, copy.command
+            )
+
+        wrong = {method for method, _ in self._mismatches} - {BASELINE}
+        return [contender(method) for method in self._entries if method not in wrong]
+
+    def _best_careful(self, rows: Iterable[Times]) -> Times | None:
+        return min(
+            (it for it in rows if it.method in self._careful), key=lambda it: it.median_s, default=None
         )
 
-    return [result(state, method) for state in STATES for method in entries]
+    def _result(self, method: str, state: str) -> Result:
+        def times(name: str) -> Times:
+            return Times(name, [sample.seconds for sample in self._samples[name, state]])
 
-
-def _summary(samples: list[Sample]) -> tuple[float, float | None]:
-    seconds = [sample.seconds for sample in samples]
-    return median(seconds), stdev(seconds) / median(seconds) if len(seconds) > 1 else None
+        samples, own = self._samples[method, state], times(method)
+        gain = own.over(times(BASELINE))
+        careful = self._best_careful(times(it) for it in self._entries if (it, state) not in self._mismatches)
+        return Result(
+            workload=self._workload,
+            method=method,
+            state=state,
+            seconds=own.seconds,
+            median_s=own.median_s,
+            spread=own.spread,
+            bytes=self._task.nbytes,
+            speedup=gain.speedup,
+            speedup_error=gain.error,
+            peak_rss_bytes=max(sample.peak_rss_bytes for sample in samples),
+            wait_share=_typical(sample.wait_share for sample in samples),
+            hit_rate=_typical(sample.hit_rate for sample in samples),
+            evicted=all(sample.evicted for sample in samples) if state == "cold" else None,
+            mismatch=self._mismatches.get((method, state)),
+            open_s=median(sample.open_s for sample in samples),
+            over_careful=careful and own.over(careful),
+        )
 
 
 def _typical(figures: Iterable[float | None]) -> float | None:

@@ -20,6 +20,15 @@ _LIBRARIES = "numpy", "xarray", "netCDF4", "h5py", "zarr", "numcodecs", "deflate
 
 
 @dataclass(frozen=True)
+class Gain:
+    """How many times as fast one method is as another."""
+
+    over: str
+    speedup: float
+    error: float | None  # one standard deviation
+
+
+@dataclass(frozen=True)
 class Result:
     workload: str
     method: str
@@ -35,6 +44,8 @@ class Result:
     hit_rate: float | None
     evicted: bool | None  # whether the page cache was proven empty before every sample; None when warm
     mismatch: str | None  # how the values differ from the baseline's, if they do
+    open_s: float = 0  # the part of `median_s` that went into opening
+    over_careful: Gain | None = None  # over the fastest way without gridtool, if a careful one was chosen
 
     @property
     def name(self) -> str:
@@ -62,6 +73,19 @@ class PreparedCopy:
 
 
 @dataclass(frozen=True)
+class Way:
+    """One method's cold read, and the copy or index that it needs, estimated for the whole source."""
+
+    method: str
+    seconds: float
+    over_traditional: Gain
+    over_careful: Gain | None
+    disk_bytes: int
+    make_s: float | None
+    command: str | None
+
+
+@dataclass(frozen=True)
 class Verdict:
     """Whether to index or convert for a workload, judged on cold reads."""
 
@@ -70,6 +94,12 @@ class Verdict:
     winner: str  # the same, if neither pays
     payback_reads: int | None
     command: str | None
+    ties: list[str]  # the methods that the winner does not clearly beat
+    smaller: str | None  # a method that also pays, with markedly less disk
+    ways: list[Way]
+
+    def way(self, method: str) -> Way:
+        return next(it for it in self.ways if it.method == method)
 
 
 @dataclass(frozen=True)

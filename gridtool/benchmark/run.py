@@ -1,7 +1,9 @@
 """`bench`: plan the reads, make the layouts, race the methods, and judge the results."""
 
 from collections.abc import Collection, Iterable
+from contextlib import ExitStack
 from dataclasses import asdict
+from functools import cache
 from itertools import count, product
 from pathlib import Path
 from typing import cast
@@ -11,12 +13,13 @@ from gridtool.benchmark import findings, gates
 from gridtool.benchmark.epochs import EpochKind
 from gridtool.benchmark.export import check_export, write_export
 from gridtool.benchmark.grids import GridKind
-from gridtool.benchmark.kind import BASELINE, BenchSettings, Kind, MethodInput, Skip
+from gridtool.benchmark.kind import BASELINE, BenchSettings, Kind, MethodInput, ReadTask, Skip
 from gridtool.benchmark.local_copies import as_local_files, needs_copy, without_indexes
 from gridtool.benchmark.packs import PackKind
-from gridtool.benchmark.race import STATES, race
+from gridtool.benchmark.race import STATES, Race
 from gridtool.benchmark.record import Report, Skipped, describe_machine, filesystem_of, library_versions
 from gridtool.benchmark.texts import TextKind
+from gridtool.benchmark.trial import isolated
 from gridtool.benchmark.workspace import open_workspace
 from gridtool.errors import GridtoolError
 from gridtool.io.paths import PathLike, Paths, as_shown, local_path, locate
@@ -47,6 +50,7 @@ def bench(
     budget: float | None = None,
     limit: int | str | None = None,
     ref: str | None = None,
+    index_dir: PathLike | None = None,
     seed: int = 0,
     workers: int | None = None,
     work_dir: PathLike | None = None,
@@ -84,12 +88,17 @@ def bench(
     old = [] if baseline is None else [local_path(baseline)]
     for path in exports:
         check_export(path, local + old)
-    limit_bytes = parse_size(kind_type.default_limit if limit is None else limit)
-    check_least(1, limit=limit_bytes)
+    if index_dir is not None and kind_type is not TextKind:
+        raise GridtoolError("--index-dir is for the indexes of text files; leave it out")
+    limit_bytes, is_brief = _extent(kind_type, limit, old, is_gated=bool(bounds))
     if budget is None and not repeat:
-        budget = _USUAL_BUDGET_S
+        budget = _USUAL_BUDGET_S / (len(workloads) if is_brief and not old else 1)
     repeat, workers = repeat or _USUAL_REPEAT, workers or usable_cores()
-    settings = BenchSettings(steps, compute_ms, seed, workers, limit_bytes, repeat, budget)
+    folder = None if index_dir is None else str(index_dir)
+    settings = BenchSettings(
+        steps, compute_ms, seed, workers, limit_bytes, repeat, budget, folder, ref, is_brief
+    )
+    careful = [it for it in methods if kind_type.methods[it].is_careful]
     turns = count(1)
 
     def advance() -> None:
@@ -98,7 +107,7 @@ def bench(
 
     if work_dir and any(local_path(work_dir).resolve().is_relative_to(it.resolve()) for it in local):
         raise GridtoolError(f"--work-dir {work_dir} lies inside a source, and sources are never changed")
-    with open_workspace(work_dir, local[0] if local else None) as workspace:
+    with open_workspace(work_dir, local[0] if local else None) as workspace, ExitStack() as processes:
         is_streamed = kind_type is TextKind
         files = (
             cast(list[Path], paths) if is_streamed else as_local_files(paths, workspace.folder, limit_bytes)
@@ -106,7 +115,22 @@ def bench(
         kind = kind_type(given, files, settings, workspace)
         if files != paths:
             kind.notes.append("every method reads local copies, so downloading and unpacking are not timed")
-        tasks = {name: kind.task(name) for name in workloads}
+        skipped: list[Skipped] = []
+
+        def skip(workload: str, names: list[str], reason: str) -> None:
+            gates.require_rows(bounds, rows - _row_names([workload], names), reason)
+            skipped.extend(Skipped(workload, name, reason) for name in names)
+            for _ in range(repeat * len(names)):
+                advance()
+
+        tasks: dict[str, ReadTask] = {}
+        for name in workloads:
+            if isinstance(planned := kind.task(name), Skip):
+                skip(name, methods, planned.reason)
+            else:
+                tasks[name] = planned
+        if not tasks:
+            raise GridtoolError(f"--workload {workloads[0]} cannot be timed: {skipped[0].reason}")
         _refuse_if_too_large(max(task.nbytes for task in tasks.values()))
         header: Json = {
             "machine": describe_machine(),
@@ -122,20 +146,21 @@ def bench(
             "workloads": {name: task.description for name, task in tasks.items()},
         }
         for path in old:
-            bounds += gates.baseline_gates(path, tolerance, header, rows)
-        results, skipped, verdicts = [], [], []
+            bounds += gates.baseline_gates(path, tolerance, header, _row_names(tasks, methods))
+        results, verdicts = [], []
+        process_of = cache(lambda method: processes.enter_context(isolated()))
         for name, task in tasks.items():
             entries: dict[str, MethodInput] = {}
             for each in methods:
                 if isinstance(entry := kind.enter(each, name), Skip):
-                    skipped.append(Skipped(name, each, entry.reason))
-                    gates.require_rows(bounds, rows - _row_names([name], [each]), entry.reason)
-                    for _ in range(repeat):
-                        advance()
+                    skip(name, [each], entry.reason)
                 else:
                     entries[each] = entry
-            results += (timed := race(kind, name, task, entries, advance))
-            verdicts.append(findings.verdict(name, timed, entries))
+            # Where `traditional` is faster than the careful ways, it is the best without gridtool.
+            race = Race(kind, name, task, entries, careful and [BASELINE, *careful])
+            race.run(process_of, advance)
+            results += race.results()
+            verdicts.append(race.verdict())
     wrong = [f"{row.name}: {row.mismatch} from {BASELINE}'s" for row in results if row.mismatch]
     missed, unjudged = gates.judge(bounds, results)
     report = Report(
@@ -152,6 +177,18 @@ def bench(
     for path in exports:
         write_export(report, path)
     return report
+
+
+def _extent(kind: type[Kind], limit: int | str | None, old: list[Path], is_gated: bool) -> tuple[int, bool]:
+    """How many bytes to time, and whether the run is brief. A gate keeps the work that it was set on."""
+    if limit is not None:
+        check_least(1, limit=(limit_bytes := parse_size(limit)))
+        return limit_bytes, False
+    if old:
+        return gates.extent_of(old[0])
+    return parse_size(
+        kind.default_limit if is_gated else kind.brief_limit or kind.default_limit
+    ), not is_gated
 
 
 def _kind_for(paths: list[Location], workloads: list[str], methods: list[str]) -> type[Kind]:

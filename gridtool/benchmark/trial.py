@@ -1,4 +1,4 @@
-"""One method on one workload, timed in a process of its own.
+"""One method on one workload, timed in a process that only this method uses.
 
 The method's heap, threads and library caches then cannot help or hinder another's, and its peak memory is
 its own. `Trial` lives in that process; `isolated` starts it and calls it through a pair of pipes.
@@ -13,7 +13,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -29,6 +29,7 @@ from gridtool.model.arrays import Values
 @dataclass(frozen=True)
 class Sample:
     seconds: float
+    open_s: float  # of those
     digest: str  # of the values delivered
     peak_rss_bytes: int
     evicted: bool | None
@@ -48,6 +49,8 @@ class Trial:
         # Thousands of files may be open at once.
         with suppress(ValueError):  # macOS reports a hard limit that it does not grant
             resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)
+        with suppress(OSError):  # Linux then forgets the peak memory of the workload before
+            Path("/proc/self/clear_refs").write_text("5")
         task = self.task.rehearsal()
         with self.method.open(self.entry.source, self.workers) as read:
             read(task, task.blank(None))
@@ -60,7 +63,15 @@ class Trial:
         evicted = [evict(path) for path in self.entry.files]
         start = time.perf_counter()
         self._read = self._open.enter_context(self.method.open(self.entry.source, self.workers))
+        self._delivery.open_s = time.perf_counter() - start
         return self._finish(start, all(evicted))
+
+    def longer(self) -> Sample:
+        assert self.entry.longer
+        trial = replace(self, task=self.entry.longer)
+        sample = trial.cold()
+        trial.close()
+        return sample
 
     def warm(self) -> Sample:
         # Blanking exposes a method that leaves the last sample's values in place.
@@ -85,7 +96,8 @@ class Trial:
         for array in self.values():
             digest.update(np.ascontiguousarray(array).data)
         wait_share = None if compute_s is None else 1 - compute_s / seconds
-        return Sample(seconds, digest.hexdigest(), peak_bytes, evicted, wait_share, self._delivery.hit_rate)
+        open_s, hit_rate = self._delivery.open_s, self._delivery.hit_rate
+        return Sample(seconds, open_s, digest.hexdigest(), peak_bytes, evicted, wait_share, hit_rate)
 
 
 def _peak_rss_bytes() -> int:
@@ -94,13 +106,13 @@ def _peak_rss_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-@dataclass(frozen=True)
+@dataclass
 class Remote:
-    """Calls the methods of a `Trial` by name."""
+    """Takes a `Trial` and rehearses it, and then calls its methods by name."""
 
     requests: IO[bytes]
     replies: IO[bytes]
-    label: str  # starts the message of any error
+    label: str = ""  # starts the message of any error
 
     def __call__(self, name: str) -> Any:
         self.send(name)
@@ -122,8 +134,8 @@ class Remote:
 
 
 @contextmanager
-def isolated(trial: Trial, label: str) -> Iterator[Remote]:
-    """Move `trial` to a new process."""
+def isolated() -> Iterator[Remote]:
+    """A new process, for one method's trials."""
     # multiprocessing would import the caller's script again, and run it unless it guards its main code.
     process = subprocess.Popen(
         [sys.executable, "-P", "-W", "ignore", "-c", f"from {__name__} import _serve; _serve()"],
@@ -134,9 +146,7 @@ def isolated(trial: Trial, label: str) -> Iterator[Remote]:
     )
     assert process.stdin and process.stdout
     try:
-        remote = Remote(process.stdin, process.stdout, label)
-        remote.send(trial)
-        yield remote
+        yield Remote(process.stdin, process.stdout)
     finally:
         process.kill()
         process.communicate()
@@ -146,11 +156,12 @@ def _serve() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a library prints must not land among the replies
     with suppress(EOFError, BrokenPipeError):
-        trial = pickle.load(sys.stdin.buffer)
         while True:
-            name = pickle.load(sys.stdin.buffer)
+            request = pickle.load(sys.stdin.buffer)
+            if isinstance(request, Trial):
+                trial, request = request, "rehearse"
             try:
-                reply = getattr(trial, name)()
+                reply = getattr(trial, request)()
             except Exception as error:
                 reply = GridtoolError(str(error).partition("\n")[0] or repr(error))
             pickle.dump(reply, replies, protocol=5)

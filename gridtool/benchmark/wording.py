@@ -1,15 +1,19 @@
 """A report in words, the same on a terminal, in Markdown and in a chart."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
 from gridtool.benchmark.findings import is_noisy
-from gridtool.benchmark.kind import BASELINE, INDEX, counted
-from gridtool.benchmark.record import Report, Result, Verdict
+from gridtool.benchmark.kind import BASELINE, counted
+from gridtool.benchmark.record import Gain, Report, Result, Verdict
 from gridtool.model.dataset import listing
 from gridtool.printing import printable
 from gridtool.sizes import format_size
 
-COLUMNS = ("state", "method", "median", "spread", "throughput", "speed-up", "memory")
+COLUMNS = ("state", "method", "median", "spread", "opening", "throughput", "speed-up", "vs careful", "memory")
+SUMMARY_COLUMNS = ("workload", "best way", "cold read", "vs traditional", "vs careful", "disk", "pays after")
 LAYOUT_COLUMNS = ("layout", "access", "size", "conversion")
-_WIDTH = 80
+_WIDTH = 100
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 
 
@@ -24,6 +28,66 @@ def preamble(report: Report) -> list[str]:
         f"{title(report)}: {stored}on {source['filesystem']}, {counted(report.settings['workers'], 'worker')}"
     ]
     return lines + ([f"Timed on {source['part']}; --limit sets how much."] if source["part"] else [])
+
+
+def summary(report: Report) -> list[str]:
+    """The answer, on one screen. A command that is too long for it comes after the tables."""
+    lines = [it if len(it) <= _WIDTH else f"…{it[1 - _WIDTH :]}" for it in preamble(report)]
+    if report.verdicts:
+        header, *rows = _aligned([SUMMARY_COLUMNS, *map(summary_cells, report.verdicts)], "  ")
+        lines += [*summary_scope(report), "", header]
+        for verdict, row in zip(report.verdicts, rows, strict=True):
+            lines.append(row.rstrip())
+            if remark := remarks(verdict):
+                lines.append(f"  {remark}"[:_WIDTH])
+            if verdict.command:
+                lines.append(
+                    f"  {verdict.command}" if _fits(verdict.command) else "  its command is at the end"
+                )
+    return lines + [it[:_WIDTH] for it in skipped_workloads(report)]
+
+
+def summary_scope(report: Report) -> list[str]:
+    return ["The summary is estimated for the whole source."] if report.source["part"] else []
+
+
+def summary_cells(verdict: Verdict) -> list[str]:
+    way = verdict.way(verdict.winner)
+    careful = way.over_careful
+    return [
+        verdict.workload,
+        way.method,
+        duration(way.seconds),
+        gain(way.over_traditional),
+        f"{gain(careful)} {careful.over}" if careful else "",
+        format_size(way.disk_bytes) if way.disk_bytes else "none",
+        counted(verdict.payback_reads, "read") if verdict.payback_reads else "",
+    ]
+
+
+def remarks(verdict: Verdict) -> str:
+    said = [] if verdict.way(verdict.winner).disk_bytes else ["read the data as it is"]
+    if verdict.ties:
+        said.append(f"a tie with {listing(verdict.ties, 4)}")
+    if verdict.smaller:
+        way = verdict.way(verdict.smaller)
+        said.append(
+            f"Zarr with --codec small takes {format_size(way.disk_bytes)} and {duration(way.seconds)}"
+        )
+    return "; ".join(said)
+
+
+def long_commands(report: Report) -> list[str]:
+    return [
+        line
+        for it in report.verdicts
+        if it.command and not _fits(it.command)
+        for line in (f"For {it.workload}:", f"  {it.command}")
+    ]
+
+
+def _fits(command: str) -> bool:
+    return len(command) + 2 <= _WIDTH
 
 
 def rows_of(report: Report, workload: str) -> list[Result]:
@@ -44,8 +108,10 @@ def cells(row: Result) -> list[str]:
         row.method,
         duration(row.median_s),
         "" if row.spread is None else f"±{row.spread:.0%}",
+        duration(row.open_s) if row.open_s else "",
         f"{format_size(row.bytes / row.median_s)}/s",
         speedup(row),
+        gain(row.over_careful) if row.over_careful and not row.mismatch else "",
         format_size(row.peak_rss_bytes),
     ]
 
@@ -53,9 +119,13 @@ def cells(row: Result) -> list[str]:
 def speedup(row: Result) -> str:
     if row.mismatch:
         return "WRONG"
-    digits = 0 if row.speedup >= 20 else 1 if row.speedup >= 0.95 else 2
-    error = "" if row.speedup_error is None or row.method == BASELINE else f"±{row.speedup_error:.{digits}f}"
-    return f"{row.speedup:.{digits}f}{error}x{'?' * is_noisy(row)}"
+    return gain(Gain(BASELINE, row.speedup, row.speedup_error)) + "?" * is_noisy(row)
+
+
+def gain(it: Gain) -> str:
+    digits = 0 if it.speedup >= 20 else 1 if it.speedup >= 0.95 else 2
+    error = f"±{it.error:.{digits}f}" if it.error else ""
+    return f"{it.speedup:.{digits}f}{error}x"
 
 
 def shares(row: Result) -> str:
@@ -63,8 +133,19 @@ def shares(row: Result) -> str:
     return " ".join(f"{name} {share:.0%}" for name, share in figures.items() if share is not None)
 
 
-def skipped(report: Report, workload: str) -> list[str]:
-    return [f"{it.method} skipped: {it.reason}" for it in report.skipped if it.workload == workload]
+def skipped_workloads(report: Report) -> list[str]:
+    return _skips((it.workload, it.reason) for it in report.skipped if it.workload not in report.workloads)
+
+
+def skipped_methods(report: Report) -> list[str]:
+    return _skips((it.method, it.reason) for it in report.skipped if it.workload in report.workloads)
+
+
+def _skips(named: Iterable[tuple[str, str]]) -> list[str]:
+    names: dict[str, list[str]] = defaultdict(list)
+    for name, reason in dict.fromkeys(named):
+        names[reason].append(name)
+    return [f"{', '.join(each)} skipped: {reason}" for reason, each in names.items()]
 
 
 def layout_cells(report: Report) -> list[list[str]]:
@@ -73,21 +154,6 @@ def layout_cells(report: Report) -> list[list[str]]:
         took = "unknown" if it.convert_s is None else duration(it.convert_s)
         rows.append([it.format, it.access, format_size(it.stored_bytes), took + " (reused)" * it.reused])
     return rows
-
-
-def advice(report: Report, verdict: Verdict) -> str:
-    making = {"text": "indexing", "files": "packing"}.get(report.source["kind"], "converting")
-    timed = {row.method for row in rows_of(report, verdict.workload)}
-    has_copy = any(it.format != INDEX for it in report.layouts)
-    if verdict.winner == "indexed" or ("indexed" in timed and not has_copy):
-        making = "indexing"
-    if verdict.winner == verdict.best_in_place:
-        return f"{verdict.workload}: {making} does not pay; it saves under a tenth of {verdict.winner}'s time"
-    part = " the timed part" if report.source["part"] else ""
-    reads = verdict.payback_reads
-    payback = f"; {making}{part} pays after {counted(reads, 'such read')}" if reads else ""
-    instead = "index, do not convert; " if verdict.winner == "indexed" and has_copy else ""
-    return f"{verdict.workload}: {instead}{verdict.winner} beats {verdict.best_in_place}{payback}"
 
 
 def duration(seconds: float) -> str:
@@ -102,14 +168,19 @@ def bar_table(rows: list[Result]) -> list[str]:
     for title, shares in (("wait", [it.wait_share for it in rows]), ("hits", [it.hit_rate for it in rows])):
         if any(share is not None for share in shares):
             columns.append((title, *("" if share is None else f"{share:.0%}" for share in shares)))
-    padded = [
-        [(str.ljust if number < 2 else str.rjust)(cell, max(map(len, column))) for cell in column]
-        for number, column in enumerate(columns)
-    ]
-    header, *lines = map(" ".join, zip(*padded, strict=True))
+    header, *lines = _aligned(list(zip(*columns, strict=True)), " ")
     room = max(0, _WIDTH - len(header) - 1)
     for number, row in enumerate(rows):
         fastest = max(it.speedup for it in rows if it.state == row.state)
         whole, eighths = divmod(round(8 * room * row.speedup / fastest), 8)
         lines[number] = f"{lines[number]} {'█' * whole}{_EIGHTHS[eighths]}".rstrip()
     return [header, *lines]
+
+
+def _aligned(rows: Sequence[Sequence[str]], gap: str) -> list[str]:
+    """Two columns of names, and then figures."""
+    padded = [
+        [(str.ljust if number < 2 else str.rjust)(cell, max(map(len, column))) for cell in column]
+        for number, column in enumerate(zip(*rows, strict=True))
+    ]
+    return list(map(gap.join, zip(*padded, strict=True)))

@@ -2,9 +2,10 @@
 
 import dataclasses
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import cycle, islice
+from itertools import accumulate, cycle, islice
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -93,6 +94,24 @@ class Subject:
     time_dim: str | None
     steps: int
 
+    @property
+    def step_bytes(self) -> int:
+        return sum(it.size * it.dtype.itemsize for it in self.fields) // self.steps
+
+    def with_steps(self, steps: int) -> "Subject":
+        def resized(field: Field) -> Field:
+            sides = zip(field.dims, field.shape, strict=True)
+            return replace(field, shape=tuple(steps if dim == self.time_dim else size for dim, size in sides))
+
+        return Subject(tuple(map(resized, self.fields)), self.time_dim, steps)
+
+    def largest_within(self, steps: int, limit_bytes: int) -> "Subject":
+        """The largest field, and as many more as keep a window of `steps` within the limit."""
+        fields = sorted(self.fields, key=lambda field: -field.size)
+        share = min(steps, self.steps) / self.steps
+        sizes = list(accumulate(share * it.size * it.dtype.itemsize for it in fields))
+        return replace(self, fields=tuple(fields[: max(1, bisect_left(sizes, limit_bytes))]))
+
     def stretch(self, steps: int, random: np.random.Generator) -> tuple[dict[str, slice], str]:
         """A selection of up to `steps` consecutive steps, and its length in words."""
         steps = min(steps, self.steps)
@@ -144,6 +163,15 @@ def _rollout(subject: Subject, steps: int, random: np.random.Generator) -> Reads
     return Reads(description, subject.time_dim, _windows(subject, range(first, first + turns), length), 0.0)
 
 
+def why_impossible(workload: str, subject: Subject) -> str | None:
+    """Such data has no read of that kind, or only one that is `window` by another name."""
+    if subject.steps < WORKLOADS[workload].fewest_steps:
+        return f"only {counted(subject.steps, 'step')}"
+    if workload == "region" and max(it.size for it in subject.fields) == subject.steps:
+        return "only one place"
+    return None
+
+
 def _windows(subject: Subject, starts: Iterable[int], length: int) -> tuple[Request, ...]:
     dim = subject.time_dim
     return tuple(Request(subject.fields, {dim: slice(at, at + length)} if dim else {}) for at in starts)
@@ -152,12 +180,13 @@ def _windows(subject: Subject, starts: Iterable[int], length: int) -> tuple[Requ
 class Workload(NamedTuple):
     plan: Callable[[Subject, int, np.random.Generator], Reads]
     access: Literal["maps", "series", "balanced"]  # the `convert --access` that suits it
+    fewest_steps: int = 1
 
 
 WORKLOADS = {
     "window": Workload(_window, "maps"),
-    "series": Workload(_series, "series"),
+    "series": Workload(_series, "series", 2),
     "region": Workload(_region, "balanced"),
-    "random": Workload(_random, "maps"),
-    "rollout": Workload(_rollout, "maps"),
+    "random": Workload(_random, "maps", 2),
+    "rollout": Workload(_rollout, "maps", _ROLLOUT_WINDOW + 1),
 }

@@ -6,6 +6,7 @@ import click
 import gridtool
 from gridtool.cli.options import (
     Parsed,
+    index_dir_option,
     json_option,
     ref_option,
     seed_option,
@@ -29,26 +30,29 @@ from gridtool.cli.output import note, print_json, print_table, progress_bar, say
     "--method",
     multiple=True,
     metavar="NAMES",
-    help="What to time beside traditional. Grids: netcdf, direct, indexed, chunked, mmap, cached."
-    " Text: pandas, pyarrow, dask, mmap, cached. Small files: threads, pack. Epoch: prefetch, cached."
+    help="What to time beside traditional. Grids: netcdf, cfgrib, xarray, direct, indexed, chunked, small,"
+    " mmap, cached. Text: pandas, pyarrow, dask, mmap, cached. Small files: threads, pack. Epoch: prefetch, cached."
     "  [default: all]",
 )
 @steps_option
 @setting("--compute-ms", 50.0, "MS", "The model's time for a step or batch.")
-@click.option("--repeat", type=int, metavar="N", help="Samples for each row.  [default: 2 to 5, by --budget]")
+@click.option("--repeat", type=int, metavar="N", help="Samples for each row.  [default: by --budget]")
 @click.option(
     "--budget",
     type=float,
     metavar="SECONDS",
-    help="Stop repeating a method on a workload after this long.  [default: 1.5; none with --repeat]",
+    help="Stop repeating a method on a workload after this long."
+    "  [default: 1.5, shared among the workloads of a brief run; none with --repeat]",
 )
 @click.option(
     "--limit",
     metavar="SIZE",
-    help="Time only this much of the data.  [default: 500MB; text 50MB; small files and epoch 100MB]",
+    help="Time only this much of the data."
+    "  [default: grids 50MB, or 500MB with --require; text 50MB; small files and epoch 100MB]",
 )
 @seed_option
 @ref_option
+@index_dir_option
 @workers_option
 @click.option("--work-dir", metavar="DIR", help="Keep the converted copies here, and reuse them.")
 @click.option("--export", multiple=True, metavar="FILE", help="Also write .json, .csv, .md, .svg or .png.")
@@ -79,25 +83,22 @@ def command(sources: tuple[str, ...], as_json: bool, **options: Parsed) -> int:
     if as_json:
         print_json(report.to_json())
     else:
-        for line in wording.preamble(report):
-            say(line)
+        for line in wording.summary(report):
+            say(line, wrap=False)
         for workload in report.workloads:
             say()
             say(wording.heading(report, workload))
             for line in wording.bar_table(wording.rows_of(report, workload)):
                 say(line, wrap=False)
-            for line in wording.skipped(report, workload):
-                say(line)
+        for line in wording.skipped_methods(report):
+            say(line)
         if report.layouts:
             say()
             print_table(
                 wording.LAYOUT_COLUMNS, wording.layout_cells(report), numeric=wording.LAYOUT_COLUMNS[2:]
             )
-            say()
-        for verdict in report.verdicts:
-            say(wording.advice(report, verdict))
-            if verdict.command:
-                say(f"  {verdict.command}", wrap=False)
+        for line in wording.long_commands(report):
+            say(line, wrap=False)
     errors = report.failures + report.unjudged
     for label, messages in (("note", report.notes), ("warning", report.warnings), ("error", errors)):
         for message in messages:

@@ -11,16 +11,11 @@ import gridtool
 from gridtool import GridtoolError
 from gridtool.benchmark import findings, gates, wording
 from gridtool.benchmark.export import write_export
-from gridtool.benchmark.kind import MethodInput
-from gridtool.benchmark.record import PreparedCopy, Report, Result, Verdict
+from gridtool.benchmark.findings import Contender
+from gridtool.benchmark.record import PreparedCopy, Report, Result
 
 NAME = "=$x^$ [a](b) <i>|.nc"
 LAYOUT = PreparedCopy("raw", "maps", 100, 3.1, "ext4", False, "gridtool convert a.nc a.raw")
-ENTRIES = {
-    "traditional": MethodInput(None, []),
-    "direct": MethodInput(None, []),
-    "mmap": MethodInput(None, [], LAYOUT),
-}
 
 
 def results(mmap_s=0.5, evicted=True, spread=0.01):
@@ -90,33 +85,62 @@ def test_a_gate_needs_its_row_and_traditional_proven_cold(unproven):
     assert not replace(report(), unjudged=[message]).ok
 
 
-def test_payback_is_against_the_best_read_in_place():
-    assert findings.verdict("window", results(), ENTRIES) == Verdict(
-        "window", "direct", "mmap", 7, LAYOUT.command
-    )
-    for rows in results(mmap_s=2), results(mmap_s=0.95):
-        assert findings.verdict("window", rows, ENTRIES) == Verdict("window", "direct", "direct", None, None)
+def judged(**samples):
+    """On a source that takes `traditional` 10 s and netCDF4 2 s."""
+    made = {"indexed": (1, 2), "small": (50, 9), "chunked": (80, 3), "mmap": (100, 3.1)}
+    contenders = [
+        Contender(name, list(seconds), *made.get(name, ()), *[f"make {name}"] * (name in made))
+        for name, seconds in ({"traditional": [10] * 5, "netcdf": [2] * 5} | samples).items()
+    ]
+    return findings.verdict("window", contenders, "netcdf"), findings.unsettled(contenders)
+
+
+def steady(seconds):
+    return [seconds * it for it in (0.99, 1, 1, 1, 1.01)]
 
 
 @pytest.mark.parametrize(
-    ("indexed_s", "mmap_s", "spread", "said"),
+    ("others", "winner", "reads", "ties"),
     [
-        (0.5, 0.48, 0.01, "index, do not convert; indexed beats direct; indexing pays after 4 such reads"),
-        (0.5, 0.25, 0.01, "mmap beats indexed; converting pays after 13 such reads"),
-        (0.95, 0.5, 0.01, "mmap beats direct; converting pays after 7 such reads"),
-        (0.8, 2, 0.2, "converting does not pay; it saves under a tenth of direct's time"),
-        (0.5, None, 0.01, "indexed beats direct; indexing pays after 4 such reads"),
-        (1, None, 0.01, "indexing does not pay; it saves under a tenth of direct's time"),
+        ({"mmap": 0.5}, "mmap", 7, []),
+        ({"mmap": 2}, "direct", None, []),
+        ({"mmap": 0.95}, "direct", None, ["mmap"]),
+        ({"indexed": 1}, "direct", None, ["indexed"]),
+        ({"indexed": 0.5, "mmap": 0.48}, "indexed", 4, ["mmap"]),
+        ({"indexed": 0.5, "mmap": 0.25}, "mmap", 5, []),
+        ({"chunked": 0.5, "mmap": 0.48}, "chunked", 6, ["mmap"]),
     ],
 )
-def test_an_index_is_advised_unless_a_copy_beats_it(indexed_s, mmap_s, spread, said):
-    index = PreparedCopy("index", "any", 1, 2, "ext4", False, "gridtool index a.nc")
-    rows = results(mmap_s or 1, spread=spread)[: 3 if mmap_s else 2]
-    rows.append(replace(rows[1], method="indexed", median_s=indexed_s))
-    verdict = findings.verdict("window", rows, ENTRIES | {"indexed": MethodInput(None, [], index)})
-    whole = replace(report(), results=rows, layouts=[index, LAYOUT] if mmap_s else [index])
-    assert wording.advice(whole, verdict) == f"window: {said}"
-    assert (verdict.command == index.command) == ("indexed beats" in said)
+def test_the_cheapest_way_that_nothing_beats_is_advised(others, winner, reads, ties):
+    verdict, _ = judged(direct=steady(1), **{name: steady(it) for name, it in others.items()})
+    assert (verdict.winner, verdict.payback_reads, verdict.ties) == (winner, reads, ties)
+    assert verdict.command == (reads and f"make {winner}")
+
+
+def test_a_difference_inside_the_error_bars_is_a_tie_until_more_samples_settle_it():
+    verdict, close = judged(direct=[0.9, 1.1], mmap=[0.6, 0.8])
+    assert (verdict.winner, verdict.ties, close) == ("direct", ["mmap"], {"direct", "mmap"})
+    verdict, close = judged(direct=[0.9, 1.1, 1, 1, 1], mmap=[0.6, 0.8, 0.7, 0.7, 0.7])
+    assert (verdict.winner, verdict.ties, close) == ("mmap", [], set())
+
+
+def test_the_summary_has_both_gains_the_disk_the_command_and_a_smaller_copy(tmp_path):
+    verdict, _ = judged(small=steady(1), mmap=steady(0.5))
+    whole = replace(report(), verdicts=[verdict])
+    *_, row, remark, command = wording.summary(whole)
+    assert " ".join(row.split()) == "window mmap 500 ms 20±0x 4.0±0.0x netcdf 100 B 3 reads"
+    assert (remark, command) == ("  Zarr with --codec small takes 50 B and 1.00 s", "  make mmap")
+    write_export(whole, tmp_path / "out.md")
+    assert "| 20±0x | 4.0±0.0x netcdf | 100 B |" in (tmp_path / "out.md").read_text().partition("###")[0]
+
+
+def test_the_summary_fits_one_screen_whatever_the_names():
+    verdict, _ = judged(**{name: steady(0.5) for name in ("small", "chunked", "mmap")})
+    verdicts = [replace(verdict, command="x" * 200)] * 5
+    whole = replace(report(), verdicts=verdicts, source=report().source | {"paths": ["y" * 200], "part": "z"})
+    assert len(lines := wording.summary(whole)) <= 24
+    assert max(map(len, lines)) <= 100
+    assert f"  {'x' * 200}" in wording.long_commands(whole)
 
 
 def test_noise_draws_a_warning_with_the_remedy():
@@ -148,8 +172,3 @@ def test_names_stay_text_in_exports(tmp_path):
 def test_half_a_gate_is_refused(options):
     with pytest.raises(GridtoolError, match="--baseline needs"):
         gridtool.bench(**options)
-
-
-def test_a_method_with_wrong_values_wins_nothing():
-    *others, fastest = results()
-    assert findings.verdict("window", [*others, replace(fastest, mismatch="differ")], ENTRIES) is None

@@ -23,17 +23,20 @@ def source(tmp_path):
 
 
 def test_json_has_every_row_and_sample_and_nothing_is_left_behind(cli, source):
-    options = ("--workload=rollout", "--steps=9", "--compute-ms=10", "--repeat=2", "--json")
+    options = ("--workload=rollout", "--steps=16", "--compute-ms=10", "--repeat=2", "--json")
     report = json.loads(cli("bench", source, *options).stdout)
     rows = {(row["method"], row["state"]): row for row in report["results"]}
     assert report["schema"] == 1
     assert report["machine"]["cores"] >= 1
-    assert set(rows) == set(product(METHODS, ["cold", "warm"]))
+    assert set(rows) == set(product({*METHODS} - {"cfgrib", "xarray", "small"}, ["cold", "warm"]))
     for (method, state), row in rows.items():
         assert len(row["seconds"]) == 2
-        assert row["median_s"] == median(row["seconds"]) > 3 * 0.01
+        assert row["median_s"] == median(row["seconds"]) > 3 * 0.01 + row["open_s"]
         assert row["spread"] == pytest.approx(np.std(row["seconds"], ddof=1) / row["median_s"])
         assert row["speedup"] == rows["traditional", state]["median_s"] / row["median_s"]
+        careful_s = min(rows[it, state]["median_s"] for it in ("traditional", "netcdf"))
+        assert row["over_careful"]["speedup"] == careful_s / row["median_s"]
+        assert (row["open_s"] > 0) == (state == "cold" or method == "traditional")
         assert row["bytes"] == 3 * 2 * 4 * 19 * 36 * 4
         assert row["peak_rss_bytes"] > 10_000_000
         assert 0 < row["wait_share"] < 1
@@ -90,7 +93,8 @@ def test_wrong_values_fail_the_run(source, monkeypatch):
         "error: window:idle:warm: 3420 of 3420 values of t2m differ from traditional's",
     ]
     assert done.stdout.count("WRONG") == 3
-    assert max(len(line) for line in done.stdout.splitlines()[1:]) == 80
+    assert "best way" not in done.stdout  # neither may win
+    assert max(map(len, done.stdout.splitlines())) == 100
     assert "\x1b" not in done.stdout
 
 
@@ -107,7 +111,7 @@ def test_a_gate_on_an_unproven_row_exits_2_below_the_table(source):
 def test_a_method_that_dies_is_named_and_leaves_nothing(source, monkeypatch):
     monkeypatch.setitem(METHODS, "crashing", Method(methods.crashing, "raw"))
     with pytest.raises(gridtool.GridtoolError, match="crashing failed: its process died"):
-        gridtool.bench(source, method="crashing")
+        gridtool.bench(source, workload="window", method="crashing")
     assert list(source.parent.iterdir()) == [source]
 
 
