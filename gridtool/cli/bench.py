@@ -31,7 +31,8 @@ from gridtool.cli.output import note, print_json, print_table, progress_bar, say
     multiple=True,
     metavar="NAMES",
     help="What to time beside traditional. Grids: netcdf, cfgrib, xarray, direct, indexed, chunked, small,"
-    " mmap, cached. Text: pandas, pyarrow, dask, mmap, cached. Small files: threads, pack. Epoch: prefetch, cached."
+    " mmap, cached. Text: pandas, pyarrow, dask, mmap, cached."
+    " Small files: threads, pack. Epoch: prefetch, cached."
     "  [default: all]",
 )
 @steps_option

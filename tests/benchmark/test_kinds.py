@@ -24,7 +24,8 @@ def prepare(kind, paths, folder, limit=10**9):
 
 def deliveries(kind):
     for workload in kind.workloads:
-        task = kind.task(workload)
+        if isinstance(task := kind.task(workload), Skip):
+            continue
         for name in kind.methods:
             if not isinstance(entry := kind.enter(name, workload), Skip):
                 with kind.methods[name].open(entry.source, 2) as read:
@@ -64,7 +65,7 @@ def test_grid_methods_deliver_the_values(source, tmp_path):
             for each in request.fields:
                 np.testing.assert_array_equal(out[each.name], VALUES[each.name][request.index(each)], name)
     assert set(GridKind.methods) - ran == (
-        {"netcdf", "direct", "indexed"} if source in ("zarr", "raw") else set()
+        {"netcdf", "cfgrib", "direct", "indexed"} if source in ("zarr", "raw") else {"cfgrib", "xarray"}
     )
 
 
@@ -125,8 +126,11 @@ def test_a_name_cannot_pass_for_an_option(tmp_path, monkeypatch):
     assert kind.enter("mmap", "window").layout.command.startswith("gridtool convert ./-a.nc ./-a-maps.raw")
 
 
-def test_a_lone_step_runs_every_workload(tmp_path):
-    assert len(list(deliveries(prepare(GridKind, [write(tmp_path / "one.nc", 0)], tmp_path)))) == 5 * 7
+def test_a_lone_step_has_no_history(tmp_path):
+    kind = prepare(GridKind, [write(tmp_path / "one.nc", 0)], tmp_path)
+    skips = {name: it.reason for name in kind.workloads if isinstance(it := kind.task(name), Skip)}
+    assert skips == dict.fromkeys(["series", "random", "rollout"], "the data has only 1 step")
+    assert len(list(deliveries(kind))) == 2 * 8
 
 
 def test_the_leading_part_of_files_split_by_variable_has_every_variable(tmp_path):
