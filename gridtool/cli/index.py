@@ -104,8 +104,11 @@ def _summarise(entries: list[Facts]) -> None:
 def _show(entry: Facts) -> None:
     path, records = entry["path"], entry.get("records", 0)
     if entry["index"] is None:
-        say(f"{path}: the index is {entry['status']}; run without --check to build it")
-        for kind in _CHANGES:
+        if entry["status"] == "unconfirmed":
+            say(f"{path}: files with new times may have new values; run without --check to accept them")
+        else:
+            say(f"{path}: the index is {entry['status']}; run without --check to build it")
+        for kind in (*_CHANGES, "unconfirmed"):
             for name in entry.get(kind, ())[:10]:
                 say(f"  {kind}: {name}")
         return

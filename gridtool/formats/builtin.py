@@ -115,6 +115,14 @@ class IndexFormat(GridFormat):
     def verify(self, path: Location, workers: int | None, progress: Progress | None) -> Iterable[Problem]:
         return self.index_at(path).problems(workers, progress)
 
+    def doubts(self, path: Location) -> list[str]:
+        return self.index_at(path).doubts()
+
+    def at_hand(self, dataset: Dataset) -> set[str]:
+        from gridtool.formats.index.source import held_variables
+
+        return held_variables(dataset)
+
 
 class ZarrFormat(GridFormat):
     name, title, suffixes = "zarr", "Zarr", (".zarr",)

@@ -48,6 +48,10 @@ class Format:
         """What is wrong with one that has no manifest to be checked against."""
         return ()
 
+    def doubts(self, path: Location) -> list[str]:
+        """What `verify` could not make sure of, though it found nothing wrong."""
+        return []
+
     def explain(self, manifest: Manifest, faults: list[Fault]) -> Iterable[Problem]:
         """What is lost with the objects that do not match their manifest."""
         from gridtool.store.problems import Problem
@@ -94,6 +98,14 @@ class GridFormat(Format):
 
     def open_parts(self, parts: Sequence[Any], request: Request) -> Dataset:
         raise GridtoolError(f"{self.title} files are opened one by one")
+
+    def describe_open(self, dataset: Dataset) -> dict[str, Any]:
+        """What `info` says of it that takes opening it."""
+        return {}
+
+    def at_hand(self, dataset: Dataset) -> set[str]:
+        """The variables that can be read without turning to files that it only points at."""
+        return set(dataset.variables)
 
     def destination(self, path: Location) -> Location:
         """What a run that writes to `path` reads and changes."""

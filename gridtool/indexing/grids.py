@@ -130,6 +130,8 @@ class _Job:
         asks_for_options = self.recipe.given or not self.check
         if old and (changes.any or (asks_for_options and remembered(old) != self.recipe.given)):
             status = "stale"
+        elif self.check and changes.unconfirmed:
+            status = "unconfirmed"
         is_copy = old and (old.catalog.is_copy or changes.touched)  # once rewritten, it can go by times again
         is_kept = old and not is_copy and remembered_sources(old.catalog) == self.sources
         if not self.check and not (status == "current" and is_kept):
@@ -141,6 +143,7 @@ class _Job:
             status = {"current": "current", "missing": "built"}.get(status, "rebuilt")
         is_sound = status in ("current", "built", "rebuilt")
         differences = {"added": changes.added, "changed": changes.changed, "removed": changes.removed}
+        differences["unconfirmed"] = changes.unconfirmed if self.check else []
         entry = {
             "path": str(self.out),
             "kind": INDEX.name,

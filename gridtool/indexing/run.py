@@ -1,7 +1,5 @@
 """`index`, which goes by what the files are."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +30,8 @@ def index(
 
     Each text file gets an index, and `options` are its dialect. Grid files get one between them, `out`, and
     `options` are those that pick and join. An entry's `status` is `built`, `rebuilt` or `current`. With
-    `check` nothing is written, and it is `current`, `missing`, `stale` or `damaged`. With `validate`,
-    every record of text is parsed too, and `validation` in the result counts and names the `bad` ones.
+    `check` nothing is written, and it is `current`, `missing`, `stale`, `damaged` or `unconfirmed`. With
+    `validate`, text is parsed too, and `validation` in the result counts and names the `bad` records.
     """
     check_least(1, workers=workers)
     given = listed(files)
@@ -43,14 +41,12 @@ def index(
     if out is not None and str(out).lower().endswith(".json"):
         from gridtool.indexing.references import index_references
 
-        with _absence_named():
-            entry = index_references(given, out, check, workers, scheduler, progress, **_for_grids(options))
+        entry = index_references(given, out, check, workers, scheduler, progress, **_for_grids(options))
         return {"files": [entry]}
     if not is_for_text:
         from gridtool.indexing.grids import index_grids
 
-        with _absence_named():
-            return index_grids(given, out, check, workers, scheduler, progress, _for_grids(options))
+        return index_grids(given, out, check, workers, scheduler, progress, _for_grids(options))
     from gridtool.text.indexing import index as index_texts
 
     steps = declared_options()
@@ -66,17 +62,6 @@ def index(
         with open_text(given, **options) as text:
             report["validation"] = validation(text, workers, progress)
     return report
-
-
-@contextmanager
-def _absence_named() -> Iterator[None]:
-    """A glob matches a dangling link too."""
-    try:
-        yield
-    except FileNotFoundError as error:
-        if not Path(error.filename or "").is_symlink():
-            raise
-        raise GridtoolError(f"{error.filename} is a link to nothing; mend it or remove it") from None
 
 
 def _for_grids(options: Json) -> Json:

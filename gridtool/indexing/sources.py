@@ -1,6 +1,5 @@
 """Which files an index is to hold, and what has become of those that it holds."""
 
-import glob
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,7 +15,7 @@ from gridtool.formats.index.names import Names, without_secrets
 from gridtool.formats.index.recording import Recording, identity_of
 from gridtool.formats.index.source import GridIndex
 from gridtool.io.containers.members import Member
-from gridtool.io.paths import PathLike, locate, natural_order
+from gridtool.io.paths import PathLike, glob_matches, locate, natural_order
 from gridtool.io.places import location, map_over
 from gridtool.io.source import Location
 from gridtool.store.typed import from_json
@@ -38,7 +37,7 @@ def found_again(names: Names, sources: Sequence[str]) -> list[Location]:
             found.append(where)
         else:
             pattern = os.fspath(str(names.location(name, is_glob=True)))
-            found += map(Path, sorted(glob.glob(pattern, recursive=True), key=natural_order))
+            found += glob_matches(pattern)
     are_there = map_over(lambda it: isinstance(it, Path) or it.exists(), found)
     return [it for it, is_there in zip(found, are_there, strict=True) if is_there]
 
@@ -50,7 +49,7 @@ def found_as_given(given: Sequence[PathLike], may_lack: bool) -> list[Location]:
         try:
             found += locate(it)
         except GridtoolError:
-            if not (may_lack and isinstance(location(it), Path)):
+            if not (may_lack and isinstance(location(it), Path)) or glob_matches(os.path.expanduser(it)):
                 raise
     return list(map_over(_public, found))
 
@@ -84,11 +83,16 @@ class Changes:
     """By the names that an index gives the files."""
 
     kept: dict[str, IndexedFile] = field(default_factory=dict)
-    touched: dict[str, Recording] = field(default_factory=dict)  # the same bytes, with other times
+    touched: dict[str, Recording] = field(default_factory=dict)  # alike, with other times
     added: list[str] = field(default_factory=list)
     changed: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
     is_reordered: bool = False
+
+    @property
+    def unconfirmed(self) -> list[str]:
+        """Their headers are the same, and nothing shows whether their values are."""
+        return sorted((it for it in self.touched if not self.kept[it].is_known_whole), key=natural_order)
 
     @property
     def any(self) -> bool:

@@ -96,11 +96,18 @@ def _local_matches(given: PathLike) -> list[Path]:
     text = os.path.expanduser(given)
     if glob.has_magic(text):
         restore_matches(text)
-    matches = [text] if os.path.exists(text) else glob.glob(text, recursive=True)
+    matches = [Path(text)] if os.path.exists(text) else glob_matches(text)
     if not matches:
         cause = "matches no file" if glob.has_magic(text) else "no such file or folder"
         raise GridtoolError(f"{text}: {cause}")
-    return list(map(Path, sorted(matches, key=natural_order)))
+    return matches
+
+
+def glob_matches(pattern: str) -> list[Path]:
+    matches = sorted(glob.glob(pattern, recursive=True), key=natural_order)
+    if dangling := next((it for it in matches if not os.path.exists(it) and os.path.islink(it)), None):
+        raise GridtoolError(f"{dangling} is a link to nothing; mend it or remove it")
+    return list(map(Path, matches))
 
 
 def natural_order(text: str) -> tuple[str, str]:

@@ -1,7 +1,6 @@
 """`info`: what a dataset holds, how it is laid out, and which reads that favours."""
 
 import math
-from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
@@ -15,13 +14,12 @@ from gridtool.formats.contents import Contents, with_contents
 from gridtool.formats.corpus import corpus_of
 from gridtool.formats.detect import format_of
 from gridtool.formats.format import Format, GridFormat
-from gridtool.formats.references.targets import targets_of
 from gridtool.formats.schema import dtype_name, plain_json
 from gridtool.io.paths import Paths, locate
 from gridtool.io.places import size_on_disk
 from gridtool.io.source import Location
 from gridtool.model import roles
-from gridtool.model.arrays import Array, InMemory
+from gridtool.model.arrays import Array
 from gridtool.model.boxes import Box, cells_in, whole, with_span
 from gridtool.model.dataset import Dataset, base_name
 from gridtool.options import check_least
@@ -81,12 +79,11 @@ def _info(
         times, fields = roles.time_dims(dataset), roles.fields(dataset)
         variables = {name: _describe(dataset, name, times) for name in dataset.variables}
         largest = max(fields, key=lambda name: dataset.variables[name].nbytes, default="")
-        if targets := targets_of(dataset):
-            facts["points_at"] = dict(
-                Counter((it.path or it.name).rpartition("/")[0] or "." for it in targets)
-            )
-        is_index = format.name == "index" and not measure
-        overview, doubts = _overview(dataset, _at_hand(dataset, is_index, bool(targets) and not measure))
+        readable = set(dataset.variables)
+        if isinstance(format, GridFormat):
+            facts |= format.describe_open(dataset)
+            readable = readable if measure else format.at_hand(dataset)
+        overview, doubts = _overview(dataset, readable)
         return {
             **facts,
             "path": dataset.name,
@@ -103,18 +100,6 @@ def _info(
             "groups": plain_json(dataset.groups),
             "notes": [*found.notes, *dataset.notes, *doubts],
         }
-
-
-def _at_hand(dataset: Dataset, is_index: bool, has_targets: bool) -> set[str]:
-    """The variables that may be read: none that lies in the files that an index or references point at."""
-    labels = roles.coordinates(dataset)
-    return {
-        name
-        for name, it in dataset.variables.items()
-        if isinstance(it.data, InMemory)
-        or not (is_index or has_targets)
-        or (is_index and len(it.dims) < 2 and (name in labels or roles.has_dates(it)))
-    }
 
 
 def _overview(dataset: Dataset, readable: set[str]) -> tuple[Json, list[str]]:

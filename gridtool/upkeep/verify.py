@@ -182,7 +182,8 @@ def _check(
         note = f"{place} {_NO_CHECKSUMS}"
         is_compared_as_rows = as_grid and isinstance(format, GridFormat) and format.is_tabular
         problems = [] if is_compared_as_rows else list(format.verify(place, workers, progress))
-        return _report(place, problems) if format.has_checksums else _report(place, problems, note)
+        notes = ([] if format.has_checksums else [note]) + ([] if problems else format.doubts(place))
+        return _report(place, problems, *notes)
     except DamageError as error:
         return _report(place, [Problem(str(error))])
     except ContainerError:

@@ -52,6 +52,14 @@ def test_indexing_a_dangling_link(tmp_path, out):
         gridtool.index(tmp_path / "*.nc", out=tmp_path / out)
 
 
+@pytest.mark.parametrize("command", [gridtool.info, gridtool.verify, gridtool.open_grid, gridtool.open_text])
+@pytest.mark.parametrize("name", ["*.nc", "link.nc"])
+def test_every_command_names_a_dangling_link(tmp_path, command, name):
+    (tmp_path / "link.nc").symlink_to("gone.nc")
+    with pytest.raises(GridtoolError, match=r"link\.nc is a link to nothing"):
+        command(tmp_path / name)
+
+
 def test_the_size_of_a_commit_leaves_out_history(tmp_path):
     source, dest = hours(tmp_path, 0, 4), tmp_path / "a.icechunk"
     gridtool.convert(hours(tmp_path, 0, 900), dest)

@@ -247,7 +247,7 @@ def test_on_a_web_server(archive, tmp_path):
         assert b"SECRET" not in (tmp_path / "web.gidx").read_bytes()
         assert_same_bits(outcome([tmp_path / "web.gidx"])[1], expected)
         rewrite(index, lambda data: data.replace(b"days/0.nc", b"/tmp/0.nc"))
-        with pytest.raises(GridtoolError, match="may not name"):
+        with pytest.raises(GridtoolError, match="remote and points at the local file"):
             gridtool.open_grid(f"{server.url}/all.gidx")["t2m"][0]
     finally:
         server.close()

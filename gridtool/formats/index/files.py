@@ -87,6 +87,11 @@ class IndexedFile(SourceFile):
         is_telling = self.path or not found.stamp.changed_ns  # a web server may give no ETag and no date
         return bool(is_telling) and identity_of(self.where, found.stamp, known.sample) == known
 
+    @property
+    def is_known_whole(self) -> bool:
+        """Whether `is_same` compares every byte."""
+        return bool(self.row.identity.sample) and self.row.identity.size <= WHOLLY_SAMPLED_BYTES
+
     def is_same(self, found: SourceFile) -> bool:
         """A copy has other times, so the bytes decide: all of a small file's, or else its header's."""
         if self.is_untouched(found):
@@ -94,7 +99,7 @@ class IndexedFile(SourceFile):
         known, now = self.row.identity, identity_of(self.where, found.stamp)
         if now.size != known.size or (known.sample and sample_of(found) != known.sample):
             return False
-        if known.sample and now.size <= WHOLLY_SAMPLED_BYTES:
+        if self.is_known_whole:
             return True
         is_rewritten = (now.modified_ns, now.tag) != (known.modified_ns, known.tag)
         if is_rewritten and (not self.catalog.is_copy or "://" in self.row.name):

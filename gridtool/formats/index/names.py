@@ -20,6 +20,14 @@ def scheme_of(name: str) -> str:
     return found[1] if (found := re.match(r"(\w+)://", name)) else ""
 
 
+def refuse_local(holder: str, file: object) -> None:
+    """Someone else's index or references could show their reader's own files as data."""
+    if scheme_of(holder):  # which holds for a file in a remote archive too
+        raise GridtoolError(
+            f"{holder} is remote and points at the local file {file}; if you trust it, download it first"
+        )
+
+
 def without_secrets(where: Location) -> Location:
     return replace(where, query="", login="") if isinstance(where, WebUrl) else where
 
@@ -46,6 +54,7 @@ class Names:
             folder = self._real_folder if name.startswith("..") else self._folder
             return Path(os.path.normpath(os.path.join(escaped(folder), name)))
         if isinstance(index, Path) or name.startswith("/"):
+            refuse_local(self.shown, f"{name!r:.80}")
             raise GridtoolError(f"{self.shown} is in {place_of(index).noun}, and may not name {name!r:.80}")
         if isinstance(index, WebUrl):  # the query is the index's own, but a login holds for its server
             path = posixpath.normpath(f"{posixpath.dirname(index.path).rstrip('/')}/{quote(name)}")

@@ -4,18 +4,21 @@ import posixpath
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 from gridtool.formats.damage import unreadable
 from gridtool.formats.format import GridFormat
 from gridtool.formats.index.catalog import Catalog
-from gridtool.formats.index.files import Formats, IndexedFile, IndexedFiles, StaleError
+from gridtool.formats.index.files import Formats, IndexedFile, IndexedFiles, StaleError, present
 from gridtool.formats.index.headers import Headers
 from gridtool.formats.index.joined import Nodes, watched
 from gridtool.formats.index.pages import Pages
 from gridtool.formats.index.records import Description
 from gridtool.lazy import cached_property
-from gridtool.model.dataset import Dataset
+from gridtool.model import roles
+from gridtool.model.arrays import InMemory
+from gridtool.model.dataset import Dataset, listing
 from gridtool.runtime.threads import Progress, thread_map
 from gridtool.store.problems import Problem
 from gridtool.store.typed import Json, from_json
@@ -76,3 +79,25 @@ class GridIndex:
             self.catalog.body.check()
         stale = list(filter(None, thread_map(fault, self.files, self.files.place.requests_at_once)))
         yield from stale or unreadable(self.dataset, workers, progress)
+
+    def doubts(self) -> list[str]:
+        def is_unconfirmed(file: IndexedFile) -> bool:
+            return not file.is_known_whole and not ((it := present(file.where)) and file.is_untouched(it))
+
+        answers = thread_map(is_unconfirmed, self.files, self.files.place.requests_at_once)
+        if not (names := [it.name for it in compress(self.files, answers)]):
+            return []
+        return [
+            f"the times of {listing(names, 3)} are not those indexed, and only headers were compared, "
+            "so values may have been edited; run `gridtool index` to accept them"
+        ]
+
+
+def held_variables(dataset: Dataset) -> set[str]:
+    """Those whose values are in the index itself."""
+    labels = roles.coordinates(dataset)
+    return {
+        name
+        for name, it in dataset.variables.items()
+        if isinstance(it.data, InMemory) or (len(it.dims) < 2 and (name in labels or roles.has_dates(it)))
+    }

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections import Counter
+from typing import TYPE_CHECKING, Any
 
 from gridtool.formats.format import GridFormat
 from gridtool.io.kerchunk import are_references
@@ -23,6 +24,19 @@ class ReferencesFormat(GridFormat):
         from gridtool.formats.references.source import open_references
 
         return open_references(path, in_full)
+
+    def describe_open(self, dataset: Dataset) -> dict[str, Any]:
+        from gridtool.formats.references.targets import targets_of
+
+        folders = Counter((it.path or it.name).rpartition("/")[0] or "." for it in targets_of(dataset))
+        return {"points_at": dict(folders)} if folders else {}
+
+    def at_hand(self, dataset: Dataset) -> set[str]:
+        from gridtool.formats.references.targets import targets_of
+        from gridtool.model.arrays import InMemory
+
+        is_inline = not targets_of(dataset)
+        return {name for name, it in dataset.variables.items() if is_inline or isinstance(it.data, InMemory)}
 
 
 REFERENCES = ReferencesFormat()

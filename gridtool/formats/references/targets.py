@@ -6,7 +6,7 @@ import threading
 from pathlib import Path
 
 from gridtool.errors import DamageError, GridtoolError
-from gridtool.formats.index.names import scheme_of
+from gridtool.formats.index.names import refuse_local
 from gridtool.io.places import SourceFile, location, place_of
 from gridtool.io.source import ByteSource, Location
 from gridtool.io.stamp import note, stamp_of
@@ -35,10 +35,7 @@ def resolve(url: str, holder: str) -> Location:
         raise GridtoolError(f"{holder} points where gridtool cannot read: {error}") from None
     if not isinstance(where, Path):
         return where
-    if scheme_of(holder):  # which holds for a file in a remote archive too
-        raise GridtoolError(
-            f"{holder} is remote and points at the local file {where}; if you trust it, download it first"
-        )
+    refuse_local(holder, where)
     if where.is_absolute():
         return where
     # fsspec starts from the working folder, though whoever made the file most likely meant its own.
