@@ -68,12 +68,16 @@ def _print_grid(found: Facts) -> None:
     if "stats" in found:
         print_stats(found)
         return
-    rows = []
+    rows, codec = [], ["codec"] if any("codec" in it for it in found["variables"].values()) else []
     for name, it in found["variables"].items():
         chunks = shape_text(it["chunks"]) if it["chunks"] else "-"
-        rows.append((name, it["dtype"], ", ".join(it["dims"]), chunks, it["attrs"].get("units", "")))
-    rows += [(name, kind, "(not readable)", "", "") for name, kind in found["unreadable"].items()]
-    print_table(["variable", "type", "dimensions", "chunks", "units"], rows)
+        storage = [chunks, *(it.get(key, "") for key in codec)]
+        rows.append((name, it["dtype"], ", ".join(it["dims"]), *storage, it["attrs"].get("units", "")))
+    rows += [
+        (name, kind, "(not readable)", "", "", *[""] * len(codec))
+        for name, kind in found["unreadable"].items()
+    ]
+    print_table(["variable", "type", "dimensions", "chunks", *codec, "units"], rows)
     if found["favours"]:
         name = max(found["fields"], key=lambda name: found["variables"][name]["bytes"])
         say()

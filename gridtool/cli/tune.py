@@ -109,11 +109,13 @@ def _explanation(result: Tuning) -> list[str]:
         else f"This takes {chosen.relative_time / default.relative_time:.0%} of the default's time"
         f" and {chosen.stored_bytes / default.stored_bytes:.0%} of its space:"
     )
+    readers = "Besides gridtool, --codec small is read by zarr-python and xarray, with the pcodec package."
     return [
         f"Sampled {sample} of {', '.join(result.sampled)}, of shape {shape_text(result.shape)}"
         f" ({', '.join(result.dims)}). Chunks cut from the sample stand in for every chunk of {whom},"
         f" {format_size(result.value_bytes)} of values. Times are for reads at that full size,"
         f" plus {storage} (--bandwidth). The mix is {mix}.",
+        *[readers] * (chosen.codec == "small"),
         verdict,
     ]
 

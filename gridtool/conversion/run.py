@@ -32,7 +32,7 @@ from gridtool.recipe.sources import Opening, prepare
 from gridtool.recipe.tables import are_tables
 from gridtool.runtime.memory_cap import capped
 from gridtool.runtime.threads import Progress
-from gridtool.sizes import parse_size
+from gridtool.sizes import MiB, parse_size
 from gridtool.store.integrity import parity_path
 from gridtool.store.manifest import Manifest
 from gridtool.store.staging import check_separate
@@ -93,6 +93,19 @@ def _size(store: Location) -> int:
     if place_of(store).can_commit and (manifest := Manifest.at(store)):
         return sum(it[-1].stop for it in manifest.objects.values() if it)
     return size_on_disk(store)
+
+
+def _advised(result: Conversion, target: Target) -> Conversion:
+    """With a note, if the store is larger than its source and a codec could mend that."""
+    source, stored, codec = result.source_bytes or 0, result.stored_bytes or 0, target.compression
+    can_shrink = "small" in target.format.codecs and not codec.varies and codec.name != "none"
+    if not (can_shrink and source and stored > max(1.05 * source, MiB)):
+        return result
+    note = (
+        f"the store is {stored / source:.2f}x the size of its source; "
+        "--codec small usually takes far less, but fewer programs can read it"
+    )
+    return replace(result, notes=(*result.notes, note))
 
 
 @again_if_touched
@@ -214,7 +227,7 @@ def convert(
             from gridtool.parity.renewing import renew_parity
 
             notes = *notes, *renew_parity(place, workers, progress)
-        return Conversion(
+        result = Conversion(
             dest=str(place),
             to=sink.kind,
             status=status,
@@ -233,3 +246,7 @@ def convert(
             notes=(*found.notes, *sink.dataset.notes, *notes),
             changes=changes,
         )
+        # Only whole files that hold their own values can be compared with the store.
+        is_elsewhere = indexes_among(dataset.files) or targets_of(dataset) or linked_paths(dataset)
+        is_comparable = status == "converted" and not (chosen.given or is_elsewhere)
+        return _advised(result, target) if is_comparable else result

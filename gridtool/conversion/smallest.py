@@ -22,7 +22,9 @@ _FEWEST_CELLS = 4096
 _TOUCHED_BYTES = 16 * MiB
 
 
-def with_smallest_codec(array: Array, layout: Layout) -> Layout:
+def with_codec_chosen(array: Array, layout: Layout) -> Layout:
+    if layout.compression.name != "small":
+        return layout
     # Statistics are known only once their stack is written.
     if math.prod(array.shape) < _FEWEST_CELLS or isinstance(array, Statistic):
         return replace(layout, compression=SMALL_CHOICES[0])

@@ -17,7 +17,7 @@ from gridtool.conversion.cluster import Cluster
 from gridtool.conversion.compare import differences
 from gridtool.conversion.engine import Engine, PartWriter, Task, Wanted
 from gridtool.conversion.relied_on import ReliedOn
-from gridtool.conversion.smallest import with_smallest_codec
+from gridtool.conversion.smallest import with_codec_chosen
 from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError
 from gridtool.formats.detect import open_path
@@ -176,7 +176,7 @@ class Run:
         workers = min((it.workers for it in plan.routes.values()), default=1)
 
         def choose(name: str) -> Layout:
-            return with_smallest_codec(sink.dataset.variables[name].data, sink.layouts[name])
+            return with_codec_chosen(sink.dataset.variables[name].data, sink.layouts[name])
 
         chosen = list(thread_map(choose, undecided, 1 if self.cluster else workers))
         sink.layouts.update(zip(undecided, chosen, strict=True))

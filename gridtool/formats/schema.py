@@ -122,7 +122,7 @@ class _Guarded(View):
 
     def __init__(self, base: Array, check: Callable[[], None]) -> None:
         super().__init__(base)
-        self.check = check
+        self.check, self.codec = check, base.codec
 
     def read_into(self, box: Box, out: Values) -> None:
         try:

@@ -7,7 +7,8 @@ from gridtool.errors import GridtoolError
 from gridtool.model.arrays import DType
 from gridtool.model.boxes import Order, Shape
 
-_DEFAULT_LEVELS = {"lz4": 5, "zstd": 3, "zlib": 1, "pcodec": 8, "small": 0, "none": 0}
+# On real fields pcodec's level 9 is 5% smaller than 8, and as fast to read. From 10 on, reads are slower.
+_DEFAULT_LEVELS = {"lz4": 5, "zstd": 3, "zlib": 1, "pcodec": 9, "small": 0, "none": 0}
 # pcodec fits a model to each run of this many numbers. Its default, four times that, makes fields 4% larger.
 PCODEC_PAGE_CELLS = 65536
 
@@ -50,7 +51,7 @@ class Compression:
 
 
 # The first wins a tie, and takes the types that pcodec cannot hold.
-SMALL_CHOICES = Compression("zstd", 5), Compression("pcodec", 8)
+SMALL_CHOICES = Compression("zstd", 5), Compression("pcodec", 9)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """FOLDER FIELDS STEPS: the whole fields of a folder of GRIB files, as float32 NetCDF with shuffle and zlib 1.
 
-FIELDS has each once. STEPS has a day of four on the commonest grid, each turned a little further at every step.
+FIELDS has each once. STEPS has a day of four on the commonest grid, turned a little further at each step.
 """
 
 import lzma

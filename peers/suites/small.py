@@ -1,6 +1,6 @@
 """`--codec small` on real fields: its size beside NetCDF with shuffle and zlib 1, and a window's speed.
 
-`PEERS_GRIB` names a folder of GRIB files. Without it the synthetic input stands in, and its size is not judged.
+`PEERS_GRIB` names a folder of GRIB files. Without it synthetic fields stand in, and size is not judged.
 """
 
 import json
@@ -24,7 +24,9 @@ def run(harness):
             fields, steps = scratch / "fields.nc", scratch / "steps.nc"
             subprocess.run([*script("write_real_fields.py"), folder, fields, steps], check=True)
         else:
-            print("\nPEERS_GRIB names no folder of GRIB files, so the fields are synthetic and sizes say little")
+            print(
+                "\nPEERS_GRIB names no folder of GRIB files, so the fields are synthetic and sizes say little"
+            )
             fields = steps = era5_like(harness)
 
         print(f"\n{'Size':<32}{'on disk':>10}{'of NetCDF':>18}")

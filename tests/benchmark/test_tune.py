@@ -73,7 +73,7 @@ def test_json_marks_just_the_candidates_that_none_beats_on_both(quick_cli, tmp_p
     found = json.loads(quick_cli("tune", "in.nc", "--workload", "window=3,series", "--json").stdout)
     candidates = found["candidates"]
     assert found["mix"] == {"window": 3, "series": 1}
-    assert {it["codec"].partition(":")[0] for it in candidates} == {"lz4", "zstd", "zlib", "none"}
+    assert {it["codec"].partition(":")[0] for it in candidates} == {"lz4", "zstd", "zlib", "small", "none"}
     scores = [it["seconds"]["window"] ** 0.75 * it["seconds"]["series"] ** 0.25 for it in candidates]
     for it, score in zip(candidates, scores, strict=True):
         assert it["relative_time"] == pytest.approx(score / min(scores))

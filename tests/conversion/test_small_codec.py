@@ -1,14 +1,17 @@
 """`--codec pcodec` and `--codec small`."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
 import xarray as xr
 import zarr
+from numcodecs import PCodec
 
 import gridtool
+from gridtool.conversion.smallest import sample_boxes
+from gridtool.formats.detect import open_path
+from tests.support import files_in
 
 pytestmark = pytest.mark.filterwarnings("ignore:Numcodecs codecs", "ignore:Consolidated metadata")
 DIMS = ("time", "y", "x")
@@ -35,10 +38,6 @@ def manifest(store):
 
 def codecs(store):
     return {name: it["codec"].split(":")[0] for name, it in manifest(store)["content"]["layouts"].items()}
-
-
-def files(store: Path):
-    return {it.relative_to(store): it.read_bytes() for it in store.rglob("*") if it.is_file()}
 
 
 @pytest.mark.parametrize("zarr_format", [3, 2])
@@ -78,7 +77,7 @@ def test_small_picks_for_each_variable_whatever_the_machine(tmp_path, access):
 
     assert codecs(one) == {"smooth": "pcodec", "tiled": "zstd", "time": "zstd"}
     assert [it.codec for it in planned.variables] == [it.codec for it in done.variables]
-    assert done.codec == "small" and files(one) == files(two)
+    assert done.codec == "small" and files_in(one) == files_in(two)
     assert gridtool.convert(source, two, codec="small", access=access).status == "up to date"
     xr.testing.assert_equal(xr.open_zarr(one), weather())
 
@@ -122,3 +121,65 @@ def test_other_formats_refuse_it(tmp_path, dest, cause, codec):
 def test_levels_are_checked(tmp_path, codec):
     with pytest.raises(gridtool.GridtoolError, match="pcodec from 1 to 12"):
         gridtool.convert(saved(weather(), tmp_path / "in.nc"), tmp_path / "out.zarr", codec=codec)
+
+
+def test_info_shows_each_codec(tmp_path):
+    gridtool.convert(saved(weather(), tmp_path / "in.nc"), tmp_path / "out.zarr", codec="small")
+    found = {name: it["codec"] for name, it in gridtool.info(tmp_path / "out.zarr")["variables"].items()}
+    assert found == {"smooth": "pcodec:9", "tiled": "zstd:5", "time": "zstd:5"}
+
+
+def test_a_sample_of_histories_decodes_few_maps(tmp_path):
+    names = ["time", "y", "x"]
+    group = zarr.open_group(tmp_path / "huge.zarr")
+    group.create_array(
+        "a", shape=(90_000, 700, 1400), chunks=(1, 700, 1400), dtype="f4", dimension_names=names
+    )
+    array = open_path(tmp_path / "huge.zarr").variables["a"].data
+    boxes = sample_boxes(array, (90_000, 2, 2))
+    assert sum(map(array.touched_bytes, boxes)) < 100e6
+    assert boxes[0][0].start < 20_000 and boxes[-1][0].start > 70_000
+
+
+@pytest.mark.parametrize("zarr_format", [3, 2])
+def test_others_pcodec_is_read_and_a_short_chunk_is_damage(tmp_path, zarr_format):
+    values, store = weather()["smooth"].values, tmp_path / "theirs.zarr"
+    codec = {"serializer": {"name": "numcodecs.pcodec", "configuration": {}}, "compressors": None}
+    zarr.open_group(store, zarr_format=zarr_format).create_array(
+        "a", data=values, chunks=(4, 40, 64), **(codec if zarr_format == 3 else {"compressors": PCodec()})
+    )
+    with gridtool.open_grid(store, decode=False) as grid:
+        assert grid["a"][...].tobytes() == values.tobytes()
+    (store / "a" / ("c/0/0/0" if zarr_format == 3 else "0.0.0")).write_bytes(PCodec().encode(values[:3]))
+    with gridtool.open_grid(store) as grid, pytest.raises(gridtool.GridtoolError, match="10,240 numbers"):
+        grid["a"][...]
+
+
+def test_damage_is_found_and_repaired(tmp_path):
+    source, store = saved(weather(), tmp_path / "in.nc"), tmp_path / "out.zarr"
+    gridtool.convert(source, store, codec="small")
+    pytest.importorskip("pyeclib")
+    gridtool.protect(store)
+    sound, shard = files_in(store), store / "smooth/c/0/0/0"
+    shard.write_bytes(b"x" + shard.read_bytes()[1:])
+    assert not gridtool.verify(store).ok
+    gridtool.verify(store, repair=True)
+    assert files_in(store) == sound and gridtool.verify(store, against=source).ok
+
+
+@pytest.mark.parametrize(
+    "dest, options, is_named",
+    [
+        ("a.zarr", {}, True),
+        ("a.zarr", {"codec": "small"}, False),
+        ("a.zarr", {"codec": "none"}, False),
+        ("a.zarr", {"stack": "a"}, False),
+        ("a.raw", {}, False),
+    ],
+)
+def test_a_store_larger_than_its_source_names_small(tmp_path, dest, options, is_named):
+    values = np.random.default_rng(0).integers(16, size=(4, 400, 400)) * np.float32(0.1)
+    source = xr.Dataset({"a": (DIMS, values.astype("f4"))}, {"time": weather(4).time})
+    source.to_netcdf(tmp_path / "in.nc", encoding={"a": {"zlib": True, "complevel": 1, "shuffle": False}})
+    notes = gridtool.convert(tmp_path / "in.nc", tmp_path / dest, **options).notes
+    assert any("--codec small" in it for it in notes) == is_named

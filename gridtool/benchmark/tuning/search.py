@@ -16,7 +16,9 @@ from gridtool.model.layout import Compression
 from gridtool.runtime.threads import Progress
 from gridtool.sizes import MiB
 
-_CODECS = [Compression.parse(text) for text in ("lz4", "none", "lz4:9", "zstd:1", "zstd:3", "zlib:1")]
+_CODECS = [
+    Compression.parse(text) for text in ("lz4", "small", "none", "lz4:9", "zstd:1", "zstd:3", "zlib:1")
+]
 _LARGEST_CHUNK_BYTES = 17 * MiB
 _WALKS, _ROUNDS = 4, 5
 # Seconds into the search after which no more neighbours, codecs or rounds are begun.
@@ -75,7 +77,8 @@ class Search:
                     break
                 here = best()
             shapes = dict.fromkeys([here.chunks, starts[0].chunks])
-            attempt((Setting(chunks, codec) for chunks in shapes for codec in _CODECS), _CODECS_UNTIL)
+            codecs = [it for it in _CODECS if it.for_type(self.excerpt.variable.dtype) == it]
+            attempt((Setting(chunks, codec) for chunks in shapes for codec in codecs), _CODECS_UNTIL)
 
             # The search's own times would favour whichever was luckiest. Turns share out slow spells.
             rounds: list[dict[Setting, dict[str, float]]] = []

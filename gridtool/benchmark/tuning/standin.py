@@ -12,6 +12,7 @@ import numpy as np
 
 from gridtool.benchmark.tuning.excerpt import Excerpt
 from gridtool.benchmark.workloads import Reads
+from gridtool.conversion.smallest import with_codec_chosen
 from gridtool.formats.chunked import ChunkedArray, Stored
 from gridtool.formats.zarr.sink import ZarrSink
 from gridtool.grid.reader import Grid
@@ -33,16 +34,18 @@ Positions = list[range]
 
 
 class _Repeated(ChunkedArray):
-    """Whichever chunk is asked for, it fetches the next of `stored`'s, from each of its shards in turn."""
+    """Whichever chunk is asked for, it fetches the next of those `stored`, from each array in turn."""
 
-    def __init__(self, stored: ChunkedArray, shards: int, shape: Shape) -> None:
-        super().__init__(stored.label, shape, stored.chunks, stored.stored_dtype, stored.chain, stored.fill)
-        indices = list(np.ndindex(stored.tiling.counts))
-        indices.sort(key=lambda index: index[0] % (stored.tiling.counts[0] // shards))
-        self._stored, self._indices = stored, cycle(indices)
+    def __init__(self, stored: list[ChunkedArray], shape: Shape) -> None:
+        first = stored[0]
+        super().__init__(first.label, shape, first.chunks, first.stored_dtype, first.chain, first.fill)
+        for it in stored:  # small chunks are decoded together only if they have the very same chain
+            it.chain = self.chain if it.chain == self.chain else it.chain
+        self._turns = cycle([(it, index) for index in np.ndindex(first.tiling.counts) for it in stored])
 
     def fetch(self, index: Shape) -> Stored:
-        return self._stored.fetch(next(self._indices))
+        array, own = next(self._turns)
+        return array.fetch(own)
 
 
 class StandIn:
@@ -57,9 +60,9 @@ class StandIn:
         self.stored_bytes = round(self.stored_chunk_bytes * in_source * len(excerpt.subject.fields))
 
         session = Session(Settings((root,), Recipe(), 0, None, 0, False, workers))
-        stored = session.dataset.variables[_NAME]
-        data = _Repeated(cast(ChunkedArray, stored.data), len(excerpt.blocks), variable.shape)
-        self._dims, self._names = stored.dims, [f"{_NAME}{n}" for n in range(_TIMED_FIELDS)]
+        stored = list(session.dataset.variables.values())
+        data = _Repeated([cast(ChunkedArray, it.data) for it in stored], variable.shape)
+        self._dims, self._names = stored[0].dims, [f"{_NAME}{n}" for n in range(_TIMED_FIELDS)]
         session.dataset = session.fetcher.dataset = replace(
             session.dataset,
             dims=dict(zip(self._dims, variable.shape, strict=True)),
@@ -118,16 +121,18 @@ def _requests(plans: Sequence[Reads]) -> list[tuple[Positions, int]]:
 
 
 def _write(groups: list[list[Values]], codec: Compression, root: Path) -> float:
-    """Store chunks end to end, and return their mean size. A shard for each group has its own shuffle."""
-    each = [chunk for group in groups for chunk in group]
-    values, chunks = np.concatenate(each), each[0].shape
-    shard = (len(values) // len(groups), *chunks[1:])
-    dims = {f"axis{axis}": length for axis, length in enumerate(values.shape)}
-    dataset = Dataset("sample", dims, {_NAME: Variable(tuple(dims), InMemory(values), {})}, {"": {}})
-    sink = ZarrSink(dataset, {_NAME: Layout(chunks, shard, codec)}, {}, 3)
+    """Store each group's chunks end to end, with its own shuffle or codec, and return their mean size."""
+    chunks, arrays = groups[0][0].shape, {f"{_NAME}{n}": np.concatenate(it) for n, it in enumerate(groups)}
+    shape = arrays[f"{_NAME}0"].shape
+    dims = {f"axis{axis}": length for axis, length in enumerate(shape)}
+    variables = {name: Variable(tuple(dims), InMemory(it), {}) for name, it in arrays.items()}
+    layouts = {
+        name: with_codec_chosen(it.data, Layout(chunks, shape, codec)) for name, it in variables.items()
+    }
+    sink = ZarrSink(Dataset("sample", dims, variables, {"": {}}), layouts, {}, 3)
     extents = []
-    for part in Tiling.regular(whole(values.shape), shard).tiles():
-        boxes = Tiling.regular(part, chunks).tiles()
-        extents += sink.write(root, _NAME, part, ((box, values[box]) for box in boxes))
+    for name, values in arrays.items():
+        boxes = Tiling.regular(whole(shape), chunks).tiles()
+        extents += sink.write(root, name, whole(shape), ((box, values[box]) for box in boxes))
     sink.finish(root, extents)
-    return sum(extent.length for extent in extents) / len(each)
+    return sum(extent.length for extent in extents) / sum(map(len, groups))

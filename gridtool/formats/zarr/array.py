@@ -63,6 +63,12 @@ def blosc_of(compression: Compression, dtype: DType, shuffle: int = 1) -> Codec:
     return codec_of("blosc", **settings, typesize=1 if dtype == TEXT else dtype.itemsize)
 
 
+def _label(config: Json) -> str:
+    """As `--codec` spells it."""
+    name, level = config.get("cname", config["id"]), config.get("clevel", config.get("level"))
+    return f"{name}:{level}" if level else str(name)
+
+
 def _shard_index(file: ByteSource, chunks: int) -> Buffer:
     """The entries at the end of a shard of so many chunks."""
     nbytes = chunks * _INDEX_ENTRY.size + 4
@@ -90,6 +96,7 @@ class ZarrArray(ChunkedArray):
         super().__init__(f"{folder.name}: {path}", shape, encoding.chunks, dtype, encoding.chain, fill)
         self.folder, self.path, self.encoding, self.manifest = folder, path, encoding, manifest
         self._per_shard, self.place = encoding.chunks_per_shard, folder.place
+        self.codec = "+".join(_label(it.config) for it in self.chain if it != CRC32C) or "none"
         folder.watch(path, metadata_keys(path))
 
     @classmethod
