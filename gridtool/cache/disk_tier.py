@@ -16,6 +16,7 @@ import xxhash
 
 from gridtool.cache.folder import TIER, CachedFile, on_disk
 from gridtool.errors import GridtoolError
+from gridtool.io.atomic import replacing
 from gridtool.io.hashing import digest
 from gridtool.io.paths import PathLike, local_path
 from gridtool.io.source import Buffer
@@ -24,7 +25,7 @@ from gridtool.io.source import Buffer
 _SIGNATURE = b"gridtool cache 1"
 _HEADER_BYTES = len(_SIGNATURE) + 16
 _FOLDER = re.compile(TIER.pattern)
-_ENTRY = re.compile(r"[0-9a-f]{32}(\.\w+\.partial)?")
+_ENTRY = re.compile(r"[0-9a-f]{32}(\.\w+\.partial)?|\.[0-9a-f]{32}\.partial")
 _LABEL = "gridtool.label"
 
 # True means the default folder.
@@ -75,7 +76,8 @@ class DiskTier:
             self._room_bytes -= nbytes
             self._make_folder()
             if self._label and not (self.folder / _LABEL).exists():
-                (self.folder / _LABEL).write_bytes(os.fsencode(self._label))
+                with replacing(self.folder / _LABEL, durable=False) as file:
+                    file.write(os.fsencode(self._label))
             _publish(path, data)
         except OSError as error:
             # A full disk, or another process pruning the folder, only costs a later miss.

@@ -1,5 +1,6 @@
 """Results go to stdout; progress and notes go to stderr. rich loads only when something needs it."""
 
+import errno
 import json
 import shutil
 import sys
@@ -45,6 +46,18 @@ def _wrapped(line: str) -> str:
     )
 
 
+@contextmanager
+def printing() -> Iterator[None]:
+    """Say which disk is full, when it is the one that the results were sent to."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and not error.filename:
+            error.filename = "standard output"
+        raise
+
+
+@printing()
 def say(line: str = "", wrap: bool = True) -> None:
     """A terminal gets `line` wrapped, unless it is laid out already or is a command to copy."""
     line = printable(line)
@@ -61,11 +74,13 @@ def notes(messages: Iterable[str]) -> None:
         note(message)
 
 
+@printing()
 def print_json(document: object) -> None:
     """Dataclasses print as objects."""
     click.echo(json.dumps(document, indent=2, allow_nan=False, default=vars))
 
 
+@printing()
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], numeric: Sequence[str] = ()) -> None:
     """A table whose cells stay text. The columns named in `numeric` are aligned right.
 

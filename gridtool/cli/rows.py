@@ -13,7 +13,7 @@ from gridtool.cli.options import (
     dialect_options,
     format_option,
 )
-from gridtool.cli.output import note, progress_bar, say
+from gridtool.cli.output import note, printing, progress_bar, say
 from gridtool.printing import printable
 from gridtool.text.shuffle import Shuffled
 
@@ -73,6 +73,7 @@ def _encoded(records: Iterable[str]) -> Iterator[bytes]:
         count = max(1, min(2 * count, count * _BUFFER_BYTES // len(data), _MOST_AT_ONCE))
 
 
+@printing()
 def _pipe(blocks: Iterable[bytes | memoryview]) -> None:
     try:
         with open(os.dup(sys.stdout.fileno()), "wb", _BUFFER_BYTES) as out:

@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 from gridtool.io.access import Access
 from gridtool.io.lock import Lock
+from gridtool.io.partials import new_partial
 
 _UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP}
 _AT_FDCWD, _SWAP = -100, 2  # Linux's RENAME_EXCHANGE and macOS's RENAME_SWAP are one number
@@ -57,10 +58,10 @@ def replacing(
 ) -> Iterator[BinaryIO]:
     """A file that takes `path`'s place once it is whole and on disk, by default with the same access.
 
-    Under a `lock`, what a killed writer left is cleared away, and nothing is published once the lock is lost.
+    What a killed writer left is cleared away. Under a `lock`, nothing is published once that is lost.
     What has checksums and can be made again need not be `durable`, and then nothing waits for the disk.
     """
-    partial = path.with_name(f".{path.name}.partial" if lock else f".{os.urandom(8).hex()}.partial")
+    partial = path.with_name(f".{path.name}.partial") if lock else new_partial(path.parent)
     access = access or (Access.of(path) if path.is_file() else None)
     if lock:
         lock.check()

@@ -18,6 +18,8 @@ from gridtool.io.hashing import digest
 
 # filelock refuses a lease of another length, so every version of gridtool must use this one.
 LEASE_S = 15.0
+# A holder names itself at once, so a lock that stays empty for this long was left by a kill.
+BLANK_S = 2.0
 _RENEWAL_S, _POLL_S = 1.0, 0.05
 _CONTAINER = b"container="
 
@@ -64,9 +66,12 @@ class Lock:
             self._lease.acquire(blocking=False)
         except Timeout:
             return False
+        except OSError as error:
+            error.filename = error.filename or str(self._name)
+            raise
         # filelock ignores lines that it does not know.
         with suppress(OSError), open(os.open(self.path, os.O_WRONLY | os.O_APPEND), "ab") as file:
-            file.write(_container_line())
+            file.write(container_line())
             os.fchmod(file.fileno(), 0o644)  # older versions of filelock leave the umask on it
         return True
 
@@ -79,9 +84,14 @@ class Lock:
                 raise BusyError(f"{self._name} is being written by another gridtool run")
             if renewal != seen:
                 seen, since = renewal, time.monotonic()
-            elif time.monotonic() - since > LEASE_S:
+            elif time.monotonic() - since > (BLANK_S if self._is_blank() else LEASE_S):
                 self._remove(seen)
             time.sleep(_POLL_S)
+
+    def _is_blank(self) -> bool:
+        with suppress(OSError):
+            return not self.path.read_bytes()
+        return False
 
     def _remove(self, seen: tuple[int, int] | None) -> None:
         if self._last_renewal() == seen:  # else another run was first
@@ -121,12 +131,12 @@ class Lock:
         if (owner := self._lease.owner) and owner.hostname == _this_machine():
             with suppress(OSError):
                 record = self.path.read_bytes()
-                if _CONTAINER not in record or record.endswith(_container_line()):
+                if _CONTAINER not in record or record.endswith(container_line()):
                     return owner.pid
         return None
 
 
-def _container_line() -> bytes:
+def container_line() -> bytes:
     """Containers may share a host name, yet each numbers its processes for itself."""
     with suppress(OSError):
         return b"%s%d\n" % (_CONTAINER, os.stat("/proc/self/ns/pid").st_ino)
@@ -145,6 +155,14 @@ def _this_machine() -> str | None:
 def lock_beside(file: Path) -> Path:
     """Taking over a lock lengthens its name, for which the file's own may leave no room."""
     return file.with_name(f".{digest(os.fsencode(file.name))}.lock")
+
+
+def clear_lock_beside(file: Path) -> None:
+    """A run that is killed just after it has written `file` leaves a lock that no later run needs to take."""
+    if os.path.lexists(path := lock_beside(file)):
+        with suppress(OSError):
+            if (lock := Lock(path, file)).try_acquire():
+                lock.release()
 
 
 @contextmanager

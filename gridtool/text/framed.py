@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gridtool.cache.sidecars import in_cache, index_access, places_for
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.atomic import replacing
-from gridtool.io.lock import lock_beside, locked
+from gridtool.io.lock import clear_lock_beside, lock_beside, locked
 from gridtool.io.paths import PathLike
 from gridtool.io.source import Buffer, ByteSource, Location
 from gridtool.io.stamp import stamp_of, visible_stamp
@@ -110,6 +110,8 @@ class FramedFile(TextFile):
                     self.packed.require_unwritten()
                 self._use(Frames(home))
                 self.fresh_text = kept
+        elif writes:
+            clear_lock_beside(home)
         return status
 
     def is_of_these_bytes(self, workers: int | None = None) -> bool:

@@ -11,7 +11,7 @@ from xxhash import xxh3_128_hexdigest
 from gridtool.cache.sidecars import in_cache, index_access, places_for
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.atomic import replacing
-from gridtool.io.lock import Lock, lock_beside, locked
+from gridtool.io.lock import Lock, clear_lock_beside, lock_beside, locked
 from gridtool.io.paths import PathLike, Paths
 from gridtool.io.places import location
 from gridtool.io.source import Location
@@ -204,6 +204,7 @@ class Indexer:
         before = visible_stamp(home)
         found = self.inspect()
         if self._needs_no_writing(found):
+            clear_lock_beside(home)
             return found
         if not found.index and self._would_displace_another():
             with suppress(OSError):  # with no cache folder to write to, it must

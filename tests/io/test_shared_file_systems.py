@@ -123,7 +123,7 @@ def test_a_process_number_from_another_container_proves_no_death(tmp_path, monke
     with holder(tmp_path / "lock", socket.gethostname()):
         pass
     with monkeypatch.context() as patch:
-        patch.setattr(lock, "_container_line", lambda: b"container=another\n")
+        patch.setattr(lock, "container_line", lambda: b"container=another\n")
         assert not lock.Lock(tmp_path / "lock", "it").try_acquire()
     successor = lock.Lock(tmp_path / "lock", "it")
     assert successor.try_acquire()
