@@ -36,7 +36,7 @@ class Option:
 
     name: str
     help: str
-    parse: Callable[[Any], Any] = str
+    parse: Callable[..., Any] = str
     default: Any = None  # False makes a flag, and [] or {} an option that can be repeated
     metavar: str | None = None
     type: type | tuple[str, ...] = str  # on the command line; a tuple lists the choices
@@ -46,6 +46,7 @@ class Option:
     # What a store records after an append, from its own value, the append's, and the dimension that grew.
     merge: Callable[[Any, Any, str], Any] | None = None
     is_remembered: bool = False  # an append or an update that is not given it takes the store's
+    sees: str | None = None  # an option whose given value `parse` takes too
     repeats: bool = False  # it can be repeated, whatever its default
 
 

@@ -34,7 +34,8 @@ class Recipe:
         for name, option in declared.items():
             if options.get(name) is None:
                 continue
-            if (value := option.parse(options[name])) != option.default:
+            seen = [options.get(option.sees)] if option.sees else []
+            if (value := option.parse(options[name], *seen)) != option.default:
                 given[name] = value
             if option.needs and option.needs not in given:
                 raise GridtoolError(f"{flag_of(name)} has no effect alone; pass {flag_of(option.needs)} too")

@@ -39,7 +39,9 @@ def read_tables(
             f"{paths[0]}: tables take no --append, --concat-dim or --overlap; "
             "give all the files at once, and they are joined along row"
         )
-    reading = Reading(recipe.dialect, recipe.missing, recipe.decimal, recipe.fill_missing, recipe.labels_from)
+    if isinstance(fills := recipe.fill_missing, dict):
+        fills = fills | {old: fills[new] for old, new in recipe.rename.items() if new in fills}
+    reading = Reading(recipe.dialect, recipe.missing, recipe.decimal, fills, recipe.labels_from)
     choice, by_kind = partial(_choice, recipe, str(paths[0])), {is_parquet(path): path for path in paths}
     if len(by_kind) > 1:
         raise GridtoolError(f"{by_kind[True]} is Parquet and {by_kind[False]} is text; convert them apart")

@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+import xarray
 
 import gridtool
 from gridtool import GridtoolError
@@ -61,3 +62,48 @@ def test_tables_that_number_their_labels_differently_are_not_joined(labels):
     for sources, dest in [(["one.zarr", "two.zarr"], "both.zarr"), ("two.zarr", "one.zarr")]:
         with pytest.raises(GridtoolError, match="--labels-from"):
             gridtool.convert(sources, dest, append=dest == "one.zarr", concat_dim="row", overlap="keep")
+
+
+FIRST = """n,x,day,label
+1,0.5,2020-01-01T06:00,a
+2,1.5,2020-01-02,b
+3,,2020-01-02T12:00,b
+900,9.5,2020-01-03,c
+5,2.5,2021-01-01,b
+,2,,
+"""
+SECOND = "id,n,x,day,label\n1,70,70.5,2030-01-01,a\n2,,,,\n3,70,70.5,2030-01-01,a\n"
+
+
+@pytest.mark.parametrize(
+    ("suffix", "options"),
+    [
+        ("csv", {}),
+        ("parquet", {}),
+        ("csv", {"stack": "n,x,label", "fill_missing": True}),
+        ("csv", {"rename": "x=y", "fill_missing": True}),
+    ],
+)
+def test_a_second_split_is_filled_from_the_first(suffix, options):
+    Path("a.csv").write_text(FIRST)
+    Path("b.csv").write_text(SECOND)
+    pl.read_csv("b.csv", try_parse_dates=True).write_parquet("b.parquet")
+    gridtool.convert("a.csv", "a.zarr", **options)
+    rename = options.get("rename")
+    gridtool.convert(f"b.{suffix}", "b.zarr", labels_from="a.zarr", fill_missing=True, rename=rename)
+    found = xarray.open_zarr("b.zarr")
+    assert found.n.values.tolist() == [70, 3, 70]
+    assert found["y" if rename else "x"].values.tolist() == [70.5, 2, 70.5]
+    assert found.label.values.tolist() == [0, 1, 0]
+    assert found.day.values.astype("M8[h]").astype(str).tolist()[:2] == ["2030-01-01T00", "2020-01-02T12"]
+    shutil.rmtree("a.zarr")
+    assert gridtool.verify("b.zarr", against=f"b.{suffix}").ok
+
+
+@pytest.mark.parametrize("options", [{"drop": "x"}, {"scale": "x=10"}, {"scale": "x=10", "stack": "n,x"}])
+def test_a_fill_that_the_first_split_cannot_give_is_an_error(options):
+    Path("a.csv").write_text(FIRST)
+    Path("b.csv").write_text(SECOND)
+    gridtool.convert("a.csv", "a.zarr", **options)
+    with pytest.raises(GridtoolError, match="column x has missing cells"):
+        gridtool.convert("b.csv", "b.zarr", labels_from="a.zarr", fill_missing=True)

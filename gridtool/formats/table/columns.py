@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,7 +13,7 @@ from gridtool.formats.table.arrays import Codes, Numbers, Strings, middle_values
 from gridtool.formats.table.blocks import Block, Hint
 from gridtool.formats.table.inference import EXACT_IN_FLOAT32, EXACT_IN_FLOAT64, TIME_UNITS, TypedBlock
 from gridtool.formats.table.labels import check_known
-from gridtool.formats.table.options import ROW
+from gridtool.formats.table.options import ROW, Fill, Filling
 from gridtool.model.arrays import TEXT, DType
 from gridtool.model.dataset import Attrs, Variable
 from gridtool.text.fields import MISSING
@@ -214,11 +214,19 @@ class Column:
             return f"{self.name} stays text: {cell} is neither a plain number nor an ISO date"
         return None
 
-    def numbers(self, fill_missing: bool) -> Variable:
+    def numbers(self, fill_missing: Filling) -> Variable:
         attrs: Attrs = {}
+        steps, is_date, given = [it.step for it in self.pieces], "date" in self.kinds, None
+        if isinstance(fill_missing, Mapping) and self.has_gaps:
+            given = self.fill_among(fill_missing)
+            if isinstance(given, str) != is_date and self.kinds != {"empty"}:
+                raise self._no_fill()
+            if is_date := isinstance(given, str):
+                given = int(np.datetime64(given, "us").astype("i8"))
+                steps.append(next(it for it in TIME_UNITS.values() if not given % it))
         step, (low, high) = 1, self.span
-        if is_date := "date" in self.kinds:
-            step = min(piece.step for piece in self.pieces)
+        if is_date:
+            step = min(steps)
             unit = next(name for name, length in TIME_UNITS.items() if length == step)
             attrs = {"units": f"{unit} since 1970-01-01", "calendar": "proleptic_gregorian"}
         is_whole = not self.counts["fraction"] and bool(self.counts["number"] or is_date)
@@ -227,19 +235,43 @@ class Column:
         data = Numbers(self.pieces, dtype, np.nan, step)
         if is_whole and not self.has_gaps:
             return Variable((ROW,), data, attrs)
-        is_filled = fill_missing and sum(map(len, data.present())) < data.shape[0]
-        if is_filled and (middle := middle_values(data.present)):
-            data.fill = middle[0]
-            if middle[0] != middle[1] and fits_float and not is_date:
-                data.fill = middle[0] / 2 + middle[1] / 2
-                data.dtype = dtype if is_whole and data.fill.is_integer() else _FLOAT64
-            return Variable((ROW,), data, attrs | {"missing_filled_with": data.dtype.type(data.fill)})
+        fill: float | None = None
+        if isinstance(given, int | float):
+            fill = given // step if is_date else given
+        elif (
+            fill_missing is True
+            and sum(map(len, data.present())) < data.shape[0]
+            and (middle := middle_values(data.present))
+        ):
+            is_between = middle[0] != middle[1] and fits_float and not is_date
+            fill = middle[0] / 2 + middle[1] / 2 if is_between else middle[0]
+        if fill is not None:
+            data.fill, data.dtype = fill, dtype if float(fill).is_integer() or not fits_float else _FLOAT64
+            return Variable((ROW,), data, attrs | {"missing_filled_with": data.dtype.type(fill)})
         if is_whole and not fits_float:
             data.fill = self._spare_integer(dtype)
         else:
             data.dtype = _FLOAT32 if self._fits_float32 else _FLOAT64
         attrs["_FillValue"] = data.dtype.type(data.fill)
         return Variable((ROW,), data, attrs, physical=data.dtype.kind == "f")
+
+    def fill_among(self, fills: Mapping[str, Fill]) -> Fill:
+        if self.name not in fills:
+            raise self._no_fill()
+        return fills[self.name]
+
+    def label_to_fill(self, filling: Filling, labels: list[str], commonest: str | None) -> str | None:
+        if not isinstance(filling, Mapping):
+            return commonest if filling else None
+        if (label := self.fill_among(filling)) not in labels:
+            raise self._no_fill()
+        return str(label)
+
+    def _no_fill(self) -> GridtoolError:
+        return GridtoolError(
+            f"column {self.name} has missing cells, and --labels-from has no values to fill them from; "
+            "give it a store of the first split that has the column, unscaled"
+        )
 
     def _spare_integer(self, dtype: DType) -> int:
         limits, (low, high) = np.iinfo(dtype), self.span
@@ -251,7 +283,7 @@ class Column:
         )
 
     def text(
-        self, tokens: Collection[str], fill_missing: bool, shared: list[str] | None = None
+        self, tokens: Collection[str], fill_missing: Filling, shared: list[str] | None = None
     ) -> tuple[Variable, list[str]]:
         """Codes and their labels, or else the cells as they were written. `shared` are another split's."""
         has_words = self.counts["word"] and not self._has_figures and not self.is_forced_text
@@ -274,10 +306,11 @@ class Column:
         elif commonest is None or uses[commonest] == 1 or len(labels) > _MOST_LABELS:
             return Variable((ROW,), Strings(self.pieces, TEXT), {}), []
         codes = {label: code for code, label in enumerate(labels)}
-        fill = codes[commonest] if fill_missing and commonest is not None else -1
-        attrs: Attrs = {}
+        fill, attrs = -1, Attrs()
         if uses.keys() & missing:
-            attrs = {"missing_filled_with": commonest} if fill >= 0 else {"_FillValue": np.int16(fill)}
+            attrs = {"_FillValue": np.int16(fill)}
+            if (label := self.label_to_fill(fill_missing, labels, commonest)) is not None:
+                fill, attrs = codes[label], {"missing_filled_with": label}
         data = Codes(self.pieces, {it: fill if it.strip() in missing else codes[it.strip()] for it in tally})
         return Variable((ROW,), data, attrs), labels
 

@@ -8,6 +8,9 @@ from gridtool.io.paths import PathLike
 from gridtool.text.dialect import Options
 
 ROW = "row"
+Fill = int | float | str  # a number, a label or an ISO date
+# Whether to fill missing cells, or with what, by column, where another split has decided that.
+Filling = bool | Mapping[str, Fill]
 
 
 @dataclass(frozen=True)
@@ -17,7 +20,7 @@ class Reading:
     dialect: Options = field(default_factory=dict)
     missing: Sequence[str] = ()
     decimal: str | None = None
-    fill_missing: bool = False
+    fill_missing: Filling = False
     labels: Mapping[str, list[str]] | None = None  # of another split, by the name of their variable
 
 

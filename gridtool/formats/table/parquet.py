@@ -177,8 +177,9 @@ class _ColumnReader:
         own = np.dtype("i1") if kind == pl.Boolean else variable.dtype
         if kind.is_float() or (kind.is_integer() and kind != pl.Int128):
             own = pl.Series(dtype=kind).to_numpy().dtype
+        fill = np.asarray(variable.attrs.get("missing_filled_with", 0))  # another split's may not fit
         if (is_float and own.itemsize == 4) or (
-            variable.dtype.kind in "iu" and "_FillValue" not in variable.attrs
+            variable.dtype.kind in "iu" and "_FillValue" not in variable.attrs and fill.astype(own) == fill
         ):
             variable.data.dtype = own
             variable = replace(variable, attrs={key: own.type(it) for key, it in variable.attrs.items()})
@@ -253,7 +254,8 @@ class _ColumnReader:
             self._add(inferrer.integers(codes.cast(pl.Int64)))
         fill = -1
         attrs: Attrs = {"_FillValue": dtype.type(fill)} if self.column.has_gaps else {}
-        if attrs and used and self.reading.fill_missing:
-            commonest = max(used, key=uses.__getitem__)
-            fill, attrs = labels.index(commonest), {"missing_filled_with": commonest}
+        commonest = max(used, key=uses.__getitem__, default=None)
+        label = self.column.label_to_fill(self.reading.fill_missing, labels, commonest) if attrs else None
+        if label is not None:
+            fill, attrs = labels.index(label), {"missing_filled_with": label}
         return Variable((ROW,), Numbers(self.column.pieces, dtype, fill), attrs), labels
