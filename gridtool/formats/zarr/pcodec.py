@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from pcodec import ChunkConfig, PagingSpec, standalone
 
 from gridtool.errors import DamageError
 from gridtool.formats.codecs import Chain, Codec
@@ -25,11 +24,15 @@ class Pcodec(Codec):
         return cls({"id": "pcodec", "level": level, "equal_pages_up_to": PCODEC_PAGE_CELLS}, dtype)
 
     def encode(self, data: Buffer) -> list[Buffer]:
+        from pcodec import ChunkConfig, PagingSpec, standalone
+
         paging = PagingSpec.equal_pages_up_to(PCODEC_PAGE_CELLS)
         config = ChunkConfig(compression_level=self.config["level"], paging_spec=paging)
         return [standalone.simple_compress(np.frombuffer(data, self.dtype), config)]
 
     def decode(self, data: Buffer, most_bytes: int, into: Values | None) -> Buffer:
+        from pcodec import standalone
+
         assert into is not None
         cells = into.view(self.dtype)
         progress = standalone.simple_decompress_into(bytes(data), cells)
