@@ -26,6 +26,10 @@ class Recency:
     def add(self, key: Hashable) -> None:
         self._held[key] = None
 
+    def demote(self, key: Hashable) -> None:
+        """Make a held key the victim."""
+        self._held.move_to_end(key, last=False)
+
     def admits(self, key: Hashable) -> bool:
         """Whether the key is worth more than the victim."""
         return True

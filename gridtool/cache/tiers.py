@@ -3,7 +3,7 @@
 import os
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -106,6 +106,18 @@ class Cache:
         value = other.values[0]
         return value
 
+    def get_all(self, keys: Sequence[Hashable], counts: Counts) -> list[Any]:
+        """Their values if memory has every one, or else none."""
+        with _lock:
+            try:
+                values = [self._values[key][0] for key in keys]
+            except KeyError:
+                return []
+            for key in keys:
+                self.policy.use(key)
+            counts.hits += len(keys)
+        return values
+
     def find(self, keys: Sequence[Hashable], form: Form[T]) -> dict[Hashable, T]:
         """Those values that either tier has. For callers that load the rest in one read, and `offer` them."""
         with _lock:
@@ -173,6 +185,16 @@ class Cache:
             self.used_bytes += nbytes
             while self.used_bytes > self.capacity_bytes and self._values:
                 self._evict()
+
+    def drop(self, keys: Iterable[Hashable]) -> list[Hashable]:
+        """Let go of values that will not be wanted, and say which were held. The policy must be `Recency`."""
+        assert isinstance(self.policy, Recency)
+        with _lock:
+            held = [key for key in keys if key in self._values]
+            for key in held:
+                self.policy.demote(key)
+                self._evict()
+        return held
 
     def clear(self) -> None:
         with _lock:

@@ -4,14 +4,15 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from itertools import product, takewhile
+from operator import add
 
 import numpy as np
 
 from gridtool.errors import DamageError
 from gridtool.formats.codecs import Chain, hdf5_codec
-from gridtool.io.files import LOCAL
+from gridtool.io.files import CALL_BYTES, LOCAL
 from gridtool.io.places import SourceFile
-from gridtool.io.source import Buffer, Place
+from gridtool.io.source import Buffer, ByteSource, Place
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, Array, DType, Index, Values
 from gridtool.model.boxes import Box, Shape, Tiling, ceil_div, cells_in, shape_of, shared_tiling, within
@@ -103,10 +104,10 @@ class ChunkedArray(Array):
 
     def read_cells(self, box: Box, index: Index) -> Values:
         """Of a shuffled chunk, only the wanted cells are put together again, which saves a third."""
-        overlaps = list(map(_overlaps, box, self.chunks))
-        if {*map(len, overlaps)} != {1}:
+        overlaps = self.tiling.overlaps(box)
+        if len(overlaps) != 1:
             return super().read_cells(box, index)
-        chunk, in_chunk, _ = zip(*[it[0] for it in overlaps], strict=True)
+        chunk, in_chunk, _ = overlaps[0]
         stored = self.fetch(chunk)
         # Whatever is irregular or damaged is left to the usual way.
         is_regular = self._is_shuffled and stored and stored[1] is self.chain
@@ -132,7 +133,7 @@ class ChunkedArray(Array):
         return True
 
     def _read_each(self, box: Box, out: Values) -> None:
-        overlaps = [tuple(zip(*spans, strict=True)) for spans in product(*map(_overlaps, box, self.chunks))]
+        overlaps = self.tiling.overlaps(box)
         # Asking for them all at once lets a slow place merge neighbours into one request.
         fetched = self.place.map(self.fetch, [it[0] for it in overlaps])
         scratch = None
@@ -161,15 +162,6 @@ class ChunkedArray(Array):
         spans = zip(index, self.chunks, self.shape, strict=True)
         cells = ", ".join(f"{i * chunk}:{min((i + 1) * chunk, length)}" for i, chunk, length in spans)
         return DamageError(f"{self.label}[{cells}] is damaged: {cause}")
-
-
-def _overlaps(span: slice, chunk: int) -> list[tuple[int, slice, slice]]:
-    """For each chunk along one axis of a box: its number, and where the overlap lies in it and in the box."""
-    start, stop, found = span.start, span.stop, []
-    for origin in range(start - start % chunk, stop, chunk):
-        low, high = start if start > origin else origin, stop if stop < origin + chunk else origin + chunk
-        found.append((origin // chunk, slice(low - origin, high - origin), slice(low - start, high - start)))
-    return found
 
 
 # A table is an array of these, with one axis for each of the variable's. `file` counts in a list of files,
@@ -208,9 +200,13 @@ class LocatedArray(ChunkedArray):
             return None
         if (files != files[0]).any():
             return super().fetch_regular(indices)
-        file, spans = self.files[int(files[0])].open(), zip(offsets.tolist(), lengths.tolist(), strict=True)
-        first, last = int(offsets.min()), int((offsets + lengths).max())
-        if last - first > 4 * MiB:
-            return [file.read(*span) for span in spans]
-        data = memoryview(file.read(first, last - first))
-        return [data[offset - first : offset - first + length] for offset, length in spans]
+        return read_spans(self.files[int(files[0])].open(), offsets.tolist(), lengths.tolist())
+
+
+def read_spans(file: ByteSource, offsets: Sequence[int], lengths: Sequence[int]) -> list[Buffer]:
+    """In one call, if they lie close together."""
+    first, last = min(offsets), max(map(add, offsets, lengths))
+    if last - first > min(4 * MiB, sum(lengths) + len(lengths) * CALL_BYTES):
+        return list(map(file.read, offsets, lengths))
+    data = memoryview(file.read(first, last - first))
+    return [data[at - first : at - first + length] for at, length in zip(offsets, lengths, strict=True)]

@@ -13,16 +13,15 @@ from operator import mul
 import numpy as np
 
 from gridtool.formats.codecs import bytes_of
+from gridtool.io.files import CALL_BYTES
 from gridtool.io.places import SourceFile
 from gridtool.io.source import ByteSource, Place
 from gridtool.model.arrays import Array, DType, Values
 from gridtool.model.boxes import Box, Shape, shape_of
 from gridtool.sizes import KiB, MiB
 
-# One more system call costs as much as copying this many unwanted bytes.
-_CALL_BYTES = 16 * KiB
 SCRATCH_BYTES = MiB
-# The same for one more request.
+# One more request costs as much as fetching this many unwanted bytes.
 _REQUEST_BYTES = 128 * KiB
 _FAR_READS_AT_ONCE = 8
 # The first byte of some cells, their steps, and where they go.
@@ -87,7 +86,7 @@ class Strides:
         """Whether the gaps between rows cost more to read than they save in calls."""
         row = self._span(shape[1:], steps[1:])
         gap = steps[0] - row
-        return shape[0] == 1 or gap > _CALL_BYTES or row > SCRATCH_BYTES
+        return shape[0] == 1 or gap > CALL_BYTES or row > SCRATCH_BYTES
 
     def _span(self, shape: Shape, steps: Shape) -> int:
         return sum(map(mul, shape, steps)) - sum(steps) + self.dtype.itemsize

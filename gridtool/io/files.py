@@ -12,7 +12,10 @@ from gridtool.io.guard import stand_in_for
 from gridtool.io.pool import Handles
 from gridtool.io.source import Buffer, ByteSource, Place, Tree, register
 from gridtool.io.stamp import Sighting, Stamp, note, stamp_of
-from gridtool.sizes import GiB, MiB
+from gridtool.sizes import GiB, KiB, MiB
+
+# One more system call costs as much as copying this many unwanted bytes.
+CALL_BYTES = 16 * KiB
 
 
 def read_fully(descriptor: int, offset: int, buffer: Buffer) -> bool:

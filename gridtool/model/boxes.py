@@ -16,6 +16,8 @@ Shape = tuple[int, ...]
 Box = tuple[slice, ...]
 # Which end of the axes varies fastest, as in NumPy.
 Order = Literal["C", "F"]
+# A tile's number along each axis, and where the cells that it shares with a box lie in it and in the box.
+Overlap = tuple[Shape, Box, Box]
 
 
 def whole(shape: Shape) -> Box:
@@ -120,6 +122,29 @@ class Tiling:
             starts.append(own[bisect_right(own, span.start) - 1 : after])
             stops.append(own[after] if after < len(own) else end)
         return Tiling(tuple(starts), tuple(stops))
+
+    def overlaps(self, box: Box) -> list[Overlap]:
+        """Of a non-empty `box` with each tile that it touches, in C order."""
+        found: list[Overlap] = [((), (), ())]
+        for span, starts, end in zip(box, self.starts, self.stops, strict=True):
+            start, stop, along = span.start, span.stop, []
+            number, low = bisect_right(starts, start) - 1, start
+            while low < stop:
+                origin = starts[number]
+                high = starts[number + 1] if number + 1 < len(starts) else end
+                high = high if high < stop else stop
+                along.append((number, slice(low - origin, high - origin), slice(low - start, high - start)))
+                number, low = number + 1, high
+            found = [((*a, x), (*b, y), (*c, z)) for a, b, c in found for x, y, z in along]
+        return found
+
+    def index_at(self, box: Box) -> Shape:
+        """Of the tile that `box` starts in."""
+        return tuple([bisect_right(own, span.start) - 1 for own, span in zip(self.starts, box, strict=True)])
+
+    def tile(self, index: Shape) -> Box:
+        spans = zip(index, self.starts, self.stops, strict=True)
+        return tuple([slice(own[n], own[n + 1] if n + 1 < len(own) else end) for n, own, end in spans])
 
     def merged(self, counts: Shape) -> "Tiling":
         """Tiles made of `counts` of these along each axis."""

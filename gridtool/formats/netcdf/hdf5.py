@@ -3,7 +3,8 @@
 import math
 import os
 from collections.abc import Hashable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from gridtool.errors import DamageError
 from gridtool.formats.chunked import ENTRY, HUGE_BYTES, LocatedArray
 from gridtool.formats.codecs import Chain, hdf5_codec
+from gridtool.formats.netcdf.chunk_tree import Maker, TreeArray, maker_like
 from gridtool.formats.netcdf.handles import H5Object, h5py
 from gridtool.formats.netcdf.library import (
     LibraryArray,
@@ -18,8 +20,10 @@ from gridtool.formats.netcdf.library import (
     PlainHdf5Array,
     check_filters,
     open_object,
+    stored_names,
 )
 from gridtool.formats.netcdf.links import LinkedFile, Sources, filters_of, with_absolute_names
+from gridtool.formats.netcdf.outline import SURPRISES, Outline, UnusualError
 from gridtool.formats.strided import StridedArray, Strides, c_steps
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, Array, DType, Index, Values
@@ -27,7 +31,7 @@ from gridtool.model.boxes import Box, Shape, ceil_div, intersection, shape_of, w
 from gridtool.model.packing import DEFAULT_FILLS
 from gridtool.sizes import KiB, MiB
 
-# Below this, the C library's loop over chunks beats Python's, even on one thread.
+# Smaller chunks are not listed in a table, which would take too long and too much memory.
 _SMALLEST_CHUNK_BYTES = 2 * KiB
 _LISTED_AT_ONCE = 4096
 # A filter that comes with h5py, and not with netCDF4.
@@ -39,18 +43,20 @@ _FILES_AT_ONCE = 32
 class Hdf5Array(LibraryArray):
     """A NetCDF-4 variable. Where its values lie is looked up when it is first read."""
 
-    def __init__(
-        self,
-        file: NetcdfFile,
-        name: str,
-        shape: Shape,
-        dtype: DType,
-        chunks: Shape | None,
-        reader: Array | None = None,
-    ) -> None:
+    _reader: Array | None = None
+    # How it is stored and where, if an outline has told.
+    _storage: Hashable = None
+    _address = 0
+
+    def __init__(self, file: NetcdfFile, name: str, shape: Shape, dtype: DType, chunks: Shape | None) -> None:
         super().__init__(file, name, shape, dtype, chunks)
         self.is_chunked = chunks is not None or file.place.latency_s > 0  # so that it is cached
-        self._reader = reader
+
+    def note_storage(self, outline: Outline) -> None:
+        for name in stored_names(self.name):
+            if name in outline.addresses:
+                self._storage, self._address = outline.storage[name], outline.addresses[name] or 0
+                break
 
     @property
     def tiling_key(self) -> Hashable:
@@ -86,8 +92,20 @@ class Hdf5Array(LibraryArray):
     def reader(self) -> Array:
         if self._reader is not None:
             return self._reader
+        makers = _makers(self._storage, self.shape, self.dtype) if self._address else []
+        if makers and (reader := self.locate_by(makers[0], self._address)):
+            return reader
         with self.file.through_h5py() as root:
-            return self.locate(root)
+            reader = self.locate(root)
+        with suppress(UnusualError):
+            makers[:] = [maker_like(reader)]
+        return reader
+
+    def locate_by(self, make: Maker, address: int) -> Array | None:
+        """Find the values as those of a like variable were found, which is ten times as fast as by h5py."""
+        with suppress(DamageError, *SURPRISES):
+            self._reader = make(self.file, self.label, address) if address else None
+        return self._reader
 
     @property
     def known_reader(self) -> Array | None:
@@ -126,11 +144,20 @@ class Hdf5Array(LibraryArray):
         cells = math.prod(chunks)
         are_tiny = cells * dtype.itemsize < _SMALLEST_CHUNK_BYTES and math.prod(self.shape) > 256 * cells
         if are_tiny or _misreports_chunks(stored):
-            return fallback
+            if not self._address:
+                return fallback
+            fill = h5py.Dataset(stored).fillvalue
+            return TreeArray(self.label, self.shape, chunks, dtype, chain, fill, self.file, self._address)
         table = _chunk_table(self.label, stored, chunks)
         fill = None if table["length"].all() else h5py.Dataset(stored).fillvalue
         reader = LocatedArray(self.label, self.shape, chunks, dtype, chain, fill, table, [self.file])
-        return fallback if may_have_raw_edges(reader) else reader
+        return fallback if _may_have_raw_edges(reader) else reader
+
+
+@lru_cache(64)
+def _makers(storage: Hashable, shape: Shape, dtype: DType) -> list[Maker]:
+    """Holds the maker for variables that are stored so, once h5py has looked at one of them."""
+    return []
 
 
 def _chunk_table(label: str, stored: H5Object, chunks: Shape) -> Values:
@@ -157,7 +184,7 @@ def _chunk_table(label: str, stored: H5Object, chunks: Shape) -> Values:
     return table
 
 
-def may_have_raw_edges(array: LocatedArray) -> bool:
+def _may_have_raw_edges(array: LocatedArray) -> bool:
     """HDF5 can leave the chunks on an edge unfiltered. Only their size tells, as their mask is 0."""
     cut_axes = [axis for axis, n in enumerate(array.chunks) if array.shape[axis] % n and array.chain]
     edges = (array.table.take(-1, axis) for axis in cut_axes)

@@ -15,7 +15,6 @@ from typing import NamedTuple
 from numcodecs.jenkins import jenkins_lookup3
 
 from gridtool.io.signatures import HDF5
-from gridtool.model.boxes import Shape
 from gridtool.model.dataset import path_in
 from gridtool.sizes import MiB
 
@@ -61,6 +60,7 @@ class Outline:
         self.attrs: dict[tuple[str, str], bytes] = {}  # the stored values, by owner and name
         self.addresses: dict[str, int | None] = {}  # of each dataset's cells, or of its tree of chunks
         self.chunked: set[str] = set()
+        self.storage: dict[str, Hashable] = {}  # each dataset's type, shape, fill value, chunks and filters
         fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)  # as HDF5 does, to keep out of a writer's way
         try:
             self._visit("", self._root())
@@ -69,22 +69,6 @@ class Outline:
         finally:
             fcntl.flock(descriptor, fcntl.LOCK_UN)
         self.form = tuple(self._form)
-
-    def chunks(
-        self, address: int, rank: int, level: int | None = None
-    ) -> Iterator[tuple[Shape, int, int, int]]:
-        """The origin, offset, length and skipped filters of each chunk under a node of a tree."""
-        signature, own_level, count = struct.unpack("<5sBH", self._read(address, 8))
-        expect(signature == b"TREE\1" and level in (None, own_level))
-        entry = struct.Struct(f"<II{rank}QQQ")
-        for length, skipped, *origin, zero, child in entry.iter_unpack(
-            self._read(address + 24, count * entry.size)
-        ):
-            if own_level:
-                yield from self.chunks(child, rank, own_level - 1)
-            else:
-                expect(not zero and child + length <= self._size)
-                yield tuple(origin), child, length, skipped
 
     def strings(self, address: int, count: int) -> list[str]:
         """The cells of a contiguous dataset of strings, if all were written."""
@@ -139,7 +123,7 @@ class Outline:
         expect(address not in self._paths)
         self._paths[address] = path
         self._form.append(path)
-        attributes, links = [], []
+        attributes, links, start = [], [], len(self._form)
         for kind, order, body in self._messages(address):
             if kind == _ATTRIBUTE:
                 attributes.append((order, body))
@@ -158,6 +142,7 @@ class Outline:
                 for record, stored in self._dense(body[4:], slice(0, 8)):
                     expect(not record[8] & 2)  # shared
                     attributes.append((_number(record[9:13]), stored))
+        self.storage[path] = tuple(self._form[start:])
         for _, body in sorted(attributes):
             if attribute := _attribute(body):
                 self._form.append(attribute.form)

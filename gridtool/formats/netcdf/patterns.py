@@ -15,11 +15,10 @@ from typing import cast
 import numpy as np
 
 from gridtool.errors import GridtoolError
-from gridtool.formats.chunked import ENTRY, LocatedArray
-from gridtool.formats.netcdf.hdf5 import Hdf5Array, may_have_raw_edges
+from gridtool.formats.netcdf.chunk_tree import maker_like
+from gridtool.formats.netcdf.hdf5 import Hdf5Array
 from gridtool.formats.netcdf.library import NetcdfFile, stored_names
 from gridtool.formats.netcdf.outline import SURPRISES, Outline, UnusualError, expect
-from gridtool.formats.strided import StridedArray
 from gridtool.io.files import OpenFile
 from gridtool.model.arrays import TEXT, Array, InMemory
 from gridtool.model.boxes import whole
@@ -43,7 +42,9 @@ def _form(key: Hashable) -> _Form:
     return _Form()
 
 
-def described(file: NetcdfFile, options: Hashable, by_libraries: Callable[[], Dataset]) -> Dataset:
+def described(
+    file: NetcdfFile, options: Hashable, by_libraries: Callable[[Outline | None], Dataset]
+) -> Dataset:
     """What `by_libraries` would return, which must depend on nothing but the file and `options`."""
     outline = None
     if file.path:
@@ -51,14 +52,14 @@ def described(file: NetcdfFile, options: Hashable, by_libraries: Callable[[], Da
             opened = cast(OpenFile, file.open())
             outline = Outline(opened.fd, opened.size)
     if outline is None:
-        return by_libraries()
+        return by_libraries(None)
     form = _form((options, outline.form))
     if form.pattern:
         with suppress(GridtoolError, *SURPRISES):
             dataset = form.pattern.applied(file, outline)
             file.check()
             return dataset
-    dataset = by_libraries()
+    dataset = by_libraries(outline)
     form.sightings += 1
     if form.sightings == 2:
         with suppress(GridtoolError, *SURPRISES):
@@ -136,50 +137,24 @@ def _maker(file: NetcdfFile, outline: Outline, path: str, name: str, variable: V
     if not is_written:  # such as a grid mapping
         fills = cast(InMemory, data).values.copy()
         return lambda *_: InMemory(fills.copy())
-    make = _by_byte_range(Hdf5Array(file, path, shape, dtype, None).reader)
+    make = maker_like(Hdf5Array(file, path, shape, dtype, None).reader)
 
     def read(file: NetcdfFile, outline: Outline, address: int) -> Array:
-        make(file, outline, address).read_into(whole(shape), values := np.empty(shape, dtype))
+        make(file, path, address).read_into(whole(shape), values := np.empty(shape, dtype))
         return InMemory(values)
 
     return read
 
 
-def _on_demand(array: Hdf5Array) -> _Maker:
-    description, make_reader = (array.name, array.shape, array.dtype, array.chunks), None
+def _on_demand(model: Hdf5Array) -> _Maker:
+    description, make_reader = (model.name, model.shape, model.dtype, model.chunks), None
     with suppress(UnusualError):
-        make_reader = _by_byte_range(array.known_reader)
+        make_reader = maker_like(model.known_reader)
 
     def make(file: NetcdfFile, outline: Outline, address: int) -> Array:
-        reader = None
-        if make_reader and address:
-            with suppress(UnusualError):  # then h5py looks, when the variable is first read
-                reader = make_reader(file, outline, address)
-        return Hdf5Array(file, *description, reader)
-
-    return make
-
-
-def _by_byte_range(reader: Array | None) -> _Maker:
-    if isinstance(reader, StridedArray):
-        shape, strides = reader.shape, reader.strides
-        return lambda file, _, address: StridedArray(file, shape, replace(strides, offset=address))
-    if not isinstance(reader, LocatedArray):
-        raise UnusualError
-    shape, chunks, dtype, chain = reader.shape, reader.chunks, reader.stored_dtype, reader.chain
-    counts, label = reader.table.shape, reader.label.removeprefix(reader.files[0].name)
-
-    def make(file: NetcdfFile, outline: Outline, address: int) -> Array:
-        table, entered = np.zeros(counts, ENTRY), 0
-        for origin, offset, length, skipped in outline.chunks(address, len(shape)):
-            index, rest = zip(*map(divmod, origin, chunks), strict=True)
-            entry = table[index]
-            expect(length and not any(rest) and not entry["length"])
-            entry["offset"], entry["length"], entry["skipped"] = offset, length, skipped
-            entered += 1
-        expect(entered == table.size)  # so no fill value is needed
-        array = LocatedArray(file.name + label, shape, chunks, dtype, chain, None, table, [file])
-        expect(not may_have_raw_edges(array))
+        array = Hdf5Array(file, *description)
+        if not (make_reader and array.locate_by(make_reader, address)):  # then it is left to the first read
+            array.note_storage(outline)
         return array
 
     return make

@@ -22,6 +22,7 @@ from gridtool.formats.netcdf.library import (
     open_object,
     stored_values,
 )
+from gridtool.formats.netcdf.outline import Outline
 from gridtool.formats.netcdf.patterns import described
 from gridtool.formats.schema import plain_json
 from gridtool.io.source import Location
@@ -42,17 +43,21 @@ def open_netcdf(path: Location, attr_types: bool = True, locate: bool = False) -
         return described(file, (attr_types, locate), partial(by_libraries, file, attr_types, locate))
 
 
-def by_libraries(file: NetcdfFile, attr_types: bool, locate: bool) -> Dataset:
+def by_libraries(file: NetcdfFile, attr_types: bool, locate: bool, outline: Outline | None = None) -> Dataset:
     classic = None
     if file.is_classic:
         classic, file.header_bytes = classic_arrays(file)
     else:
         load_h5py()  # now, since a child that is forked in the middle of a later import would hang
-        file.find_links()
+        if not outline:  # which has found that there are none
+            file.find_links()
     with file.through_netcdf4() as root:
         dataset = _Header(file, root, classic).dataset()
-    arrays = [it.data for it in dataset.variables.values() if locate and isinstance(it.data, Hdf5Array)]
-    if sum(math.prod(array.tiling.counts) if array.chunks else 1 for array in arrays) > FEW_CHUNKS:
+    arrays = [it.data for it in dataset.variables.values() if isinstance(it.data, Hdf5Array)]
+    if outline:
+        for array in arrays:
+            array.note_storage(outline)
+    if not locate or sum(math.prod(it.tiling.counts) if it.chunks else 1 for it in arrays) > FEW_CHUNKS:
         arrays = []
     if classic is None and (attr_types or arrays):
         with file.through_h5py() as root:

@@ -17,14 +17,18 @@ from gridtool.io.source import Buffer
 from gridtool.io.stamp import Sighting, Stamp, first_sightings, note, outdated, trace
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, Array, DType, Values, View
-from gridtool.model.boxes import Box, Order, Shape, Tiling, intersection, shape_of, within
+from gridtool.model.boxes import Box, Order, Shape, Tiling, shape_of, within
 from gridtool.model.dataset import Dataset
 from gridtool.sizes import KiB, MiB
 
-# Smaller entries would cost more to look up than to decode.
-_SMALLEST_ENTRY_BYTES = 32 * KiB
+# Small tiles are kept together, since they would cost more to look up than to decode. But a read of one
+# pays for the others, so in memory they are of one step, unless they would weigh less than the entry's objects.
+_ENTRY_BYTES, _SMALLEST_ENTRY_BYTES = 32 * KiB, 4 * KiB
 # From a bucket or a slow disk, this much arrives in about the time that it takes to ask.
-_SMALLEST_SLOW_ENTRY_BYTES = 1024 * KiB
+_SLOW_ENTRY_BYTES = 1024 * KiB
+# A small dataset stays whole for the next epoch.
+_KEPT_BY_SWEEPS_BYTES = 32 * MiB
+_MOST_PASSED = 1 << 16
 
 
 class Buffers:
@@ -65,6 +69,10 @@ class Buffers:
 class _Kept(NamedTuple):
     values: Values
     sources: tuple[Sighting, ...]  # as they were before the read, so a change during it shows
+
+
+def _is_current(kept: _Kept) -> bool:
+    return not outdated(kept.sources)
 
 
 class _Tile(NamedTuple):
@@ -123,47 +131,62 @@ class Cached(View):
     ) -> None:
         super().__init__(base)
         self._place = dataset.place
-        is_slow = self._place.latency_s or not base.is_chunked
-        self._entry_bytes = _SMALLEST_SLOW_ENTRY_BYTES if is_slow else _SMALLEST_ENTRY_BYTES
         self._files = max(1, dataset.file_count) if self._place.is_watched else 1
         self.cache, self.key, self.counts, self.buffers = cache, key, counts, buffers
 
     @cached_property
     def tiling(self) -> Tiling:
+        tiling, tile_bytes = self.base.tiling, self.base.tile_bytes
+        if self._place.latency_s or not self.base.is_chunked:
+            entry_bytes = _SLOW_ENTRY_BYTES
+        elif self.cache.disk:
+            entry_bytes = _ENTRY_BYTES
+        else:
+            step_bytes = math.prod(tiling.counts[1:]) * tile_bytes
+            entry_bytes = max(_SMALLEST_ENTRY_BYTES, min(_ENTRY_BYTES, step_bytes))
         # An entry is checked against all of its files, so it holds no more than one file's share.
-        share = math.prod(self.base.tiling.counts) // self._files
-        return self.base.tiling.grouped(max(1, min(share, self._entry_bytes // self.base.tile_bytes)))
+        together = min(entry_bytes // tile_bytes, math.prod(tiling.counts) // self._files)
+        return tiling.grouped(together) if together > 1 else tiling
+
+    def read_held(self, box: Box, out: Values) -> bool:
+        """Fill `out` if memory has all that it takes, and say whether it did."""
+        if not self.cache.holds((self.key, self.tiling.index_at(box))):
+            return False
+        overlaps = self.tiling.overlaps(box)
+        held: list[_Kept] = self.cache.get_all([(self.key, it[0]) for it in overlaps], self.counts)
+        for (values, _), (_, in_tile, in_out) in zip(held, overlaps, strict=False):
+            out[in_out] = values[in_tile]
+        note([source for it in held for source in it.sources])
+        return bool(held)
 
     def read_into(self, box: Box, out: Values) -> None:
-        touched = self.tiling.touching(box)
-        tiles = {self._key_of(tile): tile for tile in touched.tiles()}
-        is_kept = self.keeps == "always" or (self.keeps == "again" and self.cache.has_met(next(iter(tiles))))
-        lacking = len(tiles) - sum(map(self.cache.holds, tiles))
+        overlaps = self.tiling.overlaps(box)
+        keys = [(self.key, it[0]) for it in overlaps]
+        is_kept = self.keeps == "always" or (self.keeps == "again" and self.cache.has_met(keys[0]))
+        lacking = len(keys) - sum(map(self.cache.holds, keys))
         if lacking and not is_kept:
-            self.counts.add(misses=len(tiles))
+            self.counts.add(misses=len(keys))
             self.base.read_into(box, out)
             return
-        is_batch = lacking > max(2, len(tiles) // 2) and len(tiles) * self.tile_bytes <= 4 * MiB
+        is_batch = lacking > max(2, len(keys) // 2) and len(keys) * self.tile_bytes <= 4 * MiB
         is_batch = is_batch and self._is_in_one_file(box)
-        source = _ReadTogether(self.base, touched, self.buffers) if is_batch else self.base
-        for key, tile in tiles.items():
-            form = _Tile(source, tile, self.buffers)
-            values, sources = self.cache.get(key, form, self.counts, lambda it: not outdated(it.sources))
+        source = _ReadTogether(self.base, self.tiling.touching(box), self.buffers) if is_batch else self.base
+        for key, (index, in_tile, in_out) in zip(keys, overlaps, strict=True):
+            form = _Tile(source, self.tiling.tile(index), self.buffers)
+            values, sources = self.cache.get(key, form, self.counts, _is_current)
             note(sources)
-            shared = intersection(tile, box)
-            out[within(shared, box)] = values[within(shared, tile)]
+            out[in_out] = values[in_tile]
 
     def _is_in_one_file(self, box: Box) -> bool:
         """Tiles that are read together are later checked against all the files of that read."""
         ends = (first_sightings(partial(self.base.read, cell)) for cell in _ends_of(box))
         return not self._place.is_watched or next(ends) == next(ends)
 
-    def _key_of(self, tile: Box) -> Hashable:
-        return (self.key, *[(span.start, span.stop) for span in tile])
+    def keys_under(self, box: Box) -> set[Hashable]:
+        return {(self.key, it[0]) for it in self.tiling.overlaps(box)}
 
     def holds_an_end_of(self, box: Box) -> bool:
-        tiles = (tile for cell in _ends_of(box) for tile in self.tiling.touching(cell).tiles())
-        return any(self.cache.holds(self._key_of(tile)) for tile in tiles)
+        return any(self.cache.holds((self.key, self.tiling.index_at(cell))) for cell in _ends_of(box))
 
     def for_read_of(self, nbytes: int, is_passing: bool) -> "Cached":
         """Filling the cache takes fresh memory, which slows a read by half, so a large one must earn it."""
@@ -173,3 +196,22 @@ class Cached(View):
         # A read larger than the cache would push out its own first tiles.
         view.keeps = "again" if nbytes <= self.cache.capacity_bytes else "never"
         return view
+
+
+class Sweep:
+    """Lets go of the tiles that a variable's predicted reads have passed, so that their memory is reused."""
+
+    def __init__(self) -> None:
+        self._under: set[Hashable] = set()
+        self._passed: set[Hashable] | None = set()  # None, once the reads have shown that they come back
+
+    def advance(self, array: Cached, box: Box) -> None:
+        if self._passed is None:
+            return
+        before, self._under = self._under, array.keys_under(box)
+        if not self._passed.isdisjoint(self._under):
+            self._passed = None
+        elif array.cache.used_bytes > _KEPT_BY_SWEEPS_BYTES:
+            self._passed.update(array.cache.drop(before - self._under))
+            if len(self._passed) > _MOST_PASSED:
+                self._passed.clear()

@@ -1,13 +1,14 @@
 """Fetch selections of one dataset's variables, through the cache and on threads."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from threading import Event
 from typing import NamedTuple
 
 from gridtool.cache.tiers import Cache, Counts
-from gridtool.grid.reading.cached import Buffers, Cached
+from gridtool.grid.reading.cached import Buffers, Cached, Sweep
 from gridtool.grid.reading.changes import FEW_FILES, Held, all_sightings
 from gridtool.grid.reading.prefetch import Read, Ready
 from gridtool.io.stamp import Sighting, trace
@@ -46,6 +47,7 @@ class Fetcher:
         self._place = dataset.place  # which asks every file
         self._has_many_files = len(dataset.files) > FEW_FILES and self._place.is_watched
         self._views: dict[Key, _Views] = {}
+        self._sweeps: defaultdict[Key, Sweep] = defaultdict(Sweep)
 
     def variable(self, key: Key) -> Variable:
         return (self._views.get(key) or self._open(key)).variable
@@ -87,7 +89,19 @@ class Fetcher:
 
     def fill(self, requests: Sequence[Request], seen: set[Sighting]) -> None:
         """Every read here adds the files that it relies on to `seen`, for the caller to check."""
-        self.run([self._plan(request, seen) for request in requests], seen)
+        jobs = [self._plan(it, seen) for it in requests if not self._fill_from_memory(it, seen)]
+        if jobs:
+            self.run(jobs, seen)
+
+    def _fill_from_memory(self, request: Request, seen: set[Sighting]) -> bool:
+        """A small read of cached tiles takes less time than planning it would."""
+        key, positions, out = request
+        array, own = self.array(key), set[Sighting]()
+        box = _box(positions) if 0 < out.nbytes <= MiB else None
+        if not (box and isinstance(array, Cached) and trace(own, array.read_held, box, out)):
+            return False
+        seen.update(own or all_sightings(self.dataset))
+        return True
 
     def run(self, jobs: Sequence[Job], seen: set[Sighting]) -> None:
         pieces = split(jobs, self.workers)
@@ -136,6 +150,8 @@ class Fetcher:
             array = self.variable(key).data
             results.append(out := self.buffers.empty(tuple(map(len, own)), array.dtype, array.order))
             jobs.append(self._plan((key, own, out), seen, ahead=True))
+            if isinstance(cached := self.array(key), Cached) and (box := _box(own)):
+                self._sweeps[key].advance(cached, box)
         pieces = split(jobs, self.workers)
         for_each(lambda piece: None if unwanted.is_set() else self.perform(seen, piece), pieces, self.workers)
         tiles = (array.tiling.cropped(box).counts if array.is_chunked else () for array, box, _ in jobs)
