@@ -59,3 +59,11 @@ def gzipped_corpus(harness):
             subprocess.run(["gzip", "-c", corpus(harness)], stdout=file, check=True)
 
     return harness.input("sources.jsonl.gz", write)
+
+
+def awkward(harness, kind, scale=1):
+    """About `scale` times 25 MB of NetCDF, stored in one of the ways that `write_awkward.py` knows."""
+    return harness.input(
+        f"awkward-{kind}-{scale}.nc",
+        lambda path: subprocess.run([*script("write_awkward.py"), path, kind, str(scale)], check=True),
+    )

@@ -37,11 +37,16 @@ def every_layout(harness):
 def measure(harness, title, workload, readers, unit="ms"):
     """Run `{name: (reader, path)}` in turn in one process, and return each one's median, in `unit`."""
     command = [*script("time_reads.py"), workload, era5_like(harness), str(harness.repeat)]
-    output = subprocess.run([*command, json.dumps(readers, default=str)], check=True, stdout=subprocess.PIPE)
+    return tabulate(title, [*command, json.dumps(readers, default=str)], unit)
+
+
+def tabulate(title, command, unit):
+    """Print what a script gives as `{name: figures}`, and return each one's median, in `unit`."""
+    output = subprocess.run(command, check=True, stdout=subprocess.PIPE)
     print(f"\n{title:<44}{'median':>13}{'range':>26}")
     medians = {}
     for name, figures in json.loads(output.stdout).items():
-        scaled = [figure * {"ms": 1000, "%": 100}[unit] for figure in figures]
+        scaled = [figure * {"ms": 1000, "µs": 1e6, "%": 100}[unit] for figure in figures]
         medians[name], spread = median(scaled), f"{min(scaled):.3f} to {max(scaled):.3f}"
         print(f"  {name:<42}{medians[name]:>10.3f} {unit:<2}{spread:>26}")
     return medians

@@ -203,7 +203,8 @@ class _Zlib(Codec):
         return [deflate.zlib_compress(data, self.config.get("level", 1))]
 
     def decode(self, data: Buffer, most_bytes: int, into: Values | None) -> Buffer:
-        return deflate.zlib_decompress(data, most_bytes)
+        # libdeflate takes longer to set itself up than zlib does to inflate a few hundred bytes.
+        return zlib.decompress(data) if len(data) < 300 else deflate.zlib_decompress(data, most_bytes)
 
 
 class _Gzip(Codec):
@@ -246,7 +247,7 @@ class _Shuffle(Codec):
         body = source.size - source.size % itemsize
         out[body:] = source[body:]
         planes, cells = source[:body].reshape(itemsize, -1), out[:body].reshape(-1, itemsize)
-        if itemsize > blosc.MAX_TYPESIZE:
+        if itemsize > blosc.MAX_TYPESIZE or body <= 2 * KiB:
             cells[...] = planes.T
             return out
         step = 256 * KiB // itemsize  # stays in the processor's cache between the two copies

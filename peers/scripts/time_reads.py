@@ -96,6 +96,7 @@ def with_icechunk(path, **options):
 READERS = {
     "gridtool": with_gridtool,
     "gridtool, cache=0": partial(with_gridtool, cache=0),
+    "gridtool, cache=1GB": partial(with_gridtool, cache="1GB"),
     "gridtool, prefetch=False": partial(with_gridtool, prefetch=False),
     "netCDF4": with_netcdf4,
     "zarrs": with_zarrs,
@@ -132,7 +133,7 @@ def checked_seconds(read, names, index):
 
 
 def run_through(read, requests, pause_s=0.0):
-    """The seconds of each read, and of all but the first with their pauses. Checking waits for the end."""
+    """The seconds of each read, and of all from the fourth on with pauses. Checking waits for the end."""
     seconds, samples, ends = [], [], []
     for names, index in requests:
         elapsed, arrays = timed(read, names, index)
@@ -146,7 +147,7 @@ def run_through(read, requests, pause_s=0.0):
         for name, values in zip(names, sampled, strict=True):
             if not np.array_equal(values, truth(name)[index].flat[::9973]):
                 sys.exit(f"{name}{list(index)} differs from {source}")
-    return seconds, ends[-1] - ends[0]
+    return seconds, ends[-1] - ends[2]
 
 
 def window(reader, path):
@@ -169,7 +170,7 @@ def point(reader, path):
 
 
 def rollout(reader, path, stride):
-    """The share of wall time spent in reads after the first, when each is followed by an equal sleep.
+    """The share of wall time spent in reads from the fourth on, when each is followed by an equal sleep.
 
     Windows have two steps, so with a `stride` of 2 no cache can save any of the work.
     """
@@ -178,7 +179,7 @@ def rollout(reader, path, stride):
         read_s = median(run_through(read, requests[:12])[0])
     with READERS[reader](path) as read:
         seconds, wall_s = run_through(read, requests, pause_s=read_s)
-    return sum(seconds[1:]) / wall_s
+    return sum(seconds[3:]) / wall_s
 
 
 def maps(reader, path):

@@ -17,6 +17,7 @@ dims, count, chunks = {
     "variables": ({"time": 2 * scale, "lat": 72, "lon": 144}, 300, (1, 72, 144)),
     "station": ({"time": 1_000_000 * scale}, 4, (1024,)),
     "stations": ({"time": 20_000 * scale, "station": 100}, 2, (1, 100)),
+    "tiles": ({"time": 48 * scale, "lat": 181, "lon": 360}, 2, (1, 16, 16)),
     "tiny": ({"time": 6 * scale, "lat": 36, "lon": 72}, 1, (1, 36, 72)),
 }[kind]
 shape, random = tuple(dims.values()), np.random.default_rng(0)

@@ -1,9 +1,7 @@
 """Converting files that nothing was tuned to, beside tuned xarray, and at ten times the size."""
 
-import subprocess
-from functools import partial
-
 from peers.harness import GRIDTOOL, Target, script
+from peers.inputs import awkward
 
 CASES = {
     "levels": "series",
@@ -22,7 +20,7 @@ CASES = {
 def run(harness):
     store = harness.folder / "converted.zarr"
     for kind, access in CASES.items():
-        small, large = (harness.input(f"awkward-{kind}-{n}.nc", partial(_write, kind, n)) for n in (1, 10))
+        small, large = (awkward(harness, kind, n) for n in (1, 10))
         commands = {
             "gridtool": [GRIDTOOL, "convert", small, store, "--access", access],
             "xarray": [*script("xarray_any.py"), small, store, access],
@@ -42,7 +40,3 @@ def run(harness):
             f"{kind}, ten times: speed over xarray", theirs_10.seconds / ours_10.seconds, "x", at_least=1
         )
         yield Target(f"{kind}, ten times: growth in time", ours_10.seconds / ours.seconds, "x", at_most=10)
-
-
-def _write(kind, scale, path):
-    subprocess.run([*script("write_awkward.py"), path, kind, str(scale)], check=True)

@@ -8,7 +8,7 @@ ON, OFF = "gridtool", "gridtool, prefetch=False"
 
 def run(harness):
     layouts = every_layout(harness)
-    readers = {layout: (ON, path) for layout, path in layouts.items()}
+    readers = {layout: ("gridtool, cache=1GB", path) for layout, path in layouts.items()}
     readers["raw, prefetch=False"] = (OFF, layouts["raw"])  # should wait for half of the time
     for workload, windows in (("sliding", "overlapping"), ("tumbling", "disjoint")):
         waits = measure(harness, f"Waiting in a rollout, {windows} windows", workload, readers, unit="%")

@@ -2,9 +2,11 @@
 
 import struct
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
+from operator import mul
 
 import numpy as np
 
@@ -24,25 +26,33 @@ _Entry = tuple[int, ...]
 Maker = Callable[[SourceFile, str, int], Array]
 
 _HEAD = struct.Struct("<5sBH16x")
-# Each takes up to 20 kB.
-_NODES_KEPT = 64
+# Each takes about 3 kB.
+_NODES_KEPT = 128
 
 
 class _Node:
-    __slots__ = ("entries", "level", "origins")
-
     def __init__(self, file: ByteSource, address: int, rank: int, level: int | None) -> None:
         signature, self.level, count = _HEAD.unpack(file.read(address, _HEAD.size))
         if signature != b"TREE\1" or level not in (None, self.level):
             raise DamageError("its tree of chunks is garbled")
-        stored = file.read(address + _HEAD.size, count * 8 * (rank + 3))
-        self.entries = {it[2:-2]: it for it in struct.iter_unpack(f"<II{rank + 2}Q", stored)}
-        self.origins = list(self.entries)
+        self._format, self._size = f"<II{rank + 2}Q", 8 * (rank + 3)
+        self._stored = file.read(address + _HEAD.size, count * self._size)
+
+    def __iter__(self) -> Iterator[_Entry]:
+        return struct.iter_unpack(self._format, self._stored)
+
+    def last_up_to(self, origin: Shape) -> _Entry:
+        """Entries are in the order of their origins. This unpacks only those that it compares."""
+        entry, starts = (
+            partial(struct.unpack_from, self._format, self._stored),
+            range(0, len(self._stored), self._size),
+        )
+        after = bisect_right(starts, origin, key=lambda at: entry(at)[2:-2])
+        return entry(starts[after - 1]) if after else ()
 
 
 def _entries_under(file: ByteSource, address: int, rank: int, level: int | None = None) -> Iterator[_Entry]:
-    node = _Node(file, address, rank, level)
-    for entry in node.entries.values():
+    for entry in (node := _Node(file, address, rank, level)):
         yield from _entries_under(file, entry[-1], rank, node.level - 1) if node.level else [entry]
 
 
@@ -65,34 +75,35 @@ class TreeArray(ChunkedArray):
         self._nodes: dict[int, _Node] = {}
 
     def fetch(self, index: Shape) -> Stored:
-        file = self.file.open()
+        file, origin = self.file.open(), tuple(map(mul, index, self.chunks))
         try:
-            (entry,) = self._find(file, [tuple([at * n for at, n in zip(index, self.chunks, strict=True)])])
-            return (file.read(entry[-1], entry[0]), self.chain.without(entry[1])) if entry else None
+            entry = self._leaf_for(file, origin).last_up_to(origin)
+            is_written = entry and entry[2:-2] == origin
+            return (file.read(entry[-1], entry[0]), self.chain.without(entry[1])) if is_written else None
         except DamageError as error:
             raise self.damage(index, str(error)) from None
 
     def fetch_regular(self, indices: Box) -> Sequence[Buffer] | None:
-        file = self.file.open()
+        file, known, entries = self.file.open(), dict[Shape, _Entry](), []
         axes = [range(it.start * n, it.stop * n, n) for it, n in zip(indices, self.chunks, strict=True)]
         try:
-            if not all(entries := list(self._find(file, product(*axes)))):
-                return None
+            for origin in product(*axes):
+                if origin not in known:
+                    known = {it[2:-2]: it for it in self._leaf_for(file, origin)}
+                entries.append(known[origin])
             lengths, skipped, *_, offsets = zip(*entries, strict=True)
             return None if any(skipped) else read_spans(file, offsets, lengths)
-        except DamageError:
+        except (DamageError, KeyError):
             return None
 
-    def _find(self, file: ByteSource, origins: Iterable[Shape]) -> Iterator[_Entry]:
-        """Each chunk's entry, which is empty if it was never written."""
-        leaf: dict[Shape, _Entry] = {}
-        for origin in origins:
-            if origin not in leaf:
-                node = self._node(file, self.address, None)
-                while node.level and (after := bisect_right(node.origins, origin)):
-                    node = self._node(file, node.entries[node.origins[after - 1]][-1], node.level - 1)
-                leaf = {} if node.level else node.entries
-            yield leaf.get(origin, ())
+    def _leaf_for(self, file: ByteSource, origin: Shape) -> _Node:
+        """The one that has the chunk, if it was written."""
+        node = self._node(file, self.address, None)
+        while node.level:
+            if not (entry := node.last_up_to(origin) or next(iter(node), ())):
+                raise DamageError("its tree of chunks is garbled")
+            node = self._node(file, entry[-1], node.level - 1)
+        return node
 
     def _node(self, file: ByteSource, address: int, level: int | None) -> _Node:
         if (node := self._nodes.get(address)) is None or level not in (None, node.level):

@@ -22,7 +22,7 @@ from gridtool.model.dataset import Dataset
 from gridtool.sizes import KiB, MiB
 
 # Small tiles are kept together, since they would cost more to look up than to decode. But a read of one
-# pays for the others, so in memory they are of one step, unless they would weigh less than the entry's objects.
+# pays for the others, so in memory they are of one step, unless that would be less than an entry's overhead.
 _ENTRY_BYTES, _SMALLEST_ENTRY_BYTES = 32 * KiB, 4 * KiB
 # From a bucket or a slow disk, this much arrives in about the time that it takes to ask.
 _SLOW_ENTRY_BYTES = 1024 * KiB
@@ -181,6 +181,18 @@ class Cached(View):
         """Tiles that are read together are later checked against all the files of that read."""
         ends = (first_sightings(partial(self.base.read, cell)) for cell in _ends_of(box))
         return not self._place.is_watched or next(ends) == next(ends)
+
+    def is_spared(self, box: Box) -> bool:
+        """Whether to read this directly. Among countless tiny tiles, one read does not earn a whole entry."""
+        if not self._has_tiny_tiles or 4 * self.base.touched_bytes(box) > self.tile_bytes:
+            return False
+        key = self.key, self.tiling.index_at(box)
+        return not self.cache.holds(key) and not self.cache.has_met(key)
+
+    @cached_property
+    def _has_tiny_tiles(self) -> bool:
+        is_near = self.base.is_chunked and not self._place.latency_s and not self.cache.disk
+        return is_near and self.tile_bytes <= _SMALLEST_ENTRY_BYTES and math.prod(self.tiling.counts) > 256
 
     def keys_under(self, box: Box) -> set[Hashable]:
         return {(self.key, it[0]) for it in self.tiling.overlaps(box)}

@@ -20,7 +20,9 @@ from gridtool.model.physical import physical
 from gridtool.model.selected import Positions, Selected
 from gridtool.runtime.machine import keep_scratch_memory
 from gridtool.runtime.threads import for_each, thread_map
-from gridtool.sizes import MiB
+from gridtool.sizes import KiB, MiB
+
+_LIGHT_BYTES = 16 * KiB
 
 
 class Key(NamedTuple):
@@ -76,6 +78,8 @@ class Fetcher:
     def _plan(self, request: Request, seen: set[Sighting], ahead: bool = False) -> Job:
         key, positions, out = request
         array, box = self.array(key, ahead), _box(positions)
+        if isinstance(array, Cached) and box and out.size and array.is_spared(box):
+            array = array.base
         if isinstance(array, Cached):
             # Windows that do not overlap would fill the cache with tiles that nobody asks for again.
             is_passing = ahead and box is not None and not array.holds_an_end_of(box)
@@ -105,8 +109,9 @@ class Fetcher:
 
     def run(self, jobs: Sequence[Job], seen: set[Sighting]) -> None:
         pieces = split(jobs, self.workers)
-        if len(pieces) == 1:
-            self.perform(seen, pieces[0])
+        if len(pieces) == 1 or (not self._place.latency_s and _is_light(pieces)):
+            for piece in pieces:
+                self.perform(seen, piece)
         elif self._place.latency_s:
             # In order, so that neighbours are wanted at the same moment and share a request.
             list(thread_map(partial(self.perform, seen), pieces, self.workers))
@@ -161,6 +166,11 @@ class Fetcher:
         positions = dict(read.positions)
         keys: tuple[Key, ...] = read.what  # type: ignore[assignment]
         return [(key, [positions[dim] for dim in self.variable(key).dims]) for key in keys]
+
+
+def _is_light(pieces: Sequence[Job]) -> bool:
+    """Whether threads would spend longer handing the interpreter to each other than they save."""
+    return all(array.touched_bytes(box) <= _LIGHT_BYTES for array, box, _ in pieces)
 
 
 def _box(positions: Sequence[Positions]) -> Box | None:
