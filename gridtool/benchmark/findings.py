@@ -89,7 +89,7 @@ def verdict(workload: str, contenders: list[Contender], careful: str | None) -> 
         winner=winner.method,
         payback_reads=payback,
         command=winner.command,
-        ties=[it.method for it in contenders if it is not winner and not winner.beats(it)],
+        ties=[it.method for it in _rivals(winner, contenders) if not it.beats(winner)],
         smaller="small" if is_smaller else None,
         ways=list(map(way, contenders)),
     )
@@ -98,19 +98,28 @@ def verdict(workload: str, contenders: list[Contender], careful: str | None) -> 
 def unsettled(contenders: list[Contender]) -> set[str]:
     """The methods whose medians suggest a difference that their error bars do not yet show."""
     winner = _winner(contenders)
-    rivals = {
+    close = {
         it.method
-        for it in contenders
-        if any(
-            one.looks_faster(other) and not one.beats(other) for one, other in ((it, winner), (winner, it))
-        )
+        for it in _rivals(winner, contenders)
+        if winner.looks_faster(it) or (it.looks_faster(winner) and not it.beats(winner))
     }
-    return rivals and rivals | {winner.method}
+    return close and close | {winner.method}
+
+
+def _rivals(winner: Contender, contenders: list[Contender]) -> list[Contender]:
+    """Those that `winner` does not beat. Noise does not save one that looks no faster than a beaten one."""
+    beaten_s = min((it.median_s for it in contenders if winner.beats(it)), default=math.inf)
+    return [it for it in contenders if it is not winner and it.median_s < beaten_s]
 
 
 def _winner(contenders: list[Contender]) -> Contender:
     """From the least disk up, each must beat the best so far. So a tie goes to the way that costs least."""
-    best, *others = sorted(contenders, key=lambda it: it.disk_bytes)
+
+    def cost(it: Contender) -> tuple[float, bool]:
+        # Fewer programs read `small`, and it is slower to write, so a little less disk is no reason for it.
+        return it.disk_bytes / (_MARKEDLY_SMALLER if it.method == "small" else 1), it.method == BASELINE
+
+    best, *others = sorted(contenders, key=cost)
     for it in others:
         if it.beats(best) and (not it.disk_bytes or it.beats(_fastest_in_place(contenders))):
             best = it

@@ -9,6 +9,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest
@@ -19,12 +20,13 @@ from gridtool.benchmark.grib import locate_fields
 from gridtool.benchmark.kind import BASELINE, INDEX, BenchSettings, Kind, MethodInput, Skip, counted
 from gridtool.benchmark.methods import METHODS, FileSteps, GridFiles, open_with_xarray
 from gridtool.benchmark.packs import PackKind
+from gridtool.benchmark.record import PreparedCopy
 from gridtool.benchmark.scaling import WholeGrid
 from gridtool.benchmark.tiles import locate_tiles
 from gridtool.benchmark.weather import grid_shape, write_grid
 from gridtool.benchmark.workloads import WORKLOADS, Field, Reads, Subject, why_impossible
 from gridtool.benchmark.workspace import Workspace
-from gridtool.conversion.run import convert
+from gridtool.conversion.run import Conversion, convert
 from gridtool.errors import GridtoolError
 from gridtool.formats.builtin import GRIB
 from gridtool.formats.detect import format_of, is_table
@@ -134,6 +136,7 @@ class GridKind(Kind):
                 self._part += f", {len(self._subject.fields)} of {len(opened.fields)} variables"
             if len(everything) > 1:
                 self._part += f", in {len(timed_files)} of {len(everything)} files"
+        self._setup_s: dict[str | None, float] = {}  # of a conversion, by its codec
         self._tasks: dict[str, Reads] = {}
         if found is GRIB:
             self.notes.append("traditional decodes each message with ecCodes, and is told where they lie")
@@ -216,6 +219,15 @@ class GridKind(Kind):
         whole, part = self._whole.subject, self._subject
         return whole.steps * whole.step_bytes / (part.steps * part.step_bytes)
 
+    def whole_copy(self, copy: PreparedCopy) -> tuple[float, float | None]:
+        growth = self._whole.file_growth if copy.format == INDEX else self.growth()
+        seconds = copy.convert_s and growth * copy.convert_s
+        if copy.convert_s and growth > 1 and copy.format != INDEX:
+            opening_s = self._setup_s[None]
+            planning_s = max(0, self._setup_s["small"] - opening_s) if "small" in copy.format else 0
+            seconds = self._whole.convert_s(growth, copy.convert_s, opening_s, planning_s)
+        return growth * copy.stored_bytes, seconds
+
     def whole_read_s(self, workload: str, method: str, open_s: float, read_s: float) -> float:
         layout = self.methods[method].layout
         if method == BASELINE or self.methods[method].is_careful:
@@ -284,23 +296,13 @@ class GridKind(Kind):
         format, access = wanted.name, WORKLOADS[workload].access
         if access == "balanced" and not wanted.is_chunked:  # the same bytes
             access = "maps"
-        subject, files = self._subject, self._source.paths
         stem = f"{access}-{codec}" if codec else access
         dest = self._work_path(stem, wanted.suffixes[0])
+        if codec not in self._setup_s:
+            self._time_setup(codec)
 
         def make() -> bool:
-            done = convert(
-                files,
-                dest,
-                access=access,
-                vars=[field.name for field in subject.fields],
-                isel={subject.time_dim: slice(subject.steps)} if subject.time_dim and self._is_cut else None,
-                codec=codec,
-                overlap=self._source.overlap,
-                workers=self.settings.workers,
-                overwrite=True,
-            )
-            return done.status != "up to date"
+            return self._convert(dest, access=access, codec=codec).status != "up to date"
 
         name = f"{self.paths[0].stem if len(self.paths) == 1 else 'data'}-{stem}.{format}"
         named = {"--access": access, "--codec": codec, "--ref": self.settings.ref}
@@ -308,6 +310,29 @@ class GridKind(Kind):
         command = self.command("convert", name, options=[*options, *self._overlap_option])
         layout = self.workspace.layout(dest, f"{format}, {codec}" if codec else format, access, command, make)
         return MethodInput(GridFiles(format, [dest]), [dest], layout)
+
+    def _convert(self, dest: Path, **options: Any) -> Conversion:
+        subject, source = self._subject, self._source
+        return convert(
+            source.paths,
+            dest,
+            vars=[field.name for field in subject.fields],
+            isel={subject.time_dim: slice(subject.steps)} if subject.time_dim and self._is_cut else None,
+            overlap=source.overlap,
+            workers=self.settings.workers,
+            overwrite=True,
+            **options,
+        )
+
+    def _time_setup(self, codec: str | None) -> None:
+        """What comes once in a conversion must not be scaled up with the values. Nor must imports."""
+        dest = self._work_path("planned", ".zarr")
+        if self.growth() == 1:
+            return
+        if not self._setup_s:
+            self._setup_s[None] = min(self._convert(dest, dry_run=True).seconds for _ in range(2))
+        if codec:
+            self._setup_s[codec] = self._convert(dest, codec=codec, dry_run=True).seconds
 
     def _indexed(self) -> MethodInput | Skip:
         source, dest = self._source, self._work_path(INDEX, ".gidx")
@@ -324,7 +349,7 @@ class GridKind(Kind):
         has_one = any(it.endswith(".gidx") for it in self.given)
         layout = self.workspace.layout(dest, INDEX, "any", None if has_one else command, make)
         indexed = GridFiles(INDEX, [dest], overlap=source.overlap)
-        return MethodInput(indexed, [dest, *source.paths], layout, self._whole.file_growth)
+        return MethodInput(indexed, [dest, *source.paths], layout)
 
     @property
     def _overlap_option(self) -> list[str]:

@@ -88,7 +88,6 @@ class MethodInput:
     source: Any
     files: list[Path]  # the files and folders to evict
     layout: PreparedCopy | None = None  # None for the user's data as it is
-    growth: float | None = None  # of the layout, where that is not the kind's
     longer: ReadTask | None = None  # also timed, for `whole_read_s`, where the task is too short to scale up
 
 
@@ -135,6 +134,10 @@ class Kind(ABC):
     def growth(self) -> float:
         """How many times the timed part the whole source is. Copies grow so, in size and in time to make."""
         return 1
+
+    def whole_copy(self, copy: PreparedCopy) -> tuple[float, float | None]:
+        """The bytes of such a copy of the whole source, and the seconds to make it."""
+        return self.growth() * copy.stored_bytes, copy.convert_s and self.growth() * copy.convert_s
 
     def whole_read_s(self, workload: str, method: str, open_s: float, read_s: float) -> float:
         """What the workload would take on the whole source, given its times on the timed part."""

@@ -1,5 +1,6 @@
 """One workload, timed by all of its methods."""
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -18,7 +19,7 @@ _FEWEST_SAMPLES = 2
 # A close call gets this many times the samples and the budget.
 _SETTLING = 3
 # In a brief run, a method that takes this many budgets for its first turn, and clearly loses, gets no other.
-_HOPELESS = 8
+_HOPELESS = 15
 
 
 class Race:
@@ -98,11 +99,8 @@ class Race:
         def contender(method: str) -> Contender:
             if not (copy := self._entries[method].layout):
                 return Contender(method, self._whole_s[method])
-            growth = self._entries[method].growth or self._kind.growth()
-            make_s = copy.convert_s and growth * copy.convert_s
-            return Contender(
-                method, self._whole_s[method], round(growth * copy.stored_bytes), make_s, copy.command
-            )
+            nbytes, make_s = self._kind.whole_copy(copy)
+            return Contender(method, self._whole_s[method], math.ceil(nbytes), make_s, copy.command)
 
         wrong = {method for method, _ in self._mismatches} - {BASELINE}
         return [contender(method) for method in self._entries if method not in wrong]

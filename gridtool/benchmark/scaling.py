@@ -5,6 +5,9 @@ from dataclasses import dataclass, replace
 
 from gridtool.benchmark.workloads import Reads, Subject
 
+# Against noise in the times that are taken off a conversion's.
+_LEAST_COPYING = 0.1
+
 
 @dataclass(frozen=True)
 class WholeGrid:
@@ -38,3 +41,8 @@ class WholeGrid:
             read = replace(whole, fields=tuple(it for it in whole.fields if it.name in names))
             reading *= whole.step_bytes / read.step_bytes
         return open_s * opening.get(how, 1) + read_s * reading
+
+    def convert_s(self, growth: float, part_s: float, opening_s: float, planning_s: float) -> float:
+        """Opening grows with the files, planning not at all, and the rest of `part_s` with the values."""
+        copying_s = max(part_s - opening_s - planning_s, _LEAST_COPYING * part_s)
+        return opening_s * self.file_growth + planning_s + copying_s * growth

@@ -1,5 +1,6 @@
 """A report in words, the same on a terminal, in Markdown and in a chart."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -13,12 +14,14 @@ from gridtool.sizes import format_size
 COLUMNS = ("state", "method", "median", "spread", "opening", "throughput", "speed-up", "vs careful", "memory")
 SUMMARY_COLUMNS = ("workload", "best way", "cold read", "vs traditional", "vs careful", "disk", "pays after")
 LAYOUT_COLUMNS = ("layout", "access", "size", "conversion")
-_WIDTH = 100
+_WIDTH, _HEIGHT = 100, 24
+_SHELL_WORD = re.compile(r"""(?:\$'(?:\\.|[^'])*'|'[^']*'|"[^"]*"|\S)+""")
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 
 
 def title(report: Report) -> str:
-    return printable(listing(report.source["paths"], 2)) if report.source["paths"] else "Synthetic data"
+    paths = report.source["paths"]
+    return printable(listing(paths, 2 if len(paths) == 2 else 1)) if paths else "Synthetic data"
 
 
 def preamble(report: Report) -> list[str]:
@@ -36,15 +39,37 @@ def summary(report: Report) -> list[str]:
     if report.verdicts:
         header, *rows = _aligned([SUMMARY_COLUMNS, *map(summary_cells, report.verdicts)], "  ")
         lines += [*summary_scope(report), "", header]
+        shown = _shown_commands(report)
         for verdict, row in zip(report.verdicts, rows, strict=True):
             lines.append(row.rstrip())
             if remark := remarks(verdict):
                 lines.append(f"  {remark}"[:_WIDTH])
             if verdict.command:
-                lines.append(
-                    f"  {verdict.command}" if _fits(verdict.command) else "  its command is at the end"
-                )
+                lines += shown.get(verdict.workload, ["  its command is at the end"])
     return lines + [it[:_WIDTH] for it in skipped_workloads(report)]
+
+
+def _shown_commands(report: Report) -> dict[str, list[str]]:
+    """By workload, the lines of the commands that the screen has room for."""
+    # Five lines come first, and the skipped workloads last.
+    room = _HEIGHT - 5 - len(skipped_workloads(report))
+    room -= sum(1 + bool(remarks(it)) + bool(it.command) for it in report.verdicts)
+    shown = {}
+    for verdict in report.verdicts:
+        lines = _continued(verdict.command or "")
+        if len(lines) - 1 <= room and max(map(len, lines)) <= _WIDTH:
+            shown[verdict.workload], room = lines, room - (len(lines) - 1)
+    return shown
+
+
+def _continued(command: str) -> list[str]:
+    """Broken between the words of a shell, with backslashes."""
+    lines = [" "]
+    for word in _SHELL_WORD.findall(command):
+        if len(f"{lines[-1]} {word} \\") > _WIDTH:
+            lines[-1:] = f"{lines[-1]} \\", "   "
+        lines[-1] += f" {word}"
+    return lines
 
 
 def summary_scope(report: Report) -> list[str]:
@@ -81,13 +106,9 @@ def long_commands(report: Report) -> list[str]:
     return [
         line
         for it in report.verdicts
-        if it.command and not _fits(it.command)
+        if it.command and it.workload not in _shown_commands(report)
         for line in (f"For {it.workload}:", f"  {it.command}")
     ]
-
-
-def _fits(command: str) -> bool:
-    return len(command) + 2 <= _WIDTH
 
 
 def rows_of(report: Report, workload: str) -> list[Result]:
@@ -123,7 +144,7 @@ def speedup(row: Result) -> str:
 
 
 def gain(it: Gain) -> str:
-    digits = 0 if it.speedup >= 20 else 1 if it.speedup >= 0.95 else 2
+    digits = 0 if it.speedup >= 20 else 1 if it.speedup >= 0.95 else 2 if it.speedup >= 0.02 else 4
     error = f"±{it.error:.{digits}f}" if it.error else ""
     return f"{it.speedup:.{digits}f}{error}x"
 

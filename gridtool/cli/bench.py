@@ -31,8 +31,8 @@ from gridtool.cli.output import note, print_json, print_table, progress_bar, say
     multiple=True,
     metavar="NAMES",
     help="What to time beside traditional. Grids: netcdf, cfgrib, xarray, direct, indexed, chunked, small,"
-    " mmap, cached. Text: pandas, pyarrow, dask, mmap, cached."
-    " Small files: threads, pack. Epoch: prefetch, cached."
+    " mmap, cached. Text: offsets, pandas, pyarrow, dask, mmap."
+    " Small files: threads, pack. Epoch: threads, prefetch, cached."
     "  [default: all]",
 )
 @steps_option
@@ -64,8 +64,8 @@ from gridtool.cli.output import note, print_json, print_table, progress_bar, say
 def command(sources: tuple[str, ...], as_json: bool, **options: Parsed) -> int:
     """Time ways to read your data, and say whether converting pays.
 
-    SOURCE is NetCDF (one file or many), Zarr, raw, text, a pack or a folder of small files. Without one,
-    synthetic data is used. Exits 1 if the methods' values differ or a gate is missed.
+    SOURCE is NetCDF or GRIB (one file or many), Zarr, raw, text, a pack or a folder of small files.
+    Without one, synthetic data is used. Exits 1 if the methods' values differ or a gate is missed.
 
     \b
       gridtool bench

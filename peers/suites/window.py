@@ -15,6 +15,7 @@ def run(harness):
         "bench",
         era5_like(harness),
         "--workload=window",
+        "--limit=500MB",
         f"--repeat={harness.repeat}",
         "--json",
     ]

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shlex
 from dataclasses import replace
 from xml.etree import ElementTree
 
@@ -141,6 +142,11 @@ def test_the_summary_fits_one_screen_whatever_the_names():
     assert len(lines := wording.summary(whole)) <= 24
     assert max(map(len, lines)) <= 100
     assert f"  {'x' * 200}" in wording.long_commands(whole)
+    words = ["gridtool", "it's " * 7, "a b" * 30, "--access", "maps"]
+    whole = replace(whole, verdicts=[replace(verdict, command=shlex.join(words))] * 5)
+    assert len(lines := wording.summary(whole)) == 24
+    assert max(map(len, lines)) <= 100
+    assert shlex.split("\n".join(lines[7:10]).replace("\\\n", "")) == words
 
 
 def test_noise_draws_a_warning_with_the_remedy():

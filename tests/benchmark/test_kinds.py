@@ -69,7 +69,7 @@ def test_grid_methods_deliver_the_values(source, tmp_path):
     )
 
 
-def test_an_index_stands_for_its_files(tmp_path):
+def test_an_index_stands_for_its_files(tmp_path, one_process):
     gridtool.index(SOURCES["out of order"](tmp_path), out=tmp_path / "all.gidx")
     report = gridtool.bench(tmp_path / "all.gidx", workload="window", method="indexed", repeat=1)
     assert report.ok
@@ -161,7 +161,7 @@ def test_text_methods_deliver_the_lines(tmp_path, monkeypatch):
     assert ran >= set(TextKind.methods) - {"pyarrow"}
 
 
-def test_wrong_lines_fail_and_skips_are_explained(tmp_path, monkeypatch):
+def test_wrong_lines_fail_and_skips_are_explained(tmp_path, monkeypatch, one_process):
     monkeypatch.setitem(TextKind.methods, "late", Method(methods.one_line_late, "text"))
     (source := tmp_path / "log").write_text("".join(f"{n}\x1f\n" for n in range(100, 999)))
     report = gridtool.bench(source, workload="random", method="late,pandas,mmap", repeat=1, limit=500)

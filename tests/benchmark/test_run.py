@@ -9,8 +9,10 @@ import pytest
 from click.testing import CliRunner
 
 import gridtool
+from gridtool.benchmark.grids import GridKind
 from gridtool.benchmark.kind import Method
 from gridtool.benchmark.methods import METHODS
+from gridtool.benchmark.run import _extent
 from gridtool.benchmark.weather import write_grid
 from gridtool.cli.bench import command
 from tests.benchmark import methods
@@ -22,9 +24,9 @@ def source(tmp_path):
     return tmp_path / "grid.nc"
 
 
-def test_json_has_every_row_and_sample_and_nothing_is_left_behind(cli, source):
+def test_json_has_every_row_and_sample_and_nothing_is_left_behind(source, one_process):
     options = ("--workload=rollout", "--steps=16", "--compute-ms=10", "--repeat=2", "--json")
-    report = json.loads(cli("bench", source, *options).stdout)
+    report = json.loads(CliRunner().invoke(command, [str(source), *options]).stdout)
     rows = {(row["method"], row["state"]): row for row in report["results"]}
     assert report["schema"] == 1
     assert report["machine"]["cores"] >= 1
@@ -46,7 +48,7 @@ def test_json_has_every_row_and_sample_and_nothing_is_left_behind(cli, source):
     assert list(source.parent.iterdir()) == [source]
 
 
-def test_a_kept_copy_is_reused_and_the_budget_ends_repeats(source, tmp_path):
+def test_a_kept_copy_is_reused_and_the_budget_ends_repeats(source, tmp_path, one_process):
     options = {"workload": "window", "method": "mmap", "work_dir": tmp_path / "kept", "limit": 2 * 10944}
     first = gridtool.bench(source, repeat=9, budget=0, **options)
     assert {len(row.seconds) for row in first.results} == {2}
@@ -58,7 +60,7 @@ def test_a_kept_copy_is_reused_and_the_budget_ends_repeats(source, tmp_path):
     assert [failure.split()[0] for failure in second.failures] == ["window:mmap:warm:"]
 
 
-def test_methods_agree_on_packed_masked_and_time_last_variables(tmp_path):
+def test_methods_agree_on_packed_masked_and_time_last_variables(tmp_path, one_process):
     random = np.random.default_rng(0)
     with netCDF4.Dataset(tmp_path / "odd.nc", "w") as file:
         group = file.createGroup("forecast")
@@ -81,7 +83,7 @@ def test_methods_agree_on_packed_masked_and_time_last_variables(tmp_path):
     assert [row.mismatch for row in report.results] == [None] * 6
 
 
-def test_wrong_values_fail_the_run(source, monkeypatch):
+def test_wrong_values_fail_the_run(source, monkeypatch, one_process):
     monkeypatch.setitem(METHODS, "wrong", Method(methods.one_wrong_value, "netcdf"))
     monkeypatch.setitem(METHODS, "idle", Method(methods.idle_when_warm, "netcdf"))
     arguments = [str(source), "--workload=window", "--method=wrong,idle", "--repeat=1"]
@@ -98,7 +100,7 @@ def test_wrong_values_fail_the_run(source, monkeypatch):
     assert "\x1b" not in done.stdout
 
 
-def test_a_gate_on_an_unproven_row_exits_2_below_the_table(source):
+def test_a_gate_on_an_unproven_row_exits_2_below_the_table(source, one_process):
     arguments = [str(source), "--workload=window", "--method=direct", "--repeat=1"]
     pinned = np.memmap(source, mode="r")  # mapped pages cannot be evicted
     assert pinned.sum()
@@ -106,6 +108,14 @@ def test_a_gate_on_an_unproven_row_exits_2_below_the_table(source):
     assert done.return_value == 2
     assert "not cold direct" in done.stdout
     assert "window:direct:cold was not proven cold" in done.stderr
+
+
+def test_a_process_serves_every_workload_and_a_baseline_sets_the_limit(source, tmp_path):
+    options = {"workload": "window,series", "method": "direct", "repeat": 1, "steps": 2}
+    first = gridtool.bench(source, limit=2 * 10944, export=tmp_path / "old.json", **options)
+    assert first.ok and len(first.results) == 2 * 2 * 2
+    assert _extent(GridKind, None, [tmp_path / "old.json"], is_gated=True) == (2 * 10944, False)
+    assert _extent(GridKind, None, [], is_gated=True) == (500_000_000, False)
 
 
 def test_a_method_that_dies_is_named_and_leaves_nothing(source, monkeypatch):
