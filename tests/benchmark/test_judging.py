@@ -143,7 +143,9 @@ def test_the_summary_fits_one_screen_whatever_the_names():
     assert max(map(len, lines)) <= 100
     assert f"  {'x' * 200}" in wording.long_commands(whole)
     words = ["gridtool", "it's " * 7, "a b" * 30, "--access", "maps"]
-    whole = replace(whole, verdicts=[replace(verdict, command=shlex.join(words))] * 5)
+    whole = replace(
+        whole, verdicts=[replace(verdict, workload=it, command=shlex.join(words)) for it in "abcde"]
+    )
     assert len(lines := wording.summary(whole)) == 24
     assert max(map(len, lines)) <= 100
     assert shlex.split("\n".join(lines[7:10]).replace("\\\n", "")) == words
