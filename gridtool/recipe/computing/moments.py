@@ -45,7 +45,7 @@ class Moments:
         """Merge in the cells of `box`, whose channels run along `axis`, at each step that `counts`."""
         for block, kept, channels in _blocks(box, values, axis, counts):
             own = np.moveaxis(values[block][kept], axis, 0)
-            own = own.reshape(len(own), -1)
+            own = np.ascontiguousarray(own).reshape(len(own), -1)
             low, high = np.fmin.reduce(own, axis=1), np.fmax.reduce(own, axis=1)
             if np.isinf(low).any() or np.isinf(high).any():
                 finite = np.where(np.isinf(own), np.nan, own)
@@ -56,10 +56,9 @@ class Moments:
     def observe_changes(self, box: Box, values: Values, earlier: Values, axis: int, counts: Values) -> None:
         """As `observe`, for the change from `earlier` to `values`."""
         for block, kept, channels in _blocks(box, values, axis, counts):
-            after, before = (np.moveaxis(it[block][kept], axis, 0) for it in (values, earlier))
-            rows = after.astype(np.float64, order="C")
             with np.errstate(invalid="ignore", over="ignore"):
-                rows -= before
+                changes = np.subtract(values[block][kept], earlier[block][kept], dtype=np.float64)
+            rows = np.ascontiguousarray(np.moveaxis(changes, axis, 0))  # so that only one pass transposes
             self._add_spread(_CHANGES, channels, *_spread(rows.reshape(len(rows), -1)))
 
     def _add_range(self, channels: slice | Values, low: Values, high: Values) -> None:
