@@ -88,7 +88,7 @@ def bench(
     old = [] if baseline is None else [local_path(baseline)]
     for path in exports:
         check_export(path, local + old)
-    if index_dir is not None and kind_type is not TextKind:
+    if index_dir is not None and kind_type not in (TextKind, EpochKind):
         raise GridtoolError("--index-dir is for the indexes of text files; leave it out")
     limit_bytes, is_brief = _extent(kind_type, limit, old, is_gated=bool(bounds))
     if budget is None and not repeat:
@@ -108,7 +108,7 @@ def bench(
     if work_dir and any(local_path(work_dir).resolve().is_relative_to(it.resolve()) for it in local):
         raise GridtoolError(f"--work-dir {work_dir} lies inside a source, and sources are never changed")
     with open_workspace(work_dir, local[0] if local else None) as workspace, ExitStack() as processes:
-        is_streamed = kind_type is TextKind
+        is_streamed = not any(map(needs_copy, paths))
         files = (
             cast(list[Path], paths) if is_streamed else as_local_files(paths, workspace.folder, limit_bytes)
         )
@@ -192,14 +192,16 @@ def _extent(kind: type[Kind], limit: int | str | None, old: list[Path], is_gated
 
 
 def _kind_for(paths: list[Location], workloads: list[str], methods: list[str]) -> type[Kind]:
-    """With no source, the names that were asked for say which kind of data to generate."""
+    """The names that were asked for say which kind of data to generate, and how to take a folder of text."""
     if "epoch" in workloads:
         if len(set(workloads)) > 1:
             raise GridtoolError("--workload epoch has methods of its own, so run it by itself")
         return EpochKind
+    fitting = [it for it in KINDS if {*workloads} <= {*it.workloads} and {*methods} <= {*it.methods}]
     if not paths:
-        fitting = (it for it in KINDS if {*workloads} <= {*it.workloads} and {*methods} <= {*it.methods})
-        return next(fitting, KINDS[0])
+        return next(iter(fitting), KINDS[0])
+    if fitting[:1] == [PackKind] and isinstance(paths[0], Path) and PackKind.accepts(paths[0]):
+        return PackKind
     kind, *others = dict.fromkeys(
         GridKind
         if needs_copy(path)

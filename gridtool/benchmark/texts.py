@@ -55,7 +55,7 @@ class TextKind(Kind):
     name = "text"
     workloads = ("random", "batched", "sequential")
     methods = METHODS
-    default_limit = "50MB"
+    default_limit, brief_limit = "50MB", "20MB"
 
     def __post_init__(self) -> None:
         limit = self.settings.limit_bytes
