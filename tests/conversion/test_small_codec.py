@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import xarray as xr
 import zarr
-from numcodecs import PCodec
+from numcodecs import AsType, PCodec
 
 import gridtool
 from gridtool.conversion.smallest import sample_boxes
@@ -34,6 +34,16 @@ def saved(dataset, path):
 
 def manifest(store):
     return json.loads((store / "gridtool.json").read_text())
+
+
+def by_zarr_python(path):
+    array = zarr.open_array(path)
+    try:
+        return array[...]
+    except TypeError:  # before 0.16.4, numcodecs refuses the buffers that it is handed in format 2
+        assert array.metadata.zarr_format == 2
+        chunks = [array.compressors[0].decode(it.read_bytes()) for it in sorted(path.glob("[0-9]"))]
+        return np.concatenate(chunks)[: array.size]
 
 
 def codecs(store):
@@ -64,7 +74,7 @@ def test_pcodec_keeps_every_bit_of_every_type(tmp_path, zarr_format):
     with gridtool.open_grid(store, decode=False) as grid:
         for name, it in arrays.items():
             expected = it.astype(it.dtype.newbyteorder("=")).tobytes()
-            assert np.asarray(zarr.open_array(store / name)[...]).tobytes() == expected, name
+            assert np.asarray(by_zarr_python(store / name)).tobytes() == expected, name
             assert np.asarray(grid[name][...]).tobytes() == expected, name
 
 
@@ -153,6 +163,13 @@ def test_others_pcodec_is_read_and_a_short_chunk_is_damage(tmp_path, zarr_format
     (store / "a" / ("c/0/0/0" if zarr_format == 3 else "0.0.0")).write_bytes(PCodec().encode(values[:3]))
     with gridtool.open_grid(store) as grid, pytest.raises(gridtool.GridtoolError, match="10,240 numbers"):
         grid["a"][...]
+
+
+def test_others_pcodec_is_read_behind_a_filter(tmp_path):
+    values, group = np.arange(500.0), zarr.open_group(tmp_path / "a.zarr", zarr_format=2)
+    group.create_array("a", data=values, filters=[AsType("i2", "f8")], compressors=PCodec())
+    with gridtool.open_grid(tmp_path / "a.zarr", decode=False) as grid:
+        np.testing.assert_array_equal(grid["a"][...], values)
 
 
 def test_damage_is_found_and_repaired(tmp_path):

@@ -18,7 +18,7 @@ from gridtool.formats.codecs import Chain, codec_of, refuse_code
 from gridtool.formats.zarr.array import INDEX_CODECS, Encoding, ZarrArray, metadata_keys
 from gridtool.formats.zarr.bucket import BucketStore
 from gridtool.formats.zarr.listed import listed_store
-from gridtool.formats.zarr.pcodec import NAME_V3, decoding_in_place
+from gridtool.formats.zarr.pcodec import NAME_V3, with_own_pcodec
 from gridtool.formats.zarr.unlisted import UnlistedStore
 from gridtool.io.files import walk
 from gridtool.io.remote.objects import Prefix
@@ -216,7 +216,7 @@ def _encoding_v2(document: Json, node: ZarrNode) -> tuple[DType, Encoding]:
         raise LookupError("order")
     chain = Chain(codec_of(it.pop("id"), **it) for it in configs)
     dtype = np.dtype(document["dtype"])
-    return dtype, Encoding(node.chunks, decoding_in_place(chain, dtype), document["dimension_separator"])
+    return dtype, Encoding(node.chunks, with_own_pcodec(chain, dtype), document["dimension_separator"])
 
 
 def _encoding_v3(document: Json, node: ZarrNode) -> tuple[DType, Encoding]:
@@ -242,7 +242,7 @@ def _encoding_v3(document: Json, node: ZarrNode) -> tuple[DType, Encoding]:
     keys = document["chunk_key_encoding"]
     prefix = {"default": ("c",), "v2": ()}[keys["name"]]
     return dtype, Encoding(
-        chunks, decoding_in_place(chain, dtype), keys["configuration"]["separator"], prefix, shard
+        chunks, with_own_pcodec(chain, dtype), keys["configuration"]["separator"], prefix, shard
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gridtool.errors import DamageError
-from gridtool.formats.codecs import Chain, Codec
+from gridtool.formats.codecs import Chain, Codec, bytes_of
 from gridtool.io.source import Buffer
 from gridtool.model.arrays import DType, Values
 from gridtool.model.layout import PCODEC_PAGE_CELLS, fits_pcodec
@@ -15,7 +15,7 @@ NAME_V3 = "numcodecs.pcodec"
 
 @dataclass
 class Pcodec(Codec):
-    """The first of a chain. Both ways it lets go of the interpreter's lock."""
+    """Both ways it lets go of the interpreter's lock."""
 
     dtype: DType
 
@@ -33,7 +33,8 @@ class Pcodec(Codec):
     def decode(self, data: Buffer, most_bytes: int, into: Values | None) -> Buffer:
         from pcodec import standalone
 
-        assert into is not None
+        if into is None:  # behind another tool's filter, the numbers may have any type
+            return bytes_of(standalone.simple_decompress(bytes(data)))
         cells = into.view(self.dtype)
         progress = standalone.simple_decompress_into(bytes(data), cells)
         if not progress.finished or progress.n_processed != cells.size:
@@ -41,8 +42,8 @@ class Pcodec(Codec):
         return into
 
 
-def decoding_in_place(chain: Chain, dtype: DType) -> Chain:
-    """Another tool's chain. Behind a filter the numbers may have any type, so there numcodecs decodes."""
-    if chain and chain[0].config["id"] == "pcodec" and fits_pcodec(dtype):
-        return Chain([Pcodec(chain[0].config, dtype), *chain[1:]])
-    return chain
+def with_own_pcodec(chain: Chain, dtype: DType) -> Chain:
+    """Another tool's chain, with a pcodec that decodes in place."""
+    return Chain(
+        Pcodec(it.config, dtype) if it.config["id"] == "pcodec" and fits_pcodec(dtype) else it for it in chain
+    )
