@@ -107,7 +107,7 @@ class TextKind(Kind):
     def whole_read_s(self, workload: str, method: str, open_s: float, read_s: float) -> float:
         """Only the index opens without a pass over the text, and only offsets spare a read one."""
         is_indexed = self.methods[method].layout == "index"
-        seeks = workload != "sequential" and (is_indexed or method == "offsets")
+        seeks = method == "offsets" or (is_indexed and workload != "sequential")
         return open_s * (1 if is_indexed else self.growth()) + read_s * (1 if seeks else self.growth())
 
     def task(self, workload: str) -> Lines | Skip:
@@ -128,6 +128,8 @@ class TextKind(Kind):
 
     def enter(self, method: str, workload: str) -> MethodInput | Skip:
         layout = self.methods[method].layout
+        if method == "offsets" and workload == "sequential":
+            return Skip("a pass in order needs none")
         if method == "pyarrow" and not find_spec("pyarrow"):
             return Skip("not installed; pip install pyarrow")
         if method == "pyarrow" and self.lengths.max() >= _PYARROW_LONGEST_BYTES:
