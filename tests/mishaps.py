@@ -32,6 +32,7 @@ from gridtool.io import lock
 _CHANGES = {f"os.{it}" for it in ("mkdir", "rename", "remove", "rmdir", "link", "truncate", "chmod", "utime")}
 _UNAUDITED = ("write", "pwrite", "fsync", "posix_fallocate")
 _NO_ROOM = re.compile("No space left|File too large|no room")
+_RIVAL = re.compile("another|other writer|was replaced")
 REFUSED = "refused"
 
 
@@ -44,6 +45,7 @@ class Writer:
     read: Callable  # what a reader sees
     same_bytes: bool = True  # as an undisturbed run writes in `out`
     may_refuse: bool = False  # whether a reader may be sent away from an old result until the rerun
+    rival: str | None = None  # what a second run does, if not the same
     always: tuple = ()  # mishaps that are in each sample, at the last operation that fits a pattern
 
 
@@ -250,6 +252,7 @@ class Trial:
 
     def rivalled(self, point):
         """One run stands still at `point`, until a second has ended or has to wait for it."""
+        steps = self.writer.step, self.writer.rival or self.writer.step
         (stopped, stop), (resumed, resume) = os.pipe(), os.pipe()
 
         def stand_still():
@@ -259,21 +262,31 @@ class Trial:
         def rival():
             sleep, write = time.sleep, os.write
             time.sleep = lambda seconds: (write(resume, b"."), sleep(seconds / 10))
-            return disturbed(self.writer.step)
+            return disturbed(steps[1])
 
         first = fork(partial(disturbed, self.writer.step, point, stand_still))
         os.close(stop)
         os.read(stopped, 1)
         try:
-            results = [fork(rival)()]
+            second = fork(rival)()
         finally:
             os.write(resume, b".")
-            last = first()
+            ended = first()
             for end in (stopped, resumed, resume):
                 os.close(end)
-        refusals = [text for status, text, _ in (*results, last) if status]
-        assert len(refusals) < 2 and all(re.search("another|other writer", it) for it in refusals), refusals
-        fork(self._check_finished)()
+        refusals = [text for status, text, _ in (ended, second) if status]
+        assert len(refusals) < 2 and all(_RIVAL.search(it) for it in refusals), refusals
+        if self.writer.rival:
+            done = [step for step, (status, *_) in zip(steps, (ended, second), strict=True) if not status]
+            assert fork(self._read)() in map(self._after, itertools.permutations(done)), "a run is lost"
+        else:
+            fork(self._check_finished)()
+
+    def _after(self, steps):
+        self._reset()
+        for step in steps:
+            fork(partial(disturbed, step))()
+        return fork(self._read)()
 
     def faults(self, mishap, points):
         for point in points:

@@ -115,10 +115,20 @@ WRITERS = {
     "append zarr": store("out/a.zarr", APPEND, CREATE),
     "append raw": store("out/a.raw", APPEND, CREATE, PROTECT),
     "update zarr": store("out/a.zarr", UPDATE, CREATE, PROTECT, may_refuse=True),
-    "update raw": store("out/a.raw", UPDATE, CREATE, PROTECT, may_refuse=True),
+    "update raw": store(
+        "out/a.raw", UPDATE, CREATE, PROTECT, may_refuse=True, rival="convert in/b.nc out/a.raw --update"
+    ),
+    "first append": store(
+        "out/a.raw",
+        APPEND,
+        rival="convert in/a.nc out/a.raw --update",
+        always=[("rivalled", "mkdir .*partial$")],
+    ),
     "protect": store("out/a.raw", PROTECT, CREATE),
     "icechunk": store("out/a.icechunk", CREATE, same_bytes=False),
-    "update icechunk": store("out/a.icechunk", UPDATE, CREATE, same_bytes=False),
+    "update icechunk": store(
+        "out/a.icechunk", UPDATE, CREATE, same_bytes=False, rival="convert in/b.nc out/a.icechunk --update"
+    ),
     "unpacked member": Writer([zipped_grids], "convert in/grids.zip out/a.raw", partial(cells, "out/a.raw")),
     "csv": file("out/a.csv", CREATE, grids),
     "parquet": file("out/a.parquet", CREATE, grids),
@@ -138,7 +148,10 @@ WRITERS = {
     "pack of a tar": Writer([small_files], "pack in/a.tar.gz out/a.pack", samples),
     "grouped zip": Writer([small_files], "pack in/a.zip out/a.pack --group", samples),
     "regroup": Writer(
-        [small_files, PACK, "protect out/a.pack", count_reads], "pack out/a.pack --regroup", samples
+        [small_files, PACK, "protect out/a.pack", count_reads],
+        "pack out/a.pack --regroup",
+        samples,
+        rival="pack in/a.zip out/a.pack --group --overwrite",
     ),
     "read counts": Writer([small_files, PACK], count_reads, samples),
     "plot": file("out/a.png", "plot in/a.nc t2m --out {}", grids),

@@ -218,7 +218,12 @@ def convert(
                 from gridtool.conversion.editing.steps import first_fingerprints
 
                 sink.fingerprints = first_fingerprints(dataset, chosen.concat_dim, chosen.overlap, workers)
-            status, sink, plan, notes, changes = run.create(sink, overwrite)
+            try:
+                status, sink, plan, notes, changes = run.create(sink, overwrite)
+            except GridtoolError:
+                if edits and stored.exists():  # the usual advice, --overwrite, would lose that run's steps
+                    raise GridtoolError(f"another run has just created {place}; run this one again") from None
+                raise
             changes = Changes.of_whole(dataset, chosen.concat_dim) if edits else None
         if recovered:
             status = "updated" if status == "up to date" else status
