@@ -122,7 +122,7 @@ class _Guarded(View):
 
     def __init__(self, base: Array, check: Callable[[], None]) -> None:
         super().__init__(base)
-        self.check, self.codec = check, base.codec
+        self.check, self.codec_name = check, base.codec_name
 
     def read_into(self, box: Box, out: Values) -> None:
         try:

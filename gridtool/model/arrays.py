@@ -33,7 +33,7 @@ class Array(ABC):
     shape: Shape
     dtype: DType  # always in native byte order
     is_chunked = False  # whether a tile must be decoded whole, and so is worth caching
-    codec: str | None = None  # in a Zarr store, what compresses it
+    codec_name: str | None = None  # in a Zarr store, what compresses it
 
     content = ""  # a digest of all its values, where that is known without reading them
     is_mappable = False

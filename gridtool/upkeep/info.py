@@ -138,7 +138,7 @@ def _describe(dataset: Dataset, name: str, times: list[str]) -> Json:
         "shape": list(variable.shape),
         "dtype": dtype_name(variable.dtype),
         "chunks": list(array.tiling.largest) if array.is_chunked else None,
-        **({"codec": array.codec} if array.codec else {}),
+        **({"codec": array.codec_name} if array.codec_name else {}),
         "bytes": variable.nbytes,
         "attrs": plain_json(variable.attrs),
     }

@@ -96,7 +96,7 @@ class ZarrArray(ChunkedArray):
         super().__init__(f"{folder.name}: {path}", shape, encoding.chunks, dtype, encoding.chain, fill)
         self.folder, self.path, self.encoding, self.manifest = folder, path, encoding, manifest
         self._per_shard, self.place = encoding.chunks_per_shard, folder.place
-        self.codec = "+".join(_label(it.config) for it in self.chain if it != CRC32C) or "none"
+        self.codec_name = "+".join(_label(it.config) for it in self.chain if it != CRC32C) or "none"
         folder.watch(path, metadata_keys(path))
 
     @classmethod
