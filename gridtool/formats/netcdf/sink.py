@@ -33,6 +33,7 @@ from gridtool.model.boxes import Box, Tiling, tile_index, whole
 from gridtool.model.dataset import Attrs, Dataset, StringAttr, Variable, base_name, group_of
 from gridtool.model.layout import Compression, Layout
 from gridtool.model.packing import DEFAULT_FILLS, fill_value, numeric_attrs
+from gridtool.sizes import MiB
 from gridtool.store.checksums import Extent, ExtentWriter
 from gridtool.store.typed import Json
 
@@ -114,7 +115,12 @@ class NetcdfSink(Sink):
                 with open_file(path, "r+") as file:
                     for name in self._storage:
                         self._move_parts(root, name, open_object(file, name))
-        except RuntimeError as error:
+        except (RuntimeError, OSError) as error:
+            # The libraries call a full disk a lack of permission, or an HDF error, so ask the disk itself.
+            with path.open("ab") as spoiled:
+                spoiled.write(bytes(MiB))
+            if isinstance(error, OSError):
+                raise
             raise OSError(errno.EIO, f"writing failed, perhaps on a full disk ({error})") from None
 
     def _define(self, root: NcObject) -> dict[str, NcObject]:
