@@ -43,7 +43,7 @@ def by_zarr_python(path):
     except TypeError:  # before 0.16.4, numcodecs refuses the buffers that it is handed in format 2
         assert array.metadata.zarr_format == 2
         chunks = [array.compressors[0].decode(it.read_bytes()) for it in sorted(path.glob("[0-9]"))]
-        return np.concatenate(chunks)[: array.size]
+        return np.concatenate(chunks)[: int(array.size)]
 
 
 def codecs(store):
