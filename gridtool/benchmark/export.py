@@ -10,6 +10,7 @@ from dataclasses import asdict
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from gridtool.benchmark import wording
 from gridtool.benchmark.record import Report
@@ -47,7 +48,7 @@ def _csv(report: Report) -> bytes:
     source = re.sub(r"^(?=[=+\-@\s])", "'", wording.title(report))
     rows = [asdict(row) | {"seconds": " ".join(map(str, row.seconds))} for row in report.results]
     for row in rows:
-        careful = row.pop("over_careful") or {}
+        careful: Any = row.pop("over_careful") or {}
         row |= {"careful": careful.get("over"), "careful_speedup": careful.get("speedup")}
         row["careful_speedup_error"] = careful.get("error")
     rows += [{"workload": it.workload, "method": it.method, "skipped": it.reason} for it in report.skipped]

@@ -73,7 +73,7 @@ def verdict(workload: str, contenders: list[Contender], careful: str | None) -> 
     reference = by_name.get(careful or "")
 
     def way(it: Contender) -> Way:
-        gain = reference and it.over(reference)
+        gain = it.over(reference) if reference else None
         return Way(
             it.method, it.median_s, it.over(by_name[BASELINE]), gain, it.disk_bytes, it.make_s, it.command
         )
@@ -119,9 +119,11 @@ def _winner(contenders: list[Contender]) -> Contender:
         # Fewer programs read `small`, and it is slower to write, so a little less disk is no reason for it.
         return it.disk_bytes / (_MARKEDLY_SMALLER if it.method == "small" else 1), it.method == BASELINE
 
-    best, *others = sorted(contenders, key=cost)
-    for it in others:
-        if it.beats(best) and (not it.disk_bytes or it.beats(_fastest_in_place(contenders))):
+    ordered, in_place = sorted(contenders, key=cost), _fastest_in_place(contenders)
+    # The ways that need nothing made cost the same, so none is kept that looks slower than another.
+    best = next(it for it in ordered if not in_place.looks_faster(it))
+    for it in ordered:
+        if it.disk_bytes and it.beats(best) and it.beats(in_place):
             best = it
     return best
 

@@ -285,6 +285,8 @@ class GridKind(Kind):
     def _for_cfgrib(self) -> MethodInput | Skip:
         if not find_spec("cfgrib"):
             return Skip("not installed; pip install cfgrib")
+        if self._source.overlap == "first" or any(it.backward_rows for it in self._source.messages.values()):
+            return Skip("it has its own rules for repeated fields and alternating rows")
         (folder := self._work_path("cfgrib", "")).mkdir(exist_ok=True)
         source = replace(self._source, cfgrib_folder=folder)
         if not all(_cfgrib_agrees(source, path, self._subject) for path in source.paths):
@@ -421,20 +423,24 @@ def _part_of(whole: Subject, settings: BenchSettings) -> Subject:
 
 def _cfgrib_agrees(source: GridFiles, path: Path, subject: Subject) -> bool:
     """Whether cfgrib gives one file's fields the axes that all files have together, time apart."""
+
+    def agrees(field: Field) -> bool:
+        own = dict(zip(ours[field.name].dims, ours[field.name].shape, strict=True))
+        sides = [
+            (dim, own.get(dim, 1) if dim == subject.time_dim else size)
+            for dim, size in zip(field.dims, field.shape, strict=True)
+        ]
+        found = theirs[field.name].sizes
+        return list(found.items()) == [
+            (dim, size) for dim, size in sides if size > 1 or dim in found
+        ] and all(
+            np.allclose(theirs[dim], ours[dim][...])
+            for dim in found
+            if dim != subject.time_dim and dim in ours and dim in theirs.coords
+        )
+
     try:
-        with (
-            open_with_xarray(source, path, ()) as theirs,
-            open_grid(path, cache=0, decode=False) as ours,
-        ):
-            return all(
-                (theirs[it.name].dims, theirs[it.name].shape) == (ours[it.name].dims, ours[it.name].shape)
-                and all(
-                    theirs.sizes[dim] == size
-                    and (dim not in ours or np.allclose(theirs[dim], ours[dim][...]))
-                    for dim, size in zip(it.dims, it.shape, strict=True)
-                    if dim != subject.time_dim
-                )
-                for it in subject.fields
-            )
+        with open_with_xarray(source, path, ()) as theirs, open_grid(path, cache=0, decode=False) as ours:
+            return all(map(agrees, subject.fields))
     except Exception:  # cfgrib refuses mixed files with errors of many kinds
         return False

@@ -65,6 +65,7 @@ class _Copy:
     name: str
     index: tuple[slice, ...]
     out: Values
+    dims: tuple[str, ...] = ()  # of `index`, where a reader may lack some
 
 
 def _copies(source: GridFiles, dim: str | None, together: Together, steps: range) -> Iterator[_Copy]:
@@ -80,14 +81,15 @@ def _copies(source: GridFiles, dim: str | None, together: Together, steps: range
         for piece in source.pieces.get(each.name, ()):
             start, stop = max(steps.start, piece.steps.start), min(steps.stop, piece.steps.stop)
             if dim is None:
-                yield _Copy(piece.path, each.name, request.index(each), out[each.name])
+                yield _Copy(piece.path, each.name, request.index(each), out[each.name], each.dims)
             elif start < stop:
                 first, origin = piece.steps.start - piece.offset, request.selection[dim].start
                 own = [slice(start - first, stop - first)] if piece.has_time else []
                 place = replaced(each, [slice(None)] * len(each.dims), [slice(start - origin, stop - origin)])
                 target = out[each.name][place]
                 target = target if piece.has_time else target.squeeze(each.dims.index(dim))
-                yield _Copy(piece.path, each.name, replaced(each, request.index(each), own), target)
+                dims = tuple(it for it in each.dims if piece.has_time or it != dim)
+                yield _Copy(piece.path, each.name, replaced(each, request.index(each), own), target, dims)
 
 
 def _tile_copies(
@@ -154,6 +156,13 @@ def _fill(dataset: Any, copy: _Copy) -> None:
         copy.out[...] = dataset.variables[posixpath.basename(copy.name)][copy.index].values
     else:
         copy.out[...] = dataset(copy.name)[copy.index]
+
+
+def _fill_from_cfgrib(dataset: Any, copy: _Copy) -> None:
+    """cfgrib leaves out axes of length one."""
+    variable = dataset.variables[copy.name]
+    index = tuple(part for dim, part in zip(copy.dims, copy.index, strict=True) if dim in variable.dims)
+    copy.out[...] = variable[index].values.reshape(copy.out.shape)
 
 
 @contextmanager
@@ -248,7 +257,7 @@ METHODS = {
     "netcdf": Method(
         partial(_opened_once, _open_with_netcdf4, _fill_from_netcdf4), "netcdf", is_careful=True
     ),
-    "cfgrib": Method(partial(_opened_once, open_with_xarray, _fill), "grib", is_careful=True),
+    "cfgrib": Method(partial(_opened_once, open_with_xarray, _fill_from_cfgrib), "grib", is_careful=True),
     "xarray": Method(partial(_opened_once, open_with_xarray, _fill), "store", is_careful=True),
     "direct": Method(_gridtool, "files"),
     "indexed": Method(_gridtool, INDEX),

@@ -63,7 +63,7 @@ class Race:
     def verdict(self) -> Verdict | None:
         contenders = self._contenders()
         careful = self._best_careful(contenders)
-        return findings.verdict(self._workload, contenders, careful and careful.method)
+        return findings.verdict(self._workload, contenders, careful.method if careful else None)
 
     def _states_due(self, method: str, turn: int, is_close: bool) -> tuple[str, ...]:
         """Verdicts rest on cold reads, so those get what time there is beyond the budget."""
@@ -75,7 +75,9 @@ class Race:
             return STATES
         if is_first and turn < settings.repeat:
             return STATES[:1] if is_close or spent_s < _HOPELESS * settings.budget_s else ()
-        return STATES[:1] if is_close and spent_s < _SETTLING * settings.budget_s else ()
+        # Two samples rarely settle a close call, so a third is worth as much time as a second.
+        budgets = _HOPELESS if turn == _FEWEST_SAMPLES else _SETTLING
+        return STATES[:1] if is_close and spent_s < budgets * settings.budget_s else ()
 
     def _take_turn(self, method: str, remote: Remote, states: tuple[str, ...]) -> None:
         start = time.perf_counter()
@@ -133,7 +135,7 @@ class Race:
             evicted=all(sample.evicted for sample in samples) if state == "cold" else None,
             mismatch=self._mismatches.get((method, state)),
             open_s=median(sample.open_s for sample in samples),
-            over_careful=careful and own.over(careful),
+            over_careful=own.over(careful) if careful else None,
         )
 
 

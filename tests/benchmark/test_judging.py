@@ -125,6 +125,11 @@ def test_a_difference_inside_the_error_bars_is_a_tie_until_more_samples_settle_i
     assert (verdict.winner, verdict.ties, close) == ("mmap", [], set())
 
 
+def test_a_noisy_slow_way_is_not_kept_for_its_noise():
+    verdict, _ = judged(netcdf=[1, 9], direct=[0.9, 1.1], mmap=[0.6, 0.8])
+    assert verdict.winner == "direct"
+
+
 def test_the_summary_has_both_gains_the_disk_the_command_and_a_smaller_copy(tmp_path):
     verdict, _ = judged(small=steady(1), mmap=steady(0.5))
     whole = replace(report(), verdicts=[verdict])

@@ -312,8 +312,9 @@ def test_a_stack_takes_a_single_step_as_static():
 def test_bench_reads_grib_with_eccodes_too():
     messages = [aloft("t", level, dataTime=100 * hour) for hour in range(4) for level in (5, 7)][:-1]
     source = write("a.grib", messages)
-    report = gridtool.bench(source, workload="window", method="direct", repeat=1)
-    assert {it.method for it in report.results} == {"traditional", "direct"}
+    report = gridtool.bench(source, workload="window", method="cfgrib,direct", repeat=1)
+    assert not report.skipped
+    assert {it.method for it in report.results} == {"traditional", "cfgrib", "direct"}
     assert not report.failures
 
 
