@@ -45,7 +45,7 @@ _BATCH_FILES = 256
 # Threads that wait for a disk need no core.
 _THREADS = 8
 # Evicting loose files, before each cold sample, takes longer than reading them.
-_MOST_FILES = 20_000
+_MOST_FILES, _MOST_BRIEF_FILES = 20_000, 1500
 
 
 @dataclass(frozen=True)
@@ -179,7 +179,7 @@ class PackKind(Kind):
         return count_unequal(values, expected, "file")
 
     def _leading(self, lengths: list[int]) -> list[int]:
-        lengths = lengths[:_MOST_FILES]
+        lengths = lengths[: _MOST_BRIEF_FILES if self.settings.is_brief else _MOST_FILES]
         return lengths[: bisect_left(list(accumulate(lengths)), self.settings.limit_bytes) + 1]
 
     def _write_out(self) -> None:

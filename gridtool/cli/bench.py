@@ -24,7 +24,7 @@ from gridtool.cli.output import note, print_json, print_table, progress_bar, say
     multiple=True,
     metavar="NAMES",
     help="Grids: window, series, region, random, rollout. Text: random, batched, sequential."
-    " Small files: shuffled, sequential. By itself, on a grid or pack: epoch.  [default: all but epoch]",
+    " Small files: shuffled, sequential. By itself, on any source: epoch.  [default: all but epoch]",
 )
 @click.option(
     "--method",
@@ -49,7 +49,7 @@ from gridtool.cli.output import note, print_json, print_table, progress_bar, say
     "--limit",
     metavar="SIZE",
     help="Time only this much of the data."
-    "  [default: grids 50MB, or 500MB with --require; text 50MB; small files and epoch 100MB]",
+    "  [default: grids 50MB and text 20MB, or 500MB and 50MB with --require; small files and epoch 100MB]",
 )
 @seed_option
 @ref_option
