@@ -62,6 +62,8 @@ class TextKind(Kind):
         self._files = files = text_paths(self.paths or [self._generate()], self.notes)
         self._is_table = all(find_format(open_file(path), {}) == "csv" for path in files[:_MOST_FILES])
         self._noun, suffix = ("row", "csv") if self._is_table else ("line", "txt")
+        if self._is_table and self.settings.is_brief:
+            limit //= 4  # a string for each field takes that much longer
         self._folder = self.workspace.folder / f"{self._noun}s-{stamp(*files)[:8]}-{limit}"
         self._folder.mkdir(exist_ok=True)
         self._is_cut = self._has_controls = self._has_breaks = False
