@@ -225,7 +225,9 @@ class GridKind(Kind):
         if copy.convert_s and growth > 1 and copy.format != INDEX:
             opening_s = self._setup_s[None]
             planning_s = max(0, self._setup_s["small"] - opening_s) if "small" in copy.format else 0
-            seconds = self._whole.convert_s(growth, copy.convert_s, opening_s, planning_s)
+            # Where chunks are longer than the timed part, converting it has decoded later steps too.
+            share = min(1, self._subject.steps / min(self._whole.chunk_steps, self._whole.subject.steps))
+            seconds = self._whole.convert_s(share * growth, copy.convert_s, opening_s, planning_s)
         return growth * copy.stored_bytes, seconds
 
     def whole_read_s(self, workload: str, method: str, open_s: float, read_s: float) -> float:
@@ -240,15 +242,19 @@ class GridKind(Kind):
                 if layout in ("files", self._source.format)
                 else "copy"
             )
-        timed = self._history(workload, method) or self._tasks[workload]
+        timed = self._longer(workload, method) or self._tasks[workload]
         return self._whole.read_s(workload, self.settings.steps, timed, how, open_s, read_s)
 
-    def _history(self, workload: str, method: str) -> Reads | None:
-        """The same points over the timed part. In a short history, costs that come once would loom large."""
-        if workload != "series" or method == BASELINE or workload not in self._tasks:
+    def _longer(self, workload: str, method: str) -> Reads | None:
+        """The same places over more steps. In a read that was cut short, costs that come once loom large."""
+        if workload in ("random", "rollout") or method == BASELINE or workload not in self._tasks:
             return None
-        short, dim = self._tasks[workload], self._subject.time_dim or ""
-        steps, span = min(self._subject.steps, _LONGEST_HISTORY), short.requests[0].selection[dim]
+        short, dim = self._tasks[workload], self._subject.time_dim
+        is_copy = self.methods[method].layout in {"zarr", "raw", "small"} - {self._source.format}
+        if dim is None or not (workload == "series" or is_copy):
+            return None
+        steps = min(self._subject.steps, _LONGEST_HISTORY if workload == "series" else self.settings.steps)
+        span = short.requests[0].selection[dim]
         if steps < 2 * (span.stop - span.start):
             return None
         requests = tuple(
@@ -258,7 +264,7 @@ class GridKind(Kind):
 
     def enter(self, method: str, workload: str) -> MethodInput | Skip:
         entry = self._entry(self.methods[method].layout, workload)
-        return entry if isinstance(entry, Skip) else replace(entry, longer=self._history(workload, method))
+        return entry if isinstance(entry, Skip) else replace(entry, longer=self._longer(workload, method))
 
     def _entry(self, format: str, workload: str) -> MethodInput | Skip:
         if format == INDEX:
