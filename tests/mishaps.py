@@ -46,7 +46,7 @@ class Writer:
     same_bytes: bool = True  # as an undisturbed run writes in `out`
     may_refuse: bool = False  # whether a reader may be sent away from an old result until the rerun
     rival: str | None = None  # what a second run does, if not the same
-    always: tuple = ()  # mishaps that are in each sample, at the last operation that fits a pattern
+    always: tuple = ()  # its sample, if not random: mishaps, each at the last operation that fits a pattern
 
 
 def fork(work):
@@ -134,7 +134,9 @@ def disturbed(step, point=None, mishap=None):
     for name in filter(partial(hasattr, os), _UNAUDITED):
         setattr(os, name, partial(noting, getattr(os, name)))
     sys.addaudithook(audit)
-    return *run(step), list(seen)
+    status, text = run(step)
+    pid = None  # an audit hook cannot be removed
+    return status, text, seen
 
 
 def die():
@@ -178,16 +180,17 @@ class Trial:
         for name in ("in", "out", "cache", "tmp"):
             (self._work / name).mkdir(parents=True)
         self._enter()
-        for step in writer.before:
-            status, text = self._learning(partial(run, step))
+        for status, text in self._learning(lambda: list(map(run, writer.before))):
             assert not status, text
         shutil.copytree(self._work, self._start)
         self.sources = {name: data for name, data in _files("in").items() if not name.endswith(".gidx")}
         self.old = self._learning(self._read)
         self._reset()
-        status, text, self.operations = self._learning(partial(disturbed, writer.step))
+        (status, text, self.operations), self.new = self._learning(
+            lambda: (disturbed(writer.step), self._read())
+        )
         assert not status, text
-        self.new, self.files, self.hidden = self._learning(self._read), _files("out"), _litter()
+        self.files, self.hidden = _files("out"), _litter()
         assert self.new != REFUSED
 
     def _enter(self):
@@ -306,7 +309,7 @@ def faults_of(writer, folder, seed=None):
     trial = Trial(writer, folder)
     pairs = list(itertools.product(MISHAPS, range(len(trial.operations))))
     if seed is not None:
-        pairs = [random.Random(seed).choice(pairs)]
+        pairs = [] if writer.always else [random.Random(seed).choice(pairs)]
         for mishap, pattern in writer.always:
             pairs.append((mishap, max(n for n, it in enumerate(trial.operations) if re.search(pattern, it))))
     return [fault for mishap, point in pairs for fault in trial.faults(mishap, [point])]

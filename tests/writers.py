@@ -1,9 +1,11 @@
 """Everything that gridtool writes, as `mishaps` runs it."""
 
 import gzip
+import os
 import tarfile
 import zipfile
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import gridtool
@@ -161,6 +163,9 @@ WRITERS = {
 
 
 def faults_among(names, folder, is_sample):
+    # Otherwise its list of fonts would be made among the plot's file operations.
+    os.environ["MPLCONFIGDIR"] = os.path.join(os.environ["XDG_CACHE_HOME"], "matplotlib")
+    import_module("matplotlib.font_manager")
     found = {
         name: faults_of(WRITERS[name], folder / str(number), name if is_sample else None)
         for number, name in enumerate(names)
