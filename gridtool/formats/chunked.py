@@ -108,15 +108,24 @@ class ChunkedArray(Array):
         if len(overlaps) != 1:
             return super().read_cells(box, index)
         chunk, in_chunk, _ = overlaps[0]
-        stored = self.fetch(chunk)
-        # Whatever is irregular or damaged is left to the usual way.
-        is_regular = self._is_shuffled and stored and stored[1] is self.chain
-        if stored and is_regular and (planes := self.chain.planes(stored[0], self.chunk_bytes)) is not None:
+        if (planes := self._planes(stored := self.fetch(chunk))) is not None:
             cells = np.moveaxis(planes.reshape(-1, *self.chunks), 0, -1)[in_chunk][index]
             return np.ascontiguousarray(cells).view(self.stored_dtype)[..., 0].astype(self.dtype)
         self._read_chunk(chunk, stored, cells := np.empty(self.chunks, self.dtype))
         values: Values = cells[in_chunk][index]
         return values
+
+    def read_planes(self, box: Box) -> Values | None:
+        index = self.tiling.index_at(box)
+        is_chunk = shape_of(box) == self.chunks and self.tiling.tile(index) == box
+        is_fit = is_chunk and self._is_shuffled and self.stored_dtype.isnative
+        return self._planes(self.fetch(index)) if is_fit else None
+
+    def _planes(self, stored: Stored) -> Values | None:
+        """Whatever is irregular or damaged is left to the usual way."""
+        is_regular = self._is_shuffled and stored and stored[1] is self.chain
+        planes = self.chain.planes(stored[0], self.chunk_bytes) if stored and is_regular else None
+        return None if planes is None else planes.reshape(self.dtype.itemsize, -1)
 
     def _read_together(self, box: Box, out: Values) -> bool:
         """Many small chunks with one copy into place. Anything irregular is left to `_read_each`."""

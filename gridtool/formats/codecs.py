@@ -18,6 +18,7 @@ from numcodecs.compat import ensure_contiguous_ndarray
 from numcodecs.registry import codec_registry, entries
 
 from gridtool.errors import DamageError
+from gridtool.formats.planes import BLOSC_HEADER, unshuffle
 from gridtool.io.source import Buffer
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, Values
@@ -28,8 +29,6 @@ from gridtool.store.typed import Json
 blosc.use_threads = False
 
 MAX_CHUNK_BYTES: int = blosc.MAX_BUFFERSIZE
-# Version, compressor's version, flags, item size, bytes of cells, bytes in a block, bytes stored.
-_BLOSC_HEADER = struct.Struct("<BBBBIII")
 _PLAIN_ERRORS = (RuntimeError, ValueError, TypeError, IndexError, EOFError, OSError, struct.error)
 _ERRORS = (*_PLAIN_ERRORS, zlib.error, lzma.LZMAError, deflate.DeflateError)
 # Each HDF5 filter's name in numcodecs, and the names of its settings.
@@ -189,7 +188,7 @@ class _Blosc(Codec):
         return [blosc.compress(source, cname.encode(), level, shuffle, typesize=itemsize)]
 
     def decode(self, data: Buffer, most_bytes: int, into: Values | None) -> Buffer:
-        *_, nbytes, _, stored_bytes = _BLOSC_HEADER.unpack_from(data)
+        *_, nbytes, _, stored_bytes = BLOSC_HEADER.unpack_from(data)
         if stored_bytes > len(data) or nbytes > most_bytes:
             raise DamageError("its Blosc header does not fit it")
         if into is None or nbytes != into.size:
@@ -246,28 +245,8 @@ class _Shuffle(Codec):
         out = into if into is not None and into.size == source.size else np.empty_like(source)
         body = source.size - source.size % itemsize
         out[body:] = source[body:]
-        planes, cells = source[:body].reshape(itemsize, -1), out[:body].reshape(-1, itemsize)
-        if itemsize > blosc.MAX_TYPESIZE or body <= 2 * KiB:
-            cells[...] = planes.T
-            return out
-        step = 256 * KiB // itemsize  # stays in the processor's cache between the two copies
-        for start in range(0, len(cells), step):
-            blosc.decompress(_blosc_frame(planes[:, start : start + step]), cells[start : start + step])
+        unshuffle(source[:body].reshape(itemsize, -1), out[:body].reshape(-1, itemsize))
         return out
-
-
-def _blosc_frame(planes: Values) -> Values:
-    """Byte planes dressed as a Blosc frame of one uncompressed, shuffled block.
-
-    Blosc's vectorised unshuffle is four times as fast as NumPy's, and this is the only door to it.
-    """
-    itemsize, nbytes, start = len(planes), planes.size, _BLOSC_HEADER.size + 8
-    shuffled_unsplit_lz4 = 0x01 | 0x10 | 0x20
-    header = _BLOSC_HEADER.pack(2, 1, shuffled_unsplit_lz4, itemsize, nbytes, nbytes, start + nbytes)
-    frame = np.empty(start + nbytes, np.uint8)
-    frame[:start] = np.frombuffer(header + struct.pack("<II", start - 4, nbytes), np.uint8)
-    frame[start:].reshape(planes.shape)[...] = planes
-    return frame
 
 
 _FAST = {"blosc": _Blosc, "zlib": _Zlib, "gzip": _Gzip, "crc32c": Crc32c, "shuffle": _Shuffle}

@@ -97,6 +97,10 @@ class Array(ABC):
         """`read(box)[index]`, for an index that picks a few cells. An array may know a quicker way."""
         return self.read(box)[index]
 
+    def read_planes(self, box: Box) -> Values | None:
+        """A row for each byte of a cell, if `box` is a tile that is stored so. It saves shuffling twice."""
+        return None
+
 
 class InMemory(Array):
     def __init__(self, values: Values) -> None:

@@ -58,13 +58,21 @@ class Joined(Array):
                 target[...] = piece.read(own)
 
     def read_cells(self, box: Box, index: Index) -> Values:
+        if not (found := self.piece_under(box)):
+            return super().read_cells(box, index)
+        return found[0].read_cells(found[1], index).astype(self.dtype, copy=False)
+
+    def read_planes(self, box: Box) -> Values | None:
+        found = self.piece_under(box)
+        return found[0].read_planes(found[1]) if found and found[0].dtype == self.dtype else None
+
+    def piece_under(self, box: Box) -> tuple[Array, Box] | None:
+        """The piece that holds all of `box`, if one does, and where."""
         span = box[self.axis]
         number = bisect_right(self.edges, span.start) - 1
         origin, stop = self.edges[number : number + 2]
-        if span.stop > stop:
-            return super().read_cells(box, index)
         own = with_span(box, self.axis, span.start - origin, span.stop - origin)
-        return self.pieces[number].read_cells(own, index).astype(self.dtype, copy=False)
+        return (self.pieces[number], own) if span.stop <= stop else None
 
 
 def joined(pieces: Sequence[Array], axis: int) -> Array:
@@ -78,11 +86,7 @@ def joined(pieces: Sequence[Array], axis: int) -> Array:
 def blank_under(array: Array, box: Box) -> Blank | None:
     """The `Blank` that supplies all of `box`, where that shows without reading."""
     if isinstance(array, Joined):
-        span = box[array.axis]
-        number = bisect_right(array.edges, span.start) - 1
-        origin, stop = array.edges[number : number + 2]
-        own = with_span(box, array.axis, span.start - origin, span.stop - origin)
-        return blank_under(array.pieces[number], own) if span.stop <= stop else None
+        return blank_under(*found) if (found := array.piece_under(box)) else None
     if isinstance(array, Selected):
         wanted = (_reach(own[span]) for own, span in zip(array.positions, box, strict=True))
         return blank_under(array.base, tuple(wanted))

@@ -92,6 +92,9 @@ class IndexedArray(Array):
         self.file.open()  # which checks it, even if the values need none of its bytes
         self.reader.read_into(box, out)
 
+    def read_planes(self, box: Box) -> Values | None:
+        return self.reader.read_planes(box)
+
     @cached_property
     def reader(self) -> Array:
         catalog = self.file.catalog

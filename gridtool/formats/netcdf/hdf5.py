@@ -88,6 +88,9 @@ class Hdf5Array(LibraryArray):
         self.file.open()
         return self.reader.read_cells(box, index)
 
+    def read_planes(self, box: Box) -> Values | None:
+        return self.reader.read_planes(box)
+
     @property
     def reader(self) -> Array:
         if self._reader is not None:

@@ -113,6 +113,11 @@ class ZarrArray(ChunkedArray):
         self.folder.note(self.path)
         return values
 
+    def read_planes(self, box: Box) -> Values | None:
+        planes = super().read_planes(box)
+        self.folder.note(self.path)
+        return planes
+
     def fetch(self, index: Shape) -> Stored:
         outer, position = [], 0
         for number, count in zip(index, self._per_shard, strict=True):

@@ -1,0 +1,41 @@
+"""Shuffled bytes go from NetCDF to Blosc as they are, and give the bytes that the cells would."""
+
+import netCDF4
+import numpy as np
+import pytest
+import zarr
+from numcodecs import blosc
+
+import gridtool
+from gridtool.formats import planes
+from gridtool.formats.zarr import sink
+
+
+@pytest.mark.parametrize("shuffle", [blosc.SHUFFLE, blosc.BITSHUFFLE])
+@pytest.mark.parametrize(("dtype", "level"), [("f4", 5), ("i2", 5), ("f8", 9), ("f4", 1), ("u1", 5)])
+@pytest.mark.parametrize(("nbytes", "noise_bits"), [(2 << 20, 3), (2_345_672, 3), (2_345_672, 64)])
+def test_the_frame_is_the_one_that_blosc_makes(shuffle, dtype, level, nbytes, noise_bits):
+    size = np.dtype(dtype).itemsize
+    bits = np.frombuffer(np.random.default_rng(0).bytes(nbytes), f"u{size}")
+    cells = bits >> max(0, 8 * size - noise_bits)
+    frame = planes.compress_planes(cells.view("u1").reshape(-1, size).T.copy(), level, shuffle)
+    assert frame == blosc.compress(cells, b"lz4", level, shuffle)
+
+
+def test_a_store_has_the_same_bytes_from_shuffled_chunks_as_from_plain_ones(tmp_path, monkeypatch):
+    values = np.random.default_rng(0).integers(-2, 3, (3, 721, 1440)).cumsum(-1).astype("f4")
+    compressed, stores = [], {}
+    monkeypatch.setattr(
+        sink, "compress_planes", lambda *it: compressed.append(1) or planes.compress_planes(*it)
+    )
+    for is_shuffled in (True, False):
+        with netCDF4.Dataset(source := tmp_path / f"{is_shuffled}.nc", "w") as file:
+            for dim, length in {"time": 3, "lat": 721, "lon": 1440}.items():
+                file.createDimension(dim, length)
+            options = {"shuffle": is_shuffled, "complevel": 1, "chunksizes": (1, 721, 1440), "fill_value": -1}
+            file.createVariable("v", "f4", tuple(file.dimensions), "zlib", **options)[::2] = values[::2]
+        gridtool.convert(source, store := source.with_suffix(".zarr"), chunks="time=1")
+        stores[is_shuffled] = [it.read_bytes() for it in sorted(store.glob("v/c/*/*/*"))]
+    values[1] = -1  # never written
+    assert len(compressed) == 2 and stores[True] == stores[False]
+    assert np.array_equal(zarr.open_array(tmp_path / "True.zarr/v")[:], values)
