@@ -16,6 +16,7 @@ from importlib.util import find_spec
 from itertools import chain, islice
 from operator import length_hint
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -154,6 +155,10 @@ class TextKind(Kind):
             source.open_text().close()  # which catalogues many files
             return any(it["status"] != "current" for it in done["files"])
 
+        if source.index_dir not in self.workspace.layouts:
+            # The first index also pays for imports, which must not be scaled up to the whole source.
+            with TemporaryDirectory(dir=self.workspace.folder) as rehearsal:
+                index(source.paths[0], index_dir=rehearsal, **source.dialect)
         kept_in = ["--index-dir", self.settings.index_dir] if self.settings.index_dir else []
         command = self.command("index", options=kept_in)
         copy = self.workspace.layout(source.index_dir, INDEX, "any", command, make)
