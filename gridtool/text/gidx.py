@@ -1,6 +1,6 @@
 """The .gidx file: a header, the low 32 bits of each record's offset, and a checksum for each page of them.
 
-docs/text.md specifies the format.
+docs/formats.md specifies the format.
 """
 
 import json
