@@ -18,7 +18,7 @@ from numcodecs.compat import ensure_contiguous_ndarray
 from numcodecs.registry import codec_registry, entries
 
 from gridtool.errors import DamageError
-from gridtool.formats.planes import BLOSC_HEADER, unshuffle
+from gridtool.formats.planes import BLOSC_HEADER, inflate_all, unshuffle
 from gridtool.io.source import Buffer
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, Values
@@ -29,6 +29,8 @@ from gridtool.store.typed import Json
 blosc.use_threads = False
 
 MAX_CHUNK_BYTES: int = blosc.MAX_BUFFERSIZE
+# Up to this size, zlib inflates a chunk about as fast as libdeflate, which takes longer to set itself up.
+_TINY_BYTES = 2 * KiB
 _PLAIN_ERRORS = (RuntimeError, ValueError, TypeError, IndexError, EOFError, OSError, struct.error)
 _ERRORS = (*_PLAIN_ERRORS, zlib.error, lzma.LZMAError, deflate.DeflateError)
 # Each HDF5 filter's name in numcodecs, and the names of its settings.
@@ -137,7 +139,14 @@ class Chain(tuple[Codec, ...]):
         nbytes, itemsize = rows.shape[1], out.itemsize
         is_shuffled = self[:1] == (hdf5_codec(2, [itemsize]),)
         most_bytes = nbytes * self._growth + KiB
+        is_deflated = [type(it) for it in self[is_shuffled:]] == [_Zlib] and itemsize <= blosc.MAX_TYPESIZE
         try:
+            if (
+                is_deflated
+                and nbytes <= _TINY_BYTES
+                and inflate_all(stored, itemsize if is_shuffled else 1, rows)
+            ):
+                return True
             for stage in reversed(range(is_shuffled, len(self))):
                 pairs = zip(stored, [None] * len(stored) if stage else rows, strict=True)
                 stored = [self[stage].decode(data, most_bytes, row) for data, row in pairs]
@@ -202,8 +211,7 @@ class _Zlib(Codec):
         return [deflate.zlib_compress(data, self.config.get("level", 1))]
 
     def decode(self, data: Buffer, most_bytes: int, into: Values | None) -> Buffer:
-        # libdeflate takes longer to set itself up than zlib does to inflate a few hundred bytes.
-        return zlib.decompress(data) if len(data) < 300 else deflate.zlib_decompress(data, most_bytes)
+        return deflate.zlib_decompress(data, most_bytes)
 
 
 class _Gzip(Codec):

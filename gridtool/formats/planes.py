@@ -5,19 +5,21 @@ for each byte of a cell, and the short block at the end holds a single stream.
 """
 
 import struct
+from collections.abc import Sequence
 from functools import lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 from numcodecs import blosc
 
+from gridtool.io.source import Buffer
 from gridtool.model.arrays import Values
 from gridtool.model.boxes import ceil_div
 from gridtool.sizes import KiB, MiB
 
 # Version, compressor's version, flags, item size, bytes of cells, bytes in a block, bytes stored.
 BLOSC_HEADER = struct.Struct("<BBBBIII")
-_SHUFFLED, _UNCOMPRESSED, _UNSPLIT, _LZ4 = 0x01, 0x02, 0x10, 0x20
+_SHUFFLED, _UNCOMPRESSED, _UNSPLIT, _LZ4, _ZLIB = 0x01, 0x02, 0x10, 0x20, 0x60
 # The largest block that Blosc chooses.
 _BLOCK_BYTES = MiB
 
@@ -45,6 +47,21 @@ def _as_frame(planes: Values) -> Values:
     frame[:start] = np.frombuffer(header + struct.pack("<II", start - 4, nbytes), np.uint8)
     frame[start:].reshape(planes.shape)[...] = planes
     return frame
+
+
+def inflate_all(streams: Sequence[Buffer], itemsize: int, out: Values) -> bool:
+    """Inflate and unshuffle each stream into its row of bytes, as the blocks of one frame, if it can.
+
+    That is one call without the interpreter's lock, which threads would otherwise hand over for each stream.
+    """
+    lengths = np.array([len(it) for it in streams], "<i4")
+    if (lengths == out.shape[1]).any():  # Blosc would take that for an uncompressed block
+        return False
+    ends = np.cumsum(np.append(BLOSC_HEADER.size + lengths.nbytes, lengths + 4), dtype="<i4")
+    header = BLOSC_HEADER.pack(2, 1, _SHUFFLED | _UNSPLIT | _ZLIB, itemsize, out.size, out.shape[1], ends[-1])
+    blocks = chain.from_iterable(zip(lengths.view("V4").tolist(), streams, strict=True))
+    blosc.decompress(b"".join([header, ends[:-1].tobytes(), *blocks]), out)
+    return True
 
 
 def compress_planes(planes: Values, level: int, shuffle: int) -> bytes:

@@ -241,7 +241,8 @@ class Grid(Closing):
         keys = {name: self._key(name, decode) for name in names}
         variables = [self._dataset.variables[key.name] for key in keys.values()]
         dims = [tuple(map(base_name, variable.dims)) for variable in variables]
-        if unknown := indexers.keys() - {dim for own in dims for dim in own} - self.dims.keys():
+        unused = indexers.keys() - {dim for own in dims for dim in own}
+        if unused and (unknown := unused - self.dims.keys()):
             raise self._lacks(f"dimension {listing(unknown)}", self.dims)
         items = [tuple(indexers.get(dim, slice(None)) for dim in own) for own in dims]
         try:

@@ -1,5 +1,7 @@
 """Shuffled bytes go from NetCDF to Blosc as they are, and give the bytes that the cells would."""
 
+import zlib
+
 import netCDF4
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from numcodecs import blosc
 
 import gridtool
 from gridtool.formats import planes
+from gridtool.formats.codecs import Chain, hdf5_codec
 from gridtool.formats.zarr import sink
 
 
@@ -39,3 +42,15 @@ def test_a_store_has_the_same_bytes_from_shuffled_chunks_as_from_plain_ones(tmp_
     values[1] = -1  # never written
     assert len(compressed) == 2 and stores[True] == stores[False]
     assert np.array_equal(zarr.open_array(tmp_path / "True.zarr/v")[:], values)
+
+
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_tiny_deflated_chunks_are_inflated_together_or_found_unsound(is_shuffled):
+    chain = Chain([hdf5_codec(2, [4])] * is_shuffled + [hdf5_codec(1, [1])])
+    cells = np.random.default_rng(0).integers(9, size=(30, 50)).astype("i4")
+    rows = [it.view("u1").reshape(-1, 4).T if is_shuffled else it for it in cells]
+    stored = [zlib.compress(it.tobytes()) for it in rows]
+    assert chain.decode_many(stored, out := np.empty_like(cells)) and np.array_equal(out, cells)
+    # The last is as long as its cells, which is how Blosc marks a block that it did not compress.
+    for unsound in (stored[0][:-1] + b"?", zlib.compress(bytes(196)), zlib.compress(bytes(204)), bytes(200)):
+        assert not chain.decode_many([*stored[:-1], unsound], out)

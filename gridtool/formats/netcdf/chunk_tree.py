@@ -26,7 +26,7 @@ _Entry = tuple[int, ...]
 Maker = Callable[[SourceFile, str, int], Array]
 
 _HEAD = struct.Struct("<5sBH16x")
-# Each takes about 3 kB.
+# Most are leaves, which take about 3 kB.
 _NODES_KEPT = 128
 
 
@@ -37,17 +37,21 @@ class _Node:
             raise DamageError("its tree of chunks is garbled")
         self._format, self._size = f"<II{rank + 2}Q", 8 * (rank + 3)
         self._stored = file.read(address + _HEAD.size, count * self._size)
+        self._origins = [it[2:-2] for it in self] if self.level else []  # a leaf may be asked only once
 
     def __iter__(self) -> Iterator[_Entry]:
         return struct.iter_unpack(self._format, self._stored)
 
     def last_up_to(self, origin: Shape) -> _Entry:
-        """Entries are in the order of their origins. This unpacks only those that it compares."""
+        """The last entry that starts no later. They are in the order of their origins."""
         entry, starts = (
             partial(struct.unpack_from, self._format, self._stored),
             range(0, len(self._stored), self._size),
         )
-        after = bisect_right(starts, origin, key=lambda at: entry(at)[2:-2])
+        if self._origins:
+            after = bisect_right(self._origins, origin)
+        else:
+            after = bisect_right(starts, origin, key=lambda at: entry(at)[2:-2])
         return entry(starts[after - 1]) if after else ()
 
 

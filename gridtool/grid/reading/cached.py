@@ -148,10 +148,16 @@ class Cached(View):
         together = min(entry_bytes // tile_bytes, math.prod(tiling.counts) // self._files)
         return tiling.grouped(together) if together > 1 else tiling
 
-    def read_held(self, box: Box, out: Values) -> bool:
-        """Fill `out` if memory has all that it takes, and say whether it did."""
-        if not self.cache.holds((self.key, self.tiling.index_at(box))):
-            return False
+    def read_quickly(self, box: Box, out: Values) -> bool:
+        """Fill `out` if that takes no entry to be loaded, and say whether it did."""
+        if not self.cache.holds(first := (self.key, self.tiling.index_at(box))):
+            # Among countless tiny tiles, one read of a few does not earn a whole entry.
+            is_few = self._has_tiny_tiles and 4 * self.base.touched_bytes(box) <= self.tile_bytes
+            if not is_few or self.cache.has_met(first):
+                return False
+            self.counts.add(misses=1)
+            self.base.read_into(box, out)
+            return True
         overlaps = self.tiling.overlaps(box)
         held: list[_Kept] = self.cache.get_all([(self.key, it[0]) for it in overlaps], self.counts)
         for (values, _), (_, in_tile, in_out) in zip(held, overlaps, strict=False):
@@ -181,13 +187,6 @@ class Cached(View):
         """Tiles that are read together are later checked against all the files of that read."""
         ends = (first_sightings(partial(self.base.read, cell)) for cell in _ends_of(box))
         return not self._place.is_watched or next(ends) == next(ends)
-
-    def is_spared(self, box: Box) -> bool:
-        """Whether to read this directly. Among countless tiny tiles, one read does not earn a whole entry."""
-        if not self._has_tiny_tiles or 4 * self.base.touched_bytes(box) > self.tile_bytes:
-            return False
-        key = self.key, self.tiling.index_at(box)
-        return not self.cache.holds(key) and not self.cache.has_met(key)
 
     @cached_property
     def _has_tiny_tiles(self) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from threading import Event
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from gridtool.io.stamp import Sighting, trace
 from gridtool.model.arrays import TEXT, Array, InMemory, Values
 from gridtool.model.boxes import Box, whole
 from gridtool.model.dataset import Dataset, Variable
-from gridtool.model.parallel import Job, perform, split
+from gridtool.model.parallel import Job, split
 from gridtool.model.physical import physical
 from gridtool.model.selected import Positions, Selected
 from gridtool.runtime.machine import keep_scratch_memory
@@ -78,8 +78,6 @@ class Fetcher:
     def _plan(self, request: Request, seen: set[Sighting], ahead: bool = False) -> Job:
         key, positions, out = request
         array, box = self.array(key, ahead), _box(positions)
-        if isinstance(array, Cached) and box and out.size and array.is_spared(box):
-            array = array.base
         if isinstance(array, Cached):
             # Windows that do not overlap would fill the cache with tiles that nobody asks for again.
             is_passing = ahead and box is not None and not array.holds_an_end_of(box)
@@ -93,19 +91,15 @@ class Fetcher:
 
     def fill(self, requests: Sequence[Request], seen: set[Sighting]) -> None:
         """Every read here adds the files that it relies on to `seen`, for the caller to check."""
-        jobs = [self._plan(it, seen) for it in requests if not self._fill_from_memory(it, seen)]
+        jobs = [self._plan(it, seen) for it in requests if not self._fill_quickly(it, seen)]
         if jobs:
             self.run(jobs, seen)
 
-    def _fill_from_memory(self, request: Request, seen: set[Sighting]) -> bool:
-        """A small read of cached tiles takes less time than planning it would."""
+    def _fill_quickly(self, request: Request, seen: set[Sighting]) -> bool:
+        """A small read may take less time than planning it would."""
         key, positions, out = request
-        array, own = self.array(key), set[Sighting]()
-        box = _box(positions) if 0 < out.nbytes <= MiB else None
-        if not (box and isinstance(array, Cached) and trace(own, array.read_held, box, out)):
-            return False
-        seen.update(own or all_sightings(self.dataset))
-        return True
+        array, box = self.array(key), _box(positions) if 0 < out.nbytes <= MiB else None
+        return bool(box and isinstance(array, Cached) and self._traced(seen, array.read_quickly, box, out))
 
     def run(self, jobs: Sequence[Job], seen: set[Sighting]) -> None:
         pieces = split(jobs, self.workers)
@@ -121,12 +115,19 @@ class Fetcher:
             for_each(partial(self.perform, seen), pieces, self.workers * (2 if only_copy else 1))
 
     def perform(self, seen: set[Sighting], piece: Job) -> None:
-        own: set[Sighting] = set()
+        self._traced(seen, piece[0].read_into, *piece[1:])
+
+    def _traced(
+        self, seen: set[Sighting], read: Callable[[Box, Values], bool | None], box: Box, out: Values
+    ) -> bool:
+        """`read` may decline, by returning False."""
+        own, is_read = set[Sighting](), True
         try:
-            trace(own, perform, piece)
+            is_read = trace(own, read, box, out) is not False
         finally:
-            # Values that name no file, such as a table's, were made from all of them.
-            seen.update(own or all_sightings(self.dataset))
+            if is_read:  # values that name no file, such as a table's, were made from all of them
+                seen.update(own or all_sightings(self.dataset))
+        return is_read
 
     def as_read(self, keys: Sequence[Key], selections: Sequence[Sequence[Positions]]) -> Read | None:
         """The predictor's description of a request, or None for one with index lists."""

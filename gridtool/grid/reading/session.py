@@ -164,6 +164,7 @@ class Session:
     ) -> list[Values]:
         def attempt(fetcher: Fetcher, seen: set[Sighting]) -> list[Values]:
             started = perf_counter()
+            sequel.clear()
             prefetcher = self._prefetcher if self._prefetcher and self._prefetcher.is_awake() else None
             read = prefetcher and fetcher.as_read(keys, [selection.positions for selection in selections])
             ready = prefetcher.take(read) if prefetcher and read else None
@@ -189,10 +190,11 @@ class Session:
             else:
                 fetcher.fill(requests, seen)
             if prefetcher and read:
-                prefetcher.after(read, None if ready else perf_counter() - started)
+                sequel.append(partial(prefetcher.after, read, None if ready else perf_counter() - started))
             return results
 
-        return self._checked(attempt)
+        sequel: list[Callable[[], None]] = []
+        return self._checked(attempt, sequel)
 
     def gather(self, key: Key, index: Any) -> Any:
         """The values at any NumPy index."""
@@ -236,7 +238,9 @@ class Session:
         self._checked(attempt)
         self._wait_s = waited_s
 
-    def _checked(self, read: Callable[[Fetcher, set[Sighting]], R]) -> R:
+    def _checked(
+        self, read: Callable[[Fetcher, set[Sighting]], R], sequel: Sequence[Callable[[], None]] = ()
+    ) -> R:
         started, attempts = perf_counter(), 0
         appended: list[str] = []
         while True:
@@ -258,6 +262,9 @@ class Session:
             attempts += 1
             if fetcher is self.fetcher:  # or another thread has caught up already
                 appended = self._catch_up()
+        # Last, or a thread that it wakes would take the interpreter from us at the next system call.
+        for step in sequel:
+            step()
         self._wait_s += perf_counter() - started
         note(seen)  # for a caller that keeps the values
         return result
