@@ -1,4 +1,4 @@
-from gridtool.cli import main
+from gridtool.cli import program
 
 if __name__ == "__main__":
-    main()
+    program()

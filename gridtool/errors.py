@@ -19,6 +19,10 @@ class HiddenError(RefusedError):
     """An object is refused or absent, and without the right to list there is no telling which."""
 
 
+class AbsentError(GridtoolError):
+    """A web server says that there is no such file."""
+
+
 class ChangedError(GridtoolError):
     """A file is no longer what was opened or indexed."""
 

@@ -28,6 +28,7 @@ from pathlib import Path
 from gridtool import GridtoolError
 from gridtool.cli import main
 from gridtool.io import lock
+from gridtool.runtime import forks
 
 _CHANGES = {f"os.{it}" for it in ("mkdir", "rename", "remove", "rmdir", "link", "truncate", "chmod", "utime")}
 _UNAUDITED = ("write", "pwrite", "fsync", "posix_fallocate")
@@ -79,8 +80,7 @@ def fork(work):
 
 def _forget_fork():
     """The parent only imports polars and Icechunk, so they have no threads for a fork to lose."""
-    for module, flags in ("runtime.forks", "_inherited_polars"), ("io.icechunk.repository", "_inherited"):
-        getattr(sys.modules.get(f"gridtool.{module}"), flags, [])[:] = [False]
+    forks._inherited_polars[:] = forks._inherited_icechunk[:] = [False]
 
 
 def run(step):

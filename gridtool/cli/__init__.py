@@ -1,8 +1,10 @@
 """The command line: one module a command, each a thin wrapper over the library function of its name."""
 
+import atexit
 import gc
 import os
 import sys
+from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn
 
@@ -77,3 +79,24 @@ def main() -> NoReturn:
         status = 141 if stop.code == 1 else stop.code
     gc.freeze()
     sys.exit(status)
+
+
+def program() -> NoReturn:
+    """`main` as a process of its own, which skips the 10 to 25 ms that Python takes to free its modules."""
+    statuses: list[int] = []
+
+    # Registered first, so it runs after threads have ended and every library has cleaned up.
+    @atexit.register
+    def leave() -> None:
+        with suppress(OSError, ValueError, AttributeError):  # Python deals with a full or closed stream
+            sys.stdout.flush()
+            sys.stderr.flush()
+            if statuses:
+                os._exit(statuses[0])
+
+    try:
+        main()
+    except SystemExit as stop:
+        if not isinstance(stop.code, str):
+            statuses.append(stop.code or 0)
+        raise

@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 
 from gridtool.formats.index.files import states_of
-from gridtool.io.remote.objects import unsurveyed
 from gridtool.io.stamp import Stamp
+from gridtool.io.trees import unsurveyed
 from gridtool.model.dataset import Dataset
 from gridtool.store.staging import Staging, remarks_for
 

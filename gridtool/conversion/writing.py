@@ -27,11 +27,10 @@ from gridtool.formats.registry import grid_format
 from gridtool.formats.sink import Sink
 from gridtool.io.guard import restore
 from gridtool.io.hashing import digest
-from gridtool.io.icechunk.snapshot import snapshots_among
 from gridtool.io.places import SourceFile, container_of, place_of, stamp
-from gridtool.io.remote.objects import unsurveyed
 from gridtool.io.source import Location
 from gridtool.io.stamp import Sighting, TouchedError, is_rewritten, outdated, stamp_of
+from gridtool.io.trees import snapshots_among, unsurveyed
 from gridtool.model.boxes import Box, Tiling, whole
 from gridtool.model.dataset import STACK, Dataset
 from gridtool.model.layout import Layout

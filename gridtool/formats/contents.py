@@ -18,7 +18,7 @@ from gridtool.io.compression import inner_suffix
 from gridtool.io.containers.archive import Archive, unpack_all
 from gridtool.io.containers.listing import SUFFIXES
 from gridtool.io.containers.members import Member, top_of
-from gridtool.io.icechunk.repository import MARKERS as REPOSITORY_FILES
+from gridtool.io.icechunk.markers import MARKERS as REPOSITORY_FILES
 from gridtool.io.paths import natural_order
 from gridtool.io.places import open_tree, place_of
 from gridtool.io.source import Location

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gridtool.errors import GridtoolError
 from gridtool.io.guard import restore, restore_matches
+from gridtool.io.icechunk.markers import is_repository
 from gridtool.io.places import container_of, location, place_of
 from gridtool.io.source import Location
 
@@ -47,7 +48,6 @@ def _snapshot_at(path: Location, ref: str | None, must_ask: bool) -> Location | 
         is_likely = (must_ask and place_of(path).is_writable) or ref is not None or path.suffix == ".icechunk"
     if not is_likely:
         return None
-    from gridtool.io.icechunk.repository import is_repository
     from gridtool.io.icechunk.snapshot import Snapshot
 
     return Snapshot.of(path, ref) if is_repository(path) else None

@@ -8,8 +8,6 @@ from typing import TypeVar
 
 import xxhash
 
-import gridtool.io.remote.objects
-import gridtool.io.web.place  # noqa: F401 (they register themselves)
 from gridtool.errors import GridtoolError
 from gridtool.io.files import LOCAL, OpenFile
 from gridtool.io.pool import Handles
@@ -24,8 +22,8 @@ def location(given: str | os.PathLike[str] | Address) -> Location:
     if isinstance(given, Address):
         return given
     scheme = found[1] if isinstance(given, str) and (found := re.match(r"(\w+)://", given)) else ""
-    if scheme not in PLACES:
-        *some, last = "a local path", *(f"{it}://" for it in PLACES if it)
+    if scheme and scheme not in PLACES.schemes:
+        *some, last = "a local path", *(f"{it}://" for it in PLACES.schemes if it)
         raise GridtoolError(f"{scheme}:// is not supported; use {', '.join(some)} or {last}")
     return PLACES[scheme].parse(os.fspath(given))
 

@@ -6,6 +6,7 @@ import mmap
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -224,8 +225,24 @@ class Place(ABC):
         return GridtoolError(f"{name}: only commands that read or convert grids work in {self.noun}")
 
 
-# By scheme. That of local paths is "".
-PLACES: dict[str, Place] = {}
+# The module that registers each scheme. It loads on first use, so that local work does not wait for it.
+_HOMES = dict.fromkeys(("s3", "gs", "az"), "remote.objects") | dict.fromkeys(("http", "https"), "web.place")
+
+
+class _Places(dict[str, Place]):
+    """By scheme. That of local paths is empty."""
+
+    def __missing__(self, scheme: str) -> Place:
+        import_module(f"gridtool.io.{_HOMES[scheme]}")
+        return self[scheme]
+
+    @property
+    def schemes(self) -> list[str]:
+        """Of those not yet loaded too."""
+        return [*(_HOMES | self)]
+
+
+PLACES = _Places()
 
 
 def register(place: Place, *schemes: str) -> Place:

@@ -10,7 +10,6 @@ from gridtool.io.source import Location
 from gridtool.recipe.option import Option, declared_options, flag_of
 from gridtool.store.manifest import MANIFEST, Manifest
 from gridtool.store.typed import Json
-from gridtool.text.dialect import are_stored_options
 from gridtool.text.options import TableOptions
 
 
@@ -51,7 +50,11 @@ class Recipe:
                 "install the package that provides it, or upgrade gridtool"
             )
         is_sound = all(_is_stored_form(declared[name], given[name]) for name in names)
-        if not (is_sound and are_stored_options(given.get("dialect", {}))):
+        if is_sound and "dialect" in given:
+            from gridtool.text.dialect import are_stored_options
+
+            is_sound = are_stored_options(given["dialect"])
+        if not is_sound:
             raise DamageError(f"{store}/{MANIFEST} is damaged: its recipe is not one")
         return cls(given)
 

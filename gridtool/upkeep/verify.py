@@ -11,7 +11,7 @@ from gridtool.formats.corpus import corpus_of
 from gridtool.formats.detect import ContainerError, format_of
 from gridtool.formats.format import Format, GridFormat
 from gridtool.formats.registry import format_named
-from gridtool.io.icechunk.repository import is_repository
+from gridtool.io.icechunk.markers import is_repository
 from gridtool.io.paths import Paths, listed, local_folder, locate
 from gridtool.io.places import location, size_on_disk
 from gridtool.io.source import Location

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gridtool.formats.format import GridFormat
@@ -25,10 +26,13 @@ class IcechunkFormat(GridFormat):
     is_store, writes_to_buckets = True, True
 
     def sniff(self, probe: Probe) -> bool:
-        from gridtool.io.icechunk.repository import is_repository
+        from gridtool.io.icechunk.markers import is_repository
+
+        if probe.file or (isinstance(probe.path, Path) and not is_repository(probe.path)):
+            return False
         from gridtool.io.icechunk.snapshot import Snapshot
 
-        return not probe.file and (isinstance(probe.path, Snapshot) or is_repository(probe.path))
+        return isinstance(probe.path, Snapshot) or is_repository(probe.path)
 
     def open(self, path: Location, in_full: bool = False, **hints: bool) -> Dataset:
         from gridtool.formats.icechunk.source import open_snapshot

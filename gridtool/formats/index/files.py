@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from gridtool.errors import ChangedError, GridtoolError, UnreachableError
+from gridtool.errors import AbsentError, ChangedError, GridtoolError, UnreachableError
 from gridtool.formats.format import GridFormat
 from gridtool.formats.index.catalog import Catalog
 from gridtool.formats.index.recording import WHOLLY_SAMPLED_BYTES, identity_of, record, sample_of
@@ -16,7 +16,6 @@ from gridtool.io.hashing import digest
 from gridtool.io.places import SourceFile, map_over, place_of
 from gridtool.io.source import PLACES, ByteSource, Location, Place
 from gridtool.io.stamp import Sighting, Stamp
-from gridtool.io.web.client import AbsentError
 from gridtool.store.typed import from_json
 
 R = TypeVar("R")
@@ -124,7 +123,8 @@ class IndexedFiles(Sequence[IndexedFile]):
         self.catalog, self.formats = catalog, formats
         self.version: tuple[int, ...] = (int(digest(ascii(catalog.header.digest).encode()), 16),)
         self._made: dict[int, IndexedFile] = {}
-        places = (PLACES.get(it, LOCAL) if it else place_of(catalog.where) for it in catalog.header.places)
+        schemes = [it for it in catalog.header.places if it in PLACES.schemes]
+        places = (PLACES[it] if it else place_of(catalog.where) for it in schemes)
         self.place: Place = max(places, key=lambda it: it.latency_s, default=LOCAL)
 
     def __reduce__(self) -> tuple[object, ...]:

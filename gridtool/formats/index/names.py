@@ -10,9 +10,7 @@ from urllib.parse import quote
 
 from gridtool.errors import GridtoolError
 from gridtool.io.places import location, place_of
-from gridtool.io.remote.client import Url
 from gridtool.io.source import Location
-from gridtool.io.web.address import WebUrl
 from gridtool.lazy import cached_property
 
 
@@ -29,6 +27,10 @@ def refuse_local(holder: str, file: object) -> None:
 
 
 def without_secrets(where: Location) -> Location:
+    if isinstance(where, Path):
+        return where
+    from gridtool.io.web.address import WebUrl
+
     return replace(where, query="", login="") if isinstance(where, WebUrl) else where
 
 
@@ -56,6 +58,8 @@ class Names:
         if isinstance(index, Path) or name.startswith("/"):
             refuse_local(self.shown, f"{name!r:.80}")
             raise GridtoolError(f"{self.shown} is in {place_of(index).noun}, and may not name {name!r:.80}")
+        from gridtool.io.web.address import WebUrl
+
         if isinstance(index, WebUrl):  # the query is the index's own, but a login holds for its server
             path = posixpath.normpath(f"{posixpath.dirname(index.path).rstrip('/')}/{quote(name)}")
             return replace(index, path=path, query="")
@@ -76,6 +80,8 @@ class Names:
             if folder not in self._ways:
                 self._ways[folder] = os.path.relpath(os.path.realpath(folder), self._real_folder)
             return os.path.normpath(os.path.join(self._ways[folder], name))
+        from gridtool.io.remote.client import Url
+
         if isinstance(where, Url) and isinstance(index, Url) and replace(where, key=index.key) == index:
             name = posixpath.relpath(f"/{where.key}", f"/{posixpath.dirname(index.key)}")
             if self.location(name) == where:  # not so for a key such as a//b

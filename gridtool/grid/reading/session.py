@@ -22,11 +22,10 @@ from gridtool.grid.reading.fetcher import Fetcher, Key, Request
 from gridtool.grid.reading.indexing import Selection, advanced_view
 from gridtool.grid.reading.prefetch import Prefetcher
 from gridtool.io.hashing import digest
-from gridtool.io.icechunk.snapshot import snapshots_among
 from gridtool.io.places import stamp
-from gridtool.io.remote.objects import unsurveyed
 from gridtool.io.source import Location, Tree
 from gridtool.io.stamp import Sighting, changed_error, is_rewritten, note, stamp_of, trace
+from gridtool.io.trees import snapshots_among, unsurveyed
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import Array, InMemory, Values
 from gridtool.model.boxes import whole

@@ -11,13 +11,11 @@ from gridtool.errors import GridtoolError
 from gridtool.io.atomic import replacing
 from gridtool.io.files import LOCAL, walk
 from gridtool.io.hashing import digest
+from gridtool.io.icechunk.markers import FIRST_SNAPSHOT, is_repository
 from gridtool.io.icechunk.repository import (
-    FIRST_SNAPSHOT,
     MAIN,
     RECORDS,
     in_our_words,
-    is_inherited,
-    is_repository,
     library,
     storage_at,
 )
@@ -25,6 +23,7 @@ from gridtool.io.icechunk.snapshot import Snapshot, Snapshots
 from gridtool.io.places import open_tree
 from gridtool.io.remote.objects import BUCKET
 from gridtool.io.source import Location, Place
+from gridtool.runtime.forks import is_icechunk_inherited
 
 # What Icechunk writes before a repository exists. A file that is still being written ends in `#1`.
 _BEGINNING = re.compile(
@@ -39,7 +38,7 @@ class Branch(Snapshot):
     @classmethod
     def at(cls, where: Location) -> "Branch":
         library()
-        if is_inherited():
+        if is_icechunk_inherited():
             raise GridtoolError(f"{where}: a forked process cannot write to Icechunk; start it with spawn")
         try:
             if is_repository(where):

@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, partial
@@ -11,38 +10,17 @@ from typing import Any
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.extras import require
+from gridtool.io.icechunk.markers import is_repository
 from gridtool.io.remote.client import Url
 from gridtool.io.remote.identities import Access, Identity, access_to
 from gridtool.io.source import Location
+from gridtool.runtime.forks import is_icechunk_inherited
 
 MAIN = "main"
-FIRST_SNAPSHOT = "1CECHNKREP0F1RSTCMT0"  # the empty one that every history starts with
 # The key in a commit's metadata that names gridtool's records, and the folder that has them.
 RECORDS = "gridtool"
-# The second is the main branch as version 1 keeps it.
-MARKERS = (f"snapshots/{FIRST_SNAPSHOT}", "refs/branch.main/ref.json")
 # Lists the places outside a repository from which its virtual chunks may be read.
 TRUSTED = "GRIDTOOL_VIRTUAL_CHUNKS"
-
-
-def is_repository(where: Location) -> bool:
-    return any((where / key).is_file() for key in MARKERS)
-
-
-def _is_fork() -> bool:
-    """For a child that first imports this after its fork. Linux flags those that have not run exec."""
-    with suppress(OSError):
-        return bool(int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]) & 0x40)
-    return False
-
-
-_inherited = ["icechunk" in sys.modules and _is_fork()]
-os.register_at_fork(after_in_child=lambda: _inherited.append("icechunk" in sys.modules))
-
-
-def is_inherited() -> bool:
-    """Whether a call to Icechunk might wait for ever on the threads that a fork left behind."""
-    return _inherited[-1]
 
 
 @cache
@@ -66,7 +44,7 @@ def in_our_words(name: object) -> Iterator[None]:
 
 
 def storage_at(where: Location, to_write: bool = False) -> Any:
-    if is_inherited():
+    if is_icechunk_inherited():
         raise GridtoolError(f"{where}: a forked process cannot write to Icechunk; start it with spawn")
     icechunk = library()
     if isinstance(where, Path):

@@ -12,7 +12,8 @@ from xxhash import xxh3_64_intdigest
 from gridtool.errors import DamageError
 from gridtool.io.files import LOCAL
 from gridtool.io.icechunk.forks import ServedReader
-from gridtool.io.icechunk.repository import MAIN, TRUSTED, is_inherited, is_repository
+from gridtool.io.icechunk.markers import is_repository
+from gridtool.io.icechunk.repository import MAIN, TRUSTED
 from gridtool.io.icechunk.session import Reader
 from gridtool.io.places import open_tree, place_of
 from gridtool.io.ranges import Coalescer
@@ -20,6 +21,7 @@ from gridtool.io.remote.objects import BUCKET
 from gridtool.io.source import Address, Buffer, ByteSource, Location, Place, Tree
 from gridtool.io.stamp import Stamp
 from gridtool.options import names
+from gridtool.runtime.forks import is_icechunk_inherited
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -44,7 +46,7 @@ class Snapshot(Address):
         if isinstance(where, Snapshot):
             return where
         opening = where.absolute(), MAIN if ref is None else ref, (trusted := _trusted()), False
-        if is_inherited():
+        if is_icechunk_inherited():
             return cls(where.absolute(), ServedReader(*opening).snapshot_id(), str(where), trusted)
         reader = Reader.at(*opening)
         return cls(where.absolute(), reader.snapshot_id(), str(where), trusted, _readers=[reader])
@@ -67,7 +69,7 @@ class Snapshot(Address):
     @property
     def reader(self) -> Any:
         opening = self.repository, self.id, self.trusted, True
-        if is_inherited():
+        if is_icechunk_inherited():
             return ServedReader(*opening)
         if not self._readers:
             self._readers.append(Reader.at(*opening))
@@ -133,10 +135,6 @@ class SnapshotTree(Tree):
         self._shards = {}
 
 
-def snapshots_among(files: Iterable[object]) -> list[Snapshot]:
-    return [it.snapshot for it in files if isinstance(it, SnapshotTree)]
-
-
 class _Object(ByteSource):
     def __init__(self, snapshot: Snapshot, key: str, size: int) -> None:
         self._snapshot, self._key, self._ranges = snapshot, key, Coalescer()
@@ -182,7 +180,11 @@ class Snapshots(Place):
         return place_of(location.repository).size(location.repository)
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        return BUCKET.map(function, items) if self.latency_s and not is_inherited() else map(function, items)
+        return (
+            BUCKET.map(function, items)
+            if self.latency_s and not is_icechunk_inherited()
+            else map(function, items)
+        )
 
 
 _LOCAL, _REMOTE = Snapshots(LOCAL), Snapshots(BUCKET)

@@ -176,11 +176,6 @@ class Prefix(Tree):
         self._objects.clear()
 
 
-def unsurveyed(files: Iterable[object]) -> list[Prefix]:
-    """The stores among them whose stamps do not cover every object, since that would take a long listing."""
-    return [it for it in files if isinstance(it, Prefix) and not it.is_surveyed]
-
-
 def _noted_stamp(name: str) -> Stamp | None:
     """Each object is asked about once for each opening of its store."""
     if (stamp := _noted.get(name, False)) is False:

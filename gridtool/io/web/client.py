@@ -12,7 +12,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from urllib.parse import unquote, urljoin, urlsplit
 
-from gridtool.errors import GridtoolError, UnreachableError
+from gridtool.errors import AbsentError, GridtoolError, UnreachableError
 from gridtool.io.web.address import WebUrl
 from gridtool.runtime.threads import check_interrupt
 from gridtool.sizes import MiB
@@ -32,10 +32,6 @@ _LONGEST_PAUSE_S = 60
 _TIMEOUT_S = 30
 _MOST_REDIRECTS = 10
 _PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
-
-
-class AbsentError(GridtoolError):
-    """The server says that there is no such file."""
 
 
 class WithheldError(GridtoolError):

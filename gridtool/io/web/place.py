@@ -10,13 +10,13 @@ from contextlib import suppress
 from functools import cache, partial
 from typing import TypeVar
 
-from gridtool.errors import GridtoolError
+from gridtool.errors import AbsentError, GridtoolError
 from gridtool.io.hashing import digest
 from gridtool.io.signatures import STORE_MARKERS
 from gridtool.io.source import ByteSource, Place, Tree, register
 from gridtool.io.stamp import Stamp, changed_error
 from gridtool.io.web.address import WebUrl
-from gridtool.io.web.client import CONCURRENT_REQUESTS, AbsentError, Reply, Version, WithheldError, get
+from gridtool.io.web.client import CONCURRENT_REQUESTS, Reply, Version, WithheldError, get
 from gridtool.io.web.files import CopiedFile, open_file, stamp_of_version, visited
 
 T = TypeVar("T")
