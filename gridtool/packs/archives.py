@@ -62,6 +62,7 @@ class ArchiveListing(Listing[tuple[int, str]]):
         for name, entry in archive.entries.items():
             key = encode_key(name)
             if any(is_hidden(it) and it != b".." for it in key.split(b"/")):
+                entry.span(archive.file.open(), archive.name_of(name))  # damage may have hidden it
                 self.skipped["hidden"] += 1
             elif entry.link is not None:
                 self.skipped["links to no file of the archive"] += 1

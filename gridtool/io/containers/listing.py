@@ -32,14 +32,21 @@ class Entry:
     refusal: str = ""  # why it cannot be read
     link: str | None = None  # the key that it leads to, where that is not in the archive
     is_repeat: bool = False  # it hides an earlier member of its name
+    zip_name: bytes = b""  # no checksum covers it, but the header before the data repeats it
 
     def span(self, file: ByteSource, name: str) -> range:
         """Where its bytes are in the container."""
         start = self.offset
         if self.crc is not None:
-            mark, *lengths = _LOCAL_HEADER.unpack(file.read(start, _LOCAL_HEADER.size))
+            header = bytes(file.read(start, _LOCAL_HEADER.size + len(self.zip_name)))
+            mark, *lengths = _LOCAL_HEADER.unpack_from(header)
             if mark != b"PK\x03\x04":
                 raise DamageError(f"{name} is damaged: it is not where the zip's directory says")
+            spellings = {it.replace(b"\\", b"/") for it in (header[_LOCAL_HEADER.size :], self.zip_name)}
+            if len(spellings) > 1 or lengths[0] != len(self.zip_name):
+                raise DamageError(
+                    f"{name} is damaged: a name in the zip's directory is not the one beside the data"
+                )
             start += _LOCAL_HEADER.size + sum(lengths)
         return range(start, start + self.length)
 
@@ -76,12 +83,17 @@ def _list_zip(file: ByteSource, reader: IO[bytes]) -> dict[str, Entry]:
     _check_count(file, len(members))
     entries: dict[str, Entry] = {}
     for it in members:
-        if it.filename.endswith("/"):
+        if it.orig_filename.endswith("/") and not it.file_size:
             continue
         key, method, refusal = _key(it.filename), _ZIP_METHODS.get(it.compress_type, ""), ""
         # A zip that was cut just after a stored zip shows that one's directory.
         if it is members[0] and min(each.header_offset for each in members) not in (0, 4):
             raise DamageError(f"{file.name} is truncated or damaged: the zip's directory does not fit it")
+        zip_name = it.orig_filename.encode("utf-8" if it.flag_bits & 0x800 else "cp437")
+        if not key or it.filename.endswith("/"):
+            # It is never read, and may be a file whose name is damaged.
+            Entry(method, it.header_offset, 0, 0, it.CRC, zip_name=zip_name).span(file, file.name)
+            continue
         if key in entries:
             raise GridtoolError(f"{file.name} holds two files named {key}; unpack it, and give them names")
         if it.flag_bits & 1:
@@ -90,7 +102,15 @@ def _list_zip(file: ByteSource, reader: IO[bytes]) -> dict[str, Entry]:
             refusal = f"is compressed by zip's method {it.compress_type}; unpack it first"
         elif method == STORED and it.compress_size != it.file_size:
             raise DamageError(f"{file.name}/{key} is damaged: the zip gives it two sizes")
-        entry = Entry(method, it.header_offset, it.compress_size, it.file_size, it.CRC, refusal=refusal)
+        entry = Entry(
+            method,
+            it.header_offset,
+            it.compress_size,
+            it.file_size,
+            it.CRC,
+            refusal=refusal,
+            zip_name=zip_name,
+        )
         if stat.S_ISLNK(it.external_attr >> 16) and not refusal and it.compress_size < 4 * KiB:
             span = entry.span(file, name := f"{file.name}/{key}")
             stored = bytes(file.read(span.start, len(span)))
@@ -137,6 +157,9 @@ def _list_tar(file: ByteSource, reader: IO[bytes]) -> dict[str, Entry]:
             raise DamageError(f"{file.name} is truncated or damaged{_after(entries)}")
         if start is not None and start > end + MiB + 1024:
             raise DamageError(f"{file.name} is damaged{_after(entries)}: it has a hole")
+    # A header that has slid by a byte can still pass its checksum, with another name.
+    if file.size % 512:
+        raise DamageError(f"{file.name} is truncated or damaged: a tar is made of whole blocks of 512 bytes")
     return entries
 
 
