@@ -145,7 +145,7 @@ class _Splitter:
         if marks.size:
             keeps[marks[0]] = self.depth > 0
             self.depth, self._has_ended = int(depths[-1]), bool(closes.size)
-        if closes.size and self._before(data, closes[0]) in b"[,":
+        if closes.size and self._before(data, closes[0]) == ord("["):
             keeps[closes[0]] = False
         text = bytes(lines[keeps].data)
         if b"\n\n" in text or (text.startswith(b"\n") and self._last in b"[,"):

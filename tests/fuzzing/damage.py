@@ -51,6 +51,7 @@ class Target:
     damage: Callable = damaged
     is_checksummed: bool = False  # so any values that it gives must be the first ones
     reference: Callable | None = None  # another's reader, which must agree where both give values
+    is_strict: bool = False  # it must refuse all that the reference does
     in_place: bool = False  # for a file that is found beside another
     names: tuple[str, ...] = ()  # what an error may name in place of the file
 
@@ -78,4 +79,4 @@ class Target:
         try:
             return not self.reference or repr(self.reference(path)) == values
         except Exception:
-            return True
+            return not self.is_strict

@@ -111,6 +111,7 @@ def json_array(folder, variant):
         lambda path: records(path, parse="json")[1],
         damage,
         reference=reference,
+        is_strict=True,
     )
 
 
@@ -122,6 +123,13 @@ def parquet(folder, variant):
     more = {} if variant == "stations" else {"when": np.arange(3).astype("M8[ms]"), "is": [True, None, False]}
     pl.DataFrame(columns | more).write_parquet(folder / "in.parquet", compression="uncompressed")
     return Target(folder / "in.parquet", {"rows": records, "table": cells, "stations": stations_of}[variant])
+
+
+@target()
+def parquet_pages(folder):
+    """The checksums cover neither the pages' headers nor the footer."""
+    data = (RELEASED.parent / "formats/parquet/checksums.parquet").read_bytes()
+    return Target(written(folder / "in.parquet", data), cells)
 
 
 @target()
