@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gridtool.errors import GridtoolError
+from gridtool.errors import DamageError, GridtoolError
 from gridtool.packs.decoders import RESIZABLE, Decoder, Decoding, decoder
 from gridtool.packs.layout import Size
 from gridtool.store.content import PackContent, Part
@@ -73,4 +73,7 @@ def _by_part(parts: tuple[Part, ...], decode: Decoding | Mapping[str, Decoding])
 
 
 def _stored_pixels(dtype: str, shape: tuple[int, ...], data: bytes, name: str) -> NDArray[Any]:
-    return np.frombuffer(data, dtype).reshape(shape).copy()
+    try:
+        return np.frombuffer(data, dtype).reshape(shape).copy()
+    except (TypeError, ValueError):
+        raise DamageError(f"{name} does not fit the type and shape in the pack's manifest") from None
