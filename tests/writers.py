@@ -4,13 +4,14 @@ import gzip
 import os
 import tarfile
 import zipfile
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 
 import gridtool
 from tests.mishaps import Writer, faults_of
 from tests.support import write_weather
+from tests.web_server import WebServer
 
 
 def grids():
@@ -58,6 +59,29 @@ def small_files():
 def count_reads():
     with gridtool.open_pack("out/a.pack", track=True) as pack:
         pack.take([4, 4, 5])
+
+
+def harm():
+    """A changed byte, a cut file and a lost one."""
+    changed, cut, lost = map(Path("out/a.raw").joinpath, ("t2m.npy", "msl.npy", "gridtool.json"))
+    changed.write_bytes(changed.read_bytes()[:-1] + b"?")
+    os.truncate(cut, cut.stat().st_size - 9)
+    lost.unlink()
+
+
+def sound_cells():
+    """Reading alone does not check a raw store."""
+    return not gridtool.verify("out/a.raw").problems and cells("out/a.raw")
+
+
+@cache
+def site():
+    """Each fork shares its parent's server. That runs no step, so its writes are no file operations."""
+    return WebServer(Path("in")).url
+
+
+def fetch():
+    return records(f"{site()}/a.jsonl.gz")
 
 
 def cells(path, **options):
@@ -127,6 +151,13 @@ WRITERS = {
         always=[("rivalled", "mkdir .*partial$")],
     ),
     "protect": store("out/a.raw", PROTECT, CREATE),
+    "repair": Writer(
+        [grids, CREATE.format("out/a.raw"), "protect out/a.raw --overhead 50", harm],
+        "verify out/a.raw --repair",
+        sound_cells,
+        same_bytes=False,  # what it overwrites is kept under a random name
+        always=[("killed", "remove .*lease"), ("rivalled", "mkdir .*partial$")],
+    ),
     "icechunk": store("out/a.icechunk", CREATE, same_bytes=False),
     "update icechunk": store(
         "out/a.icechunk", UPDATE, CREATE, same_bytes=False, rival="convert in/b.nc out/a.icechunk --update"
@@ -139,6 +170,7 @@ WRITERS = {
     "refreshed index": store("out/a.gidx", INDEX, "index in/a.nc --out {}", same_bytes=False),
     "kerchunk": store("out/a.json", INDEX, "index in/a.nc --out {}"),
     "frames": text("in/a.jsonl.gz", texts, always=[("killed", "remove .*lock"), ("full", "^write")]),
+    "remote text": Writer([texts], fetch, fetch),
     "grown text": text("in/a.jsonl", texts, "index in/a.jsonl", grow, always=[("killed", "^write")]),
     "catalogue": text("in/shards", shards),
     "shuffle": Writer(
@@ -166,6 +198,7 @@ def faults_among(names, folder, is_sample):
     # Otherwise its list of fonts would be made among the plot's file operations.
     os.environ["MPLCONFIGDIR"] = os.path.join(os.environ["XDG_CACHE_HOME"], "matplotlib")
     import_module("matplotlib.font_manager")
+    site()
     found = {
         name: faults_of(WRITERS[name], folder / str(number), name if is_sample else None)
         for number, name in enumerate(names)

@@ -49,6 +49,13 @@ def sole_writer(dest: Path, name: object = None) -> Iterator[Lock]:
                 _settle(dest)
 
 
+def clear_dead_lock(dest: Path) -> None:
+    """A run that is killed as it ends leaves its lock, which a rerun with nothing to do would never take."""
+    if staging_folder(dest).exists():
+        with suppress(OSError, BusyError), sole_writer(dest):
+            pass
+
+
 def _make_home(home: Path, dest: Path) -> None:
     """Whoever may write `dest` may work here too, so that no user's killed run locks the others out."""
     home.parent.mkdir(parents=True, exist_ok=True)

@@ -11,6 +11,7 @@ from gridtool.formats.corpus import corpus_of
 from gridtool.formats.detect import ContainerError, format_of
 from gridtool.formats.format import Format, GridFormat
 from gridtool.formats.registry import format_named
+from gridtool.io.guard import clear_dead_lock
 from gridtool.io.icechunk.markers import is_repository
 from gridtool.io.paths import Paths, listed, local_folder, locate
 from gridtool.io.places import location, size_on_disk
@@ -119,7 +120,7 @@ def verify(
         result = _report(place, [Problem(str(error))])  # a flipped bit can pass for a newer version
     if repair and not result.ok:
         healed = heal(dataset, workers, progress)
-        if healed.repaired:
+        if healed.repaired or not healed.problems:  # another run may have been quicker
             result = check()
         result = replace(
             result,
@@ -128,6 +129,8 @@ def verify(
             repaired=healed.repaired,
             repair_read_bytes=healed.read_bytes,
         )
+    elif repair:
+        clear_dead_lock(dataset.resolve())
     if not result.ok or not (sources or requirements):
         return result
     problems: list[Problem] = []
