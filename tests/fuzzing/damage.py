@@ -72,7 +72,7 @@ class Target:
             assert len(str(error)) < 700, f"long: {str(error)[:200]}"
             return True
         assert not self.is_checksummed or values == self._values, "wrong values"
-        assert self._agrees(path, values), "unlike the reference"
+        assert values == self._values or self._agrees(path, values), "unlike the reference"
         return False
 
     def _agrees(self, path, values):

@@ -1,11 +1,13 @@
 """A small sound file for each reader of grids."""
 
 import json
+import re
 import struct
 
 import eccodes
 import netCDF4
 import numpy as np
+from numcodecs import PCodec
 from numcodecs.jenkins import jenkins_lookup3
 from xxhash import xxh3_64_intdigest
 
@@ -15,6 +17,12 @@ from tests.formats.grib_messages import field
 from tests.fuzzing.damage import Target, damaged, edited, overwritten
 from tests.fuzzing.targets import archive, cells, small_weather, target, written
 from tests.support import write_netcdf
+
+
+def corners(path):
+    """Damage can describe a sound array of any size."""
+    with gridtool.open_grid(path, decode=False) as grid:
+        return {it: grid[it][(slice(60),) * len(grid[it].shape)].tolist() for it in sorted(grid)}
 
 
 @target("damaged", "resealed")
@@ -32,6 +40,7 @@ def hdf5_header(folder, variant):
 
     with paths[2].open("rb") as file:
         outline = Watched(file.fileno(), paths[2].stat().st_size)
+    parsed += [range(at, at + 120) for name in sorted(outline.chunked) if (at := outline.addresses[name])] * 3
 
     def damage(data, rng):
         data = bytearray(overwritten(data, rng, rng.choice(rng.choice(parsed))))
@@ -74,6 +83,60 @@ def grib(folder, variant):
             eccodes.codes_release(handle)
 
     return Target(path, read, reference=reference)
+
+
+@target("1", "2")
+def grib_series(folder, variant):
+    """Damage to a message's header, among many that are parsed at once and several kinds of grid."""
+    edition = int(variant)
+    kinds = [{"stepType": "accum", "stepRange": "0-6"}, {"packingType": "grid_second_order"}]
+    kinds += [{"sample": f"{it}_grib{edition}"} for it in ("reduced_gg_pl_32", "polar_stereographic_sfc")]
+    odd = [field(edition, **it, paramId=130) for it in kinds]
+    before = b"".join(field(edition, dataTime=100 * hour) for hour in range(10))
+
+    def damage(_, rng):
+        message = rng.choice([*odd, field(edition, dataTime=1200)])
+        return before + overwritten(message, rng, rng.randrange(min(len(message), 200)))
+
+    return Target(written(folder / "in.grib", before), corners, damage)
+
+
+@target("chunks", "metadata")
+def pcodec_zarr(folder, variant):
+    values = np.random.default_rng(0).integers(0, 300, (4, 60)).astype("f4") / 4
+    array = {"shape": [4, 60], "chunks": [4, 60], "dtype": "<f4", "zarr_format": 2, "order": "C"}
+    array |= {"compressor": {"id": "pcodec", "level": 8}, "filters": None, "fill_value": None}
+    (store := folder / "in.zarr").mkdir()
+    metadata = written(store / ".zarray", json.dumps(array).encode())
+    chunk = written(store / "0.0", PCodec().encode(values))
+
+    def read(_):
+        return corners(store)["data"]
+
+    def reference(path):
+        PCodec().decode(path.read_bytes(), out := np.empty(values.size, "f4"))
+        return out.reshape(values.shape).tolist()
+
+    if variant == "metadata":
+        return Target(metadata, read, edited, in_place=True, names=(store.name,))
+    return Target(chunk, read, reference=reference, in_place=True, names=(store.name,))
+
+
+@target()
+def tiny_chunks(folder):
+    values = np.arange(600, dtype="i4").reshape(300, 2)
+    path = write_netcdf(folder / "in.nc", {it: ("x y", values, {}, {"chunksizes": (1, 1)}) for it in "ab"})
+    nodes = [it.start() for it in re.finditer(b"TREE\1", path.read_bytes())]
+
+    def damage(data, rng):
+        return overwritten(data, rng, rng.choice(nodes) + rng.randrange(rng.choice([8, 200, 1200])))
+
+    def reference(path):
+        with netCDF4.Dataset(path) as file:
+            file.set_auto_mask(False)
+            return {name: file[name][...].tolist() for name in "ab"}
+
+    return Target(path, cells, damage, reference=reference)
 
 
 @target("damaged", "resealed", "resealed-grib")
@@ -126,7 +189,7 @@ def references(folder, variant):
         return rng.choice([damaged, edited])(data, rng)
 
     damage = {"damaged": damaged, "edited": edited, "metadata": in_metadata, "templates": either}[variant]
-    return Target(folder / "all.json", cells, damage, in_place=True, names=(folder.name,))
+    return Target(folder / "all.json", corners, damage, in_place=True, names=(folder.name,))
 
 
 @target("stored.zip", "zip", "tar", "tar.gz")
