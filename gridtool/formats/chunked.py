@@ -147,13 +147,13 @@ class ChunkedArray(Array):
         fetched = self.place.map(self.fetch, [it[0] for it in overlaps])
         scratch = None
         for index, in_chunk, in_out in overlaps:
-            target = out[in_out]
-            if target.shape == self.chunks and target.flags.c_contiguous:
-                self._read_chunk(index, next(fetched), target)
+            target, stored = out[in_out], next(fetched)
+            if stored is None or (target.shape == self.chunks and target.flags.c_contiguous):
+                self._read_chunk(index, stored, target)
             else:
                 if scratch is None:
                     scratch = np.empty(self.chunks, self.dtype)
-                self._read_chunk(index, next(fetched), scratch)
+                self._read_chunk(index, stored, scratch)
                 target[...] = scratch[in_chunk]
 
     def _read_chunk(self, index: Shape, stored: Stored, out: Values) -> None:

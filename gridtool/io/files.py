@@ -48,7 +48,7 @@ class OpenFile(ByteSource):
         return status.st_ctime_ns != self.stamp.changed_ns or status.st_size != self.stamp.size
 
     def read(self, offset: int, length: int) -> Buffer:
-        if offset < 0 or offset + length > self.size:
+        if offset < 0 or length < 0 or offset + length > self.size:
             raise self._cut(self.stamp_now().size, offset + length)
         if length > GiB:  # past what one system call returns
             self.read_into(offset, buffer := bytearray(length))
@@ -62,7 +62,7 @@ class OpenFile(ByteSource):
         return mmap.mmap(self.fd, self.size, access=mmap.ACCESS_READ)
 
     def read_into(self, offset: int, buffer: Buffer) -> None:
-        if not read_fully(self.fd, offset, buffer):
+        if not 0 <= offset <= self.size or not read_fully(self.fd, offset, buffer):
             raise self._cut(self.stamp_now().size, offset + len(buffer))
 
     def announce(self, offset: int, length: int) -> None:

@@ -111,7 +111,7 @@ def pcodec_zarr(folder, variant):
     chunk = written(store / "0.0", PCodec().encode(values))
 
     def read(_):
-        return corners(store)["data"]
+        return corners(store).get("data")
 
     def reference(path):
         PCodec().decode(path.read_bytes(), out := np.empty(values.size, "f4"))

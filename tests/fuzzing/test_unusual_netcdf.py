@@ -26,7 +26,7 @@ def random_storage(rng):
 def random_form(rng):
     """Variables share a few kinds of storage, and may be named like a dimension that is not theirs."""
     kinds = [random_storage(rng) for _ in range(rng.randint(1, 3))]
-    names = rng.sample([*"abcdefghij", *LENGTHS, "g/a", "g/x", "g/t", "g/h/b"], rng.choice([2, 4, 11]))
+    names = rng.sample([*"abcdefijkl", *LENGTHS, "g/a", "g/x", "g/t", "g/h/b"], rng.choice([2, 4, 11]))
     return rng.sample(list(LENGTHS), rng.choice([0, 1, 2])), {name: rng.choice(kinds) for name in names}
 
 

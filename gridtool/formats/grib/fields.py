@@ -43,27 +43,26 @@ def part_of(file: SourceFile, found: Scan) -> Part:
     firsts = found.fields[np.unique(found.fields["header"], return_index=True)[1]]
     products, grids = [], set()
     for header, entry in zip(found.headers, firsts, strict=True):
-        if header.grid not in grids:
-            grids.add(header.grid)
-            _check_grid(file, header, entry)
-        products.append(product_of(header))
+        try:
+            if header.grid not in grids:
+                grids.add(header.grid)
+                _check_grid(file, header, entry)
+            products.append(product_of(header))
+        except CorruptError as error:
+            raise error.at(file.name, int(entry["offset"])) from None
     return Part(file, found.fields, found.headers, products)
 
 
 def _check_grid(file: SourceFile, header: Header, entry: Values) -> None:
     """Memory is taken for the points before any is decoded, so more points than bits must be borne out."""
-    offset = int(entry["offset"])
-    try:
-        if header.points <= 0:
-            raise CorruptError("ecCodes finds no points in its grid")
-        if not _can_be_located(header):
-            raise CorruptError("its Gaussian grid is not one of the Earth")
-        if header.points > 8 * entry["length"]:
-            check_points(Window(file).reader(offset), int(entry["number"]), header.points)
-            if header.get("edition", int) == 1 and not _fits_its_extent(header):
-                raise CorruptError(f"its grid has no room for {header.points:,} points")
-    except CorruptError as error:
-        raise error.at(file.name, offset) from None
+    if header.points <= 0:
+        raise CorruptError("ecCodes finds no points in its grid")
+    if not _can_be_located(header):
+        raise CorruptError("its Gaussian grid is not one of the Earth")
+    if header.points > 8 * entry["length"]:
+        check_points(Window(file).reader(int(entry["offset"])), int(entry["number"]), header.points)
+        if header.get("edition", int) == 1 and not _fits_its_extent(header):
+            raise CorruptError(f"its grid has no room for {header.points:,} points")
 
 
 def _fits_its_extent(header: Header) -> bool:

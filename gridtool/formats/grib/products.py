@@ -9,10 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gridtool.formats.grib.headers import Header, header_of
-from gridtool.formats.grib.sections import parse, reader
+from gridtool.formats.grib.sections import CorruptError, parse, reader
 
-# Code table 4.4, in seconds or in months. GRIB 1 numbers seconds and parts of an hour differently.
+# Code table 4.4, in seconds or in months.
 _SECONDS = {0: 60, 1: 3600, 2: 86400, 10: 10800, 11: 21600, 12: 43200, 13: 1, 14: 900, 15: 1800, 254: 1}
+# GRIB 1 numbers seconds and parts of an hour differently.
+_SECONDS_1 = {0: 60, 13: 900, 14: 1800, 15: 1, 254: 1}
+_WHOLE_HOURS = (1, 2, 10, 11, 12)
 _MONTHS = {3: 1, 4: 12, 5: 120, 6: 360, 7: 1200}
 # Code table 4.7, and ECMWF's types for the same in GRIB 1.
 _OF_MEMBERS = {0: "mean", 1: "wmean", 2: "std", 3: "nstd", 4: "spread", 7: "iqr", 8: "ensmin", 9: "ensmax"}
@@ -211,12 +214,24 @@ def _interval(header: Header) -> tuple[Span, Span]:
 
     # ecCodes takes every month for 30 days.
     unit = get("indicatorOfUnitOfTimeRange")
-    if get("edition") == 1 and unit in _MONTHS:
-        is_range = get("timeRangeIndicator") in (2, 3, 4, 5)
-        return span(get("P1"), unit), span(get("P2" if is_range else "P1"), unit)
+    if get("edition") == 1 and unit not in _WHOLE_HOURS:
+        return _interval_1(header, unit)
     range_unit = get("indicatorOfUnitForTimeRange") if get("edition") == 2 else None
     if unit in _MONTHS or (isinstance(range_unit, int) and range_unit in _MONTHS):
         start, length = span(get("forecastTime"), unit), span(get("lengthOfTimeRange"), range_unit)
         return start, Span(start.seconds + length.seconds, start.months + length.months)
     unit = get("stepUnits")
     return span(get("startStep"), unit), span(get("endStep"), unit)
+
+
+def _interval_1(header: Header, unit: int) -> tuple[Span, Span]:
+    """In GRIB 1, ecCodes gives parts of an hour in no one unit, and ends the process at an unknown one."""
+    kind, start, end = (header.get(key, int) or 0 for key in ("timeRangeIndicator", "P1", "P2"))
+    if kind == 10:  # one number in both octets
+        start = end = 256 * start + end
+    elif kind not in (2, 3, 4, 5):
+        start, end = 0 if kind == 0 and text(header, "stepType") == "accum" else start, start
+    seconds, months = _SECONDS_1.get(unit, 0), _MONTHS.get(unit, 0)
+    if (start or end) and not (seconds or months):
+        raise CorruptError(f"its unit of time, {unit}, is not one of GRIB 1's")
+    return Span(start * seconds, start * months), Span(end * seconds, end * months)

@@ -169,7 +169,10 @@ class NetcdfFile(SourceFile):
         # But an image has no folder, in which to find other files.
         image = None if (self.path and self.is_classic) or self.links.shape_header else self._mapped()
         with warnings.catch_warnings(record=True, action="always") as caught:
-            dataset = netCDF4.Dataset("image" if image else self._real_path or self.path, memory=image)
+            try:
+                dataset = netCDF4.Dataset("image" if image else self._real_path or self.path, memory=image)
+            except AttributeError:
+                raise RuntimeError("a variable has a dimension that is not in the file") from None
         self.warnings = [str(warning.message) for warning in caught]
         return _LibraryHandle(dataset, image)
 

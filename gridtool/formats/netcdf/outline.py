@@ -1,7 +1,7 @@
 """The structures of an HDF5 header, parsed just far enough to tell whether two files are described alike.
 
 The layouts are those of the HDF5 File Format Specification, version 3. Only what netCDF usually writes is
-known here. Anything else, and any damage, raises UnusualError and is left to the libraries.
+known here. Anything else, and most damage, raises UnusualError and is left to the libraries.
 """
 
 import fcntl
@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from numcodecs.jenkins import jenkins_lookup3
 
+from gridtool.errors import DamageError
 from gridtool.io.signatures import HDF5
 from gridtool.model.dataset import path_in
 from gridtool.sizes import MiB
@@ -183,9 +184,14 @@ class Outline:
             signature, size = struct.unpack("<5s3xQ", self._read(address, 16))
             expect(signature == b"GCOL\1")
             block, at, items = self._read(address, size), 16, {}
-            while at + 16 <= size and (head := struct.unpack_from("<H6xQ", block, at))[0]:
-                items[head[0]] = block[at + 16 : at + 16 + head[1]]
-                at += 16 + _padded(head[1])
+            while at + 16 <= size:
+                number, length = struct.unpack_from("<H6xQ", block, at)
+                step = 16 + _padded(length) if number else length  # number 0 is the free space
+                if not step or (number and at + step > size):  # HDF5 would never return
+                    raise DamageError("a heap in its header is garbled")
+                if number:
+                    items[number] = block[at + 16 : at + 16 + length]
+                at += step
             self._collections[address] = items
         return self._collections[address]
 

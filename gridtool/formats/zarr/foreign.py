@@ -39,7 +39,7 @@ _TIME_UNITS = {
     "us": "microseconds",
     "ns": "nanoseconds",
 }
-_BAD_METADATA = (ValueError, TypeError, LookupError, AttributeError, ImportError, NotImplementedError)
+_BAD_METADATA = (ValueError, OverflowError, TypeError, LookupError, AttributeError, ImportError, NotImplementedError)
 # An array or a group of zarr-python's, whose metadata differs with the format's version.
 ZarrNode: TypeAlias = Any
 
