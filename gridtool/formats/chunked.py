@@ -8,7 +8,7 @@ from operator import add
 
 import numpy as np
 
-from gridtool.errors import DamageError
+from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.codecs import Chain, hdf5_codec
 from gridtool.io.files import CALL_BYTES, LOCAL
 from gridtool.io.places import SourceFile
@@ -111,7 +111,7 @@ class ChunkedArray(Array):
         if (planes := self._planes(stored := self.fetch(chunk))) is not None:
             cells = np.moveaxis(planes.reshape(-1, *self.chunks), 0, -1)[in_chunk][index]
             return np.ascontiguousarray(cells).view(self.stored_dtype)[..., 0].astype(self.dtype)
-        self._read_chunk(chunk, stored, cells := np.empty(self.chunks, self.dtype))
+        self._read_chunk(chunk, stored, cells := self._empty_chunk())
         values: Values = cells[in_chunk][index]
         return values
 
@@ -152,9 +152,15 @@ class ChunkedArray(Array):
                 self._read_chunk(index, stored, target)
             else:
                 if scratch is None:
-                    scratch = np.empty(self.chunks, self.dtype)
+                    scratch = self._empty_chunk()
                 self._read_chunk(index, stored, scratch)
                 target[...] = scratch[in_chunk]
+
+    def _empty_chunk(self) -> Values:
+        try:
+            return np.empty(self.chunks, self.dtype)
+        except (MemoryError, ValueError):
+            raise GridtoolError(f"{self.label} has chunks of {self.chunks}, too large for memory") from None
 
     def _read_chunk(self, index: Shape, stored: Stored, out: Values) -> None:
         if stored is None:

@@ -11,7 +11,7 @@ import pytest
 import gridtool
 from tests.support import stored_by_netcdf4
 
-LENGTHS = {"t": 5, "u": 3, "x": 300, "y": 4, "z": 1}
+LENGTHS = {"t": 5, "u": 3, "x": 300, "y": 2, "z": 1}
 
 
 def random_storage(rng):
@@ -44,7 +44,9 @@ def by_netcdf4(path, unlimited, variables, rng):
             file.createDimension(dim, None if dim in unlimited else length)
         for name, (dims, dtype, chunks, filters, fill) in variables.items():
             endian = "big" if dtype.byteorder == ">" else "native"
-            file.createVariable(name, dtype, dims, chunksizes=chunks, fill_value=fill, endian=endian, **filters)
+            file.createVariable(
+                name, dtype, dims, chunksizes=chunks, fill_value=fill, endian=endian, **filters
+            )
         for name, (dims, *_) in variables.items():
             file[name].note = str(rng.randrange(200))
             fill_some(file[name], [LENGTHS[it] for it in dims], rng)
@@ -64,6 +66,18 @@ def by_h5py(path, unlimited, variables, rng):
             fill_some(variable, shape, rng)
 
 
+def stored(path):
+    """netCDF4's values. For a variable that is short along a later axis, which it garbles, h5py's."""
+    expected = stored_by_netcdf4(path)
+    with h5py.File(path) as file:
+        for name, values in expected.items():
+            own = file.get("/_nc4_non_coord_".join(name.rpartition("/")[::2])) or file[name]
+            if own.shape[1:] != values.shape[1:]:
+                values[...] = own.fillvalue
+                values[tuple(map(slice, own.shape))] = own[...]
+    return expected
+
+
 def assert_holds(path, expected, rng):
     with gridtool.open_grid(path, decode=False) as grid:
         for name, values in expected.items():
@@ -78,6 +92,19 @@ def test_values_are_netcdf4s(tmp_path, write, seed):
     form = random_form(rng := random.Random(seed))
     for number in range(4):  # the later ones are described after the earlier
         write(path := tmp_path / f"{number}.nc", *form, random.Random(seed + number // 3))
-        assert_holds(path, expected := stored_by_netcdf4(path), rng)
-    gridtool.convert(path, tmp_path / "out.zarr")
-    assert_holds(tmp_path / "out.zarr", expected, rng)
+        assert_holds(path, expected := stored(path), rng)
+    gridtool.convert(path, out := tmp_path / ["out.zarr", "out.nc", "out.raw"][seed % 3])
+    assert_holds(out, expected, rng)
+
+
+@pytest.mark.parametrize("name", ["a", "x"])
+@pytest.mark.parametrize("width", [2, 3])
+def test_a_variable_that_is_short_along_its_second_axis(tmp_path, name, width):
+    expected = np.full((4, width), -1)
+    expected[:, 0] = range(4)
+    with netCDF4.Dataset(tmp_path / "in.nc", "w") as file:
+        for dim, length in {"x": 9, "station": 4, "time": None}.items():
+            file.createDimension(dim, length)
+        file.createVariable("time", "i4", "time")[:] = range(width)
+        file.createVariable(name, "i4", ("station", "time"), fill_value=-1)[:, 0] = range(4)
+    assert_holds(tmp_path / "in.nc", {name: expected}, random.Random(0))

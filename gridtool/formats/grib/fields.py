@@ -90,9 +90,11 @@ def _fits_its_extent(header: Header) -> bool:
 
 
 def _can_be_located(header: Header) -> bool:
-    """ecCodes ends the process at a wild longitude, and takes minutes over a wild number of parallels."""
+    """ecCodes ends the process at a wild longitude or an empty row, and takes minutes over many parallels."""
     if not text(header, "gridType").endswith("_gg"):
         return True
+    if (rows := header.get("pl", int)) is not None and not np.all(rows):
+        return False
     ends = [header.get(f"longitudeOf{it}GridPointInDegrees", float) or 0 for it in ("First", "Last")]
     return bool(max(map(abs, ends)) <= 720 and (header.get("N", int) or 0) <= _MOST_PARALLELS)
 

@@ -18,6 +18,7 @@ from gridtool.formats.netcdf.library import (
     LibraryArray,
     NetcdfFile,
     PlainHdf5Array,
+    ShortArray,
     check_filters,
     open_object,
     stored_names,
@@ -127,7 +128,9 @@ class Hdf5Array(LibraryArray):
         is_lzf = _LZF in filters_of(stored) and stored.shape == self.shape
         if dtype.newbyteorder("=") != self.dtype or is_lzf:
             return PlainHdf5Array(*description)
-        # A short record variable is padded by netCDF's rules, not HDF5's. A user block shifts the offsets.
+        if stored.shape != self.shape and len(stored.shape or ()) == len(self.shape):
+            return ShortArray(*description, stored.shape)
+        # A user block shifts the offsets.
         if self.dtype == TEXT or stored.shape != self.shape or root.id.get_create_plist().get_userblock():
             return fallback
         number = kind.get_super() if kind.get_class() == h5py.h5t.ENUM else kind

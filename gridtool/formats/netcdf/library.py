@@ -310,7 +310,9 @@ class LibraryArray(Array):
                 with self.file.through_h5py() as root:
                     _fetch(h5py.Dataset(open_object(root, self.name)), box)
             variable = stack.enter_context(self.file.through_netcdf4())[self.name]
-            if self.chunks and variable.get_var_chunk_cache()[0] > MiB:
+            # To resize the cache netCDF reopens the variable by name, and would get a dimension of that name.
+            is_ambiguous = variable.name in variable.group().dimensions
+            if self.chunks and not is_ambiguous and variable.get_var_chunk_cache()[0] > MiB:
                 variable.set_var_chunk_cache(size=MiB)  # by default, up to 64 MiB for each variable
             try:
                 return stored_values(variable, box)
@@ -319,6 +321,25 @@ class LibraryArray(Array):
                     with self.file.through_h5py() as root:
                         check_filters(self.label, filters_of(open_object(root, self.name)))
                 raise
+
+
+class ShortArray(LibraryArray):
+    """A record variable that ends before its dimensions do.
+
+    netCDF puts the fill values after all the others, which is right only if just the first axis is short.
+    """
+
+    def __init__(
+        self, file: NetcdfFile, name: str, shape: Shape, dtype: DType, chunks: Shape | None, written: Shape
+    ) -> None:
+        super().__init__(file, name, shape, dtype, chunks)
+        self.written = written
+
+    def read_into(self, box: Box, out: Values) -> None:
+        if (inside := intersection(box, whole(self.written))) != box:
+            out[...] = self._read(tuple(slice(n - 1, n) for n in self.shape))
+        if min(shape_of(inside)) > 0:
+            super().read_into(inside, out[within(inside, box)])
 
 
 class PlainHdf5Array(LibraryArray):

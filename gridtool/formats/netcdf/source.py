@@ -129,7 +129,8 @@ class _Header:
             dtype = own.newbyteorder("=") if own.kind in "iuf" else dtype
         if sources := self.file.links.sources.get(path):
             return LinkedArray(self.file, path, shape, dtype, sources)
-        if is_read_with_header(shape) and not self.is_plain_hdf5:
+        may_be_narrow = len(shape) > 1 and variable.get_dims()[1].isunlimited()  # see ShortArray
+        if is_read_with_header(shape) and not (self.is_plain_hdf5 or may_be_narrow):
             values = np.empty(shape, dtype)
             try:
                 if values.size:

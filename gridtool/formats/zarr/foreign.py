@@ -39,7 +39,15 @@ _TIME_UNITS = {
     "us": "microseconds",
     "ns": "nanoseconds",
 }
-_BAD_METADATA = (ValueError, OverflowError, TypeError, LookupError, AttributeError, ImportError, NotImplementedError)
+_BAD_METADATA = (
+    ValueError,
+    OverflowError,
+    TypeError,
+    LookupError,
+    AttributeError,
+    ImportError,
+    NotImplementedError,
+)
 # An array or a group of zarr-python's, whose metadata differs with the format's version.
 ZarrNode: TypeAlias = Any
 
