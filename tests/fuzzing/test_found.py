@@ -72,12 +72,12 @@ def test_a_range_from_a_damaged_index_cannot_be_negative(tmp_path):
         file.read_into(-4, bytearray(2))
 
 
-@pytest.mark.parametrize("change", [{"fill_value": 2**40}, {"chunks": [2**60]}])
+@pytest.mark.parametrize("change", [{"fill_value": 2**40}, {"chunks": [2**31, 2**9]}])
 def test_zarr_metadata_out_of_range_is_refused(tmp_path, change):
-    array = {"shape": [4], "chunks": [4], "dtype": "|u1", "zarr_format": 2, "order": "C"}
-    array |= {"compressor": {"id": "zlib"}, "filters": None, "fill_value": None}
+    array = {"shape": [2, 2], "chunks": [2, 2], "dtype": "|u1", "zarr_format": 2, "order": "C"}
+    array |= {"compressor": {"id": "zlib", "level": 1}, "filters": None, "fill_value": None}
     (store := tmp_path / "in.zarr").mkdir()
     written(store / ".zarray", json.dumps(array | change).encode())
-    written(store / "0", bytes(4))
+    written(store / "0.0", bytes(4))
     with pytest.raises(GridtoolError, match=r"in\.zarr"):
         cells(store)

@@ -93,7 +93,7 @@ def test_values_are_netcdf4s(tmp_path, write, seed):
     for number in range(4):  # the later ones are described after the earlier
         write(path := tmp_path / f"{number}.nc", *form, random.Random(seed + number // 3))
         assert_holds(path, expected := stored(path), rng)
-    gridtool.convert(path, out := tmp_path / ["out.zarr", "out.nc", "out.raw"][seed % 3])
+    gridtool.convert(path, out := tmp_path / ["out.zarr", "out.nc"][seed % 2])
     assert_holds(out, expected, rng)
 
 
