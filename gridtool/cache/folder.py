@@ -5,9 +5,10 @@ import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from gridtool.io.guard import LOCK
 from gridtool.io.hashing import digest
@@ -38,8 +39,7 @@ class CachedFile(NamedTuple):
     path: str
 
 
-@dataclass(frozen=True)
-class Section:
+class Section(Struct, frozen=True):
     """One kind of thing in the cache folder. Whatever has another name there is not ours, and is left."""
 
     name: str

@@ -5,6 +5,8 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec import Struct
+
 from gridtool.conversion.engine import Task, Wanted
 from gridtool.conversion.plan import Route, plan_route
 from gridtool.errors import GridtoolError
@@ -38,8 +40,7 @@ class Plan:
         return max((route.spill_bytes for route in self.routes.values()), default=0)
 
 
-@dataclass(frozen=True)
-class Machine:
+class Machine(Struct, frozen=True):
     """What the process that does the work holds already, and may use."""
 
     resident_bytes: int

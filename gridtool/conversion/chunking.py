@@ -7,11 +7,11 @@ benchmark suite holds the result to what `tune` measures.
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache
 from itertools import combinations
 
 import numpy as np
+from msgspec import Struct
 
 from gridtool.model.arrays import Values
 from gridtool.model.boxes import Order, Shape, ceil_div, grow
@@ -32,8 +32,7 @@ _RAW_CHUNK_BYTES = 4 * MiB
 _ALL = math.inf
 
 
-@dataclass(frozen=True)
-class _Read:
+class _Read(Struct, frozen=True):
     steps: float
     levels: float  # along each axis that is neither time nor one of the last two
     across: float  # along each of the last two; below 1, a share of the axis

@@ -1,14 +1,14 @@
 """What the reader asks of a format whose files make one dataset together, as GRIB's do."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from gridtool.model.arrays import Array
 from gridtool.model.dataset import Dataset
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(Struct, frozen=True):
     """A format may ignore any of it: variables are picked again afterwards, and the result is joined."""
 
     # Given the names of all the data variables, those that are wanted.

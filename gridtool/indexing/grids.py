@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from gridtool.cache.sidecars import places_for
 from gridtool.errors import DamageError, GridtoolError
@@ -106,8 +107,7 @@ def _existing(target: Location, must_open: bool) -> tuple[GridIndex | None, str]
         return None, "damaged"
 
 
-@dataclass(frozen=True)
-class _Job:
+class _Job(Struct, frozen=True):
     out: Location
     names: Names
     old: GridIndex | None

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, replace
 from typing import Literal, Protocol
 
 import numpy as np
+from msgspec import Struct
 
 from gridtool.lazy import cached_property
 from gridtool.loader.order import Blocks, Share, shuffled_blocks
@@ -17,8 +18,7 @@ from gridtool.runtime.permutation import Indices, shuffled
 from gridtool.store.typed import Json, plain
 
 
-@dataclass(frozen=True)
-class Drawn:
+class Drawn(Struct, frozen=True):
     """The samples of some batches."""
 
     indices: Indices

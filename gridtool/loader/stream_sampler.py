@@ -8,11 +8,12 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 from time import perf_counter, thread_time
 
 import numpy as np
+from msgspec import Struct
 
 from gridtool.errors import GridtoolError
 from gridtool.loader.order import Share
@@ -39,8 +40,7 @@ class NoLengthError(GridtoolError, TypeError):
 Numbered = list[tuple[int, Sample]]
 
 
-@dataclass(frozen=True)
-class _Dealt:
+class _Dealt(Struct, frozen=True):
     own: Numbered
     spares: Numbered
 

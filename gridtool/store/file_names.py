@@ -2,11 +2,11 @@
 
 import posixpath
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 
-@dataclass(frozen=True)
-class FileNames:
+class FileNames(Struct, frozen=True):
     suffix: str  # that a store's folder usually has
     pattern: str  # a regular expression for the name of any file in it
     last: tuple[str, ...] = ()  # the keys that make it open, in the order in which a bucket gets them

@@ -8,9 +8,10 @@ last matched. Without one, as after a fresh checkout, the values are compared.
 import os
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
+
+from msgspec import Struct
 
 from gridtool.cache.folder import RECEIPTS
 from gridtool.errors import DamageError, GridtoolError
@@ -27,8 +28,7 @@ from gridtool.store.staging import Staging, check_writable, staging_for
 from gridtool.store.upload import BucketStaging, is_unfinished, local_place
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(Struct, frozen=True):
     """How to write a dataset, and how to tell that the destination holds it already."""
 
     id: str  # equal for two runs that would write the same bytes

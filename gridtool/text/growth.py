@@ -1,10 +1,11 @@
 """Extending the index of a file that has gained bytes at its end, to just what a fresh scan would give."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from msgspec import Struct
 from xxhash import xxh3_64_digest, xxh3_128_hexdigest
 
 from gridtool.runtime.threads import Progress
@@ -28,8 +29,7 @@ def splits_alike(shorter: Dialect, longer: Dialect) -> bool:
     return shorter.stop <= longer.stop and replace(shorter, stop=longer.stop) == longer
 
 
-@dataclass(frozen=True)
-class Growth:
+class Growth(Struct, frozen=True):
     """An index of the first part of a file, whose bytes have been found unchanged."""
 
     index: TextIndex

@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from gridtool.errors import GridtoolError
 from gridtool.formats.table.options import ROW
@@ -13,15 +14,13 @@ from gridtool.model.dataset import CHANNEL, STACK, Dataset, listing
 MOST_ROWS, MOST_ROWS_OF_POINTS = 10_000_000, 100_000_000
 
 
-@dataclass(frozen=True)
-class Column:
+class Column(Struct, frozen=True):
     title: str
     name: str  # of its variable, or of a dimension that has none and is counted from 0
     channel: int | None = None
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(Struct, frozen=True):
     dims: dict[str, int]  # the rows run through these, the last one fastest
     columns: list[Column]
     left_out: list[str]

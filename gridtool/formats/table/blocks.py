@@ -3,11 +3,11 @@
 import csv
 import io
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from gridtool.errors import GridtoolError
 from gridtool.formats.table.spelling import loses_spelling
@@ -20,8 +20,7 @@ from gridtool.text.table import TableFile
 _SPACE = ord(" ")
 
 
-@dataclass(frozen=True)
-class Hint:
+class Hint(Struct, frozen=True):
     """How a column's numbers have been written so far."""
 
     kind: str  # "integer", or the decimal mark: "point" or "comma"
@@ -33,8 +32,7 @@ class Hint:
         return pl.Int64 if self.kind == "integer" else pl.Float32 if self.single else pl.Float64
 
 
-@dataclass(frozen=True)
-class PlainCsv:
+class PlainCsv(Struct, frozen=True):
     """Records rewritten as the CSV that polars reads correctly."""
 
     data: bytes
@@ -48,8 +46,7 @@ class PlainCsv:
         return cells
 
 
-@dataclass(frozen=True)
-class Block:
+class Block(Struct, frozen=True):
     table: TableFile
     names: Sequence[str]  # of the variables, in this file's order
     start: int

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
+from msgspec import Struct
 
 from gridtool.errors import GridtoolError
 from gridtool.formats.table.arrays import Codes, Numbers, Strings, middle_values, places_in, texts_in
@@ -29,8 +30,7 @@ _MONTH = (
 _FIGURE = re.compile(rf"(\W*\d[\d\W]*|(\d\d?\W+)?{_MONTH}\W+\d[\d\W]+)([AP]M)?((?<=:\d\d) [A-Z]{{2,4}})?")
 
 
-@dataclass(frozen=True)
-class Cell:
+class Cell(Struct, frozen=True):
     block: Block
     row: int
     text: str

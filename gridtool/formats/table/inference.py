@@ -6,6 +6,7 @@ from decimal import Decimal
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from gridtool.formats.table.options import Reading
 from gridtool.formats.table.spool import Spool, Spooled
@@ -53,8 +54,7 @@ class TypedBlock:
         return count
 
 
-@dataclass(frozen=True)
-class DistinctTexts:
+class DistinctTexts(Struct, frozen=True):
     """The distinct texts of a piece in the order of their first rows, as UTF-8 end to end."""
 
     count: int

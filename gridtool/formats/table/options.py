@@ -3,9 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from gridtool.io.paths import PathLike
-from gridtool.text.dialect import Options
+
+if TYPE_CHECKING:
+    from gridtool.text.dialect import Options
 
 ROW = "row"
 Fill = int | float | str  # a number, a label or an ISO date
@@ -17,15 +22,14 @@ Filling = bool | Mapping[str, Fill]
 class Reading:
     """The options that decide the values."""
 
-    dialect: Options = field(default_factory=dict)
+    dialect: "Options" = field(default_factory=dict)
     missing: Sequence[str] = ()
     decimal: str | None = None
     fill_missing: Filling = False
     labels: Mapping[str, list[str]] | None = None  # of another split, by the name of their variable
 
 
-@dataclass(frozen=True)
-class Choice:
+class Choice(Struct, frozen=True):
     """Columns, by their variables' names."""
 
     wanted: Sequence[str]  # the others are not typed, so their cells cannot stop a conversion
@@ -35,8 +39,7 @@ class Choice:
     named: Sequence[str] = ()  # those of them that are stacked by name, and not by a glob
 
 
-@dataclass(frozen=True)
-class Room:
+class Room(Struct, frozen=True):
     """What parsing may use. It has no effect on the values."""
 
     folder: Path | None = None  # for what does not fit in memory; by default the user's cache folder

@@ -4,10 +4,10 @@ import json
 import math
 import struct
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from msgspec import Struct
 
 from gridtool.errors import DamageError
 from gridtool.formats.chunked import ChunkedArray, Stored
@@ -27,8 +27,7 @@ ABSENT = 2**64 - 1
 INDEX_CODECS: list[Json] = [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}]
 
 
-@dataclass(frozen=True)
-class Encoding:
+class Encoding(Struct, frozen=True):
     """How an array's chunks are stored and named."""
 
     chunks: Shape

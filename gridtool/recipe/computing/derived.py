@@ -7,6 +7,7 @@ from functools import partial
 from itertools import chain, pairwise
 
 import numpy as np
+from msgspec import Struct
 
 from gridtool.errors import GridtoolError
 from gridtool.lazy import cached_property
@@ -75,8 +76,7 @@ class Accumulated(View):
             yield start - span.start, np.moveaxis(terms, self.axis, 0)
 
 
-@dataclass(frozen=True)
-class Cadence:
+class Cadence(Struct, frozen=True):
     """What a store knows of the time between the terms of its sums, which a few new files may not show."""
 
     step: int = 0  # as it was recorded

@@ -2,10 +2,10 @@
 
 import base64
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
+from msgspec import Struct
 
 from gridtool.model.arrays import Values
 from gridtool.model.boxes import Box, blocks_of
@@ -20,8 +20,7 @@ _VALUES, _CHANGES, _MIN, _MAX = slice(0, 3), slice(3, 6), 6, 7
 _LARGEST = np.finfo(np.float64).max  # the journal's JSON has no infinity
 
 
-@dataclass(frozen=True)
-class Moments:
+class Moments(Struct, frozen=True):
     """One number a channel in each of the rows that `NAMES` lists."""
 
     table: Values

@@ -5,9 +5,9 @@ A step is found by its interval where time has bounds, else by its instant.
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from gridtool.model import roles
 from gridtool.model.arrays import Array, Values, same_values
@@ -28,8 +28,7 @@ Period = tuple[int, int]
 _ROUND_TIMES = (3600 * SECOND, 600 * SECOND, 60 * SECOND, SECOND)
 
 
-@dataclass(frozen=True)
-class Cut:
+class Cut(Struct, frozen=True):
     """What a selection takes along one dimension."""
 
     positions: Positions

@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from gridtool.errors import GridtoolError
 from gridtool.model.arrays import Array, InMemory, Values
@@ -22,8 +22,7 @@ Holders = tuple[int, ...]
 GAP_NOTE = "there is a gap in time"
 
 
-@dataclass(frozen=True)
-class Period:
+class Period(Struct, frozen=True):
     """All the steps of some stretch of time."""
 
     times: Values  # ascending, each once
@@ -32,8 +31,7 @@ class Period:
     repeated: Values  # for each of those, the index of its time
 
 
-@dataclass(frozen=True)
-class Arrangement:
+class Arrangement(Struct, frozen=True):
     chosen: list[Positions]
     winners: Counter[str]  # for each file, how many repeats gave way to it
     losers: Counter[str]
