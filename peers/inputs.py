@@ -1,5 +1,6 @@
 """Inputs for the suites. The grids come from the generator behind `gridtool sample`."""
 
+import random
 import subprocess
 
 from peers.harness import script
@@ -67,3 +68,14 @@ def awkward(harness, kind, scale=1):
         f"awkward-{kind}-{scale}.nc",
         lambda path: subprocess.run([*script("write_awkward.py"), path, kind, str(scale)], check=True),
     )
+
+
+def station_list(harness):
+    return harness.input("stations.csv", _write_stations)
+
+
+def _write_stations(path):
+    """None is within a cell of the seam, which xarray's lookup does not cross."""
+    between = random.Random(0).uniform
+    rows = (f"s{n},{between(-60, 75):.4f},{(between(1, 359) + 180) % 360 - 180:.4f}\n" for n in range(1000))
+    path.write_text("name,lat,lon\n" + "".join(rows))

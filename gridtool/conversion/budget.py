@@ -12,7 +12,7 @@ from gridtool.conversion.plan import Route, plan_route
 from gridtool.errors import GridtoolError
 from gridtool.formats.registry import is_flat
 from gridtool.formats.sink import Sink
-from gridtool.formats.zarr.sink import compressed_size
+from gridtool.formats.zarr.compressing import compressed_size
 from gridtool.model.arrays import TEXT, Array
 from gridtool.model.boxes import Tiling, ceil_div, grow, shape_of, whole
 from gridtool.model.dataset import STACK, Dataset

@@ -223,6 +223,12 @@ class PartChunks:
         for slab, values in self._slabs():
             yield from ((chunk, values[within(chunk, slab)]) for chunk in self._chunks(slab))
 
+    def rows(self, count: int) -> Chunks:
+        *outer, width = self.route.layout.chunks
+        for slab, values in self._slabs():
+            rows = Tiling.regular(slab, (*outer, count * width)).tiles()
+            yield from ((row, values[within(row, slab)]) for row in rows)
+
     def with_earlier(self, wants: Callable[[Box], bool]) -> Iterator[tuple[Box, Values, Values | None]]:
         """With the step before each chunk, if it `wants` that. No step of the part is read twice."""
         last_steps: dict[tuple[int, ...], Values] = {}

@@ -13,6 +13,7 @@ from typing import Literal, Protocol, runtime_checkable
 import numpy as np
 
 from gridtool.formats.chunked import HUGE_BYTES
+from gridtool.formats.sink import ROW_BYTES
 from gridtool.model.arrays import TEXT, Array
 from gridtool.model.boxes import Box, Shape, Tiling, ceil_div, grow, whole, with_span
 from gridtool.model.layout import Layout
@@ -134,8 +135,8 @@ class Route:
             # pcodec's output doubles as it grows, and is then copied.
             return 4 * chunk_bytes + _PCODEC_BYTES
         if chunk_bytes < HUGE_BYTES or self.source.dtype == TEXT:
-            # A chunk as cells, as it is being compressed, and compressed.
-            return 3 * chunk_bytes
+            # A chunk, or a row of small ones, as cells, as it is being compressed, and compressed.
+            return 3 * max(chunk_bytes, min(ROW_BYTES, self.nbytes(self.slab)))
         is_copied = any(map(operator.mod, shape, chunks)) or tuple(map(min, buffer, shape))[1:] != chunks[1:]
         return (2 + is_copied) * chunk_bytes
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gridtool.formats.zarr.sink import compressed_size
+from gridtool.formats.zarr.compressing import compressed_size
 from gridtool.model.arrays import Array, Values
 from gridtool.model.boxes import Box, Shape, Tiling, ceil_div, grow, whole
 from gridtool.model.layout import PCODEC_PAGE_CELLS, SMALL_CHOICES, Layout

@@ -18,7 +18,7 @@ from numcodecs.compat import ensure_contiguous_ndarray
 from numcodecs.registry import codec_registry, entries
 
 from gridtool.errors import DamageError
-from gridtool.formats.planes import BLOSC_HEADER, inflate_all, unshuffle
+from gridtool.formats.blosc_frames import BLOSC_HEADER, inflate_all, unshuffle
 from gridtool.io.source import Buffer
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import TEXT, Values
@@ -31,6 +31,8 @@ blosc.use_threads = False
 MAX_CHUNK_BYTES: int = blosc.MAX_BUFFERSIZE
 # Up to this size, zlib inflates a chunk about as fast as libdeflate, which takes longer to set itself up.
 _TINY_BYTES = 2 * KiB
+# The CRC32C of any bytes that end in their own.
+_CRC_OF_SOUND = bytes.fromhex("c74b6748")
 _PLAIN_ERRORS = (RuntimeError, ValueError, TypeError, IndexError, EOFError, OSError, struct.error)
 _ERRORS = (*_PLAIN_ERRORS, zlib.error, lzma.LZMAError, deflate.DeflateError)
 # Each HDF5 filter's name in numcodecs, and the names of its settings.
@@ -226,16 +228,17 @@ class _Gzip(Codec):
 class Crc32c(Codec):
     @staticmethod
     def of(data: Buffer) -> bytes:
-        return int(google_crc32c.value(np.frombuffer(data, np.uint8))).to_bytes(4, "little")
+        # Only for `bytes` does the library let go of the interpreter's lock.
+        checked = data if type(data) is bytes else np.frombuffer(data, np.uint8)
+        return int(google_crc32c.value(checked)).to_bytes(4, "little")
 
     def encode(self, data: Buffer) -> list[Buffer]:
-        return [np.frombuffer(data, np.uint8), self.of(data)]
+        return [data if type(data) is bytes else np.frombuffer(data, np.uint8), self.of(data)]
 
     def decode(self, data: Buffer, most_bytes: int = 0, into: Values | None = None) -> Buffer:
-        view = memoryview(data)
-        if self.of(view[:-4]) != view[-4:]:
+        if self.of(data) != _CRC_OF_SOUND:
             raise DamageError("it fails its CRC32C")
-        return view[:-4]
+        return memoryview(data)[:-4]
 
 
 class _Shuffle(Codec):

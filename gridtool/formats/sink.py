@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Container, Iterable
 from pathlib import Path, PurePosixPath
-from typing import ClassVar
+from typing import ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ from gridtool.model.arrays import Values
 from gridtool.model.boxes import Box, Shape, whole
 from gridtool.model.dataset import Dataset
 from gridtool.model.layout import Layout
+from gridtool.sizes import MiB
 from gridtool.store.checksums import Extent, is_inside
 from gridtool.store.content import GridContent, StoredFingerprints, StoredLineage, StoredMoments
 from gridtool.store.manifest import MANIFEST, SUMS, Manifest, write_manifest
@@ -23,10 +24,20 @@ from gridtool.store.typed import Json
 
 # A part's chunks in storage order. Each array is good until the next one is asked for.
 Chunks = Iterable[tuple[Box, Values]]
+# The most that a sink takes as one row of chunks. It stays in the processor's cache.
+ROW_BYTES = MiB
 
 # NetCDF has no manifest, so there each derived variable has its record in this attribute.
 RECORD_ATTR = "gridtool_derived"
 _RESERVED = {MANIFEST, SUMS, "zarr.json", ".zarray", ".zattrs", ".zgroup", ".zmetadata"}
+
+
+@runtime_checkable
+class InRows(Protocol):
+    """`Chunks` that can also be had several at a time."""
+
+    def rows(self, count: int) -> Chunks:
+        """Boxes of up to `count` chunks along the last axis, in C order."""
 
 
 class Sink(ABC):

@@ -1,22 +1,13 @@
 """The histories of 1,000 stations, from NetCDF and from a series store, as whole processes."""
 
-import random
-
 from peers.harness import GRIDTOOL, Target, script
-from peers.inputs import era5_like
+from peers.inputs import era5_like, station_list
 from peers.reading import our_store
-
-
-def _write_stations(path):
-    """None is within a cell of the seam, which xarray's lookup does not cross."""
-    between = random.Random(0).uniform
-    rows = (f"s{n},{between(-60, 75):.4f},{(between(1, 359) + 180) % 360 - 180:.4f}\n" for n in range(1000))
-    path.write_text("name,lat,lon\n" + "".join(rows))
 
 
 def run(harness):
     harness.install("dask")
-    grid, stations = era5_like(harness), harness.input("stations.csv", _write_stations)
+    grid, stations = era5_like(harness), station_list(harness)
     series, result = our_store(harness, "series.zarr", "--access", "series"), harness.folder / "stations.nc"
     # Without Dask, netCDF4 would decode every chunk for each row of stations.
     for title, source, ways, goal in (

@@ -175,7 +175,7 @@ def test_a_bad_source_is_named_and_leaves_nothing(tmp_path, write, cause):
         ({"chunks": "level=1"}, "no dimension 'level'"),
         ({"chunks": "time=0"}, "1 or more"),
         ({"chunks": "time"}, "time=24"),
-        ({"codec": "gzip"}, "lz4, zstd, zlib or none"),
+        ({"codec": "gzip"}, "lz4, zstd, zlib, pcodec, small or none"),
         ({"codec": "zstd:30"}, "1 to 9"),
         ({"access": "fast"}, "maps, series, balanced"),
         ({"to": "raw", "chunks": {"time": 1}}, "no chunks"),

@@ -1,5 +1,6 @@
-"""Byte planes (every cell's first byte, then every second byte, and so on) into and out of Blosc's frames.
+"""Blosc's frames, put together and taken apart by hand, so that Blosc does more in a call or less twice.
 
+Byte planes are every cell's first byte, then every second byte, and so on.
 A frame is a header, the offset of each block, and the blocks. Under lz4, each whole block holds one stream
 for each byte of a cell, and the short block at the end holds a single stream.
 """
@@ -20,8 +21,8 @@ from gridtool.sizes import KiB, MiB
 # Version, compressor's version, flags, item size, bytes of cells, bytes in a block, bytes stored.
 BLOSC_HEADER = struct.Struct("<BBBBIII")
 _SHUFFLED, _UNCOMPRESSED, _UNSPLIT, _LZ4, _ZLIB = 0x01, 0x02, 0x10, 0x20, 0x60
-# The largest block that Blosc chooses.
-_BLOCK_BYTES = MiB
+# Of the blocks that Blosc splits into streams.
+_SMALLEST_BLOCK_BYTES, _LARGEST_BLOCK_BYTES = 64 * KiB, MiB
 
 
 def unshuffle(planes: Values, cells: Values) -> None:
@@ -91,10 +92,25 @@ def compress_planes(planes: Values, level: int, shuffle: int) -> bytes:
     return b"".join([BLOSC_HEADER.pack(*head, nbytes, block_bytes, ends[-1]), ends[:-1].tobytes(), *blocks])
 
 
+def compress_each(chunks: Values, level: int, shuffle: int) -> list[bytes]:
+    """The frame that Blosc's lz4 makes of each row, in one call if each is a single block."""
+    itemsize, nbytes = chunks.itemsize, chunks[0].nbytes
+    *head, _, block_bytes, _ = _header_for(level, shuffle, itemsize)
+    start, blocks = BLOSC_HEADER.size + 4, []
+    if _SMALLEST_BLOCK_BYTES <= nbytes <= block_bytes:
+        blocks = _blocks(blosc.compress(chunks, b"lz4", level, shuffle, nbytes // itemsize), nbytes)
+    if not blocks or start + max(map(len, blocks)) > nbytes:
+        return [blosc.compress(it, b"lz4", level, shuffle) for it in chunks]
+    offset = struct.pack("<i", start)
+    return [
+        b"".join([BLOSC_HEADER.pack(*head, nbytes, nbytes, start + len(it)), offset, it]) for it in blocks
+    ]
+
+
 @lru_cache
 def _header_for(level: int, shuffle: int, itemsize: int) -> tuple[int, ...]:
     return BLOSC_HEADER.unpack_from(
-        blosc.compress(bytes(2 * _BLOCK_BYTES), b"lz4", level, shuffle, typesize=itemsize)
+        blosc.compress(bytes(2 * _LARGEST_BLOCK_BYTES), b"lz4", level, shuffle, typesize=itemsize)
     )
 
 

@@ -9,9 +9,9 @@ import zarr
 from numcodecs import blosc
 
 import gridtool
-from gridtool.formats import planes
+from gridtool.formats import blosc_frames
 from gridtool.formats.codecs import Chain, hdf5_codec
-from gridtool.formats.zarr import sink
+from gridtool.formats.zarr import compressing
 
 
 @pytest.mark.parametrize("shuffle", [blosc.SHUFFLE, blosc.BITSHUFFLE])
@@ -21,7 +21,7 @@ def test_the_frame_is_the_one_that_blosc_makes(shuffle, dtype, level, nbytes, no
     size = np.dtype(dtype).itemsize
     bits = np.frombuffer(np.random.default_rng(0).bytes(nbytes), f"u{size}")
     cells = bits >> max(0, 8 * size - noise_bits)
-    frame = planes.compress_planes(cells.view("u1").reshape(-1, size).T.copy(), level, shuffle)
+    frame = blosc_frames.compress_planes(cells.view("u1").reshape(-1, size).T.copy(), level, shuffle)
     assert frame == blosc.compress(cells, b"lz4", level, shuffle)
 
 
@@ -29,7 +29,7 @@ def test_a_store_has_the_same_bytes_from_shuffled_chunks_as_from_plain_ones(tmp_
     values = np.random.default_rng(0).integers(-2, 3, (3, 721, 1440)).cumsum(-1).astype("f4")
     compressed, stores = [], {}
     monkeypatch.setattr(
-        sink, "compress_planes", lambda *it: compressed.append(1) or planes.compress_planes(*it)
+        compressing, "compress_planes", lambda *it: compressed.append(1) or blosc_frames.compress_planes(*it)
     )
     for is_shuffled in (True, False):
         with netCDF4.Dataset(source := tmp_path / f"{is_shuffled}.nc", "w") as file:
@@ -54,3 +54,13 @@ def test_tiny_deflated_chunks_are_inflated_together_or_found_unsound(is_shuffled
     # The last is as long as its cells, which is how Blosc marks a block that it did not compress.
     for unsound in (stored[0][:-1] + b"?", zlib.compress(bytes(196)), zlib.compress(bytes(204)), bytes(200)):
         assert not chain.decode_many([*stored[:-1], unsound], out)
+
+
+@pytest.mark.parametrize("shuffle", [blosc.SHUFFLE, blosc.BITSHUFFLE])
+@pytest.mark.parametrize(("dtype", "cells"), [("u4", 26_880), ("u2", 40_001), ("u8", 8192), ("u4", 999)])
+@pytest.mark.parametrize("noisy_rows", [0, 1, 5])
+def test_rows_compress_together_as_each_does_alone(shuffle, dtype, cells, noisy_rows):
+    rows = np.random.default_rng(0).integers(np.iinfo(dtype).max, size=(5, cells), dtype=dtype)
+    rows[noisy_rows:] &= 0x107
+    expected = [blosc.compress(it, b"lz4", 5, shuffle) for it in rows]
+    assert blosc_frames.compress_each(rows, 5, shuffle) == expected
