@@ -255,6 +255,13 @@ def test_a_zarr_store_is_read_in_an_archive(files, way, writer):
     np.testing.assert_array_equal(xr.open_zarr("out.zarr")["t"], VALUES)
 
 
+def test_a_chunk_whose_name_is_damaged_does_not_read_as_fill(files):
+    xr.Dataset({"t": ("x", [1.0, 2.0])}).to_zarr("a.zarr", zarr_format=2)
+    before, _, after = WAYS["stored"]({str(k): v for k, v in stored("a.zarr").items()}).rpartition(b"t/0")
+    with pytest.raises(DamageError, match="a name in the zip's directory"):
+        gridtool.open_grid(saved(before + b"t/p" + after, "a.zip"))["t"][...]
+
+
 @pytest.mark.parametrize("way", ["zip", "stored"])
 def test_netcdf3_is_read_in_an_archive(files, way):
     classic = {f"{n}.nc": day("c.nc", n, format="NETCDF3_CLASSIC").read_bytes() for n in range(3)}

@@ -37,6 +37,7 @@ class Archive:
         self._found: dict[Entry, tuple[ScratchFile | None, range]] = {}
         self._locks: dict[tuple[int, Entry], threading.Lock] = {}
         self._unpacked_bytes: dict[int, int] = {}  # by thread, and only in the outermost
+        self._names_are_checked = False
 
     def __reduce__(self) -> tuple[object, ...]:
         """A process that has it shares it. Any other unpacks what it comes to read."""
@@ -84,6 +85,14 @@ class Archive:
         file, span = self.locate(key)
         if self.file.place.latency_s:
             self._check(key, self._blocks(file, span))
+
+    def check_names(self) -> None:
+        """A member of a zip may only seem absent, because its name in the directory is damaged."""
+        if not (self._names_are_checked or self.file.place.latency_s):
+            file = self.file.open()
+            for key, entry in self.entries.items():
+                entry.span(file, self.name_of(key))
+            self._names_are_checked = True
 
     def check_read(self, key: str, data: Buffer) -> None:
         """A remote member is not fetched only to be checked, but here is all of it."""

@@ -105,12 +105,18 @@ class _MemberFolder(Tree):
     def open(self, key: str) -> ByteSource | None:
         self.check()
         if key not in self._opened:
-            self._opened[key] = self.place.open(self._top / key)
+            self._opened[key] = self._member(key)
         return self._opened[key]
 
     def read(self, key: str) -> bytes | None:
-        file = self.place.open(self._top / key)
+        file = self._member(key)
         return bytes(file.read(0, file.size)) if file else None
+
+    def _member(self, key: str) -> ByteSource | None:
+        file = self.place.open(self._top / key)
+        if not file and key[-1:].isdigit():  # an absent chunk reads as the fill value
+            self._top.archive.check_names()
+        return file
 
     def size_of(self, key: str) -> int:
         entry = self._top.archive.entries.get((self._top / key).key)
