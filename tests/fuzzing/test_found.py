@@ -9,6 +9,7 @@ import gridtool
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.files import OpenFile
 from tests.formats.grib_messages import decoded, field
+from tests.fuzzing.grids import hdf5_header
 from tests.fuzzing.targets import cells, small_weather, written
 
 
@@ -41,11 +42,23 @@ def test_an_unknown_unit_of_time_is_refused(tmp_path, unit):
         cells(written(tmp_path / "in.grib", field(1) + with_lead(unit, 1, 0, 0)))
 
 
-def test_an_empty_row_of_a_gaussian_grid_is_refused(tmp_path):
-    message = field(sample="reduced_gg_pl_32_grib2")
+@pytest.mark.parametrize(("edition", "points"), [(1, 1), (2, 0)])
+def test_a_gaussian_row_of_under_two_points_is_refused(tmp_path, edition, points):
+    message = field(sample=f"reduced_gg_pl_32_grib{edition}")
     rows = decoded(message, "pl").astype(">u2").tobytes()
     with pytest.raises(DamageError, match="Gaussian"):
-        cells(written(tmp_path / "in.grib", message.replace(rows, bytes(2) + rows[2:])))
+        cells(written(tmp_path / "in.grib", message.replace(rows, points.to_bytes(2) + rows[2:])))
+
+
+def test_a_local_section_that_overruns_the_grid_is_refused(tmp_path):
+    message = field(1, paramId=130)
+    with pytest.raises(DamageError, match="offset 132"):
+        cells(written(tmp_path / "in.grib", field(1) + message[:48] + b"\x09" + message[49:]))
+
+
+@pytest.mark.parametrize("seed", [17, 365, 691])
+def test_an_hdf5_header_that_contradicts_itself_is_refused(tmp_path, seed):
+    hdf5_header(tmp_path, "resealed").try_case(seed)
 
 
 def test_the_padding_of_a_grib_1_bitmap_is_never_points(tmp_path):

@@ -44,8 +44,9 @@ def part_of(file: SourceFile, found: Scan) -> Part:
     products, grids = [], set()
     for header, entry in zip(found.headers, firsts, strict=True):
         try:
-            if header.grid not in grids:
-                grids.add(header.grid)
+            # After a damaged local section, ecCodes looks for the grid in another place.
+            if (grid := (header.grid, text(header, "gridType"))) not in grids:
+                grids.add(grid)
                 _check_grid(file, header, entry)
             products.append(product_of(header))
         except CorruptError as error:
@@ -55,10 +56,10 @@ def part_of(file: SourceFile, found: Scan) -> Part:
 
 def _check_grid(file: SourceFile, header: Header, entry: Values) -> None:
     """Memory is taken for the points before any is decoded, so more points than bits must be borne out."""
-    if header.points <= 0:
-        raise CorruptError("ecCodes finds no points in its grid")
     if not _can_be_located(header):
         raise CorruptError("its Gaussian grid is not one of the Earth")
+    if header.points <= 0:
+        raise CorruptError("ecCodes finds no points in its grid")
     if header.points > 8 * entry["length"]:
         check_points(Window(file).reader(int(entry["offset"])), int(entry["number"]), header.points)
         if header.get("edition", int) == 1 and not _fits_its_extent(header):
@@ -90,10 +91,10 @@ def _fits_its_extent(header: Header) -> bool:
 
 
 def _can_be_located(header: Header) -> bool:
-    """ecCodes ends the process at a wild longitude or an empty row, and takes minutes over many parallels."""
+    """ecCodes ends the process at a wild longitude or row length, and takes minutes over many parallels."""
     if not text(header, "gridType").endswith("_gg"):
         return True
-    if (rows := header.get("pl", int)) is not None and not np.all(rows):
+    if (rows := header.get("pl", int)) is not None and np.min(rows) < 2:
         return False
     ends = [header.get(f"longitudeOf{it}GridPointInDegrees", float) or 0 for it in ("First", "Last")]
     return bool(max(map(abs, ends)) <= 720 and (header.get("N", int) or 0) <= _MOST_PARALLELS)

@@ -134,7 +134,7 @@ class NetcdfFile(SourceFile):
             self.check()
             try:
                 yield
-            except (OSError, RuntimeError, KeyError, UnicodeDecodeError) as error:
+            except (OSError, RuntimeError, LookupError, TypeError, UnicodeDecodeError) as error:
                 cause = getattr(error, "strerror", None) or error
                 if isinstance(error, BlockingIOError):
                     raise GridtoolError(f"{self.name} is open for writing in another program") from None
