@@ -32,6 +32,11 @@ def _python(*words):
     return subprocess.run([sys.executable, "-c", *words], capture_output=True, text=True)
 
 
+def test_help_loads_no_numpy():
+    done = _python(_LISTS_MODULES, "--help")
+    assert done.returncode == 0 and not {"msgspec", "numpy"} & {*done.stderr.split()}
+
+
 def test_stations_from_a_store_load_nothing_for_other_formats_or_places_or_a_terminal(tmp_path):
     axes = {"latitude": [1.0, 2.0], "longitude": [3.0, 4.0]}
     xr.Dataset({"t": (tuple(axes), np.eye(2))}, axes).to_netcdf(tmp_path / "a.nc")

@@ -15,7 +15,6 @@ from gridtool.cli.options import (
 )
 from gridtool.cli.output import note, printing, progress_bar, say
 from gridtool.printing import printable
-from gridtool.text.shuffle import Shuffled
 
 _BUFFER_BYTES = 1 << 16
 _MOST_AT_ONCE = 1024
@@ -43,6 +42,8 @@ def command(file: str, selection: tuple[str, ...], **options: Parsed) -> None:
       gridtool rows corpus.jsonl --sample 5 --seed 1
       gridtool rows corpus.jsonl --shuffle --seed 1 > shuffled.jsonl
     """
+    from gridtool.text.shuffle import Shuffled
+
     files, selection = _apart(file, selection)
     with progress_bar("Indexing") as progress:
         result = gridtool.rows(files, *selection, progress=progress, on_note=note, **options)

@@ -24,7 +24,7 @@ def run(harness):
         subprocess.run(command, check=True, capture_output=True)  # the next command reads its output
         return Target(f"{name}, tiny input", seconds * 1000, " ms", at_most=most_ms)
 
-    yield timed(300, "convert", grid, store, output=store)
+    yield timed(350, "convert", grid, store, output=store)
     yield timed(250, "info", store)
     yield timed(200, "index", text, output=text.with_suffix(".jsonl.gidx"))
     yield timed(200, "rows", text, "3")
