@@ -7,8 +7,8 @@ for each byte of a cell, and the short block at the end holds a single stream.
 
 import struct
 from collections.abc import Sequence
-from functools import lru_cache
-from itertools import chain, pairwise
+from functools import lru_cache, partial
+from itertools import accumulate, chain, pairwise
 
 import numpy as np
 from numcodecs import blosc
@@ -65,31 +65,34 @@ def inflate_all(streams: Sequence[Buffer], itemsize: int, out: Values) -> bool:
     return True
 
 
-def compress_planes(planes: Values, level: int, shuffle: int) -> bytes:
-    """The very frame that Blosc's lz4 makes of the cells, without putting those together and apart again."""
+def compress_planes(planes: Values, level: int, shuffle: int) -> list[Buffer]:
+    """The very frame that Blosc's lz4 makes of the cells, in runs, without putting those together first."""
+    compress = partial(blosc.compress, cname=b"lz4", clevel=level)
     itemsize, nbytes = len(planes), planes.size
-
-    def compress(cells: Values) -> bytes:
-        return bytes(blosc.compress(cells, b"lz4", level, shuffle, typesize=itemsize))
-
     *head, _, block_bytes, _ = _header_for(level, shuffle, itemsize)
     count, stream_bytes = nbytes // block_bytes, block_bytes // itemsize
-    body, rest = np.split(planes, [count * stream_bytes], axis=1)
+    body, rest = planes[:, : count * stream_bytes], planes[:, count * stream_bytes :]
     # In the order of the streams, each of which is compressed as a block of single bytes would be.
     streams = body.reshape(itemsize, count, stream_bytes).transpose(1, 0, 2).reshape(-1)
     bits = shuffle if shuffle == blosc.BITSHUFFLE else blosc.NOSHUFFLE
-    blocks = _blocks(
-        blosc.compress(streams, b"lz4", level, bits, stream_bytes, typesize=1), stream_bytes, itemsize
-    )
+    frame = compress(streams, shuffle=bits, blocksize=stream_bytes, typesize=1)
+    edges = _edges(frame, stream_bytes)[::itemsize]
+    sizes, runs = [b - a for a, b in pairwise(edges)], [memoryview(frame)[edges[0] :]] if edges else []
     if rest.size:  # Blosc treats it as the last block only after a whole one
-        blocks += _blocks(
-            compress(np.concatenate([np.zeros(block_bytes, np.uint8), cells_of(rest)])), block_bytes
-        )[1:]
-    ends = np.cumsum([BLOSC_HEADER.size + 4 * len(blocks), *map(len, blocks)], dtype="<i4")
+        cells = np.zeros(block_bytes + rest.size, np.uint8)
+        unshuffle(rest, cells[block_bytes:].reshape(-1, itemsize))
+        frame = compress(cells, shuffle=shuffle, typesize=itemsize)
+        for start in _edges(frame, block_bytes)[1:2]:
+            sizes.append(len(frame) - start)
+            runs.append(memoryview(frame)[start:])
+    *starts, end = accumulate(sizes, initial=BLOSC_HEADER.size + 4 * len(sizes))
     # Blosc has other ways with cells that hardly shrink.
-    if len(blocks) != count + bool(rest.size) or ends[-1] > nbytes - block_bytes:
-        return compress(cells_of(planes))
-    return b"".join([BLOSC_HEADER.pack(*head, nbytes, block_bytes, ends[-1]), ends[:-1].tobytes(), *blocks])
+    if len(sizes) != ceil_div(nbytes, block_bytes) or end > nbytes - block_bytes:
+        return [compress(cells_of(planes), shuffle=shuffle, typesize=itemsize)]
+    return [
+        BLOSC_HEADER.pack(*head, nbytes, block_bytes, end) + struct.pack(f"<{len(starts)}i", *starts),
+        *runs,
+    ]
 
 
 def compress_each(chunks: Values, level: int, shuffle: int) -> list[bytes]:
@@ -98,7 +101,8 @@ def compress_each(chunks: Values, level: int, shuffle: int) -> list[bytes]:
     *head, _, block_bytes, _ = _header_for(level, shuffle, itemsize)
     start, blocks = BLOSC_HEADER.size + 4, []
     if _SMALLEST_BLOCK_BYTES <= nbytes <= block_bytes:
-        blocks = _blocks(blosc.compress(chunks, b"lz4", level, shuffle, nbytes // itemsize), nbytes)
+        frame = blosc.compress(chunks, b"lz4", level, shuffle, nbytes // itemsize)
+        blocks = [memoryview(frame)[a:b] for a, b in pairwise(_edges(frame, nbytes))]
     if not blocks or start + max(map(len, blocks)) > nbytes:
         return [blosc.compress(it, b"lz4", level, shuffle) for it in chunks]
     offset = struct.pack("<i", start)
@@ -109,15 +113,14 @@ def compress_each(chunks: Values, level: int, shuffle: int) -> list[bytes]:
 
 @lru_cache
 def _header_for(level: int, shuffle: int, itemsize: int) -> tuple[int, ...]:
-    return BLOSC_HEADER.unpack_from(
-        blosc.compress(bytes(2 * _LARGEST_BLOCK_BYTES), b"lz4", level, shuffle, typesize=itemsize)
-    )
+    """As Blosc's lz4 writes it for a long chunk."""
+    zeros = bytes(2 * _LARGEST_BLOCK_BYTES)
+    return BLOSC_HEADER.unpack_from(blosc.compress(zeros, b"lz4", level, shuffle, typesize=itemsize))
 
 
-def _blocks(frame: bytes, block_bytes: int, together: int = 1) -> list[memoryview]:
-    """A frame's blocks, so many at a time. None, unless it has compressed blocks of that size."""
+def _edges(frame: bytes, block_bytes: int) -> list[int]:
+    """Where each block starts, and the last one ends. Empty, unless it has compressed blocks of that size."""
     _, _, flags, _, nbytes, own_block_bytes, end = BLOSC_HEADER.unpack_from(frame)
     if flags & _UNCOMPRESSED or own_block_bytes != block_bytes:
         return []
-    starts = struct.unpack_from(f"<{ceil_div(nbytes, block_bytes)}i", frame, BLOSC_HEADER.size)[::together]
-    return [memoryview(frame)[start:stop] for start, stop in pairwise([*starts, end])]
+    return [*struct.unpack_from(f"<{ceil_div(nbytes, block_bytes)}i", frame, BLOSC_HEADER.size), end]

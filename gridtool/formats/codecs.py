@@ -227,10 +227,12 @@ class _Gzip(Codec):
 
 class Crc32c(Codec):
     @staticmethod
-    def of(data: Buffer) -> bytes:
-        # Only for `bytes` does the library let go of the interpreter's lock.
-        checked = data if type(data) is bytes else np.frombuffer(data, np.uint8)
-        return int(google_crc32c.value(checked)).to_bytes(4, "little")
+    def of(*runs: Buffer) -> bytes:
+        crc = 0
+        for run in runs:
+            # Only for `bytes` does the library let go of the interpreter's lock.
+            crc = google_crc32c.extend(crc, run if type(run) is bytes else np.frombuffer(run, np.uint8))
+        return crc.to_bytes(4, "little")
 
     def encode(self, data: Buffer) -> list[Buffer]:
         return [data if type(data) is bytes else np.frombuffer(data, np.uint8), self.of(data)]

@@ -22,7 +22,7 @@ def test_the_frame_is_the_one_that_blosc_makes(shuffle, dtype, level, nbytes, no
     bits = np.frombuffer(np.random.default_rng(0).bytes(nbytes), f"u{size}")
     cells = bits >> max(0, 8 * size - noise_bits)
     frame = blosc_frames.compress_planes(cells.view("u1").reshape(-1, size).T.copy(), level, shuffle)
-    assert frame == blosc.compress(cells, b"lz4", level, shuffle)
+    assert b"".join(frame) == blosc.compress(cells, b"lz4", level, shuffle)
 
 
 def test_a_store_has_the_same_bytes_from_shuffled_chunks_as_from_plain_ones(tmp_path, monkeypatch):

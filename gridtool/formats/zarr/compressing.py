@@ -8,7 +8,7 @@ from numcodecs import blosc
 
 from gridtool.formats.blosc_frames import cells_of, compress_each, compress_planes
 from gridtool.formats.chunked import HUGE_BYTES
-from gridtool.formats.codecs import Chain, Codec, plain_bytes
+from gridtool.formats.codecs import CRC32C, Chain, Codec, plain_bytes
 from gridtool.formats.sink import ROW_BYTES, Chunks, InRows, padded
 from gridtool.formats.zarr.array import blosc_of, compressor_of
 from gridtool.formats.zarr.metadata import padding
@@ -67,7 +67,7 @@ class PartEncoder:
         for number, box in enumerate(Tiling.regular(part, layout.chunks).tiles(layout.order)):
             if (planes := source.read_planes(box)) is not None:
                 self._advance(cells_of(planes[:, _sample(*planes.shape[::-1])]).view(source.dtype))
-                yield box, self._checked(compress_planes(planes, *self._settings))
+                yield box, self._checked(*compress_planes(planes, *self._settings))
             elif number:
                 yield box, self._from_values(source.read(box))
             else:
@@ -103,8 +103,8 @@ class PartEncoder:
     def _settings(self) -> tuple[int, int]:
         return self._layout.compression.level, self._chain[0].config["shuffle"]
 
-    def _checked(self, frame: bytes) -> list[Buffer]:
-        return self._checksum[0].encode(frame) if self._checksum else [frame]
+    def _checked(self, *frame: Buffer) -> list[Buffer]:
+        return [*frame, CRC32C.of(*frame)] if self._checksum else [*frame]
 
 
 def _sample(cells: int, itemsize: int) -> slice:
