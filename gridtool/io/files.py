@@ -62,7 +62,7 @@ class OpenFile(ByteSource):
         return mmap.mmap(self.fd, self.size, access=mmap.ACCESS_READ)
 
     def read_into(self, offset: int, buffer: Buffer) -> None:
-        if not 0 <= offset <= self.size or not read_fully(self.fd, offset, buffer):
+        if len(buffer) and not (0 <= offset <= self.size and read_fully(self.fd, offset, buffer)):
             raise self._cut(self.stamp_now().size, offset + len(buffer))
 
     def announce(self, offset: int, length: int) -> None:
