@@ -39,3 +39,10 @@ def test_passes_that_repeat_end_up_in_the_cache(grid):
     decoded = grid.stats.misses + grid.stats.prefetched
     roll(grid)
     assert grid.stats.misses + grid.stats.prefetched == decoded
+
+
+def test_a_rollout_leaves_what_was_preheated(grid):
+    grid.preheat(["v"])
+    roll(grid)
+    roll(grid)
+    assert (grid.stats.misses, grid.stats.prefetched) == (0, STEPS)

@@ -210,7 +210,7 @@ class Cached(View):
 
 
 class Sweep:
-    """Lets go of the tiles that a variable's predicted reads have passed, so that their memory is reused."""
+    """Lets go of the tiles that a variable's predicted reads loaded and have passed, to reuse their memory."""
 
     def __init__(self) -> None:
         self._under: set[Hashable] = set()
@@ -219,8 +219,9 @@ class Sweep:
     def advance(self, array: Cached, box: Box) -> None:
         if self._passed is None:
             return
-        before, self._under = self._under, array.keys_under(box)
-        if not self._passed.isdisjoint(self._under):
+        before, under = self._under, array.keys_under(box)
+        self._under = {it for it in under if it in before or not array.cache.holds(it)}
+        if not self._passed.isdisjoint(under):
             self._passed = None
         elif array.cache.used_bytes > _KEPT_BY_SWEEPS_BYTES:
             self._passed.update(array.cache.drop(before - self._under))
