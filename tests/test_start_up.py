@@ -58,3 +58,9 @@ def test_indexing_text_loads_nothing_for_grids_or_other_places(tmp_path):
 def test_the_quick_exit_waits_for_threads_and_cleaning_up_and_keeps_the_output_and_status():
     done = _python(_LEAVES_WORK)
     assert (done.returncode, done.stdout) == (3, "joined\ncleaned")
+
+
+def test_a_command_works_with_its_output_closed(tmp_path):
+    (tmp_path / "a.jsonl").write_text("{}\n")
+    command = ["sh", "-c", '"$0" -m gridtool index "$1" >&- 2>&-', sys.executable, tmp_path / "a.jsonl"]
+    assert subprocess.run(command).returncode == 0

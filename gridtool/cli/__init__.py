@@ -83,12 +83,14 @@ def main() -> NoReturn:
 
 def program() -> NoReturn:
     """`main` as a process of its own, which skips the 10 to 25 ms that Python takes to free its modules."""
+    # Python gives None for a stream that the caller has closed.
+    sys.stdout, sys.stderr = (it or open(os.devnull, "w") for it in (sys.stdout, sys.stderr))  # noqa: SIM115
     statuses: list[int] = []
 
     # Registered first, so it runs after threads have ended and every library has cleaned up.
     @atexit.register
     def leave() -> None:
-        with suppress(OSError, ValueError, AttributeError):  # Python deals with a full or closed stream
+        with suppress(OSError, ValueError):  # Python deals with a full or closed stream
             sys.stdout.flush()
             sys.stderr.flush()
             if statuses:
