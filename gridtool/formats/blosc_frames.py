@@ -58,7 +58,7 @@ def inflate_all(streams: Sequence[Buffer], itemsize: int, out: Values) -> bool:
     lengths = np.array([len(it) for it in streams], "<i4")
     if (lengths == out.shape[1]).any():  # Blosc would take that for an uncompressed block
         return False
-    ends = np.cumsum(np.append(BLOSC_HEADER.size + lengths.nbytes, lengths + 4), dtype="<i4")
+    ends = np.cumsum(np.concatenate([[BLOSC_HEADER.size + lengths.nbytes], lengths + 4]), dtype="<i4")
     header = BLOSC_HEADER.pack(2, 1, _SHUFFLED | _UNSPLIT | _ZLIB, itemsize, out.size, out.shape[1], ends[-1])
     blocks = chain.from_iterable(zip(lengths.view("V4").tolist(), streams, strict=True))
     blosc.decompress(b"".join([header, ends[:-1].tobytes(), *blocks]), out)
