@@ -210,7 +210,7 @@ class Cached(View):
 
 
 class Sweep:
-    """Lets go of the tiles that a variable's predicted reads loaded and have passed, to reuse their memory."""
+    """Lets go of the tiles that a variable's predicted reads loaded and passed, to reuse their memory."""
 
     def __init__(self) -> None:
         self._under: set[Hashable] = set()
@@ -220,7 +220,7 @@ class Sweep:
         if self._passed is None:
             return
         before, under = self._under, array.keys_under(box)
-        self._under = {it for it in under if it in before or not array.cache.holds(it)}
+        self._under = under & before if all(map(array.cache.holds, under)) else under
         if not self._passed.isdisjoint(under):
             self._passed = None
         elif array.cache.used_bytes > _KEPT_BY_SWEEPS_BYTES:
