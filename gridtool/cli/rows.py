@@ -1,8 +1,8 @@
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
-from itertools import islice, takewhile
+from collections.abc import Iterable
+from itertools import takewhile
 
 import click
 
@@ -17,7 +17,6 @@ from gridtool.cli.output import note, printing, progress_bar, say
 from gridtool.printing import printable
 
 _BUFFER_BYTES = 1 << 16
-_MOST_AT_ONCE = 1024
 
 
 # Unknown options pass as arguments, so that -1 and -5: need no `--` before them.
@@ -42,8 +41,6 @@ def command(file: str, selection: tuple[str, ...], **options: Parsed) -> None:
       gridtool rows corpus.jsonl --sample 5 --seed 1
       gridtool rows corpus.jsonl --shuffle --seed 1 > shuffled.jsonl
     """
-    from gridtool.text.shuffle import Shuffled
-
     files, selection = _apart(file, selection)
     with progress_bar("Indexing") as progress:
         result = gridtool.rows(files, *selection, progress=progress, on_note=note, **options)
@@ -53,7 +50,7 @@ def command(file: str, selection: tuple[str, ...], **options: Parsed) -> None:
         for record in result:
             click.echo("\t".join(map(printable, record.split("\t"))))
     else:
-        _pipe((data for data, _ in result.blocks) if isinstance(result, Shuffled) else _encoded(result))
+        _pipe(result.blocks)
 
 
 def _apart(file: str, rest: tuple[str, ...]) -> tuple[list[str], tuple[str, ...]]:
@@ -64,14 +61,6 @@ def _apart(file: str, rest: tuple[str, ...]) -> tuple[list[str], tuple[str, ...]
 
 def _names_files(argument: str) -> bool:
     return os.path.lexists(argument) or any(mark in argument for mark in "/*?[")
-
-
-def _encoded(records: Iterable[str]) -> Iterator[bytes]:
-    rest, count = iter(records), 1
-    while batch := list(islice(rest, count)):
-        yield (data := "\n".join([*batch, ""]).encode())
-        # About a buffer's worth at a time, however long the records are.
-        count = max(1, min(2 * count, count * _BUFFER_BYTES // len(data), _MOST_AT_ONCE))
 
 
 @printing()

@@ -10,7 +10,9 @@ _MOST_BITS_A_WORD = 6  # with more than that, NumPy's own search is faster
 
 def pack(mask: NDArray[np.bool_]) -> Bits:
     packed = np.packbits(mask, bitorder="little")
-    return (np.pad(packed, (0, -packed.size % 8)) if packed.size % 8 else packed).view("<u8")
+    if spare := -packed.size % 8:
+        packed = np.concatenate([packed, np.zeros(spare, np.uint8)])
+    return packed.view("<u8")
 
 
 def shifted(bits: Bits, first: bool) -> Bits:

@@ -24,6 +24,7 @@ from gridtool.io.files import OpenFile
 from gridtool.io.stamp import Stamp, stamp_of, visible_stamp
 from gridtool.runtime.threads import Progress
 from gridtool.text.dialect import Options
+from gridtool.text.doubts import notes_of
 from gridtool.text.gidx import VERSION
 from gridtool.text.many import map_files
 from gridtool.text.records import RecordFile
@@ -51,6 +52,7 @@ class Shard(msgspec.Struct, array_like=True, gc=False):
     frames: tuple[bytes, int] | None  # where its decoded text is, and the hash of that
     slot: int = -1  # where its offsets start in the catalogue, if they are there
     checksum: int = 0  # of those
+    notes: list[str] | None = None  # on a table, if they have been looked for
 
     @classmethod
     def of(cls, file: RecordFile) -> Self:
@@ -76,6 +78,10 @@ class Shard(msgspec.Struct, array_like=True, gc=False):
             [(os.fsencode(it), visible_stamp(it)) for it in file.index_places],
             (os.fsencode(frames.path), frames.header.text_hash) if frames else None,
         )
+
+    @property
+    def text_bytes(self) -> int:
+        return self.fingerprint[1]
 
     @property
     def has_same_indexes(self) -> bool:
@@ -179,7 +185,9 @@ def _read(
     file = opener(path, options, progress)
     fits = file.header.records < _MOST_OFFSETS and not file.header.wraps
     offsets = file.offsets().astype("<u4").tobytes() if fits else b""
-    return Shard.of(file), offsets
+    shard = Shard.of(file)
+    shard.notes = notes_of(file) if shard.is_table else None
+    return shard, offsets
 
 
 def _write(out: BinaryIO, each: Iterable[tuple[Shard, bytes]]) -> list[Shard]:

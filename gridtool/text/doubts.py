@@ -7,6 +7,7 @@ import numpy as np
 from gridtool.errors import GridtoolError
 from gridtool.text.inference.cells import is_wordy
 from gridtool.text.inference.titles import rows_from_total
+from gridtool.text.notes import notes_on
 from gridtool.text.records import RecordFile
 
 _EDGE_ROWS = 30
@@ -38,6 +39,12 @@ def doubts_on(file: RecordFile) -> Doubts:
         how = "1" if count == 1 else "with the count of rows from there on"
         total = f"{row} looks like a total; --skip-footer {how} leaves it out, and --skip-footer 0 keeps it"
     return Doubts(units and f"{file.path}: {units}", total and f"{file.path}: {total}", dash)
+
+
+def notes_of(file: RecordFile) -> list[str]:
+    """What was skipped, and which records may not be data."""
+    doubts = doubts_on(file)
+    return [*notes_on(file.path, file.header), *filter(None, (doubts.units, doubts.total))]
 
 
 def _dash(rows: list[list[str]]) -> str | None:

@@ -140,7 +140,8 @@ class TextFile:
             return None
 
     def sample(self) -> bytes:
-        span = max(0, self.size - SAMPLE_BYTES)
+        if (span := self.size - SAMPLE_BYTES) <= 0:
+            return self.read(0, SAMPLE_BYTES) * SAMPLES
         starts = (span * number // (SAMPLES - 1) for number in range(SAMPLES))
         return b"".join(self.read(start, start + SAMPLE_BYTES) for start in starts)
 

@@ -17,17 +17,19 @@ from gridtool.io.pool import Handles, indexed_files
 from gridtool.io.source import Location
 from gridtool.io.stamp import Sighting, changed_error, note, stamp_of
 from gridtool.runtime.closing import Closing
+from gridtool.runtime.machine import keep_scratch_memory
 from gridtool.runtime.threads import Progress
+from gridtool.sizes import KiB
 from gridtool.text.catalogue import Catalogue, Shard, catalogued, matching, open_catalogue
 from gridtool.text.dialect import DialectOptions, Options, given
-from gridtool.text.doubts import HEADERLESS, doubts_on, headerless_shards
+from gridtool.text.doubts import HEADERLESS, headerless_shards, notes_of
+from gridtool.text.file import default_workers
 from gridtool.text.framed import Origin
 from gridtool.text.gidx import Header
 from gridtool.text.indexing import text_paths
 from gridtool.text.many import map_locations
-from gridtool.text.notes import notes_on
 from gridtool.text.parsing import PARSERS, FloatRows, Parser
-from gridtool.text.records import CopiedIndex, Numbers, RecordFile
+from gridtool.text.records import CopiedIndex, Numbers, RecordFile, as_lines
 from gridtool.text.shard_maps import Gatherer
 
 Record = TypeVar("Record")
@@ -35,6 +37,7 @@ Batch = TypeVar("Batch")
 
 _FEWEST_CATALOGUED = 8  # fewer open in a few milliseconds, and stay open
 _MOST_COPIED_RECORDS = 1 << 17  # more offsets take longer to copy than their index takes to open
+_GROUP_BYTES = 64 * KiB  # of small files that are read in order as one batch
 
 
 class ReadOptions(DialectOptions, total=False):
@@ -118,8 +121,8 @@ class Text(Closing, Generic[Record, Batch]):
         self._styles = np.array([shard.style for shard in self._shards])
         self._filled = [part for part, shard in enumerate(self._shards) if shard.records] or [0]
         for part in self._filled if parse == "numbers" else ():
-            parser = self._parser(part)
-            self._styles[part] += isinstance(parser, FloatRows) and parser.decimal_comma
+            self._parsers[part] = parser = FloatRows(self._part_in_passing(part), decimal)
+            self._styles[part] += parser.decimal_comma
         self._plain_records = 0 if parse else self._firsts[1]
         if parse in ("fields", "numbers") and len(self._filled) > 1:
             self._require_same_columns()
@@ -130,13 +133,11 @@ class Text(Closing, Generic[Record, Batch]):
         notes, first = self._left_out + [f"{self.paths[n]}: {HEADERLESS}" for n in self._headerless], None
         for part, shard in enumerate(self._shards):
             if shard.is_table:
-                file = self.record_file(part)
-                notes += notes_on(file.path, self._header(part))
-                doubts = doubts_on(file)
-                notes += filter(None, (doubts.units, doubts.total))
-                first = first or file
-                if file.names() and file.names() != first.names():
-                    notes.append(f"{file.path}: its first row is taken as a header, unlike {first.path}'s")
+                notes += notes_of(self.record_file(part)) if shard.notes is None else shard.notes
+                first = part if first is None else first
+                if (names := self._names(part)) and names != self._names(first):
+                    unlike = f"unlike {self.paths[first]}'s"
+                    notes.append(f"{self.paths[part]}: its first row is taken as a header, {unlike}")
         return notes
 
     @property
@@ -189,8 +190,7 @@ class Text(Closing, Generic[Record, Batch]):
         numbers = numbers - self.first_numbers[parts]
         # A group is a file or, where files can be read together, a style.
         groups = ~parts
-        if catalogue := self._catalogue:
-            self._gatherer = gatherer = self._gatherer or Gatherer(catalogue, self._local, self._shards)
+        if gatherer := self._open_gatherer():
             groups = np.where(gatherer.serves(parts), self._styles[parts], groups)
         return self._by_group(groups, parts, numbers)
 
@@ -234,17 +234,29 @@ class Text(Closing, Generic[Record, Batch]):
         records = list(chain.from_iterable(batches))
         return cast(Batch, [records[place] for place in order.argsort().tolist()])
 
+    def _open_gatherer(self) -> Gatherer | None:
+        if self._catalogue and not self._gatherer:
+            self._gatherer = Gatherer(self._catalogue, self._local, self._shards)
+        return self._gatherer
+
     def _take_group(self, group: int, parts: Numbers, numbers: Numbers) -> Batch:
         if group < 0:
             return self._take(~group, numbers)
-        if (gatherer := self._gatherer) and (gathered := gatherer.gather(parts, numbers)):
-            try:
-                cutter = self._cutters.setdefault(group, int(parts[0]))
-                records = self.record_file(cutter).cut(*gathered, numbers)
-                return cast(Batch, self._parser(cutter).parse(records, numbers))
-            except (GridtoolError, OSError):  # the way below names the right file
-                self._cutters.pop(group, None)
+        gathered = (gatherer := self._gatherer) and gatherer.gather(parts, numbers)
+        if gathered and (batch := self._cut_together(int(parts[0]), gathered)) is not None:
+            return batch
         return self._by_group(~parts, parts, numbers)
+
+    def _cut_together(self, part: int, gathered: tuple[bytes, Numbers, Numbers]) -> Batch | None:
+        """Records from files of this one's style. None after an error, which must name the right file."""
+        style, numbers = int(self._styles[part]), np.arange(gathered[1].size)
+        try:
+            cutter = self._cutters.setdefault(style, part)
+            records = self.record_file(cutter).cut(*gathered, numbers)
+            return cast(Batch, self._parser(cutter).parse(records, numbers))
+        except (GridtoolError, OSError):
+            self._cutters.pop(style, None)
+            return None
 
     def _take(self, part: int, numbers: Numbers) -> Batch:
         note(map(self._sighting, [part]))  # lazy, since usually nobody listens
@@ -257,11 +269,14 @@ class Text(Closing, Generic[Record, Batch]):
         path = it if isinstance(it := self.paths[part], Path) else self.record_file(part).index_path
         return str(path), stamp_of(path)
 
+    def _names(self, part: int) -> list[str] | None:
+        shard = self._shards[part]
+        return shard.names if shard.has_names else self.record_file(part).names()
+
     def _require_same_columns(self) -> None:
         def columns(part: int) -> object:
-            shard, parser = self._shards[part], self._parsers.get(part)
-            names = shard.names if shard.has_names else self.record_file(part).names()
-            return names, isinstance(parser, FloatRows) and parser.width
+            parser = self._parsers.get(part)
+            return self._names(part), isinstance(parser, FloatRows) and parser.width
 
         first, *others = self._filled
         expected = others and columns(first)
@@ -273,12 +288,46 @@ class Text(Closing, Generic[Record, Batch]):
                 )
 
     def _batches(self, start: int, stop: int) -> Iterator[Iterable[Record]]:
+        for part, first, last, batch in self._walk(start, stop):
+            if batch is not None:
+                yield batch
+                continue
+            for records in self.record_file(part).run(first, last):
+                yield self._parser(part).stream(records, count(first))
+                first += len(records)
+
+    def _lines(self, start: int, stop: int) -> Iterator[bytes]:
+        """Records that are not parsed, in blocks of UTF-8, each ended by LF."""
+        keep_scratch_memory()
+        for part, first, last, batch in self._walk(start, stop):
+            if batch is None:
+                yield from self.record_file(part).lines(first, last, default_workers())
+            else:
+                yield as_lines(batch)
+
+    def _walk(self, start: int, stop: int) -> Iterator[tuple[int, int, int, Any]]:
+        """Each file and its range of records, or else the batch of all the small files that begin there."""
+        firsts, alone_until = self._firsts, 0
         while start < stop:
-            part = bisect_right(self._firsts, start) - 1
-            first, end = self._firsts[part], min(stop, self._firsts[part + 1])
-            for records in self.record_file(part).run(start - first, end - first):
-                yield self._parser(part).stream(records, count(start - first))
-                start += len(records)
+            part = bisect_right(firsts, start) - 1
+            batch, end = None, min(stop, firsts[part + 1])
+            if part >= alone_until and start == firsts[part] and (parts := self._small_files(part, stop)):
+                gathered = (gatherer := self._open_gatherer()) and gatherer.whole(parts)
+                if gathered and (batch := self._cut_together(part, gathered)) is not None:
+                    end = firsts[parts.stop]
+                alone_until = parts.stop
+            yield part, start - firsts[part], end - firsts[part], batch
+            start = end
+
+    def _small_files(self, first: int, stop: int) -> range:
+        """From this file on, those of its style that fit a batch and end by record `stop`."""
+        part, room, style = first, _GROUP_BYTES, self._styles[first]
+        while self._catalogue and part < len(self._shards) and self._firsts[part + 1] <= stop:
+            shard = self._shards[part]
+            if (room := room - shard.stamp.size) < 0 or shard.frames or self._styles[part] != style:
+                break
+            part += 1
+        return range(first, part)
 
     def _numbers(self, indices: Iterable[SupportsIndex]) -> Numbers:
         numbers = np.asarray(indices if hasattr(indices, "__array__") else list(indices))

@@ -14,7 +14,7 @@ from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.paths import PathLike
 from gridtool.io.source import Location
 from gridtool.io.stamp import Stamp
-from gridtool.runtime.threads import Progress
+from gridtool.runtime.threads import Progress, thread_map
 from gridtool.sizes import KiB
 from gridtool.text.dialect import Options
 from gridtool.text.fields import split_rows
@@ -93,6 +93,7 @@ class RecordFile:
         self._encoding, self._newline, self._table = dialect.encoding, dialect.newline, dialect.table
         # Then a record ends one or two bytes before the next starts, which NumPy can work out for a batch.
         self._gapless_bytes = not self.header.skipped and dialect.unit.itemsize == 1
+        self._is_utf8_lines = self._gapless_bytes and (self._encoding, self._newline) == ("utf-8", "\n")
 
     @property
     def index_path(self) -> Path:
@@ -219,9 +220,16 @@ class RecordFile:
             self._index.release()
         return starts, stops
 
-    def sweep(self, ascending: Numbers, starts: Numbers, stops: Numbers) -> tuple[bytes, Numbers]:
-        """The records in UTF-8, each ended by LF, and their sizes."""
-        data, sizes = self._file.sweep(starts, stops), stops - starts
+    def read_into(self, offset: int, buffer: bytearray) -> None:
+        """The text as it lies, for a copy that `sweep` can read."""
+        self._file.read_into(offset, buffer)
+
+    def sweep(
+        self, ascending: Numbers, starts: Numbers, stops: Numbers, copy: tuple[TextFile, int] | None = None
+    ) -> tuple[bytes, Numbers]:
+        """The records in UTF-8, each ended by LF, and their sizes. `copy` is where else the text starts."""
+        file, base = copy or (self._file, 0)
+        data, sizes = file.sweep(starts + base, stops + base), stops - starts
         self._watch.require(zip(starts, stops, strict=True))
         ends = sizes.cumsum()
         is_plain = self._gapless_bytes and self._encoding == "utf-8" and b"\r" not in data
@@ -235,22 +243,58 @@ class RecordFile:
         if self._gapless_bytes and self._encoding == "utf-8":
             data = self._read(self.offset(first), self.offset(last))
             if b"\r" in data and b'"' not in data and not self._escapes_return(data):
-                data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+                data = _without_paired_returns(data).replace(b"\r", b"\n")
             with suppress(UnicodeError):  # the way below names the record
                 if b"\r" not in data and (data.isascii() or data.decode()):
                     return data if data.endswith(b"\n") else data + b"\n"
-        return b"".join("\n".join([*records, ""]).encode() for records in self.run(first, last))
+        return b"".join(self.lines(first, last))
 
     def run(self, first: int, last: int) -> Iterator[list[str]]:
         """The records from `first` up to `last`, in batches of bounded size."""
+        for numbers, start, stop in self._runs(first, last, PAGE_RECORDS):
+            data = self._read(start, stop)
+            yield self._plain_lines(data, len(numbers)) or self._cut_run(data, numbers)
+
+    def lines(self, first: int, last: int, workers: int = 1) -> Iterator[bytes]:
+        """As `run`, but each batch is UTF-8, with each record ended by LF."""
+        workers = workers if self._file.is_framed else 1  # only inflating is worth threads
+        return thread_map(self._lines_of, self._runs(first, last, _RUN_BYTES // 8), workers)
+
+    def _lines_of(self, run: tuple[range, int, int]) -> bytes:
+        numbers, start, stop = run
+        plain = data = self._read(start, stop)
+        if b"\r" in data and not self._escapes_return(data) and _count_feeds(data) == len(numbers):
+            plain = _without_paired_returns(data)
+        is_plain = self._has_plain_endings(plain) and (plain.isascii() or is_utf8(plain))
+        return plain if is_plain else as_lines(self._cut_run(data, numbers))
+
+    def _runs(self, first: int, last: int, most: int) -> Iterator[tuple[range, int, int]]:
+        """It looks up only where each run stops, and guesses its length from the one before."""
+        start, count, size = self.offset(first), self.header.records, self.header.dialect.stop
         while first < last:
-            numbers = np.arange(first, min(first + PAGE_RECORDS, last))
-            starts, stops = self._spans(numbers)
-            base = int(starts[0])
-            count = max(1, int(stops.searchsorted(base + _RUN_BYTES)))
-            data = self._read(base, int(stops[count - 1]))
-            yield self.cut(data, starts[:count] - base, stops[:count] - base, numbers[:count])
-            first += count
+            count = max(1, min(most, last - first, count * _RUN_BYTES // max(1, size)))
+            size = self.offset(first + count) - start
+            if count == 1 or size <= 2 * _RUN_BYTES:
+                yield range(first, first + count), start, start + size
+                first, start = first + count, start + size
+
+    def _has_plain_endings(self, data: bytes) -> bool:
+        """Whether each of the records that fill `data` is followed by LF, and by nothing else."""
+        return self._is_utf8_lines and data.endswith(b"\n") and b"\r" not in data
+
+    def _plain_lines(self, data: bytes, count: int) -> list[str] | None:
+        """The records, if they are short lines that need no offsets."""
+        if len(data) < _SHORT_RECORD_BYTES * count and self._has_plain_endings(data):
+            with suppress(UnicodeError):
+                if not self._table or b'"' not in data or _count_feeds(data) == count:
+                    records = data.decode().split("\n")
+                    del records[-1]
+                    return records if len(records) == count else None
+        return None
+
+    def _cut_run(self, data: bytes, run: range) -> list[str]:
+        starts, stops = self._spans(numbers := np.arange(run.start, run.stop))
+        return self.cut(data, starts - starts[0], stops - starts[0], numbers)
 
     def _spans(self, numbers: Numbers) -> tuple[Numbers, Numbers]:
         try:
@@ -312,6 +356,22 @@ class RecordFile:
         return self._index
 
 
+def as_lines(records: list[str]) -> bytes:
+    return "\n".join([*records, ""]).encode()
+
+
+def _count_feeds(data: bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
+
+
+def _without_paired_returns(data: bytes) -> bytes:
+    """CRLF as LF. Deleting one byte is several times faster than searching for two."""
+    units = np.frombuffer(data, np.uint8)
+    if data.endswith(b"\r") or ((units[:-1] == ord("\r")) & (units[1:] != ord("\n"))).any():
+        return data.replace(b"\r\n", b"\n")
+    return data.replace(b"\r", b"")
+
+
 def _reopen(indexer: Indexer, was: Header) -> TextIndex | EarlierIndex:
     file = indexer.file
     if file.is_framed or file.size == was.stamp.size:
@@ -328,7 +388,7 @@ def _split(data: bytes, ending_bytes: Numbers) -> list[str] | None:
     width = int(ending_bytes[0])
     if not width or (ending_bytes != width).any() or (width == 1 and b"\r" in data):
         return None
-    if np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")) != ending_bytes.size:
+    if _count_feeds(data) != ending_bytes.size:
         return None
     records = data.decode().split("\r\n"[-width:])
     return records if not records.pop() and len(records) == ending_bytes.size else None

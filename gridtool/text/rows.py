@@ -2,9 +2,9 @@
 
 import random
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from typing import Literal, Unpack, overload
+from typing import Literal, Unpack, cast, overload
 
 from gridtool.errors import GridtoolError
 from gridtool.io.paths import PathLike, Paths
@@ -12,9 +12,22 @@ from gridtool.options import check_least
 from gridtool.runtime.threads import Progress
 from gridtool.text.dialect import DialectOptions
 from gridtool.text.reader import ReadOptions, Text, open_text
-from gridtool.text.shuffle import Shuffled
+from gridtool.text.records import as_lines
+from gridtool.text.shuffle import Shuffled, decoded
 
 _SAMPLE_BATCH = 1000
+
+
+class Rows(chain[str]):
+    """Iterate over either the records or their `blocks` of UTF-8, in which each is ended by LF."""
+
+    blocks: Iterable[bytes | memoryview]
+
+    @classmethod
+    def of(cls, batches: Iterable[Iterable[str]], blocks: Iterable[bytes | memoryview]) -> "Rows":
+        rows = cast(Rows, cls.from_iterable(batches))
+        rows.blocks = blocks
+        return rows
 
 
 class _Options(ReadOptions, total=False):
@@ -28,11 +41,9 @@ class _Options(ReadOptions, total=False):
 @overload
 def rows(
     file: Paths, *selection: int | str, count: Literal[False] = False, **options: Unpack[_Options]
-) -> Iterator[str]: ...
+) -> Rows: ...
 @overload
-def rows(
-    file: Paths, *selection: int | str, count: bool, **options: Unpack[_Options]
-) -> Iterator[str] | int: ...
+def rows(file: Paths, *selection: int | str, count: bool, **options: Unpack[_Options]) -> Rows | int: ...
 def rows(
     file: Paths,
     *selection: int | str,
@@ -45,7 +56,7 @@ def rows(
     progress: Progress | None = None,
     on_note: Callable[[str], None] | None = None,
     **dialect: Unpack[DialectOptions],
-) -> Iterator[str] | int:
+) -> Rows | int:
     """Stream the records that `selection` names (`7`, `"10:20"`), a `sample` of them, or else all.
 
     With `shuffle` they come in an order that `seed` picks.
@@ -65,10 +76,18 @@ def rows(
         return len(text)
     top = [header] if with_header and (header := text.header) is not None else []
     if sample is not None:
-        return chain(top, _sample(text, sample, seed))
+        batches = chain([top], _sample(text, sample, seed))
+        return Rows.of(batches, map(as_lines, batches))
     if shuffle:
-        return Shuffled(text, [_range(text, choice) for choice in choices], seed, top)
-    return chain(top, *[_select(text, choice) for choice in choices])
+        blocks = Shuffled(text, [_range(text, choice) for choice in choices], seed).blocks()
+        return Rows.of(chain([top], map(decoded, blocks)), chain([as_lines(top)], (it for it, _ in blocks)))
+    picks = [top, *([_record(text, it)] if isinstance(it, int) else _range(text, it) for it in choices)]
+    return Rows.of(
+        (text.between(it.start, it.stop) if isinstance(it, range) else it for it in picks),
+        chain.from_iterable(
+            text._lines(it.start, it.stop) if isinstance(it, range) else [as_lines(it)] for it in picks
+        ),
+    )
 
 
 def _parse(choice: str) -> int | slice:
@@ -79,25 +98,23 @@ def _parse(choice: str) -> int | slice:
     raise GridtoolError(f"{choice!r} is not a record number, a range such as 10:20, or an option of rows")
 
 
-def _select(text: Text[str, list[str]], choice: int | slice) -> Iterator[str]:
-    if isinstance(choice, slice):
-        return text.between(choice.start, choice.stop)
+def _record(text: Text[str, list[str]], number: int) -> str:
     try:
-        return iter([text[choice]])
+        return text[number]
     except IndexError as error:
         raise GridtoolError(str(error)) from None
 
 
 def _range(text: Text[str, list[str]], choice: int | slice) -> range:
     if isinstance(choice, int):
-        _select(text, choice)  # which refuses a number that is out of range
+        _record(text, choice)  # which refuses a number that is out of range
         choice = slice(choice, choice + 1 or None)
     return range(len(text))[choice]
 
 
-def _sample(text: Text[str, list[str]], size: int, seed: int) -> Iterator[str]:
+def _sample(text: Text[str, list[str]], size: int, seed: int) -> Iterator[list[str]]:
     if size > (most := len(text)):
         raise GridtoolError(f"{text.name}: --sample takes 0 to {most}, the number of records, not {size}")
     numbers = random.Random(seed).sample(range(most), size)
     batches = (numbers[first : first + _SAMPLE_BATCH] for first in range(0, size, _SAMPLE_BATCH))
-    return chain.from_iterable(map(text.take, batches))
+    return map(text.take, batches)

@@ -13,7 +13,7 @@ import numpy as np
 from gridtool.errors import GridtoolError
 from gridtool.io.files import OpenFile
 from gridtool.io.pool import Handles
-from gridtool.io.stamp import Sighting, changed_error, is_checked_later, note, outdated
+from gridtool.io.stamp import Sighting, Stamp, changed_error, is_checked_later, note, outdated, stamp_of
 from gridtool.sizes import KiB
 from gridtool.text.catalogue import Catalogue, Shard
 from gridtool.text.frames import Frames
@@ -77,6 +77,24 @@ class Gatherer:
         note(sightings)
         return None if data is None else (bytes(data), stops - lengths, stops)
 
+    def whole(self, parts: range) -> tuple[bytes, Numbers, Numbers] | None:
+        """As `gather`, for all the records of these plain shards. It maps nothing."""
+        pieces, tables = [], []
+        for part in parts:
+            (path, stamp), table = self._sightings[part], self._catalogue.offsets_of(self._shards[part])
+            if not table:
+                return None
+            start, stop = int.from_bytes(table[:4], "little"), int.from_bytes(table[-4:], "little")
+            if (data := _read_if_same(path, stamp, start, stop)) is None:
+                return None
+            pieces.append(data)
+            tables.append(table)
+        starts, stops = (
+            np.frombuffer(b"".join([it[cut] for it in tables]), "<u4") for cut in (np.s_[:-4], np.s_[4:])
+        )
+        ends = (lengths := stops.astype(np.int64) - starts).cumsum()
+        return b"".join(pieces), ends - lengths, ends
+
     def _inflated(self, parts: Numbers, starts: Numbers, stops: Numbers) -> memoryview | None:
         pieces, last, text = [b""] * parts.size, (-1, -1), memoryview(b"")
         # In this order, a file is opened once and a frame is inflated once.
@@ -127,6 +145,17 @@ class Gatherer:
                     self._maps.append(address)
                     return address
         return _UNUSABLE
+
+
+def _read_if_same(path: str, stamp: Stamp | None, start: int, stop: int) -> bytes | None:
+    with suppress(OSError):
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            data = os.pread(descriptor, stop - start, start)
+            return data if len(data) == stop - start and stamp_of(descriptor) == stamp else None
+        finally:
+            os.close(descriptor)
+    return None
 
 
 def _unmap(addresses: list[int]) -> None:

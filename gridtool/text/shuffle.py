@@ -4,8 +4,9 @@ The seed alone sets the order. A window of it is read in the order of the files,
 frames and open files, and is then put in order in memory.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from itertools import chain, pairwise
 from typing import Any
 
@@ -19,7 +20,8 @@ from gridtool.sizes import MiB
 from gridtool.text.file import MAX_DEFAULT_WORKERS
 from gridtool.text.gather import joined, stretches
 from gridtool.text.reader import Text
-from gridtool.text.records import Numbers, RecordFile
+from gridtool.text.records import Numbers
+from gridtool.text.unpacked import Unpacked
 
 Block = tuple[memoryview, Numbers]  # records in UTF-8, each ended by LF, and their sizes
 
@@ -31,28 +33,24 @@ _PLACE_BITS = (_WINDOW_BYTES // _BYTES_BESIDE_RECORD).bit_length()
 _STEP_RECORDS, _STEP_BYTES = 1 << 15, MiB  # so that a step stays in the processor's cache
 
 
-class Shuffled(Iterator[str]):
-    """`top`, and then the records in `ranges`. Iterate over either this or its `blocks`."""
+class Shuffled:
+    """The records in `ranges`."""
 
-    def __init__(self, text: Text[Any, Any], ranges: Sequence[range], seed: int, top: list[str]) -> None:
+    def __init__(self, text: Text[Any, Any], ranges: Sequence[range], seed: int) -> None:
         self._text = text
         self._firsts = np.cumsum([0, *map(len, ranges)])
         self._shifts = np.array([it.start for it in ranges]) - self._firsts[:-1]
         self._length = int(self._firsts[-1])
         self._order = shuffled(self._length, seed, "rows")
+        self._unpacked = Unpacked(text)
         self._workers = min(usable_cores(), MAX_DEFAULT_WORKERS)
-        heads = [memoryview(f"{row}\n".encode()) for row in top]
-        self.blocks = chain([(it, np.array([len(it)])) for it in heads], self._blocks())
-        self._records = chain.from_iterable(map(_decoded, self.blocks))
 
-    def __next__(self) -> str:
-        return next(self._records)
-
-    def _blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[Block]:
         window = np.empty(_WINDOW_BYTES, np.uint8)
         first, count = 0, _FIRST_WINDOW
         while first < self._length:
             count = min(count, self._length - first, window.size // _BYTES_BESIDE_RECORD)
+            self._unpacked.expect(count, self._length - first)
             if count == 1:  # which may be longer than a window
                 yield from map(_read, self._steps(self._numbers(first, 1)))
                 first, count = first + 1, 2
@@ -92,15 +90,15 @@ class Shuffled(Iterator[str]):
                 done, used = done + sizes.size, used + len(data)
         return spans.view(np.int32).reshape(count, 2)
 
-    def _steps(self, ascending: Numbers) -> Iterator[tuple[RecordFile, Numbers, Numbers, Numbers]]:
+    def _steps(self, ascending: Numbers) -> Iterator[Callable[[], tuple[bytes, Numbers]]]:
         firsts = self._text.first_numbers
         edges = ascending.searchsorted(firsts)
         for part in np.flatnonzero(np.diff(edges)).tolist():
-            file = self._text._part_in_passing(part)
+            file, copy = self._text._part_in_passing(part), self._unpacked.places.get(part)
             numbers = ascending[edges[part] : edges[part + 1]] - firsts[part]
             starts, stops = file.sweep_spans(numbers)
             for step in stretches((stops - starts).cumsum(), _STEP_BYTES):
-                yield file, numbers[step], starts[step], stops[step]
+                yield partial(file.sweep, numbers[step], starts[step], stops[step], copy)
 
     def _empty(self, window: NDArray[np.uint8], spans: NDArray[np.int32]) -> Iterator[Block]:
         def join(step: NDArray[np.int32]) -> Block:
@@ -112,13 +110,12 @@ class Shuffled(Iterator[str]):
         return thread_map(join, steps, self._workers, self._workers + 1)
 
 
-def _read(step: tuple[RecordFile, Numbers, Numbers, Numbers]) -> Block:
-    file, *places = step
-    data, sizes = file.sweep(*places)
+def _read(step: Callable[[], tuple[bytes, Numbers]]) -> Block:
+    data, sizes = step()
     return memoryview(data), sizes
 
 
-def _decoded(block: Block) -> list[str]:
+def decoded(block: Block) -> list[str]:
     data, sizes = block
     records = str(data[:-1], "utf-8").split("\n")
     if len(records) == sizes.size:

@@ -11,7 +11,7 @@ import pytest
 import gridtool
 from gridtool.cache.folder import CATALOGUES
 from gridtool.errors import GridtoolError
-from gridtool.text.shuffle import Shuffled
+from gridtool.text.shuffle import Shuffled, decoded
 from tests.support import write_weather
 
 SHARDS = 12
@@ -172,8 +172,10 @@ def test_a_removed_shard_is_a_change(corpus):
 def test_a_shuffle_opens_no_index_and_still_catches_a_change(corpus):
     folder, records = corpus
     text = gridtool.open_text(folder)
-    assert sorted(Shuffled(text, [range(len(text))], 1, [])) == sorted(records)
+    assert sorted(r for it in Shuffled(text, [range(len(text))], 1).blocks() for r in decoded(it)) == sorted(
+        records
+    )
     assert not text._open
     (folder / "data" / "2.jsonl").write_text('{"x": 100}\n' * 5)
     with pytest.raises(GridtoolError, match=r"/2\.jsonl: changed"):
-        list(Shuffled(text, [range(len(text))], 1, []))
+        list(Shuffled(text, [range(len(text))], 1).blocks())

@@ -41,7 +41,7 @@ def test_a_table_keeps_its_header_first_and_its_rows_whole(tmp_path, encoding, e
     found = list(gridtool.rows(path, shuffle=True, with_header=True, encoding=encoding))
     assert found[0] == rows[0] and found != rows and sorted(found) == sorted(rows)
     found = gridtool.rows(path, shuffle=True, with_header=True, encoding=encoding)
-    written = b"".join(data for data, _ in found.blocks).decode()
+    written = b"".join(found.blocks).decode()
     assert sorted(csv.reader(io.StringIO(written))) == sorted(csv.reader(rows))
 
 
