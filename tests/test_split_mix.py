@@ -223,3 +223,13 @@ def test_packs_that_number_a_class_differently_are_not_mixed(tmp_path):
             gridtool.mix([one, other])
     same = packed("two", "same.pack", classes_from=tmp_path / "one.pack")
     assert [it["label"] for it in gridtool.mix([one, same])] == [0, 1, 1]
+
+
+def test_samples_read_singly_are_those_read_together():
+    """Far enough for a view to start keeping a table."""
+    parts = apart(70_000, 3, 500)
+    for view in (mix(parts), mix(parts, [5, 1, 2]), split(parts[0], [0.1, 0.9])[1]):
+        numbers = np.random.default_rng(0).integers(-len(view), len(view), 400)
+        assert [view[it] for it in numbers] == view.take(numbers).tolist()
+        with pytest.raises(IndexError):
+            view[len(view)]

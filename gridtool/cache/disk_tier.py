@@ -6,7 +6,6 @@ An entry appears by rename and carries a checksum, so no locks are needed and da
 import math
 import os
 import re
-import tempfile
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -26,6 +25,7 @@ _SIGNATURE = b"gridtool cache 1"
 _HEADER_BYTES = len(_SIGNATURE) + 16
 _FOLDER = re.compile(TIER.pattern)
 _ENTRY = re.compile(r"[0-9a-f]{32}(\.\w+\.partial)?|\.[0-9a-f]{32}\.partial")
+_BUFFER_BYTES = 8192  # saying so spares `open` a system call
 _LABEL = "gridtool.label"
 
 # True means the default folder.
@@ -51,15 +51,17 @@ class DiskTier:
 
     def _make_folder(self) -> None:
         # Copies must not be readable by people whom the source keeps out.
-        self.folder.mkdir(0o700, parents=True, exist_ok=True)
+        if not self.folder.is_dir():
+            self.folder.mkdir(0o700, parents=True, exist_ok=True)
         if self.folder.stat().st_uid != os.geteuid():
             raise PermissionError(0, f"{self.folder.name} in it belongs to another user")
 
     def read(self, key: Hashable) -> Buffer | None:
         path = self._path(key)
         try:
-            data = memoryview(path.read_bytes())
-            os.utime(path)
+            with open(path, "rb", buffering=0) as file:
+                data = memoryview(file.readall())
+                os.utime(file.fileno())
         except OSError:
             return None
         return data[_HEADER_BYTES:] if data[:_HEADER_BYTES] == _header(path, data[_HEADER_BYTES:]) else None
@@ -83,8 +85,9 @@ class DiskTier:
             # A full disk, or another process pruning the folder, only costs a later miss.
             self.failure = error
 
-    def _path(self, key: Hashable) -> Path:
-        return self.folder / digest(repr(key).encode())
+    def _path(self, key: Hashable) -> str:
+        """As text, since making a Path takes as long as reading a small entry."""
+        return f"{self.folder}/{digest(repr(key).encode())}"
 
 
 def assured_bytes(capacity_bytes: int) -> int:
@@ -96,10 +99,10 @@ def entry_bytes(payload_bytes: int) -> int:
     return on_disk(_HEADER_BYTES + payload_bytes)
 
 
-def _publish(path: Path, data: Buffer) -> None:
-    descriptor, partial = tempfile.mkstemp(".partial", f"{path.name}.", path.parent)
+def _publish(path: str, data: Buffer) -> None:
+    partial = f"{path}.{os.urandom(8).hex()}.partial"
     try:
-        with open(descriptor, "wb") as file:
+        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb", _BUFFER_BYTES) as file:
             file.write(_header(path, data))
             file.write(data)
         os.replace(partial, path)
@@ -160,8 +163,8 @@ def prune(
     return removed
 
 
-def _header(path: Path, data: Buffer) -> bytes:
+def _header(path: str, data: Buffer) -> bytes:
     """The checksum covers the entry's name, so one entry cannot pass for another."""
-    checksum = xxhash.xxh3_128(f"{path.parent.name}/{path.name}".encode())
+    checksum = xxhash.xxh3_128("/".join(path.split("/")[-2:]).encode())
     checksum.update(data)
     return _SIGNATURE + checksum.digest()

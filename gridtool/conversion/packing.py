@@ -3,13 +3,16 @@
 import glob
 import os
 import shutil
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+from gridtool.cache.folder import scratch_place
+from gridtool.conversion.pack_receipt import PackReceipt
 from gridtool.errors import GridtoolError
 from gridtool.io.paths import PathLike, Paths, expand, listed, local_path
-from gridtool.io.places import size_on_disk
+from gridtool.io.places import size_on_disk, stamp
 from gridtool.options import check_least
 from gridtool.packs.build import write_pack
 from gridtool.packs.checks import differences
@@ -17,7 +20,7 @@ from gridtool.packs.classes import refuse_splits
 from gridtool.packs.heat import forget_heat
 from gridtool.packs.index import PackIndex
 from gridtool.packs.layout import Size, pack_manifest, parse_resize
-from gridtool.packs.listing import OUTSIDE_LINKS
+from gridtool.packs.listing import OUTSIDE_LINKS, Listing
 from gridtool.packs.regrouping import Regrouping
 from gridtool.packs.sources import list_sources
 from gridtool.packs.stems import GroupBy
@@ -86,14 +89,37 @@ def pack(
     path, size = local_path(dest), parse_resize(resize)
     check_separate(path, sources)
     choices = PackChoices(follow_links, skip_bad, classes_from is not None, group, group_by)
-    source = list_sources(sources, size, choices, path.parent, workers)
-    check_separate(path, sorted(source.linked))
-    if classes_from is None:
-        refuse_splits(source.contents.classes, sources[0])
+    listing = cache(partial(list_sources, sources, size, choices, path.parent, workers))
+    if all(it.is_file() for it in sources):
+        state: object = stamp(*sources), list(map(os.path.abspath, sources))
     else:
-        source.use_classes(_classes_of(local_path(classes_from), choices, path.parent))
-    if skip_bad:
-        source.drop_bad(workers)
+        check_separate(path, sorted(listing().linked))
+        state = listing().job, listing().skipped
+    classes = None if classes_from is None else _classes_of(local_path(classes_from), choices, path.parent)
+    receipt = PackReceipt(path, sources, state, size, choices, classes)
+    if not overwrite and (last := receipt.read(Packed)):
+        done = replace(last, status="up to date")
+    else:
+        if classes is None:
+            refuse_splits(listing().contents.classes, sources[0])
+        else:
+            listing().use_classes(classes)
+        done = _pack(listing(), path, size, choices, overwrite, workers, progress)
+        receipt.write(done)
+    return replace(done, notes=(*done.notes, *renew_parity(path, workers, None)))
+
+
+def _pack(
+    source: Listing[Any],
+    path: Path,
+    size: Size | None,
+    choices: PackChoices,
+    overwrite: bool,
+    workers: int | None,
+    progress: Progress | None,
+) -> Packed:
+    if choices.skip_bad:
+        source.drop_bad(workers, scratch_place(path.parent))
 
     def same_layout() -> bool:
         manifest = pack_manifest(path)
@@ -112,7 +138,7 @@ def pack(
     status: Status = "packed" if is_written else "up to date"
     records, classes = len(source.contents.keys), tuple(source.contents.classes)
     skipped = dict(sorted(source.skipped.items()))
-    notes = (*source.remarks(), *renew_parity(path, workers, None))
+    notes = tuple(source.remarks())
     parts = tuple(it.name for it in source.contents.parts)
     if OUTSIDE_LINKS in skipped:
         notes += ("--follow-links packs what outside links lead to",)

@@ -3,6 +3,7 @@
 import pickle
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from copy import deepcopy
 from itertools import chain
 from typing import Any, TypeAlias
@@ -22,6 +23,7 @@ Collate = Callable[[list[Sample]], Batch]
 
 _NUMBERS = (int, float, complex, np.number, np.bool_, np.datetime64)
 _IMMUTABLE = (str, bytes, type(None), *_NUMBERS)
+_PLAIN = {str, bytes, int, float}  # the commonest of those
 # Keeping a sample costs some hundreds of bytes, so tiny ones must not count as next to nothing.
 _LEAST_CACHED_BYTES = 128
 _OBJECT_BYTES = 40
@@ -37,16 +39,22 @@ def collate(samples: list[Sample]) -> Batch:
     if isinstance(first, str | bytes):
         return samples
 
+    kinds = set(map(type, samples))
+
     def all_are(kind: Any) -> bool:
-        return all(issubclass(each, kind) for each in set(map(type, samples)))
+        return all(issubclass(each, kind) for each in kinds)
 
     if all_are((list, *_NUMBERS)):
         return _stack_numbers(samples)
     if all_are(np.ndarray | np.void) and len({it.shape for it in samples}) == 1:
-        return np.ma.array(samples) if any(map(np.ma.isMaskedArray, samples)) else np.array(samples)
+        is_masked = kinds != {np.ndarray} and any(map(np.ma.isMaskedArray, samples))
+        return np.ma.array(samples) if is_masked else np.array(samples)
     if is_tensor(first) and all_are(type(first)) and len({it.shape for it in samples}) == 1:
         return sys.modules["torch"].stack(samples)
-    if all_are(Mapping) and all(it.keys() == first.keys() for it in samples):
+    if kinds == {dict} and len(set(map(len, samples))) == 1:
+        with suppress(KeyError):  # which is quicker than comparing their keys
+            return {key: collate([it[key] for it in samples]) for key in first}
+    elif all_are(Mapping) and all(it.keys() == first.keys() for it in samples):
         return {key: collate([it[key] for it in samples]) for key in first}
     if all_are(tuple) and len(set(map(len, samples))) == 1:
         return tuple_like(first, (collate(list(field)) for field in zip(*samples, strict=True)))
@@ -100,12 +108,14 @@ def as_samples(taken: Batch) -> list[Sample]:
 
 def duplicate(value: Sample) -> Sample:
     """A copy that shares nothing changeable, and keeps no larger array alive."""
-    if isinstance(value, _IMMUTABLE):
-        return value
+    if type(value) is dict:
+        return {key: it if type(it) in _PLAIN else duplicate(it) for key, it in value.items()}
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return value.copy()
-    if type(value) is dict:
-        return {key: duplicate(field) for key, field in value.items()}
+    if isinstance(value, _IMMUTABLE):
+        return value
+    if type(value) is list and _PLAIN.issuperset(map(type, value)):
+        return value.copy()
     if type(value) in (list, tuple):
         return type(value)(map(duplicate, value))
     return value.clone() if is_tensor(value) else deepcopy(value)
@@ -120,10 +130,10 @@ def weight(value: object) -> int:
     if isinstance(value, Mapping):
         return sum(map(weight, value.values()))
     if isinstance(value, list | tuple):
-        is_text = value and type(value[0]) is str and set(map(type, value)) == {str}  # spared a call for each
-        return sum(map(len if is_text else weight, value)) + (
-            _OBJECT_BYTES * len(value) if isinstance(value, list) else 0
-        )
+        kinds, objects = set(map(type, value)), _OBJECT_BYTES * len(value) if isinstance(value, list) else 0
+        if kinds <= {int, float}:  # these two cases are spared a call for each
+            return objects + 8 * len(value)
+        return objects + sum(map(len if kinds <= {str, bytes} else weight, value))
     if isinstance(value, np.ndarray) and value.dtype.hasobject:
         return weight(value.tolist())
     if hasattr(value, "nbytes"):

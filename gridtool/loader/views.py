@@ -11,11 +11,14 @@ from typing import SupportsIndex
 import numpy as np
 
 from gridtool.errors import GridtoolError
+from gridtool.lazy import cached_property
 from gridtool.loader.samples import Batch, Sample, as_samples, is_tensor, tuple_like
 from gridtool.loader.source import Composite, SampleSource, is_ours
 from gridtool.runtime.permutation import Indices
 
 _ITERATION_SAMPLES = 64
+# Locating one sample takes as long as locating hundreds, so a view that is read singly comes to keep a table.
+_TABLED_PER_LONE_READ, _TABLED_AT_ONCE, _LONGEST_TABLE = 500, 1 << 16, 1 << 22
 _NONE = np.empty(0, np.int64)
 
 Located = Iterable[tuple[int, Indices, Indices]]  # a dataset's number, places in the request, its own indices
@@ -36,6 +39,7 @@ class View(Composite, ABC):
     def __init__(self, datasets: list[object], length: int, layout: tuple[object, ...]) -> None:
         self._datasets, self._length, self.layout = datasets, length, layout
         self.sources = dict(enumerate(map(source_of, datasets)))
+        self._lone_reads = 0
         self.kind = type(self).__name__
         self.is_foreign = not all(map(is_ours, datasets))
         sources = self.sources.values()
@@ -55,8 +59,12 @@ class View(Composite, ABC):
     def __getitem__(self, key: SupportsIndex | slice) -> Sample:
         if isinstance(key, slice):
             return self.take(np.arange(*key.indices(self._length)))
-        ((part, _, indices),) = self._locate(self._numbers([operator.index(key)]))
-        return self.sources[part].dataset[int(indices[0])]
+        number, self._lone_reads = operator.index(key), self._lone_reads + 1
+        if 0 <= number < self._length <= min(_LONGEST_TABLE, self._lone_reads * _TABLED_PER_LONE_READ):
+            parts, indices = self._table
+            return self.sources[parts[number]].dataset[indices[number]]
+        ((part, _, own),) = self._locate(self._numbers([number]))
+        return self.sources[part].dataset[int(own[0])]
 
     def take(self, indices: Iterable[SupportsIndex]) -> Batch:
         """The samples at `indices`, by one read of each dataset: a batch if they give one, else a list."""
@@ -83,6 +91,18 @@ class View(Composite, ABC):
 
     def __repr__(self) -> str:
         return f"<gridtool {type(self).__name__.lower()}: {self._length:,} samples>"
+
+    @cached_property
+    def _table(self) -> tuple[memoryview, memoryview]:
+        """Each sample's dataset, and its index there."""
+        parts = np.empty(self._length, np.min_scalar_type(len(self.sources)))
+        indices = np.empty(self._length, np.int64)
+        for first in range(0, self._length, _TABLED_AT_ONCE):
+            for part, places, own in self._locate(
+                np.arange(first, min(first + _TABLED_AT_ONCE, self._length))
+            ):
+                parts[first + places], indices[first + places] = part, own
+        return parts.data, indices.data
 
     def _numbers(self, indices: Iterable[SupportsIndex]) -> Indices:
         numbers = np.asarray(indices if hasattr(indices, "__array__") else list(indices))

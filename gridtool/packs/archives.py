@@ -1,6 +1,7 @@
 """The files in tars and zips that go into a pack."""
 
 import os
+import re
 from itertools import takewhile
 from pathlib import Path
 
@@ -13,10 +14,14 @@ from gridtool.io.paths import natural_order
 from gridtool.io.places import SourceFile
 from gridtool.io.source import Location
 from gridtool.packs.layout import LARGEST_RECORD_BYTES, Contents, Size, decode_key, encode_key, folder_at
-from gridtool.packs.listing import Listing, is_hidden, too_large
+from gridtool.packs.listing import HIDDEN_NAMES, Listing, too_large
 from gridtool.runtime.machine import usable_cores
 from gridtool.runtime.memory_cap import forks_that_fit
 from gridtool.runtime.threads import thread_map
+
+_HAS_HIDDEN_PART = re.compile(
+    rb"/(?:\.(?!\.(?:/|\Z))|(?:%s)(?:/|\Z))" % b"|".join(map(re.escape, HIDDEN_NAMES))
+).search
 
 
 class ArchiveListing(Listing[tuple[int, str]]):
@@ -61,7 +66,7 @@ class ArchiveListing(Listing[tuple[int, str]]):
         keys = []
         for name, entry in archive.entries.items():
             key = encode_key(name)
-            if any(is_hidden(it) and it != b".." for it in key.split(b"/")):
+            if _HAS_HIDDEN_PART(b"/" + key):
                 entry.span(archive.file.open(), archive.name_of(name))  # damage may have hidden it
                 self.skipped["hidden"] += 1
             elif entry.link is not None:

@@ -89,7 +89,7 @@ class GroupListing(Listing[dict[str, int]]):
         keys = self._files.contents.keys
         masks = {it.name for it in self._parts if it.picture == "mask"}
         files = self._origins[number].items()
-        faults = (fault_of(keys[it], self._files.read(it), None, part in masks) for part, it in files)
+        faults = (fault_of(keys[it], self._files.read(it), part in masks) for part, it in files)
         return self._lack(number) or next(filter(None, faults), None)
 
     def _lack(self, number: int) -> str | None:

@@ -1,6 +1,7 @@
 """What goes into a pack: the listing of any source, and that of a folder."""
 
 import os
+import shutil
 import stat
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -12,6 +13,7 @@ from typing import Generic, TypeVar
 
 from gridtool.errors import GridtoolError
 from gridtool.io.hashing import digest
+from gridtool.io.space import ScratchFile, keep
 from gridtool.io.stamp import Stamp, is_rewritten
 from gridtool.packs.classes import with_classes
 from gridtool.packs.decoders import decode_image, library
@@ -19,10 +21,10 @@ from gridtool.packs.layout import LARGEST_RECORD_BYTES, Contents, Size, decode_k
 from gridtool.packs.screening import fault_of
 from gridtool.runtime.machine import usable_cores
 from gridtool.runtime.threads import thread_map
-from gridtool.sizes import MiB, format_size
+from gridtool.sizes import GiB, MiB, format_size
 
 # What Windows and macOS leave in folders and archives, and hide by other means than a leading dot.
-_HIDDEN = {b"Thumbs.db", b"desktop.ini", b"__MACOSX"}
+HIDDEN_NAMES = {b"Thumbs.db", b"desktop.ini", b"__MACOSX"}
 _TASK_BYTES, _TASK_RECORDS = 2 * MiB, 256
 _IN_FLIGHT_BYTES = 256 * MiB
 
@@ -49,6 +51,8 @@ class Listing(ABC, Generic[T]):
         self.skipped: Counter[str] = Counter()
         self.notes: list[str] = []
         self._origins: list[T] = []
+        self._scratch: Path | None = None
+        self._resized: dict[bytes, tuple[ScratchFile, range]] = {}  # by key
 
     @abstractmethod
     def read(self, number: int) -> bytes: ...
@@ -68,9 +72,14 @@ class Listing(ABC, Generic[T]):
     def use_classes(self, classes: list[str]) -> None:
         self.contents = with_classes(self.contents, classes, self.name)
 
-    def drop_bad(self, workers: int | None) -> None:
-        """Leave out what does not decode. Settled first, so that a resumed run has the same shards."""
+    def drop_bad(self, workers: int | None, scratch: Path | None = None) -> None:
+        """Leave out what does not decode. Settled first, so that a resumed run has the same shards.
+
+        Resized images wait in `scratch`, if it has room for them and the pack, to be decoded only once.
+        """
         keys, lengths, class_of = self.contents.keys, self.contents.lengths, self.contents.class_of
+        if scratch and shutil.disk_usage(scratch).free > 2 * sum(lengths) + GiB:
+            self._scratch = scratch
         faults = list(chain.from_iterable(loaded(self.contents, range(len(keys)), self._fault, workers)))
         self.bad = {decode_key(key): it for key, it in zip(keys, faults, strict=True) if it}
         if not any(kept := [not it for it in faults]):
@@ -84,6 +93,9 @@ class Listing(ABC, Generic[T]):
         )
 
     def load(self, number: int, quick: bool = True) -> bytes:
+        if self._resized and quick:
+            file, span = self._resized[self.contents.keys[number]]
+            return bytes(file.read(span.start, len(span)))
         data = self.read(number)
         if not self._resize:
             return data
@@ -93,7 +105,16 @@ class Listing(ABC, Generic[T]):
             raise GridtoolError(f"{error}; --skip-bad leaves out such files") from None
 
     def _fault(self, number: int) -> str | None:
-        return fault_of(self.contents.keys[number], self.read(number), self._resize)
+        key, data = self.contents.keys[number], self.read(number)
+        if not self._resize:
+            return fault_of(key, data)
+        try:
+            pixels = decode_image(data, decode_key(key), self._resize)
+        except GridtoolError as error:
+            return str(error)
+        if self._scratch:
+            self._resized[key] = keep([pixels.tobytes()], self._scratch, self.name)
+        return None
 
     def _lengths(self, sizes: list[int]) -> list[int]:
         return [3 * self._resize[0] * self._resize[1]] * len(sizes) if self._resize else sizes
@@ -145,7 +166,7 @@ class FolderListing(Listing[Stamp]):
             entries = list(listing)
         for entry in entries:
             key, real = prefix + entry.name, entry.path
-            if is_hidden(entry.name):
+            if entry.name.startswith(b".") or entry.name in HIDDEN_NAMES:
                 self.skipped["hidden"] += 1
                 continue
             if entry.is_symlink():
@@ -174,10 +195,6 @@ class FolderListing(Listing[Stamp]):
 
     def _name(self, key: bytes) -> str:
         return os.path.join(self.name, decode_key(key))
-
-
-def is_hidden(name: bytes) -> bool:
-    return name.startswith(b".") or name in _HIDDEN
 
 
 def too_large(name: str, nbytes: int) -> GridtoolError:

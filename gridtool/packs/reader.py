@@ -2,7 +2,8 @@
 
 import operator
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, SupportsIndex
 
@@ -74,7 +75,9 @@ class Pack(Closing):
             self._decoder = reader = PartReader(manifest.pack, decode, resize, self.name)
             self._is_light = reader.is_light
         else:
-            self._decoder, self._is_light = self._file_decoder(), False
+            self._decoder = self._file_decoder()
+            self._is_light = not self._size and decode in (None, "text", "json")
+        self._gives_bytes = decode is None and not (self.parts or self._size)
         self.manifest, self._records = manifest, manifest.pack.records
         self._shards = Shards(manifest)
         self._index  # noqa: B018 (a missing or cut index is reported now)
@@ -106,11 +109,8 @@ class Pack(Closing):
         seen = self.manifest
         try:  # as `following` does, whose call would add a tenth
             row = self._index.row(number)
-            self._shards.refresh(row.shard)
             self._shards.announce([row])
-            if self._is_tracked:
-                self._tracker.count([row])
-            return self._sample(row)
+            return self._lone_sample(row)
         except GridtoolError:
             if not follow(self, seen):
                 raise
@@ -120,10 +120,7 @@ class Pack(Closing):
     def get(self, key: str, default: object = _RAISE) -> Any:
         """The sample of a key such as `cats/1.jpg`. An absent key gives `default`, or else a KeyError."""
         if row := self._find(key):
-            self._shards.refresh(row.shard)
-            if self._is_tracked:
-                self._tracker.count([row])
-            return self._sample(row)
+            return self._lone_sample(row)
         if default is _RAISE:
             raise KeyError(key)
         return default
@@ -139,7 +136,7 @@ class Pack(Closing):
             return self.__getitems__(indices)
         rows = self._rows(indices)
         pixels = np.empty((len(rows), *self._size[::-1], 3), np.uint8)
-        for_each(lambda place: self._fill(rows[place], pixels[place]), range(len(rows)), self._workers)
+        self._for_each(lambda place: self._fill(rows[place], pixels[place]), len(rows))
         labels = np.array([row.label for row in rows], np.int64)
         return {"key": [decode_key(row.key) for row in rows], "label": labels, "data": pixels}
 
@@ -154,15 +151,12 @@ class Pack(Closing):
                     {"key": key, "label": row.label, "data": split(record, key + where)}
                     for key, row, record in zip(keys, rows, self._shards.read_all(rows), strict=True)
                 ]
-        if not self._size and self._decode is None:
-            read = self._shards.read
-            return [{"key": decode_key(row.key), "label": row.label, "data": read(row)} for row in rows]
         samples: list[Any] = [None] * len(rows)
 
         def fill(place: int) -> None:
             samples[place] = self._sample(rows[place])
 
-        for_each(fill, range(len(rows)), self._workers)
+        self._for_each(fill, len(rows))
         return samples
 
     def __iter__(self) -> Iterator[Sample]:
@@ -240,7 +234,10 @@ class Pack(Closing):
 
     def _rows(self, indices: Iterable[SupportsIndex]) -> list[Row]:
         numbers = indices.tolist() if hasattr(indices, "tolist") else indices
-        rows = self._index.rows(map(self._number, numbers))
+        count = self._records
+        rows = self._index.rows(
+            [n if type(n) is int and 0 <= n < count else self._number(n) for n in numbers]
+        )
         for shard in {row.shard for row in rows}:
             self._shards.refresh(shard)
             self._shards.note(shard)
@@ -249,6 +246,20 @@ class Pack(Closing):
             self._tracker.count(rows)
         return rows
 
+    def _for_each(self, read: Callable[[int], None], count: int) -> None:
+        """Stored pixels are only copied, and small ones too quickly for threads to help."""
+        is_alone = self.stored_size and self._shards.are_small
+        with self._shards.turn() if is_alone else nullcontext():
+            for_each(read, range(count), 1 if is_alone else self._workers)
+
+    def _lone_sample(self, row: Row) -> Sample:
+        self._shards.refresh(row.shard)
+        if self._is_tracked:
+            self._tracker.count([row])
+        if self._gives_bytes:
+            return {"key": decode_key(row.key), "label": row.label, "data": self._shards.read(row)}
+        return self._sample(row)
+
     def _sample(self, row: Row) -> Sample:
         sample: Sample = {"key": decode_key(row.key), "label": row.label}
         if self.parts:
@@ -256,8 +267,6 @@ class Pack(Closing):
         elif self.stored_size:
             sample["data"] = np.empty((*self.stored_size[::-1], 3), np.uint8)
             self._fill(row, sample["data"])
-        elif self._decode is None:
-            sample["data"] = self._shards.read(row)
         elif self._decode == "dicom":
             sample["data"], sample["metadata"] = self._decoder(self._shards.read(row), self._name_of(row))
         else:

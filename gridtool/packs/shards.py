@@ -33,7 +33,7 @@ class Shards:
     def __init__(self, manifest: Manifest) -> None:
         self._folder, self._bytes = manifest.folder, manifest.pack.bytes
         self._is_regrouped = manifest.pack.regrouped is not None
-        self._are_small = self._bytes < _SMALL_BYTES * manifest.pack.records
+        self.are_small = self._bytes < _SMALL_BYTES * manifest.pack.records
         self._turns: dict[int, threading.Lock] = {}  # by process, since a fork may come while one is held
         self._visits: dict[tuple[int, int], int] = {}
 
@@ -54,7 +54,7 @@ class Shards:
 
     def turn(self) -> AbstractContextManager[object]:
         """Threads that read small records at once would trade the interpreter at every read."""
-        if self._are_small:  # and announced, so the disk is busy with them all regardless
+        if self.are_small:  # and announced, so the disk is busy with them all regardless
             return self._turns.setdefault(os.getpid(), threading.Lock())
         return nullcontext()
 

@@ -73,10 +73,11 @@ class Archive:
         """All of a member, checked, for one who reads it once and so has no use for a scratch copy."""
         entry, file, name = self.entries[key], self.file.open(), self.name_of(key)
         span = entry.span(file, name)
-        blocks = (
-            self._blocks(file, span) if entry.method == STORED else self._expanded(file, entry, span, name)
-        )
-        data = b"".join(self._checked(blocks, entry, name))
+        if entry.method == STORED:
+            data = bytes(file.read(span.start, len(span))) if span else b""
+            self._check(key, [data])
+        else:
+            data = b"".join(self._checked(self._expanded(file, entry, span, name), entry, name))
         self.file.check()
         return data
 

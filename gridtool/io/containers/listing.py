@@ -4,12 +4,14 @@ import io
 import posixpath
 import stat
 import struct
-from dataclasses import dataclass
 from typing import IO
+
+from msgspec import Struct
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.compression import SUFFIXES as STREAM_SUFFIXES
 from gridtool.io.compression import compression_of, decompressed
+from gridtool.io.containers.tar_headers import usual_files
 from gridtool.io.source import Buffer, ByteSource
 from gridtool.sizes import KiB, MiB
 
@@ -21,8 +23,7 @@ _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _MOST_HOPS = 16
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(Struct, frozen=True, gc=False):
     method: str  # STORED, SPARSE or a kind of compression
     offset: int  # in a zip, that of the header before the data
     length: int
@@ -42,8 +43,8 @@ class Entry:
             mark, *lengths = _LOCAL_HEADER.unpack_from(header)
             if mark != b"PK\x03\x04":
                 raise DamageError(f"{name} is damaged: it is not where the zip's directory says")
-            spellings = {it.replace(b"\\", b"/") for it in (header[_LOCAL_HEADER.size :], self.zip_name)}
-            if len(spellings) > 1 or lengths[0] != len(self.zip_name):
+            repeated = header[_LOCAL_HEADER.size :].replace(b"\\", b"/")
+            if repeated != self.zip_name.replace(b"\\", b"/") or lengths[0] != len(self.zip_name):
                 raise DamageError(
                     f"{name} is damaged: a name in the zip's directory is not the one beside the data"
                 )
@@ -70,7 +71,7 @@ def list_entries(kind: str, file: ByteSource) -> dict[str, Entry]:
         return {"": Entry(kind, 0, file.size, None)}
     with io.BufferedReader(_Reader(file), 16 * KiB) as reader:
         entries = _list_zip(file, reader) if kind == "zip" else _list_tar(file, reader)
-    return {key: _followed(entry, entries) for key, entry in entries.items() if key}
+    return {key: _followed(it, entries) if it.link else it for key, it in entries.items() if key}
 
 
 def _list_zip(file: ByteSource, reader: IO[bytes]) -> dict[str, Entry]:
@@ -135,6 +136,9 @@ def _list_tar(file: ByteSource, reader: IO[bytes]) -> dict[str, Entry]:
     start: int | None = 0
     while start is not None:
         reader.seek(start)
+        for name, offset, size in usual_files(reader):
+            key = _key(name)
+            entries[key] = Entry(STORED, offset, size, size, is_repeat=key in entries)
         try:
             with tarfile.open(fileobj=reader, mode="r:") as tar:
                 for it in tar:
@@ -176,7 +180,7 @@ def _first_filled_block(file: ByteSource, start: int) -> int | None:
 
 
 def _key(name: str) -> str:
-    return "/".join(part for part in name.replace("\\", "/").split("/") if part not in ("", "."))
+    return "/".join([part for part in name.replace("\\", "/").split("/") if part not in ("", ".")])
 
 
 def _link(folder: str, target: str) -> Entry:
