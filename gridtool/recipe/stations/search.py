@@ -1,18 +1,19 @@
 """Find each station's cell on each kind of grid, and whether the grid covers the station."""
 
 import math
-from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from gridtool.model.arrays import Values
-from gridtool.model.boxes import blocks_of
+from gridtool.model.arrays import InMemory, Values
 from gridtool.model.picked import Picked
-from gridtool.recipe.stations.sphere import angles, length, nearest, vectors
+from gridtool.recipe.stations.nearest import nearest
+from gridtool.recipe.stations.sphere import angles, length, vectors
 from gridtool.recipe.stations.surfaces import Surface
 
-_BLOCK_CELLS = 2**17
+# Positions are read several times, so up to this many are kept meanwhile.
+_KEPT_CELLS = 2**21
 # How many steps a cell reaches past the last centre: half, and more where steps are only estimated.
 _HALF, _ABOUT_HALF = 0.501, 0.6
 
@@ -31,8 +32,11 @@ def find(surface: Surface, latitude: Values, longitude: Values) -> Found:
         return found._replace(latitude=north, longitude=east)
     if surface.has_axes:
         return _on_axes(surface, latitude, longitude)
+    if math.prod(surface.latitude.shape) <= _KEPT_CELLS:
+        north, east = surface.latitude.read(), surface.longitude.read()
+        surface = replace(surface, latitude=InMemory(north), longitude=InMemory(east))
     places = vectors(latitude, longitude)
-    numbers, _ = nearest(_blocks(surface), places)
+    numbers, _ = nearest(surface, places)
     cells = np.unravel_index(numbers[:, 0], surface.latitude.shape)
     own = vectors(*(position := _position(surface, cells)))
     is_sheet = len(cells) == 2 and min(surface.latitude.shape) > 1
@@ -80,11 +84,6 @@ def _nearest_angle(labels: Values, wanted: Values) -> Values:
     return np.asarray(np.where(apart[0] <= apart[1], pair[0], pair[1]))
 
 
-def _blocks(surface: Surface) -> Iterator[Values]:
-    for box in blocks_of(surface.latitude.shape, _BLOCK_CELLS):
-        yield vectors(surface.latitude.read(box), surface.longitude.read(box)).reshape(-1, 3)
-
-
 def _position(surface: Surface, cells: tuple[Values, ...]) -> tuple[Values, Values]:
     by_axis = dict(enumerate(cells))
     return Picked(surface.latitude, by_axis).read(), Picked(surface.longitude, by_axis).read()
@@ -109,20 +108,25 @@ def _off_sheet(surface: Surface, cells: tuple[Values, ...], own: Values, places:
 
 def _off_mesh(surface: Surface, own: Values, places: Values) -> Values:
     """Whether each place is further from its cell than that reaches, and lies off the edge or in a hole."""
-    _, around = nearest(_blocks(surface), np.nan_to_num(own), 32)
-    around[np.isinf(around)] = 0
-    spacing, apart = around[:, :5].max(axis=1), length(places - own)
+    spacing, apart = _furthest(surface, own, 5), length(places - own)
     is_outside = apart > 0.75 * spacing + 1e-6
     if is_outside.any():
         # Cells may be long, or unevenly spread. Inside the mesh, going further the same way meets others.
         further = (own + 4 * (places - own))[is_outside]
-        _, beyond = nearest(_blocks(surface), further / length(further)[:, None])
+        _, beyond = nearest(surface, further / length(further)[:, None])
         even_spacing = math.sqrt(4 * math.pi / math.prod(surface.latitude.shape))
-        is_in_hole = apart > np.maximum(around.max(axis=1), min(even_spacing, 0.01))
-        is_outside[is_outside] = (beyond[:, 0] > 2.5 * apart[is_outside]) | is_in_hole[is_outside]
+        widest = np.maximum(_furthest(surface, own[is_outside], 32), min(even_spacing, 0.01))
+        is_in_hole = apart[is_outside] > widest
+        is_outside[is_outside] = (beyond[:, 0] > 2.5 * apart[is_outside]) | is_in_hole
         # A ring of cells round a pole covers it.
         is_polar = is_outside & (abs(own[:, 2]) > 0.99) & (abs(places[:, 2]) >= abs(own[:, 2]))
         if is_polar.any():
-            _, opposite = nearest(_blocks(surface), own[is_polar] * (-1, -1, 1))
+            _, opposite = nearest(surface, own[is_polar] * (-1, -1, 1))
             is_outside[is_polar] = opposite[:, 0] > spacing[is_polar]
     return np.asarray(is_outside)
+
+
+def _furthest(surface: Surface, own: Values, count: int) -> Values:
+    """The chord to the furthest of the `count` cells around each."""
+    _, around = nearest(surface, np.nan_to_num(own), count)
+    return np.asarray(np.nan_to_num(around, posinf=0).max(axis=1))
