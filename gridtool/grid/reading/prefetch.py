@@ -22,8 +22,8 @@ from gridtool.runtime.threads import fork_safe_lock
 _CONTEXTS = (32, 8, 2, 1)
 _MOST_REMEMBERED = 4096
 _DEEPEST = 32
-# Reading ahead pays only if the caller does something between reads, and a read outlasts the hand-over.
-_LEAST_IDLE_SHARE, _SHORTEST_READ_S = 0.1, 1e-4
+# Reading ahead pays only if the caller does something between reads, and both outlast the hand-over.
+_LEAST_IDLE_SHARE, _HAND_OVER_S = 0.1, 1e-4
 _READS_TO_JUDGE_BY = 16
 # After this many reads that it did not foresee, it rests long enough that watching costs at most 1.5%.
 _PATIENCE, _OBSERVING_S, _MOST_WASTED_SHARE = 16, 25e-6, 0.015
@@ -114,7 +114,7 @@ class _Pace:
 
     @property
     def leaves_time(self) -> bool:
-        is_worthwhile = self.read_s > _SHORTEST_READ_S and self.idle_s > _LEAST_IDLE_SHARE * self.read_s
+        is_worthwhile = min(self.read_s, self.idle_s) > max(_HAND_OVER_S, _LEAST_IDLE_SHARE * self.read_s)
         return is_worthwhile or self.reads < _READS_TO_JUDGE_BY
 
 
