@@ -9,7 +9,7 @@ import numpy as np
 from gridtool.errors import GridtoolError
 from gridtool.formats.grib.checks import check_points
 from gridtool.formats.grib.headers import Header
-from gridtool.formats.grib.products import Product, Span, product_of, text
+from gridtool.formats.grib.products import Product, Span, product_of, text, without_parameter_and_level
 from gridtool.formats.grib.scan import Scan, scan
 from gridtool.formats.grib.sections import CorruptError
 from gridtool.formats.grib.window import Window
@@ -45,7 +45,7 @@ def part_of(file: SourceFile, found: Scan) -> Part:
     for header, entry in zip(found.headers, firsts, strict=True):
         try:
             # After a damaged local section, ecCodes looks for the grid in another place.
-            if (grid := (header.grid, text(header, "gridType"))) not in grids:
+            if (grid := (header.grid, text(without_parameter_and_level(header), "gridType"))) not in grids:
                 grids.add(grid)
                 _check_grid(file, header, entry)
             products.append(product_of(header))

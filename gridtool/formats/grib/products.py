@@ -2,7 +2,7 @@
 
 import re
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -20,7 +20,8 @@ _MONTHS = {3: 1, 4: 12, 5: 120, 6: 360, 7: 1200}
 # Code table 4.7, and ECMWF's types for the same in GRIB 1.
 _OF_MEMBERS = {0: "mean", 1: "wmean", 2: "std", 3: "nstd", 4: "spread", 7: "iqr", 8: "ensmin", 9: "ensmax"}
 _TYPES_OF_MEMBERS = {"em": "mean", "es": "spread"}
-_PLAIN_TEMPLATES = (0, 1, 8, 11)
+_PLAIN_TEMPLATES = {0: 34, 1: 37, 8: 58, 11: 61}  # with their least lengths
+_HALVES = 4096  # of headers, that are remembered
 # Each of these makes another quantity of a parameter. The value is how it starts in a name.
 _QUALIFIERS = {
     "percentileValue": "p",
@@ -102,41 +103,59 @@ def word(value: object) -> str:
 
 
 def _read(header: Header) -> Product:
-    name, parameter = _parameter(_without_lead_and_member(header.message))
+    """Headers multiply as parameters, levels, leads and members do, so ecCodes is asked of each half."""
+    timing = without_parameter_and_level(header)
+    number, (start, end) = timing.get("number", int), _interval(timing)
+    rest = _quantity(_without_lead_and_member(header.message))
+    position = rest.position._replace(number=number or 0)
+    return replace(rest, position=position, is_member=number is not None, start=start, end=end)
+
+
+@lru_cache(maxsize=_HALVES)
+def _quantity(message: bytes) -> Product:
+    """All but the lead and the member."""
+    header = header_of(message)
     level_type = text(header, "typeOfLevel") or f"level{_level_codes(header)}"
-    data_type, number = text(header, "dataType"), header.get("number", int)
+    data_type = text(header, "dataType")
     traits = {
         "level": level_type,
         "statistic": word(text(header, "stepType")),
         "members": _TYPES_OF_MEMBERS.get(data_type, ""),
         **_qualifiers(header),
-        "parameter": parameter,
+        "parameter": f"param{header.get('paramId', int)}",
     }
     position = Position(
-        number or 0,
+        0,
         header.get("level", float) or 0.0,
         header.get("directionNumber", int) or header.get("waveDirectionNumber", int) or 0,
         header.get("frequencyNumber", int) or header.get("waveFrequencyNumber", int) or 0,
     )
     return Product(
-        name,
+        _name(header),
         header.grid,
         tuple((key, it) for key, it in traits.items() if it),
         position,
-        number is not None,
+        False,
         _layer(header),
-        *_interval(header),
+        Span(),
+        Span(),
         data_type,
         text(header, "expver"),
         text(header, "class") in ("ea", "l5"),
     )
 
 
-def _without_lead_and_member(message: bytes) -> bytes:
-    """Looking up a parameter takes most of a header's time, and in these templates depends on neither."""
+def _template(message: bytes) -> tuple[int | None, int]:
+    """The number of a GRIB 2 product's template, if it is plain and whole, and where the section starts."""
     edition, _, (sections, *_) = parse(reader(message))
-    at, own = sections.product.start, bytearray(message)
-    template = int.from_bytes(message[at + 7 : at + 9]) if edition == 2 else None
+    at, stop = sections.product.start, sections.product.stop
+    template = int.from_bytes(message[at + 7 : at + 9])
+    is_plain = edition == 2 and template in _PLAIN_TEMPLATES and stop - at >= _PLAIN_TEMPLATES[template]
+    return template if is_plain else None, at
+
+
+def _without_lead_and_member(message: bytes) -> bytes:
+    (template, at), own = _template(message), bytearray(message)
     if template in (0, 1):
         own[at + 18 : at + 22] = bytes(4)
     if template in (1, 11):
@@ -144,10 +163,17 @@ def _without_lead_and_member(message: bytes) -> bytes:
     return bytes(own)
 
 
-@lru_cache(maxsize=2048)
-def _parameter(message: bytes) -> tuple[str, str]:
-    header = header_of(message)
-    return _name(header), f"param{header.get('paramId', int)}"
+def without_parameter_and_level(header: Header) -> Header:
+    """Stands for `header` in its lead, member and grid."""
+    (template, at), own = _template(header.message), bytearray(header.message)
+    if template is None:
+        return header
+    own[6] = own[at + 9] = own[at + 10] = 0
+    own[at + 22 : at + 34] = b"\1" + b"\xff" * 11
+    return _kept_header(bytes(own))
+
+
+_kept_header = lru_cache(maxsize=_HALVES)(header_of)
 
 
 def _name(header: Header) -> str:
