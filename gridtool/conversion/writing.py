@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from gridtool.conversion.budget import Plan, check_disk, make_plan
+from gridtool.conversion.budget import Machine, Plan, check_disk, make_plan
 from gridtool.conversion.changes import Changes
 from gridtool.conversion.cluster import Cluster
 from gridtool.conversion.compare import differences
@@ -168,7 +168,9 @@ class Run:
 
     def _settle(self, sink: Sink, names: Collection[str] | None = None) -> Plan:
         """Plan, and choose the codecs that `small` left open. Nothing is sampled unless the plan fits."""
-        plan = self._plan(sink, names)
+        # Measured once: the plan has a reserve for what sampling leaves, so a cap that fitted still does.
+        machine = self.cluster.machine(sink.dataset) if self.cluster else Machine.here()
+        plan = self._plan(sink, names, machine)
         undecided = [name for name, it in sink.layouts.items() if it.compression.name == "small"]
         if not undecided:
             return plan
@@ -179,13 +181,12 @@ class Run:
 
         chosen = list(thread_map(choose, undecided, 1 if self.cluster else workers))
         sink.layouts.update(zip(undecided, chosen, strict=True))
-        return self._plan(sink, names)
+        return self._plan(sink, names, machine)
 
-    def _plan(self, sink: Sink, names: Iterable[str] | None = None) -> Plan:
+    def _plan(self, sink: Sink, names: Iterable[str] | None, machine: Machine) -> Plan:
         layouts = sink.layouts if names is None else {name: sink.layouts[name] for name in names}
-        machine = self.cluster.machine(sink.dataset) if self.cluster else None
         # A thread that uploads its part leaves its core idle meanwhile.
-        workers = 2 * usable_cores() if place_of(self.dest).latency_s and not machine else None
+        workers = 2 * usable_cores() if place_of(self.dest).latency_s and not self.cluster else None
         return make_plan(
             sink.dataset,
             layouts,

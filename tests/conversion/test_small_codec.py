@@ -1,6 +1,7 @@
 """`--codec pcodec` and `--codec small`."""
 
 import json
+from itertools import count
 
 import numpy as np
 import pytest
@@ -200,3 +201,10 @@ def test_a_store_larger_than_its_source_names_small(tmp_path, dest, options, is_
     source.to_netcdf(tmp_path / "in.nc", encoding={"a": {"zlib": True, "complevel": 1, "shuffle": False}})
     notes = gridtool.convert(tmp_path / "in.nc", tmp_path / dest, **options).notes
     assert any("--codec small" in it for it in notes) == is_named
+
+
+def test_a_cap_that_fitted_is_not_refused_for_what_sampling_leaves(tmp_path, monkeypatch):
+    monkeypatch.setattr("gridtool.conversion.budget.resident_bytes", count(0, 10**9).__next__)
+    source = saved(weather(), tmp_path / "in.nc")
+    gridtool.convert(source, tmp_path / "a.zarr", codec="small", max_memory="1GB")
+    assert codecs(tmp_path / "a.zarr")["smooth"] == "pcodec"
