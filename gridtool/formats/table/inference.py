@@ -1,5 +1,6 @@
 """Type one block of one column, and note what was seen, so that the whole column can be judged later."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -21,6 +22,7 @@ TIME_UNITS = {"days": 86_400_000_000, "seconds": 1_000_000, "milliseconds": 1000
 _CLOCK = r"[T ][0-9]{2}:[0-9]{2}(:[0-5][0-9](\.[0-9]{1,6}0{0,3})?)?"
 _DATE = rf"^[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}({_CLOCK}(Z|[+-][0-9]{{2}}(:?[0-9]{{2}})?)?)?$"
 _ZONE = r"(:[0-9.]+)(Z|[+-][0-9:]+)$"
+_DATE_PARTS = re.compile(r"(.{10})(?:(.)(.{5})(?:(:..)(\.[0-9]{3}|\.[0-9]{6})?)?(Z|[+-].+)?)?")
 # As in 1,234 or 1.234, where the mark may also be one that groups thousands.
 _UNCLEAR = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 _PADDED = r"^[+-]?0[0-9]"
@@ -109,6 +111,8 @@ class TypeInferrer:
 
     def any(self, written: pl.Series, delimiter: str) -> TypedBlock:
         piece = TypedBlock(len(written))
+        if self._plain_dates(piece, written):
+            return piece
         if delimiter == "," and not self.decimal and self._plain_floats(piece, written):
             return piece
         cells = written.str.strip_chars()
@@ -152,9 +156,31 @@ class TypeInferrer:
             self._numbers(piece, cells, numbers)
         return bool(fractions)
 
+    def _plain_dates(self, piece: TypedBlock, cells: pl.Series) -> bool:
+        """Dates that are all laid out like the first. polars parses a fixed width many times faster."""
+        first = next(iter(cells.drop_nulls().head(1)), "")
+        if not (re.fullmatch(_DATE, first) and (parts := _DATE_PARTS.fullmatch(first))):
+            return False
+        _, gap, clock, seconds, fraction, zone = parts.groups("")
+        spelled = "%Y-%m-%d" + gap + "%H:%M" * bool(clock) + ":%S" * bool(seconds)
+        spelled += f"%.{len(fraction) - 1}f" * bool(fraction) + zone
+        layout = re.sub("[0-9]", "[0-9]", re.escape(first.removesuffix(zone))).replace(":[0-9]", ":[0-5]")
+        if not cells.str.contains(f"^{layout}{re.escape(zone)}$").all() or cells.is_in(self.tokens).any():
+            return False
+        times = cells.str.strptime(pl.Datetime("us"), spelled, strict=False, cache=False).to_physical()
+        if times.count() < cells.count():
+            return False
+        for trait in ("stray", "date", *["zoned"] * bool(zone)):
+            piece.see(trait, cells, cells.is_not_null())
+        piece.counts["word"] = cells.count() * any(map(str.isalpha, first))
+        piece.counts["other stray"] = int((cells != first).sum())
+        self._keep_dates(piece, times - _ahead_of_utc(pl.Series([zone])).item() if zone else times)
+        return True
+
     def _plain(self, cells: pl.Series, delimiter: str) -> pl.Series:
         """Numbers as Python spells them. Digits are taken as grouped only if the user has named the mark."""
-        cells = cells.str.replace_all(f"[{MINUS_SIGNS}]", "-")
+        if cells.str.contains(minus := f"[{MINUS_SIGNS}]").any():
+            cells = cells.str.replace_all(minus, "-")
         if self.decimal:
             groups = f"[{'.' if self.decimal == ',' else ','}' \u00a0\u202f\u2019]"
             is_grouped = cells.str.contains(rf"^[+-]?[1-9]\d{{0,2}}({groups}\d{{3}})+([{self.decimal}]\d*)?$")
@@ -224,12 +250,13 @@ class TypeInferrer:
             return False
         zones = cells.str.extract(_ZONE, 2)
         if piece.see("zoned", cells, zones.is_not_null()):
-            digits = zones.str.replace("Z", "+00").str.replace(":", "").str.pad_end(5, "0").cast(pl.Int64)
-            minutes = digits.sign() * (digits.abs() // 100 * 60 + digits.abs() % 100)
-            times -= minutes.fill_null(0) * 60_000_000
+            times -= _ahead_of_utc(zones)
+        self._keep_dates(piece, times)
+        return True
+
+    def _keep_dates(self, piece: TypedBlock, times: pl.Series) -> None:
         values = self._keep_exactly(piece, times, [])
         piece.kind, piece.step = "date", next(it for it in TIME_UNITS.values() if not (values % it).any())
-        return True
 
     def _keep_exactly(self, piece: TypedBlock, numbers: pl.Series, sentinels: list[int]) -> Values:
         has_nulls = numbers.null_count()
@@ -241,6 +268,13 @@ class TypeInferrer:
                 piece.absent = self.spool.put(absent)
         piece.values, piece.span = self.spool.put(values), (int(values.min()), int(values.max()))
         return values
+
+
+def _ahead_of_utc(zones: pl.Series) -> pl.Series:
+    """In microseconds."""
+    digits = zones.str.replace("Z", "+00").str.replace(":", "").str.pad_end(5, "0").cast(pl.Int64)
+    minutes = digits.sign() * (digits.abs() // 100 * 60 + digits.abs() % 100)
+    return minutes.fill_null(0) * 60_000_000
 
 
 def _see_twins(piece: TypedBlock, cells: pl.Series, numbers: pl.Series) -> None:
