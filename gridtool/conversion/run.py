@@ -21,7 +21,7 @@ from gridtool.formats.schema import dtype_name
 from gridtool.formats.sink import Sink
 from gridtool.formats.table.options import Room
 from gridtool.io.paths import PathLike, Paths, locate
-from gridtool.io.places import location, place_of, size_on_disk, stamp
+from gridtool.io.places import location, place_of, size_on_disk, stamp_and_version
 from gridtool.io.source import Location
 from gridtool.io.stamp import again_if_touched
 from gridtool.model.boxes import Shape
@@ -174,8 +174,7 @@ def convert(
         if folders:  # whose other files, such as DEST or a log, may change meanwhile
             found = contents_of(paths, local_place(place).parent, True, workers, place)
             check_separate(place, paths := found.paths)
-        stamps = stamp(*paths), stamp(*paths, lenient=True)
-        run = Run(paths, *stamps, stored, workers, cap_bytes, dry_run, progress, cluster)
+        run = Run(paths, *stamp_and_version(*paths), stored, workers, cap_bytes, dry_run, progress, cluster)
         recovered = run.recover()
         room = Room(run.scratch_folder, cap_bytes, index_dir)
         extends, cadence = edits and stored.exists(), None

@@ -1,5 +1,6 @@
 """The local place: byte ranges of files, and folders of them."""
 
+import errno
 import mmap
 import os
 import weakref
@@ -204,20 +205,39 @@ def check_unlinked(root: Path, keys: Iterable[str]) -> None:
 
 def walk(path: Path) -> Iterator[Path]:
     """Every file in a folder, or the file itself, in a fixed order."""
-    if not path.is_dir():
-        yield path
-    for folder, subfolders, names in os.walk(path):
-        subfolders.sort()
-        links = [name for name in subfolders if os.path.islink(os.path.join(folder, name))]
-        yield from (Path(folder, name) for name in sorted(names + links))
+    return map(Path, _walk(str(path)))
 
 
-def _walk_through_links(path: Path, seen: set[Path]) -> Iterator[Path]:
-    seen.add(path)
-    for file in walk(path):
-        yield file
-        if file.is_dir() and (linked := file.resolve()) not in seen:
-            yield from _walk_through_links(linked, seen)
+def _walk(path: str, followed: set[str] | None = None) -> Iterator[str]:
+    """Given `followed`, also what each link leads to, once. A store may have a folder for every chunk."""
+    try:
+        with os.scandir(path) as listing:
+            entries = sorted(listing, key=lambda it: it.name)
+    except OSError:
+        if not os.path.isdir(path):
+            yield path
+        return
+    for entry in entries:
+        if not entry.is_dir(follow_symlinks=False):
+            yield entry.path
+            if followed is None or not (entry.is_symlink() and os.path.isdir(entry)):
+                continue
+            if (linked := os.path.realpath(entry)) not in followed:
+                followed.add(linked)
+                yield from _walk(linked, followed)
+    for entry in entries:
+        if entry.is_dir(follow_symlinks=False):
+            yield from _walk(entry.path, followed)
+
+
+def _stamp_if_there(file: str) -> Stamp | None:
+    """In a folder, a link may lead nowhere or in a circle, and an edit may have moved a file."""
+    try:
+        return stamp_of(file)
+    except OSError as error:
+        if error.errno == errno.ELOOP:
+            return None
+        raise
 
 
 class _Local(Place):
@@ -234,15 +254,15 @@ class _Local(Place):
         return Folder(location)
 
     def stamps(self, location: Path) -> Iterator[Sighting]:
-        for file in _walk_through_links(top := location.resolve(), set()):
-            # In a folder, a link may lead nowhere, and an edit may have moved a file since it was listed.
-            if not (found := stamp_of(file) if file.exists() else None) and file == top:
-                file.lstat()
-            yield str(file), found
+        top = str(location.resolve())
+        for file in _walk(top, {top}):
+            if not (found := _stamp_if_there(file)) and file == top:
+                os.lstat(file)
+            yield file, found
 
     def size(self, location: Path) -> int:
         """What a linked folder holds takes no room here."""
-        return sum(found.size for file in walk(location) if file.exists() and (found := stamp_of(file)))
+        return sum(found.size for file in _walk(str(location)) if (found := _stamp_if_there(file)))
 
 
 LOCAL = register(_Local(), "")

@@ -52,16 +52,19 @@ def before_forks(paths: Sequence[Location]) -> None:
         place.before_forks([path for path in remote if place_of(path) is place])
 
 
-def stamp(*paths: Location, lenient: bool = False) -> str:
-    """Changes whenever any of the files, or any file in the folders, is written, replaced or moved.
+def stamp(*paths: Location) -> str:
+    """Changes whenever any of the files, or any file in the folders, is written, replaced or moved."""
+    return stamp_and_version(*paths)[0]
 
-    With `lenient`, a new ctime alone does not count, so equal stamps prove nothing.
-    """
-    digest = xxhash.xxh3_128()
+
+def stamp_and_version(*paths: Location) -> tuple[str, str]:
+    """For the version, a new ctime alone does not count, so equal versions prove nothing."""
+    strict, lenient = xxhash.xxh3_128(), xxhash.xxh3_128()
     for stamps in map_over(lambda path: place_of(path).stamps(path), paths):
         for name, found in stamps:
-            digest.update(ascii((name, found and (found.version if lenient else (*found,)))).encode())
-    return digest.hexdigest()
+            strict.update(ascii((name, found and (*found,))).encode())
+            lenient.update(ascii((name, found and found.version)).encode())
+    return strict.hexdigest(), lenient.hexdigest()
 
 
 def size_on_disk(*paths: Location) -> int:

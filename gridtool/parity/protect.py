@@ -13,7 +13,7 @@ from gridtool.io.atomic import naming
 from gridtool.io.guard import sole_writer
 from gridtool.io.lock import Lock
 from gridtool.io.paths import PathLike, local_folder, locate_one
-from gridtool.io.places import stamp
+from gridtool.io.places import stamp, stamp_and_version
 from gridtool.io.stamp import TouchedError, again_if_touched
 from gridtool.options import check_least
 from gridtool.parity.codes import Code
@@ -54,7 +54,7 @@ def protect(
     check_least(1, workers=workers)
     dataset = local_folder(locate_one(path, "protect"), "protect")
     with without_writers(dataset) as lock:
-        before, version = stamp(dataset), stamp(dataset, lenient=True)
+        before, version = stamp_and_version(dataset)
         if not (manifest := Manifest.at(dataset)):
             raise GridtoolError(f"gridtool did not write {dataset}, so it has no checksums; convert it first")
         if manifest.unsettled:
@@ -72,7 +72,7 @@ def protect(
         def check() -> None:
             soundness.result()
             if stamp(dataset) != before:
-                error = TouchedError if stamp(dataset, lenient=True) == version else GridtoolError
+                error = TouchedError if stamp_and_version(dataset)[1] == version else GridtoolError
                 raise error(f"{dataset} changed while it was being protected; run protect again")
 
         keys = [*manifest.metadata, SUMS, MANIFEST]
