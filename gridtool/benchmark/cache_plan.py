@@ -10,7 +10,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from gridtool import options
-from gridtool.benchmark.grids import inspect
+from gridtool.benchmark.grid_part import inspect
 from gridtool.benchmark.workloads import WORKLOADS, Request, Subject
 from gridtool.cache.disk_tier import CacheDir, assured_bytes, entry_bytes, tier_root
 from gridtool.cache.tiers import Cache, Counts

@@ -17,7 +17,8 @@ import numpy as np
 
 from gridtool.benchmark.agreement import count_differences
 from gridtool.benchmark.epoch_samples import FileSamples, GridSamples, Samples, Take, TextSamples
-from gridtool.benchmark.grids import GridKind, generate, inspect
+from gridtool.benchmark.grid_part import inspect
+from gridtool.benchmark.grids import GridKind, generate
 from gridtool.benchmark.kind import (
     BASELINE,
     Delivery,
@@ -226,7 +227,7 @@ class EpochKind(Kind):
         return xarrays.shape == ours.shape and not count_differences(ours, xarrays, stored, self._encoding)
 
     def _choose_steps(self, paths: list[Path]) -> None:
-        self._variable = max(inspect(paths).fields, key=lambda it: it.size).name
+        self._variable = inspect(paths).largest.name
         self._samples = samples = GridSamples(paths, self._variable)
         with samples.array(self.settings.workers) as array:
             self._total, step_bytes = len(array), np.asarray(array[0]).nbytes

@@ -1,7 +1,7 @@
 """What the results mean: which way to read, whether indexing or converting pays, and what not to trust."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from statistics import median, stdev
 
@@ -16,6 +16,7 @@ _LEAST_SAVING = 0.1
 # A few samples often agree by chance, so their error bars are widened, and never narrower than this share.
 _LEAST_SPREAD, _SPREAD_OF_ONE = 0.04, 0.25
 _WIDENING = {1: 2, 2: 2, 3: 1.5}
+_STALL = 1.25  # times the next slowest sample
 # A slower copy is worth naming if it takes at most this share of the disk.
 _MARKEDLY_SMALLER = 0.85
 
@@ -64,13 +65,13 @@ class Contender(Times):
     command: str | None = None
 
 
-def verdict(workload: str, contenders: list[Contender], careful: str | None) -> Verdict | None:
-    """`careful` names the best way without gridtool. None if there is nothing to choose from."""
+def verdict(workload: str, contenders: list[Contender], careful: Collection[str]) -> Verdict | None:
+    """`careful` names the ways without gridtool. None if there is nothing to choose from."""
     by_name = {it.method: it for it in contenders}
     if len(contenders) < 2 or BASELINE not in by_name:
         return None
     winner, in_place = _winner(contenders), _fastest_in_place(contenders)
-    reference = by_name.get(careful or "")
+    reference = _best_careful(contenders, careful)
 
     def way(it: Contender) -> Way:
         gain = it.over(reference) if reference else None
@@ -95,15 +96,36 @@ def verdict(workload: str, contenders: list[Contender], careful: str | None) -> 
     )
 
 
-def unsettled(contenders: list[Contender]) -> set[str]:
-    """The methods whose medians suggest a difference that their error bars do not yet show."""
+def without_stall(seconds: list[float]) -> list[float]:
+    """Without the slowest sample, if two or more others show that the machine stalled in it."""
+    *others, slowest = sorted(seconds)
+    return others if len(others) > 1 and slowest > _STALL * others[-1] else seconds
+
+
+def _best_careful(contenders: list[Contender], careful: Collection[str]) -> Contender | None:
+    """`traditional` counts only if it clearly beats the others."""
+    best = None
+    for it in sorted(contenders, key=lambda it: (it.method == BASELINE, it.median_s)):
+        if it.method in careful and (best is None or it.beats(best)):
+            best = it
+    return best
+
+
+def unsettled(contenders: list[Contender], careful: Collection[str] = ()) -> set[str]:
+    """The methods that need more samples.
+
+    Their medians suggest a difference that their error bars do not yet show, or the summary quotes them,
+    and one of their two samples may have stalled.
+    """
     winner = _winner(contenders)
     close = {
         it.method
         for it in _rivals(winner, contenders)
         if winner.looks_faster(it) or (it.looks_faster(winner) and not it.beats(winner))
     }
-    return close and close | {winner.method}
+    quoted = {*careful, winner.method, _fastest_in_place(contenders).method}
+    shaky = {it.method for it in contenders if len(it.seconds) == 2 and (it.spread or 0) > _NOISY}
+    return (close and close | {winner.method}) | (shaky & quoted)
 
 
 def _rivals(winner: Contender, contenders: list[Contender]) -> list[Contender]:
@@ -132,15 +154,16 @@ def _fastest_in_place(contenders: list[Contender]) -> Contender:
     return min(contenders, key=lambda it: (it.disk_bytes > 0, it.median_s))
 
 
-def warnings(results: list[Result]) -> Iterator[str]:
+def warnings(results: list[Result], gated: Collection[str]) -> Iterator[str]:
+    """Verdicts allow for noise, so it draws a warning only in the `gated` rows."""
     if any(row.evicted is False for row in results):
         yield (
             "some cold rows were not proven cold; that takes Linux, and files on a disk (not tmpfs)"
             " that you own or may write, and that nothing else has mapped"
         )
-    if any(row.speedup_error is None for row in results if row.state == "cold"):
+    if all(row.speedup_error is None for row in results):
         yield "one sample cannot show how noisy a row is; raise --repeat"
-    if noisy := [row.name for row in results if is_noisy(row)]:
+    if noisy := [row.name for row in results if row.name in gated and is_noisy(row)]:
         yield (
             f"speed-ups are uncertain by more than {_NOISY:.0%} in {listing(noisy, 3)};"
             " stop other work on this machine, or raise --repeat"

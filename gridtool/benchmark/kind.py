@@ -3,12 +3,12 @@
 import glob
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from time import perf_counter
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from gridtool.benchmark.record import PreparedCopy
 from gridtool.benchmark.workspace import Workspace
@@ -16,6 +16,7 @@ from gridtool.model.arrays import Values
 from gridtool.printing import command_words
 from gridtool.store.typed import Json
 
+T = TypeVar("T")
 BASELINE = "traditional"
 INDEX = "index"  # the layout that is no copy of the values
 
@@ -32,6 +33,7 @@ class BenchSettings:
     index_dir: str | None = None  # as given, for the commands that are suggested
     ref: str | None = None  # likewise
     is_brief: bool = False  # whether the run chooses how much to time, so as to end within half a minute
+    allowed_s: float | None = None  # for the whole run, where the user has not said how much to time
 
 
 @dataclass
@@ -79,6 +81,7 @@ class Method:
     open: Callable[[Any, int], AbstractContextManager[Reader]]
     layout: str  # what it reads, in its kind's words
     is_careful: bool = False  # a careful way without gridtool; gains are also given over the best of these
+    variant_of: str | None = None  # a method that needs the same made, and stands for both in a verdict
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,7 @@ class MethodInput:
     source: Any
     files: list[Path]  # the files and folders to evict
     layout: PreparedCopy | None = None  # None for the user's data as it is
-    longer: ReadTask | None = None  # also timed, for `whole_read_s`, where the task is too short to scale up
+    typical: tuple[Any, ReadTask] | None = None  # a source and a task to time for `whole_read_s` instead
 
 
 @dataclass(frozen=True)
@@ -111,6 +114,7 @@ class Kind(ABC):
     settings: BenchSettings
     workspace: Workspace
     notes: list[str] = field(default_factory=list)
+    stored_bytes: int | None = None  # of `paths`, if choosing the part has shown it
 
     @abstractmethod
     def __post_init__(self) -> None:
@@ -166,6 +170,12 @@ def _as_pattern(names: list[str]) -> list[str]:
         if sorted(glob.glob(pattern := f"{start}*{end}")) == names:
             return [pattern]
     return names
+
+
+def spread(items: Sequence[T], count: int) -> list[T]:
+    """Up to `count` of them, evenly spaced and ending with the last."""
+    count = min(count, len(items))
+    return [items[(it + 1) * len(items) // count - 1] for it in range(count)]
 
 
 def counted(number: int, noun: str) -> str:

@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import cast
 
-from gridtool.benchmark.grids import inspect
+from gridtool.benchmark.grid_files import is_grid_file
+from gridtool.benchmark.grid_part import inspect
 from gridtool.conversion.run import convert
 from gridtool.formats.builtin import INDEX, TEXT
 from gridtool.formats.contents import contents_of
@@ -15,7 +16,6 @@ from gridtool.io.places import open_tree, place_of, size_on_disk, stamp
 from gridtool.io.source import ByteSource, Location
 from gridtool.io.space import check_room
 from gridtool.sizes import MiB
-from gridtool.upkeep.info import info
 
 
 def without_indexes(paths: list[Location]) -> list[Location]:
@@ -24,7 +24,10 @@ def without_indexes(paths: list[Location]) -> list[Location]:
     def files_of(path: Location) -> list[Location]:
         return INDEX.index_at(path).files.locations() if INDEX.sniff(Probe(path)) else [path]
 
-    return [file for it in paths for file in files_of(it)]
+    # Names spare a look at each file of a large archive.
+    return [
+        file for it in paths for file in ([it] if isinstance(it, Path) and is_grid_file(it) else files_of(it))
+    ]
 
 
 def needs_copy(path: Location) -> bool:
@@ -69,8 +72,7 @@ def _convert_start(store: Location, to: Path, limit_bytes: int) -> None:
     sources = cast(list[Path], [store])
     whole = inspect(sources)
     first = {whole.time_dim: slice(max(1, limit_bytes // whole.step_bytes))} if whole.time_dim else None
-    largest = info(sources)["variables"][max(whole.fields, key=lambda it: it.size).name]
-    chunks = dict(zip(largest["dims"], largest["chunks"] or (), strict=False))
+    chunks = dict(zip(whole.largest.dims, whole.largest.chunks or (), strict=False))
     convert(sources, to, vars=[it.name for it in whole.fields], isel=first, chunks=chunks, overwrite=True)
 
 

@@ -18,7 +18,7 @@ from gridtool.benchmark.workloads import Field, Reads, Request
 from gridtool.formats.grib.array import FieldArray
 from gridtool.formats.registry import grid_format
 from gridtool.grid.reader import open_grid
-from gridtool.model.arrays import Values
+from gridtool.model.arrays import DType, Values
 from gridtool.model.dataset import Attrs
 
 _NO_TIMES: dict[str, Any] = {"decode_times": False, "decode_timedelta": False}
@@ -55,6 +55,8 @@ class GridFiles:
     messages: dict[str, FieldArray] = field(default_factory=dict)  # of GRIB, in place of `pieces`
     tiles: dict[str, list[Tile]] = field(default_factory=dict)  # likewise
     cfgrib_folder: Path = Path()  # where cfgrib keeps its lists of messages, away from the user's files
+    encodings: dict[str, tuple[DType, Attrs]] = field(default_factory=dict)  # how each field is stored
+    cache_bytes: int = 0  # for the methods that read with gridtool and have no cache of their own
 
 
 @dataclass(frozen=True)
@@ -248,6 +250,7 @@ def _gridtool(source: GridFiles, workers: int, cache: int | str = 0) -> Iterator
             hits, misses = grid.stats.hits - before.hits, grid.stats.misses - before.misses
             delivery.hit_rate = hits / max(hits + misses, 1)
 
+    cache = cache or source.cache_bytes
     with open_grid(source.paths, cache=cache, workers=workers, overlap=source.overlap) as grid:
         yield read
 
@@ -265,5 +268,5 @@ METHODS = {
     "small": Method(_gridtool, "small"),
     "mmap": Method(_gridtool, "raw"),
     # The cache keeps a read at first sight if it is at most an eighth as large, as the default limit is.
-    "cached": Method(partial(_gridtool, cache="4GB"), "zarr"),
+    "cached": Method(partial(_gridtool, cache="4GB"), "zarr", variant_of="chunked"),
 }

@@ -38,7 +38,10 @@ class Race:
         self._expected: list[Values] = []  # the values of the first sample, which is the baseline's
         self._checked: dict[str, str | None] = {}  # by digest, so that only unseen values cost a transfer
 
-    def run(self, process_of: Callable[[str], Remote], advance: Callable[[], None]) -> None:
+    def run(
+        self, process_of: Callable[[str], Remote], advance: Callable[[], None], end: float, share: float
+    ) -> None:
+        """Turns after the first get that `share` of the time up to `end`, and close calls all of it."""
         settings = self._kind.settings
         remotes = {method: process_of(method) for method in self._entries}
         for method, remote in remotes.items():
@@ -48,10 +51,12 @@ class Race:
             )
         for remote in remotes.values():
             remote.receive()
+        until = (now := time.perf_counter()) + share * (end - now)
         for turn in range(_SETTLING * settings.repeat):
-            close = findings.unsettled(self._contenders()) if turn else set()
+            close = findings.unsettled(self._contenders(), self._careful) if turn else set()
             for method, remote in remotes.items():
-                if states := self._states_due(method, turn, method in close):
+                states = self._states_due(method, turn, method in close)
+                if states and (not turn or time.perf_counter() < (end if method in close else until)):
                     self._take_turn(method, remote, states)
                 if turn < settings.repeat:
                     advance()
@@ -61,9 +66,7 @@ class Race:
         return [self._result(method, state) for state in STATES for method in self._entries]
 
     def verdict(self) -> Verdict | None:
-        contenders = self._contenders()
-        careful = self._best_careful(contenders)
-        return findings.verdict(self._workload, contenders, careful.method if careful else None)
+        return findings.verdict(self._workload, self._contenders(), self._careful)
 
     def _states_due(self, method: str, turn: int, is_close: bool) -> tuple[str, ...]:
         """Verdicts rest on cold reads, so those get what time there is beyond the budget."""
@@ -92,20 +95,24 @@ class Race:
             if mismatch := self._checked[sample.digest]:
                 self._mismatches[method, state] = mismatch
         remote("close")
-        cold = remote("longer") if self._entries[method].longer else self._samples[method, "cold"][-1]
+        cold = self._samples[method, "cold"][-1]
+        if self._entries[method].typical and self._kind.methods[method].variant_of not in self._entries:
+            cold = remote("typical")
         read_s = cold.seconds - cold.open_s
         self._whole_s[method].append(self._kind.whole_read_s(self._workload, method, cold.open_s, read_s))
         self._spent_s[method] += time.perf_counter() - start
 
     def _contenders(self) -> list[Contender]:
         def contender(method: str) -> Contender:
+            seconds = findings.without_stall(self._whole_s[method])
             if not (copy := self._entries[method].layout):
-                return Contender(method, self._whole_s[method])
+                return Contender(method, seconds)
             nbytes, make_s = self._kind.whole_copy(copy)
-            return Contender(method, self._whole_s[method], math.ceil(nbytes), make_s, copy.command)
+            return Contender(method, seconds, math.ceil(nbytes), make_s, copy.command)
 
         wrong = {method for method, _ in self._mismatches} - {BASELINE}
-        return [contender(method) for method in self._entries if method not in wrong]
+        right = [it for it in self._entries if it not in wrong]
+        return [contender(it) for it in right if self._kind.methods[it].variant_of not in right]
 
     def _best_careful(self, rows: Iterable[Times]) -> Times | None:
         return min(

@@ -1,11 +1,13 @@
 """`bench`: plan the reads, make the layouts, race the methods, and judge the results."""
 
+import math
 from collections.abc import Collection, Iterable
 from contextlib import ExitStack
 from dataclasses import asdict
 from functools import cache
 from itertools import count, product
 from pathlib import Path
+from time import perf_counter
 from typing import cast
 
 from gridtool import options
@@ -13,13 +15,20 @@ from gridtool.benchmark import findings, gates
 from gridtool.benchmark.epochs import EpochKind
 from gridtool.benchmark.export import check_export, write_export
 from gridtool.benchmark.grids import GridKind
-from gridtool.benchmark.kind import BASELINE, BenchSettings, Kind, MethodInput, ReadTask, Skip
+from gridtool.benchmark.kind import BASELINE, BenchSettings, Kind, MethodInput, ReadTask, Skip, spread
 from gridtool.benchmark.local_copies import as_local_files, needs_copy, without_indexes
 from gridtool.benchmark.packs import PackKind
 from gridtool.benchmark.race import STATES, Race
-from gridtool.benchmark.record import Report, Skipped, describe_machine, filesystem_of, library_versions
+from gridtool.benchmark.record import (
+    Report,
+    Result,
+    Skipped,
+    describe_machine,
+    filesystem_of,
+    library_versions,
+)
 from gridtool.benchmark.texts import TextKind
-from gridtool.benchmark.trial import isolated
+from gridtool.benchmark.trial import OutOfTimeError, Remote, isolated
 from gridtool.benchmark.workspace import open_workspace
 from gridtool.errors import GridtoolError
 from gridtool.io.paths import PathLike, Paths, as_shown, local_path, locate
@@ -35,6 +44,12 @@ from gridtool.store.typed import Json
 KINDS: list[type[Kind]] = [GridKind, TextKind, PackKind, EpochKind]
 
 _USUAL_REPEAT, _USUAL_BUDGET_S, _USUAL_TOLERANCE = 5, 1.5, 25
+# Of half a minute, this leaves time to start, to clean up, and for a conversion that was begun.
+_ALLOWED_S = 26
+# Further samples are taken only within this share of that.
+_SAMPLING_SHARE = 0.9
+# Of very many files, so many are looked at to tell their kind.
+_SNIFFED_FILES = 200
 # The baseline's values, a method's values, its cache or temporaries, and the copy that is compared.
 _COPIES_IN_MEMORY = 4
 
@@ -66,6 +81,7 @@ def bench(
     gates do not raise; they go in the report's `failures`, and make its `ok` false. So do gates on rows
     that were not proven cold, which go in `unjudged`.
     """
+    started = perf_counter()
     check_least(1, steps=steps, repeat=repeat, workers=workers)
     check_least(0, seed=seed, compute_ms=compute_ms, budget=budget, tolerance=tolerance)
     # An unset shell variable must not leave a job that looks gated and is not.
@@ -78,11 +94,13 @@ def bench(
     given = options.as_given(() if sources is None else sources)
     paths, given = [] if sources is None else without_indexes(locate(given, ref)), as_shown(given)
     local = [it for it in paths if isinstance(it, Path)]
-    kind_type = _kind_for(paths, options.names(workload), options.names(method))
+    bounds = gates.parse_requirements(require)
+    sniffed = [*paths[:1], *spread(paths[1:], _SNIFFED_FILES)]
+    named = [*options.names(method), *(it.row.split(":")[1] for it in bounds if paths)]
+    kind_type = _kind_for(sniffed, options.names(workload), named)
     workloads = _choose("--workload", workload, kind_type.workloads)
     methods = list(dict.fromkeys([BASELINE, *_choose("--method", method, kind_type.methods)]))
     rows = _row_names(workloads, methods)
-    bounds = gates.parse_requirements(require)
     gates.require_rows(bounds, rows, "check its names against --workload and --method")
     exports = [local_path(it) for it in options.as_given(export)]
     old = [] if baseline is None else [local_path(baseline)]
@@ -91,12 +109,13 @@ def bench(
     if index_dir is not None and kind_type not in (TextKind, EpochKind):
         raise GridtoolError("--index-dir is for the indexes of text files; leave it out")
     limit_bytes, is_brief = _extent(kind_type, limit, old, is_gated=bool(bounds))
+    allowed_s = _ALLOWED_S if is_brief and budget is None and not (repeat or old) else None
     if budget is None and not repeat:
         budget = _USUAL_BUDGET_S / (len(workloads) if is_brief and not old else 1)
     repeat, workers = repeat or _USUAL_REPEAT, workers or usable_cores()
     folder = None if index_dir is None else str(index_dir)
     settings = BenchSettings(
-        steps, compute_ms, seed, workers, limit_bytes, repeat, budget, folder, ref, is_brief
+        steps, compute_ms, seed, workers, limit_bytes, repeat, budget, folder, ref, is_brief, allowed_s
     )
     careful = [it for it in methods if kind_type.methods[it].is_careful]
     turns = count(1)
@@ -108,7 +127,7 @@ def bench(
     if work_dir and any(local_path(work_dir).resolve().is_relative_to(it.resolve()) for it in local):
         raise GridtoolError(f"--work-dir {work_dir} lies inside a source, and sources are never changed")
     with open_workspace(work_dir, local[0] if local else None) as workspace, ExitStack() as processes:
-        is_streamed = not any(map(needs_copy, paths))
+        is_streamed = not any(map(needs_copy, sniffed))
         files = (
             cast(list[Path], paths) if is_streamed else as_local_files(paths, workspace.folder, limit_bytes)
         )
@@ -138,27 +157,53 @@ def bench(
             "source": {
                 "kind": kind.name,
                 "paths": given,
-                "stored_bytes": size_on_disk(*(paths if local == paths else files)),
+                "stored_bytes": (is_streamed and kind.stored_bytes)
+                or size_on_disk(*(paths if local == paths else files)),
                 "filesystem": filesystem_of(local[0] if local else workspace.folder),
                 **kind.describe(),
             },
-            "settings": asdict(settings),
+            "settings": asdict(kind.settings),
             "workloads": {name: task.description for name, task in tasks.items()},
         }
         for path in old:
             bounds += gates.baseline_gates(path, tolerance, header, _row_names(tasks, methods))
-        results, verdicts = [], []
-        process_of = cache(lambda method: processes.enter_context(isolated()))
-        for name, task in tasks.items():
+        results: list[Result] = []
+        verdicts = []
+        deadline = started + (allowed_s or math.inf)
+
+        @cache
+        def process_of(method: str) -> Remote:
+            remote = processes.enter_context(isolated())
+            remote.deadline = deadline if allowed_s else None
+            return remote
+
+        def race_of(name: str, share: float) -> Race:
             entries: dict[str, MethodInput] = {}
             for each in methods:
+                if perf_counter() > deadline:
+                    raise OutOfTimeError
                 if isinstance(entry := kind.enter(each, name), Skip):
                     skip(name, [each], entry.reason)
                 else:
                     entries[each] = entry
             # Where `traditional` is faster than the careful ways, it is the best without gridtool.
-            race = Race(kind, name, task, entries, careful and [BASELINE, *careful])
-            race.run(process_of, advance)
+            race = Race(kind, name, tasks[name], entries, careful and [BASELINE, *careful])
+            race.run(process_of, advance, started + _SAMPLING_SHARE * (deadline - started), share)
+            return race
+
+        for done, name in enumerate(tasks):
+            try:
+                race = race_of(name, 1 / (len(tasks) - done))
+            except OutOfTimeError:
+                reason = "half a minute was too short; name fewer with --workload, or pass --repeat"
+                if not results:
+                    raise GridtoolError(
+                        f"{name} cannot be timed in half a minute; pass --repeat 1 to let it take longer"
+                    ) from None
+                for each in list(tasks)[done:]:
+                    skip(each, methods, reason)
+                    del header["workloads"][each]
+                break
             results += race.results()
             verdicts.append(race.verdict())
     wrong = [f"{row.name}: {row.mismatch} from {BASELINE}'s" for row in results if row.mismatch]
@@ -170,7 +215,7 @@ def bench(
         skipped=skipped,
         verdicts=list(filter(None, verdicts)),
         notes=kind.notes,
-        warnings=list(findings.warnings(results)),
+        warnings=list(findings.warnings(results, {it.row for it in bounds})),
         failures=wrong + missed,
         unjudged=unjudged,
     )

@@ -1,12 +1,33 @@
-"""From reads of a grid's leading part to the reads that a user would make of all of it."""
+"""From reads of a grid's timed part to the reads that a user would make of all of it.
+
+The user's read is planned just as the timed one was. Each cost then grows as the work that it pays for.
+"""
 
 import math
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 
-from gridtool.benchmark.workloads import Reads, Subject
+import numpy as np
 
-# Against noise in the times that are taken off a conversion's.
-_LEAST_COPYING = 0.1
+from gridtool.benchmark.kind import BenchSettings
+from gridtool.benchmark.workloads import WORKLOADS, Reads, Subject
+
+
+class Reading(Enum):
+    """How a method gets at the values."""
+
+    REOPENING = auto()  # a file at each step
+    ON_DEMAND = auto()  # it opens each file that it needs, once
+    JOINED = auto()  # it opens all files first
+    INDEXED = auto()
+    COPY = auto()  # laid out for the workload
+
+
+def users_reads(workload: str, subject: Subject, settings: BenchSettings) -> Reads:
+    """A history spans every step. Each is of another variable, so that no cache serves one from the last."""
+    steps = subject.steps if workload == "series" else settings.steps
+    reads = WORKLOADS[workload].plan(subject, steps, np.random.default_rng(settings.seed))
+    return _one_history_each(reads) if workload == "series" else reads
 
 
 @dataclass(frozen=True)
@@ -14,35 +35,50 @@ class WholeGrid:
     subject: Subject  # its steps are judged by the files' sizes, where not all were opened
     file_growth: float  # all files, over those that are timed
     file_steps: int
-    chunk_steps: int
 
-    def read_s(
-        self, workload: str, steps: int, timed: Reads, how: str, open_s: float, read_s: float
-    ) -> float:
-        """`how` is `reopening`, `on demand` or `joined` for the source's files, `indexed`, or `copy`."""
-        request, whole = timed.requests[0], self.subject
-        span = request.selection.get(timed.time_dim or "", slice(0, 1))
-        length = span.stop - span.start
-        wanted = {"series": whole.steps, "random": length, "rollout": length}.get(workload, steps)
-        wanted = min(wanted, whole.steps)
+    def growths(
+        self, workload: str, settings: BenchSettings, timed: Reads, how: Reading
+    ) -> tuple[float, float]:
+        """How many times as long as in `timed` the user's read takes to open, and to read."""
+        wanted = users_reads(workload, self.subject, settings)
+        if workload == "series":
+            timed = _one_history_each(timed)
 
-        def touched(unit: int) -> float:
-            """How many times as many files or chunks, of so many steps each, the whole read touches."""
-            return max(1, math.ceil(wanted / unit) / (math.ceil(span.stop / unit) - span.start // unit))
+        def opening(reads: Reads) -> int:
+            if how is Reading.REOPENING:
+                return sum(map(len, {*_spans(reads)}))
+            return len({file for span in _spans(reads) for file in _units(span, self.file_steps)})
 
-        opening = {"reopening": touched(1), "on demand": touched(self.file_steps), "joined": self.file_growth}
-        if how == "copy":
-            # A series store keeps a history together, however long it is.
-            reading = 1 if workload == "series" else touched(1)
-        else:
-            reading = touched(1 if how == "reopening" else self.chunk_steps)
-        if workload != "series":
-            names = {it.name for it in request.fields}
-            read = replace(whole, fields=tuple(it for it in whole.fields if it.name in names))
-            reading *= whole.step_bytes / read.step_bytes
-        return open_s * opening.get(how, 1) + read_s * reading
+        def reading(reads: Reads) -> int:
+            if how is Reading.COPY:  # a series store keeps a history together, however long it is
+                return len(reads.requests) if workload == "series" else reads.nbytes
+            return _decoded_bytes(reads, by_step=how is Reading.REOPENING)
 
-    def convert_s(self, growth: float, part_s: float, opening_s: float, planning_s: float) -> float:
-        """Opening grows with the files, planning not at all, and the rest of `part_s` with the values."""
-        copying_s = max(part_s - opening_s - planning_s, _LEAST_COPYING * part_s)
-        return opening_s * self.file_growth + planning_s + copying_s * growth
+        fixed = {Reading.JOINED: self.file_growth, Reading.INDEXED: 1, Reading.COPY: 1}
+        return fixed.get(how) or max(1, opening(wanted) / opening(timed)), reading(wanted) / reading(timed)
+
+
+def _one_history_each(reads: Reads) -> Reads:
+    return replace(reads, requests=tuple({it.fields: it for it in reads.requests}.values()))
+
+
+def _spans(reads: Reads) -> list[range]:
+    parts = (it.selection.get(reads.time_dim or "", slice(0, 1)) for it in reads.requests)
+    return [range(it.start, it.stop) for it in parts]
+
+
+def _units(span: range, length: int) -> range:
+    """The files or chunks, of that length each, that `span` touches."""
+    return range(span.start // length, (span.stop - 1) // length + 1)
+
+
+def _decoded_bytes(reads: Reads, by_step: bool) -> int:
+    """Of the source's chunks, counted anew for each request, and `by_step` for each step too."""
+    total = 0
+    for request, field in reads.parts():
+        sides = zip(field.dims, field.shape, field.units, request.index(field), strict=True)
+        total += field.chunk_bytes * math.prod(
+            len(_units(range(length)[part], 1 if by_step and dim == reads.time_dim else unit))
+            for dim, length, unit, part in sides
+        )
+    return total

@@ -8,6 +8,7 @@ import gc
 import os
 import pickle
 import resource
+import selectors
 import subprocess
 import sys
 import time
@@ -66,9 +67,10 @@ class Trial:
         self._delivery.open_s = time.perf_counter() - start
         return self._finish(start, all(evicted))
 
-    def longer(self) -> Sample:
-        assert self.entry.longer
-        trial = replace(self, task=self.entry.longer)
+    def typical(self) -> Sample:
+        assert self.entry.typical
+        source, task = self.entry.typical
+        trial = replace(self, entry=replace(self.entry, source=source), task=task)
         sample = trial.cold()
         trial.close()
         return sample
@@ -106,6 +108,10 @@ def _peak_rss_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
+class OutOfTimeError(Exception):
+    """The run's deadline came before a reply."""
+
+
 @dataclass
 class Remote:
     """Takes a `Trial` and rehearses it, and then calls its methods by name."""
@@ -113,6 +119,7 @@ class Remote:
     requests: IO[bytes]
     replies: IO[bytes]
     label: str = ""  # starts the message of any error
+    deadline: float | None = None  # by `perf_counter`
 
     def __call__(self, name: str) -> Any:
         self.send(name)
@@ -124,6 +131,11 @@ class Remote:
             self.requests.flush()
 
     def receive(self) -> Any:
+        left_s = None if self.deadline is None else max(0, self.deadline - time.perf_counter())
+        with selectors.DefaultSelector() as waiting:
+            waiting.register(self.replies, selectors.EVENT_READ)
+            if not waiting.select(left_s):
+                raise OutOfTimeError
         try:
             reply = pickle.load(self.replies)
         except (EOFError, pickle.UnpicklingError):

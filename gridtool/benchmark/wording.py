@@ -145,7 +145,7 @@ def speedup(row: Result) -> str:
 
 def gain(it: Gain) -> str:
     digits = 0 if it.speedup >= 20 else 1 if it.speedup >= 0.95 else 2 if it.speedup >= 0.02 else 4
-    error = f"±{it.error:.{digits}f}" if it.error else ""
+    error = f"±{it.error:.{digits}f}" if round(it.error or 0, digits) else ""
     return f"{it.speedup:.{digits}f}{error}x"
 
 

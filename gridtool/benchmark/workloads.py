@@ -31,10 +31,24 @@ class Field:
     dims: tuple[str, ...]
     shape: tuple[int, ...]
     dtype: DType
+    chunks: tuple[int, ...] | None = None  # in the source
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def units(self) -> tuple[int, ...]:
+        """The shape of the least that can be read from the source."""
+        return self.chunks or (1,) * len(self.shape)
+
+    @property
+    def chunk_bytes(self) -> int:
+        return math.prod(self.units) * self.dtype.itemsize
+
+    def resized(self, dim: str | None, length: int) -> "Field":
+        sides = zip(self.dims, self.shape, strict=True)
+        return replace(self, shape=tuple(length if it == dim else size for it, size in sides))
 
 
 @dataclass(frozen=True)
@@ -70,6 +84,11 @@ class Reads(ReadTask):
     def parts(self) -> Iterator[tuple[Request, Field]]:
         return ((request, field) for request in self.requests for field in request.fields)
 
+    def within(self, crops: Iterable[tuple[str, int]]) -> "Reads":
+        """The same reads, of a source that goes on beyond `crops`."""
+        box = {dim: slice(0, length) for dim, length in crops}
+        return replace(self, requests=tuple(Request(it.fields, box | it.selection) for it in self.requests))
+
     def blank(self, last: Delivery | None) -> Delivery:
         """For each request, an array for each of its fields."""
         delivery = Delivery(last.values) if last else Delivery(list(map(Request.buffers, self.requests)))
@@ -93,17 +112,37 @@ class Subject:
     fields: tuple[Field, ...]
     time_dim: str | None
     steps: int
+    crops: tuple[tuple[str, int], ...] = ()  # the other dimensions that were cut short, with their lengths
+
+    @property
+    def nbytes(self) -> int:
+        return sum(it.size * it.dtype.itemsize for it in self.fields)
 
     @property
     def step_bytes(self) -> int:
-        return sum(it.size * it.dtype.itemsize for it in self.fields) // self.steps
+        return self.nbytes // self.steps
+
+    @property
+    def largest(self) -> Field:
+        return max(self.fields, key=lambda field: field.size)
+
+    @property
+    def lengths(self) -> dict[str, int]:
+        return {dim: size for it in self.fields for dim, size in zip(it.dims, it.shape, strict=True)}
+
+    @property
+    def chunk_steps(self) -> int:
+        largest = self.largest
+        return largest.units[largest.dims.index(self.time_dim)] if self.time_dim else 1
 
     def with_steps(self, steps: int) -> "Subject":
-        def resized(field: Field) -> Field:
-            sides = zip(field.dims, field.shape, strict=True)
-            return replace(field, shape=tuple(steps if dim == self.time_dim else size for dim, size in sides))
+        return replace(
+            self, fields=tuple(it.resized(self.time_dim, steps) for it in self.fields), steps=steps
+        )
 
-        return Subject(tuple(map(resized, self.fields)), self.time_dim, steps)
+    def cropped(self, dim: str, length: int) -> "Subject":
+        fields = tuple(it.resized(dim, length) for it in self.fields)
+        return replace(self, fields=fields, crops=(*self.crops, (dim, length)))
 
     def largest_within(self, steps: int, limit_bytes: int) -> "Subject":
         """The largest field, and as many more as keep a window of `steps` within the limit."""
@@ -136,7 +175,7 @@ def _series(subject: Subject, steps: int, random: np.random.Generator) -> Reads:
 
 def _region(subject: Subject, steps: int, random: np.random.Generator) -> Reads:
     times, length = subject.stretch(steps, random)
-    largest = max(subject.fields, key=lambda field: field.size)
+    largest = subject.largest
     sides = [side for side in zip(largest.dims, largest.shape, strict=True) if side[0] != subject.time_dim]
     box = {}
     for dim, size in sides[-2:]:
@@ -167,7 +206,7 @@ def why_impossible(workload: str, subject: Subject) -> str | None:
     """Such data has no read of that kind, or only one that is `window` by another name."""
     if subject.steps < WORKLOADS[workload].fewest_steps:
         return f"only {counted(subject.steps, 'step')}"
-    if workload == "region" and max(it.size for it in subject.fields) == subject.steps:
+    if workload == "region" and subject.largest.size == subject.steps:
         return "only one place"
     return None
 

@@ -49,7 +49,7 @@ from gridtool.cli.output import note, print_json, print_table, progress_bar, say
     "--limit",
     metavar="SIZE",
     help="Time only this much of the data."
-    "  [default: grids 50MB and text 20MB, or 500MB and 50MB with --require; small files and epoch 100MB]",
+    "  [default: grids 100MB and text 20MB, or 500MB and 50MB with --require; small files and epoch 100MB]",
 )
 @seed_option
 @ref_option

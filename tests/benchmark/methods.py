@@ -1,6 +1,7 @@
 """Faulty methods. They run in bench's own processes, which import them from here."""
 
 import os
+import time
 from contextlib import contextmanager
 
 from gridtool.benchmark.methods import METHODS
@@ -21,6 +22,10 @@ def idle_when_warm(source, workers):
     with METHODS["netcdf"].open(source, workers) as honest:
         turns = iter([honest, lambda reads, delivery: None])
         yield lambda reads, delivery: next(turns)(reads, delivery)
+
+
+def stuck(source, workers):
+    time.sleep(100)
 
 
 def crashing(source, workers):

@@ -93,7 +93,7 @@ def judged(**samples):
         Contender(name, list(seconds), *made.get(name, ()), *[f"make {name}"] * (name in made))
         for name, seconds in ({"traditional": [10] * 5, "netcdf": [2] * 5} | samples).items()
     ]
-    return findings.verdict("window", contenders, "netcdf"), findings.unsettled(contenders)
+    return findings.verdict("window", contenders, ["traditional", "netcdf"]), findings.unsettled(contenders)
 
 
 def steady(seconds):
@@ -134,10 +134,10 @@ def test_the_summary_has_both_gains_the_disk_the_command_and_a_smaller_copy(tmp_
     verdict, _ = judged(small=steady(1), mmap=steady(0.5))
     whole = replace(report(), verdicts=[verdict])
     *_, row, remark, command = wording.summary(whole)
-    assert " ".join(row.split()) == "window mmap 500 ms 20±0x 4.0±0.0x netcdf 100 B 3 reads"
+    assert " ".join(row.split()) == "window mmap 500 ms 20x 4.0x netcdf 100 B 3 reads"
     assert (remark, command) == ("  Zarr with --codec small takes 50 B and 1.00 s", "  make mmap")
     write_export(whole, tmp_path / "out.md")
-    assert "| 20±0x | 4.0±0.0x netcdf | 100 B |" in (tmp_path / "out.md").read_text().partition("###")[0]
+    assert "| 20x | 4.0x netcdf | 100 B |" in (tmp_path / "out.md").read_text().partition("###")[0]
 
 
 def test_the_summary_fits_one_screen_whatever_the_names():
@@ -156,9 +156,21 @@ def test_the_summary_fits_one_screen_whatever_the_names():
     assert shlex.split("\n".join(lines[7:10]).replace("\\\n", "")) == words
 
 
-def test_noise_draws_a_warning_with_the_remedy():
-    assert not list(findings.warnings(results()))
-    (warning,) = findings.warnings(results(spread=0.2))
+def test_a_stalled_sample_is_repeated_and_left_out_and_does_not_make_traditional_the_careful_way():
+    verdict, _ = judged(netcdf=[2, 30], mmap=steady(0.5))
+    assert verdict.way("mmap").over_careful.over == "netcdf"
+    contenders = [Contender("netcdf", [2, 3]), Contender("direct", steady(0.1))]
+    assert findings.unsettled(contenders, ["netcdf"]) == {"netcdf"}
+    assert findings.without_stall([2, 30, 2.1]) == [2, 2.1]
+    assert findings.without_stall([2, 2.2, 2.1]) == [2, 2.2, 2.1]
+    verdict, _ = judged(netcdf=steady(20), mmap=steady(0.5))
+    assert verdict.way("mmap").over_careful.over == "traditional"
+
+
+def test_noise_in_a_gated_row_draws_a_warning_with_the_remedy():
+    assert not list(findings.warnings(results(), ["window:mmap:cold"]))
+    assert not list(findings.warnings(results(spread=0.2), []))
+    (warning,) = findings.warnings(results(spread=0.2), ["window:mmap:cold"])
     assert "window:mmap:cold" in warning and "--repeat" in warning
 
 

@@ -25,7 +25,7 @@ def source(tmp_path):
 
 
 def test_json_has_every_row_and_sample_and_nothing_is_left_behind(source, one_process):
-    options = ("--workload=rollout", "--steps=16", "--compute-ms=10", "--repeat=2", "--json")
+    options = ("--workload=rollout", "--steps=12", "--compute-ms=10", "--repeat=2", "--json")
     report = json.loads(CliRunner().invoke(command, [str(source), *options]).stdout)
     rows = {(row["method"], row["state"]): row for row in report["results"]}
     assert report["schema"] == 1
@@ -45,6 +45,15 @@ def test_json_has_every_row_and_sample_and_nothing_is_left_behind(source, one_pr
         assert (row["hit_rate"] is None) == (method != "cached")
         assert (row["evicted"] is None) == (state == "warm")
     assert rows["cached", "cold"]["hit_rate"] < rows["cached", "warm"]["hit_rate"] == 1
+    assert "cached" not in [it["method"] for it in report["verdicts"][0]["ways"]]
+    assert list(source.parent.iterdir()) == [source]
+
+
+def test_a_default_run_ends_at_its_deadline(source, monkeypatch):
+    monkeypatch.setattr("gridtool.benchmark.run._ALLOWED_S", 0.2)
+    monkeypatch.setitem(METHODS, "stuck", Method(methods.stuck, "netcdf"))
+    with pytest.raises(gridtool.GridtoolError, match="window cannot be timed in half a minute"):
+        gridtool.bench(source, workload="window", method="stuck")
     assert list(source.parent.iterdir()) == [source]
 
 
@@ -151,4 +160,4 @@ def test_a_window_larger_than_memory_is_refused(tmp_path):
             file.createDimension(name, 2_000_000)
         file.createVariable("height", "f4", ["y", "x"], chunksizes=[10_000, 10_000])
     with pytest.raises(gridtool.GridtoolError, match="a read of 16 TB"):
-        gridtool.bench(tmp_path / "vast.nc")
+        gridtool.bench(tmp_path / "vast.nc", limit="1GB")
