@@ -83,10 +83,7 @@ class Concatenation(View):
 
     def _locate(self, numbers: Indices) -> Located:
         parts = self._firsts.searchsorted(numbers, "right") - 1
-        order = parts.argsort(kind="stable")
-        for places in np.split(order, np.flatnonzero(np.diff(parts[order])) + 1):
-            part = int(parts[places[0]])
-            yield part, places, numbers[places] - self._firsts[part]
+        return self._by_part(parts, numbers - self._firsts[parts])
 
 
 class Mix(View):
@@ -98,6 +95,8 @@ class Mix(View):
         super().__init__(datasets, length, (lengths, weights, length, seed))
         self._lengths, self._turns = lengths, Turns(weights)
         self._counts = self._turns.counts(length)
+        self._divisors = np.maximum(lengths, 1)
+        self._whole_passes = self._counts // self._divisors
         self._order = cache(lambda part: shuffled(lengths[part], "mix", seed, part))
 
     @property
@@ -105,8 +104,9 @@ class Mix(View):
         return any(map(operator.gt, self._counts, self._lengths)) or super().repeats
 
     def _locate(self, numbers: Indices) -> Located:
-        for part, places, turns in self._turns.deal(numbers):
-            passes, indices = np.divmod(turns, length := self._lengths[part])
-            if (sampled := np.flatnonzero(passes == self._counts[part] // length)).size:
-                indices[sampled] = self._order(part)(indices[sampled])
-            yield part, places, indices
+        parts, turns = self._turns.deal(numbers)
+        passes, indices = np.divmod(turns, self._divisors[parts])
+        if (sampled := np.flatnonzero(passes == self._whole_passes[parts])).size:
+            for part, places, own in self._by_part(parts[sampled], indices[sampled]):
+                indices[sampled[places]] = self._order(part)(own)
+        return self._by_part(parts, indices)

@@ -5,8 +5,7 @@ Saved states name a position in a mix, so a change here needs a new state versio
 
 import heapq
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -40,59 +39,45 @@ def apportion(length: int, weights: list[int]) -> list[int]:
     return counts
 
 
-@dataclass(frozen=True, slots=True)
-class _Fork:
-    """Of its first `n` positions, `n * share / total`, rounded, go to the left."""
-
-    share: int
-    total: int
-    left: "_Fork | int"
-    right: "_Fork | int"
-
-    def turn(self, positions: Indices) -> tuple[Indices, Indices]:
-        """How many went to the left before each position, and the remainder of that division."""
-        # The product may overflow. Its difference from a close guess does not, so that comes out exactly.
-        guess = (positions * (self.share / self.total)).astype(np.int64)
-        extra, rest = np.divmod(positions * self.share + self.total // 2 - guess * self.total, self.total)
-        return guess + extra, rest
-
-
 class Turns:
     """Parts take turns. After every `sum(weights)` positions, each has had exactly its weight.
 
-    The forks are a Huffman tree, in which their roundings add up to less than two for any part.
+    They are the leaves of a Huffman tree. Of a fork's first `n` positions, `n * share / total`, rounded, go to
+    the left, and these roundings add up to less than two for any part.
     """
 
     def __init__(self, weights: list[int]) -> None:
         self._parts = len(weights)
-        heap: list[tuple[int, int, _Fork | int]] = [(it, -n, n) for n, it in enumerate(weights) if it]
+        # Share, total, left and right. The parts come first, and each sends all positions to itself.
+        self._nodes = [(1, 1, part, part) for part in range(len(weights))]
+        heap = [(it, -n, n) for n, it in enumerate(weights) if it]
         heapq.heapify(heap)
         while len(heap) > 1:
             (light, order, right), (heavy, _, left) = heapq.heappop(heap), heapq.heappop(heap)
-            heapq.heappush(heap, (light + heavy, order, _Fork(heavy, light + heavy, left, right)))
-        self._root = heap[0][2]
+            heapq.heappush(heap, (light + heavy, order, len(self._nodes)))
+            self._nodes.append((heavy, light + heavy, left, right))
+        self._root, self._columns = heap[0][2], np.array(self._nodes, np.int64).T.copy()
 
     def counts(self, length: int) -> list[int]:
         """Each part's turns among the first `length` positions."""
         counts, todo = [0] * self._parts, [(self._root, length)]
         for node, count in todo:
-            if isinstance(node, int):
+            if node < self._parts:
                 counts[node] = count
             else:
-                left = (count * node.share + node.total // 2) // node.total
-                todo += (node.left, left), (node.right, count - left)
+                share, total, left, right = self._nodes[node]
+                to_left = (count * share + total // 2) // total
+                todo += (left, to_left), (right, count - to_left)
         return counts
 
-    def deal(self, positions: Indices) -> Iterator[tuple[int, Indices, Indices]]:
-        """Each part that has some of `positions`, their places in it, and which of its turns they are."""
-        todo = [(self._root, np.arange(len(positions)), positions)]
-        for node, places, turns in todo:
-            if not places.size:
-                continue
-            if isinstance(node, int):
-                yield node, places, turns
-                continue
-            before, rest = node.turn(turns)
-            is_right = ~(is_left := rest >= node.total - node.share)
-            todo.append((node.left, places[is_left], before[is_left]))
-            todo.append((node.right, places[is_right], (turns - before)[is_right]))
+    def deal(self, positions: Indices) -> tuple[Indices, Indices]:
+        """Each position's part, and which of that part's turns it is. All go down the tree together."""
+        nodes, turns = np.full_like(positions, self._root), positions
+        while nodes.max() >= self._parts:
+            share, total, left, right = self._columns.take(nodes, axis=1)
+            # The product may overflow. Its difference from a close guess does not, so that comes out exactly.
+            guess = (turns * (share / total)).astype(np.int64)
+            extra, rest = np.divmod(turns * share + (total >> 1) - guess * total, total)
+            before, is_left = guess + extra, rest >= total - share
+            nodes, turns = np.where(is_left, left, right), np.where(is_left, before, turns - before)
+        return nodes, turns

@@ -11,6 +11,7 @@ import numpy as np
 
 from gridtool.errors import GridtoolError
 from gridtool.io.stamp import Sighting, note, trace
+from gridtool.lazy import cached_property
 from gridtool.loader.order import Blocks
 from gridtool.loader.samples import (
     Batch,
@@ -176,7 +177,7 @@ class SampleSource:
         self.turn = nullcontext() if self._is_thread_safe else threading.Lock()
 
     def read(self, indices: Indices) -> Batch:
-        if (take := self._batched_reader()) is None:
+        if (take := self._batched_reader) is None:
             return self._read_each(indices)
         try:
             taken = take(indices)
@@ -184,12 +185,15 @@ class SampleSource:
             self._read_each(indices)  # to find the sample at fault
             error.add_note(f"in a read of samples {np.array2string(indices, threshold=16)}")
             raise
+        if type(taken) in (list, np.ndarray) and len(taken) == len(indices):
+            return taken
         if not isinstance(taken, list | tuple | dict | np.ndarray) and not self.is_array:
             return self._read_each(indices)
         if (count := _count(taken)) != len(indices):
             raise GridtoolError(f"the dataset's take gave {count} samples for {len(indices)} indices")
         return taken
 
+    @cached_property
     def _batched_reader(self) -> Reader | None:
         dataset: UserDataset = self.dataset
         if _is_plain_tensor(dataset):

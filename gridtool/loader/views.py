@@ -92,6 +92,15 @@ class View(Composite, ABC):
     def __repr__(self) -> str:
         return f"<gridtool {type(self).__name__.lower()}: {self._length:,} samples>"
 
+    def _by_part(self, parts: Indices, indices: Indices) -> Located:
+        order = parts.astype(np.min_scalar_type(len(self.sources))).argsort(kind="stable")
+        parts, indices = parts[order], indices[order]
+        starts = [0, *(np.flatnonzero(parts[1:] != parts[:-1]) + 1).tolist()]
+        cuts = map(slice, starts, [*starts[1:], None])
+        return [
+            (part, order[cut], indices[cut]) for part, cut in zip(parts[starts].tolist(), cuts, strict=True)
+        ]
+
     @cached_property
     def _table(self) -> tuple[memoryview, memoryview]:
         """Each sample's dataset, and its index there."""
