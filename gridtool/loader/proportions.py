@@ -42,8 +42,8 @@ def apportion(length: int, weights: list[int]) -> list[int]:
 class Turns:
     """Parts take turns. After every `sum(weights)` positions, each has had exactly its weight.
 
-    They are the leaves of a Huffman tree. Of a fork's first `n` positions, `n * share / total`, rounded, go to
-    the left, and these roundings add up to less than two for any part.
+    They are the leaves of a Huffman tree. Of a fork's first `n` positions, `n * share / total`, rounded, go
+    to the left, and these roundings add up to less than two for any part.
     """
 
     def __init__(self, weights: list[int]) -> None:

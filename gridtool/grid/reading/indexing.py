@@ -8,7 +8,7 @@ import numpy as np
 
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import Array, Values, View
-from gridtool.model.boxes import Box, Shape, Tiling
+from gridtool.model.boxes import Box, Shape, Tiling, whole, with_span
 from gridtool.model.selected import Positions, Selected, tile_numbers
 from gridtool.sizes import MiB
 
@@ -159,6 +159,12 @@ class _Points(View):
         front = list(range(len(axes)))
         for start, stop in pairwise(self.tiling.cropped(box).edges(self.axis)):
             positions = [own[part] for own, part in zip(self.positions, box, strict=True)]
+            if stop - start == 1:  # as in a shuffled batch; there is nothing to pick out
+                for axis, own in self.points.items():
+                    positions[axis] = range(own[start], own[start] + 1)
+                target = out[with_span(whole(out.shape), self.axis, start - span.start, stop - span.start)]
+                Selected(self.base, positions).read_into(whole(target.shape), target)
+                continue
             places = []
             for axis, own in self.points.items():
                 low, high = int(own[start:stop].min()), int(own[start:stop].max())
