@@ -16,6 +16,7 @@ from gridtool.io.paths import PathLike, Paths
 from gridtool.io.places import location
 from gridtool.io.source import Location
 from gridtool.io.stamp import visible_stamp
+from gridtool.lazy import cached_property
 from gridtool.options import check_least
 from gridtool.runtime.machine import keep_scratch_memory
 from gridtool.runtime.threads import Progress
@@ -151,7 +152,7 @@ class Indexer:
                 unknown = Dialect(find_format(file, self.options), "utf-8", "\n", 0, 0)
                 return Finding(status, Header(self.options, unknown, file.stamp, "", BLOCK_BYTES))
         status, stored, outdated = "missing", [], None
-        for place in (places := self.places()):
+        for place in (places := self.places):
             try:
                 stored.append(TextIndex(place))
             except DamageError:
@@ -200,7 +201,7 @@ class Indexer:
                 found = replace(self, progress=None).ensure()
                 file.fresh_text = bytearray()
                 return replace(found, status="built" if status == "missing" else "rebuilt")
-        home = self.places()[0]
+        home = self.places[0]
         before = visible_stamp(home)
         found = self.inspect()
         if self._needs_no_writing(found):
@@ -252,6 +253,7 @@ class Indexer:
                 return replace(self, options={}).inspect().index is not None
         return False
 
+    @cached_property
     def places(self) -> list[Path]:
         path = self.file.absolute_path
         places = list(places_for(path, self.file.index_dir))

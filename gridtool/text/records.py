@@ -380,7 +380,7 @@ def _reopen(indexer: Indexer, was: Header) -> TextIndex | EarlierIndex:
             return index if index.header.dialect == was.dialect else earlier_index(file, was, [], False)
     if file.is_framed or file.size <= was.stamp.size:  # by now it may have caught up with a growth
         raise file.changed()
-    return earlier_index(file, was, indexer.places(), indexer.thorough)
+    return earlier_index(file, was, indexer.places, indexer.thorough)
 
 
 def _split(data: bytes, ending_bytes: Numbers) -> list[str] | None:

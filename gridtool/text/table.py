@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Unpack
 
 from gridtool.errors import GridtoolError
@@ -9,10 +10,11 @@ from gridtool.io.paths import PathLike
 from gridtool.io.places import location
 from gridtool.io.pool import Handles, indexed_files
 from gridtool.io.source import Location
-from gridtool.text.dialect import DialectOptions, given
+from gridtool.text.dialect import DialectOptions, Options, given
 from gridtool.text.doubts import HEADERLESS, doubts_on, headerless_shards
 from gridtool.text.fields import is_missing
 from gridtool.text.inference.titles import MARKS
+from gridtool.text.many import map_locations
 from gridtool.text.notes import notes_on
 from gridtool.text.records import RecordFile
 
@@ -21,15 +23,27 @@ def open_table(
     path: PathLike | Location, index_dir: PathLike | None = None, **options: Unpack[DialectOptions]
 ) -> "TableFile":
     """Uses the file's index if that is current, and else one in the cache folder, which remembers nothing."""
-    chosen = given(**options) | {"format": "csv"}
-    return TableFile(RecordFile(location(path), chosen, private=True, index_dir=index_dir), index_dir)
+    return _open(given(**options), index_dir, False, location(path))
+
+
+def _open(
+    options: Options, index_dir: PathLike | None, is_one_of_many: bool, path: Location, *_: object
+) -> "TableFile":
+    file = RecordFile(
+        path, options | {"format": "csv"}, private=True, index_dir=index_dir, is_one_of_many=is_one_of_many
+    )
+    return TableFile(file, index_dir)
 
 
 def open_shards(
-    paths: Sequence[PathLike | Location], index_dir: PathLike | None = None, **options: Unpack[DialectOptions]
+    paths: Sequence[Location],
+    index_dir: PathLike | None,
+    workers: int | None,
+    **options: Unpack[DialectOptions],
 ) -> list["TableFile"]:
     """Files that are parts of one table."""
-    tables = [open_table(path, index_dir, **options) for path in paths]
+    job = partial(_open, given(**options), index_dir, len(paths) > 1)
+    tables = list(map_locations(job, paths, workers, None))
     options["header"] = False
     for number in headerless_shards([(it.names, it.dialect) for it in tables]):
         tables[number] = open_table(paths[number], index_dir, **options)
@@ -63,6 +77,8 @@ class TableFile:
 
     def nbytes(self, start: int, stop: int) -> int:
         """How many bytes of the file those records take."""
+        if start <= 0 < len(self) <= stop:  # which needs no open file
+            return self._header.dialect.stop - self._header.dialect.start
         first, last = (self._file.offset(min(it, len(self))) for it in (start, stop))
         return max(0, last - first)
 

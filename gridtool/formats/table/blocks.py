@@ -51,17 +51,36 @@ class Block(Struct, frozen=True):
     names: Sequence[str]  # of the variables, in this file's order
     start: int
     stop: int
+    more: tuple["Block", ...] = ()  # small ones of later files, parsed with this one to save calls
 
     @property
     def rows(self) -> int:
-        return self.stop - self.start
+        return self.stop - self.start + sum(it.rows for it in self.more)
+
+    @property
+    def rules(self) -> object:
+        """Blocks can be parsed together if this is the same."""
+        table = self.table.dialect
+        return self.names, table.delimiter, table.quoted, table.escape, table.trailing, table.columns
+
+    def find(self, row: int) -> tuple["Block", int]:
+        """The block of the file that holds a row, and the row's place in it."""
+        for block in (self, *self.more):
+            if row < block.stop - block.start:
+                break
+            row -= block.stop - block.start
+        return block, row
 
     def place(self, row: int) -> str:
-        return f"{self.table.path}, line {self.table.line_number(self.start + row):,}"
+        block, row = self.find(row)
+        return f"{block.table.path}, line {block.table.line_number(block.start + row):,}"
+
+    def data(self) -> bytes:
+        return b"".join([it.table.block(it.start, it.stop) for it in (self, *self.more)])
 
     def split(self, hints: Mapping[str, Hint]) -> pl.DataFrame:
         """Columns of text, or of numbers where they were hinted at and no spelling could be lost."""
-        data, table = self.table.block(self.start, self.stop), self.table
+        data, table = self.data(), self.table
         if b"\0" in data:
             row = next(n for n, cells in enumerate(self._records(data)) if "\0" in "".join(cells))
             raise GridtoolError(

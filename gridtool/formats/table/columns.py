@@ -68,7 +68,8 @@ class Column:
         self.counts.update(piece.counts)
         for trait, (row, text) in piece.first.items():
             assert block
-            if self.first.setdefault(trait, Cell(block, row, text)).text != text and trait == "stray":
+            first = self.first.get(trait) or self.first.setdefault(trait, Cell(*block.find(row), text))
+            if first.text != text and trait == "stray":
                 self.counts["other stray"] += 1
         del piece.counts, piece.first  # a large table has millions of pieces
 

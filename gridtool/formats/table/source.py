@@ -31,6 +31,7 @@ from gridtool.text.table import TableFile, open_shards
 # The first block is read as text, which is slow, to learn how to read the others.
 _FIRST_BLOCK_BYTES, _BLOCK_BYTES = 64 * KiB, 8 * MiB
 _MOST_ROWS = 1 << 17
+_GROUP_BYTES = 512 * KiB
 # Hints change only between waves of blocks, so what is read does not depend on the workers.
 _WAVE_BLOCKS = 48
 # What a block takes while it is split as text, the costliest way, and what writing needs afterwards.
@@ -53,11 +54,12 @@ def open_tables(
     """The files end to end, typed as one table. `choose` is given the names of its variables."""
     name = str(paths[0]) if len(paths) == 1 else f"{paths[0]} and the other files"
     files = tuple(map(SourceFile, paths))
-    tables = open_shards(paths, room.index_dir, **reading.dialect)
+    tables = open_shards(paths, room.index_dir, 1 if room.cap_bytes else workers, **reading.dialect)
     names = variable_names(_header(tables[0]))
     if not names:
         raise GridtoolError(f"{paths[0]} is empty")
     blocks = [block for table in tables for block in _blocks(table, _same_names(table, tables[0], names))]
+    blocks[1:] = _grouped(blocks[1:])
     choice = choose(names)
     shared = {name: it for name, it in by_column(reading.labels, names).items() if name not in choice.text}
     # Medians and missing numbers are found in full precision.
@@ -141,6 +143,20 @@ def _blocks(table: TableFile, names: list[str]) -> Iterator[Block]:
             rows = max(1, min(rows - 1, rows * nbytes // size))
         yield Block(table, names, start, start + rows)
         start, nbytes = start + rows, _BLOCK_BYTES
+
+
+def _grouped(blocks: list[Block]) -> list[Block]:
+    """A call to polars costs as much as parsing many kilobytes, so small files share one."""
+    groups: list[list[Block]] = []
+    room = 0
+    for block in blocks:
+        cells = block.rows * len(block.names)
+        room -= (nbytes := max(block.table.nbytes(block.start, block.stop), 4 * cells))
+        if room < 0 or block.rules != groups[-1][0].rules:
+            groups.append([])
+            room = _GROUP_BYTES - nbytes
+        groups[-1].append(block)
+    return [Block(it.table, it.names, it.start, it.stop, tuple(more)) for it, *more in groups]
 
 
 def share_memory(name: str, cap_bytes: int | None, workers: int, described_bytes: int) -> tuple[int, int]:

@@ -47,7 +47,7 @@ def _like_labels(block: Block, names: list[str]) -> list[str]:
 
 
 def _cells_ending_in_zero(names: list[str], block: Block) -> list[tuple[str, Cell]]:
-    data = block.table.block(block.start, block.stop)
+    data = block.data()
     windows = (data[at : at + _WINDOW_BYTES + 4] for at in range(0, len(data), _WINDOW_BYTES))
     if not any(map(_has_needless_zero, windows)):
         return []
@@ -55,7 +55,7 @@ def _cells_ending_in_zero(names: list[str], block: Block) -> list[tuple[str, Cel
     for name in names:
         cells = frame[name].str.strip_chars()
         rows = (cells.str.contains(r"^[0-9]+[.,][0-9]*[1-9]0+$") & cells.is_first_distinct()).arg_true()
-        found += [(name, Cell(block, row, cells[row])) for row in rows.head(_MOST_KEPT)]
+        found += [(name, Cell(*block.find(row), cells[row])) for row in rows.head(_MOST_KEPT)]
     return found
 
 
