@@ -94,7 +94,12 @@ class _Search:
         who = np.concatenate([rows.repeat(self._count), who])
         numbers = np.concatenate([self.numbers[rows].ravel(), numbers])
         chords = np.concatenate([self.chords[rows].ravel(), chords])
-        order = np.lexsort((numbers, chords, who))
+        # Sorting by one rounded key is many times quicker, and leaves few to sort exactly.
+        keys = 4 * who + np.minimum(chords, 3)
+        ranked = np.sort(keys)
+        limits = ranked[np.searchsorted(ranked, 4 * rows) + self._count - 1]
+        near = np.flatnonzero(keys <= limits[np.searchsorted(rows, who)])
+        order = near[np.lexsort((numbers[near], chords[near], who[near]))]
         best = order[np.searchsorted(who[order], rows)[:, None] + np.arange(self._count)]
         self.numbers[rows], self.chords[rows] = numbers[best], chords[best]
         self.reach[rows] = np.minimum(self.reach[rows], self.chords[rows, -1] ** 2 * _SLACK)
