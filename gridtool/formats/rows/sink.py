@@ -33,6 +33,7 @@ from gridtool.store.typed import Json
 
 _BATCH_CELLS = 1 << 19
 _CSV_CELL_BYTES = 11
+_DATE = "%Y-%m-%d %H:%M:%S%.f"
 # How a cell begins that a spreadsheet would run.
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 _NEGATIVE = r"^-\d+(\.\d+)?$"  # which is no formula, and may be a decimal too long for a float
@@ -156,16 +157,27 @@ def _csv(frames: Iterable[pl.DataFrame]) -> Iterator[bytes]:
             is_plain = titles.str.contains(r"^[\pL_][\w./]*$")
             yield (",".join(titles.zip_with(is_plain, _quoted(titles))) + "\n").encode()
         texts = [_quoted(it.cast(pl.String)) for it in frame if it.dtype in (pl.String, pl.Enum)]
+        texts += [_date_texts(it) for it in frame if it.dtype == pl.Datetime and _repeats(it)]
         yield (
             frame.with_columns(texts)
             .write_csv(
                 include_header=False,
                 quote_style="never",
-                datetime_format="%Y-%m-%d %H:%M:%S%.f",
+                datetime_format=_DATE,
                 null_value='""' if frame.width == 1 else "",  # readers skip an empty line
             )
             .encode()
         )
+
+
+def _repeats(cells: pl.Series) -> bool:
+    return len(cells) > 1 and cells[:2].n_unique() == 1
+
+
+def _date_texts(dates: pl.Series) -> pl.Series:
+    """Each is spelled once for the rows that share it."""
+    distinct = dates.rle().struct.field("value").dt.to_string(_DATE)
+    return distinct.gather(dates.rle_id()).alias(dates.name)
 
 
 def _quoted(texts: pl.Series) -> pl.Series:
