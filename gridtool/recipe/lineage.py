@@ -263,7 +263,7 @@ def _implied(dataset: Dataset, recipe: Recipe) -> Lineage:
     by_name = {option: it for option, it in given.items() if isinstance(it, dict)}
     fields = roles.fields(dataset)
     channels = channels_of(dataset, STACK) if recipe.stack and STACK in dataset.variables else []
-    named = [base_name(it) for it in chain(recipe.stack, *by_name.values())]
+    named = {base_name(it) for it in chain(recipe.stack, *by_name.values())}
     is_level = re.compile(r"_?[-\d.]*").fullmatch
     stacked = list(dict.fromkeys(variable_of_channel(it, named, is_level) for it in channels))
     for option, values in by_name.items():
@@ -276,8 +276,8 @@ def _implied(dataset: Dataset, recipe: Recipe) -> Lineage:
 
 
 def variable_of_channel(
-    channel: str, names: Iterable[str], is_level: Callable[[str], object] = lambda text: True
+    channel: str, names: Collection[str], is_level: Callable[[str], object] = lambda text: True
 ) -> str:
     """A channel is named by its variable and then its level."""
-    fitting = (name for name in names if channel.startswith(name) and is_level(channel.removeprefix(name)))
-    return max(fitting, key=len, default=channel)
+    ends = range(len(channel), -1, -1)
+    return next((channel[:at] for at in ends if channel[:at] in names and is_level(channel[at:])), channel)

@@ -95,11 +95,13 @@ def check_requirements(
         on_times = [it for it in requirements if it.kind in ("no-gaps", "age")]
         problems = [problem for it in on_times for problem in judge_times(it, dataset, dim)]
         kept: dict[str, tuple[str, ...] | None] = dict.fromkeys(dataset.variables if decodes_all else ())
-        kept |= {name: summary_dims(dataset, name) for name in dict.fromkeys(it.name for it in gates)}
+        by_name: dict[str, list[_Gate]] = {}
+        for gate in gates:
+            by_name.setdefault(gate.name, []).append(gate)
+        kept |= summary_dims(dataset, by_name)
         for summary in summarize(dataset, kept, workers, cap_bytes, progress):
-            for gate in gates:
-                if gate.name == summary.name:
-                    gate.observe(summary)
+            for gate in by_name[summary.name]:
+                gate.observe(summary)
         problems += [gate.problem(dataset) for gate in gates if gate.first]
         if not problems and (empty := next((it for it in gates if not it.has_values), None)):
             raise empty.requirement.refusal(f"{empty.label} has no values in {dataset.name}")

@@ -1,7 +1,7 @@
 """The minimum, maximum, sum and missing count of each step, from one pass over the physical values."""
 
 import math
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -42,10 +42,15 @@ class Summary:
         return Summary(self.name, self.dims, self.box, self.cells + other.cells, *extremes, *totals)
 
 
-def summary_dims(dataset: Dataset, name: str) -> tuple[str, ...]:
+def summary_dims(dataset: Dataset, names: Iterable[str]) -> dict[str, tuple[str, ...]]:
     """A step is one time, one lead time of a forecast, and one channel of a stack."""
-    apart = {*roles.step_dims(dataset), *([CHANNEL] if name == STACK else [])}
-    return tuple(dim for dim in dataset.variables[name].dims if dim in apart)
+    steps = roles.step_dims(dataset)
+    return {
+        name: tuple(
+            it for it in dataset.variables[name].dims if it in steps or (name, it) == (STACK, CHANNEL)
+        )
+        for name in names
+    }
 
 
 def summarize(

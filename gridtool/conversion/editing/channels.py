@@ -43,7 +43,7 @@ def merged_order(old: Sequence[str], new: Sequence[str]) -> list[str]:
 
 def merged_channels(old: Sequence[str], new: Sequence[str], patterns: Sequence[str]) -> list[str]:
     """As in one conversion, a variable's levels stay together, and ascend unless they were listed."""
-    named = [base_name(it) for it in patterns]
+    named = {base_name(it) for it in patterns}
     owners = {it: variable_of_channel(it, named) for it in (*old, *new)}
     merged = []
     for name in merged_order(*(list(dict.fromkeys(map(owners.__getitem__, it))) for it in (old, new))):
@@ -63,7 +63,7 @@ def _merged_levels(prefix: str, old: list[str], new: list[str]) -> list[str]:
 def widened_recipe(had: Recipe, given: Recipe, old: Dataset, edited: Dataset, dim: str) -> Json:
     """With the options that made the added variables and channels, for `verify --against`."""
     recipe = had.after_append(given.given, dim)
-    named = [base_name(it) for it in had.stack]
+    named = {base_name(it) for it in had.stack}
     held = [*old.variables, *(variable_of_channel(it, named) for it in stack_channels(old))]
     for option in ("accumulate", "scale"):
         if added := {key: it for key, it in getattr(given, option).items() if not names_matching(key, held)}:
@@ -122,7 +122,7 @@ def _check_channels(old: Dataset, new: Dataset, had: Sequence[str], has: Sequenc
     ours, theirs = stack_channels(old), stack_channels(new)
     units = [_units(old), _units(new)]
     lone = {re.sub(r"_(?=[-\d.]+$)", "", it): it for it in set(ours) ^ set(theirs)}
-    named = [[base_name(it) for it in patterns] for patterns in (had, has)]
+    named = [{base_name(it) for it in patterns} for patterns in (had, has)]
     for channel in (it for it in theirs if it in ours):
         owners = [variable_of_channel(channel, it) for it in named]
         is_named = all(owner in it for owner, it in zip(owners, named, strict=True))

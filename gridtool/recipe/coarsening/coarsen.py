@@ -120,9 +120,10 @@ def _field(
     source: Dataset, name: str, blocks: Mapping[str, Blocks], weights: Weights, is_size: bool
 ) -> Variable:
     own = as_floats(source, name)
-    times = roles.time_dims(source)
     # Areas add up in space, but not over time.
-    summed = {dim: it for dim, it in blocks.items() if is_size and dim in own.dims and dim not in times}
+    summed = {
+        dim: it for dim, it in blocks.items() if is_size and dim in own.dims and dim not in weights.times
+    }
     averaged = {dim: it for dim, it in blocks.items() if dim in own.dims and dim not in summed}
     data, edges = own.data, _edges(own, averaged)
     if summed:

@@ -37,7 +37,7 @@ class Weights:
     """For a dataset that shrinks along `dims`. Each is worked out once."""
 
     def __init__(self, dataset: Dataset, dims: Collection[str]) -> None:
-        self.dataset, self.dims = dataset, set(dims)
+        self.dataset, self.dims, self.times = dataset, set(dims), roles.time_dims(dataset)
         self.pairs = sphere.position_pairs(dataset)
         self.widths = {dim: self._widths(dim) for dim in dims}
         self.known: dict[object, Sizes] = {}
@@ -72,7 +72,7 @@ class Weights:
         variables, named = self.dataset.variables, roles.auxiliaries(self.dataset, [name])
         for pair in sorted(self.pairs, key=lambda it: it[0] not in named):
             dims = variables[pair[0]].dims
-            grid = tuple(it for it in dims if it not in roles.time_dims(self.dataset))[-2:]
+            grid = tuple(it for it in dims if it not in self.times)[-2:]
             # A rotated grid's own latitudes give its areas exactly.
             is_rotated = any(it in variables and sphere.angle_of(it, variables[it]) for it in grid)
             corners = [it for own in pair for it in roles.bounds_of(self.dataset, own)[:1]]
