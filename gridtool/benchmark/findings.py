@@ -14,7 +14,7 @@ _NOISY = 0.1
 # A smaller saving is not worth a change, let alone a second copy of the data.
 _LEAST_SAVING = 0.1
 # A few samples often agree by chance, so their error bars are widened, and never narrower than this share.
-_LEAST_SPREAD, _SPREAD_OF_ONE = 0.04, 0.25
+_LEAST_SPREAD, _SPREAD_OF_ONE = 0.04, 0.15
 _WIDENING = {1: 2, 2: 2, 3: 1.5}
 _STALL = 1.25  # times the next slowest sample
 # A slower copy is worth naming if it takes at most this share of the disk.

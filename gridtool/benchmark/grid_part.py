@@ -94,8 +94,8 @@ def affordable_bytes(files: list[Path], overlap: str, whole: Subject, limit_byte
         return perf_counter() - start
 
     with open_grid(files, cache=0, overlap=overlap) as grid:
-        decoding_s()  # loads the codec
-        seconds = decoding_s()
+        if (seconds := decoding_s()) < _DECODING_S:  # much of which may have gone into loading the codec
+            seconds = decoding_s()
     while seconds * min(limit_bytes, whole.nbytes) / part.nbytes > _DECODING_S:
         limit_bytes //= 2
     return limit_bytes

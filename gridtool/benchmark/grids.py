@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 
@@ -26,6 +27,7 @@ from gridtool.formats.format import GridFormat
 from gridtool.formats.registry import grid_format, writable_formats
 from gridtool.lazy import cached_property
 from gridtool.model.arrays import Values
+from gridtool.sizes import parse_size
 from gridtool.store.typed import Json
 
 _GENERATED_BYTES = 200_000_000
@@ -44,7 +46,7 @@ class GridKind(Kind):
     workloads = WORKLOADS
     methods = METHODS
     default_limit = "500MB"
-    brief_limit = "100MB"
+    brief_limit: ClassVar[str] = "100MB"
 
     def __post_init__(self) -> None:
         everything = grid_files.without_folders(self.paths or [generate(self.settings, self.workspace)])
@@ -116,8 +118,11 @@ class GridKind(Kind):
         settings, subject, steps = self.settings, self._subject, self.settings.steps
         if settings.is_brief:
             steps = min(steps, self._affordable_steps(workload))
-            if workload == "series":  # which is planned for many times `steps`
-                subject = subject.with_steps(min(subject.steps, steps))
+            if workload == "series":
+                self._tasks[workload] = users_reads(
+                    workload, subject.with_steps(min(steps, subject.steps)), settings
+                )
+                return self._tasks[workload]
         elif workload == "region":
             subject = subject.largest_within(steps, settings.limit_bytes // _REGION_SHARE)
         self._tasks[workload] = self._plan(workload, subject, steps)
@@ -201,6 +206,8 @@ class GridKind(Kind):
         if format == "small":
             if workload not in ("window", "series") and self.settings.is_brief:
                 return Skip("a brief run weighs it on window and series; pass --limit for all")
+            if self.settings.allowed_s and self._subject.nbytes > parse_size(self.brief_limit):
+                return Skip("it takes too long to write chunks this large; pass --limit")
             return self._copies.store(grid_format("zarr"), access, "small")
         if format == "files":
             format = self._source.format if self._source.messages else "netcdf"

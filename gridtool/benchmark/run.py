@@ -44,10 +44,10 @@ from gridtool.store.typed import Json
 KINDS: list[type[Kind]] = [GridKind, TextKind, PackKind, EpochKind]
 
 _USUAL_REPEAT, _USUAL_BUDGET_S, _USUAL_TOLERANCE = 5, 1.5, 25
-# Of half a minute, this leaves time to start, to clean up, and for a conversion that was begun.
-_ALLOWED_S = 26
-# Further samples are taken only within this share of that.
-_SAMPLING_SHARE = 0.9
+# Of half a minute, this leaves time to start and to clean up.
+_ALLOWED_S = 27
+# Conversions and further samples are begun only within this share of that.
+_STARTING_SHARE = 0.88
 # Of very many files, so many are looked at to tell their kind.
 _SNIFFED_FILES = 200
 # The baseline's values, a method's values, its cache or temporaries, and the copy that is compared.
@@ -169,18 +169,18 @@ def bench(
             bounds += gates.baseline_gates(path, tolerance, header, _row_names(tasks, methods))
         results: list[Result] = []
         verdicts = []
-        deadline = started + (allowed_s or math.inf)
+        last_start = started + _STARTING_SHARE * (allowed_s or math.inf)
 
         @cache
         def process_of(method: str) -> Remote:
             remote = processes.enter_context(isolated())
-            remote.deadline = deadline if allowed_s else None
+            remote.deadline = allowed_s and started + allowed_s
             return remote
 
         def race_of(name: str, share: float) -> Race:
             entries: dict[str, MethodInput] = {}
             for each in methods:
-                if perf_counter() > deadline:
+                if perf_counter() > last_start:
                     raise OutOfTimeError
                 if isinstance(entry := kind.enter(each, name), Skip):
                     skip(name, [each], entry.reason)
@@ -188,7 +188,7 @@ def bench(
                     entries[each] = entry
             # Where `traditional` is faster than the careful ways, it is the best without gridtool.
             race = Race(kind, name, tasks[name], entries, careful and [BASELINE, *careful])
-            race.run(process_of, advance, started + _SAMPLING_SHARE * (deadline - started), share)
+            race.run(process_of, advance, last_start, share)
             return race
 
         for done, name in enumerate(tasks):
@@ -200,6 +200,7 @@ def bench(
                     raise GridtoolError(
                         f"{name} cannot be timed in half a minute; pass --repeat 1 to let it take longer"
                     ) from None
+                skipped[:] = [it for it in skipped if it.workload != name]
                 for each in list(tasks)[done:]:
                     skip(each, methods, reason)
                     del header["workloads"][each]

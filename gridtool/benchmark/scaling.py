@@ -10,7 +10,7 @@ from enum import Enum, auto
 import numpy as np
 
 from gridtool.benchmark.kind import BenchSettings
-from gridtool.benchmark.workloads import WORKLOADS, Reads, Subject
+from gridtool.benchmark.workloads import WORKLOADS, Reads, Subject, histories
 
 
 class Reading(Enum):
@@ -59,7 +59,8 @@ class WholeGrid:
 
 
 def _one_history_each(reads: Reads) -> Reads:
-    return replace(reads, requests=tuple({it.fields: it for it in reads.requests}.values()))
+    requests = tuple({it.fields: it for it in reads.requests}.values())
+    return replace(reads, requests=requests, description=histories(len(requests), len(_spans(reads)[0])))
 
 
 def _spans(reads: Reads) -> list[range]:

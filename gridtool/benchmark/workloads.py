@@ -165,12 +165,17 @@ def _window(subject: Subject, steps: int, random: np.random.Generator) -> Reads:
 
 
 def _series(subject: Subject, steps: int, random: np.random.Generator) -> Reads:
-    times, length = subject.stretch(_SERIES_WINDOWS * steps, random)
+    steps = min(_SERIES_WINDOWS * steps, subject.steps)
+    times, _ = subject.stretch(steps, random)
     requests = []
     for field in islice(cycle(subject.fields), _SERIES_POINTS):
         point = zip(field.dims, random.integers(field.shape).tolist(), strict=True)
         requests.append(Request((field,), {dim: slice(at, at + 1) for dim, at in point} | times))
-    return Reads(f"{_SERIES_POINTS} point histories of {length}", subject.time_dim, tuple(requests))
+    return Reads(histories(_SERIES_POINTS, steps), subject.time_dim, tuple(requests))
+
+
+def histories(count: int, steps: int) -> str:
+    return f"{count} point {'history' if count == 1 else 'histories'} of {counted(steps, 'step')}"
 
 
 def _region(subject: Subject, steps: int, random: np.random.Generator) -> Reads:

@@ -9,10 +9,12 @@ import pytest
 from click.testing import CliRunner
 
 import gridtool
+from gridtool.benchmark import wording
 from gridtool.benchmark.grids import GridKind
 from gridtool.benchmark.kind import Method
 from gridtool.benchmark.methods import METHODS
 from gridtool.benchmark.run import _extent
+from gridtool.benchmark.trial import OutOfTimeError, Trial
 from gridtool.benchmark.weather import write_grid
 from gridtool.cli.bench import command
 from tests.benchmark import methods
@@ -55,6 +57,21 @@ def test_a_default_run_ends_at_its_deadline(source, monkeypatch):
     with pytest.raises(gridtool.GridtoolError, match="window cannot be timed in half a minute"):
         gridtool.bench(source, workload="window", method="stuck")
     assert list(source.parent.iterdir()) == [source]
+
+
+def test_workloads_that_miss_the_deadline_are_skipped_with_one_reason(source, monkeypatch, one_process):
+    rehearse = Trial.rehearse
+
+    def late(trial):
+        if "box" in trial.task.description:
+            raise OutOfTimeError
+        rehearse(trial)
+
+    monkeypatch.setattr(Trial, "rehearse", late)
+    report = gridtool.bench(source, workload="window,region,random", method="cfgrib,direct")
+    assert [it.workload for it in report.verdicts] == list(report.workloads) == ["window"]
+    (line,) = wording.skipped_workloads(report)
+    assert line.startswith("region, random skipped: half a minute was too short")
 
 
 def test_a_kept_copy_is_reused_and_the_budget_ends_repeats(source, tmp_path, one_process):
