@@ -37,6 +37,7 @@ _REGION_SHARE = 4
 _STEPS_FOR_ONE = {"random": 4, "rollout": 2}
 # xarray takes about a millisecond to open a variable, and `traditional` opens them all at each step.
 _BRIEF_OPENINGS = 500
+_MOST_CFGRIB_MESSAGES = 2000  # it lists about a thousand a second, off the clock
 _LONGEST_HISTORY = 2000
 _USUAL_CACHE_BYTES = 512_000_000  # `open_grid`'s
 
@@ -219,6 +220,9 @@ class GridKind(Kind):
 
     @cached_property
     def _for_cfgrib(self) -> MethodInput | Skip:
+        messages = sum(it.table.size for it in self._source.messages.values())
+        if self.settings.allowed_s and messages > _MOST_CFGRIB_MESSAGES:
+            return Skip(f"it takes too long to list {messages} messages; pass --limit")
         return grid_files.for_cfgrib(self._source, self._subject, self._copies.path("cfgrib", ""))
 
     def compare(self, task: Reads, values: list[Values], expected: list[Values]) -> str | None:

@@ -2,6 +2,7 @@
 
 import shlex
 
+import eccodes
 import numpy as np
 import pytest
 import xarray
@@ -100,3 +101,13 @@ def test_a_folder_stands_for_the_grid_files_at_any_depth(kind, tmp_path):
         path.rename(folder / path.name)
     assert GridKind.accepts(tmp_path / "all")
     assert brief(tmp_path / "all", 48 * 32 * 32 * 4).describe() == kind.describe()
+
+
+def test_a_default_run_spares_cfgrib_a_long_list_of_messages(tmp_path, monkeypatch):
+    message = eccodes.codes_grib_new_from_samples("regular_ll_sfc_grib2")
+    with (source := tmp_path / "a.grib2").open("wb") as file:
+        for day in (1, 2, 3):
+            eccodes.codes_set(message, "dataDate", 20240100 + day)
+            eccodes.codes_write(message, file)
+    monkeypatch.setattr("gridtool.benchmark.grids._MOST_CFGRIB_MESSAGES", 2)
+    assert "to list 3 messages" in brief(source, 10**6, allowed_s=27).enter("cfgrib", "window").reason
