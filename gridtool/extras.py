@@ -5,7 +5,16 @@ from typing import Any
 
 from gridtool.errors import GridtoolError
 
-# Messages name the library itself: gridtool is not on PyPI, so asking pip for an extra of it would not do.
+# Messages list the libraries: gridtool is not on PyPI, so asking pip for an extra of it would not do.
+EXTRAS = {
+    "cloud": ["boto3", "obstore"],
+    "cluster": ["distributed"],
+    "grib": ["eccodes"],
+    "icechunk": ["icechunk"],
+    "images": ["cykooz-resizer", "imagecodecs", "pillow", "pydicom", "simplejpeg"],
+    "parity": ["pyeclib"],
+    "plot": ["matplotlib"],
+}
 _DISTRIBUTIONS = {"PIL": "pillow"}
 
 
@@ -14,6 +23,12 @@ def require(module: str, purpose: str) -> Any:
     try:
         return import_module(module)
     except ModuleNotFoundError:
-        package = module.partition(".")[0]
-        library = _DISTRIBUTIONS.get(package, package)
-        raise GridtoolError(f"{purpose} needs {library}; pip install {library}") from None
+        raise GridtoolError(f"{purpose} needs {how_to_get(module)}") from None
+
+
+def how_to_get(module: str) -> str:
+    """The extra that has `module`, and a command that works however gridtool was installed."""
+    package = module.partition(".")[0]
+    library = _DISTRIBUTIONS.get(package, package)
+    extra = next(name for name, libraries in EXTRAS.items() if library in libraries)
+    return f"the extra '{extra}'; pip install {' '.join(EXTRAS[extra])}"

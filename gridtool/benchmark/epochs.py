@@ -34,6 +34,7 @@ from gridtool.benchmark.kind import (
 from gridtool.benchmark.packs import PackKind, as_bytes
 from gridtool.benchmark.texts import TextKind
 from gridtool.errors import GridtoolError
+from gridtool.extras import how_to_get
 from gridtool.loader.loader import Loader
 from gridtool.loader.samples import Sample
 from gridtool.model.arrays import Values
@@ -247,7 +248,7 @@ class EpochKind(Kind):
         manifest = pack_manifest(self.paths[0])
         may_decode = not manifest or not (manifest.pack.resize or manifest.pack.parts)
         if may_decode and not find_spec("PIL"):
-            self.notes.append("images are not decoded without Pillow; install gridtool[images]")
+            self.notes.append(f"images are not decoded without {how_to_get('PIL')}")
             may_decode = False
         are_images = may_decode and 2 * sum(_decoded_bytes(it) > 0 for it in tried) > len(tried)
         self._total = round(len(kind.files) * kind.growth())

@@ -15,6 +15,7 @@ from typing import Any
 from gridtool.benchmark import wording
 from gridtool.benchmark.record import Report
 from gridtool.errors import GridtoolError
+from gridtool.extras import how_to_get
 from gridtool.io.atomic import replacing
 from gridtool.printing import printable
 
@@ -27,7 +28,7 @@ def check_export(path: Path, inputs: Iterable[Path]) -> None:
     if suffix not in _WRITERS:
         raise GridtoolError(f"--export {path}: the name must end in {', '.join(_WRITERS)}")
     if suffix in (".svg", ".png") and not find_spec("matplotlib"):
-        raise GridtoolError(f"--export {path}: charts need matplotlib; pip install matplotlib")
+        raise GridtoolError(f"--export {path}: charts need {how_to_get('matplotlib')}")
     if path.is_dir() or not path.parent.is_dir():
         raise GridtoolError(f"--export {path}: name a file in a folder that exists")
     if any(path.resolve().is_relative_to(it.resolve()) for it in inputs):

@@ -103,7 +103,7 @@ def test_dicom_gives_pixels_and_plain_metadata(images):
 
 def test_a_missing_extra_gives_the_install_command(dest, monkeypatch):
     monkeypatch.setitem(sys.modules, "PIL.Image", None)
-    with pytest.raises(GridtoolError, match=r"pip install pillow$"):
+    with pytest.raises(GridtoolError, match=r"the extra 'images'; pip install .*pillow"):
         gridtool.open_pack(dest, decode="image")
 
 
