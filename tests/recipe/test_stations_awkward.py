@@ -5,6 +5,7 @@ import pytest
 import xarray
 
 import gridtool
+from gridtool.recipe.stations.sphere import vectors
 from tests.recipe.test_stations import EAST, NORTH, write
 from tests.support import write_netcdf
 
@@ -45,3 +46,16 @@ def test_empty_cells_of_a_list(tmp_path):
     (tmp_path / "s.csv").write_text("name,lat,lon\nA,1,1\nB,2,2\nC,1\n")
     with pytest.raises(gridtool.GridtoolError, match="station C has no longitude"):
         gridtool.open_grid(tmp_path / "a.nc", points=tmp_path / "s.csv")
+
+
+def test_a_chance_gap_in_a_mesh_is_not_its_edge(tmp_path):
+    random = np.random.default_rng(15)
+    cells, places = random.uniform(-10, 10, (2, 400)), random.uniform(-8, 8, (2, 1000))
+    positions = {"lat": ("cell", cells[0], NORTH), "lon": ("cell", cells[1], EAST)}
+    write_netcdf(tmp_path / "a.nc", positions | {"v": ("cell", np.arange(400.0))})
+    with gridtool.open_grid(tmp_path / "a.nc") as grid:
+        expected = (vectors(*places) @ vectors(*cells).T).argmax(axis=1)
+        np.testing.assert_array_equal(grid.at(*places)["v"], expected)
+        for outside in (12, 0), (0, -12), (0, 180):
+            with pytest.raises(gridtool.GridtoolError, match="outside"):
+                grid.at(*outside)

@@ -16,6 +16,7 @@ from gridtool.recipe.stations.surfaces import Surface
 _KEPT_CELLS = 2**21
 # How many steps a cell reaches past the last centre: half, and more where steps are only estimated.
 _HALF, _ABOUT_HALF = 0.501, 0.6
+_MANY = 32  # cells of a mesh: about three rings of neighbours
 
 
 class Found(NamedTuple):
@@ -114,16 +115,32 @@ def _off_mesh(surface: Surface, own: Values, places: Values) -> Values:
         # Cells may be long, or unevenly spread. Inside the mesh, going further the same way meets others.
         further = (own + 4 * (places - own))[is_outside]
         _, beyond = nearest(surface, further / length(further)[:, None])
+        is_off_edge = beyond[:, 0] > 2.5 * apart[is_outside]
+        is_off_edge[is_off_edge] = ~_is_surrounded(surface, places[is_outside][is_off_edge])
         even_spacing = math.sqrt(4 * math.pi / math.prod(surface.latitude.shape))
-        widest = np.maximum(_furthest(surface, own[is_outside], 32), min(even_spacing, 0.01))
-        is_in_hole = apart[is_outside] > widest
-        is_outside[is_outside] = (beyond[:, 0] > 2.5 * apart[is_outside]) | is_in_hole
+        widest = np.maximum(_furthest(surface, own[is_outside], _MANY), min(even_spacing, 0.01))
+        is_outside[is_outside] = is_off_edge | (apart[is_outside] > widest)
         # A ring of cells round a pole covers it.
         is_polar = is_outside & (abs(own[:, 2]) > 0.99) & (abs(places[:, 2]) >= abs(own[:, 2]))
         if is_polar.any():
             _, opposite = nearest(surface, own[is_polar] * (-1, -1, 1))
             is_outside[is_polar] = opposite[:, 0] > spacing[is_polar]
     return np.asarray(is_outside)
+
+
+def _is_surrounded(surface: Surface, places: Values) -> Values:
+    """Whether the cells near each place lie on all sides of it, as they do round a chance gap."""
+    if not len(places):
+        return np.zeros(0, bool)
+    numbers, chords = nearest(surface, places, _MANY)
+    # Those that are lacking, or far round the globe, count as the nearest.
+    numbers = np.where(chords < 1, numbers, numbers[:, :1])
+    position = _position(surface, np.unravel_index(numbers.ravel(), surface.latitude.shape))
+    cells = vectors(*position).reshape(*numbers.shape, 3)
+    left = np.cross(places, cells[:, 0])
+    x, y = ((cells * it[:, None]).sum(axis=-1) for it in (np.cross(left, places), left))
+    bearings = np.sort(np.arctan2(y, x))
+    return np.asarray(np.diff(bearings, append=bearings[:, :1] + 2 * math.pi).max(axis=1) < math.pi)
 
 
 def _furthest(surface: Surface, own: Values, count: int) -> Values:
