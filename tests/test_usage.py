@@ -59,6 +59,16 @@ def test_closed_pipe_is_quiet_and_no_failed_check(tmp_path, words):
     assert (done.returncode, done.stderr) == (141, b"")
 
 
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+@pytest.mark.parametrize("words", [["info", "absent.nc"], ["--version"]])
+def test_an_error_that_cannot_be_printed_is_no_failed_check(words):
+    with open("/dev/full", "wb") as full:
+        assert (
+            subprocess.run([sys.executable, "-m", "gridtool", *words], stdout=full, stderr=full).returncode
+            == 2
+        )
+
+
 def test_long_names_stay_whole_in_80_columns(tmp_path, cli):
     name = "tendency_of_atmosphere_mass_content_of_water_vapor_due_to_advection"
     write_netcdf(tmp_path / "a.nc", {name: ("time latitude longitude", field(4, 3, 2))})

@@ -56,6 +56,15 @@ def main() -> NoReturn:
     # Imports make many objects and no garbage. Searching them, at the start and at exit, takes 30 ms.
     gc.set_threshold(200_000)
     status: str | int | None = 2
+    with suppress(OSError):  # from printing an error, as on a full disk
+        status = _run()
+    gc.freeze()
+    sys.exit(status)
+
+
+def _run() -> str | int | None:
+    """The command's exit status."""
+    status: str | int | None = 2
     try:
         status = cli.main(prog_name="gridtool", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
@@ -69,16 +78,16 @@ def main() -> NoReturn:
         note(f"{error.filename}: {error.strerror}" if error.filename else str(error), "error")
         notes(getattr(error, "__notes__", ()))
     except (click.Abort, KeyboardInterrupt) as error:
-        note("interrupted", label="gridtool")
-        notes(getattr(error.__cause__ or error, "__notes__", ()))
+        with suppress(OSError):
+            note("interrupted", label="gridtool")
+            notes(getattr(error.__cause__ or error, "__notes__", ()))
+            sys.stdout.flush()
         # Python would first wait for any thread whose request to a bucket has stalled.
-        sys.stdout.flush()
         os._exit(130)
     except SystemExit as stop:
         # click and rich exit 1 when a reader such as `head` closes the pipe. Here 1 means a failed check.
         status = 141 if stop.code == 1 else stop.code
-    gc.freeze()
-    sys.exit(status)
+    return status
 
 
 def program() -> NoReturn:
@@ -90,11 +99,13 @@ def program() -> NoReturn:
     # Registered first, so it runs after threads have ended and every library has cleaned up.
     @atexit.register
     def leave() -> None:
-        with suppress(OSError, ValueError):  # Python deals with a full or closed stream
-            sys.stdout.flush()
-            sys.stderr.flush()
-            if statuses:
-                os._exit(statuses[0])
+        for stream in sys.stdout, sys.stderr:
+            try:
+                stream.flush()
+            except (OSError, ValueError):  # it is full or closed
+                statuses[:] = [it or 2 for it in statuses]
+        if statuses:
+            os._exit(statuses[0])
 
     try:
         main()
