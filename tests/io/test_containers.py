@@ -255,11 +255,30 @@ def test_a_zarr_store_is_read_in_an_archive(files, way, writer):
     np.testing.assert_array_equal(xr.open_zarr("out.zarr")["t"], VALUES)
 
 
-def test_a_chunk_whose_name_is_damaged_does_not_read_as_fill(files):
-    xr.Dataset({"t": ("x", [1.0, 2.0])}).to_zarr("a.zarr", zarr_format=2)
-    before, _, after = WAYS["stored"]({str(k): v for k, v in stored("a.zarr").items()}).rpartition(b"t/0")
-    with pytest.raises(DamageError, match="a name in the zip's directory"):
-        gridtool.open_grid(saved(before + b"t/p" + after, "a.zip"))["t"][...]
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_a_file_of_a_store_whose_name_is_damaged_does_not_pass_for_absent(files, monkeypatch, is_remote):
+    values = np.where(np.arange(100) == 25, np.nan, np.arange(100.0))
+    xr.Dataset({"t": ("x", values)}).to_zarr("a.zarr", zarr_format=2, encoding={"t": {"chunks": [1]}})
+    members = {str(key): it for key, it in stored("a.zarr").items()} | {"u/0": b"", "u/1": b""}
+    assert "t/25" not in members
+    whole_zip = WAYS["stored"](members)
+    with closing(S3()) as server:
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        (client := server.client()).create_bucket(Bucket="archives")
+
+        def renamed(old, new):
+            data, key = (new + b"PK").join(whole_zip.rsplit(old + b"PK", 1)), f"{new.hex()}.zip"
+            client.put_object(Bucket="archives", Key=key, Body=data)
+            return gridtool.open_grid(f"s3://archives/{key}" if is_remote else saved(data, key))["t"]
+
+        np.testing.assert_array_equal(renamed(b"t/24", b"t/24")[24:26], values[24:26])
+        assert len(server.requests) < 60
+        for name in (b"t/2p", b"t/25", b"u/24", b"t\x0024", b"t//x", b"\xff\xfe24"):
+            with pytest.raises(DamageError, match="a name in the zip's directory"):
+                renamed(b"t/24", name)[24]
+        with pytest.raises(DamageError, match="a name in the zip's directory"):
+            renamed(b"t/.zattrs", b"t/.zatxxs")
 
 
 @pytest.mark.parametrize("way", ["zip", "stored"])

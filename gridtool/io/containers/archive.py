@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.compression import crc32, decompressed, least_size
 from gridtool.io.containers.listing import SPARSE, STORED, Entry, list_entries
+from gridtool.io.containers.suspects import Suspects
 from gridtool.io.places import SourceFile
 from gridtool.io.source import Buffer, ByteSource
 from gridtool.io.space import ScratchFile, check_room, keep
@@ -37,7 +38,7 @@ class Archive:
         self._found: dict[Entry, tuple[ScratchFile | None, range]] = {}
         self._locks: dict[tuple[int, Entry], threading.Lock] = {}
         self._unpacked_bytes: dict[int, int] = {}  # by thread, and only in the outermost
-        self._names_are_checked = False
+        self._spans: dict[str, range] = {}  # of the members whose headers have been checked
 
     def __reduce__(self) -> tuple[object, ...]:
         """A process that has it shares it. Any other unpacks what it comes to read."""
@@ -87,13 +88,23 @@ class Archive:
         if self.file.place.latency_s:
             self._check(key, self._blocks(file, span))
 
-    def check_names(self) -> None:
+    def check_absent(self, key: str) -> None:
         """A member of a zip may only seem absent, because its name in the directory is damaged."""
-        if not (self._names_are_checked or self.file.place.latency_s):
-            file = self.file.open()
-            for key, entry in self.entries.items():
-                entry.span(file, self.name_of(key))
-            self._names_are_checked = True
+        if self.kind != "zip" or len(self._spans) == len(self.entries):
+            return
+        place = self.file.place
+        is_chunk = key[-1:].isdigit()  # other keys are looked for in vain whenever a store is opened
+        keys = self.entries if is_chunk and not place.latency_s else self._suspects.of(key)
+        for_each(self._span, [it for it in keys if it not in self._spans], place.requests_at_once)
+
+    @cached_property
+    def _suspects(self) -> Suspects:
+        return Suspects(self.entries)
+
+    def _span(self, key: str) -> range:
+        if key not in self._spans:
+            self._spans[key] = self.entries[key].span(self.file.open(), self.name_of(key))
+        return self._spans[key]
 
     def check_read(self, key: str, data: Buffer) -> None:
         """A remote member is not fetched only to be checked, but here is all of it."""
@@ -124,7 +135,7 @@ class Archive:
         file, name = self.file.open(), self.name_of(key)
         if entry.refusal:
             raise GridtoolError(f"{name} {entry.refusal}")
-        span = entry.span(file, name)
+        span = self._span(key)
         if entry.method == STORED:
             if not self.file.place.latency_s:
                 self._check(key, self._blocks(file, span))

@@ -114,8 +114,8 @@ class _MemberFolder(Tree):
 
     def _member(self, key: str) -> ByteSource | None:
         file = self.place.open(self._top / key)
-        if not file and key[-1:].isdigit():  # an absent chunk reads as the fill value
-            self._top.archive.check_names()
+        if not file:  # an absent chunk reads as the fill value, and absent attributes as none
+            self._top.archive.check_absent((self._top / key).key)
         return file
 
     def size_of(self, key: str) -> int:
