@@ -1,5 +1,6 @@
 """What `--fill-missing` takes from another split, so that nothing is learnt from the table at hand."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -18,7 +19,7 @@ _STACK_BYTES_AT_ONCE = 256 * MiB
 
 
 def fills_in(table: Dataset) -> dict[str, Fill]:
-    """For each column that has values and holds them as they were written."""
+    """For each column that has a finite median or labels, and holds its values as they were written."""
     lineage, labels, fills = inherited([table], {}), labels_in(table), dict[str, Fill]()
     for name, channel, units, values in _columns(table):
         if not len(values) or lineage.of(name, channel).keys() - {"keepbits"}:
@@ -27,8 +28,8 @@ def fills_in(table: Dataset) -> dict[str, Fill]:
         own = None if channel else labels.get(table.variables[name].text("labels"))
         if own := own or by_column(labels, [column]).get(column):
             fills[column] = own[int(np.bincount(values.astype(np.int64)).argmax())]
-        else:
-            fills[column] = _median(values, units)
+        elif isinstance(median := _median(values, units), str) or math.isfinite(median):
+            fills[column] = median
     return fills
 
 

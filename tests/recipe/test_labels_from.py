@@ -107,3 +107,24 @@ def test_a_fill_that_the_first_split_cannot_give_is_an_error(options):
     gridtool.convert("a.csv", "a.zarr", **options)
     with pytest.raises(GridtoolError, match="column x has missing cells"):
         gridtool.convert("b.csv", "b.zarr", labels_from="a.zarr", fill_missing=True)
+
+
+def filled_from(median, value, dtype):
+    Path("a.csv").write_text("k,x\n" + f"0,{median}\n" * 2)
+    gridtool.convert("a.csv", "a.zarr")
+    pl.DataFrame({"x": pl.Series([value, None], dtype=dtype)}).write_parquet("b.parquet")
+    gridtool.convert("b.parquet", "b.zarr", labels_from="a.zarr", fill_missing=True)
+    return gridtool.open_grid("b.zarr")["x"][...].tolist()
+
+
+@pytest.mark.parametrize(
+    ("median", "value", "dtype"), [(2**64 - 1, 1, pl.Int64), (1e300, 1, pl.Int64), (1e300, 0.5, pl.Float32)]
+)
+def test_a_column_widens_for_the_fill_of_another_split(median, value, dtype):
+    assert filled_from(median, value, dtype) == [value, median]
+
+
+@pytest.mark.parametrize(("median", "value"), [(1.5, 2**60 + 1), (-5, 2**64 - 1), ("inf", 1)])
+def test_a_fill_that_a_column_cannot_hold_is_refused(median, value):
+    with pytest.raises(GridtoolError, match="column x has missing cells"):
+        filled_from(median, value, pl.UInt64)

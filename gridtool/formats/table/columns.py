@@ -247,7 +247,7 @@ class Column:
             is_between = middle[0] != middle[1] and fits_float and not is_date
             fill = middle[0] / 2 + middle[1] / 2 if is_between else middle[0]
         if fill is not None:
-            data.fill, data.dtype = fill, dtype if float(fill).is_integer() or not fits_float else _FLOAT64
+            data.fill, data.dtype = fill, self._whole_type_with(fill, fits_float) if is_whole else _FLOAT64
             return Variable((ROW,), data, attrs | {"missing_filled_with": data.dtype.type(fill)})
         if is_whole and not fits_float:
             data.fill = self._spare_integer(dtype)
@@ -255,6 +255,18 @@ class Column:
             data.dtype = _FLOAT32 if self._fits_float32 else _FLOAT64
         attrs["_FillValue"] = data.dtype.type(data.fill)
         return Variable((ROW,), data, attrs, physical=data.dtype.kind == "f")
+
+    def _whole_type_with(self, fill: float, fits_float: bool) -> DType:
+        low, high = min(self.span[0], fill), max(self.span[1], fill)
+        for dtype in (np.dtype("i8"), np.dtype("u8")) if float(fill).is_integer() else ():
+            if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max:
+                return dtype
+        if fits_float:
+            return _FLOAT64
+        raise GridtoolError(
+            f"column {self.name} has missing cells, and no type holds both its integers and {fill}, "
+            "the median in --labels-from; pass --text or --drop for the column"
+        )
 
     def fill_among(self, fills: Mapping[str, Fill]) -> Fill:
         if self.name not in fills:

@@ -184,7 +184,8 @@ class _ColumnReader:
         if kind.is_float() or (kind.is_integer() and kind != pl.Int128):
             own = pl.Series(dtype=kind).to_numpy().dtype
         fill = np.asarray(variable.attrs.get("missing_filled_with", 0))  # another split's may not fit
-        if (is_float and own.itemsize == 4) or (
+        is_vast = float(np.finfo("f4").max) < abs(float(fill)) < np.inf
+        if (is_float and own.itemsize == 4 and not is_vast) or (
             variable.dtype.kind in "iu" and "_FillValue" not in variable.attrs and fill.astype(own) == fill
         ):
             variable.data.dtype = own
