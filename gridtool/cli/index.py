@@ -112,22 +112,21 @@ def _show(entry: Facts) -> None:
             for name in entry.get(kind, ())[:10]:
                 say(f"  {kind}: {name}")
         return
+    status = "up to date" if entry["status"] == "current" else entry["status"]
     if entry.get("kind") == "index":
-        count, status = entry["sources"], entry["status"].replace("current", "up to date")
-        size = format_size(entry["index_bytes"])
+        count, size = entry["sources"], format_size(entry["index_bytes"])
         changes = "".join(f"; {len(entry[it]):,} {it}" for it in _CHANGES if entry[it])
         say(f"{path}: {status}, {count:,} file{'s' * (count != 1)} in {size}{changes}")
         notes(entry["notes"])
         return
     if entry.get("kind") == "references":
-        say(f"{path}: {entry['status']}, {format_size(entry['index_bytes'])} of kerchunk references")
+        say(f"{path}: {status}, {format_size(entry['index_bytes'])} of kerchunk references")
         notes(entry["notes"])
         return
     table, columns = "", entry["columns"]
     if entry["delimiter"] is not None:
         header = "a header" if entry["header"] else "no header"
         table = f", delimiter {entry['delimiter']!r}, {columns:,} column{'s' * (columns != 1)}, {header}"
-    status = "up to date" if entry["status"] == "current" else entry["status"]
     say(
         f"{path}: {records:,} record{'s' * (records != 1)} in {format_size(entry['bytes'])} "
         f"({entry['format']}, {entry['encoding']}{table}); "

@@ -150,6 +150,8 @@ def verify(
 
             found = check_against(place, sources, given, cap_bytes, workers, progress, index_dir)
             share, notes = found.coverage, result.notes + found.notes
+            if not share or share.share == 1:  # the comparison finds what checksums would
+                notes = [it for it in notes if not it.endswith(_NO_CHECKSUMS)]
             result = replace(result, notes=notes, compared_variables=found.variables, coverage=share)
             problems += found.problems
             problems += [

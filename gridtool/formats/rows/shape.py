@@ -45,6 +45,9 @@ def table_of(dataset: Dataset) -> Table:
     # What a column's own cells say already, or what has no place in a row.
     used = {it for name in variables for it in roles.referenced_by(dataset, name, ("labels",))}
     used |= {name for name, it in variables.items() if is_stack and CHANNEL in it.dims and name != STACK}
+    if is_stack:  # the levels that it took are in its channels' names
+        spanned = {dim for name, it in variables.items() for dim in it.dims if dim != name}
+        used |= {name for name, it in variables.items() if it.dims == (name,) and name not in spanned}
     aside = {it for name in variables for it in roles.bounds_of(dataset, name)}
     aside |= {name for name, it in variables.items() if "grid_mapping_name" in it.attrs}
     own = {
