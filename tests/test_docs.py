@@ -197,3 +197,27 @@ def test_help_fits_80_columns_uncut(name, capsys):
     lines = capsys.readouterr().out.splitlines()
     assert lines[0].startswith("Usage")
     assert [line for line in lines if len(line) > 80 or re.search(r"[a-z]\.\.\.$", line)] == []
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings}
+
+
+def test_links_lead_somewhere():
+    broken = []
+    for page in [*PAGES, ROOT / "CHANGELOG.md"]:
+        for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+            target = page.parent / name if name else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {name}#{anchor}")
+    assert broken == []
+
+
+def test_the_readme_lists_every_page():
+    readme, *others = PAGES
+    assert [it.name for it in others if f"(docs/{it.name})" not in readme.read_text()] == []
