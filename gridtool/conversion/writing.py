@@ -38,7 +38,7 @@ from gridtool.recipe.choose import drop
 from gridtool.recipe.computing.moments import Moments
 from gridtool.recipe.computing.statistics import LATER_STATISTICS, Statistic, tally_of, without_statistics
 from gridtool.recipe.recipe import Recipe
-from gridtool.runtime.machine import available_bytes, usable_cores
+from gridtool.runtime.machine import available_bytes, keep_scratch_memory, usable_cores
 from gridtool.runtime.threads import Progress, thread_map
 from gridtool.sizes import format_size
 from gridtool.store.checksums import Extent
@@ -240,6 +240,8 @@ class Run:
             check_disk(folder, sink, plan, needs, resumed_bytes)
             if self.cluster:
                 self.cluster.check_sees([staging.root])
+        if not self.cap_bytes:  # it may hold on to 32 MB for each thread
+            keep_scratch_memory()
         staging.declare(sink.metadata, kept)
         writer = PartWriter(sink, staging.output)
         relied.record(staging)
