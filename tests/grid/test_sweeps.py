@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 
 import gridtool
-from gridtool.grid.reading import cached
+from gridtool.grid.reading import sweep
 
 STEPS, STEP_BYTES = 15, 128 * 128 * 4
 
 
 @pytest.fixture
 def grid(tmp_path, monkeypatch):
-    monkeypatch.setattr(cached, "_KEPT_BY_SWEEPS_BYTES", 0)
+    monkeypatch.setattr(sweep, "_KEPT_BY_SWEEPS_BYTES", 0)
     with netCDF4.Dataset(tmp_path / "steps.nc", "w") as file:
         for dim, length in {"t": STEPS, "y": 128, "x": 128}.items():
             file.createDimension(dim, length)

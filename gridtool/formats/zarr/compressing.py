@@ -34,27 +34,20 @@ class PartEncoder:
     def __init__(self, variable: Variable, layout: Layout, chain: Chain) -> None:
         self._source, self._layout, self._fill = variable.data, layout, padding(variable)
         self._chain, self._checksum = chain, Chain(chain[1:])
-        self._chunk_bytes = math.prod(layout.chunks) * (
-            1 if variable.dtype == TEXT else variable.dtype.itemsize
-        )
+        itemsize = 1 if variable.dtype == TEXT else variable.dtype.itemsize
+        self._chunk_bytes = math.prod(layout.chunks) * itemsize
         self._until_sample = 0  # in chunks
 
     def encode(self, part: Box, chunks: Chunks) -> Encoded:
-        layout, source = self._layout, self._source
-        is_lz4 = layout.compression.name == "lz4" and source.dtype.kind in "iuf" and layout.chunks
-        if (
-            is_lz4
-            and _FEWEST_PLANE_BYTES <= self._chunk_bytes < HUGE_BYTES
-            and source.tiling.largest == layout.chunks
-        ):
-            return self._from_planes(part, chunks)
-        if (
-            is_lz4
-            and isinstance(chunks, InRows)
-            and layout.order == "C"
-            and 2 * self._chunk_bytes <= ROW_BYTES
-        ):
-            return (it for row in chunks.rows(ROW_BYTES // self._chunk_bytes) for it in self._from_row(*row))
+        layout, source, nbytes = self._layout, self._source, self._chunk_bytes
+        if layout.compression.name == "lz4" and source.dtype.kind in "iuf" and layout.chunks:
+            if _FEWEST_PLANE_BYTES <= nbytes < HUGE_BYTES and source.tiling.largest == layout.chunks:
+                return self._from_planes(part, chunks)
+            if 2 * nbytes <= ROW_BYTES and isinstance(chunks, InRows) and layout.order == "C":
+                return (it for row in chunks.rows(ROW_BYTES // nbytes) for it in self._from_row(*row))
+        return self._one_by_one(chunks)
+
+    def _one_by_one(self, chunks: Chunks) -> Encoded:
         return ((box, self._from_values(values)) for box, values in chunks)
 
     def _from_values(self, values: Values) -> list[Buffer]:
@@ -71,7 +64,7 @@ class PartEncoder:
             elif number:
                 yield box, self._from_values(source.read(box))
             else:
-                yield from ((box, self._from_values(values)) for box, values in chunks)
+                yield from self._one_by_one(chunks)
                 return
 
     def _from_row(self, row: Box, values: Values) -> Encoded:
@@ -80,11 +73,10 @@ class PartEncoder:
         count = ceil_div(values.shape[-1], width)
         if values.shape != (*outer, count * width) or values.strides[-1] != values.itemsize:
             values = padded(values, (*outer, count * width), self._fill)
-        cells = np.moveaxis(values.view(f"V{width * values.itemsize}"), -1, 0).copy().view(np.uint8)
-        cells, boxes = (
-            cells.reshape(count, -1).view(values.dtype),
-            Tiling.regular(row, self._layout.chunks).tiles(),
-        )
+        # NumPy gathers short runs faster when it takes each for one item.
+        runs = np.moveaxis(values.view(f"V{width * values.itemsize}"), -1, 0)
+        cells = runs.copy().view(np.uint8).reshape(count, -1).view(values.dtype)
+        boxes = Tiling.regular(row, self._layout.chunks).tiles()
         while len(cells):
             some, cells = np.split(cells, [self._advance(cells[0], len(cells))])
             for frame in compress_each(some, *self._settings):

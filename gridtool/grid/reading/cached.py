@@ -1,10 +1,8 @@
-"""A view that keeps decoded tiles in the cache, and the memory that they lie in."""
+"""A view that keeps decoded tiles in the cache."""
 
 import json
 import math
-import weakref
 from collections.abc import Hashable
-from contextlib import suppress
 from copy import copy
 from functools import partial
 from typing import Literal, NamedTuple
@@ -13,11 +11,12 @@ import numpy as np
 
 from gridtool.cache.tiers import Cache, Counts
 from gridtool.formats.codecs import bytes_of
+from gridtool.grid.reading.buffers import Buffers
 from gridtool.io.source import Buffer
 from gridtool.io.stamp import Sighting, Stamp, first_sightings, note, outdated, trace
 from gridtool.lazy import cached_property
-from gridtool.model.arrays import TEXT, Array, DType, Values, View
-from gridtool.model.boxes import Box, Order, Shape, Tiling, shape_of, within
+from gridtool.model.arrays import Array, Values, View
+from gridtool.model.boxes import Box, Tiling, shape_of, within
 from gridtool.model.dataset import Dataset
 from gridtool.sizes import KiB, MiB
 
@@ -26,44 +25,6 @@ from gridtool.sizes import KiB, MiB
 _ENTRY_BYTES, _SMALLEST_ENTRY_BYTES = 32 * KiB, 4 * KiB
 # From a bucket or a slow disk, this much arrives in about the time that it takes to ask.
 _SLOW_ENTRY_BYTES = 1024 * KiB
-# A small dataset stays whole for the next epoch.
-_KEPT_BY_SWEEPS_BYTES = 32 * MiB
-_MOST_PASSED = 1 << 16
-
-
-class Buffers:
-    """Memory that is reused once nothing refers to it: fresh pages cost as much as decoding."""
-
-    def __init__(self, spare_bytes: int) -> None:
-        self._spare_bytes = spare_bytes
-        # No lock: a finalizer may run anywhere, so each use of this is one atomic operation.
-        self._spare: dict[int, Values] = {}
-
-    def empty(self, shape: Shape, dtype: DType, order: Order = "C") -> Values:
-        nbytes = math.prod(shape) * dtype.itemsize
-        if nbytes < MiB or dtype == TEXT:
-            return np.empty(shape, dtype, order)
-        memory = self._take(nbytes)
-        # Made from a memoryview, this array is the base of all its views, and so outlives them.
-        values = np.frombuffer(memory.data, dtype)
-        weakref.finalize(values, self._give_back, memory).atexit = False
-        return values.reshape(shape, order=order)
-
-    def _take(self, nbytes: int) -> Values:
-        for key, memory in self._spare.copy().items():
-            if len(memory) == nbytes and self._spare.pop(key, None) is not None:
-                return memory
-        return np.empty(nbytes, np.uint8)
-
-    def _give_back(self, memory: Values) -> None:
-        self._spare[id(memory)] = memory
-        with suppress(KeyError):
-            while sum(map(len, (spare := self._spare.copy()).values())) > self._spare_bytes:
-                del self._spare[next(iter(spare))]
-
-    def close(self) -> None:
-        self._spare_bytes = 0
-        self._spare.clear()
 
 
 class _Kept(NamedTuple):
@@ -207,23 +168,3 @@ class Cached(View):
         # A read larger than the cache would push out its own first tiles.
         view.keeps = "again" if nbytes <= self.cache.capacity_bytes else "never"
         return view
-
-
-class Sweep:
-    """Lets go of the tiles that a variable's predicted reads loaded and passed, to reuse their memory."""
-
-    def __init__(self) -> None:
-        self._under: set[Hashable] = set()
-        self._passed: set[Hashable] | None = set()  # None, once the reads have shown that they come back
-
-    def advance(self, array: Cached, box: Box) -> None:
-        if self._passed is None:
-            return
-        before, under = self._under, array.keys_under(box)
-        self._under = under & before if all(map(array.cache.holds, under)) else under
-        if not self._passed.isdisjoint(under):
-            self._passed = None
-        elif array.cache.used_bytes > _KEPT_BY_SWEEPS_BYTES:
-            self._passed.update(array.cache.drop(before - self._under))
-            if len(self._passed) > _MOST_PASSED:
-                self._passed.clear()

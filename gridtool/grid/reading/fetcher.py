@@ -8,9 +8,11 @@ from threading import Event
 from typing import NamedTuple
 
 from gridtool.cache.tiers import Cache, Counts
-from gridtool.grid.reading.cached import Buffers, Cached, Sweep
+from gridtool.grid.reading.buffers import Buffers
+from gridtool.grid.reading.cached import Cached
 from gridtool.grid.reading.changes import FEW_FILES, Held, all_sightings
 from gridtool.grid.reading.prefetch import Read, Ready
+from gridtool.grid.reading.sweep import Sweep
 from gridtool.io.stamp import Sighting, trace
 from gridtool.model.arrays import TEXT, Array, InMemory, Values
 from gridtool.model.boxes import Box, whole
