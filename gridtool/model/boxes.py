@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise, product
 from types import EllipsisType
-from typing import Literal, Self
+from typing import Literal, Self, cast
 
 from gridtool.lazy import cached_property
 
@@ -125,18 +125,9 @@ class Tiling:
 
     def overlaps(self, box: Box) -> list[Overlap]:
         """Of a non-empty `box` with each tile that it touches, in C order."""
-        found: list[Overlap] = [((), (), ())]
-        for span, starts, end in zip(box, self.starts, self.stops, strict=True):
-            start, stop, along = span.start, span.stop, []
-            number, low = bisect_right(starts, start) - 1, start
-            while low < stop:
-                origin = starts[number]
-                high = starts[number + 1] if number + 1 < len(starts) else end
-                high = high if high < stop else stop
-                along.append((number, slice(low - origin, high - origin), slice(low - start, high - start)))
-                number, low = number + 1, high
-            found = [((*a, x), (*b, y), (*c, z)) for a, b, c in found for x, y, z in along]
-        return found
+        axes = map(_overlaps_along, box, self.starts, self.stops)
+        found = [tuple(zip(*it, strict=True)) for it in product(*axes)] if box else [((), (), ())]
+        return cast("list[Overlap]", found)
 
     def index_at(self, box: Box) -> Shape:
         """Of the tile that `box` starts in."""
@@ -167,6 +158,21 @@ class Tiling:
             (*self.starts[:axis], starts, *self.starts[axis + 1 :]),
             (*self.stops[:axis], stop, *self.stops[axis + 1 :]),
         )
+
+
+def _overlaps_along(span: slice, starts: Sequence[int], end: int) -> list[tuple[int, slice, slice]]:
+    start, stop, found = span.start, span.stop, []
+    if type(starts) is range:  # which is slow to search
+        number = (start - starts.start) // starts.step
+    else:
+        number = bisect_right(starts, start) - 1
+    low, last = start, len(starts) - 1
+    while low < stop:
+        origin, high = starts[number], starts[number + 1] if number < last else end
+        high = high if high < stop else stop
+        found.append((number, slice(low - origin, high - origin), slice(low - start, high - start)))
+        number, low = number + 1, high
+    return found
 
 
 def blocks_of(shape: Shape, cells: int) -> Iterator[Box]:

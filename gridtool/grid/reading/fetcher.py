@@ -100,8 +100,9 @@ class Fetcher:
     def _fill_quickly(self, request: Request, seen: set[Sighting]) -> bool:
         """A small read may take less time than planning it would."""
         key, positions, out = request
-        array, box = self.array(key), _box(positions) if 0 < out.nbytes <= MiB else None
-        return bool(box and isinstance(array, Cached) and self._traced(seen, array.read_quickly, box, out))
+        if not isinstance(array := self.array(key), Cached) or not 0 < out.nbytes <= MiB:
+            return False
+        return bool((box := _box(positions)) and self._traced(seen, array.read_quickly, box, out))
 
     def run(self, jobs: Sequence[Job], seen: set[Sighting]) -> None:
         pieces = split(jobs, self.workers)
