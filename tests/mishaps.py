@@ -79,8 +79,8 @@ def fork(work):
 
 
 def _forget_fork():
-    """The parent only imports polars and Icechunk, so they have no threads for a fork to lose."""
-    forks._inherited_polars[:] = forks._inherited_icechunk[:] = [False]
+    """The parent only imports polars, so that has no threads for a fork to lose."""
+    forks._inherited_polars[:] = [False]
 
 
 def run(step):
@@ -206,7 +206,8 @@ class Trial:
     def _learning(work):
         """Import what it needed, which spares all later forks the time."""
         result, modules = fork(lambda: (work(), list(sys.modules)))()
-        for name in modules:
+        # Icechunk 2 starts its threads as it is imported, and a fork would lose them.
+        for name in (it for it in modules if "icechunk" not in it):
             with suppress(ImportError):
                 name in sys.modules or import_module(name)
         gc.freeze()
