@@ -107,6 +107,8 @@ class Steps:
             chosen += (parts := compact(period.chosen))
             held = sum(it.nbytes for it in parts if not isinstance(it, range))
             make_room(held, f"ordering {self.dim}", 16 * total)
+            if not len(period.dropped):
+                continue
             for tally, positions in ((winners, period.chosen[period.repeated]), (losers, period.dropped)):
                 numbers, counts = np.unique(self.files_at(holders, positions), return_counts=True)
                 for number, count in zip(numbers.tolist(), counts.tolist(), strict=True):

@@ -34,6 +34,8 @@ from gridtool.recipe.times.instants import (
 )
 from gridtool.runtime.memory_cap import make_room
 
+_HELD_STEPS_A_FILE = 64
+
 
 class Timeline:
     """The instants of variable `name`, in one part a dataset. `clock` is the first dataset's."""
@@ -147,6 +149,9 @@ def _timeline(datasets: Sequence[Dataset], name: str, dim: str, is_text: bool) -
         own = complete(Decoded(name, replace(first, data=joined([it.data for it in alike], 0)), clock))
         if own is None:
             return None
+        # A few times take less memory than their file's header, and a view of them is slow to read.
+        if own.shape[0] <= _HELD_STEPS_A_FILE * len(alike):
+            own = InMemory(own.read())
         clocks += [clock] * len(alike)
         parts += [
             own.values[start:stop] if isinstance(own, InMemory) else selected(own, [range(start, stop)])
