@@ -27,7 +27,7 @@ from gridtool.formats.registry import grid_format
 from gridtool.formats.sink import Sink
 from gridtool.io.guard import restore
 from gridtool.io.hashing import digest
-from gridtool.io.places import SourceFile, container_of, place_of, stamp, stamp_and_version
+from gridtool.io.places import SourceFile, container_of, place_of, stamp_and_version
 from gridtool.io.source import Location
 from gridtool.io.stamp import Sighting, TouchedError, is_rewritten, outdated, stamp_of
 from gridtool.io.trees import snapshots_among, unsurveyed
@@ -211,8 +211,9 @@ class Run:
         if states_of(dataset.files) != relied.indexed:  # the next run's reads tell whether it matters
             raise TouchedError(f"a file of {dataset.name} changed while it was being converted; run again")
         stale = outdated(_files_of(dataset))
-        if stale or stamp(*self.sources) != self.sources_stamp:
-            is_edited = stamp_and_version(*self.sources)[1] != self.sources_version or any(
+        sources_stamp, version = stamp_and_version(*self.sources)
+        if stale or sources_stamp != self.sources_stamp:
+            is_edited = version != self.sources_version or any(
                 is_rewritten(seen, stamp_of(path)) for path, seen in stale
             )
             error = GridtoolError if is_edited else TouchedError
