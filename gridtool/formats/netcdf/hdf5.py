@@ -21,7 +21,7 @@ from gridtool.formats.netcdf.library import (
     ShortArray,
     check_filters,
     open_object,
-    stored_names,
+    stored_name,
 )
 from gridtool.formats.netcdf.links import LinkedFile, Sources, filters_of, with_absolute_names
 from gridtool.formats.netcdf.outline import SURPRISES, Outline, UnusualError
@@ -54,10 +54,8 @@ class Hdf5Array(LibraryArray):
         self.is_chunked = chunks is not None or file.place.latency_s > 0  # so that it is cached
 
     def note_storage(self, outline: Outline) -> None:
-        for name in stored_names(self.name):
-            if name in outline.addresses:
-                self._storage, self._address = outline.storage[name], outline.addresses[name] or 0
-                break
+        if (name := stored_name(self.name, outline.addresses)) in outline.addresses:
+            self._storage, self._address = outline.storage[name], outline.addresses[name] or 0
 
     @property
     def tiling_key(self) -> Hashable:

@@ -3,7 +3,7 @@
 import math
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -251,6 +251,11 @@ def _is_in_header(attribute: H5Object) -> bool:
 def stored_names(name: str) -> tuple[str, str]:
     """A variable that shares its name with a dimension, but is not its coordinate, has the first of these."""
     return path_in(group_of(name), f"_nc4_non_coord_{base_name(name)}"), name
+
+
+def stored_name(name: str, present: Container[str]) -> str:
+    """Which of its `stored_names` a variable has, among the datasets that are `present`."""
+    return next((it for it in stored_names(name) if it in present), name)
 
 
 def open_object(root: H5Object, name: str) -> H5Object:

@@ -17,7 +17,7 @@ import numpy as np
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.netcdf.chunk_tree import maker_like
 from gridtool.formats.netcdf.hdf5 import Hdf5Array
-from gridtool.formats.netcdf.library import NetcdfFile, stored_names
+from gridtool.formats.netcdf.library import NetcdfFile, stored_name
 from gridtool.formats.netcdf.outline import SURPRISES, Outline, UnusualError, expect
 from gridtool.io.files import OpenFile
 from gridtool.model.arrays import TEXT, Array, InMemory
@@ -76,10 +76,7 @@ class _Pattern:
     def __init__(self, file: NetcdfFile, outline: Outline, dataset: Dataset) -> None:
         expect(not dataset.notes and not dataset.unreadable)
         self._stored_attrs = outline.attrs
-        self._names = {
-            path: next(filter(outline.addresses.__contains__, stored_names(path)), path)
-            for path in dataset.variables
-        }
+        self._names = {path: stored_name(path, outline.addresses) for path in dataset.variables}
         self._makers = {
             path: _maker(file, outline, path, self._names[path], it) for path, it in dataset.variables.items()
         }
