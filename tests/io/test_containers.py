@@ -268,12 +268,16 @@ def test_a_file_of_a_store_whose_name_is_damaged_does_not_pass_for_absent(files,
         (client := server.client()).create_bucket(Bucket="archives")
 
         def renamed(old, new):
-            data, key = (new + b"PK").join(whole_zip.rsplit(old + b"PK", 1)), f"{new.hex()}.zip"
+            data, key = (new + b"PK").join(whole_zip.rsplit(old + b"PK", 1)), f"{(old + new).hex()}.zip"
             client.put_object(Bucket="archives", Key=key, Body=data)
             return gridtool.open_grid(f"s3://archives/{key}" if is_remote else saved(data, key))["t"]
 
         np.testing.assert_array_equal(renamed(b"t/24", b"t/24")[24:26], values[24:26])
         assert len(server.requests) < 60
+        for name in (b"t/25", b"t/07", b"u/10"):  # like the others, and no near miss
+            with pytest.raises(DamageError, match="a name in the zip's directory"):
+                renamed(b"t/61", name)[61]
+        monkeypatch.setattr("gridtool.io.containers.archive._MOST_NAME_REQUESTS", 0)  # as in a vast zip
         for name in (b"t/2p", b"t/25", b"u/24", b"t\x0024", b"t//x", b"\xff\xfe24"):
             with pytest.raises(DamageError, match="a name in the zip's directory"):
                 renamed(b"t/24", name)[24]

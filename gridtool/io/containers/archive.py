@@ -17,12 +17,14 @@ from gridtool.io.space import ScratchFile, check_room, keep
 from gridtool.lazy import cached_property
 from gridtool.runtime.memory_cap import forks_that_fit
 from gridtool.runtime.threads import for_each
-from gridtool.sizes import GiB, MiB, format_size
+from gridtool.sizes import GiB, KiB, MiB, format_size
 
 # With all that is nested in it, a file may unpack to this many bytes plus this many times its size.
 # Deflate reaches 1,032 times. The others go further, but only on fields that are all but constant.
 FREE_BYTES, MOST_EXPANSION = 2 * GiB, 5_000
 _DEEPEST = 8
+# Comparing all of a zip's names takes a request for each such run of bytes. This many take a second or two.
+_NAME_RUN_BYTES, _MOST_NAME_REQUESTS = 16 * KiB, 2_048
 
 _in_use: WeakValueDictionary[object, "Archive"] = WeakValueDictionary()
 
@@ -94,8 +96,28 @@ class Archive:
             return
         place = self.file.place
         is_chunk = key[-1:].isdigit()  # other keys are looked for in vain whenever a store is opened
-        keys = self.entries if is_chunk and not place.latency_s else self._suspects.of(key)
-        for_each(self._span, [it for it in keys if it not in self._spans], place.requests_at_once)
+        in_full = is_chunk and (not place.latency_s or self._name_requests <= _MOST_NAME_REQUESTS)
+        keys = self.entries if in_full else self._suspects.of(key)
+        runs = self._neighbours(it for it in keys if it not in self._spans)
+        for_each(self._check_names, runs, place.requests_at_once)
+
+    def _neighbours(self, keys: Iterable[str]) -> list[list[str]]:
+        """In runs whose headers are worth reading at once."""
+        runs: dict[int, list[str]] = {}
+        for key in keys:
+            runs.setdefault(self.entries[key].offset // _NAME_RUN_BYTES, []).append(key)
+        return list(runs.values())
+
+    def _check_names(self, keys: list[str]) -> None:
+        file, entries = self.file.open(), [self.entries[key] for key in keys]
+        start = min(it.offset for it in entries)
+        run = memoryview(file.read(start, max(it.offset + it.header_bytes for it in entries) - start))
+        for key, entry in zip(keys, entries, strict=True):
+            self._spans[key] = entry.span(file, self.name_of(key), run[entry.offset - start :])
+
+    @cached_property
+    def _name_requests(self) -> int:
+        return len(self._neighbours(self.entries))
 
     @cached_property
     def _suspects(self) -> Suspects:

@@ -35,11 +35,16 @@ class Entry(Struct, frozen=True, gc=False):
     is_repeat: bool = False  # it hides an earlier member of its name
     zip_name: bytes = b""  # no checksum covers it, but the header before the data repeats it
 
-    def span(self, file: ByteSource, name: str) -> range:
-        """Where its bytes are in the container."""
+    @property
+    def header_bytes(self) -> int:
+        """In a zip, up to the end of its name."""
+        return _LOCAL_HEADER.size + len(self.zip_name)
+
+    def span(self, file: ByteSource, name: str, ahead: Buffer = None) -> range:
+        """Where its bytes are in the container. `ahead` are those from its offset on, if they are at hand."""
         start = self.offset
         if self.crc is not None:
-            header = bytes(file.read(start, _LOCAL_HEADER.size + len(self.zip_name)))
+            header = bytes(ahead[: self.header_bytes] if ahead else file.read(start, self.header_bytes))
             mark, *lengths = _LOCAL_HEADER.unpack_from(header)
             if mark != b"PK\x03\x04":
                 raise DamageError(f"{name} is damaged: it is not where the zip's directory says")
