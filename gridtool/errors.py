@@ -23,6 +23,10 @@ class AbsentError(GridtoolError):
     """A web server says that there is no such file."""
 
 
+class OccupiedError(GridtoolError):
+    """A destination holds something else, and is left as it is."""
+
+
 class ChangedError(GridtoolError):
     """A file is no longer what was opened or indexed."""
 

@@ -11,7 +11,7 @@ from gridtool.conversion.changes import Changes
 from gridtool.conversion.cluster import connect
 from gridtool.conversion.target import Target, dest_format
 from gridtool.conversion.writing import Run, Status
-from gridtool.errors import GridtoolError
+from gridtool.errors import GridtoolError, OccupiedError
 from gridtool.formats.contents import Contents, contents_of, is_plain_folder
 from gridtool.formats.index.files import indexes_among
 from gridtool.formats.netcdf.links import linked_paths
@@ -219,8 +219,8 @@ def convert(
                 sink.fingerprints = first_fingerprints(dataset, chosen.concat_dim, chosen.overlap, workers)
             try:
                 status, sink, plan, notes, changes = run.create(sink, overwrite)
-            except GridtoolError:
-                if edits and stored.exists():  # the usual advice, --overwrite, would lose that run's steps
+            except OccupiedError:
+                if edits:  # the usual advice, --overwrite, would lose that run's steps
                     raise GridtoolError(f"another run has just created {place}; run this one again") from None
                 raise
             changes = Changes.of_whole(dataset, chosen.concat_dim) if edits else None

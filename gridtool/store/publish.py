@@ -14,7 +14,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from gridtool.cache.folder import RECEIPTS
-from gridtool.errors import DamageError, GridtoolError
+from gridtool.errors import DamageError, GridtoolError, OccupiedError
 from gridtool.io.files import walk
 from gridtool.io.guard import staging_folder
 from gridtool.io.hashing import digest
@@ -115,9 +115,9 @@ def _is_current(dest: Location, job: Job, has_receipt: bool, overwrite: bool) ->
         if overwrite or is_outdated:
             return False
         cause = "holds something else" if Manifest.at(dest) else "was last written by another tool"
-        raise GridtoolError(f"{dest} {cause}; pass --overwrite to commit a new version")
+        raise OccupiedError(f"{dest} {cause}; pass --overwrite to commit a new version")
     if not is_outdated:
-        raise GridtoolError(f"{dest} holds something else; give another DEST, or remove it")
+        raise OccupiedError(f"{dest} holds something else; give another DEST, or remove it")
     return True
 
 
@@ -144,7 +144,7 @@ def _check_replaceable(dest: Path, overwrite: bool, as_file: bool) -> None:
             raise DamageError(
                 f"{dest} is damaged: {fault.key} is {fault.kind}; pass --overwrite to replace it"
             )
-        raise GridtoolError(f"{dest} exists and holds something else; pass --overwrite to replace it")
+        raise OccupiedError(f"{dest} exists and holds something else; pass --overwrite to replace it")
     # One's own read-only folders can be removed, and their successors will be read-only again.
     inner = (Path(it) for it, _, _ in os.walk(dest) if os.stat(it).st_uid != os.geteuid())
     check_writable(dest, [dest, *inner])

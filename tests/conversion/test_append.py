@@ -179,3 +179,12 @@ def test_times_move_to_a_finer_unit_without_fooling_an_open_reader(tmp_path, nam
     assert time[:].tolist() == [0, 24, 25] and time.attrs["units"].startswith("hours since 2000-01-01")
     with pytest.raises(GridtoolError, match="changed the units of time"):
         reader["time"][:]
+
+
+def test_a_first_append_names_its_own_failure_though_dest_has_appeared(tmp_path, days):
+    def meddle(done, total):
+        (tmp_path / "a.raw").mkdir(exist_ok=True)
+        os.utime(days[0], (done, done))
+
+    with pytest.raises(GridtoolError, match="changed"):
+        gridtool.convert(days[0], tmp_path / "a.raw", append=True, progress=meddle)
