@@ -1,9 +1,13 @@
-"""The checksums of a Parquet file's pages, which Spark writes and polars ignores."""
+"""Check what polars takes on trust in a Parquet file: its pages' checksums, and the counts that it states.
 
+polars makes room for as much as a count says, and ends the process if it cannot.
+"""
+
+import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from gridtool.errors import DamageError
 from gridtool.io.compression import crc32
@@ -12,62 +16,87 @@ from gridtool.sizes import MiB
 Struct = dict[int, Any]
 
 # The numbers of fields in the format's parquet.thrift.
-_ROW_GROUPS, _COLUMNS, _METADATA = 4, 1, 3
-_PATH, _CHUNK_BYTES, _DATA_START, _DICTIONARY_START = 3, 7, 9, 11
-_PAGE_BYTES, _CRC = 3, 4
-_MAGIC_BYTES = 4
+_ROWS, _ROW_GROUPS, _COLUMNS, _METADATA = 3, 4, 1, 3
+_PATH, _CHUNK_VALUES, _PLAIN_CHUNK_BYTES, _CHUNK_BYTES, _DATA_START, _DICTIONARY_START = 3, 5, 6, 7, 9, 11
+_PLAIN_PAGE_BYTES, _PAGE_BYTES, _CRC, _DATA, _DICTIONARY, _DATA_V2, _PAGE_VALUES = 2, 3, 4, 5, 7, 8, 1
+# Not every writer adds up its pages' sizes rightly, and a page of this size does no harm.
+_HARMLESS_BYTES = 64 * MiB
 
 
-class PageChecksums:
-    """A writer gives them to all pages or to none, so only the first page is read of a file without."""
+class _Chunk(NamedTuple):
+    span: range
+    values: int
+    plain_bytes: int
+
+
+class Pages:
+    """Make this before polars sees the file, since it checks the footer."""
 
     def __init__(self, path: str, name: str) -> None:
         self._path, self._name = path, name
-        self._chunks: dict[bytes, list[range]] = {}  # by column
-        with self._opened() as file:
-            file.seek(_MAGIC_BYTES)
-            try:
-                first = _struct(file)
-            except ValueError:
-                return  # it does not start with a page
-            if not isinstance(first.get(_CRC), int):
-                return
-            file.seek(-8, os.SEEK_END)
-            file.seek(-8 - int.from_bytes(file.read(4), "little"), os.SEEK_END)
-            for group in _struct(file)[_ROW_GROUPS]:
+        self._unchecked: dict[bytes, list[_Chunk]] = {}  # by column
+        with self._opened("its footer") as file:
+            end = file.seek(max(0, file.seek(0, os.SEEK_END) - 8))
+            length = int.from_bytes(file.read(4), "little")
+            if file.read(4) != b"PAR1" or length > end:
+                return  # polars says what is wrong
+            file.seek(end - length)
+            footer = _struct(io.BytesIO(file.read(length)))
+            _expect(footer[_ROWS] == sum(it[_ROWS] for it in footer[_ROW_GROUPS]))
+            for group in footer[_ROW_GROUPS]:
                 for chunk in (it[_METADATA] for it in group[_COLUMNS]):
+                    _expect(0 <= group[_ROWS] <= chunk[_CHUNK_VALUES])
                     start = chunk.get(_DICTIONARY_START) or chunk[_DATA_START]
-                    span = range(start, start + chunk[_CHUNK_BYTES])
-                    self._chunks.setdefault(chunk[_PATH][0], []).append(span)
+                    span = range(start, start + chunk[_CHUNK_BYTES] * bool(chunk[_CHUNK_VALUES]))
+                    known = self._unchecked.setdefault(chunk[_PATH][0], [])
+                    known.append(_Chunk(span, chunk[_CHUNK_VALUES], chunk[_PLAIN_CHUNK_BYTES]))
 
     def check(self, column: str | None = None) -> None:
         """Of one column, or of all."""
-        with self._opened() as file:
-            for title in self._chunks if column is None else [column.encode()]:
-                if not all(_is_sound(file, it) for it in self._chunks.get(title, ())):
+        with self._opened("a page's header") as file:
+            for title in list(self._unchecked) if column is None else [column.encode()]:
+                if not all(_is_sound(file, it) for it in self._unchecked.get(title, ())):
                     raise DamageError(
                         f"{self._name} is damaged: a page of column {title.decode()!r} fails its checksum"
                     )
+                self._unchecked.pop(title, None)
 
     @contextmanager
-    def _opened(self) -> Iterator[IO[bytes]]:
+    def _opened(self, part: str) -> Iterator[IO[bytes]]:
         with open(self._path, "rb") as file:
             try:
                 yield file
-            except (LookupError, TypeError, ValueError, OverflowError, RecursionError):
-                raise DamageError(f"{self._name} is damaged: its pages cannot be told apart") from None
+            except (LookupError, AttributeError, TypeError, ValueError, OverflowError, RecursionError):
+                raise DamageError(f"{self._name} is damaged: {part} is garbled") from None
 
 
-def _is_sound(file: IO[bytes], chunk: range) -> bool:
-    file.seek(chunk.start)
-    while file.tell() < chunk.stop:
+def _expect(condition: bool) -> None:
+    if not condition:
+        raise ValueError
+
+
+def _is_sound(file: IO[bytes], chunk: _Chunk) -> bool:
+    """By the pages' checksums, where they have any."""
+    file.seek(chunk.span.start)
+    left = chunk.values
+    while file.tell() < chunk.span.stop:
         header, crc = _struct(file), 0
-        if not 0 <= (length := header[_PAGE_BYTES]) <= chunk.stop - file.tell():
-            raise ValueError
+        length, plain_bytes = header[_PAGE_BYTES], header[_PLAIN_PAGE_BYTES]
+        _expect(0 <= length <= chunk.span.stop - file.tell())
+        _expect(0 <= plain_bytes <= max(chunk.plain_bytes, _HARMLESS_BYTES))
+        if _DICTIONARY in header:
+            _expect(0 <= header[_DICTIONARY][_PAGE_VALUES] <= 8 * plain_bytes)
+        elif data := header.get(_DATA) or header.get(_DATA_V2):
+            _expect(0 <= data[_PAGE_VALUES] <= left)
+            left -= data[_PAGE_VALUES]
+        if _CRC not in header:
+            file.seek(length, os.SEEK_CUR)
+            continue
         for at in range(0, length, MiB):
             crc = crc32(file.read(min(MiB, length - at)), crc)
-        if header.get(_CRC, crc) & 0xFFFFFFFF != crc:
+        if header[_CRC] & 0xFFFFFFFF != crc:
             return False
+    _expect(not left)
     return True
 
 

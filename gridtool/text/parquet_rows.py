@@ -12,7 +12,7 @@ from gridtool.cache.folder import scratch_place
 from gridtool.errors import GridtoolError
 from gridtool.io.files import OpenFile
 from gridtool.io.parquet import OVERFLOWN, local_copy, reading_parquet, scan
-from gridtool.io.parquet_pages import PageChecksums
+from gridtool.io.parquet_pages import Pages
 from gridtool.io.source import ByteSource
 from gridtool.sizes import MiB
 
@@ -30,7 +30,7 @@ def parquet_lines(source: ByteSource) -> Iterator[bytes]:
         else:
             path = stack.enter_context(local_copy(source, scratch_place(None)))
         with reading_parquet(source.name):
-            PageChecksums(path, source.name).check()
+            Pages(path, source.name).check()
             for batch in _with_far_dates(path).collect_batches(chunk_size=_BATCH_ROWS, lazy=True):
                 rows = max(1, int(batch.height * _BLOCK_BYTES // (batch.estimated_size() + 1)))
                 yield from (_lines(it, source.name) for it in batch.iter_slices(rows))

@@ -20,7 +20,7 @@ from gridtool.formats.table.options import ROW, Choice, Reading, Room
 from gridtool.formats.table.source import missing_notes, share_memory
 from gridtool.formats.table.spool import Spool
 from gridtool.io.parquet import OVERFLOWN, local_copy, reading_parquet, scan
-from gridtool.io.parquet_pages import PageChecksums
+from gridtool.io.parquet_pages import Pages
 from gridtool.io.places import SourceFile
 from gridtool.io.source import Location
 from gridtool.model.arrays import TEXT, InMemory
@@ -39,12 +39,12 @@ class _File:
     rows: int
     titles: dict[str, str]  # by variable
     types: dict[str, pl.DataType]
-    checksums: PageChecksums
+    pages: Pages
 
     def pieces(self, name: str) -> Iterator[pl.Series]:
         column = pl.nth(list(self.titles).index(name))
         with reading_parquet(self.name):
-            self.checksums.check(self.titles[name])
+            self.pages.check(self.titles[name])
         for start in range(0, self.rows, _PIECE_ROWS):
             with reading_parquet(self.name):
                 cells = self.frame.select(column).slice(start, _PIECE_ROWS).collect().to_series()
@@ -105,7 +105,7 @@ def open_parquet(
 def parquet_rows(path: Path) -> tuple[list[str], list[tuple[object, ...]]]:
     """The header and the rows of a small file."""
     with reading_parquet(str(path)):
-        PageChecksums(str(path), str(path)).check()
+        Pages(str(path), str(path)).check()
         frame = pl.read_parquet(path.absolute(), glob=False)
     return frame.columns, frame.rows()
 
@@ -113,12 +113,11 @@ def parquet_rows(path: Path) -> tuple[list[str], list[tuple[object, ...]]]:
 def _open(source: SourceFile, copies: ExitStack) -> _File:
     path = source.path or copies.enter_context(local_copy(source.open(), scratch_place(None)))
     with reading_parquet(source.name):
-        frame = scan(path)
+        pages, frame = Pages(path, source.name), scan(path)
         schema, rows = frame.collect_schema(), frame.select(pl.len()).collect().item()
-        checksums = PageChecksums(path, source.name)
     names = variable_names(schema.names())
     titles, types = dict(zip(names, schema, strict=True)), dict(zip(names, schema.dtypes(), strict=True))
-    return _File(source.name, path, frame, rows, titles, types, checksums)
+    return _File(source.name, path, frame, rows, titles, types, pages)
 
 
 def _family(kind: pl.DataType) -> object:
