@@ -1,7 +1,13 @@
 """What longer runs of the fuzzer have found."""
 
+import itertools
 import json
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
 
+import h5py
+import netCDF4
 import numpy as np
 import pytest
 
@@ -10,7 +16,9 @@ from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.files import OpenFile
 from tests.formats.grib_messages import decoded, field
 from tests.fuzzing.grids import hdf5_header
-from tests.fuzzing.targets import cells, small_weather, written
+from tests.fuzzing.records import records, stations_of
+from tests.fuzzing.targets import archive, cells, small_weather, written
+from tests.web_server import WebServer
 
 
 def with_lead(*octets):
@@ -70,11 +78,52 @@ def test_the_padding_of_a_grib_1_bitmap_is_never_points(tmp_path):
         assert grid[name][...].ravel().tolist() == decoded(sound).tolist()
 
 
-def test_a_garbled_global_heap_is_refused(tmp_path):
-    data = small_weather(tmp_path, 0).read_bytes()
-    at = data.index(b"GCOL") + 16
-    with pytest.raises(DamageError, match=r"in\.nc .* heap"):
-        cells(written(tmp_path / "in.nc", data[:at] + bytes(16) + data[at + 16 :]))
+def with_an_enum(path):
+    with netCDF4.Dataset(path, "a") as file:
+        file.createVariable("sky", file.createEnumType("u1", "kind", {"clear": 0}), "time", fill_value=0)
+
+
+def with_strings(path, count):
+    with netCDF4.Dataset(path, "a") as file:
+        file.createDimension("station", count)
+        file.createVariable("name", str, "station")[:] = np.full(count, "Oslo" * 9, object)
+
+
+def with_a_string_as_fill(path):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("name", (9000,), h5py.string_dtype(), fillvalue=b"none")
+
+
+def behind_a_link(path):
+    with h5py.File(path.with_name("top.nc"), "w") as file:
+        file["t2m"] = h5py.ExternalLink(path.name, "t2m")
+    return path.with_name("top.nc")
+
+
+@pytest.mark.parametrize(
+    ("change", "place"),
+    [
+        (Path.touch, "disk"),
+        (Path.touch, "tar"),
+        (Path.touch, "web"),
+        (with_an_enum, "disk"),
+        (partial(with_strings, count=300), "disk"),
+        (partial(with_strings, count=9000), "disk"),
+        (with_a_string_as_fill, "disk"),
+        (behind_a_link, "disk"),
+    ],
+)
+def test_a_garbled_global_heap_is_refused(tmp_path, change, place):
+    """HDF5 would never return."""
+    top = change(path := small_weather(tmp_path, 0))
+    at = (data := path.read_bytes()).rindex(b"GCOL") + 16
+    written(path, data := data[:at] + bytes(16) + data[at + 16 :])
+    with ExitStack() as stack, pytest.raises(DamageError, match=r"part0\.nc .* heap"):
+        if place == "tar":
+            top = written(tmp_path / "in.tar", archive("tar", {path.name: data}))
+        if place == "web":
+            top = f"{stack.enter_context(closing(WebServer(tmp_path))).url}/{path.name}"
+        cells(top or path)
 
 
 def test_a_range_from_a_damaged_index_cannot_be_negative(tmp_path):
@@ -94,3 +143,21 @@ def test_zarr_metadata_out_of_range_is_refused(tmp_path, change):
     written(store / "0.0", bytes(4))
     with pytest.raises(GridtoolError, match=r"in\.zarr"):
         cells(store)
+
+
+def test_counts_that_would_make_polars_end_the_process_are_refused(tmp_path):
+    import polars as pl
+
+    pl.DataFrame({"a": [0, 1, 2] * 9}).write_parquet(path := tmp_path / "in.parquet")
+    sound, vast = path.read_bytes(), b"\xfe\xff\xff\xff\x07"
+    changes = {
+        b"\x2c\x15\x36": b"\x2c\x15\x7f",  # a page's values
+        b"\x4c\x15\x06": b"\x4c\x15" + vast,  # a dictionary's
+        b"\x16\x36\x19\x1c": b"\x16\x36\x19\xfc" + vast,  # the row groups
+        b"\x16\x36\x19": b"\x16\x34\x19",  # the file's rows
+    }
+    for (old, new), read in itertools.product(changes.items(), (cells, records, stations_of)):
+        at = sound.index(old)
+        path.unlink()
+        with pytest.raises(DamageError, match=r"in\.parquet is damaged"):
+            read(written(path, sound[:at] + new + sound[at + len(new) :]))

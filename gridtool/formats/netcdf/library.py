@@ -19,8 +19,10 @@ from gridtool.formats.netcdf.handles import (
     lock_for_requests,
     open_to_read,
 )
+from gridtool.formats.netcdf.heaps import check_header_heaps, open_guarded, read_attributes
 from gridtool.formats.netcdf.links import LinkFinder, Links, filters_of
-from gridtool.io.image import Image, NotFetchedError, forget_pages, image_of
+from gridtool.io.files import OpenFile
+from gridtool.io.image import Image, forget_pages, image_of
 from gridtool.io.places import SourceFile
 from gridtool.io.pool import Handles
 from gridtool.io.signatures import CLASSIC_NETCDF
@@ -71,6 +73,7 @@ class NetcdfFile(SourceFile):
         super().__init__(where)
         self._libraries: Handles[_LibraryHandle] = Handles(_library_handles)
         self._images: Handles[Image] = Handles(_images)
+        self._sound_heaps: set[int] = set()
 
     def lock(self) -> AbstractContextManager[object]:
         return lock_for_requests() if self.place.latency_s else LIBRARY_LOCK
@@ -85,7 +88,7 @@ class NetcdfFile(SourceFile):
         image.load(0, 1)
 
         def touch() -> None:
-            with LIBRARY_LOCK, open_to_read(image) as root:
+            with LIBRARY_LOCK, open_guarded(image, self.name, self._sound_heaps) as root:
                 _touch(root.id, "", done, with_chunks)
 
         # A rehearsal makes reads fail, after which HDF5 1.14 may crash. That one waits inside the lock.
@@ -122,11 +125,31 @@ class NetcdfFile(SourceFile):
                 forget_pages(handle.image)
 
     @contextmanager
-    def through_h5py(self) -> Iterator[H5Object]:
-        """Never kept open: HDF5 would lock out writers, and serve a rewritten file from its caches."""
+    def through_h5py(self, guarded: bool = False) -> Iterator[H5Object]:
+        """Never kept open: HDF5 would lock out writers, and serve a rewritten file from its caches.
+
+        With `guarded`, or with no path, it refuses a garbled heap, but cannot reach linked files.
+        """
         load_h5py()  # outside the lock
-        with self._in_library(), open_to_read(self._real_path or self.path or self._image) as root:
-            yield root
+        with self._in_library():
+            if self.path and not guarded:
+                opened = open_to_read(self._real_path or self.path)
+            else:
+                image = image_of(self.open(), self.place) if self.path else self._image
+                opened = open_guarded(image, self.name, self._sound_heaps)
+            with opened as root:
+                yield root
+
+    def check_heaps(self) -> None:
+        """Those of the header. A remote file's are checked as they are fetched."""
+        with self._in_library():
+            if isinstance(self.open().underlying()[0], OpenFile):
+                check_header_heaps(self)
+
+    def fetch(self, name: str, box: Box) -> None:
+        """So that netCDF4 finds these cells in the image, and no garbled heap behind them."""
+        with self.through_h5py(guarded=True) as root:
+            _fetch(h5py.Dataset(open_object(root, name)), box)
 
     @contextmanager
     def _in_library(self) -> Iterator[None]:
@@ -183,21 +206,22 @@ class NetcdfFile(SourceFile):
 
 
 def _fetch(stored: H5Object, box: Box) -> None:
-    if lacking_filters(filters_of(stored.id)):
-        for tile in Tiling.regular(whole(stored.shape), stored.chunks).touching(box).tiles():
-            with suppress(RuntimeError):  # never written
-                stored.id.read_direct_chunk(tuple(span.start for span in tile))
-        return
-    if stored.dtype.kind != "O" or not stored.chunks:
+    is_readable = not lacking_filters(filters_of(stored.id))
+    if is_readable and (stored.dtype.kind != "O" or not stored.chunks):
         stored[box]
-        return
-    # HDF5 would want to write the fill value of a chunk of strings that was never written.
-    origins: list[Any] = []
-    stored.id.chunk_iter(lambda chunk: origins.append(chunk.chunk_offset))
-    for origin in origins:
-        chunk = tuple(slice(at, at + n) for at, n in zip(origin, stored.chunks, strict=True))
-        if min(shape_of(shared := intersection(box, chunk))) > 0:
-            stored[shared]
+    elif min(shape_of(box := intersection(box, whole(stored.shape)))) > 0:
+        tiles = list(Tiling.regular(whole(stored.shape), stored.chunks).touching(box).tiles())
+        written = [it for it in tiles if _fetch_chunk(stored.id, it)]
+        # HDF5 would want to write the fill value of a chunk of strings that was never written.
+        for part in ([box] if written == tiles else written) if is_readable else ():
+            stored[intersection(box, part)]
+
+
+def _fetch_chunk(dataset: H5Object, tile: Box) -> bool:
+    """Whether it was ever written."""
+    with suppress(RuntimeError):
+        return bool(dataset.read_direct_chunk(tuple(span.start for span in tile)))
+    return False
 
 
 def _touch(node: H5Object, path: str, done: set[str], with_chunks: bool) -> None:
@@ -218,16 +242,7 @@ def _touch(node: H5Object, path: str, done: set[str], with_chunks: bool) -> None
                 failures.append(str(error))
     if failures:
         raise OSError(failures[0])
-    keys: list[bytes] = []
-    h5py.h5a.iterate(node, keys.append)
-    for key in keys:
-        try:
-            if not _is_in_header(h5py.h5a.open(node, key)):
-                h5py.HLObject(node).attrs[key]
-        except NotFetchedError:
-            raise
-        except (TypeError, OSError):  # a type that netCDF4 will skip too
-            pass
+    read_attributes(node)
     if isinstance(node, h5py.h5d.DatasetID):
         shape, properties = node.shape, node.get_create_plist()
         is_chunked = properties.get_layout() == h5py.h5d.CHUNKED
@@ -238,14 +253,6 @@ def _touch(node: H5Object, path: str, done: set[str], with_chunks: bool) -> None
             with_chunks and is_chunked and math.prod(shape) <= FEW_CHUNKS * math.prod(properties.get_chunk())
         ):
             node.get_num_chunks()
-
-
-def _is_in_header(attribute: H5Object) -> bool:
-    """Whether opening it has read its value. That of a ragged type lies in a heap."""
-    kind = attribute.get_type()
-    if isinstance(kind, h5py.h5t.TypeStringID):
-        return not kind.is_variable_str()
-    return isinstance(kind, h5py.h5t.TypeIntegerID | h5py.h5t.TypeFloatID)
 
 
 def stored_names(name: str) -> tuple[str, str]:
@@ -311,9 +318,8 @@ class LibraryArray(Array):
 
     def _read(self, box: Box) -> Any:
         with self.file.lock(), ExitStack() as stack:
-            if not self.file.path:  # netCDF4 will find the blocks in the image
-                with self.file.through_h5py() as root:
-                    _fetch(h5py.Dataset(open_object(root, self.name)), box)
+            if not self.file.path or self.dtype == TEXT:
+                self.file.fetch(self.name, box)
             variable = stack.enter_context(self.file.through_netcdf4())[self.name]
             # To resize the cache netCDF reopens the variable by name, and would get a dimension of that name.
             is_ambiguous = variable.name in variable.group().dimensions
@@ -351,7 +357,7 @@ class PlainHdf5Array(LibraryArray):
     """A dataset that only h5py reads: by its filter, or its type, such as float16 or fixed-width text."""
 
     def _read(self, box: Box) -> Any:
-        with self.file.through_h5py() as root:
+        with self.file.through_h5py(guarded=self.dtype == TEXT) as root:
             stored = h5py.Dataset(open_object(root, self.name))
             check_filters(self.label, filters_of(stored.id))
             return (stored.asstr() if self.dtype == TEXT else stored)[box]

@@ -10,7 +10,7 @@ import math
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,6 +18,7 @@ import numpy as np
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.netcdf.handles import H5Object, H5Properties, H5Space, h5py
+from gridtool.formats.netcdf.heaps import check_header_heaps
 from gridtool.io.places import SourceFile
 from gridtool.model.boxes import Box, Shape
 from gridtool.model.dataset import Dataset, path_in
@@ -30,6 +31,7 @@ class LinkedFile(SourceFile):
     """A file that another one names."""
 
     is_hdf5 = True
+    has_sound_heaps = False  # in its header
 
 
 # The files that a box needs. None is all of the dataset.
@@ -214,6 +216,10 @@ class LinkFinder:
         # A file that is no longer at its absolute path is looked for by its last name.
         places, rest = ([name], os.path.basename(name)) if os.path.isabs(name) else ([], name)
         files.append(file := self._file(places + [os.path.join(it, rest) for it in (*prefixes, home)]))
+        if not file.has_sound_heaps:
+            with closing(file):
+                check_header_heaps(file)
+            file.has_sound_heaps = True
         try:
             return h5py.h5g.open(h5py.h5f.open(os.fsencode(file.path), h5py.h5f.ACC_RDONLY), b"/")
         except OSError as error:

@@ -1,7 +1,7 @@
 """The structures of an HDF5 header, parsed just far enough to tell whether two files are described alike.
 
 The layouts are those of the HDF5 File Format Specification, version 3. Only what netCDF usually writes is
-known here. Anything else, and most damage, raises UnusualError and is left to the libraries.
+known here. Anything else, and any damage, raises UnusualError and is left to the libraries.
 """
 
 import fcntl
@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from numcodecs.jenkins import jenkins_lookup3
 
-from gridtool.errors import DamageError
+from gridtool.formats.netcdf import heaps
 from gridtool.io.signatures import HDF5
 from gridtool.model.dataset import path_in
 from gridtool.sizes import MiB
@@ -61,6 +61,7 @@ class Outline:
         self.attrs: dict[tuple[str, str], bytes] = {}  # the stored values, by owner and name
         self.addresses: dict[str, int | None] = {}  # of each dataset's cells, or of its tree of chunks
         self.chunked: set[str] = set()
+        self.has_strings = False  # as cells, whose heaps are not checked here
         self.storage: dict[str, Hashable] = {}  # each dataset's type, shape, fill value, chunks and filters
         fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)  # as HDF5 does, to keep out of a writer's way
         try:
@@ -130,6 +131,7 @@ class Outline:
                 attributes.append((order, body))
             elif kind in _WITHOUT_ADDRESSES:
                 expect(kind != _DATATYPE or _is_plain(body))
+                self.has_strings |= kind == _DATATYPE and body[0] & 15 == _RAGGED
                 self._form += kind, body
             elif kind == _LAYOUT:
                 self._enter_layout(path, body)
@@ -182,17 +184,11 @@ class Outline:
     def _collection(self, address: int) -> dict[int, bytes]:
         if address not in self._collections:
             signature, size = struct.unpack("<5s3xQ", self._read(address, 16))
-            expect(signature == b"GCOL\1")
-            block, at, items = self._read(address, size), 16, {}
-            while at + 16 <= size:
-                number, length = struct.unpack_from("<H6xQ", block, at)
-                step = 16 + _padded(length) if number else length  # number 0 is the free space
-                if not step or (number and at + step > size):  # HDF5 would never return
-                    raise DamageError("a heap in its header is garbled")
-                if number:
-                    items[number] = block[at + 16 : at + 16 + length]
-                at += step
-            self._collections[address] = items
+            expect(signature == heaps.SIGNATURE)
+            block = self._read(address, size)
+            self._collections[address] = {
+                n: block[at : at + length] for n, at, length in heaps.objects_in(block)
+            }
         return self._collections[address]
 
     def _dense(self, info: bytes, heap_id: slice) -> Iterator[tuple[bytes, bytes]]:

@@ -14,7 +14,7 @@ from typing import cast
 
 import numpy as np
 
-from gridtool.errors import DamageError, GridtoolError
+from gridtool.errors import GridtoolError
 from gridtool.formats.netcdf.chunk_tree import maker_like
 from gridtool.formats.netcdf.hdf5 import Hdf5Array
 from gridtool.formats.netcdf.library import NetcdfFile, stored_name
@@ -50,10 +50,7 @@ def described(
     if file.path:
         with suppress(*SURPRISES):
             opened = cast(OpenFile, file.open())
-            try:
-                outline = Outline(opened.fd, opened.size)
-            except DamageError as error:
-                raise DamageError(f"{file.name} is truncated or damaged ({error})") from None
+            outline = Outline(opened.fd, opened.size)
     if outline is None:
         return by_libraries(None)
     form = _form((options, outline.form))

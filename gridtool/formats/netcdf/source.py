@@ -27,7 +27,7 @@ from gridtool.formats.netcdf.patterns import described
 from gridtool.formats.schema import plain_json
 from gridtool.io.source import Location
 from gridtool.model.arrays import TEXT, Array, InMemory
-from gridtool.model.boxes import Shape
+from gridtool.model.boxes import Shape, whole
 from gridtool.model.dataset import Attrs, Dataset, EnumType, StringAttr, Variable, group_of, look_up, path_in
 
 _SKIPPED = re.compile(r"variable '(.+)' has unsupported (compound|VLEN|Enum|)")
@@ -49,6 +49,8 @@ def by_libraries(file: NetcdfFile, attr_types: bool, locate: bool, outline: Outl
         classic, file.header_bytes = classic_arrays(file)
     else:
         load_h5py()  # now, since a child that is forked in the middle of a later import would hang
+        if not outline or outline.has_strings:
+            file.check_heaps()
         if not outline:  # which has found that there are none
             file.find_links()
     with file.through_netcdf4() as root:
@@ -134,6 +136,8 @@ class _Header:
             values = np.empty(shape, dtype)
             try:
                 if values.size:
+                    if dtype == TEXT:
+                        self.file.fetch(path, whole(shape))
                     values[...] = stored_values(variable, ())
                 return InMemory(values)
             except RuntimeError as error:
