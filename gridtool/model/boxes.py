@@ -74,7 +74,7 @@ def grow(unit: Shape, limit: Shape, cells: int, order: Order = "C") -> Shape:
 class Tiling:
     """A box cut into tiles, which need not be of one size: joined files differ in length."""
 
-    starts: tuple[Sequence[int], ...]
+    starts: tuple[Sequence[int], ...]  # a range only if no tile is longer than its step
     stops: Shape
 
     @classmethod

@@ -324,3 +324,21 @@ def test_in_a_bucket(archive, tmp_path, monkeypatch):
                 gridtool.open_grid(out)["t2m"][2]
     finally:
         server.close()
+
+
+def test_the_last_file_may_be_longer_than_the_evenly_spaced_ones(tmp_path):
+    values = field(13, 3)
+    paths = [
+        write_netcdf(
+            tmp_path / f"{start}.nc",
+            {
+                "time": ("time", np.arange(start, stop), HOURS),
+                "v": ("time x", values[start:stop], {}, {"zlib": True}),
+            },
+        )
+        for start, stop in ((0, 2), (2, 4), (4, 13))
+    ]
+    gridtool.index(paths, out=tmp_path / "all.gidx")
+    with gridtool.open_grid(tmp_path / "all.gidx") as grid:
+        for key in 12, slice(7, 9), ([1, 12], [0, 2]):
+            np.testing.assert_array_equal(grid["v"][key], values[key])

@@ -219,7 +219,9 @@ class _StoredJoin(Joined):
             )
             if stop and not (is_rising and found[0] == 0 and found[-1] < stop):
                 raise ValueError("they do not cover the axis")
-        return range(*stored.range) if stored.range else array("q", found.tobytes())
+        # To a tiling, a range says that the last tile is no longer than the others.
+        is_regular = stored.range and (not stop or found[-1] + found.step >= stop)
+        return found if is_regular else array("q", np.asarray(found, np.int64).tobytes())
 
 
 class Watched(View):
