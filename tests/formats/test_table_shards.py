@@ -36,3 +36,8 @@ def test_an_error_names_its_own_file_and_line(tmp_path, odd, cause):
     write(tmp_path, odd)
     with pytest.raises(GridtoolError, match=rf"10\.csv, line 8.*{cause}"):
         gridtool.open_grid(tmp_path / "*.csv")
+
+
+def test_a_cell_keeps_a_leading_byte_order_mark_wherever_it_lies(tmp_path):
+    (tmp_path / "a.csv").write_text("name,n\n\ufeffa,1\n\ufeffb,2\n")
+    assert gridtool.open_grid(tmp_path / "a.csv")["name"][:].tolist() == ["\ufeffa", "\ufeffb"]

@@ -1,5 +1,6 @@
 """Split a block of records into columns, exactly as Python's `csv` would, but with polars where it agrees."""
 
+import codecs
 import csv
 import io
 from collections.abc import Iterator, Mapping, Sequence
@@ -154,6 +155,8 @@ def _safe(hints: Mapping[str, Hint], data: bytes) -> Mapping[str, Hint]:
 
 def _plain_csv(data: bytes, table: Table) -> PlainCsv | None:
     """`data` holds no NUL, and ends in a newline. None if it cannot be made plain."""
+    if data.startswith(codecs.BOM_UTF8):  # which is part of a cell here, and which polars would drop
+        return None
     units = original = np.frombuffer(data, np.uint8)
     stand_ins: dict[str, str] = {}
     if table.escape and table.escape.encode() in data:
