@@ -28,6 +28,8 @@ from pathlib import Path
 from gridtool import GridtoolError
 from gridtool.cli import main
 from gridtool.io import lock
+from gridtool.io.places import location, open_tree
+from gridtool.io.remote.client import Url
 from gridtool.runtime import forks
 
 _CHANGES = {f"os.{it}" for it in ("mkdir", "rename", "remove", "rmdir", "link", "truncate", "chmod", "utime")}
@@ -48,6 +50,7 @@ class Writer:
     may_refuse: bool = False  # whether a reader may be sent away from an old result until the rerun
     rival: str | None = None  # what a second run does, if not the same
     always: tuple = ()  # its sample, if not random: mishaps, each at the last operation that fits a pattern
+    prefix: str | None = None  # in a bucket, which starts empty and stands for `out`
 
 
 def fork(work):
@@ -133,6 +136,7 @@ def disturbed(step, point=None, mishap=None):
 
     for name in filter(partial(hasattr, os), _UNAUDITED):
         setattr(os, name, partial(noting, getattr(os, name)))
+    Url.write = lambda url, request, write=Url.write: (note(f"request {url}"), write(url, request))
     sys.addaudithook(audit)
     status, text = run(step)
     pid = None  # an audit hook cannot be removed
@@ -168,6 +172,16 @@ def _files(folder):
     return {str(it): it.is_file() and it.read_bytes() for it in Path(folder).rglob("*")}
 
 
+def _objects(prefix):
+    tree = open_tree(location(prefix))
+    return {key: tree.read(key) for key in tree.sizes()}
+
+
+def _empty(prefix):
+    tree = open_tree(location(prefix))
+    tree.delete(tree.sizes())
+
+
 def _litter():
     return {str(it) for it in Path().rglob(".*")} | set(_files("tmp"))
 
@@ -186,11 +200,11 @@ class Trial:
         self.sources = {name: data for name, data in _files("in").items() if not name.endswith(".gidx")}
         self.old = self._learning(self._read)
         self._reset()
-        (status, text, self.operations), self.new = self._learning(
-            lambda: (disturbed(writer.step), self._read())
+        (status, text, self.operations), self.new, self.files = self._learning(
+            lambda: (disturbed(writer.step), self._read(), self._written())
         )
         assert not status, text
-        self.files, self.hidden = _files("out"), _litter()
+        self.hidden = _litter()
         assert self.new != REFUSED
 
     def _enter(self):
@@ -201,6 +215,11 @@ class Trial:
         shutil.rmtree(self._work)
         shutil.copytree(self._start, self._work)
         self._enter()
+        if self.writer.prefix:  # a process that has used a bucket cannot hand it to its forks
+            fork(partial(_empty, self.writer.prefix))()
+
+    def _written(self):
+        return _objects(self.writer.prefix) if self.writer.prefix else _files("out")
 
     @staticmethod
     def _learning(work):
@@ -232,7 +251,7 @@ class Trial:
         assert self._read() == self.new, "the result is wrong"
         assert self.sources.items() <= _files("in").items(), "a source has changed"
         assert not (litter := _litter() - self.hidden), f"litter: {sorted(litter)}"
-        assert not self.writer.same_bytes or _files("out") == self.files, "the bytes differ"
+        assert not self.writer.same_bytes or self._written() == self.files, "the bytes differ"
 
     def killed(self, point, how=die):
         fork(partial(disturbed, self.writer.step, point, how))()

@@ -1,17 +1,28 @@
 import os
 import resource
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
 from multiprocessing import get_context
 
 import pytest
 
 import gridtool
 from gridtool.formats.netcdf.sink import NetcdfSink
+from tests.servers import S3
 from tests.support import write_weather
-from tests.writers import WRITERS, faults_among
+from tests.writers import BUCKET, WRITERS, faults_among
 
 
-def test_every_writer_survives_kills_a_full_disk_and_a_rival(tmp_path):
+@pytest.fixture
+def bucket(monkeypatch):
+    with closing(S3()) as server:
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        server.client().create_bucket(Bucket=BUCKET)
+        yield
+
+
+def test_every_writer_survives_kills_a_full_disk_and_a_rival(tmp_path, bucket):
     """A seeded sample. MISHAPS=all, or the names of some writers, tries each of their file operations."""
     asked = os.environ.get("MISHAPS")
     names = list(WRITERS) if asked in (None, "all") else asked.split(",")

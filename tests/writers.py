@@ -133,9 +133,14 @@ CREATE, PROTECT = "convert in/a.nc {}", "protect {}"
 OVERWRITE, APPEND = "convert in/b.nc {} --overwrite", "convert in/b.nc {} --append"
 UPDATE, INDEX = "convert in/new.nc4 {} --update", "index in/a.nc in/b.nc --out {}"
 PACK = "pack in/files out/a.pack"
+BUCKET = "mishaps"
+IN_BUCKET = f"s3://{BUCKET}/a.zarr"
 
 WRITERS = {
     "zarr": store("out/a.zarr", CREATE),
+    "bucket": store(
+        IN_BUCKET, CREATE, prefix=IN_BUCKET, always=[("killed", "request .*/c/"), ("killed", "request")]
+    ),
     "netcdf": store("out/a.nc", CREATE),
     "overwrite": store("out/a.raw", OVERWRITE, CREATE),
     "append zarr": store("out/a.zarr", APPEND, CREATE),

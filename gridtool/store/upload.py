@@ -7,12 +7,12 @@ user's cache folder.
 import posixpath
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from gridtool.cache.folder import UPLOADS
-from gridtool.errors import GridtoolError
+from gridtool.errors import GridtoolError, UnreachableError
 from gridtool.io.files import walk
 from gridtool.io.lock import Lock
 from gridtool.io.places import container_of, open_tree
@@ -35,7 +35,8 @@ class BucketOutput(TaskOutput):
 
     @contextmanager
     def folder(self) -> Iterator[Path]:
-        with tempfile.TemporaryDirectory(prefix="gridtool-", dir=self.spill_folder) as folder:
+        # By this name, `discard` removes one that a kill has left.
+        with tempfile.TemporaryDirectory(prefix="new-gridtool-", dir=self.spill_folder) as folder:
             yield Path(folder)
 
             self.check_is_current()
@@ -58,6 +59,9 @@ class BucketStaging(Staging):
         # What makes the store open, for other tools and then for gridtool.
         self._names, self._last = names, (*names.last, SUMS, MANIFEST)
         self._tree = open_tree(url)
+        if self.holds_earlier_work and (url / MANIFEST).is_file():  # that run ended just before its last step
+            with suppress(UnreachableError):
+                self._tree.delete([MARKER])
 
     def begin(self, job: str, names: Iterable[str] = ()) -> None:
         """A bucket tells `T` from `t`, so any `names` will do."""
