@@ -59,3 +59,21 @@ def test_a_chance_gap_in_a_mesh_is_not_its_edge(tmp_path):
         for outside in (12, 0), (0, -12), (0, 180):
             with pytest.raises(gridtool.GridtoolError, match="outside"):
                 grid.at(*outside)
+
+
+def test_stations_beside_an_abrupt_refinement_are_inside(tmp_path):
+    def square(half, step):
+        return np.reshape(np.meshgrid(*[np.arange(step / 2 - half, half, step)] * 2), (2, -1))
+
+    coarse, fine = square(6, 1), square(2, 0.05)
+    island, stray = abs(fine).max(axis=0) < 1, [[-30], [0]]
+    cells = np.hstack([coarse[:, abs(coarse).max(axis=0) > 2], fine[:, ~island], stray])
+    positions = {"lat": ("cell", cells[0], NORTH), "lon": ("cell", cells[1], EAST)}
+    write_netcdf(tmp_path / "a.nc", positions | {"v": ("cell", np.arange(cells.shape[1]))})
+    places = np.random.default_rng(0).uniform((2, -3), (3, 3), (200, 2)).T
+    with gridtool.open_grid(tmp_path / "a.nc") as grid:
+        expected = (vectors(*places) @ vectors(*cells).T).argmax(axis=1)
+        np.testing.assert_array_equal(grid.at(*places)["v"], expected)
+        for outside in (0, 0), (0.1, 7.5), (-10, 0.1):
+            with pytest.raises(gridtool.GridtoolError, match="outside"):
+                grid.at(*outside)

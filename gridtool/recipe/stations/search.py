@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gridtool.model.arrays import InMemory, Values
-from gridtool.model.picked import Picked
+from gridtool.recipe.stations.meshes import off_mesh
 from gridtool.recipe.stations.nearest import nearest
 from gridtool.recipe.stations.sphere import angles, length, vectors
 from gridtool.recipe.stations.surfaces import Surface
@@ -16,7 +16,6 @@ from gridtool.recipe.stations.surfaces import Surface
 _KEPT_CELLS = 2**21
 # How many steps a cell reaches past the last centre: half, and more where steps are only estimated.
 _HALF, _ABOUT_HALF = 0.501, 0.6
-_MANY = 32  # cells of a mesh: about three rings of neighbours
 
 
 class Found(NamedTuple):
@@ -39,9 +38,9 @@ def find(surface: Surface, latitude: Values, longitude: Values) -> Found:
     places = vectors(latitude, longitude)
     numbers, _ = nearest(surface, places)
     cells = np.unravel_index(numbers[:, 0], surface.latitude.shape)
-    own = vectors(*(position := _position(surface, cells)))
+    own = vectors(*(position := surface.position(cells)))
     is_sheet = len(cells) == 2 and min(surface.latitude.shape) > 1
-    is_outside = _off_sheet(surface, cells, own, places) if is_sheet else _off_mesh(surface, own, places)
+    is_outside = _off_sheet(surface, cells, own, places) if is_sheet else off_mesh(surface, own, places)
     return Found(cells, *position, is_outside | np.isnan(own[:, 0]))
 
 
@@ -85,18 +84,13 @@ def _nearest_angle(labels: Values, wanted: Values) -> Values:
     return np.asarray(np.where(apart[0] <= apart[1], pair[0], pair[1]))
 
 
-def _position(surface: Surface, cells: tuple[Values, ...]) -> tuple[Values, Values]:
-    by_axis = dict(enumerate(cells))
-    return Picked(surface.latitude, by_axis).read(), Picked(surface.longitude, by_axis).read()
-
-
 def _off_sheet(surface: Surface, cells: tuple[Values, ...], own: Values, places: Values) -> Values:
     """Whether each place lies over half a step from its cell, on a side where that has no neighbour."""
     steps = np.empty((2, 2, *own.shape))  # by axis and side
     for axis, side in np.ndindex(2, 2):
         moved = cells[axis] + 2 * side - 1
         there = moved.clip(0, surface.latitude.shape[axis] - 1)
-        neighbours = vectors(*_position(surface, (cells[0], there) if axis else (there, cells[1])))
+        neighbours = vectors(*surface.position((cells[0], there) if axis else (there, cells[1])))
         steps[axis, side] = np.where((moved == there)[:, None], neighbours - own, np.nan)
     sizes, offsets = length(steps), places - own
     longest = np.nan_to_num(sizes).max(axis=(0, 1))
@@ -105,45 +99,3 @@ def _off_sheet(surface: Surface, cells: tuple[Values, ...], own: Values, places:
     is_past_edge = (np.isnan(sizes[:, ::-1]) & (outward > _ABOUT_HALF)).any(axis=(0, 1))
     is_at_pole = np.hypot(own[:, 0], own[:, 1]) < longest
     return np.asarray((is_past_edge & ~is_at_pole) | (length(offsets) > longest + 1e-6))
-
-
-def _off_mesh(surface: Surface, own: Values, places: Values) -> Values:
-    """Whether each place is further from its cell than that reaches, and lies off the edge or in a hole."""
-    spacing, apart = _furthest(surface, own, 5), length(places - own)
-    is_outside = apart > 0.75 * spacing + 1e-6
-    if is_outside.any():
-        # Cells may be long, or unevenly spread. Inside the mesh, going further the same way meets others.
-        further = (own + 4 * (places - own))[is_outside]
-        _, beyond = nearest(surface, further / length(further)[:, None])
-        is_off_edge = beyond[:, 0] > 2.5 * apart[is_outside]
-        is_off_edge[is_off_edge] = ~_is_surrounded(surface, places[is_outside][is_off_edge])
-        even_spacing = math.sqrt(4 * math.pi / math.prod(surface.latitude.shape))
-        widest = np.maximum(_furthest(surface, own[is_outside], _MANY), min(even_spacing, 0.01))
-        is_outside[is_outside] = is_off_edge | (apart[is_outside] > widest)
-        # A ring of cells round a pole covers it.
-        is_polar = is_outside & (abs(own[:, 2]) > 0.99) & (abs(places[:, 2]) >= abs(own[:, 2]))
-        if is_polar.any():
-            _, opposite = nearest(surface, own[is_polar] * (-1, -1, 1))
-            is_outside[is_polar] = opposite[:, 0] > spacing[is_polar]
-    return np.asarray(is_outside)
-
-
-def _is_surrounded(surface: Surface, places: Values) -> Values:
-    """Whether the cells near each place lie on all sides of it, as they do round a chance gap."""
-    if not len(places):
-        return np.zeros(0, bool)
-    numbers, chords = nearest(surface, places, _MANY)
-    # Those that are lacking, or far round the globe, count as the nearest.
-    numbers = np.where(chords < 1, numbers, numbers[:, :1])
-    position = _position(surface, np.unravel_index(numbers.ravel(), surface.latitude.shape))
-    cells = vectors(*position).reshape(*numbers.shape, 3)
-    left = np.cross(places, cells[:, 0])
-    x, y = ((cells * it[:, None]).sum(axis=-1) for it in (np.cross(left, places), left))
-    bearings = np.sort(np.arctan2(y, x))
-    return np.asarray(np.diff(bearings, append=bearings[:, :1] + 2 * math.pi).max(axis=1) < math.pi)
-
-
-def _furthest(surface: Surface, own: Values, count: int) -> Values:
-    """The chord to the furthest of the `count` cells around each."""
-    _, around = nearest(surface, np.nan_to_num(own), count)
-    return np.asarray(np.nan_to_num(around, posinf=0).max(axis=1))

@@ -11,6 +11,7 @@ from gridtool.model.arrays import Array, InMemory, Values, View, same_values
 from gridtool.model.boxes import Box, blocks_of, with_span
 from gridtool.model.dataset import Dataset, Variable, group_of
 from gridtool.model.physical import physical
+from gridtool.model.picked import Picked
 from gridtool.recipe.stations.sphere import vectors
 
 _WORD = r"lat(itude)?|lon(gitude|g)?"
@@ -24,6 +25,10 @@ class Surface:
     longitude: Array
     has_axes: bool = False  # each runs along a dimension of its own
     rotation: Values | None = None  # from the earth's vectors to those of a rotated grid
+
+    def position(self, cells: tuple[Values, ...]) -> tuple[Values, Values]:
+        by_axis = dict(enumerate(cells))
+        return Picked(self.latitude, by_axis).read(), Picked(self.longitude, by_axis).read()
 
 
 def surfaces(dataset: Dataset) -> list[Surface]:
