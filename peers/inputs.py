@@ -26,6 +26,7 @@ def packed(harness):
 
 def as_grib(harness, kind):
     """`era5_like` as one of the kinds in `scripts/write_grib.py`."""
+    harness.install("eccodes")
     return harness.input(f"{kind}.grib", lambda path: _write("write_grib.py", era5_like(harness), path, kind))
 
 

@@ -5,7 +5,7 @@ from peers.inputs import as_grib
 
 
 def run(harness):
-    harness.install("dask", "eccodes", "cfgrib")
+    harness.install("dask", "cfgrib")
     pipelines = ["tuned", *(["zarrs"] if harness.install("zarrs", optional=True) else [])]
     store = harness.folder / "converted.zarr"
     for kind, title, goal in (("simple", "Simple packing", 3.5), ("ccsds", "CCSDS", 3)):
