@@ -13,18 +13,11 @@ from msgspec import Struct
 from gridtool.io.guard import LOCK
 from gridtool.io.hashing import digest
 from gridtool.io.lock import BusyError, lock_beside, locked
-from gridtool.io.scratch import MARK
+from gridtool.io.scratch import MARK, cache_folder
 
 _BLOCK_BYTES = 4096
 _DIGEST = "[0-9a-f]{32}"
 SCRATCH_PREFIX = ".gridtool-bench-"
-
-
-def cache_folder() -> Path:
-    """It may not exist yet."""
-    import platformdirs
-
-    return platformdirs.user_cache_path("gridtool")
 
 
 def on_disk(nbytes: int) -> int:

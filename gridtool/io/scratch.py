@@ -1,4 +1,4 @@
-"""Temporary folders that do not pile up when their runs are killed."""
+"""The user's cache folder, and temporary folders that do not pile up when their runs are killed."""
 
 import shutil
 from collections.abc import Iterator
@@ -12,6 +12,13 @@ from gridtool.io.lock import Lock, locked
 MARK = ".scratch"
 # Nothing waits for the lease of a run on another machine to end. Its folder goes once it is this stale.
 _ABANDONED_S = 600
+
+
+def cache_folder() -> Path:
+    """It may not exist yet."""
+    import platformdirs
+
+    return platformdirs.user_cache_path("gridtool")
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from pathlib import Path
 from gridtool.errors import GridtoolError
 from gridtool.io.atomic import naming
 from gridtool.io.files import OpenFile
+from gridtool.io.scratch import cache_folder
 from gridtool.io.source import Buffer
 from gridtool.sizes import GiB, MiB, format_size
 
@@ -35,10 +36,8 @@ class ScratchFile(OpenFile):
 
 def check_room(folder: Path, nbytes: int, name: str) -> None:
     if nbytes + _SPARE_BYTES > (free := shutil.disk_usage(folder).free):
-        import platformdirs
-
         needed = f"{format_size(nbytes + _SPARE_BYTES)} or more"
-        is_cache = folder.is_relative_to(platformdirs.user_cache_path("gridtool"))
+        is_cache = folder.is_relative_to(cache_folder())
         mover = "XDG_CACHE_HOME" if is_cache else "DEST (for bench, --work-dir)"
         raise GridtoolError(
             f"{name}: a scratch copy needs {needed} in {folder}, which has {format_size(free)} free; "

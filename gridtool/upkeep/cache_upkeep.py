@@ -9,8 +9,9 @@ from functools import partial
 from pathlib import Path
 
 from gridtool.cache.disk_tier import CacheDir, cached_files, label_of, prune, source_folders, tier_root
-from gridtool.cache.folder import BESIDE_TIER, INDEXES, UPLOADS, CachedFile, Section, cache_folder
+from gridtool.cache.folder import BESIDE_TIER, INDEXES, UPLOADS, CachedFile, Section
 from gridtool.errors import DamageError, GridtoolError
+from gridtool.io.scratch import cache_folder
 from gridtool.sizes import parse_size
 from gridtool.store.staging import JOURNAL
 

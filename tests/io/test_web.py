@@ -114,6 +114,15 @@ def test_a_server_without_ranges_sends_each_file_once(web, tmp_path):
     assert len(web.requests) == 3
 
 
+def test_a_download_can_wait_in_a_cache_folder_that_a_team_shares(web, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    (tmp_path / "gridtool").mkdir()
+    (tmp_path / "gridtool").chmod(0o777)
+    (url, expected), web.has_ranges = publish(web, steps=1), False
+    with gridtool.open_grid(url) as grid:
+        same(grid["t"][:], expected)
+
+
 @pytest.mark.parametrize("validator", ["ETag", "Last-Modified"])
 @pytest.mark.parametrize("kind", ["NETCDF4", "ours 3", "theirs 2"])
 def test_a_change_under_a_reader_is_noticed(web, kind, validator):

@@ -12,8 +12,8 @@ import pytest
 
 import gridtool
 from gridtool import GridtoolError
-from gridtool.cache.folder import cache_folder
 from gridtool.io.compression import zstd_module
+from gridtool.io.scratch import cache_folder
 from tests.servers import S3
 from tests.web_server import WebServer
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 import gridtool
-from gridtool.cache.folder import INDEXES, SCRATCH_PREFIX, cache_folder, scratch_place
+from gridtool.cache.folder import INDEXES, SCRATCH_PREFIX, scratch_place
 from gridtool.errors import UnreachableError
 from gridtool.io.lock import lock_beside, locked
 from gridtool.io.places import location
-from gridtool.io.scratch import scratch_folder
+from gridtool.io.scratch import cache_folder, scratch_folder
 from gridtool.store.staging import Finished, staging_for
 from gridtool.store.upload import local_place
 

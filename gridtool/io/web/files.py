@@ -8,6 +8,7 @@ import xxhash
 
 from gridtool.io.pool import Handles
 from gridtool.io.ranges import Coalescer
+from gridtool.io.scratch import cache_folder
 from gridtool.io.source import Buffer, ByteSource
 from gridtool.io.space import check_room, keep
 from gridtool.io.stamp import Stamp, changed_error
@@ -117,10 +118,9 @@ class CopiedFile(WebFile):
     """One reply held all of it, so it is of one version whatever happens on the server."""
 
     def __init__(self, url: WebUrl, reply: Reply) -> None:
-        import platformdirs
-
         # The system's temporary folder may be memory.
-        folder, digest = platformdirs.user_cache_path("gridtool", ensure_exists=True), xxhash.xxh3_128()
+        folder, digest = cache_folder(), xxhash.xxh3_128()
+        folder.mkdir(parents=True, exist_ok=True)
 
         def hashed() -> Iterator[bytes]:
             for block in reply.blocks():
