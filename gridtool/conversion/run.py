@@ -218,7 +218,7 @@ def convert(
 
                 sink.fingerprints = first_fingerprints(dataset, chosen.concat_dim, chosen.overlap, workers)
             try:
-                status, sink, plan, notes, changes = run.create(sink, overwrite)
+                status, sink, plan, notes, changes = run.create(sink, target, overwrite)
             except OccupiedError:
                 if edits:  # the usual advice, --overwrite, would lose that run's steps
                     raise GridtoolError(f"another run has just created {place}; run this one again") from None

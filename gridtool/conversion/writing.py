@@ -113,7 +113,7 @@ class Run:
     def scratch_folder(self) -> Path:
         return local_place(self.dest).parent
 
-    def create(self, sink: Sink, overwrite: bool) -> Outcome:
+    def create(self, sink: Sink, target: Target, overwrite: bool) -> Outcome:
         plan, notes, relied = self._settle(sink), list[str](), ReliedOn(sink.dataset)
 
         def same_values() -> bool:
@@ -122,11 +122,18 @@ class Run:
             with closing(open_path(self.dest)) as stored:
                 return not self._first_difference(sink.dataset, stored)
 
+        def write(staging: Staging) -> None:
+            if target.sums and target.format.is_store:
+                from gridtool.conversion.editing.scanning import Scanner
+                from gridtool.conversion.editing.terms import first_terms
+
+                scanner = Scanner(self.workers, self.cap_bytes, self.scratch_folder)
+                sink.terms = first_terms(sink.dataset, target.lineage, target.sums, target.will_grow, scanner)
+            notes.extend(self._write(sink, plan, staging, lambda task: True, (), relied))
+
         job = Job(
             self._job_id(sink, relied),
-            write=lambda staging: notes.extend(
-                self._write(sink, plan, staging, lambda task: True, (), relied)
-            ),
+            write=write,
             same_layout=lambda: any(it.describes(self.dest) for it in _forms_of(sink)),
             same_values=same_values,
             older_layout=partial(sink.restates, self.dest),

@@ -18,7 +18,7 @@ from gridtool.model.dataset import Dataset
 from gridtool.model.layout import Layout
 from gridtool.sizes import MiB
 from gridtool.store.checksums import Extent, is_inside
-from gridtool.store.content import GridContent, StoredFingerprints, StoredLineage, StoredMoments
+from gridtool.store.content import GridContent, StoredFingerprints, StoredLineage, StoredMoments, StoredTerms
 from gridtool.store.manifest import MANIFEST, SUMS, Manifest, write_manifest
 from gridtool.store.typed import Json
 
@@ -55,6 +55,7 @@ class Sink(ABC):
         self.lineage: StoredLineage | None = None
         self.fingerprints: StoredFingerprints | None = None
         self.moments: StoredMoments | None = None
+        self.terms: dict[str, StoredTerms] | None = None
         self.codec: str | None = None
 
     @abstractmethod
@@ -105,7 +106,11 @@ class StoreSink(Sink):
 
     def finish(self, root: Path, extents: list[Extent]) -> None:
         content = replace(
-            self.content(), lineage=self.lineage, fingerprints=self.fingerprints, moments=self.moments
+            self.content(),
+            lineage=self.lineage,
+            fingerprints=self.fingerprints,
+            moments=self.moments,
+            terms=self.terms,
         )
         write_manifest(root, self.kind, content, extents + self.write_metadata(root))
 
@@ -116,7 +121,7 @@ class StoreSink(Sink):
         manifest = Manifest.at(dest)
         if manifest is None or manifest.kind != self.kind:
             return False
-        blank = dict.fromkeys(["lineage", "fingerprints", "moments", *ignored])
+        blank = dict.fromkeys(["lineage", "fingerprints", "moments", "terms", *ignored])
         return replace(manifest.grid, **blank) == replace(self.content(), **blank)
 
 

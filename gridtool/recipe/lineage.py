@@ -16,7 +16,7 @@ from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.sink import RECORD_ATTR
 from gridtool.io.source import Tree
 from gridtool.model import roles
-from gridtool.model.arrays import TEXT, Array, Values
+from gridtool.model.arrays import TEXT, Array
 from gridtool.model.dataset import CHANNEL, STACK, Dataset, base_name
 from gridtool.recipe.choose import names_matching, new_path
 from gridtool.recipe.option import Trace, declared_options, flag_of
@@ -72,8 +72,7 @@ class Lineage:
     # By variable, then by channel.
     derived: Mapping[str, Mapping[str, Derivation]] = field(default_factory=dict)
     step: int = 0  # between the terms of the sums, where that is known
-    # The first and last instants of the stretches of the sources from which only some steps were taken,
-    # and of those between filled gaps that are too short for a sum.
+    # The first and last instants of the stretches of the sources from which only some steps were taken.
     selected: Sequence[Sequence[int]] = ()
     complete: bool = True  # not so in a store that began before gridtool recorded this
 
@@ -132,13 +131,6 @@ def spans_of(instants: Array) -> list[list[int]]:
         if len(ends) > 2 * _MOST_SPANS or (np.diff(values) < 0).any():
             return [[int(low), int(high)]]
     return [[int(first), int(last)] for first, last in zip(ends[::2], [*ends[1::2], high], strict=True)]
-
-
-def short_runs(instants: Values, step: int, terms: int) -> list[list[int]]:
-    """The first and last of each stretch of fewer than `terms` steps."""
-    times = np.unique(instants)
-    runs = np.split(times, np.flatnonzero(np.diff(times) > 1.5 * step) + 1)
-    return [[int(it[0]), int(it[-1])] for it in runs if 0 < len(it) < terms]
 
 
 def stored_lineage(manifest: Manifest, dataset: Dataset | None = None) -> Lineage:

@@ -6,8 +6,6 @@ from functools import partial, reduce
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from gridtool.errors import GridtoolError
 from gridtool.formats.contents import Contents, with_contents
 from gridtool.formats.detect import open_path
@@ -17,7 +15,7 @@ from gridtool.io.containers.members import Member
 from gridtool.io.source import Address, Location
 from gridtool.model.arrays import Values
 from gridtool.model.dataset import Dataset
-from gridtool.model.roles import fields, time_dims
+from gridtool.model.roles import fields
 from gridtool.recipe.computing.statistics import (
     has_statistics,
     period_of,
@@ -28,7 +26,7 @@ from gridtool.recipe.era5.names import has_levels
 from gridtool.recipe.era5.reconcile import reconciled
 from gridtool.recipe.indexes import resolved
 from gridtool.recipe.join.axis import with_invariants
-from gridtool.recipe.lineage import Lineage, inherited, short_runs
+from gridtool.recipe.lineage import inherited
 from gridtool.recipe.prepared import Prepared
 from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.scan import Source, Spread, on_processes, scan, unknown
@@ -142,8 +140,6 @@ def prepare_sources(
         for name, it in prepared.sums.items()
     }
     prepared = replace(prepared, sums=sums)
-    if sums and recipe.fill_gaps:
-        prepared = replace(prepared, lineage=_with_short_runs(prepared, recipe))
     if prepared.sums and how.cadence is None:  # an append tells of the sums that it adds
         from gridtool.recipe.computing.derived import missing_sums_notes
 
@@ -159,15 +155,6 @@ def _file_times(files: Sequence[Dataset], name: str, dim: str) -> list[Values]:
     timed = [it for it in files if it.dims.get(dim)]
     holders = [it for it in timed if name in it.variables] or timed
     return list(timeline.instants) if holders and (timeline := find_timeline(holders, dim)) else []
-
-
-def _with_short_runs(prepared: Prepared, recipe: Recipe) -> Lineage:
-    """Their sums are all missing, like those of a filled gap, so an update needs a record of them."""
-    lineage, terms = prepared.lineage, 1 + sum(it - 1 for it in recipe.accumulate.values())
-    for own in prepared.sums.values():
-        if lineage.step and own.dim in time_dims(prepared.dataset) and (times := own.file_times()):
-            lineage = lineage.with_selected(short_runs(np.concatenate(times), lineage.step, terms))
-    return lineage
 
 
 def _joined(

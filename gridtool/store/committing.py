@@ -104,6 +104,11 @@ class SessionStaging(Staging):
             for gone in old.objects.keys() - new.objects.keys() - old.metadata.keys() if old else ():
                 with suppress(library().IcechunkError, KeyError):  # it went with its array
                     writer.delete(gone)
+            # Where only the manifest is new: Icechunk commits no session that has changed nothing.
+            if not self._session.has_uncommitted_changes:
+                root = writer.metadata()["zarr.json"]
+                writer.put("zarr.json", root + b" ")
+                writer.put("zarr.json", root)
         records = {it: (self.root / it).read_bytes() for it in (MANIFEST, SUMS)}
         message = "Update with gridtool" if old else "Convert with gridtool"
         self.published = self.branch.commit(self._session, message, records)

@@ -50,6 +50,11 @@ class StoredFingerprints(Record, frozen=True):
     steps: str
 
 
+class StoredTerms(Record, frozen=True):
+    times: str
+    hashes: str
+
+
 class StoredMoments(Record, frozen=True):
     of: list[str]
     stops: list[Count]
@@ -66,6 +71,7 @@ class GridContent(Record, frozen=True):
     fingerprints: StoredFingerprints | None = None
     moments: StoredMoments | None = None
     codec: str | None = None  # as it was asked for, if the layouts do not show that
+    terms: dict[str, StoredTerms] | None = None
 
 
 class IndexFacts(Record, frozen=True):

@@ -112,6 +112,21 @@ def test_stored_moments_are_built_on(monkeypatch):
     assert gridtool.verify(store, against=DAYS).ok
 
 
+def test_stored_terms_are_known_again():
+    store = shutil.copytree(RELEASE.parent / "terms-1/sums.raw", "sums.raw")
+    options = {"vars": "t2m", "accumulate": "t2m=2", "update": True}
+    assert gridtool.convert(DAYS[1], store, **options).status == "up to date"
+
+
+def test_a_stack_without_a_record_of_its_terms_is_updated_from_its_start():
+    gridtool.convert(DAYS[:2], "stack.zarr", append=True, **STACK)
+    with pytest.raises(gridtool.GridtoolError, match="give the files for"):
+        gridtool.convert(DAYS[0], "stack.zarr", update=True, **STACK)
+    for days in DAYS[:2], DAYS[1:]:
+        gridtool.convert(days, "stack.zarr", update=True, **STACK)
+    assert_holds_stack(DAYS)
+
+
 def test_a_stack_without_the_later_statistics_is_up_to_date(monkeypatch):
     with monkeypatch.context() as earlier:
         earlier.setattr(statistics, "STATISTICS", dict(list(statistics.STATISTICS.items())[:3]))

@@ -13,6 +13,7 @@ from gridtool.conversion.editing.merging import Merger, appended, updated
 from gridtool.conversion.editing.placement import Placement
 from gridtool.conversion.editing.scanning import Scanner
 from gridtool.conversion.editing.steps import sums_notes
+from gridtool.conversion.editing.terms import records
 from gridtool.conversion.engine import Task
 from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError
@@ -125,7 +126,7 @@ def plan_extension(
     if target.revises:
         merger = updated(manifest, old, new, dim, target, recipe, scanner)
     else:
-        merger = appended(manifest, old, new, dim, target, recipe, compare)
+        merger = appended(manifest, old, new, dim, target, recipe, compare, scanner)
     placement, edited = merger.placement, merger.placement.apply(merger.both, dim)
     variables = _edited_variables(merger.model, edited, dest, target)
     if placement.final_ahead is not None:
@@ -146,7 +147,7 @@ def plan_extension(
     changes = _changes(old, new, dim, merger)
     is_due = bool(grows or placement.replaced or merger.rewritten or manifest.unsettled)
     is_due |= merger.model.variables.keys() != old.variables.keys() or final_ahead(old) != final_ahead(edited)
-    is_due |= placement.moves_channels(STACK)
+    is_due |= placement.moves_channels(STACK) or merger.has_new_terms
     period = recipe.stats_period or period_of(stored)
     is_due |= period != period_of(stored)
     if is_due:
@@ -173,7 +174,7 @@ def plan_extension(
     else:
         options = Recipe.stored(manifest).after_append(recipe.given, dim)
     sink = stored_target.sink(edited, options, settled)
-    sink.fingerprints = placement.fingerprints
+    sink.fingerprints, sink.terms = placement.fingerprints, records(merger.terms, manifest.grid.terms)
     return Extension(manifest, old, sink, dim, placement, frozenset(rewritten), changes, is_due)
 
 

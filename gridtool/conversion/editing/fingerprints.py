@@ -49,10 +49,12 @@ def fingerprints(
     for name in names if len(total) else ():
         array, axis = physical(name, dataset.variables[name]).data, dataset.variables[name].dims.index(dim)
         boxes = list(pieces_of(array, whole(array.shape)))
-        for box, share in zip(boxes, thread_map(partial(_share, array, axis), boxes, workers), strict=True):
+        for box, share in zip(
+            boxes, thread_map(partial(_read_share, array, axis), boxes, workers), strict=True
+        ):
             total[box[axis]] += share
         total = _mixed(total)
-    return Fingerprints(names, (total >> np.uint64(32)).astype(_DTYPE))
+    return Fingerprints(names, _short(total))
 
 
 def stored_fingerprints(manifest: Manifest, store: Dataset, dim: str) -> Fingerprints:
@@ -65,9 +67,22 @@ def stored_fingerprints(manifest: Manifest, store: Dataset, dim: str) -> Fingerp
     return fingerprints(store, dim)
 
 
-def _share(array: Array, axis: int, box: Box) -> Values:
+def hashes_of(shares: Values) -> Values:
+    """From the sum of each step's shares."""
+    return _short(_mixed(shares))
+
+
+def _short(total: Values) -> Values:
+    return (total >> np.uint64(32)).astype(_DTYPE)
+
+
+def _read_share(array: Array, axis: int, box: Box) -> Values:
+    return share_of(array.read(box), axis, box)
+
+
+def share_of(values: Values, axis: int, box: Box) -> Values:
     """For each step, the sum of its cells in the box, each weighted by its place."""
-    sums = np.moveaxis(_bits(array.read(box)), axis, 0)
+    sums = np.moveaxis(_bits(values), axis, 0)
     for other in reversed([n for n in range(len(box)) if n != axis]):
         places = np.arange(box[other].start, box[other].stop, dtype=np.uint64)
         sums = sums @ (_mixed(places + np.uint64(other + 1 << 48)) | np.uint64(1))

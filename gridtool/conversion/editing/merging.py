@@ -1,6 +1,7 @@
 """Make one dataset of a store and its sources. An append only adds steps at the end."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -16,7 +17,8 @@ from gridtool.conversion.editing.placement import Placement
 from gridtool.conversion.editing.revision import Revision, Times
 from gridtool.conversion.editing.scanning import Scanner
 from gridtool.conversion.editing.steps import Offer
-from gridtool.conversion.editing.sums import Edges, summed, with_true_sums
+from gridtool.conversion.editing.sums import SumsEdit
+from gridtool.conversion.editing.terms import Terms
 from gridtool.conversion.editing.widening import (
     able_to_miss,
     added_variables,
@@ -35,7 +37,6 @@ from gridtool.recipe.choose import only
 from gridtool.recipe.join.agreement import align_labels, check_alike, same_variable
 from gridtool.recipe.join.attributes import spread_attributes
 from gridtool.recipe.join.join import join
-from gridtool.recipe.lineage import stored_lineage
 from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.times.instants import compact, gathered
 from gridtool.store.manifest import Manifest
@@ -47,10 +48,19 @@ class Merger:
     both: Dataset  # with the steps of the store, and then all those of the sources
     placement: Placement
     rewritten: frozenset[str] = frozenset()  # variables that the sources replace whole
+    terms: Mapping[str, Terms] = field(default_factory=dict)  # the records that change
+    has_new_terms: bool = False  # which must be stored even if no value changes
 
 
 def appended(
-    manifest: Manifest, old: Dataset, new: Dataset, dim: str, target: Target, recipe: Recipe, compare: Compare
+    manifest: Manifest,
+    old: Dataset,
+    new: Dataset,
+    dim: str,
+    target: Target,
+    recipe: Recipe,
+    compare: Compare,
+    scanner: Scanner,
 ) -> Merger:
     check_variables(old, new, dim)
     check_forms(old, new, dim, "--append")
@@ -60,7 +70,10 @@ def appended(
     steps = gathered([it for it in runs if len(it)], f"extending {old.name}")
     skipped = new.dims[dim] - len(fresh)
     notes = [f"skipped {skipped:,} step(s) that {old.name} has already"] if skipped else []
-    return Merger(old, both, Placement(steps, held, fresh, notes=notes, fingerprints=fingerprints))
+    terms = SumsEdit(manifest, old, new, dim, target, recipe, scanner).appended()
+    return Merger(
+        old, both, Placement(steps, held, fresh, notes=notes, fingerprints=fingerprints), terms=terms
+    )
 
 
 def updated(
@@ -71,7 +84,7 @@ def updated(
         return _side_by_side(old, new, dim)
     if recipe.fill_gaps and not target.sums:  # which know the steps of the sources by number
         new = with_steps_between(old, new, dim)
-    terms, stored = summed(old, new, dim, target.lineage, target.sums), old
+    sums, stored = SumsEdit(manifest, old, new, dim, target, recipe, scanner), old
     channels = stack_channels(old), stack_channels(new)
     old, new = with_same_channels(old, new, dim, Recipe.stored(manifest).stack, recipe.stack)
     times = Times.of(old, new, dim)
@@ -88,9 +101,8 @@ def updated(
     groups = old.groups | new.groups if (times.steps[:1] >= old.dims[dim]).any() else new.groups | old.groups
     model = replace(with_blanks(old, new, added, dim), groups=groups)
     both = join([model, _with_auxiliaries(with_blanks(new, old, lacking, dim), model, dim)], dim, "keep")
-    if terms and old.dims[dim]:
-        edges = Edges(times.timeline, stored_lineage(manifest, stored), target.lineage, recipe.fill_gaps)
-        both = with_true_sums(both, dim, terms, edges, old.name)
+    with_fillers, resummed = both if recipe.fill_gaps else None, sums.updated(both, times)
+    both = resummed.both
     layouts = stored_layouts(manifest)
     parts = {
         name: layouts[name].part[it.dims.index(dim)]
@@ -98,10 +110,12 @@ def updated(
         if dim in it.dims
     }
     revision = Revision(
-        old, new, both, dim, times, added, lacking, parts, channels, recipe.fill_gaps, scanner
+        old, new, both, dim, times, added, lacking, parts, channels, with_fillers, resummed.redone, scanner
     )
     placement = replace(revision.placement(), first_channel=first_moved_channel(stored, old))
-    return Merger(model, scanner.recalling(both, dim), placement)
+    return Merger(
+        model, scanner.recalling(both, dim), placement, terms=resummed.terms, has_new_terms=resummed.is_due
+    )
 
 
 def _side_by_side(old: Dataset, new: Dataset, dim: str) -> Merger:

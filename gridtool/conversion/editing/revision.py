@@ -77,7 +77,9 @@ class Revision:
     lacking: Collection[str]
     part_steps: Mapping[str, int]  # how many steps of a variable are rewritten together
     channels: tuple[Collection[str], Collection[str]]  # that the store and the sources came with
-    has_fillers: bool  # whether a step of `new` that is all missing may be one that no file has
+    # Where a step of `new` that is all missing may be one that no file has: `both` as the sources gave it.
+    with_fillers: Dataset | None
+    redone: Mapping[str, Values]  # as in `Resummed`
     scanner: Scanner
 
     def placement(self) -> Placement:
@@ -156,8 +158,9 @@ class Revision:
 
     def _offered(self, name: str) -> Values:
         """Whether the sources have a variable at each of the shared steps."""
-        if self.has_fillers and name not in self.lacking:
-            return self.scanner.have_values(self.both, name, self.dim, self.times.given)
+        if self.with_fillers and name not in self.lacking:
+            has_values = self.scanner.have_values(self.with_fillers, name, self.dim, self.times.given)
+            return has_values | self.redone[name][self.times.pairs[1]] if name in self.redone else has_values
         return np.full(len(self.times.given), name not in self.lacking)
 
     def _check_shared_label(self, name: str) -> None:

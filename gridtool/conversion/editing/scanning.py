@@ -5,13 +5,15 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from threading import Lock
 
 import numpy as np
 
 from gridtool.conversion.budget import make_plan
 from gridtool.conversion.compare import reading_layout
+from gridtool.conversion.editing.fingerprints import hashes_of, share_of
 from gridtool.conversion.editing.placement import picked
-from gridtool.conversion.engine import Engine
+from gridtool.conversion.engine import Engine, Wanted
 from gridtool.formats.sink import Chunks
 from gridtool.model.arrays import Array, Values, View, same_values
 from gridtool.model.boxes import Box, with_span
@@ -105,8 +107,24 @@ class Scanner:
 
         return self._any(replace(dataset, variables={name: own}), dim, own.data, is_present)
 
+    def hashes(self, dataset: Dataset, name: str, dim: str, steps: Values) -> Values:
+        """For steps of a variable, their fingerprints."""
+        total, lock = np.zeros(len(steps), np.uint64), Lock()
+        axis = dataset.variables[name].dims.index(dim)
+
+        def add(name: str, part: Box, chunks: Chunks) -> None:
+            for box, values in chunks:
+                share = share_of(values, axis, box)
+                with lock:
+                    total[box[axis]] += share
+
+        if len(steps):
+            own = _steps(dataset.variables[name], dim, steps)
+            self._scan(replace(dataset, variables={name: own}), own.data, add, lambda task: True)
+        return hashes_of(total)
+
     def _any(self, dataset: Dataset, dim: str, like: Array, test: Callable[[Box, Values], Values]) -> Values:
-        ((name, variable),) = dataset.variables.items()
+        (variable,) = dataset.variables.values()
         axis = variable.dims.index(dim)
         found = np.zeros(variable.shape[axis], bool)
         others = tuple(n for n in range(len(variable.dims)) if n != axis)
@@ -118,14 +136,20 @@ class Scanner:
                 if found[part[axis]].all():
                     return
 
+        self._scan(dataset, like, scan, lambda task: not found[task.part[axis]].all())
+        return found
+
+    def _scan(
+        self, dataset: Dataset, like: Array, scan: Callable[[str, Box, Chunks], None], wanted: Wanted
+    ) -> None:
+        ((name, variable),) = dataset.variables.items()
         layout = reading_layout(like)
         if math.prod(variable.shape) < 16 * math.prod(layout.part):  # too few to keep the threads busy
             layout = replace(layout, part=layout.chunks)
         plan = make_plan(dataset, {name: layout}, self.workers, self.cap_bytes)
         folder = self.spill_folder if os.access(self.spill_folder, os.W_OK) else None
-        for _ in Engine(plan.routes, scan, lambda task: not found[task.part[axis]].all(), folder).run():
+        for _ in Engine(plan.routes, scan, wanted, folder).run():
             pass
-        return found
 
 
 def _same_steps(a: Values, b: Values, axis: int) -> Values:

@@ -1,253 +1,241 @@
-"""For `--update`: keep true the sums that have terms both in the sources and outside them.
+"""Keep true the sums that an edit does not redo, since some of their terms are outside its sources.
 
-A store has no terms to add up again. Where the sums at an edge of the sources show their terms unchanged,
-those across that edge stand. Otherwise the files beyond the edge are needed.
+Such a sum stands only if the store's hashes show that its terms in the sources are unchanged.
 """
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 
+from gridtool.conversion.editing.finality import Finality
 from gridtool.conversion.editing.placement import picked
+from gridtool.conversion.editing.revision import Times
+from gridtool.conversion.editing.scanning import Scanner
+from gridtool.conversion.editing.terms import MOST_TERMS, Summed, Terms, stored_terms, summed
+from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError
-from gridtool.model import roles
-from gridtool.model.arrays import Array, Values, same_values
-from gridtool.model.boxes import whole, with_span
-from gridtool.model.dataset import CHANNEL, Dataset, base_name, listing
+from gridtool.model.arrays import Values
+from gridtool.model.dataset import CHANNEL, Dataset, listing
 from gridtool.model.joined import joined
 from gridtool.model.selected import take_along
-from gridtool.recipe.computing.derived import Sums, has_values
-from gridtool.recipe.lineage import Lineage, channels_of, variable_of_channel
+from gridtool.recipe.cutting.cut import take
+from gridtool.recipe.lineage import Lineage, channels_of, stored_lineage
+from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.times.instants import usual_step
-from gridtool.recipe.times.timeline import Timeline
+from gridtool.recipe.times.timeline import find_timeline, undecoded_timeline
+from gridtool.runtime.memory_cap import make_room
+from gridtool.store.manifest import Manifest
+
+
+class Windows:
+    """The terms of the sums at ascending `times`. Each method takes and gives one flag for each time."""
+
+    def __init__(self, times: Values, step: int, reach: int) -> None:
+        self.times, self.reach = times, reach
+        self.is_first = np.append(True, np.diff(times) > 1.5 * step)[: len(times)]  # of a run without gaps
+        self.is_last = np.roll(self.is_first, -1)
+
+    def among(self, times: Values) -> Values:
+        return np.isin(self.times, times)
+
+    def with_any(self, is_term: Values, terms: int | None = None) -> Values:
+        """The sums that have one of these among their last `terms`."""
+        counts, stops = np.append(0, np.cumsum(is_term)), np.arange(1, len(is_term) + 1)
+        return np.asarray(counts[stops] > counts[(stops - (terms or self.reach + 1)).clip(0)])
+
+    def within(self, is_term: Values) -> Values:
+        """The sums that have all their terms, and among these."""
+        return self.is_whole & ~self.with_any(~is_term)
+
+    @property
+    def is_whole(self) -> Values:
+        return ~self.with_any(self.is_first, self.reach)
+
+    def terms_of(self, is_sum: Values) -> Values:
+        return self.with_any(is_sum[::-1])[::-1]
+
+    def to_redo(self, is_stale: Values, is_steady: Values) -> Values:
+        """The terms of the stale sums, and on to where sources can begin and end with steady terms."""
+        may_end = ~self.with_any(~is_steady, self.reach)
+        may_begin = ~self.with_any(~is_steady[::-1], self.reach)[::-1]
+        begins, ends = np.flatnonzero(may_begin | self.is_first), np.flatnonzero(may_end | self.is_last)
+        stale, edges = np.flatnonzero(is_stale), np.zeros(len(self.times) + 1, int)
+        np.add.at(edges, begins[np.searchsorted(begins, stale - self.reach, "right") - 1], 1)
+        np.add.at(edges, ends[np.searchsorted(ends, stale)] + 1, -1)
+        return np.asarray(np.cumsum(edges)[:-1] > 0)
+
+    def periods(self, is_chosen: Values, text: Callable[[int], str]) -> str:
+        firsts = self.times[is_chosen & (self.is_first | ~np.roll(is_chosen, 1))]
+        lasts = self.times[is_chosen & (self.is_last | ~np.roll(is_chosen, -1))]
+        return listing(
+            [" to ".join(map(text, dict.fromkeys(it))) for it in zip(firsts, lasts, strict=True)], 4
+        )
 
 
 @dataclass(frozen=True)
-class Stretches:
-    """The first and last instants of the periods that have every step."""
-
-    firsts: Values
-    lasts: Values
-
-    @classmethod
-    def of(cls, firsts: Values, lasts: Values, step: int) -> "Stretches":
-        order = np.argsort(firsts)
-        firsts, lasts = firsts[order], np.maximum.accumulate(lasts[order])
-        gaps = np.flatnonzero(firsts[1:] - lasts[:-1] > 1.5 * step)
-        return cls(np.append(firsts[:1], firsts[gaps + 1]), np.append(lasts[gaps], lasts[-1:]))
-
-    def around(self, times: Values) -> tuple[Values, Values]:
-        numbers = np.searchsorted(self.firsts, times, "right") - 1
-        return self.firsts[numbers], self.lasts[numbers]
-
-
-class Terms(NamedTuple):
-    number: int  # in each sum
-    has_term: Callable[[int], bool]  # as in `Sums`
-    file_times: Callable[[], list[Values]]
+class Resummed:
+    both: Dataset  # where the sources lack some terms of a sum, their step has the store's sum
+    redone: Mapping[str, Values]  # for each variable, whether each step of the sources has a sum of its own
+    terms: Mapping[str, Terms]  # the new records
+    is_due: bool  # whether those must be stored even if no value changes
 
 
 @dataclass(frozen=True)
-class Series:
-    """The sums of a variable or a channel. A position counts the store's steps, and then the sources'."""
+class SumsEdit:
+    """`old` and `new` are the store and the sources, each with just its own variables and channels."""
 
-    array: Array
-    axis: int
-    terms: int
-    has_term: Callable[[int], bool]
-    file_times: Callable[[], list[Values]]
+    manifest: Manifest
+    old: Dataset
+    new: Dataset
+    dim: str
+    target: Target
+    recipe: Recipe
+    scanner: Scanner
 
-    def at(self, position: int) -> Values:
-        return self.array.read(with_span(whole(self.array.shape), self.axis, position, position + 1))
-
-    def has_values(self, position: int) -> bool:
-        return has_values(self.array, self.axis, position)
-
-    def agree(self, stored: int, given: int) -> bool:
-        return stored >= 0 and bool(same_values(self.at(stored), self.at(given)).all())
-
-    def alike_ends(self, stored: Values, given: Values) -> tuple[bool, bool]:
-        """Whether the first terms of these consecutive sums are unchanged, and whether the last are.
-
-        Changes can cancel within one sum, so it takes as many sums as each has terms.
-        """
-        if len(given) < self.terms:
-            return False, False
-        first, last = (
-            all(map(self.agree, stored[it], given[it]))
-            for it in (slice(self.terms), slice(-self.terms, None))
-        )
-        if not (first and last) and self._changes_only_within(stored, given):
-            return True, True
-        return first, last
-
-    def _changes_only_within(self, stored: Values, given: Values) -> bool:
-        """Whether, if the first terms are unchanged, it follows that the last are too."""
-        if (stored < 0).any() or not all(self.agree(stored[it], given[it]) for it in (0, -1)):
-            return False
-        # A term changes as the one that it displaces did, plus the change from one sum to the next.
-        changes, slack = np.zeros((2, self.terms, *self.at(given[0]).shape))
-        before: Values | float = 0.0
-        for number, (ours, theirs) in enumerate(zip(stored, given, strict=True)):
-            values, old = self.at(theirs), self.at(ours)
-            if (np.isnan(old) != np.isnan(values)).any():
-                return False
-            change = np.nan_to_num(values.astype(np.float64) - old)
-            changes[number % self.terms] += change - before
-            slack += np.finfo(values.dtype).eps * np.nan_to_num(abs(values) + abs(old))
-            before = change
-        return bool((abs(changes) <= slack).all())
-
-
-class Edges:
-    """Where the times of the sources begin and end among those of the store."""
-
-    def __init__(self, timeline: Timeline, ours: Lineage, theirs: Lineage, has_fillers: bool) -> None:
-        self.stored, self.given = timeline.instants
-        self.step = ours.step or theirs.step or usual_step([np.union1d(self.stored, self.given)])
-        self.has_fillers, self.clock = has_fillers, timeline.clock
-        self._order = np.argsort(self.stored)
-        self._sorted = self.stored[self._order]
-        self._recorded = ours.selected
-        spans = [
-            np.concatenate(
-                [np.stack([times, times], 1), np.array(it.selected if it.step else [], int).reshape(-1, 2)]
-            )
-            for times, it in ((self.stored, ours), (self.given, theirs))
-        ]
-        self.old, self.new, self.final = (
-            Stretches.of(it[:, 0], it[:, 1], self.step) for it in (*spans, np.concatenate(spans))
-        )
-
-    def settle(self, series: Series) -> tuple[Values, list[tuple[int, int]]]:
-        """The position that has the true sum for each step, and the periods that the sources must add."""
-        held, reach = len(self.stored), (series.terms - 1) * self.step
-        positions, needed, stretches = np.arange(held + len(self.given)), [], self.new
-        if self.has_fillers:
-            times = self.given[[series.has_values(held + it) for it in range(len(self.given))]]
-            real = self.given[[series.has_term(it) for it in range(len(self.given))]]
-            stretches = Stretches.of(np.append(times - reach, real), np.append(times, real), self.step)
-        order = np.argsort(self.given)
-        starts = np.searchsorted(self.given[order], stretches.firsts - self.step // 2)
-        stops = np.searchsorted(self.given[order], stretches.lasts, "right")
-        for first, last, start, stop in zip(stretches.firsts, stretches.lasts, starts, stops, strict=True):
-            if start == stop:
-                continue
-            times, given = self.given[order[start:stop]], held + order[start:stop]
-            stored = self._places(times)
-            early = 0  # sums that begin before the sources do
-            while early < len(times) and not self._fits(times[early], first, series):
-                if series.has_values(given[early]):
-                    break
-                early += 1
-            positions[given[:early]] = np.where(stored < 0, given, stored)[:early]
-            (low,), (high,) = self.final.around(times[:1])
-
-            later = self._between(times[-1] + 1, min(high, last + reach + self.step // 2))
-            beyond = (times[-1] + 1, high), (last + reach + self.step // 2, high)
-            # Whether the store has sums that reach across each end.
-            is_open_before = bool(early and self._fits(times[early - 1], low, series)) and (
-                self._in_short_run(first - self.step, reach)
-                or self._has_terms(series, (low, times[early - 1]), (low, first - 1), -1)
-            )
-            is_open_after = bool(self._fits(self.stored[later], low, series).any()) and (
-                self._in_short_run(times[-1] + self.step, reach) or self._has_terms(series, *beyond, 0)
-            )
-            if not (open_ends := is_open_before + is_open_after):
-                continue
-            if len(times) > 1 and (np.diff(times) < 1.5 * self.step).all():
-                starts_alike, ends_alike = series.alike_ends(stored[early:], given[early:])
-            else:
-                # Some terms show in no sum that is taken, so the file at an open end must be a neighbour.
-                files = np.unique(
-                    [it.min() for it in series.file_times() if first <= it.max() and it.min() <= last]
-                )
-                has_neighbours = early < len(times) and not 0 < len(files) <= open_ends
-                starts_alike, ends_alike = (
-                    has_neighbours and series.agree(stored[it], given[it]) for it in (early, -1)
-                )
-            if is_open_before and not (starts_alike and (stored[:early] >= 0).all()):
-                needed.append((max(low, first - 2 * reach - self.step), first - self.step))
-            if is_open_after and not ends_alike:
-                needed.append((times[-1] + self.step, min(high, times[-1] + 2 * reach + self.step)))
-        return positions, needed
-
-    def _fits(self, times: Values, firsts: Values, series: Series) -> Values:
-        """Whether sums at these times have no terms before `firsts`. Months are uneven."""
-        return np.asarray(times - firsts > (series.terms - 1.5) * self.step)
-
-    def _places(self, times: Values) -> Values:
-        """Among the store's steps, or -1."""
-        near = np.searchsorted(self._sorted, times).clip(max=len(self.stored) - 1)
-        return np.where(self._sorted[near] == times, self._order[near], -1)
-
-    def _between(self, first: int, last: int) -> Values:
-        return self._order[
-            np.searchsorted(self._sorted, first) : np.searchsorted(self._sorted, last, "right")
-        ]
-
-    def _in_short_run(self, time: int, reach: int) -> bool:
-        """Whether earlier sources had this step, among too few for any sum to show it."""
-        slack = self.step // 2
-        return any(a - slack <= time <= b + slack and b - a < reach - slack for a, b in self._recorded)
-
-    def _has_terms(self, series: Series, near: tuple[int, int], far: tuple[int, int], end: int) -> bool:
-        """Not if the store's sums at the `end` of both periods are missing, though no step of theirs is."""
-        probes = []
-        for period in near, far:
-            times = self.stored[steps := self._between(*period)]
-            if len(steps := steps[self._fits(times, self.old.around(times)[0], series)]):
-                probes.append(int(steps[end]))
-        return not probes or any(map(series.has_values, probes))
-
-
-def summed(
-    old: Dataset, new: Dataset, dim: str, lineage: Lineage, sums: Mapping[str, Sums]
-) -> dict[str, dict[str, Terms]]:
-    """How many steps along `dim` go into the sums of each variable and channel that both have."""
-    if sums and all(it.dim != dim for it in sums.values()):
-        return {}
-    found, tests = {}, {base_name(name): (it.has_term, it.file_times) for name, it in sums.items()}
-    for name in (it for it in lineage.derived if it in new.variables and it in old.variables):
-        dims = new.variables[name].dims
-        shared = [it for it in channels_of(new, name) or [""] if it in (channels_of(old, name) or [""])]
-        uses = {it: lineage.of(name, it).get("accumulate", ()) for it in shared}
-        terms = {
-            channel: Terms(
-                sum(it) - len(it) + 1,
-                *tests.get(
-                    variable_of_channel(channel or base_name(name), tests), (lambda step: False, list)
-                ),
-            )
-            for channel, it in uses.items()
-            if sum(it) > len(it)
-        }
-        if terms and dim in dims and not set(dims) & set(roles.lead_dims(new)) - {dim}:
-            found[name] = terms
-    return found
-
-
-def with_true_sums(
-    both: Dataset, dim: str, terms: Mapping[str, Mapping[str, Terms]], edges: Edges, store: str
-) -> Dataset:
-    """`both` has the store's steps and then the sources', whose first sums it gets from the store."""
-    variables = {}
-    for name, own in terms.items():
-        variable, channels = both.variables[name], channels_of(both, name)
-        axis, across = variable.dims.index(dim), variable.dims.index(CHANNEL) if channels else 0
-        pieces = [take_along(variable.data, across, range(n, n + 1)) for n in range(len(channels))]
-        pieces = pieces or [variable.data]
-        for channel, its_terms in own.items():
-            number = channels.index(channel) if channels else 0
-            positions, needed = edges.settle(Series(pieces[number], axis, *its_terms))
-            if needed:
-                periods = [" to ".join(dict.fromkeys(edges.clock.text(it) for it in ends)) for ends in needed]
+    def appended(self) -> dict[str, Terms]:
+        """The new records. An append redoes no sum, so it needs no hashes, but heeds those that there are."""
+        sums, both = self._summed(), [self.old, self.new]
+        if not (timeline := sums and (find_timeline(both, self.dim) or undecoded_timeline(both, self.dim))):
+            return {}
+        if max(it.dims[self.dim] for it in both) > MOST_TERMS:  # too many for a record
+            return {it.label: Terms.unknown(np.zeros(0, int)) for it in sums}
+        found, (stored, offered) = {}, timeline.instants
+        step = self._step(stored, offered)
+        for it in sums:
+            held = self._held(it, stored, step)
+            given = self._given(it, offered, step, held)
+            windows = Windows(np.union1d(held.times, given.times), step, it.reach)
+            ours, theirs = held.hashes_at(windows.times), given.hashes_at(windows.times)
+            is_summed = windows.terms_of(windows.is_whole & windows.among(stored))
+            differs = is_summed & (ours != theirs) & (ours > 0) & (theirs > 0)
+            if differs.any() and self.recipe.overlap not in ("first", "keep"):
                 raise GridtoolError(
-                    f"--update: sums of {channel or name} in {store} reach across the ends of the sources, "
-                    f"and must be redone; give the files for {listing(periods, 4)} too"
+                    f"--append: {self.new.name} has other values of {it.channel or it.name} for "
+                    f"{windows.periods(differs, timeline.clock.text)} than went into {self.old.name}; "
+                    "--overlap first keeps the store's sums, and --update replaces them"
                 )
-            pieces[number] = picked(pieces[number], axis, positions)
-        variables[name] = replace(variable, data=joined(pieces, across))
-    return both.with_variables(variables)
+            hashes = np.where(is_summed | ~windows.among(given.times), ours, theirs)
+            found[it.label] = Terms(windows.times, np.where(differs, 0, hashes))
+        return found
+
+    def updated(self, both: Dataset, times: Times) -> Resummed:
+        """`both` has the store's steps and then those of the sources."""
+        redone, terms, is_due = dict[str, Values](), {}, False
+        stored, offered = times.timeline.instants
+        own, theirs = times.pairs
+        for it in self._summed():
+            is_redone, terms[it.label] = self._settle(it, times)
+            if it.terms:
+                redone[it.name] = is_redone | redone.get(it.name, False)
+            record = stored_terms(self.manifest, it.label)
+            is_due |= record.is_outdated_by(terms[it.label]) if record else bool(it.terms)
+            positions = np.arange(len(stored) + len(offered))
+            positions[len(stored) + theirs[~is_redone[theirs]]] = own[~is_redone[theirs]]
+            both = _with_steps(both, it, self.dim, positions)
+        return Resummed(both, redone, terms, is_due)
+
+    def _settle(self, sums: Summed, times: Times) -> tuple[Values, Terms]:
+        """Which steps of the sources replace the store's, and the new record."""
+        stored, offered = times.timeline.instants
+        step, is_stored = self._step(stored, offered), self._is_stored(sums)
+        held = self._held(sums, stored, step) if is_stored else Terms.unknown(stored[:0])
+        given = self._given(sums, offered, step, held)
+        windows = Windows(np.union1d(held.times, given.times), step, sums.reach)
+        is_held, is_given, is_old, is_offered = map(windows.among, (held.times, given.times, stored, offered))
+        hashes = held.hashes_at(windows.times)
+        is_changed = is_given & ((hashes == 0) | (hashes != given.hashes_at(windows.times)))
+
+        is_outranked = is_changed & is_held & windows.terms_of(windows.among(self._final(sums, times)))
+        is_given &= ~is_outranked
+        if not sums.terms:  # sources of sums say nothing of the steps before their own
+            is_changed &= is_offered
+        elif self.recipe.fill_gaps:  # a step that is all missing replaces no values
+            is_blank = is_changed & is_held
+            is_blank &= ~windows.among(sums.terms.with_values(windows.times[is_blank]))
+            steps = np.flatnonzero(np.isin(stored, windows.times[windows.with_any(is_blank)]))
+            has_values = windows.among(stored[steps[self._have_values(self.old, sums, steps)]])
+            is_given &= ~(is_blank & ((hashes > 0) | windows.terms_of(has_values)))
+        is_redone = is_offered & windows.within(is_given)
+        # A whole sum that is not selected stays as it is, like such a step of any other variable.
+        is_used = windows.terms_of(is_redone | windows.is_last | ~windows.within(is_given))
+        is_taken = is_given & (is_used | ~is_held)
+        is_changed &= is_taken
+
+        is_stale = np.where(is_old, windows.with_any(is_changed), is_offered) & ~is_redone
+        if is_stored and (is_stale := is_stale & windows.within(is_held | is_given)).any():
+            periods = partial(windows.periods, text=times.timeline.clock.text)
+            is_lacking = windows.to_redo(is_stale, (hashes > 0) & ~is_changed) & ~is_given
+            advice = f"select {periods(is_stale)} too"
+            if is_lacking.any():
+                files = "final files" if (is_lacking & is_outranked).any() else "files"
+                advice = f"give the {files} for {periods(is_lacking)} too"
+            raise GridtoolError(
+                f"--update: sums of {sums.channel or sums.name} in {self.old.name} reach across the ends of "
+                f"the sources, and must be redone; {advice}"
+            )
+        given = given.only(np.isin(given.times, windows.times[is_taken]))
+        return np.isin(offered, windows.times[is_redone]), held.replaced_by(given)
+
+    def _summed(self) -> list[Summed]:
+        return list(summed(self.new, [self.dim], self.target.lineage, self.target.sums, self.scanner))
+
+    def _is_stored(self, sums: Summed) -> bool:
+        return sums.name in self.old.variables and sums.channel in (channels_of(self.old, sums.name) or [""])
+
+    def _step(self, stored: Values, offered: Values) -> int:
+        recorded = stored_lineage(self.manifest).step or self.target.lineage.step
+        return recorded or usual_step([np.union1d(stored, offered)])
+
+    def _held(self, sums: Summed, stored: Values, step: int) -> Terms:
+        record = stored_terms(self.manifest, sums.label)
+        return record or self._presumed(self.old, stored_lineage(self.manifest), sums, stored, step)
+
+    def _given(self, sums: Summed, offered: Values, step: int, held: Terms) -> Terms:
+        if sums.terms:
+            return sums.terms.hashed(sums.reach, True, held)
+        return self._presumed(self.new, self.target.lineage, sums, offered, step)
+
+    def _presumed(self, dataset: Dataset, lineage: Lineage, sums: Summed, times: Values, step: int) -> Terms:
+        """The terms that may have gone into sums of which there is no record."""
+        known, order = np.unique(times, return_index=True)
+        firsts = order[~Windows(known, step, sums.reach).is_whole]
+        firsts = times[firsts[self._have_values(dataset, sums, firsts)]]
+        spans = [*(lineage.selected if step else ()), *((it - sums.reach * step, it) for it in firsts)]
+        make_room(64 * sum((b - a) // max(step, 1) for a, b in spans), f"holding the terms of {sums.label}")
+        others = np.concatenate([known, *(np.arange(a, b + step // 2, max(step, 1)) for a, b in spans)])
+        # Months are uneven.
+        is_near = np.searchsorted(known, others - step // 2) < np.searchsorted(known, others + step // 2)
+        return Terms.unknown(np.append(known, others[~is_near]))
+
+    def _final(self, sums: Summed, times: Times) -> Values:
+        """The times at which the store's final values outrank the preliminary ones of the sources."""
+        stored, pairs = times.timeline.instants[0], times.pairs
+        finality = Finality(self.old, self.new, self.dim, stored, *pairs)
+        channels = (channels_of(self.new, sums.name) or [""]) if self._is_stored(sums) else []
+        for it in filter(self._is_stored, (replace(sums, channel=own) for own in channels)):
+            is_offered = np.ones(len(pairs[0]), bool)
+            finality.outranks(it.channel or it.name, is_offered, partial(self._have_values, self.old, it))
+        return np.asarray(stored[pairs[0][finality.is_kept]])
+
+    def _have_values(self, dataset: Dataset, sums: Summed, steps: Values) -> Values:
+        if sums.channel:
+            number = channels_of(dataset, sums.name).index(sums.channel)
+            dataset = take(dataset, {CHANNEL: range(number, number + 1)})
+        return self.scanner.have_values(dataset, sums.name, self.dim, steps)
+
+
+def _with_steps(both: Dataset, sums: Summed, dim: str, positions: Values) -> Dataset:
+    if not (variable := both.variables.get(sums.name)):
+        return both
+    axis = variable.dims.index(dim)
+    if not sums.channel:
+        return both.with_variables(
+            {sums.name: replace(variable, data=picked(variable.data, axis, positions))}
+        )
+    channels, across = channels_of(both, sums.name), variable.dims.index(CHANNEL)
+    at, part = channels.index(sums.channel), partial(take_along, variable.data, across)
+    before, after = ([part(it)] if it else [] for it in (range(at), range(at + 1, len(channels))))
+    data = joined([*before, picked(part(range(at, at + 1)), axis, positions), *after], across)
+    return both.with_variables({sums.name: replace(variable, data=data)})

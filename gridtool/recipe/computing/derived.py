@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
 from itertools import chain, pairwise
 
 import numpy as np
@@ -16,7 +15,6 @@ from gridtool.model.arrays import Array, DType, InMemory, Values, View
 from gridtool.model.boxes import Box, Tiling, cells_in, whole, with_span
 from gridtool.model.dataset import STACK, Dataset, Variable, base_name
 from gridtool.model.packing import EXTENT_ATTRS, PACKING_ATTRS, missing_values
-from gridtool.model.parallel import pieces_of
 from gridtool.model.physical import physical
 from gridtool.model.selected import take_along
 from gridtool.recipe.choose import check_known, names_matching
@@ -104,7 +102,9 @@ class Sums:
     is_broken: Values
     is_early: Values  # its terms would begin before the sources do
     step: int  # between the terms, or 0 where that is unknown
-    has_term: Callable[[int], bool]  # whether the sources have any value at a step
+    dataset: Dataset  # in which the variable still has its terms
+    own_dim: str  # the variable's, which runs in step with `dim`
+    taken: Mapping[str, Array] = field(default_factory=dict)  # the positions that a selection keeps
     file_times: Callable[[], list[Values]] = list  # the instants of each file that has the variable
 
     def at(self, positions: Array) -> "Sums":
@@ -112,11 +112,7 @@ class Sums:
         for start, own in blocks(positions):
             is_broken[start : start + len(own)] = self.is_broken[own]
             is_early[start : start + len(own)] = self.is_early[own]
-
-        def has_term(step: int) -> bool:
-            return self.has_term(int(positions.read((slice(step, step + 1),))[0]))
-
-        return replace(self, is_broken=is_broken, is_early=is_early, has_term=has_term)
+        return replace(self, is_broken=is_broken, is_early=is_early)
 
 
 def widened(dataset: Dataset, patterns: Sequence[str]) -> Dataset:
@@ -141,8 +137,8 @@ def accumulated(
             if axis is None:
                 raise GridtoolError(f"--accumulate: {name} in {dataset.name} has no time dimension")
             dim = variable.dims[axis]
-            has_term = partial(has_values, variable.data, axis)
-            sums[name] = own = _sums_along(dataset, leaders.get(dim, dim), steps, cadence, has_term)
+            terms = dataset.with_variables({name: variable})
+            sums[name] = own = _sums_along(terms, dim, leaders.get(dim, dim), steps, cadence)
             methods = f"{variable.text('cell_methods')} {base_name(dim)}: {method.format(steps)}"
             data = Accumulated(variable.data, axis, steps, own.is_broken, in_full)
             variables[name] = replace(variable, data=data).with_attrs({"cell_methods": methods.strip()})
@@ -186,21 +182,14 @@ def numeric_names(option: str, pattern: str, dataset: Dataset) -> list[str]:
     return names
 
 
-def has_values(floats: Array, axis: int, step: int) -> bool:
-    pieces = pieces_of(floats, with_span(whole(floats.shape), axis, step, step + 1))
-    return any(not np.isnan(floats.read(it)).all() for it in pieces)
-
-
-def _sums_along(
-    dataset: Dataset, dim: str, steps: int, cadence: Cadence, has_term: Callable[[int], bool]
-) -> Sums:
+def _sums_along(dataset: Dataset, own_dim: str, dim: str, steps: int, cadence: Cadence) -> Sums:
     step = 0
     if steps > 1 and dim not in roles.lead_dims(dataset) and (timeline := find_timeline([dataset], dim)):
         step = cadence.step_for(timeline, usual_step(in_blocks(timeline.parts[0])))
     is_broken = broken_ends(dataset, dim, steps - 1, step)
     is_early = np.zeros(len(is_broken), bool)  # takes memory only where it is set
     is_early[: steps - 1] = True
-    return Sums(dim, is_broken, is_early, 0 if is_broken.all() else step, has_term)
+    return Sums(dim, is_broken, is_early, 0 if is_broken.all() else step, dataset, own_dim)
 
 
 class Floats(View):

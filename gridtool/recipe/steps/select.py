@@ -46,7 +46,7 @@ def _apply(source: "Prepared", recipe: "Recipe") -> "Prepared":
 
     whole, lineage = source.dataset, source.lineage
     part, taken = subset(whole, recipe.sel, recipe.isel)
-    sums = {name: it.at(taken[it.dim]) for name, it in source.sums.items()}
+    sums = {name: replace(it.at(taken[it.dim]), taken=taken) for name, it in source.sums.items()}
     dim = joining_dim([whole], recipe.concat_dim)
     if dim in whole.dims and dim and part.dims[dim] < whole.dims[dim]:
         timeline = find_timeline([whole], dim)
