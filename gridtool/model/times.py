@@ -61,8 +61,13 @@ class Clock:
     epoch: int  # as an instant
     calendar: str
 
+    def are_times(self, numbers: Values) -> Values:
+        """Which numbers are no undeclared fill. xarray writes a missing time as the least int64."""
+        # Beyond 100,000 years, an instant would overflow.
+        return np.asarray((abs(numbers.astype(np.float64)) < 3e18 / self.unit) & (numbers != NO_TIME))
+
     def instants(self, numbers: Values) -> Values:
-        """The instant of each finite number."""
+        """The instant of each number that is a time."""
         if numbers.dtype.kind != "f":
             elapsed = numbers.astype(np.int64) * self.unit.numerator // self.unit.denominator
             return np.asarray(elapsed + self.epoch)

@@ -29,10 +29,11 @@ def speller(dataset: Dataset, name: str, values: Array) -> Speller:
         kind = pl.Enum(list(dict.fromkeys(labels.values())))
         return lambda it: numbers(it).cast(pl.Int64).replace_strict(labels, default=None).cast(kind)
     if clock := clock_of(variable):
+        numbers = partial(_times, variable, clock)
         blocks = (numbers(values.read(box).ravel()) for box in blocks_of(values.shape, 1 << 18))
         is_gregorian = clock.calendar == "proleptic_gregorian" or (
             clock.calendar == "standard"
-            and all((clock.instants(_finite(it).to_numpy()) >= GREGORIAN_START).all() for it in blocks)
+            and all((clock.instants(it.drop_nulls().to_numpy()) >= GREGORIAN_START).all() for it in blocks)
         )
         if is_gregorian and clock.unit < 1 and clock.epoch == _UNIX_EPOCH and variable.dtype.kind == "i":
             # Nanoseconds are finer than instants, and polars counts them alike.
@@ -63,13 +64,13 @@ def _numbers(variable: Variable, values: Values) -> pl.Series:
     return cells
 
 
-def _finite(numbers: pl.Series) -> pl.Series:
-    return numbers.filter(numbers.is_finite()) if numbers.dtype.is_float() else numbers.drop_nulls()
+def _times(variable: Variable, clock: Clock, values: Values) -> pl.Series:
+    return _numbers(variable, values).set(pl.Series(~clock.are_times(values)), None)
 
 
 def _dates(clock: Clock, is_gregorian: bool, numbers: pl.Series) -> pl.Series:
     """No timestamp is 30 February, so dates of other calendars are text."""
-    distinct = _finite(numbers).unique()
+    distinct = numbers.drop_nulls().unique()
     instants = clock.instants(distinct.to_numpy())
     if is_gregorian:
         dates = pl.Series(instants - _UNIX_EPOCH).cast(pl.Datetime("us"))

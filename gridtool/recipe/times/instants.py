@@ -32,8 +32,7 @@ class Decoded(Array):
         self.name, self.is_chunked = name, variable.data.is_chunked
         self.base, self.clock, self.dtype = variable.data, clock, np.dtype(np.int64)
         self.shape = variable.shape[:1] if self.is_text else variable.shape
-        # xarray writes a missing time as the least int64, and names no fill value.
-        self.fills = [] if self.is_text else [*missing_values(variable, variable.dtype), NO_TIME]
+        self.fills = [] if self.is_text else missing_values(variable, variable.dtype)
 
     @cached_property
     def tiling(self) -> Tiling:
@@ -51,8 +50,7 @@ class Decoded(Array):
     def _decode(self, stored: Values) -> Values:
         if self.is_text:
             return instants_of_text(stored, self.clock.calendar)
-        # Beyond 100,000 years a number is some undeclared fill, and would overflow.
-        known = abs(stored.astype(np.float64)) * float(self.clock.unit) < 3e18
+        known = self.clock.are_times(stored)
         for fill in self.fills:
             known &= stored != fill
         return np.where(known, self.clock.instants(np.where(known, stored, 0)), NO_TIME)
