@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,8 @@ from gridtool.sizes import parse_size
 
 if TYPE_CHECKING:
     import xarray
+
+_MOST_NAMED = 1024
 
 
 def open_grid(
@@ -67,12 +69,25 @@ class _NoVariableError(GridtoolError, KeyError):
     __str__ = Exception.__str__
 
 
+_Form = tuple[tuple[str, ...], Shape]  # a variable's dimensions, and their lengths
+
+
+class _Named(NamedTuple):
+    """What some names mean. A loop asks for the same ones again, and most variables share one form."""
+
+    keys: dict[str, Key]
+    forms: list[_Form]
+    form_numbers: list[int]
+    dims: set[str]  # that a read of them may name
+
+
 class Grid(Closing):
     """A dataset, or a group in one. Variables in the groups below it are named by their paths."""
 
     def __init__(self, session: Session, group: str, decode: bool) -> None:
         self.session, self._dataset, self.group, self._decode = session, session.dataset, group, decode
         self._opened: dict[str, GridVariable] = {}
+        self._named: dict[object, _Named] = {}
         if group not in self._dataset.groups:
             raise self._lacks(f"group {group!r}", self._dataset.groups)
 
@@ -237,19 +252,31 @@ class Grid(Closing):
     def _request(
         self, names: str | Iterable[str] | None, indexers: dict[str, Any], decode: bool | None
     ) -> tuple[dict[str, Key], list[Selection]]:
-        names = self.fields if names is None else [names] if isinstance(names, str) else names
-        keys = {name: self._key(name, decode) for name in names}
-        variables = [self._dataset.variables[key.name] for key in keys.values()]
-        dims = [tuple(map(base_name, variable.dims)) for variable in variables]
-        unused = indexers.keys() - {dim for own in dims for dim in own}
-        if unused and (unknown := unused - self.dims.keys()):
-            raise self._lacks(f"dimension {listing(unknown)}", self.dims)
-        items = [tuple(indexers.get(dim, slice(None)) for dim in own) for own in dims]
+        asked = None if names is None else (names,) if isinstance(names, str) else tuple(names), decode
+        keys, forms, form_numbers, dims = self._named.get(asked) or self._look_up(*asked)
+        if not dims.issuperset(indexers):
+            raise self._lacks(f"dimension {listing(indexers.keys() - dims)}", self.dims)
         try:
-            return keys, [outer_selection(own, it.shape) for own, it in zip(items, variables, strict=True)]
+            selections = [
+                outer_selection(tuple([indexers.get(dim, slice(None)) for dim in own]), shape)
+                for own, shape in forms
+            ]
         except TypeError:
             advice = "for labels or dates, pass sel= to open_grid"
             raise GridtoolError(f"dimensions take positions; {advice}") from None
+        return keys, [selections[number] for number in form_numbers]
+
+    def _look_up(self, names: tuple[str, ...] | None, decode: bool | None) -> _Named:
+        keys = {name: self._key(name, decode) for name in (self.fields if names is None else names)}
+        variables = [self._dataset.variables[key.name] for key in keys.values()]
+        forms: dict[_Form, int] = {}
+        numbers = [
+            forms.setdefault((tuple(map(base_name, it.dims)), it.shape), len(forms)) for it in variables
+        ]
+        if len(self._named) >= _MOST_NAMED:
+            self._named.clear()
+        named = _Named(keys, list(forms), numbers, {*self.dims, *(dim for own, _ in forms for dim in own)})
+        return self._named.setdefault((names, decode), named)
 
     def _below(self, paths: Iterable[str]) -> list[str]:
         prefix = path_in(self.group, "")
