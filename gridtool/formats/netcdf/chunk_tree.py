@@ -4,7 +4,7 @@ import struct
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from operator import mul
 
@@ -28,6 +28,13 @@ Maker = Callable[[SourceFile, str, int], Array]
 _HEAD = struct.Struct("<5sBH16x")
 # Most are leaves, which take about 3 kB.
 _NODES_KEPT = 128
+_ORIGIN_AT = 8
+
+
+@cache
+def _layouts(rank: int) -> tuple[struct.Struct, struct.Struct]:
+    """Of an entry, and of the origin in it."""
+    return struct.Struct(f"<II{rank + 2}Q"), struct.Struct(f"<{rank}Q")
 
 
 class _Node:
@@ -35,24 +42,21 @@ class _Node:
         signature, self.level, count = _HEAD.unpack(file.read(address, _HEAD.size))
         if signature != b"TREE\1" or level not in (None, self.level):
             raise DamageError("its tree of chunks is garbled")
-        self._format, self._size = f"<II{rank + 2}Q", 8 * (rank + 3)
-        self._stored = file.read(address + _HEAD.size, count * self._size)
+        self._entry, self._origin = _layouts(rank)
+        self._stored = file.read(address + _HEAD.size, count * self._entry.size)
         self._origins = [it[2:-2] for it in self] if self.level else []  # a leaf may be asked only once
 
     def __iter__(self) -> Iterator[_Entry]:
-        return struct.iter_unpack(self._format, self._stored)
+        return self._entry.iter_unpack(self._stored)
 
     def last_up_to(self, origin: Shape) -> _Entry:
         """The last entry that starts no later. They are in the order of their origins."""
-        entry, starts = (
-            partial(struct.unpack_from, self._format, self._stored),
-            range(0, len(self._stored), self._size),
-        )
-        if self._origins:
+        if self.level:
             after = bisect_right(self._origins, origin)
         else:
-            after = bisect_right(starts, origin, key=lambda at: entry(at)[2:-2])
-        return entry(starts[after - 1]) if after else ()
+            starts = range(_ORIGIN_AT, len(self._stored), self._entry.size)
+            after = bisect_right(starts, origin, key=partial(self._origin.unpack_from, self._stored))
+        return self._entry.unpack_from(self._stored, (after - 1) * self._entry.size) if after else ()
 
 
 def _entries_under(file: ByteSource, address: int, rank: int, level: int | None = None) -> Iterator[_Entry]:
