@@ -12,6 +12,7 @@ from gridtool.formats.grib.decoding import decode, packing_of, unpack
 from gridtool.formats.grib.headers import Header
 from gridtool.formats.grib.sections import CorruptError, Sections, alike, joined_2, parse
 from gridtool.formats.grib.window import BLOCK_BYTES, Window
+from gridtool.io.files import CALL_BYTES
 from gridtool.io.places import SourceFile
 from gridtool.io.source import Buffer
 from gridtool.lazy import cached_property
@@ -21,8 +22,6 @@ from gridtool.sizes import KiB, MiB
 
 # For each point, ecCodes holds up to this much: integers, doubles, a bitmap of doubles and the result.
 _DECODING_BYTES = 32
-# One more read costs as much as copying this many unwanted bytes.
-_CALL_BYTES = 8 * KiB
 _WHERE = ["file", "number", "offset", "length", "count"]
 
 # By file and offset, the fields of messages that have several.
@@ -122,7 +121,7 @@ class FieldArray(Array):
         if len(present) > 1 and not self.place.latency_s and (entries["count"] <= 1).all():
             files, offsets, lengths = (entries[it][present] for it in ("file", "offset", "length"))
             span = int((offsets + lengths).max() - offsets.min())
-            if (files == files[0]).all() and span <= len(present) * _CALL_BYTES:
+            if (files == files[0]).all() and span <= len(present) * CALL_BYTES:
                 yield from self._neighbours(self.files[int(files[0])], present, offsets, lengths)
                 return
         by_length: dict[int, list[tuple[int, Buffer]]] = {}
