@@ -77,3 +77,24 @@ def test_stations_beside_an_abrupt_refinement_are_inside(tmp_path):
         for outside in (0, 0), (0.1, 7.5), (-10, 0.1):
             with pytest.raises(gridtool.GridtoolError, match="outside"):
                 grid.at(*outside)
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "corners"),
+    [
+        (np.arange(-90, 91, 2), np.arange(0, 360, 2), [(80, 0), (90, 360)]),
+        (np.arange(0, 11), np.arange(0, 5, 0.016), [(0, 0.2), (10, 4.8)]),
+    ],
+    ids=["round a pole", "long cells"],
+)
+def test_stations_between_a_mesh_s_distant_rows_are_inside(tmp_path, rows, columns, corners):
+    cells = np.reshape(np.meshgrid(rows, columns), (2, -1)).astype(float)
+    positions = {"lat": ("cell", cells[0], NORTH), "lon": ("cell", cells[1], EAST)}
+    write_netcdf(tmp_path / "a.nc", positions | {"v": ("cell", cells[0])})
+    places = np.random.default_rng(0).uniform(*corners, (300, 2)).T
+    with gridtool.open_grid(tmp_path / "a.nc") as grid:
+        expected = cells[0, (vectors(*places) @ vectors(*cells).T).argmax(axis=1)]
+        np.testing.assert_array_equal(grid.at(*places)["v"], expected)
+        for outside in [(12, 2), (-2, 2), (5, 8)] if rows[0] == 0 else ():
+            with pytest.raises(gridtool.GridtoolError, match="outside"):
+                grid.at(*outside)

@@ -36,7 +36,7 @@ def off_mesh(surface: Surface, own: Values, places: Values) -> Values:
     doubtful = np.flatnonzero(is_outside)
     for first in range(0, len(doubtful), _PLACES_AT_ONCE):
         some = doubtful[first : first + _PLACES_AT_ONCE]
-        is_outside[some] = ~_is_among_coarser(surface, places[some], apart[some])
+        is_outside[some] = ~_is_among_coarser(surface, own[some], places[some])
     return np.asarray(is_outside)
 
 
@@ -49,8 +49,12 @@ def _is_in_gap(surface: Surface, places: Values) -> Values:
     return _is_surrounded(places, _centres(surface, np.where(chords < 1, numbers, numbers[:, :1])))
 
 
-def _is_among_coarser(surface: Surface, places: Values, apart: Values) -> Values:
-    """Beside a refinement all the nearest cells are fine ones, so ever wider rings look for a coarse one."""
+def _is_among_coarser(surface: Surface, own: Values, places: Values) -> Values:
+    """Beside a refinement, or between rows of long cells, all the nearest cells lie on one side.
+
+    So ever wider rings look for others.
+    """
+    apart = length(places - own)
     turns = np.linspace(0, 2 * math.pi, _DIRECTIONS, endpoint=False)
     ways = np.stack([np.cos(turns), np.sin(turns)], axis=1) @ _tangents(places)
     radii = np.minimum(apart[:, None] * 2 ** np.arange(_RINGS), 0.5)
@@ -61,11 +65,13 @@ def _is_among_coarser(surface: Surface, places: Values, apart: Values) -> Values
     cells, spacing = cells[which], _furthest(surface, cells, _FEW)[which]
     offsets = cells - places[:, None]
     # Fine neighbours may halve a coarse cell's spacing.
-    reaches = (length(offsets) <= 2 * _REACH * spacing) & _is_surrounded(places, cells)[:, None]
+    reaches = length(offsets) <= 2 * _REACH * spacing
     # A stray cell far from the mesh is no coarse one: it has none behind it.
     behind = _unit(cells[reaches] + 3 * spacing[reaches, None] * _unit(offsets[reaches]))
     reaches[reaches] = nearest(surface, behind)[1][:, 0] < 0.9 * length(behind - cells[reaches])
-    return np.asarray(reaches.any(axis=1))
+    # The shore of a hole has cells just behind it. A row of long cells has a gap there too.
+    is_beside_row = nearest(surface, _unit(2 * own - places))[1][:, 0] > 0.9 * apart
+    return np.asarray((reaches.any(axis=1) | is_beside_row) & _is_surrounded(places, cells))
 
 
 def _is_surrounded(places: Values, cells: Values) -> Values:
