@@ -3,7 +3,6 @@
 polars makes room for as much as a count says, and ends the process if it cannot.
 """
 
-import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -41,7 +40,7 @@ class Pages:
             if file.read(4) != b"PAR1" or length > end:
                 return  # polars says what is wrong
             file.seek(end - length)
-            footer = _struct(io.BytesIO(file.read(length)))
+            footer = _struct(file.read(length), 0)[0]
             _expect(footer[_ROWS] == sum(it[_ROWS] for it in footer[_ROW_GROUPS]))
             for group in footer[_ROW_GROUPS]:
                 for chunk in (it[_METADATA] for it in group[_COLUMNS]):
@@ -80,7 +79,7 @@ def _is_sound(file: IO[bytes], chunk: _Chunk) -> bool:
     file.seek(chunk.span.start)
     left = chunk.values
     while file.tell() < chunk.span.stop:
-        header, crc = _struct(file), 0
+        header, crc = _page_header(file, chunk.span.stop), 0
         length, plain_bytes = header[_PAGE_BYTES], header[_PLAIN_PAGE_BYTES]
         _expect(0 <= length <= chunk.span.stop - file.tell())
         _expect(0 <= plain_bytes <= max(chunk.plain_bytes, _HARMLESS_BYTES))
@@ -100,48 +99,60 @@ def _is_sound(file: IO[bytes], chunk: _Chunk) -> bool:
     return True
 
 
-def _struct(file: IO[bytes]) -> Struct:
-    """In Thrift's compact protocol, as far as Parquet uses it."""
-    fields, number = {}, 0
-    while head := _byte(file):
-        number = number + (head >> 4) if head >> 4 else _signed(file)
-        fields[number] = None if head & 15 in (1, 2) else _value(file, head & 15)  # a flag has no bytes
-    return fields
+def _page_header(file: IO[bytes], stop: int) -> Struct:
+    """Its length is not stated, and its statistics may be long."""
+    start, size = file.tell(), 256
+    while True:
+        try:
+            header, length = _struct(file.read(size), 0)
+        except IndexError:
+            _expect(size < min(stop - start, _HARMLESS_BYTES))
+            file.seek(start)
+            size *= 16
+        else:
+            file.seek(start + length)
+            return header
 
 
-def _value(file: IO[bytes], kind: int) -> Any:
-    match kind:
-        case 4 | 5 | 6:
-            return _signed(file)
-        case 12:
-            return _struct(file)
-        case 8:
-            length = _unsigned(file)
-            text = file.read(min(length, MiB))  # only names are of use
-            file.seek(length - len(text), os.SEEK_CUR)
-            return text
-        case 9:
-            head = _byte(file)
-            return [_value(file, head & 15) for _ in range(head >> 4 if head < 0xF0 else _unsigned(file))]
-        case 1 | 2 | 3 | 7:
-            return [_byte(file) for _ in range(8 if kind == 7 else 1)]
-    raise ValueError
-
-
-def _signed(file: IO[bytes]) -> int:
-    number = _unsigned(file)
-    return (number >> 1) ^ -(number & 1)
-
-
-def _unsigned(file: IO[bytes]) -> int:
+def _struct(data: bytes, at: int) -> tuple[Struct, int]:
+    """In Thrift's compact protocol, as far as Parquet uses it. Also gives where it ends."""
+    fields: Struct = {}
     number = 0
-    for shift in range(0, 70, 7):
-        number |= ((byte := _byte(file)) & 127) << shift
-        if byte < 128:
-            return number
-    raise ValueError
+    while head := data[at]:
+        at += 1
+        if head > 15:
+            number += head >> 4
+        else:
+            number, at = _value(data, at, 4)
+        if (kind := head & 15) in (5, 6) and (byte := data[at]) < 128:  # most are, and a call costs more
+            fields[number] = (byte >> 1) ^ -(byte & 1)
+            at += 1
+        elif kind == 12:
+            fields[number], at = _struct(data, at)
+        elif kind not in (1, 2):  # a flag has no bytes
+            fields[number], at = _value(data, at, kind)
+    return fields, at + 1
 
 
-def _byte(file: IO[bytes]) -> int:
-    (byte,) = file.read(1)
-    return byte
+def _value(data: bytes, at: int, kind: int) -> tuple[Any, int]:
+    if kind in (5, 6, 8, 4):
+        number = data[at]
+        number, at = (number, at + 1) if number < 128 else _unsigned(data, at)
+        return (data[at : at + number], at + number) if kind == 8 else ((number >> 1) ^ -(number & 1), at)
+    if kind == 12:
+        return _struct(data, at)
+    if kind == 9:
+        items, head = [], data[at]
+        count, at = (head >> 4, at + 1) if head < 0xF0 else _unsigned(data, at + 1)
+        for _ in range(count):
+            item, at = _value(data, at, head & 15)
+            items.append(item)
+        return items, at
+    return data[at], at + {1: 1, 2: 1, 3: 1, 7: 8}[kind]
+
+
+def _unsigned(data: bytes, at: int) -> tuple[int, int]:
+    number = shift = 0
+    while (byte := data[at]) > 127 and shift < 63:
+        number, shift, at = number | (byte & 127) << shift, shift + 7, at + 1
+    return number | byte << shift, at + 1

@@ -27,3 +27,8 @@ def test_a_changed_value_fails_its_pages_checksum(tmp_path, read):
     (path := tmp_path / "a.parquet").write_bytes(SOUND.read_bytes().replace(old, new))
     with pytest.raises(DamageError, match=r"a\.parquet is damaged: a page of column 'lat'"):
         read(path)
+
+
+def test_a_pages_header_may_be_long():
+    """pyarrow wrote this one too. The header has the least and the greatest text, of 200 letters each."""
+    assert latitudes(SOUND.with_name("long_header.parquet")) == [1.5]
