@@ -94,6 +94,11 @@ def with_a_string_as_fill(path):
         file.create_dataset("name", (9000,), h5py.string_dtype(), fillvalue=b"none")
 
 
+def with_an_empty_fill_in_its_own_heap(path):
+    with netCDF4.Dataset(path, "w") as file:
+        file.createVariable("name", str)
+
+
 def behind_a_link(path):
     with h5py.File(path.with_name("top.nc"), "w") as file:
         file["t2m"] = h5py.ExternalLink(path.name, "t2m")
@@ -110,6 +115,7 @@ def behind_a_link(path):
         (partial(with_strings, count=300), "disk"),
         (partial(with_strings, count=9000), "disk"),
         (with_a_string_as_fill, "disk"),
+        (with_an_empty_fill_in_its_own_heap, "disk"),
         (behind_a_link, "disk"),
     ],
 )

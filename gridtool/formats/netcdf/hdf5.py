@@ -128,6 +128,8 @@ class Hdf5Array(LibraryArray):
             return PlainHdf5Array(*description)
         if stored.shape != self.shape and len(stored.shape or ()) == len(self.shape):
             return ShortArray(*description, stored.shape)
+        if self.dtype == TEXT and stored.shape == self.shape and _are_plain_strings(stored):
+            return PlainHdf5Array(*description)
         # A user block shifts the offsets.
         if self.dtype == TEXT or stored.shape != self.shape or root.id.get_create_plist().get_userblock():
             return fallback
@@ -186,6 +188,12 @@ def _chunk_table(label: str, stored: H5Object, chunks: Shape) -> Values:
     except IndexError:
         raise DamageError(f"{label} is damaged: it lists a chunk outside its shape") from None
     return table
+
+
+def _are_plain_strings(stored: H5Object) -> bool:
+    """Others are read twice: by h5py for the sake of their heaps, and then by netCDF4."""
+    is_written = stored.get_space_status() == h5py.h5d.SPACE_STATUS_ALLOCATED
+    return is_written and not h5py.h5a.exists(stored, b"_Encoding")
 
 
 def _may_have_raw_edges(array: LocatedArray) -> bool:
@@ -255,10 +263,9 @@ class LinkedArray(PlainHdf5Array):
 
     def _padded(self, stored: H5Object, box: Box, fill: object) -> Any:
         """A record variable may be shorter than its dimension."""
-        values, written = stored.asstr() if self.dtype == TEXT else stored, whole(stored.shape)
-        if (inside := intersection(box, written)) == box:
-            return values[box]
+        if (inside := intersection(box, whole(stored.shape))) == box:
+            return self._cells(stored, box)
         out = np.full(shape_of(box), "" if self.dtype == TEXT else fill, self.dtype)
         if min(shape_of(inside)) > 0:
-            out[within(inside, box)] = values[inside]
+            out[within(inside, box)] = self._cells(stored, inside)
         return out

@@ -32,6 +32,8 @@ def objects_in(heap: Buffer) -> Iterator[tuple[int, int, int]]:
 
 
 class _Guard(io.RawIOBase):
+    is_off = False  # under the libraries' lock
+
     def __init__(self, image: Image, sound: set[int]) -> None:
         self._image, self._sound, self.is_garbled = image, sound, False
 
@@ -41,11 +43,13 @@ class _Guard(io.RawIOBase):
     def readinto(self, buffer: Buffer) -> int:
         start, view = self.tell(), memoryview(buffer).cast("B")
         count = self._image.readinto(buffer)
-        if view[:5] == SIGNATURE and start not in self._sound:
+        if view[:5] == SIGNATURE and start not in self._sound and not self.is_off:
             size = int.from_bytes(view[8:16], "little")
             if start + size <= len(self._image.memory) and self._is_garbled(start, size):
                 # HDF5 refuses this by itself, whereas a read that fails may crash it.
                 view[0], self.is_garbled = 0, True
+            elif size > count:
+                self._sound.add(start + count)  # the rest is read next, and a string there may look alike
             self.seek(start + count)
         return count
 
@@ -68,6 +72,16 @@ def open_guarded(image: Image, name: str, sound: set[int]) -> Iterator[H5Object]
     finally:
         if guard.is_garbled:
             raise DamageError(f"{name} is truncated or damaged (a heap in it is garbled)") from None
+
+
+@contextmanager
+def reading_cells(stored: H5Object) -> Iterator[None]:
+    """Cells of a fixed size lead to no heap, and may look like one."""
+    try:
+        _Guard.is_off = not stored.dtype.hasobject
+        yield
+    finally:
+        _Guard.is_off = False
 
 
 def check_header_heaps(file: SourceFile) -> None:

@@ -1,6 +1,7 @@
 """Access to a file through the netCDF and HDF5 C libraries, which only one thread may be in at a time."""
 
 import math
+import mmap
 import os
 import warnings
 from collections.abc import Container, Iterator
@@ -19,10 +20,10 @@ from gridtool.formats.netcdf.handles import (
     lock_for_requests,
     open_to_read,
 )
-from gridtool.formats.netcdf.heaps import check_header_heaps, open_guarded, read_attributes
+from gridtool.formats.netcdf.heaps import check_header_heaps, open_guarded, read_attributes, reading_cells
 from gridtool.formats.netcdf.links import LinkFinder, Links, filters_of
 from gridtool.io.files import OpenFile
-from gridtool.io.image import Image, forget_pages, image_of
+from gridtool.io.image import Image, NotFetchedError, forget_pages, image_of
 from gridtool.io.places import SourceFile
 from gridtool.io.pool import Handles
 from gridtool.io.signatures import CLASSIC_NETCDF
@@ -177,12 +178,12 @@ class NetcdfFile(SourceFile):
     def _mapped(self) -> Buffer:
         if self.path:
             return self.open().map()
+        if self.is_classic:  # netCDF reads on past the header, and fails if the memory ends there
+            (header := mmap.mmap(-1, self.header_bytes + MiB)).write(self.open().read(0, self.header_bytes))
+            return header
         if not (image := self._image).has_header:
-            if self.is_classic:
-                image.load(0, self.header_bytes)
-            else:
-                with self.through_h5py() as root:
-                    _touch(root.id, "", set(), with_chunks=False)
+            with self.through_h5py() as root:
+                _touch(root.id, "", set(), with_chunks=False)
             image.has_header = True
         return image.memory
 
@@ -206,19 +207,22 @@ class NetcdfFile(SourceFile):
 
 
 def _fetch(stored: H5Object, box: Box) -> None:
-    is_readable = not lacking_filters(filters_of(stored.id))
-    if is_readable and (stored.dtype.kind != "O" or not stored.chunks):
-        stored[box]
-    elif min(shape_of(box := intersection(box, whole(stored.shape)))) > 0:
-        tiles = list(Tiling.regular(whole(stored.shape), stored.chunks).touching(box).tiles())
-        written = [it for it in tiles if _fetch_chunk(stored.id, it)]
-        # HDF5 would want to write the fill value of a chunk of strings that was never written.
-        for part in ([box] if written == tiles else written) if is_readable else ():
-            stored[intersection(box, part)]
+    with reading_cells(stored):
+        try:
+            stored[box]
+        except OSError as error:
+            if isinstance(error, NotFetchedError) or not stored.chunks:
+                raise
+            # h5py lacks a filter, or wants to write the fill value of an unwritten chunk of strings.
+            is_readable = not lacking_filters(filters_of(stored.id))
+            chunks = Tiling.regular(whole(stored.shape), stored.chunks)
+            for tile in chunks.touching(intersection(box, whole(stored.shape))).tiles():
+                if _fetch_chunk(stored.id, tile) and is_readable:
+                    stored[intersection(box, tile)]
 
 
 def _fetch_chunk(dataset: H5Object, tile: Box) -> bool:
-    """Whether it was ever written."""
+    """Whether it was ever written. If no chunk was, h5py would make up a size."""
     with suppress(RuntimeError):
         return bool(dataset.read_direct_chunk(tuple(span.start for span in tile)))
     return False
@@ -354,10 +358,15 @@ class ShortArray(LibraryArray):
 
 
 class PlainHdf5Array(LibraryArray):
-    """A dataset that only h5py reads: by its filter, or its type, such as float16 or fixed-width text."""
+    """A dataset that h5py reads alone: for its filter, or its type, such as float16 or text."""
 
     def _read(self, box: Box) -> Any:
         with self.file.through_h5py(guarded=self.dtype == TEXT) as root:
             stored = h5py.Dataset(open_object(root, self.name))
             check_filters(self.label, filters_of(stored.id))
-            return (stored.asstr() if self.dtype == TEXT else stored)[box]
+            with reading_cells(stored):
+                return self._cells(stored, box)
+
+    def _cells(self, stored: H5Object, box: Box) -> Any:
+        # netCDF4 goes by UTF-8 even where HDF5's type says ASCII.
+        return (stored.asstr("utf-8") if self.dtype == TEXT else stored)[box]

@@ -22,7 +22,8 @@ from gridtool.sizes import MiB
 _NOWHERE = 2**64 - 1
 # The types of message.
 _LINK_INFO, _DATATYPE, _LINK, _LAYOUT, _ATTRIBUTE, _CONTINUATION, _ATTRIBUTE_INFO = 2, 3, 6, 8, 12, 16, 21
-_WITHOUT_ADDRESSES = {1, _DATATYPE, 4, 5, 10, 11}  # also dataspace, fill values, group info and filters
+_FILL_VALUES = {4, 5}
+_WITHOUT_ADDRESSES = {1, _DATATYPE, *_FILL_VALUES, 10, 11}  # also dataspace, group info and filters
 _WITHOUT_MEANING = {0, 18}  # padding, and the time of the last change
 # The classes of datatype.
 _INTEGER, _FLOAT, _STRING, _RAGGED = 0, 1, 3, 9
@@ -52,8 +53,8 @@ class _Attribute(NamedTuple):
 class Outline:
     """Files with the same `form` differ only in `attrs`, in their cells, and in where things lie."""
 
-    def __init__(self, descriptor: int, size: int) -> None:
-        self._descriptor, self._size = descriptor, size
+    def __init__(self, descriptor: int, size: int, start: int = 0) -> None:
+        self._descriptor, self._start, self._size = descriptor, start, size
         self._form: list[Hashable] = []
         self._paths: dict[int, str] = {}
         self._ragged: list[tuple[str, _Attribute]] = []
@@ -61,7 +62,6 @@ class Outline:
         self.attrs: dict[tuple[str, str], bytes] = {}  # the stored values, by owner and name
         self.addresses: dict[str, int | None] = {}  # of each dataset's cells, or of its tree of chunks
         self.chunked: set[str] = set()
-        self.has_strings = False  # as cells, whose heaps are not checked here
         self.storage: dict[str, Hashable] = {}  # each dataset's type, shape, fill value, chunks and filters
         fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)  # as HDF5 does, to keep out of a writer's way
         try:
@@ -80,7 +80,7 @@ class Outline:
 
     def _read(self, address: int, length: int) -> bytes:
         expect(length <= MiB and address + length <= self._size)
-        return os.pread(self._descriptor, length, address)
+        return os.pread(self._descriptor, length, self._start + address)
 
     def _checked(self, address: int, length: int, signature: bytes) -> bytes:
         """A structure, less the checksum that follows it."""
@@ -131,7 +131,9 @@ class Outline:
                 attributes.append((order, body))
             elif kind in _WITHOUT_ADDRESSES:
                 expect(kind != _DATATYPE or _is_plain(body))
-                self.has_strings |= kind == _DATATYPE and body[0] & 15 == _RAGGED
+                if kind in _FILL_VALUES and len(body) > 16:  # longer than a number's, so mostly a string's
+                    expect(body[-20:-16] == b"\x10\0\0\0")
+                    self._items(body[-16:])  # for the sake of its heap
                 self._form += kind, body
             elif kind == _LAYOUT:
                 self._enter_layout(path, body)
@@ -177,7 +179,7 @@ class Outline:
 
     def _items(self, references: bytes) -> list[tuple[int, bytes]]:
         return [
-            (length, self._collection(address)[number] if length else b"")
+            (length, self._collection(address)[number] if address else b"")
             for length, address, number in struct.iter_unpack("<IQI", references)
         ]
 

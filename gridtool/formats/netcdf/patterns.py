@@ -47,10 +47,10 @@ def described(
 ) -> Dataset:
     """What `by_libraries` would return, which must depend on nothing but the file and `options`."""
     outline = None
-    if file.path:
-        with suppress(*SURPRISES):
-            opened = cast(OpenFile, file.open())
-            outline = Outline(opened.fd, opened.size)
+    with suppress(*SURPRISES):
+        outer, start = (opened := file.open()).underlying()
+        if isinstance(outer, OpenFile):
+            outline = Outline(outer.fd, opened.size, start)
     if outline is None:
         return by_libraries(None)
     form = _form((options, outline.form))

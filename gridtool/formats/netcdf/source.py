@@ -49,9 +49,8 @@ def by_libraries(file: NetcdfFile, attr_types: bool, locate: bool, outline: Outl
         classic, file.header_bytes = classic_arrays(file)
     else:
         load_h5py()  # now, since a child that is forked in the middle of a later import would hang
-        if not outline or outline.has_strings:
+        if not outline:  # which has found sound heaps, and no links
             file.check_heaps()
-        if not outline:  # which has found that there are none
             file.find_links()
     with file.through_netcdf4() as root:
         dataset = _Header(file, root, classic).dataset()
