@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
-from gridtool.errors import DamageError
+from gridtool.errors import DamageError, GridtoolError
 from gridtool.io.compression import crc32
 from gridtool.sizes import MiB
 
@@ -18,6 +18,7 @@ Struct = dict[int, Any]
 _ROWS, _ROW_GROUPS, _COLUMNS, _METADATA = 3, 4, 1, 3
 _PATH, _CHUNK_VALUES, _PLAIN_CHUNK_BYTES, _CHUNK_BYTES, _DATA_START, _DICTIONARY_START = 3, 5, 6, 7, 9, 11
 _PLAIN_PAGE_BYTES, _PAGE_BYTES, _CRC, _DATA, _DICTIONARY, _DATA_V2, _PAGE_VALUES = 2, 3, 4, 5, 7, 8, 1
+_SCHEMA, _NAME, _CONVERTED_TYPE, _INTERVAL = 2, 4, 6, 21
 # Not every writer adds up its pages' sizes rightly, and a page of this size does no harm.
 _HARMLESS_BYTES = 64 * MiB
 
@@ -42,6 +43,12 @@ class Pages:
             file.seek(end - length)
             footer = _struct(file.read(length), 0)[0]
             _expect(footer[_ROWS] == sum(it[_ROWS] for it in footer[_ROW_GROUPS]))
+            for column in footer[_SCHEMA]:
+                if column.get(_CONVERTED_TYPE) == _INTERVAL:  # polars would panic, even if it is not wanted
+                    raise GridtoolError(
+                        f"{name}: column {column[_NAME].decode()!r} is an INTERVAL, which cannot be read; "
+                        "write it as seconds or as text"
+                    )
             for group in footer[_ROW_GROUPS]:
                 for chunk in (it[_METADATA] for it in group[_COLUMNS]):
                     _expect(0 <= group[_ROWS] <= chunk[_CHUNK_VALUES])

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 
 import gridtool
@@ -71,6 +72,19 @@ def test_the_size_of_a_commit_leaves_out_history(tmp_path):
 def test_a_parquet_decimal_that_is_too_wide():
     with pytest.raises(GridtoolError, match="more than 38 digits"):
         gridtool.info(Path(__file__).parents[1] / "formats/parquet/wide_decimal.parquet")
+
+
+def test_a_parquet_interval_is_refused_by_name(tmp_path, capfd):
+    source = Path(__file__).parents[1] / "formats/parquet/interval.parquet"  # by DuckDB: 1, and 3 days
+    with pytest.raises(GridtoolError, match="'wait' is an INTERVAL"):
+        gridtool.convert(source, tmp_path / "a.zarr")
+    assert not capfd.readouterr().err
+
+
+def test_a_parquet_file_without_columns(tmp_path):
+    pl.DataFrame().write_parquet(tmp_path / "a.parquet")
+    with pytest.raises(GridtoolError, match="has no columns"):
+        gridtool.convert(tmp_path / "a.parquet", tmp_path / "a.zarr")
 
 
 def test_a_variable_that_joins_the_stack_leaves_no_folder(tmp_path):

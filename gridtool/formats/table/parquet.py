@@ -67,7 +67,8 @@ def open_parquet(
     sources = tuple(map(SourceFile, paths))
     with ExitStack() as copies:
         files = [_open(it, copies) for it in sources]
-        titles = files[0].titles
+        if not (titles := files[0].titles):
+            raise GridtoolError(f"{paths[0]} has no columns")
         for file in files:
             if odd := sorted(file.titles.keys() ^ titles.keys()):
                 raise GridtoolError(
