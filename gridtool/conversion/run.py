@@ -196,7 +196,8 @@ def convert(
                 store=stored if extends else None,
             ),
         )
-        dataset, target = source.dataset, replace(target, lineage=source.lineage, sums=source.sums)
+        dataset = source.dataset
+        target = replace(target, lineage=source.lineage, sums=source.sums, static=source.static)
         opened.callback(dataset.close)
         target.check_types(dataset)
         check_separate(place, [*linked_paths(dataset), *(it.where for it in targets_of(dataset) if it.path)])

@@ -1,7 +1,7 @@
 """From the output options to a sink with a layout for every variable."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from gridtool.conversion.chunking import ACCESS_PATTERNS, chunked_layout, raw_layout
@@ -55,6 +55,7 @@ class Target:
     # How the values that it is given came about.
     lineage: Lineage = field(default_factory=Lineage)
     sums: Mapping[str, Sums] = field(default_factory=dict)
+    static: Collection[str] = ()
     kept_codecs: Mapping[str, Compression] = field(default_factory=dict)  # of a store's variables
 
     def __post_init__(self) -> None:

@@ -37,6 +37,7 @@ class Array(ABC):
 
     content = ""  # a digest of all its values, where that is known without reading them
     is_mappable = False
+    is_absent: Values | bool = False  # flags, to broadcast, of the cells that are missing as no file has them
     order: Order = "C"  # of the buffers that it fills fastest
 
     @abstractmethod
@@ -116,6 +117,8 @@ class InMemory(Array):
 
 class Blank(Array):
     """One value throughout. It is tiled `like` the pieces beside it, so that it does not coarsen a join."""
+
+    is_absent = True
 
     def __init__(self, shape: Shape, fill: Scalar, like: Array) -> None:
         self.shape, self.fill, self.like, self.dtype = shape, fill, like, like.dtype

@@ -1,6 +1,6 @@
 """What one recipe step hands to the next."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -21,3 +21,4 @@ class Prepared:
     cadence: "Cadence | None" = None  # of the store that this extends or is compared with
     sums: Mapping[str, "Sums"] = field(default_factory=dict)  # that the recipe made, by variable
     packed: Dataset | None = None  # as it was before `--unpack`
+    static: Collection[str] = ()  # the channels that the stack repeats over time

@@ -123,6 +123,12 @@ def _check_channels(old: Dataset, new: Dataset, had: Sequence[str], has: Sequenc
     units = [_units(old), _units(new)]
     lone = {re.sub(r"_(?=[-\d.]+$)", "", it): it for it in set(ours) ^ set(theirs)}
     named = [{base_name(it) for it in patterns} for patterns in (had, has)]
+    levelled = {variable_of_channel(it, named[0]) for it in ours} - set(ours)
+    if bare := [it for it in theirs if it in levelled]:
+        raise GridtoolError(
+            f"--update: {old.name} has a channel for each level of {listing(bare)}, and {new.name} has a "
+            "single level, which names no channel; give two levels at least"
+        )
     for channel in (it for it in theirs if it in ours):
         owners = [variable_of_channel(channel, it) for it in named]
         is_named = all(owner in it for owner, it in zip(owners, named, strict=True))

@@ -13,6 +13,7 @@ from gridtool.conversion.editing.channels import (
     with_same_channels,
 )
 from gridtool.conversion.editing.checks import check_forms, check_variables
+from gridtool.conversion.editing.offers import Offers
 from gridtool.conversion.editing.placement import Placement
 from gridtool.conversion.editing.revision import Revision, Times
 from gridtool.conversion.editing.scanning import Scanner
@@ -101,17 +102,20 @@ def updated(
     groups = old.groups | new.groups if (times.steps[:1] >= old.dims[dim]).any() else new.groups | old.groups
     model = replace(with_blanks(old, new, added, dim), groups=groups)
     both = join([model, _with_auxiliaries(with_blanks(new, old, lacking, dim), model, dim)], dim, "keep")
-    with_fillers, resummed = both if recipe.fill_gaps else None, sums.updated(both, times)
-    both = resummed.both
+    resummed = sums.updated(times)
+    offers = Offers(both, dim, times, channels[1], resummed.redone, recipe.fill_gaps, scanner)
+    for channel in (it for it in target.static if it in channels[0]):
+        offers.check_static(channel)
+    timed = [name for name, it in both.variables.items() if dim in it.dims and name not in lacking]
+    offered = {name: offers.of(name) for name in timed}
+    both = both.with_variables({it: offers.patched(it, offered[it]) for it in timed if it not in added})
     layouts = stored_layouts(manifest)
     parts = {
         name: layouts[name].part[it.dims.index(dim)]
         for name, it in stored.variables.items()
         if dim in it.dims
     }
-    revision = Revision(
-        old, new, both, dim, times, added, lacking, parts, channels, with_fillers, resummed.redone, scanner
-    )
+    revision = Revision(old, new, both, dim, times, added, lacking, parts, channels[0], offered, scanner)
     placement = replace(revision.placement(), first_channel=first_moved_channel(stored, old))
     return Merger(
         model, scanner.recalling(both, dim), placement, terms=resummed.terms, has_new_terms=resummed.is_due

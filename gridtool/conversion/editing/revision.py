@@ -64,6 +64,14 @@ class Times:
         return int(np.append(self.steps[:held] != np.arange(held), True).argmax())
 
 
+def one_channel(dataset: Dataset, name: str, channel: str) -> Dataset:
+    """With only that channel of a variable, or as it is for the empty name."""
+    if not channel:
+        return dataset
+    number = channels_of(dataset, name).index(channel)
+    return take(dataset, {CHANNEL: range(number, number + 1)})
+
+
 @dataclass(frozen=True)
 class Revision:
     """`both` has the steps of the store `old`, and then all those of `new`, and the variables of either."""
@@ -76,10 +84,8 @@ class Revision:
     added: Collection[str]
     lacking: Collection[str]
     part_steps: Mapping[str, int]  # how many steps of a variable are rewritten together
-    channels: tuple[Collection[str], Collection[str]]  # that the store and the sources came with
-    # Where a step of `new` that is all missing may be one that no file has: `both` as the sources gave it.
-    with_fillers: Dataset | None
-    redone: Mapping[str, Values]  # as in `Resummed`
+    held_channels: Collection[str]  # that the store's stack came with
+    offered: Mapping[str, Mapping[str, Values]]  # as `Offers.of` gives them
     scanner: Scanner
 
     def placement(self) -> Placement:
@@ -123,20 +129,19 @@ class Revision:
         if name != STACK or EXPVER not in both.variables or not (channels := channels_of(both, name)):
             return finality.admit(name, is_offered, partial(self.scanner.have_values, both, name, dim))
 
-        def has_values(number: int, steps: Values) -> Values:
-            return self.scanner.have_values(
-                take(both, {CHANNEL: range(number, number + 1)}), name, dim, steps
-            )
+        def has_values(channel: str, steps: Values) -> Values:
+            if channel not in self.held_channels:
+                return np.zeros(len(steps), bool)
+            return self.scanner.have_values(one_channel(both, name, channel), name, dim, steps)
 
-        (had, given), is_taken = self.channels, is_offered
-        held = {it: partial(has_values, n) for n, it in enumerate(channels) if it in had}
-        for channel, has in held.items():
-            is_taken = is_taken & ~finality.outranks(channel, is_taken & (channel in given), has)
-        for channel in channels:
-            if channel in held:
-                finality.admit(channel, is_taken & (channel in given), held[channel])
-            else:  # which is added even to the steps that are kept
-                finality.admit(channel, is_offered, lambda steps: np.zeros(len(steps), bool))
+        offered, is_taken = self.offered.get(name, {}), is_offered
+        for it in channels:
+            is_taken = is_taken & ~finality.outranks(
+                it, is_taken & offered.get(it, False), partial(has_values, it)
+            )
+        for it in channels:  # a new one is added even to the steps that are kept
+            is_open = is_taken if it in self.held_channels else is_offered
+            finality.admit(it, is_open & offered.get(it, False), partial(has_values, it))
         return is_taken
 
     def _differs(self, name: str, is_taken: Values, is_replaced: Values) -> Values:
@@ -158,10 +163,8 @@ class Revision:
 
     def _offered(self, name: str) -> Values:
         """Whether the sources have a variable at each of the shared steps."""
-        if self.with_fillers and name not in self.lacking:
-            has_values = self.scanner.have_values(self.with_fillers, name, self.dim, self.times.given)
-            return has_values | self.redone[name][self.times.pairs[1]] if name in self.redone else has_values
-        return np.full(len(self.times.given), name not in self.lacking)
+        none = np.zeros(len(self.times.given), bool)
+        return np.asarray(np.any([none, *self.offered.get(name, {}).values()], axis=0))
 
     def _check_shared_label(self, name: str) -> None:
         """A label such as a height or a time's bounds must stay true of the variables that are not given."""

@@ -10,17 +10,13 @@ from functools import partial
 import numpy as np
 
 from gridtool.conversion.editing.finality import Finality
-from gridtool.conversion.editing.placement import picked
-from gridtool.conversion.editing.revision import Times
+from gridtool.conversion.editing.revision import Times, one_channel
 from gridtool.conversion.editing.scanning import Scanner
 from gridtool.conversion.editing.terms import MOST_TERMS, Summed, Terms, stored_terms, summed
 from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError
 from gridtool.model.arrays import Values
-from gridtool.model.dataset import CHANNEL, Dataset, listing
-from gridtool.model.joined import joined
-from gridtool.model.selected import take_along
-from gridtool.recipe.cutting.cut import take
+from gridtool.model.dataset import Dataset, listing
 from gridtool.recipe.lineage import Lineage, channels_of, stored_lineage
 from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.times.instants import usual_step
@@ -76,8 +72,7 @@ class Windows:
 
 @dataclass(frozen=True)
 class Resummed:
-    both: Dataset  # where the sources lack some terms of a sum, their step has the store's sum
-    redone: Mapping[str, Values]  # for each variable, whether each step of the sources has a sum of its own
+    redone: Mapping[Summed, Values]  # whether each shared step of the sources has a sum of its own
     terms: Mapping[str, Terms]  # the new records
     is_due: bool  # whether those must be stored even if no value changes
 
@@ -120,21 +115,14 @@ class SumsEdit:
             found[it.label] = Terms(windows.times, np.where(differs, 0, hashes))
         return found
 
-    def updated(self, both: Dataset, times: Times) -> Resummed:
-        """`both` has the store's steps and then those of the sources."""
-        redone, terms, is_due = dict[str, Values](), {}, False
-        stored, offered = times.timeline.instants
-        own, theirs = times.pairs
+    def updated(self, times: Times) -> Resummed:
+        redone, terms, is_due = {}, {}, False
         for it in self._summed():
             is_redone, terms[it.label] = self._settle(it, times)
-            if it.terms:
-                redone[it.name] = is_redone | redone.get(it.name, False)
+            redone[it] = is_redone[times.pairs[1]]
             record = stored_terms(self.manifest, it.label)
             is_due |= record.is_outdated_by(terms[it.label]) if record else bool(it.terms)
-            positions = np.arange(len(stored) + len(offered))
-            positions[len(stored) + theirs[~is_redone[theirs]]] = own[~is_redone[theirs]]
-            both = _with_steps(both, it, self.dim, positions)
-        return Resummed(both, redone, terms, is_due)
+        return Resummed(redone, terms, is_due)
 
     def _settle(self, sums: Summed, times: Times) -> tuple[Values, Terms]:
         """Which steps of the sources replace the store's, and the new record."""
@@ -220,22 +208,6 @@ class SumsEdit:
         return np.asarray(stored[pairs[0][finality.is_kept]])
 
     def _have_values(self, dataset: Dataset, sums: Summed, steps: Values) -> Values:
-        if sums.channel:
-            number = channels_of(dataset, sums.name).index(sums.channel)
-            dataset = take(dataset, {CHANNEL: range(number, number + 1)})
-        return self.scanner.have_values(dataset, sums.name, self.dim, steps)
-
-
-def _with_steps(both: Dataset, sums: Summed, dim: str, positions: Values) -> Dataset:
-    if not (variable := both.variables.get(sums.name)):
-        return both
-    axis = variable.dims.index(dim)
-    if not sums.channel:
-        return both.with_variables(
-            {sums.name: replace(variable, data=picked(variable.data, axis, positions))}
+        return self.scanner.have_values(
+            one_channel(dataset, sums.name, sums.channel), sums.name, self.dim, steps
         )
-    channels, across = channels_of(both, sums.name), variable.dims.index(CHANNEL)
-    at, part = channels.index(sums.channel), partial(take_along, variable.data, across)
-    before, after = ([part(it)] if it else [] for it in (range(at), range(at + 1, len(channels))))
-    data = joined([*before, picked(part(range(at, at + 1)), axis, positions), *after], across)
-    return both.with_variables({sums.name: replace(variable, data=data)})

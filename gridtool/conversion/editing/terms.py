@@ -122,10 +122,8 @@ class SourceTerms:
         is_wanted &= self.hashes == 0
         found = self.scanner.hashes(self.dataset, self.name, self.dim, self.positions[is_wanted])
         self.hashes[is_wanted] = np.maximum(found, 1)
-        # No file has the steps that fill gaps.
-        others = np.setdiff1d(self.times, np.concatenate(self.files or [self.times]))
-        fillers = np.setdiff1d(others, self.with_values(others))
-        return Terms(self.times, self.hashes).only(~np.isin(self.times, fillers))
+        is_given = self.scanner.are_given(self.dataset, self.name, self.dim, self.positions)
+        return Terms(self.times, self.hashes).only(is_given)
 
 
 @dataclass(frozen=True)

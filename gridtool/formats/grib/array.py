@@ -52,6 +52,10 @@ class FieldArray(Array):
     def tiling(self) -> Tiling:
         return shared_tiling(self.shape, (1,) * self.table.ndim + self.grid)
 
+    @property
+    def is_absent(self) -> Values:  # type: ignore[override]
+        return np.reshape(self.table["length"] == 0, self.table.shape + (1,) * len(self.grid))
+
     @cached_property
     def _stored_bytes(self) -> int:
         """The most that a field takes in its file."""

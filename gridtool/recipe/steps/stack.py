@@ -28,9 +28,10 @@ def _dtype_name(given: "DTypeLike") -> str:
 
 
 def _apply(source: "Prepared", recipe: "Recipe") -> "Prepared":
-    from gridtool.model.dataset import STACK
+    from gridtool.model.dataset import STACK, base_name
     from gridtool.recipe.computing.levels import levels_meant
     from gridtool.recipe.computing.stack import stack
+    from gridtool.recipe.lineage import channels_of, variable_of_channel
 
     listed_dims = [dim for dim, text in recipe.sel.items() if ".." not in text]
     dataset, stacked = stack(source.dataset, recipe.stack, listed_dims, recipe.stack_dtype)
@@ -45,7 +46,10 @@ def _apply(source: "Prepared", recipe: "Recipe") -> "Prepared":
         lineage = replace(
             lineage, derived={**lineage.derived, STACK: {**lineage.derived.get(STACK, {}), **traces}}
         )
-    return replace(source, dataset=dataset, lineage=lineage)
+    lead = dataset.variables[STACK].dims[0]
+    is_timed = {base_name(it): lead in source.dataset.variables[it].dims for it in stacked}
+    static = [it for it in channels_of(dataset, STACK) if not is_timed[variable_of_channel(it, is_timed)]]
+    return replace(source, dataset=dataset, lineage=lineage, static=static)
 
 
 def _period_text(given: object) -> str:

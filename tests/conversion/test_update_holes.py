@@ -1,0 +1,96 @@
+"""What no source of an update has replaces nothing."""
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import gridtool
+from gridtool import GridtoolError
+from tests.conversion.test_update import field, held, saved, update
+from tests.formats.grib_messages import aloft, decoded, write
+from tests.support import files_in
+
+
+@pytest.mark.parametrize("options", [{}, {"accumulate": "a=2"}], ids=str)
+def test_a_channel_that_a_step_lacks(tmp_path, options):
+    options = {"stack": "a,b,c", "fill_gaps": True, **options}
+    update(store := tmp_path / "s.raw", old := field(range(4), "abc"), **options)
+    given = [field(range(4), "a", seed=1), field([0, 2], "b", seed=1), field([1, 2], "c", seed=1)]
+    given[2].c[0] = np.nan
+    update(store, *given, **options)
+    expected = xr.merge(given, join="outer").combine_first(old)
+    expected["a"] = expected.a.rolling(time=2 if "accumulate" in options else 1).sum()
+    np.testing.assert_array_equal(held(store).data, expected.to_dataarray().transpose("time", ...))
+    np.testing.assert_allclose(held(store).channel_mean, expected.mean().to_dataarray(), 1e-6)
+    assert update(store, *given, **options).status == "up to date"
+
+
+def test_a_channel_that_a_step_lacks_stays_preliminary(tmp_path):
+    def era5(hours, name, expver):
+        return field(hours, [name], seed=int(expver), expver=expver).rename(y="latitude", x="longitude")
+
+    store, options = tmp_path / "s.raw", {"stack": "t2m,msl", "fill_gaps": True}
+    update(store, era5([0, 1, 2], "t2m", "0005"), era5([0, 1, 2], "msl", "0005"), **options)
+    update(store, era5([0, 1, 2], "t2m", "0001"), era5([0, 1], "msl", "0001"), **options)
+    assert held(store).expver.values.tolist() == ["0001", "0001", "0005"]
+    assert (held(store).data[1:, :, 0, 0] % 1000).values.tolist() == [[101, 101], [102, 502]]
+
+
+@pytest.mark.parametrize("hours", [[0, 1], [1, 2]])
+def test_a_single_step_is_not_spread_over_a_channel_that_varies(tmp_path, hours):
+    store, a, b = tmp_path / "s.raw", field(hours, "a", seed=1), field([hours[1]], "b", seed=1)
+    update(store, field([0, 1]), field([0], "c"), stack="a,b,c")
+    with pytest.raises(GridtoolError, match=r"single step of b.*run of its own"):
+        update(store, a, b, stack="a,b", fill_gaps=True)
+    update(store, b, stack="b")
+    update(store, a, field([0], "c", seed=1), stack="a,c")  # which is static
+    assert held(store).data[hours, 1:, 0, 0].values.tolist() == [
+        [1000 + hours[0], 2100],
+        [1100 + hours[1], 2100],
+    ]
+
+
+@pytest.mark.parametrize("options", [{}, {"scale": "a=2", "coarsen": "x=2"}], ids=str)
+def test_a_tile_that_a_step_lacks(tmp_path, options):
+    old, new = (field([0, 1], "a", seed, (2, 4)) for seed in (0, 1))
+    new.a[1, 0, 0] = np.nan  # which a file has
+    update(store := tmp_path / "s.raw", old, **options)
+    update(store, new.isel(x=[0, 1]), new.isel(x=[2, 3], time=[0]), fill_gaps=True, **options)
+    new.a[1, :, 2:] = old.a[1, :, 2:]
+    gridtool.convert(saved(tmp_path, new), once := tmp_path / "once.raw", **options)
+    xr.testing.assert_equal(held(store), held(once))
+
+
+@pytest.mark.parametrize("options", [{}, {"stack": "t,u"}, {"accumulate": "t=2"}], ids=str)
+def test_grib_messages_that_are_absent(tmp_path, options):
+    def give(*keys):
+        own = {(name, level, hour): aloft(name, level, dataTime=100 * hour) for name, level, hour in keys}
+        gridtool.convert(source := write(tmp_path / "a.grib", own.values()), store, update=True, **options)
+        assert gridtool.convert(source, store, update=True, **options).status == "up to date"
+        newest.update(own)
+        values = np.reshape([decoded(newest[it]) for it in every], (2, 2, 3, 3, 4)).swapaxes(1, 2)
+        if "accumulate" in options:
+            values[0, 1:] += values[0, :-1].copy()
+            values[0, 0] = np.nan
+        found = held(store)
+        found = (
+            np.split(found.data.values, 2, 1) if "stack" in options else (found.t[:, ::-1], found.u[:, ::-1])
+        )
+        np.testing.assert_array_equal(found, values)
+
+    store, newest = tmp_path / "s.raw", {}
+    give(*(every := [(name, level, hour) for name in "tu" for level in (500, 850) for hour in range(3)]))
+    lone = [("t", 500, hour) for hour in range(3)]
+    if "stack" in options:
+        with pytest.raises(GridtoolError, match="two levels at least"):
+            give(*lone, ("u", 850, 1), ("u", 850, 2))
+        give(*lone, ("t", 850, 0), ("u", 850, 1), ("u", 500, 2))
+    else:
+        give(*lone, ("u", 850, 1))
+    if "accumulate" in options:
+        before = files_in(store)
+        with pytest.raises(GridtoolError, match="give the files for"):
+            give(("t", 500, 0), ("t", 850, 0), *(("u", 850, hour) for hour in range(3)))
+        with pytest.raises(GridtoolError, match="only some terms"):
+            give(*lone, ("t", 850, 0))
+        assert files_in(store) == before
