@@ -248,3 +248,27 @@ def test_the_record_is_the_same_however_it_is_made(tmp_path):
     with_record(other, {"tp": {"times": "AAAA", "hashes": ""}})
     with pytest.raises(GridtoolError, match="damaged: the terms of tp"):
         gridtool.convert(files, other, update=True, **archive.options)
+
+
+def test_terms_are_known_whatever_the_order_of_their_labels(tmp_path):
+    rain, files = np.random.default_rng(0).integers(9, size=(9, 3)).astype("f4"), []
+    for day, order in enumerate([[0, 1, 2], [2, 0, 1], [0, 1, 2]]):
+        hours = np.arange(3 * day, 3 * day + 3)
+        variables = {
+            "time": ("time", hours, HOURS),
+            "x": ("x", order),
+            "tp": ("time x", rain[hours][:, order]),
+        }
+        files.append(write_netcdf(tmp_path / f"{day}.nc", variables))
+    for given in files[:2], files[1:]:
+        gridtool.convert(given, store := tmp_path / "a.raw", append=True, accumulate="tp=2")
+    assert gridtool.convert(files[1], store, update=True, accumulate="tp=2").status == "up to date"
+    np.testing.assert_array_equal(gridtool.open_grid(store)["tp"][1:], rain[1:] + rain[:-1])
+
+
+@pytest.mark.parametrize("day", [2, 3])
+def test_a_refusal_names_all_the_files_though_few_terms_have_hashes(tmp_path, monkeypatch, day):
+    monkeypatch.setattr(terms, "_CHEAP_BYTES", 0)
+    monkeypatch.setattr(terms, "_SHARE", 0.2)  # where every third file begins
+    archive = archive_of(tmp_path, 3, range(6))
+    assert archive.update({it: own + 1 for it, own in archive.of(day).items()}) == 1

@@ -52,10 +52,13 @@ class Windows:
     def terms_of(self, is_sum: Values) -> Values:
         return self.with_any(is_sum[::-1])[::-1]
 
-    def to_redo(self, is_stale: Values, is_steady: Values) -> Values:
-        """The terms of the stale sums, and on to where sources can begin and end with steady terms."""
+    def to_redo(self, is_stale: Values, is_steady: Values, is_given: Values) -> Values:
+        """The terms of the stale sums, and on to where files can begin and end with steady terms."""
         may_end = ~self.with_any(~is_steady, self.reach)
         may_begin = ~self.with_any(~is_steady[::-1], self.reach)[::-1]
+        # Files meet amid hashed terms, and where the sources begin or end.
+        is_seam = (may_begin & np.roll(may_end, 1)) | (is_given != np.roll(is_given, 1))
+        may_begin, may_end = may_begin & is_seam, may_end & np.roll(is_seam, -1)
         begins, ends = np.flatnonzero(may_begin | self.is_first), np.flatnonzero(may_end | self.is_last)
         stale, edges = np.flatnonzero(is_stale), np.zeros(len(self.times) + 1, int)
         np.add.at(edges, begins[np.searchsorted(begins, stale - self.reach, "right") - 1], 1)
@@ -154,7 +157,7 @@ class SumsEdit:
         is_stale = np.where(is_old, windows.with_any(is_changed), is_offered) & ~is_redone
         if is_stored and (is_stale := is_stale & windows.within(is_held | is_given)).any():
             periods = partial(windows.periods, text=times.timeline.clock.text)
-            is_lacking = windows.to_redo(is_stale, (hashes > 0) & ~is_changed) & ~is_given
+            is_lacking = windows.to_redo(is_stale, (hashes > 0) & ~is_changed, is_given) & ~is_given
             advice = f"select {periods(is_stale)} too"
             if is_lacking.any():
                 files = "final files" if (is_lacking & is_outranked).any() else "files"

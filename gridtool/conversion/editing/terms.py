@@ -15,9 +15,10 @@ from gridtool.errors import DamageError
 from gridtool.model import roles
 from gridtool.model.arrays import Values
 from gridtool.model.dataset import Dataset, base_name
-from gridtool.model.selected import as_range
+from gridtool.model.selected import Positions, as_range
 from gridtool.recipe.computing.derived import Sums
 from gridtool.recipe.cutting.cut import values_at
+from gridtool.recipe.cutting.labels import labels_of
 from gridtool.recipe.lineage import Lineage, channels_of, variable_of_channel
 from gridtool.recipe.times.timeline import find_timeline, undecoded_timeline
 from gridtool.runtime.memory_cap import make_room
@@ -95,8 +96,7 @@ class SourceTerms:
     def __init__(self, name: str, sums: Sums, instants: Values, scanner: Scanner) -> None:
         self.name, self.dim, self.scanner = name, sums.own_dim, scanner
         whole, dims = sums.dataset, sums.dataset.variables[name].dims
-        taken = {dim: it.read() for dim, it in sums.taken.items() if dim in dims and dim != self.dim}
-        cuts = {dim: as_range(it) or it for dim, it in taken.items() if len(it)}
+        cuts = {dim: _in_order(sums, dim) for dim in dims if dim != self.dim}
         self.dataset = values_at(replace(whole, variables={name: whole.variables[name]}), cuts)
         self.times, self.positions = np.unique(instants, return_index=True)
         self.hashes = np.zeros(len(self.times), np.uint32)  # so far; its channels share them
@@ -124,6 +124,16 @@ class SourceTerms:
         self.hashes[is_wanted] = np.maximum(found, 1)
         is_given = self.scanner.are_given(self.dataset, self.name, self.dim, self.positions)
         return Terms(self.times, self.hashes).only(is_given)
+
+
+def _in_order(sums: Sums, dim: str) -> Positions:
+    """The selected positions, by label or from the north: a join has the order of whichever file is first."""
+    positions = sums.taken[dim].read() if dim in sums.taken else np.arange(sums.dataset.dims[dim])
+    if (labels := labels_of(sums.dataset, dim)) is not None:
+        order = np.argsort(labels[positions], kind="stable")
+        is_latitude = roles.angle(dim, sums.dataset.variables[dim]) == "latitude"
+        positions = positions[order[::-1] if is_latitude else order]
+    return (as_range(positions) if len(positions) else None) or positions
 
 
 @dataclass(frozen=True)
