@@ -36,18 +36,16 @@ def test_a_channel_that_a_step_lacks_stays_preliminary(tmp_path):
     assert (held(store).data[1:, :, 0, 0] % 1000).values.tolist() == [[101, 101], [102, 502]]
 
 
-@pytest.mark.parametrize("hours", [[0, 1], [1, 2]])
-def test_a_single_step_is_not_spread_over_a_channel_that_varies(tmp_path, hours):
+@pytest.mark.parametrize(("held_steps", "hours"), [(2, [0, 1]), (2, [1, 2]), (3, [3, 4])])
+def test_a_single_step_is_not_spread_over_a_channel_that_varies(tmp_path, held_steps, hours):
     store, a, b = tmp_path / "s.raw", field(hours, "a", seed=1), field([hours[1]], "b", seed=1)
-    update(store, field([0, 1]), field([0], "c"), stack="a,b,c")
+    update(store, field(range(held_steps)), field([0], "c"), stack="a,b,c")
     with pytest.raises(GridtoolError, match=r"single step of b.*run of its own"):
         update(store, a, b, stack="a,b", fill_gaps=True)
     update(store, b, stack="b")
     update(store, a, field([0], "c", seed=1), stack="a,c")  # which is static
-    assert held(store).data[hours, 1:, 0, 0].values.tolist() == [
-        [1000 + hours[0], 2100],
-        [1100 + hours[1], 2100],
-    ]
+    first = 1000 + hours[0] if hours[0] < held_steps else np.nan
+    np.testing.assert_array_equal(held(store).data[hours, 1:, 0, 0], [[first, 2100], [1100 + hours[1], 2100]])
 
 
 @pytest.mark.parametrize("options", [{}, {"scale": "a=2", "coarsen": "x=2"}], ids=str)

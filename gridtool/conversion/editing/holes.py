@@ -1,12 +1,14 @@
 """Find the cells that no source has, such as an absent GRIB level or a filled gap, and keep the store's."""
 
 from copy import copy
+from dataclasses import replace
 
 import numpy as np
 
 from gridtool.errors import GridtoolError
 from gridtool.model.arrays import Array, Values, View
 from gridtool.model.boxes import Box
+from gridtool.model.dataset import Dataset
 from gridtool.model.joined import Joined, Rearranged
 from gridtool.model.picked import Picked
 from gridtool.model.selected import Selected
@@ -30,17 +32,22 @@ class _Shares(Accumulated):
         out[...] = np.nan_to_num(out / self.steps)
 
 
-def holes_in(array: Array) -> Array | None:
-    """For each cell, the share of what it is made of that no source has. None where they have it all."""
+def holes_of(dataset: Dataset, name: str) -> Dataset | None:
+    """In place of each cell of a variable, the share of its makings that no source has. None if that is 0."""
+    holes = _holes_in((variable := dataset.variables[name]).data)
+    return dataset.with_variables({name: replace(variable, data=holes)}) if holes else None
+
+
+def _holes_in(array: Array) -> Array | None:
     if isinstance(array, Joined):
-        if not any(found := [holes_in(it) for it in array.pieces]):
+        if not any(found := [_holes_in(it) for it in array.pieces]):
             return None
         return Joined(
             [own or _Flags(it, False) for it, own in zip(array.pieces, found, strict=True)], array.axis
         )
     if not isinstance(array, View):
         return _Flags(array, array.is_absent) if np.any(array.is_absent) else None
-    if not (base := holes_in(array.base)):
+    if not (base := _holes_in(array.base)):
         return None
     if isinstance(array, Accumulated):
         return _Shares(base, array.axis, array.steps, array.is_broken, array.in_full)

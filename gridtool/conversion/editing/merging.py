@@ -106,9 +106,10 @@ def updated(
     offers = Offers(both, dim, times, channels[1], resummed.redone, recipe.fill_gaps, scanner)
     for channel in (it for it in target.static if it in channels[0]):
         offers.check_static(channel)
-    timed = [name for name, it in both.variables.items() if dim in it.dims and name not in lacking]
-    offered = {name: offers.of(name) for name in timed}
-    both = both.with_variables({it: offers.patched(it, offered[it]) for it in timed if it not in added})
+    offered = {}
+    for name in (name for name, it in both.variables.items() if dim in it.dims and name not in lacking):
+        offered[name], patched = offers.of(name)
+        both = both if name in added else both.with_variables({name: patched})
     layouts = stored_layouts(manifest)
     parts = {
         name: layouts[name].part[it.dims.index(dim)]

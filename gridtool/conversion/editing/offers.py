@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gridtool.conversion.editing.holes import Patched, holes_in
+from gridtool.conversion.editing.holes import Patched, holes_of
 from gridtool.conversion.editing.placement import picked
 from gridtool.conversion.editing.revision import Times, one_channel
 from gridtool.conversion.editing.scanning import Scanner
 from gridtool.conversion.editing.terms import Summed
 from gridtool.errors import GridtoolError
-from gridtool.model.arrays import Values
+from gridtool.model.arrays import Array, Values
 from gridtool.model.dataset import CHANNEL, STACK, Dataset, Variable
 from gridtool.recipe.lineage import channels_of
 
@@ -26,41 +26,52 @@ class Offers:
     fills_gaps: bool
     scanner: Scanner
 
-    def of(self, name: str) -> dict[str, Values]:
-        """For each channel, or else for the empty name, whether the sources have it at each shared step."""
-        has = self.scanner.have_values if self.fills_gaps else self.scanner.are_given
+    def of(self, name: str) -> tuple[dict[str, Values], Variable]:
+        """For each channel, or else the empty name, whether the sources have it at each shared step.
+
+        Also the variable, with the store's values wherever the sources have nothing in their place.
+        """
+        given = self.times.given
+        holes = holes_of(self.both, name) if len(given) else None
+
+        def is_offered(channel: str) -> Values:
+            if self.fills_gaps:
+                return self.scanner.have_values(one_channel(self.both, name, channel), name, self.dim, given)
+            if holes:
+                return self.scanner.are_given(one_channel(holes, name, channel), name, self.dim, given)
+            return np.ones(len(given), bool)
+
+        channels = channels_of(self.both, name) or [""]
         offered = {
-            it: has(one_channel(self.both, name, it), name, self.dim, self.times.given)
-            for it in channels_of(self.both, name) or [""]
-            if not it or name != STACK or it in self.given_channels
+            it: is_offered(it) for it in channels if not it or name != STACK or it in self.given_channels
         }
         for sums, is_redone in self.redone.items():
             if sums.name == name and sums.terms:  # whose terms count, though their sum be missing
                 offered[sums.channel] |= is_redone
-        return offered
+        return offered, self._patched(name, offered, holes.variables[name].data if holes else None)
 
     def check_static(self, channel: str) -> None:
         """A file of a single step passes for a static field, which must not flatten a channel that varies."""
-        if self.both.variables[STACK].dims[0] != self.dim:
+        times, dataset = self.times, one_channel(self.both, STACK, channel)
+        (shared, _), held = times.pairs, times.timeline.parts[0].shape[0]
+        if dataset.variables[STACK].dims[0] != self.dim or len(shared) + len(times.fresh) < 2:
             return
-        (shared, _), dataset = self.times.pairs, one_channel(self.both, STACK, channel)
-        held = self.times.timeline.parts[0].shape[0]
-        near = np.intersect1d(shared + np.arange(-1, 2), range(held)) if len(shared) == 1 else np.sort(shared)
+        near = np.union1d(shared, np.arange(max(0, held - 3), held))
         near = near[self.scanner.have_values(dataset, STACK, self.dim, near)]
-        stored, given = (
-            self.scanner.hashes(dataset, STACK, self.dim, it) for it in (near, self.times.given[:1])
+        hashes = self.scanner.hashes(dataset, STACK, self.dim, np.append(near, held))
+        stored, own = hashes[:-1], hashes[:-1][np.isin(near, shared)]
+        # A static field may have been revised, but not at every step.
+        varies = len(set(stored[-3:])) == 3 or (
+            len(set(own if len(own) > 1 else stored)) > 1 and (own != hashes[-1]).any()
         )
-        if len(set(stored)) > 1 and (stored[np.isin(near, shared)] != given).any():
+        if varies:
             raise GridtoolError(
-                f"--update: the sources have a single step of {channel}, which would replace steps that "
-                "differ; update it in a run of its own, or one period at a time if it is static"
+                f"--update: the sources have a single step of {channel}, which varies in the store; "
+                "update it in a run of its own, or one period at a time if it is static"
             )
 
-    def patched(self, name: str, offered: Mapping[str, Values]) -> Variable:
-        """With the store's values in the steps of the sources, wherever those have nothing in their place."""
+    def _patched(self, name: str, offered: Mapping[str, Values], holes: Array | None) -> Variable:
         variable, given = self.both.variables[name], self.times.given
-        if not len(given):
-            return variable
         channels, axis = channels_of(self.both, name) or [""], variable.dims.index(self.dim)
         redone = {it.channel: own for it, own in self.redone.items() if it.name == name}
         shape = [
@@ -70,14 +81,12 @@ class Offers:
         is_kept, stored = np.zeros((shape[axis], len(channels)), bool), np.arange(shape[axis])
         for channel, is_offered in offered.items():
             is_kept[given, channels.index(channel)] = ~(is_offered & redone.get(channel, True))
-        if not (holes := holes_in(variable.data)) and not is_kept.any():
+        if not (holes or is_kept.any()):
             return variable
         stored[given] = self.times.pairs[0]
         is_shared = np.expand_dims(
             stored != np.arange(len(stored)), [n for n in range(len(shape)) if n != axis]
         )
         is_kept = (is_kept.T if CHANNEL in variable.dims[:axis] else is_kept).reshape(shape)
-        label, data = f"{name} in {self.both.name}", variable.data
-        return replace(
-            variable, data=Patched(label, data, picked(data, axis, stored), holes, is_shared, is_kept)
-        )
+        data = Patched(name, variable.data, picked(variable.data, axis, stored), holes, is_shared, is_kept)
+        return replace(variable, data=data)

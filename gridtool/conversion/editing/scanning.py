@@ -12,7 +12,6 @@ import numpy as np
 from gridtool.conversion.budget import make_plan
 from gridtool.conversion.compare import reading_layout
 from gridtool.conversion.editing.fingerprints import hashes_of, share_of
-from gridtool.conversion.editing.holes import holes_in
 from gridtool.conversion.editing.placement import picked
 from gridtool.conversion.engine import Engine, Wanted
 from gridtool.formats.sink import Chunks
@@ -108,13 +107,12 @@ class Scanner:
 
         return self._any(replace(dataset, variables={name: own}), dim, own.data, is_present)
 
-    def are_given(self, dataset: Dataset, name: str, dim: str, steps: Values) -> Values:
-        """For steps of a variable, whether a source has any of their cells. It reads no values."""
-        variable = dataset.variables[name]
-        if not (len(steps) and (holes := holes_in(variable.data))):
-            return np.ones(len(steps), bool)
-        own = _steps(replace(variable, data=holes), dim, steps)
-        return self._any(replace(dataset, variables={name: own}), dim, own.data, lambda box, it: it < 1)
+    def are_given(self, holes: Dataset, name: str, dim: str, steps: Values) -> Values:
+        """For steps of a variable, whether a source has any of their cells. It takes `holes_of` that."""
+        if not len(steps):
+            return np.zeros(0, bool)
+        own = _steps(holes.variables[name], dim, steps)
+        return self._any(replace(holes, variables={name: own}), dim, own.data, lambda box, it: it < 1)
 
     def hashes(self, dataset: Dataset, name: str, dim: str, steps: Values) -> Values:
         """For steps of a variable, their fingerprints."""

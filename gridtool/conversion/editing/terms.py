@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 
+from gridtool.conversion.editing.holes import holes_of
 from gridtool.conversion.editing.scanning import Scanner
 from gridtool.errors import DamageError
 from gridtool.model import roles
@@ -122,8 +123,10 @@ class SourceTerms:
         is_wanted &= self.hashes == 0
         found = self.scanner.hashes(self.dataset, self.name, self.dim, self.positions[is_wanted])
         self.hashes[is_wanted] = np.maximum(found, 1)
-        is_given = self.scanner.are_given(self.dataset, self.name, self.dim, self.positions)
-        return Terms(self.times, self.hashes).only(is_given)
+        terms = Terms(self.times, self.hashes.copy())
+        if holes := holes_of(self.dataset, self.name):
+            return terms.only(self.scanner.are_given(holes, self.name, self.dim, self.positions))
+        return terms
 
 
 def _in_order(sums: Sums, dim: str) -> Positions:
