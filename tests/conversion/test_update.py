@@ -167,12 +167,14 @@ def test_an_attribute_that_differs_follows_its_steps(tmp_path):
         (field([1], "c", shape=(2, 4)), "grids differ"),
         (field([1], "c").assign_coords(x=[5.0, 6, 7]), "grids differ"),
         (field([1], "c").squeeze("time", drop=True).assign_coords(x=[5.0, 6, 7]), "grids differ"),
-        (field([1], "a").assign_coords(height=10.0), "also describes b"),
+        (field([1], "a").assign_coords(height=10.0), "height differs.*cannot replace"),
+        (field([1], "a").assign_coords(run=np.datetime64("2019-12-31", "ns")), "also describes b"),
         (field([1]).drop_vars("time"), "by their times"),
     ],
 )
 def test_what_does_not_join_is_refused(tmp_path, source, cause):
-    update(store := tmp_path / "s.zarr", old := field([0, 1]).assign_coords(height=2.0))
+    old = field([0, 1]).assign_coords(height=2.0, run=np.datetime64("2019-12-30", "ns"))
+    update(store := tmp_path / "s.zarr", old)
     with pytest.raises(gridtool.GridtoolError, match=cause):
         update(store, source)
     xr.testing.assert_equal(held(store), old)

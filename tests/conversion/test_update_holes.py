@@ -92,3 +92,50 @@ def test_grib_messages_that_are_absent(tmp_path, options):
         with pytest.raises(GridtoolError, match="only some terms"):
             give(*lone, ("t", 850, 0))
         assert files_in(store) == before
+
+
+def test_an_append_does_not_spread_a_single_step_either(tmp_path):
+    def append(*datasets):
+        gridtool.convert([saved(tmp_path, it) for it in datasets], store, append=True, stack="a,b,c")
+
+    store, static = tmp_path / "s.raw", field([0], "c")
+    append(field(range(3)), static)
+    with pytest.raises(GridtoolError, match=r"--append: .*single step of b"):
+        append(field([3, 4], "a"), field([4], "b"), static)
+    append(field([3, 4]), static)
+    assert held(store).data[:, 1:, 0, 0].values.tolist() == [[1000 + hour, 2000] for hour in range(5)]
+
+
+@pytest.mark.parametrize("options", [{}, {"stack": "a"}], ids=str)
+@pytest.mark.parametrize("labels", [{"level": (500, 850)}, {"number": (1, 2)}, {"site": ("A", "B")}], ids=str)
+def test_another_level_or_member_replaces_nothing(tmp_path, labels, options):
+    ((label, (ours, theirs)),) = labels.items()
+    update(store := tmp_path / "s.raw", field([0, 1], "a").assign_coords({label: ours}), **options)
+    before, other = files_in(store), field([1], "a", seed=1).assign_coords({label: theirs})
+    with pytest.raises(GridtoolError, match=f"{label} differs.*--drop {label}"):
+        update(store, other, **options)
+    assert files_in(store) == before
+    update(store, other, drop=label, **options)
+    assert (held(store)[label], held(store)["data" if options else "a"][1].min()) == (ours, 101)
+
+
+def test_another_level_of_a_field_without_time_replaces_nothing(tmp_path):
+    old, new = (field([0], "a", it).squeeze("time", drop=True).assign_coords(level=it) for it in (5, 8))
+    update(store := tmp_path / "s.raw", old)
+    with pytest.raises(GridtoolError, match="level"):
+        update(store, new)
+    xr.testing.assert_equal(held(store), old)
+
+
+def test_a_later_forecast_replaces_an_earlier_one(tmp_path):
+    store, hour = tmp_path / "s.raw", np.timedelta64(1, "h")
+    for lead in 6, 0:
+        run = field([6], "a", seed=lead)
+        update(store, run.assign_coords(step=lead * hour, reference=run.time.values[0] - lead * hour))
+    assert held(store).a.min() == 6
+
+
+def test_another_grib_level_replaces_nothing(tmp_path):
+    gridtool.convert(write(tmp_path / "a.grib", [aloft("t", 500)]), store := tmp_path / "s.raw", update=True)
+    with pytest.raises(GridtoolError, match="isobaricInhPa differs"):
+        gridtool.convert(write(tmp_path / "b.grib", [aloft("t", 850)]), store, update=True)

@@ -13,7 +13,7 @@ from gridtool.conversion.editing.channels import (
     with_same_channels,
 )
 from gridtool.conversion.editing.checks import check_forms, check_variables
-from gridtool.conversion.editing.offers import Offers
+from gridtool.conversion.editing.offers import Offers, check_static
 from gridtool.conversion.editing.placement import Placement
 from gridtool.conversion.editing.revision import Revision, Times
 from gridtool.conversion.editing.scanning import Scanner
@@ -67,6 +67,8 @@ def appended(
     check_forms(old, new, dim, "--append")
     both, held = join([old, _with_auxiliaries(new, old, dim)], dim, "keep"), old.dims[dim]
     fresh, fingerprints = Offer(old, new, both, dim, recipe.overlap, target, compare).fresh_steps(manifest)
+    for channel in target.static if len(fresh) else ():
+        check_static("--append", both, dim, held, fresh[:0], channel, scanner)
     runs = [range(held), *(compact(held + fresh) if len(fresh) else [])]
     steps = gathered([it for it in runs if len(it)], f"extending {old.name}")
     skipped = new.dims[dim] - len(fresh)
@@ -105,7 +107,7 @@ def updated(
     resummed = sums.updated(times)
     offers = Offers(both, dim, times, channels[1], resummed.redone, recipe.fill_gaps, scanner)
     for channel in (it for it in target.static if it in channels[0]):
-        offers.check_static(channel)
+        check_static("--update", both, dim, old.dims[dim], times.pairs[0], channel, scanner)
     offered = {}
     for name in (name for name, it in both.variables.items() if dim in it.dims and name not in lacking):
         offered[name], patched = offers.of(name)

@@ -50,26 +50,6 @@ class Offers:
                 offered[sums.channel] |= is_redone
         return offered, self._patched(name, offered, holes.variables[name].data if holes else None)
 
-    def check_static(self, channel: str) -> None:
-        """A file of a single step passes for a static field, which must not flatten a channel that varies."""
-        times, dataset = self.times, one_channel(self.both, STACK, channel)
-        (shared, _), held = times.pairs, times.timeline.parts[0].shape[0]
-        if dataset.variables[STACK].dims[0] != self.dim or len(shared) + len(times.fresh) < 2:
-            return
-        near = np.union1d(shared, np.arange(max(0, held - 3), held))
-        near = near[self.scanner.have_values(dataset, STACK, self.dim, near)]
-        hashes = self.scanner.hashes(dataset, STACK, self.dim, np.append(near, held))
-        stored, own = hashes[:-1], hashes[:-1][np.isin(near, shared)]
-        # A static field may have been revised, but not at every step.
-        varies = len(set(stored[-3:])) == 3 or (
-            len(set(own if len(own) > 1 else stored)) > 1 and (own != hashes[-1]).any()
-        )
-        if varies:
-            raise GridtoolError(
-                f"--update: the sources have a single step of {channel}, which varies in the store; "
-                "update it in a run of its own, or one period at a time if it is static"
-            )
-
     def _patched(self, name: str, offered: Mapping[str, Values], holes: Array | None) -> Variable:
         variable, given = self.both.variables[name], self.times.given
         channels, axis = channels_of(self.both, name) or [""], variable.dims.index(self.dim)
@@ -90,3 +70,28 @@ class Offers:
         is_kept = (is_kept.T if CHANNEL in variable.dims[:axis] else is_kept).reshape(shape)
         data = Patched(name, variable.data, picked(variable.data, axis, stored), holes, is_shared, is_kept)
         return replace(variable, data=data)
+
+
+def check_static(
+    option: str, both: Dataset, dim: str, held: int, shared: Values, channel: str, scanner: Scanner
+) -> None:
+    """A file of a single step passes for a static field, which must not flatten a channel that varies.
+
+    `both` has the `held` steps of the store, of which the sources have the `shared` too, and then theirs.
+    """
+    dataset = one_channel(both, STACK, channel)
+    if dataset.variables[STACK].dims[0] != dim or both.dims[dim] - held < 2:
+        return
+    near = np.union1d(shared, np.arange(max(0, held - 3), held))
+    near = near[scanner.have_values(dataset, STACK, dim, near)]
+    hashes = scanner.hashes(dataset, STACK, dim, np.append(near, held))
+    stored, own = hashes[:-1], hashes[:-1][np.isin(near, shared)]
+    # A static field may have been revised, but not at every step.
+    varies = len(set(stored[-3:])) == 3 or (
+        len(set(own if len(own) > 1 else stored)) > 1 and (own != hashes[-1]).any()
+    )
+    if varies:
+        raise GridtoolError(
+            f"{option}: the sources have a single step of {channel}, which varies in the store; "
+            "update it in a run of its own, or one period at a time if it is static"
+        )

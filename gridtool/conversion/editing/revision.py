@@ -166,10 +166,22 @@ class Revision:
         none = np.zeros(len(self.times.given), bool)
         return np.asarray(np.any([none, *self.offered.get(name, {}).values()], axis=0))
 
+    def _is_identity(self, name: str) -> bool:
+        """A store's one level, member or site. A later forecast's date and lead are none."""
+        label = self.old.variables.get(name)
+        if not label or label.dims or roles.has_dates(label) or roles.is_duration(label):
+            return False
+        return name in roles.auxiliaries(self.old, roles.fields(self.old))
+
     def _check_shared_label(self, name: str) -> None:
         """A label such as a height or a time's bounds must stay true of the variables that are not given."""
         if name == EXPVER or name in spread_attributes(self.both):
             return
+        if self._is_identity(name):
+            raise GridtoolError(
+                f"--update: {name} differs between {self.old.name} and {self.new.name}, so one cannot "
+                f"replace the other; convert the files together, or pass --drop {name} if it does not matter"
+            )
         others = [it for it in roles.fields(self.old) if it in self.lacking]
         if name not in roles.bounds_of(self.old, self.times.timeline.name):
             others = [it for it in others if name in roles.referenced_by(self.old, it)]
