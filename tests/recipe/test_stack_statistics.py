@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import xarray as xr
 
 import gridtool
 from gridtool import GridtoolError
@@ -127,6 +128,14 @@ def test_an_update_takes_single_levels(tmp_path, had, given):
     levels = [0, 1] if had == "z500" else [2, 1, 0]
     assert_statistics(store, values=VALUES[:, levels])
     assert gridtool.verify(store, against=file).ok
+
+
+def test_one_level_of_a_variable_that_was_stacked_whole(tmp_path):
+    gridtool.convert(source(tmp_path, slice(4)), store := tmp_path / "a.zarr", stack="z")
+    with pytest.raises(GridtoolError, match="choose its levels with --sel"):
+        gridtool.convert(source(tmp_path), store, stack="z700", update=True)
+    gridtool.convert(source(tmp_path), store, stack="z", sel={"level": "700..700"}, update=True)
+    np.testing.assert_array_equal(xr.open_zarr(store).data.sel(channel="z700"), VALUES[:, 1])
 
 
 @pytest.mark.parametrize("edit", ["append", "update"])

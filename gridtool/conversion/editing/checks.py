@@ -80,6 +80,11 @@ def joint_lineage(manifest: Manifest, old: Dataset, new: Dataset, target: Target
     names = [it for it in old.variables if it != STACK or not joining or joining != given_channels]
     if found := difference(old, ours, new, theirs, names):
         name, stored, given = found
+        if ours.of(STACK, name).get("stack") != theirs.of(STACK, name).get("stack"):
+            raise GridtoolError(
+                f"{target.edit_flag}: {old.name} and {new.name} do not both name {name} as a level; "
+                "give --stack as before, and for a variable that it takes whole, choose its levels with --sel"
+            )
         raise GridtoolError(
             f"{target.edit_flag}: {name} in {old.name} was converted with {stored}, "
             f"and new steps need the same; those of {new.name} have {given}"
