@@ -16,11 +16,14 @@ WORDS = np.array([f"é{it}" * (it % 4) for it in range(9000)], object)
 
 
 def strings(root):
+    root.createDimension("record", None)
+    root.createVariable("record", "i4", "record")[:] = [0, 1]
     for dim, length in (("few", 5), ("many", 9000)):
         root.createDimension(dim, length)
         root.createVariable(f"whole_{dim}", str, dim, chunksizes=[length // 2])[:] = WORDS[:length]
         root.createVariable(f"unwritten_{dim}", str, dim, chunksizes=[length // 2], fill_value="none")
         root.createVariable(f"holed_{dim}", str, dim, chunksizes=[length // 2], fill_value="none")[1] = "é"
+        root.createVariable(f"short_{dim}", str, ("record", dim), fill_value="none")[0] = WORDS[:length]
         (latin := root.createVariable(f"latin_{dim}", str, dim))._Encoding = "latin-1"
         latin[:] = WORDS[:length]
 

@@ -20,6 +20,7 @@ from gridtool.formats.netcdf.library import (
     PlainHdf5Array,
     ShortArray,
     check_filters,
+    lacking_filters,
     open_object,
     stored_name,
 )
@@ -124,12 +125,11 @@ class Hdf5Array(LibraryArray):
         fallback = LibraryArray(*description)
         kind, dtype, properties = stored.get_type(), np.dtype(stored.dtype.str), stored.get_create_plist()
         is_lzf = _LZF in filters_of(stored) and stored.shape == self.shape
-        if dtype.newbyteorder("=") != self.dtype or is_lzf:
+        is_text = self.dtype == TEXT and not lacking_filters(filters_of(stored))
+        if dtype.newbyteorder("=") != self.dtype or is_lzf or is_text:
             return PlainHdf5Array(*description)
         if stored.shape != self.shape and len(stored.shape or ()) == len(self.shape):
             return ShortArray(*description, stored.shape)
-        if self.dtype == TEXT and stored.shape == self.shape and _are_plain_strings(stored):
-            return PlainHdf5Array(*description)
         # A user block shifts the offsets.
         if self.dtype == TEXT or stored.shape != self.shape or root.id.get_create_plist().get_userblock():
             return fallback
@@ -188,12 +188,6 @@ def _chunk_table(label: str, stored: H5Object, chunks: Shape) -> Values:
     except IndexError:
         raise DamageError(f"{label} is damaged: it lists a chunk outside its shape") from None
     return table
-
-
-def _are_plain_strings(stored: H5Object) -> bool:
-    """Others are read twice: by h5py for the sake of their heaps, and then by netCDF4."""
-    is_written = stored.get_space_status() == h5py.h5d.SPACE_STATUS_ALLOCATED
-    return is_written and not h5py.h5a.exists(stored, b"_Encoding")
 
 
 def _may_have_raw_edges(array: LocatedArray) -> bool:
@@ -263,9 +257,9 @@ class LinkedArray(PlainHdf5Array):
 
     def _padded(self, stored: H5Object, box: Box, fill: object) -> Any:
         """A record variable may be shorter than its dimension."""
-        if (inside := intersection(box, whole(stored.shape))) == box:
+        if (inside := intersection(box, whole(stored.shape))) == box or self.dtype == TEXT:
             return self._cells(stored, box)
-        out = np.full(shape_of(box), "" if self.dtype == TEXT else fill, self.dtype)
+        out = np.full(shape_of(box), fill, self.dtype)
         if min(shape_of(inside)) > 0:
             out[within(inside, box)] = self._cells(stored, inside)
         return out

@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from typing import Any
 
 import netCDF4
+import numpy as np
 
 from gridtool.errors import DamageError, GridtoolError
 from gridtool.formats.netcdf.handles import (
@@ -368,5 +369,29 @@ class PlainHdf5Array(LibraryArray):
                 return self._cells(stored, box)
 
     def _cells(self, stored: H5Object, box: Box) -> Any:
-        # netCDF4 goes by UTF-8 even where HDF5's type says ASCII.
-        return (stored.asstr("utf-8") if self.dtype == TEXT else stored)[box]
+        return _strings(stored, box) if self.dtype == TEXT else stored[box]
+
+
+def _strings(stored: H5Object, box: Box) -> Any:
+    """As netCDF4 means them: in UTF-8 even where HDF5's type says ASCII, and filled where never written."""
+    named = stored.attrs.get("_Encoding", "utf-8")
+    encoding = named.decode() if isinstance(named, bytes) else named
+    texts, inside = stored.asstr(encoding), intersection(box, whole(stored.shape))
+    if inside == box:
+        with _unless_unwritten():
+            return texts[box]
+    out = np.full(shape_of(box), stored.fillvalue.decode(encoding), TEXT)
+    for tile in Tiling.regular(whole(stored.shape), stored.chunks or stored.shape).cropped(inside).tiles():
+        with _unless_unwritten():
+            out[within(tile, box)] = texts[tile]
+    return out
+
+
+@contextmanager
+def _unless_unwritten() -> Iterator[None]:
+    """To read an unwritten chunk of strings, most versions of HDF5 try to write its fill value."""
+    try:
+        yield
+    except OSError as error:
+        if "no write intent" not in str(error):
+            raise

@@ -140,7 +140,8 @@ class _Header:
                     values[...] = stored_values(variable, ())
                 return InMemory(values)
             except RuntimeError as error:
-                if NO_FILTER not in str(error):  # which matters only if the variable is wanted
+                # A filter matters only if the variable is wanted. Older netCDF fails on unwritten strings.
+                if NO_FILTER not in str(error) and dtype != TEXT:
                     raise
         chunks = variable.chunking()
         return Hdf5Array(self.file, path, shape, dtype, tuple(chunks) if isinstance(chunks, list) else None)
