@@ -147,6 +147,10 @@ def clock_of(variable: Variable) -> Clock | None:
     return _parse(variable.text("units"), variable.text("calendar")) if variable.dtype.kind in "iuf" else None
 
 
+def is_duration(variable: Variable) -> bool:
+    return variable.text("units") in _UNITS
+
+
 def text_clock(variable: Variable) -> Clock | None:
     """For times written as text, of which only the calendar matters."""
     return _parse("seconds since 2000-01-01", variable.text("calendar") or "proleptic_gregorian")

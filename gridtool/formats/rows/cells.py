@@ -10,8 +10,8 @@ from gridtool.model import roles
 from gridtool.model.arrays import Array, Values
 from gridtool.model.boxes import blocks_of
 from gridtool.model.dataset import Dataset, Variable
-from gridtool.model.packing import missing_values
-from gridtool.model.times import GREGORIAN_START, Clock, clock_of, instant_at
+from gridtool.model.packing import DEFAULT_FILLS, missing_values
+from gridtool.model.times import GREGORIAN_START, NO_TIME, Clock, clock_of, instant_at, is_duration
 
 _UNIX_EPOCH = instant_at(1970, calendar="standard")
 
@@ -31,14 +31,20 @@ def speller(dataset: Dataset, name: str, values: Array) -> Speller:
     if clock := clock_of(variable):
         numbers = partial(_times, variable, clock)
         blocks = (numbers(values.read(box).ravel()) for box in blocks_of(values.shape, 1 << 18))
+        ends = np.array(
+            [end for it in blocks for end in (it.min(), it.max()) if end is not None], variable.dtype
+        )
+        if not clock.are_times(ends).all():  # such as before the last ice age
+            return numbers
         is_gregorian = clock.calendar == "proleptic_gregorian" or (
-            clock.calendar == "standard"
-            and all((clock.instants(it.drop_nulls().to_numpy()) >= GREGORIAN_START).all() for it in blocks)
+            clock.calendar == "standard" and bool((clock.instants(ends) >= GREGORIAN_START).all())
         )
         if is_gregorian and clock.unit < 1 and clock.epoch == _UNIX_EPOCH and variable.dtype.kind == "i":
             # Nanoseconds are finer than instants, and polars counts them alike.
             return lambda it: numbers(it).cast(pl.Datetime("ns"))
         return lambda it: _dates(clock, is_gregorian, numbers(it))
+    if variable.dtype == np.int64 and is_duration(variable):  # xarray marks a missing one as it does a time
+        return lambda it: numbers(it).replace(NO_TIME, None)
     return numbers
 
 
@@ -65,7 +71,10 @@ def _numbers(variable: Variable, values: Values) -> pl.Series:
 
 
 def _times(variable: Variable, clock: Clock, values: Values) -> pl.Series:
-    return _numbers(variable, values).set(pl.Series(~clock.are_times(values)), None)
+    """Without undeclared fills: netCDF's own, and numbers near the end of int64 or past it."""
+    default = DEFAULT_FILLS.get(values.dtype.str[1:], np.nan)
+    is_fill = (values == default) | (abs(values.astype(np.float64)) > 9e18)
+    return _numbers(variable, values).set(pl.Series(is_fill & ~clock.are_times(values)), None)
 
 
 def _dates(clock: Clock, is_gregorian: bool, numbers: pl.Series) -> pl.Series:
