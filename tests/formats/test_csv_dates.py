@@ -56,3 +56,11 @@ def test_times_too_far_for_dates_stay_numbers(tmp_path, dtype, suffix, read):
     gridtool.convert(tmp_path / "a.nc", dest := tmp_path / f"out.{suffix}")
     assert read(dest)["far"].to_list() == [-125_000 * 365, 0, None]
     assert read(dest)["near"].to_list() == ["2000-01-02 00:00:00", "2000-01-01 00:00:00", None]
+
+
+@pytest.mark.parametrize("first", ["2020-01-01", "1960-01-01T06:00:59.999999901", "2020-01-01T00:00:00.25"])
+def test_nanoseconds_are_kept_whatever_they_count_from(tmp_path, first):
+    times = np.datetime64(first, "ns") + np.array([0, 1, 10**12 + 7], "m8[ns]")
+    xarray.Dataset({"seen": ("x", times)}).to_netcdf(tmp_path / "a.nc")  # which counts from the first
+    gridtool.convert(tmp_path / "a.nc", tmp_path / "out.parquet")
+    np.testing.assert_array_equal(pl.read_parquet(tmp_path / "out.parquet")["seen"].to_numpy(), times)

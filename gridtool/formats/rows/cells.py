@@ -1,5 +1,6 @@
 """From physical values to a table's cells: numbers, dates and text, with nulls for the missing."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 
@@ -39,13 +40,21 @@ def speller(dataset: Dataset, name: str, values: Array) -> Speller:
         is_gregorian = clock.calendar == "proleptic_gregorian" or (
             clock.calendar == "standard" and bool((clock.instants(ends) >= GREGORIAN_START).all())
         )
-        if is_gregorian and clock.unit < 1 and clock.epoch == _UNIX_EPOCH and variable.dtype.kind == "i":
-            # Nanoseconds are finer than instants, and polars counts them alike.
-            return lambda it: numbers(it).cast(pl.Datetime("ns"))
+        if is_gregorian and clock.unit < 1 and variable.dtype.kind in "iu":  # which is finer than instants
+            epoch = _epoch_ns(variable, clock)
+            if all(abs(epoch + it) < 2**63 for it in [0, *ends.tolist()]):
+                return lambda it: (numbers(it).cast(pl.Int64) + epoch).cast(pl.Datetime("ns"))
         return lambda it: _dates(clock, is_gregorian, numbers(it))
     if variable.dtype == np.int64 and is_duration(variable):  # xarray marks a missing one as it does a time
         return lambda it: numbers(it).replace(NO_TIME, None)
     return numbers
+
+
+def _epoch_ns(variable: Variable, clock: Clock) -> int:
+    """Since 1970, with the digits that a clock leaves out."""
+    fraction = re.search(r":\d\d?\.(\d{1,9})", variable.text("units"))
+    past_second = int(fraction[1].ljust(9, "0")) if fraction else 0
+    return round(1000 * (clock.epoch - _UNIX_EPOCH) - past_second, -9) + past_second
 
 
 def _labels(dataset: Dataset, name: str) -> dict[int, str]:
