@@ -127,8 +127,8 @@ def undecoded_timeline(datasets: Sequence[Dataset], dim: str) -> Timeline | None
         if (part := complete(decoded)) is None:
             step = next(start + it.argmin() for start, it in blocks(decoded) if NO_TIME in it)
             raise GridtoolError(
-                f"{dataset.name} has no {dim} for step {step}, so the steps cannot be ordered; "
-                "--overlap keep takes them as they come"
+                f"{dataset.name} has no {dim} for step {step}, or one over 95,000 years from its origin, "
+                "so the steps cannot be ordered; --overlap keep takes them as they come"
             )
         parts.append(part)
     return Timeline(dim, BARE_NUMBERS, parts)
