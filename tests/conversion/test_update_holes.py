@@ -139,3 +139,78 @@ def test_another_grib_level_replaces_nothing(tmp_path):
     gridtool.convert(write(tmp_path / "a.grib", [aloft("t", 500)]), store := tmp_path / "s.raw", update=True)
     with pytest.raises(GridtoolError, match="isobaricInhPa differs"):
         gridtool.convert(write(tmp_path / "b.grib", [aloft("t", 850)]), store, update=True)
+
+
+def give_grib(store, *keys, **options):
+    messages = [aloft(name, level, dataTime=100 * sum(hour)) for name, level, *hour in keys]
+    gridtool.convert(write(store.with_suffix(".grib"), messages), store, **{"update": True} | options)
+    return [decoded(it)[0] for it in messages]
+
+
+@pytest.mark.parametrize(
+    ("shared", "options"),
+    [([], {}), ([300], {}), ([], {"stack": "t,u"}), ([], {"update": False, "append": True})],
+    ids=str,
+)
+def test_another_grib_level_of_one_variable_is_not_stored_as_the_old_one(tmp_path, shared, options):
+    store, hour = tmp_path / "s.raw", int("append" in options)
+    give_grib(store, *((name, it) for name in "tu" for it in (*shared, 500)), **options)
+    before, keys = files_in(store), [("t", 850), ("u", 500), *((name, it) for name in "tu" for it in shared)]
+    with pytest.raises(GridtoolError, match="isobaricInhPa"):
+        give_grib(store, *((*it, hour) for it in keys), **options)
+    assert files_in(store) == before
+
+
+def test_a_new_grib_variable_beside_some_levels_of_an_old_one(tmp_path):
+    old = give_grib(store := tmp_path / "s.raw", ("t", 850), ("t", 700), ("t", 500))
+    new = give_grib(store, ("t", 850), ("t", 500), ("q", 850), ("q", 500))
+    found = held(store).sel(isobaricInhPa=[850, 700, 500])[["t", "q"]].to_dataarray()[:, 0, :, 0, 0]
+    np.testing.assert_array_equal(found, [[new[0], old[1], new[1]], [new[2], np.nan, new[3]]])
+
+
+@pytest.mark.parametrize("second", ["u", "tu"])
+def test_each_channel_keeps_its_own_level(tmp_path, second):
+    store, levels = tmp_path / "s.raw", {"t": 500, "u": 850}
+    for names in "t", second:
+        give_grib(store, *((it, levels[it]) for it in names), stack=list(names))
+    newest = [give_grib(store, it, stack=it[0])[0] for it in levels.items()]
+    for name, level in ("t", 850), ("u", 500):
+        with pytest.raises(GridtoolError, match=r"isobaricInhPa.* differs"):
+            give_grib(store, (name, level), stack=name)
+    data = held(store).data
+    assert (data[0, :, 0, 0].values.tolist(), data.isobaricInhPa, data.isobaricInhPa_u) == (newest, 500, 850)
+
+
+@pytest.mark.parametrize("lack", ["step", "filled step", "tile"])
+def test_a_mean_of_a_part_of_a_block_replaces_none(tmp_path, lack):
+    old, new = (field(range(6), "a", seed, (2, 4)) for seed in (0, 1))
+    options = {"coarsen": "x=2" if lack == "tile" else "time=3", "fill_gaps": lack != "step"}
+    given = [new.isel(x=[0]), new.isel(x=[1, 2, 3], time=[0])] if lack == "tile" else [new.drop_isel(time=1)]
+    update(store := tmp_path / "s.raw", *given, **options)
+    assert update(store, *given, **options).status == "up to date"
+    update(store, old, **options)
+    before = files_in(store)
+    with pytest.raises(GridtoolError, match="only some terms of sums or means of a"):
+        update(store, *given, **options)
+    assert files_in(store) == before
+
+
+def test_levels_that_are_averaged_are_not_gaps_to_fill(tmp_path):
+    for seed in 0, 2:
+        levels = [field([0], "a", seed + it).expand_dims(level=[it * 100.0], axis=1) for it in (1, 2)]
+        update(store := tmp_path / "s.raw", *levels, coarsen="level=2", fill_gaps=True)
+    assert held(store).a.min() == 350
+
+
+def test_a_lead_time_is_known_by_its_units(tmp_path):
+    for lead in 6, 0:
+        run = field([6], "a", seed=lead).assign_coords(leadtime=((), lead, {"units": "hours"}))
+        update(store := tmp_path / "s.raw", run)
+    assert held(store).a.min() == 6
+
+
+def test_a_late_file_of_one_variable_labels_a_filled_step(tmp_path):
+    keys = [(name, 500, hour) for name in "tu" for hour in (0, 1, 3)]
+    give_grib(store := tmp_path / "s.raw", *keys, fill_gaps=True)
+    assert give_grib(store, ("u", 500, 2)) == [held(store).u[2, 0, 0]]
+    assert held(store).t[2].isnull().all()

@@ -10,15 +10,15 @@ from itertools import groupby, permutations
 import numpy as np
 
 from gridtool.conversion.editing.placement import picked
-from gridtool.conversion.editing.revision import Times
+from gridtool.conversion.editing.revision import Times, identities
 from gridtool.errors import GridtoolError
 from gridtool.model import roles
 from gridtool.model.arrays import TEXT, Array, Blank, InMemory, Values
 from gridtool.model.dataset import CHANNEL, STACK, Dataset, base_name, listing
 from gridtool.model.joined import joined
-from gridtool.recipe.choose import names_matching
+from gridtool.recipe.choose import drop, names_matching, with_coordinates
 from gridtool.recipe.cutting.labels import labels_of
-from gridtool.recipe.join.agreement import align_labels
+from gridtool.recipe.join.agreement import align_labels, same_variable
 from gridtool.recipe.lineage import channels_of, variable_of_channel
 from gridtool.recipe.recipe import Recipe
 from gridtool.store.typed import Json
@@ -142,6 +142,34 @@ def _check_channels(old: Dataset, new: Dataset, had: Sequence[str], has: Sequenc
                 f"--update: {channel} is in {units[0][channel]} in {old.name}, "
                 f"and in {units[1][channel]} in {new.name}"
             )
+
+
+def with_channel_labels(old: Dataset, new: Dataset, flag: str) -> tuple[Dataset, Dataset]:
+    """Compare labels such as a height channel by channel. Where a new one's differs, it is named for it."""
+    ours, settled = stack_channels(old), set[str]()
+    shared = roles.auxiliaries(new, set(roles.fields(new)) - {STACK})  # which the join is to compare
+    for channel in stack_channels(new) if ours else ():
+        held, given = _labels_for(old, channel), _labels_for(new, channel)
+        for kind in (it for it in given if it in held):
+            settled.add(given[kind])
+            if same_variable(kind, old.variables[held[kind]], label := new.variables[given[kind]], True):
+                continue
+            if channel not in ours:
+                stack = with_coordinates(old.variables[STACK], name := f"{kind}_{channel}")
+                old = old.with_variables({STACK: stack, name: label})
+            elif held[kind] == given[kind] == kind:  # it is the whole stack's, and may come to vary in time
+                shared.add(kind)
+            else:
+                raise GridtoolError(
+                    f"{flag}: the {kind} of {channel} differs between {old.name} and {new.name}; "
+                    f"give that of the store, or pass --drop {given[kind]} if it does not matter"
+                )
+    return old, drop(new, sorted(settled - shared))
+
+
+def _labels_for(dataset: Dataset, channel: str) -> dict[str, str]:
+    """By their bare names. Where there is a `height_u10`, that is the `height` of u10."""
+    return {it.removesuffix(f"_{channel}"): it for it in identities(dataset, [STACK])}
 
 
 def with_same_channels(

@@ -63,38 +63,44 @@ def _holes_in(array: Array) -> Array | None:
 class Patched(View):
     """`base`, with the cells of `stored` where `is_kept`, and in the `holes` of steps that are `is_shared`.
 
-    `is_shared` and `is_kept` have length 1 along the axes where they do not vary.
+    Steps that are `is_short` are means of fewer steps than a block has. These flags have length 1 along the
+    axes where they do not vary.
     """
 
     def __init__(
-        self, label: str, base: Array, stored: Array, holes: Array | None, is_shared: Values, is_kept: Values
+        self,
+        label: str,
+        base: Array,
+        stored: Array,
+        holes: Array | None,
+        is_shared: Values,
+        is_kept: Values,
+        is_short: Values,
     ) -> None:
         super().__init__(base)
         self.label, self.stored, self.holes = label, stored, holes
-        self.is_shared, self.is_kept = is_shared, is_kept
+        self.flags = is_shared, is_kept, is_short
 
     def working_bytes(self, cells: int) -> int:
         return max(super().working_bytes(cells), self.stored.working_bytes(cells)) + 8 * cells
 
     def read_into(self, box: Box, out: Values) -> None:
-        is_shared, is_kept = (_within(it, box) for it in (self.is_shared, self.is_kept))
-        is_partial = np.zeros((), bool)
+        is_shared, is_kept, is_partial = (_within(it, box) for it in self.flags)
         if self.holes and (is_shared & ~is_kept).any():
             shares = self.holes.read(box) * is_shared
-            is_kept = is_kept | (shares == 1)
-            is_partial = (shares > 0) & ~is_kept
+            is_kept, is_partial = is_kept | (shares == 1), is_partial | (shares > 0)
         if is_kept.all():
             self.stored.read_into(box, out)
             return
         self.base.read_into(box, out)
         if is_kept.any() or is_partial.any():
             stored = self.stored.read(box)
-            if (is_partial & (out != out) & (stored == stored)).any():
-                raise GridtoolError(
-                    f"--update: the sources have only some terms of sums of {self.label}; "
-                    "give every level, member and tile for the same steps, or for none"
-                )
             np.copyto(out, stored, where=is_kept)
+            if is_partial.any() and (is_partial & (out != stored) & (stored == stored)).any():
+                raise GridtoolError(
+                    f"--update: the sources have only some terms of sums or means of {self.label}; "
+                    "give every step, level, member and tile of those, or none"
+                )
 
 
 def _within(flags: Values, box: Box) -> Values:

@@ -10,6 +10,7 @@ from gridtool.conversion.editing.channels import (
     check_unstacked,
     first_moved_channel,
     stack_channels,
+    with_channel_labels,
     with_same_channels,
 )
 from gridtool.conversion.editing.checks import check_forms, check_variables
@@ -35,6 +36,7 @@ from gridtool.formats.schema import stored_layouts
 from gridtool.model import roles
 from gridtool.model.dataset import Dataset, listing
 from gridtool.recipe.choose import only
+from gridtool.recipe.coarsening.growing import with_gaps
 from gridtool.recipe.join.agreement import align_labels, check_alike, same_variable
 from gridtool.recipe.join.attributes import spread_attributes
 from gridtool.recipe.join.join import join
@@ -65,6 +67,7 @@ def appended(
 ) -> Merger:
     check_variables(old, new, dim)
     check_forms(old, new, dim, "--append")
+    old, new = with_channel_labels(old, new, "--append")
     both, held = join([old, _with_auxiliaries(new, old, dim)], dim, "keep"), old.dims[dim]
     fresh, fingerprints = Offer(old, new, both, dim, recipe.overlap, target, compare).fresh_steps(manifest)
     for channel in target.static if len(fresh) else ():
@@ -89,6 +92,7 @@ def updated(
         new = with_steps_between(old, new, dim)
     sums, stored = SumsEdit(manifest, old, new, dim, target, recipe, scanner), old
     channels = stack_channels(old), stack_channels(new)
+    old, new = with_channel_labels(old, new, "--update")
     old, new = with_same_channels(old, new, dim, Recipe.stored(manifest).stack, recipe.stack)
     times = Times.of(old, new, dim)
     new, own_labels = with_own_labels(old, new, dim, *times.pairs)
@@ -105,7 +109,8 @@ def updated(
     model = replace(with_blanks(old, new, added, dim), groups=groups)
     both = join([model, _with_auxiliaries(with_blanks(new, old, lacking, dim), model, dim)], dim, "keep")
     resummed = sums.updated(times)
-    offers = Offers(both, dim, times, channels[1], resummed.redone, recipe.fill_gaps, scanner)
+    is_short = with_gaps(new, dim)[times.pairs[1]]
+    offers = Offers(both, dim, times, channels[1], resummed.redone, is_short, recipe.fill_gaps, scanner)
     for channel in (it for it in target.static if it in channels[0]):
         check_static("--update", both, dim, old.dims[dim], times.pairs[0], channel, scanner)
     offered = {}

@@ -23,6 +23,7 @@ class Offers:
     times: Times
     given_channels: Collection[str]  # that the sources' stack came with
     redone: Mapping[Summed, Values]  # as in `Resummed`
+    is_short: Values  # whether each shared step of the sources is the mean of a block with gaps
     fills_gaps: bool
     scanner: Scanner
 
@@ -61,14 +62,15 @@ class Offers:
         is_kept, stored = np.zeros((shape[axis], len(channels)), bool), np.arange(shape[axis])
         for channel, is_offered in offered.items():
             is_kept[given, channels.index(channel)] = ~(is_offered & redone.get(channel, True))
-        if not (holes or is_kept.any()):
+        if not (holes or is_kept.any() or self.is_short.any()):
             return variable
         stored[given] = self.times.pairs[0]
-        is_shared = np.expand_dims(
-            stored != np.arange(len(stored)), [n for n in range(len(shape)) if n != axis]
-        )
+        steps = np.expand_dims(np.arange(len(stored)), [n for n in range(len(shape)) if n != axis])
+        is_shared, is_short = np.isin(steps, given), np.isin(steps, given[self.is_short])
         is_kept = (is_kept.T if CHANNEL in variable.dims[:axis] else is_kept).reshape(shape)
-        data = Patched(name, variable.data, picked(variable.data, axis, stored), holes, is_shared, is_kept)
+        data = Patched(
+            name, variable.data, picked(variable.data, axis, stored), holes, is_shared, is_kept, is_short
+        )
         return replace(variable, data=data)
 
 

@@ -1,6 +1,6 @@
 """For `--update`: put the steps of the sources among the store's by time, and find those that differ."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,6 +13,7 @@ from gridtool.errors import GridtoolError
 from gridtool.model import roles
 from gridtool.model.arrays import Values
 from gridtool.model.dataset import CHANNEL, STACK, Dataset, listing
+from gridtool.model.times import elapsed_clock
 from gridtool.recipe.cutting.cut import take
 from gridtool.recipe.era5.versions import EXPVER
 from gridtool.recipe.join.attributes import spread_attributes
@@ -72,6 +73,12 @@ def one_channel(dataset: Dataset, name: str, channel: str) -> Dataset:
     return take(dataset, {CHANNEL: range(number, number + 1)})
 
 
+def identities(dataset: Dataset, fields: Iterable[str]) -> list[str]:
+    """The labels of their one level, member or site. A forecast's date and lead are none."""
+    labels = {name: dataset.variables[name] for name in sorted(roles.auxiliaries(dataset, fields) - {EXPVER})}
+    return [name for name, it in labels.items() if not (it.dims or roles.has_dates(it) or elapsed_clock(it))]
+
+
 @dataclass(frozen=True)
 class Revision:
     """`both` has the steps of the store `old`, and then all those of `new`, and the variables of either."""
@@ -107,7 +114,7 @@ class Revision:
                 differs = self._differs(name, is_taken, is_replaced)
                 if not differs.any():
                     continue
-                self._check_shared_label(name)
+                self._check_shared_label(name, times.pairs[0][differs])
                 differing[name] = times.shared[differs]
                 is_replaced |= differs
             own[name] = times.steps.copy()
@@ -166,18 +173,11 @@ class Revision:
         none = np.zeros(len(self.times.given), bool)
         return np.asarray(np.any([none, *self.offered.get(name, {}).values()], axis=0))
 
-    def _is_identity(self, name: str) -> bool:
-        """A store's one level, member or site. A later forecast's date and lead are none."""
-        label = self.old.variables.get(name)
-        if not label or label.dims or roles.has_dates(label) or roles.is_duration(label):
-            return False
-        return name in roles.auxiliaries(self.old, roles.fields(self.old))
-
-    def _check_shared_label(self, name: str) -> None:
+    def _check_shared_label(self, name: str, stored: Values) -> None:
         """A label such as a height or a time's bounds must stay true of the variables that are not given."""
         if name == EXPVER or name in spread_attributes(self.both):
             return
-        if self._is_identity(name):
+        if name in identities(self.old, roles.fields(self.old)):
             raise GridtoolError(
                 f"--update: {name} differs between {self.old.name} and {self.new.name}, so one cannot "
                 f"replace the other; convert the files together, or pass --drop {name} if it does not matter"
@@ -185,7 +185,7 @@ class Revision:
         others = [it for it in roles.fields(self.old) if it in self.lacking]
         if name not in roles.bounds_of(self.old, self.times.timeline.name):
             others = [it for it in others if name in roles.referenced_by(self.old, it)]
-        if others:
+        if others := [it for it in others if self.scanner.have_values(self.both, it, self.dim, stored).any()]:
             raise GridtoolError(
                 f"--update: {name} differs between {self.old.name} and {self.new.name}, and also describes "
                 f"{listing(others)}; give those too, or pass --drop {name}"

@@ -1,7 +1,7 @@
 """The members, levels, directions and frequencies of each variable, and the names of those axes."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -65,9 +65,23 @@ def _own_axes(fields: Fields, series: Series) -> list[Axis]:
         if key == "level" or values.any() or (key == "number" and any(it.is_member for it in products)):
             name = _KINDS.get(key, products[0].level_type)
             attrs = coordinate_attrs(name, _KINDS.get(key, key), edition)
-            values = values[::-1].copy() if "stored_direction" in attrs else values
-            axes.append(Axis(key, name, values, attrs, len(values) > 1))
+            axes.append(Axis(key, name, _in_order(values, attrs), attrs, len(values) > 1))
     return axes
+
+
+def _in_order(ascending: Values, attrs: Attrs) -> Values:
+    return ascending[::-1].copy() if "stored_direction" in attrs else ascending
+
+
+def by_name(axes: Iterable[Axis]) -> dict[str, Axis]:
+    """A store may give one name to axes that differ. That axis then has the values of them all."""
+    found: dict[str, Axis] = {}
+    for axis in axes:
+        first = found.setdefault(axis.name, axis)
+        if (first.labels, first.is_dim) != (axis.labels, axis.is_dim):
+            values = _in_order(np.union1d(first.values, axis.values), first.attrs)
+            found[axis.name] = replace(first, values=values, is_dim=True)
+    return found
 
 
 def as_stored(axis: Axis, store: Dataset, path: str) -> Axis:

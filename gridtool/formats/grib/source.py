@@ -10,7 +10,7 @@ import numpy as np
 from gridtool.formats.grib.absent import absence_notes
 from gridtool.formats.grib.array import FieldArray
 from gridtool.formats.grib.attributes import TRAITS, global_attrs, variable_attrs
-from gridtool.formats.grib.axes import Axis, as_stored, axes_of
+from gridtool.formats.grib.axes import Axis, as_stored, axes_of, by_name
 from gridtool.formats.grib.fields import Fields, Part
 from gridtool.formats.grib.grids import Grid, distinct_grids
 from gridtool.formats.grib.naming import Series, sort_into_series
@@ -126,8 +126,9 @@ def _variables(fields: Fields, group: _Group, by_run: bool, request: Request) ->
     in_time = {it.name: indices for it, indices in zip(timed, times.indices, strict=True)}
     located, grid_attrs = group.grid.coordinates(), group.grid.attrs
     coordinates, data = dict(times.coordinates), {}
+    shared = by_name(axis for it in group.series for axis in group.axes[it.name])
     for series in group.series:
-        axes = group.axes[series.name]
+        axes = [shared[it.name] for it in group.axes[series.name]]
         coordinates |= {it.name: it.coordinate for it in axes}
         own = {it.name: _index(fields, series, it) for it in axes if it.is_dim}
         members = {it.name: own[it.name] for it in axes if it.is_dim and it.key == "number"}

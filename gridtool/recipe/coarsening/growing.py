@@ -8,7 +8,7 @@ import numpy as np
 
 from gridtool.errors import GridtoolError
 from gridtool.model import roles
-from gridtool.model.arrays import Array, InMemory, View
+from gridtool.model.arrays import Array, InMemory, Values, View
 from gridtool.model.dataset import Dataset, base_name, matching
 from gridtool.recipe.coarsening.blocks import SLACK_STEPS, Blocks
 from gridtool.recipe.lineage import inherited
@@ -31,6 +31,14 @@ def _block_times(dataset: Dataset, dim: str) -> BlockTimes | None:
         if isinstance(data, BlockTimes):
             return data
     return None
+
+
+def with_gaps(dataset: Dataset, dim: str) -> Values:
+    """Whether each step is the mean of a block that gaps have shortened."""
+    if not (times := _block_times(dataset, dim)):
+        return np.zeros(dataset.dims[dim], bool)
+    blocks = times.blocks
+    return np.diff(np.append(blocks.edges[:-1], blocks.edges[-1] + blocks.lacking)) < blocks.size
 
 
 def _block_size(store: Dataset, dim: str) -> int:

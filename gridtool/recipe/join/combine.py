@@ -144,6 +144,7 @@ def _mosaic(
     pieces = _series(datasets, time, splits, recipe.overlap)
     if like and recipe.fill_gaps:  # a run may lack one of the store's lead times altogether
         own = [it for it in dims if like.coordinate(it) and not is_horizontal(like, it)]
+        own = [it for it in own if not recipe.coarsen.keys() & {it, base_name(it)}]  # whose labels are means
         pieces += [replace(only(like, [it]), groups={}, notes=()) for it in own]
     whole = _assembled(pieces, [along, *dims] if along else dims, along, recipe.fill_gaps)
     whole = replace(
