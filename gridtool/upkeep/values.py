@@ -9,6 +9,7 @@ from itertools import groupby
 from pathlib import Path
 
 from gridtool.conversion.compare import Difference, differences
+from gridtool.conversion.editing.channels import labels_for, stack_channels
 from gridtool.conversion.target import Target
 from gridtool.errors import GridtoolError
 from gridtool.formats.builtin import CSV, PARQUET
@@ -29,6 +30,7 @@ from gridtool.recipe.computing.derived import Cadence
 from gridtool.recipe.computing.levels import variables_meant
 from gridtool.recipe.computing.statistics import LATER_STATISTICS, Statistic, has_statistics
 from gridtool.recipe.indexes import resolved
+from gridtool.recipe.join.agreement import same_variable
 from gridtool.recipe.join.axis import joining_dim, with_dim
 from gridtool.recipe.lineage import Lineage, channels_of, stored_lineage
 from gridtool.recipe.prepared import Prepared
@@ -81,6 +83,7 @@ def check_against(
         source, where = prepare(sources, recipe, how), Places()
         with closing(source.dataset):
             expected, found, problems, notes = _aligned(source, store, dim, recipe, lineage, sources, where)
+            expected = _with_labels_as_in(found, expected)
             unlike, theirs, ours = _comparable(expected, found)
             each = differences(theirs, ours, workers, cap_bytes, scratch, progress)
             problems += [*unlike, *_wrong_values(each, theirs, ours, store, where)]
@@ -221,6 +224,19 @@ def _times_of_files(sources: list[Location], recipe: Recipe, dim: str) -> list[V
     for file in files:
         file.close()
     return [it.instants[0] for it in timelines if it]
+
+
+def _with_labels_as_in(found: Dataset, expected: Dataset) -> Dataset:
+    """Whether a channel's height is `height` or `height_u10` depends on the channels that came with it."""
+    labels, replaced = {}, set[str]()
+    for channel in stack_channels(expected) if stack_channels(found) else ():
+        held, given = labels_for(found, channel), labels_for(expected, channel)
+        for kind in (it for it in given if it in held):
+            replaced.add(given[kind])
+            name, label = held[kind], expected.variables[given[kind]]
+            if name not in labels or not same_variable(name, found.variables[name], label, True):
+                labels[name] = label
+    return drop(expected, sorted(replaced - labels.keys())).with_variables(labels) if labels else expected
 
 
 def _comparable(expected: Dataset, found: Dataset) -> tuple[list[Problem], Dataset, Dataset]:

@@ -214,3 +214,15 @@ def test_a_late_file_of_one_variable_labels_a_filled_step(tmp_path):
     give_grib(store := tmp_path / "s.raw", *keys, fill_gaps=True)
     assert give_grib(store, ("u", 500, 2)) == [held(store).u[2, 0, 0]]
     assert held(store).t[2].isnull().all()
+
+
+def test_a_stack_that_grew_by_channels_verifies_against_its_files(tmp_path):
+    levels, store = {"t": 500, "u": 850}, tmp_path / "s.raw"
+    messages = {name: aloft(name, level) for name, level in levels.items()}
+    files = [write(tmp_path / f"{name}.grib", [it]) for name, it in messages.items()]
+    for name, file in zip(levels, files, strict=True):
+        gridtool.convert(file, store, update=True, stack=name)
+    assert gridtool.verify(store, against=files).problems == []
+    assert gridtool.verify(store, against=files[1], stack="u").problems == []
+    wrong = write(tmp_path / "wrong.grib", [aloft("t", 700), messages["u"]])
+    assert "isobaricInhPa" in {it.variable for it in gridtool.verify(store, against=wrong).problems}

@@ -149,7 +149,7 @@ def with_channel_labels(old: Dataset, new: Dataset, flag: str) -> tuple[Dataset,
     ours, settled = stack_channels(old), set[str]()
     shared = roles.auxiliaries(new, set(roles.fields(new)) - {STACK})  # which the join is to compare
     for channel in stack_channels(new) if ours else ():
-        held, given = _labels_for(old, channel), _labels_for(new, channel)
+        held, given = labels_for(old, channel), labels_for(new, channel)
         for kind in (it for it in given if it in held):
             settled.add(given[kind])
             if same_variable(kind, old.variables[held[kind]], label := new.variables[given[kind]], True):
@@ -167,7 +167,7 @@ def with_channel_labels(old: Dataset, new: Dataset, flag: str) -> tuple[Dataset,
     return old, drop(new, sorted(settled - shared))
 
 
-def _labels_for(dataset: Dataset, channel: str) -> dict[str, str]:
+def labels_for(dataset: Dataset, channel: str) -> dict[str, str]:
     """By their bare names. Where there is a `height_u10`, that is the `height` of u10."""
     return {it.removesuffix(f"_{channel}"): it for it in identities(dataset, [STACK])}
 
