@@ -147,7 +147,8 @@ def clock_of(variable: Variable) -> Clock | None:
     return _parse(variable.text("units"), variable.text("calendar")) if variable.dtype.kind in "iuf" else None
 
 
-def is_duration(variable: Variable) -> bool:
+def has_time_unit(variable: Variable) -> bool:
+    """Spelled in full and with no date, as xarray writes a duration's."""
     return variable.text("units") in _UNITS
 
 

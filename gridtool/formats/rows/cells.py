@@ -12,7 +12,7 @@ from gridtool.model.arrays import Array, Values
 from gridtool.model.boxes import blocks_of
 from gridtool.model.dataset import Dataset, Variable
 from gridtool.model.packing import DEFAULT_FILLS, missing_values
-from gridtool.model.times import GREGORIAN_START, NO_TIME, Clock, clock_of, instant_at, is_duration
+from gridtool.model.times import GREGORIAN_START, NO_TIME, Clock, clock_of, has_time_unit, instant_at
 
 _UNIX_EPOCH = instant_at(1970, calendar="standard")
 
@@ -45,7 +45,7 @@ def speller(dataset: Dataset, name: str, values: Array) -> Speller:
             if all(abs(epoch + it) < 2**63 for it in [0, *ends.tolist()]):
                 return lambda it: (numbers(it).cast(pl.Int64) + epoch).cast(pl.Datetime("ns"))
         return lambda it: _dates(clock, is_gregorian, numbers(it))
-    if variable.dtype == np.int64 and is_duration(variable):  # xarray marks a missing one as it does a time
+    if variable.dtype == np.int64 and has_time_unit(variable):  # xarray marks missing durations as times
         return lambda it: numbers(it).replace(NO_TIME, None)
     return numbers
 
