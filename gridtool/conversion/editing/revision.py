@@ -18,7 +18,7 @@ from gridtool.recipe.cutting.cut import take
 from gridtool.recipe.era5.versions import EXPVER
 from gridtool.recipe.join.attributes import spread_attributes
 from gridtool.recipe.lineage import channels_of
-from gridtool.recipe.times.timeline import Timeline, find_timeline, undecoded_timeline
+from gridtool.recipe.times.timeline import Timeline, any_timeline
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Times:
 
     @classmethod
     def of(cls, old: Dataset, new: Dataset, dim: str) -> "Times":
-        if not (timeline := find_timeline([old, new], dim) or undecoded_timeline([old, new], dim)):
+        if not (timeline := any_timeline([old, new], dim)):
             raise GridtoolError(
                 f"--update places steps by their times, and {old.name} or {new.name} has none along {dim}; "
                 "--append adds steps at the end"

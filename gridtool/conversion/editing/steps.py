@@ -25,7 +25,7 @@ from gridtool.recipe.era5.versions import outranked
 from gridtool.recipe.join.axis import joining_dim
 from gridtool.recipe.lineage import Lineage, channels_of, stored_lineage
 from gridtool.recipe.times.instants import as_even, blocks, extent, positions_where, usual_step
-from gridtool.recipe.times.timeline import Timeline, find_timeline, undecoded_timeline
+from gridtool.recipe.times.timeline import Timeline, any_timeline, find_timeline
 from gridtool.runtime.memory_cap import make_room
 from gridtool.store.content import StoredFingerprints
 from gridtool.store.manifest import Manifest
@@ -125,7 +125,7 @@ class Offer:
 
 
 def _timeline(datasets: list[Dataset], dim: str, overlap: str) -> Timeline | None:
-    return find_timeline(datasets, dim) or (None if overlap == "keep" else undecoded_timeline(datasets, dim))
+    return find_timeline(datasets, dim) if overlap == "keep" else any_timeline(datasets, dim)
 
 
 def _is_featureless(dataset: Dataset, dim: str, positions: Values) -> bool:

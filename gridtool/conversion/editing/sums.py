@@ -20,7 +20,7 @@ from gridtool.model.dataset import Dataset, listing
 from gridtool.recipe.lineage import Lineage, channels_of, stored_lineage
 from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.times.instants import usual_step
-from gridtool.recipe.times.timeline import find_timeline, undecoded_timeline
+from gridtool.recipe.times.timeline import any_timeline
 from gridtool.runtime.memory_cap import make_room
 from gridtool.store.manifest import Manifest
 
@@ -95,7 +95,7 @@ class SumsEdit:
     def appended(self) -> dict[str, Terms]:
         """The new records. An append redoes no sum, so it needs no hashes, but heeds those that there are."""
         sums, both = self._summed(), [self.old, self.new]
-        if not (timeline := sums and (find_timeline(both, self.dim) or undecoded_timeline(both, self.dim))):
+        if not (timeline := sums and any_timeline(both, self.dim)):
             return {}
         if max(it.dims[self.dim] for it in both) > MOST_TERMS:  # too many for a record
             return {it.label: Terms.unknown(np.zeros(0, int)) for it in sums}

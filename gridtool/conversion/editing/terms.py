@@ -21,7 +21,7 @@ from gridtool.recipe.computing.derived import Sums
 from gridtool.recipe.cutting.cut import values_at
 from gridtool.recipe.cutting.labels import labels_of
 from gridtool.recipe.lineage import Lineage, channels_of, variable_of_channel
-from gridtool.recipe.times.timeline import find_timeline, undecoded_timeline
+from gridtool.recipe.times.timeline import any_timeline
 from gridtool.runtime.memory_cap import make_room
 from gridtool.sizes import MiB
 from gridtool.store.content import StoredTerms
@@ -172,7 +172,7 @@ def summed(
 
 
 def _terms_of(name: str, sums: Sums, scanner: Scanner) -> SourceTerms | None:
-    timeline = find_timeline([sums.dataset], sums.dim) or undecoded_timeline([sums.dataset], sums.dim)
+    timeline = any_timeline([sums.dataset], sums.dim)
     if not timeline or (length := timeline.parts[0].shape[0]) > MOST_TERMS:
         return None
     make_room(64 * length, f"holding the times of the terms of {name}")

@@ -7,7 +7,7 @@ from gridtool.errors import GridtoolError
 from gridtool.model.dataset import Dataset, Variable, base_name, group_of, matching
 from gridtool.model.roles import time_dims
 from gridtool.recipe.join.agreement import same_variable
-from gridtool.recipe.times.timeline import find_timeline, undecoded_timeline
+from gridtool.recipe.times.timeline import any_timeline
 
 
 def find_followers(datasets: Sequence[Dataset], dim: str) -> dict[str, str]:
@@ -39,7 +39,7 @@ def refuse_doubtful(dataset: Dataset, dim: str) -> None:
 
 def _has_times(datasets: Sequence[Dataset], dim: str) -> bool:
     files = [it for it in datasets if dim in it.dims]
-    return bool(find_timeline(files, dim) or undecoded_timeline(files, dim))
+    return bool(any_timeline(files, dim))
 
 
 def _follows(files: Sequence[Dataset], own: str, leader: str, if_doubtful: bool = False) -> bool:

@@ -75,9 +75,7 @@ def unbroken_starts(dataset: Dataset, dim: str, span: int) -> Values:
 
 def broken_ends(dataset: Dataset, dim: str, span: int, usual: int = 0) -> Values:
     """For each step along `dim`, whether fewer than `span` steps of the `usual` length lead up to it."""
-    timeline = (
-        find_timeline([dataset], dim) or undecoded_timeline([dataset], dim) or lead_timeline(dataset, dim)
-    )
+    timeline = any_timeline([dataset], dim) or lead_timeline(dataset, dim)
     make_room(2 * dataset.dims[dim], f"finding the breaks along {dim} in {dataset.name}")
     is_broken = np.zeros(dataset.dims[dim], bool)  # takes memory only where it is set
     is_broken[:span] = True
@@ -110,6 +108,11 @@ def lead_timeline(dataset: Dataset, dim: str) -> Timeline | None:
         return Timeline(dim, clock, [instants])
     (values,) = Timeline(dim, clock, [decoded]).instants
     return Timeline(dim, clock, [np.where(values == NO_TIME, clock.epoch, values)])
+
+
+def any_timeline(datasets: Sequence[Dataset], dim: str) -> Timeline | None:
+    """Of dates where they can be decoded, and otherwise of their bare numbers."""
+    return find_timeline(datasets, dim) or undecoded_timeline(datasets, dim)
 
 
 def undecoded_timeline(datasets: Sequence[Dataset], dim: str) -> Timeline | None:
