@@ -105,6 +105,19 @@ def behind_a_link(path):
     return path.with_name("top.nc")
 
 
+def with_strings_behind(path, is_virtual):
+    with h5py.File(path, "w") as file:
+        file["name"] = np.full(9000, "Oslo" * 9, h5py.string_dtype())
+    with h5py.File(path.with_name("top.nc"), "w") as file:
+        if is_virtual:
+            layout = h5py.VirtualLayout((9000,), h5py.string_dtype())
+            layout[:] = h5py.VirtualSource(path.name, "name", (9000,), h5py.string_dtype())
+            file.create_virtual_dataset("name", layout)
+        else:
+            file["name"] = h5py.ExternalLink(path.name, "name")
+    return path.with_name("top.nc")
+
+
 @pytest.mark.parametrize(
     ("change", "place"),
     [
@@ -117,6 +130,8 @@ def behind_a_link(path):
         (with_a_string_as_fill, "disk"),
         (with_an_empty_fill_in_its_own_heap, "disk"),
         (behind_a_link, "disk"),
+        (partial(with_strings_behind, is_virtual=False), "disk"),
+        (partial(with_strings_behind, is_virtual=True), "disk"),
     ],
 )
 def test_a_garbled_global_heap_is_refused(tmp_path, change, place):

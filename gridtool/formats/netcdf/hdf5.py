@@ -3,8 +3,9 @@
 import math
 import os
 from collections.abc import Hashable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ from gridtool.formats.netcdf.links import LinkedFile, Sources, filters_of, with_
 from gridtool.formats.netcdf.outline import SURPRISES, Outline, UnusualError
 from gridtool.formats.strided import StridedArray, Strides, c_steps
 from gridtool.lazy import cached_property
-from gridtool.model.arrays import TEXT, Array, DType, Index, Values
+from gridtool.model.arrays import TEXT, Array, DType, Index, Values, cheap_tiling
 from gridtool.model.boxes import Box, Shape, ceil_div, intersection, shape_of, whole, with_span, within
 from gridtool.model.packing import DEFAULT_FILLS
 from gridtool.sizes import KiB, MiB
@@ -36,6 +37,7 @@ from gridtool.sizes import KiB, MiB
 # Smaller chunks are not listed in a table, which would take too long and too much memory.
 _SMALLEST_CHUNK_BYTES = 2 * KiB
 _LISTED_AT_ONCE = 4096
+_STRING_TILES_AT_ONCE = 64
 # A filter that comes with h5py, and not with netCDF4.
 _LZF = 32000
 # HDF5 keeps every file of a read open, and gives fill values once it runs out of descriptors.
@@ -222,6 +224,12 @@ class LinkedArray(PlainHdf5Array):
         if self.sources.fault:
             raise DamageError(self.sources.fault)
         check_filters(self.label, self.sources.filters)
+        # The guard against garbled heaps follows no link, so each file's strings pass it once on their own.
+        for (path, name), shape in list(self.sources.unchecked_strings.items()):
+            with closing(NetcdfFile(Path(path))) as file:
+                for tile in cheap_tiling(shape, TEXT).grouped(_STRING_TILES_AT_ONCE).tiles():
+                    file.fetch(name, tile)
+            self.sources.unchecked_strings.pop((path, name), None)
 
     @cached_property
     def _corners(self) -> Values:

@@ -45,6 +45,7 @@ class Sources:
     needs: list[Need]
     chunks: Shape | None = None  # of a dataset that really holds values
     filters: dict[int, str] = field(default_factory=dict)
+    unchecked_strings: dict[tuple[str, str], Shape] = field(default_factory=dict)  # by file and dataset
     has_storage: bool = False  # whether any values are in external storage
     fault: str = ""  # why it cannot be read
 
@@ -136,6 +137,9 @@ class LinkFinder:
         if properties.get_layout() == h5py.h5d.CHUNKED:
             sources.chunks = sources.chunks or properties.get_chunk()
             sources.filters |= filters_of(dataset)
+        if dataset.dtype.hasobject and not _lies_elsewhere(dataset):
+            path = h5py.h5i.get_name(dataset).decode().lstrip("/")
+            sources.unchecked_strings[_file_of(dataset), path] = dataset.shape
         if properties.get_external_count():
             sources.has_storage = True
             yield None, [file for file, _, _ in self._storage(dataset, properties)]
