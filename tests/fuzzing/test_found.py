@@ -64,7 +64,7 @@ def test_a_local_section_that_overruns_the_grid_is_refused(tmp_path):
         cells(written(tmp_path / "in.grib", field(1) + message[:48] + b"\x09" + message[49:]))
 
 
-@pytest.mark.parametrize("seed", [17, 365, 691])
+@pytest.mark.parametrize("seed", [17, 147, 280, 365, 691])
 def test_an_hdf5_header_that_contradicts_itself_is_refused(tmp_path, seed):
     hdf5_header(tmp_path, "resealed").try_case(seed)
 
