@@ -226,3 +226,123 @@ def test_a_stack_that_grew_by_channels_verifies_against_its_files(tmp_path):
     assert gridtool.verify(store, against=files[1], stack="u").problems == []
     wrong = write(tmp_path / "wrong.grib", [aloft("t", 700), messages["u"]])
     assert "isobaricInhPa" in {it.variable for it in gridtool.verify(store, against=wrong).problems}
+
+
+def test_a_new_channel_brings_its_levels_and_keeps_them(tmp_path):
+    store, files = tmp_path / "s.raw", []
+    aloft = field([0, 1], "c").expand_dims(plev=[500, 850], axis=1)
+    for source in field([0, 1], "a"), field([0, 1], "b").assign_coords(level=850), aloft:
+        files.append(saved(tmp_path, source))
+        gridtool.convert(files[-1], store, update=True, stack=list(source))
+    with pytest.raises(GridtoolError, match="level differs"):
+        update(store, field([0, 1], "b", seed=1).assign_coords(level=500), stack="b")
+    assert (held(store).level, held(store).plev.values.tolist()) == (850, [500, 850])
+    assert gridtool.verify(store, against=files).problems == []
+
+
+@pytest.mark.parametrize("options", [{}, {"stack": "a"}], ids=str)
+@pytest.mark.parametrize("levels", [[850], [850, 500]], ids=str)
+def test_a_level_that_varies_in_time_is_not_replaced_by_another(tmp_path, levels, options):
+    def files(levels, seed):
+        return [field([hour], "a", seed).assign_coords(level=it) for hour, it in enumerate(levels)]
+
+    update(store := tmp_path / "s.raw", *files([500, 850], 0), **options)
+    with pytest.raises(GridtoolError, match="level differs"):
+        update(store, *files(levels, 1), **options)
+    update(store, *files([500, 850][: len(levels)], 2), **options)
+    assert (held(store).level.values.tolist(), held(store)["data" if options else "a"][0].min()) == (
+        [500, 850],
+        200,
+    )
+
+
+def test_a_new_channel_beside_a_level_that_varies_in_time(tmp_path):
+    files = [field([hour], "a").assign_coords(level=it) for hour, it in enumerate([500, 850])]
+    update(store := tmp_path / "s.raw", *files, stack="a")
+    with pytest.raises(GridtoolError, match="level differs"):
+        update(store, field([0, 1], "b").assign_coords(level=300), stack="b")
+    update(store, *(it.rename(a="b") for it in files), stack="b")
+    assert (held(store).level.values.tolist(), held(store).channel.values.tolist()) == (
+        [500, 850],
+        ["a", "b"],
+    )
+
+
+def test_a_label_stays_true_of_the_channels_that_are_not_given(tmp_path):
+    def run(names, day):
+        return field([0, 1], names).assign_coords(run=np.datetime64(f"2019-12-{day}", "ns"))
+
+    update(store := tmp_path / "s.raw", run("ab", 30), stack="a,b")
+    with pytest.raises(GridtoolError, match=r"run differs.*also describes b"):
+        update(store, run("a", 31), stack="a")
+    update(store, run("ab", 31), stack="a,b")
+    assert (held(store).run.dt.day == 31).all()
+
+
+def test_a_track_may_be_revised(tmp_path):
+    for heights in [5, 6], [7, 8]:
+        track = field([0, 1], "a").isel(y=0, x=0, drop=True).assign_coords(height=("time", heights))
+        update(store := tmp_path / "s.raw", track)
+    assert held(store).height.values.tolist() == [7, 8]
+
+
+@pytest.mark.parametrize("mode", ["update", "append"])
+@pytest.mark.parametrize(("steps", "steps_of_b"), [(1, 1), (2, 2), (6, 3)])
+def test_a_single_step_is_not_spread_over_a_short_or_late_channel(tmp_path, steps, steps_of_b, mode):
+    store, old = tmp_path / "s.raw", field(range(steps), "abc")
+    old.b[steps_of_b:], old.c[:] = np.nan, old.c[0]
+    update(store, old, stack="a,b,c")
+    a, c = (saved(tmp_path, it) for it in (field([steps, steps + 1], "a"), field([0], "c")))
+    with pytest.raises(GridtoolError, match="single step of b"):
+        gridtool.convert([a, saved(tmp_path, field([steps], "b")), c], store, stack="a,b,c", **{mode: True})
+    b = saved(tmp_path, field([steps, steps + 1], "b"))
+    gridtool.convert([a, b, c], store, stack="a,b,c", **{mode: True})
+    assert held(store).data[-1, :, 0, 0].values.tolist() == [steps + 1, steps + 1001, 2000]
+
+
+@pytest.mark.parametrize("options", [{}, {"stack": "t"}], ids=str)
+def test_the_sum_of_a_level_waits_for_all_its_terms_in_one_update(tmp_path, options):
+    messages = {(level, h): aloft("t", level, dataTime=100 * h) for level in (500, 850) for h in range(4)}
+
+    def give(*hours):
+        own = [it for (level, hour), it in messages.items() if level == 500 or hour in hours]
+        gridtool.convert(write(tmp_path / "a.grib", own), store, update=True, accumulate="t=3", **options)
+        sums = held(store).data[:, 1] if options else held(store).t.sel(isobaricInhPa=850)
+        return sums[:, 0, 0].values
+
+    store = tmp_path / "s.raw"
+    give(1, 2)
+    assert np.isnan(give(3)).all()  # the store keeps no terms to add to
+    total = sum(decoded(messages[850, hour])[0] for hour in (1, 2, 3))
+    np.testing.assert_array_equal(give(1, 2, 3), [np.nan] * 3 + [total])
+
+
+def test_a_dry_run_refuses_a_part_of_a_block_too(tmp_path):
+    update(store := tmp_path / "s.raw", field(range(12), "a"), coarsen="time=3")
+    source = field(range(12), "a", seed=1).assign(b=lambda it: it.a)
+    update(store, source[["b"]] - 1, coarsen="time=3", overlap="last")
+    with pytest.raises(GridtoolError, match=r"means of a.*--overwrite"):
+        gaps = source.a.drop_isel(time=10).to_dataset(), source[["b"]]
+        update(store, *gaps[::-1], coarsen="time=3", fill_gaps=True, dry_run=True)
+
+
+def test_files_may_lack_levels_at_some_steps_only(tmp_path):
+    old, new = (field([0, 1], "a", it).expand_dims(level=[850, 700, 500], axis=1).copy() for it in (0, 1))
+    update(store := tmp_path / "s.raw", old)
+    with pytest.raises(GridtoolError, match="level has 3 points"):
+        update(store, new.sel(level=[500, 850]), fill_gaps=True)
+    update(store, new.sel(level=[850]), new.sel(level=[700, 500]).isel(time=[0]), fill_gaps=True)
+    xr.testing.assert_equal(held(store), new.where((new.time == new.time[0]) | (new.level == 850), old))
+
+
+def test_an_append_names_the_channels_that_differ(tmp_path):
+    update(store := tmp_path / "s.raw", field([0], "ab"), stack="a,b")
+    for names, fault in ("a", "has b in its stack"), ("abc", "has c in its stack"):
+        with pytest.raises(GridtoolError, match=f"{fault}.*--update"):
+            gridtool.convert(saved(tmp_path, field([1], names)), store, append=True, stack=list(names))
+
+
+def test_no_note_tells_how_the_sources_alone_count_their_times(tmp_path):
+    update(store := tmp_path / "s.raw", field([0], "a"))
+    notes = [it for it in update(store, field([1], "a"), field([2], "a")).notes if " since " in it]
+    assert len(notes) == 1 and "since 2020-01-01 00:00" in notes[0]

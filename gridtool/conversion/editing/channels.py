@@ -14,7 +14,7 @@ from gridtool.conversion.editing.revision import Times, identities
 from gridtool.errors import GridtoolError
 from gridtool.model import roles
 from gridtool.model.arrays import TEXT, Array, Blank, InMemory, Values
-from gridtool.model.dataset import CHANNEL, STACK, Dataset, base_name, listing
+from gridtool.model.dataset import CHANNEL, STACK, Dataset, Variable, base_name, listing
 from gridtool.model.joined import joined
 from gridtool.recipe.choose import drop, names_matching, with_coordinates
 from gridtool.recipe.cutting.labels import labels_of
@@ -150,13 +150,14 @@ def with_channel_labels(old: Dataset, new: Dataset, flag: str) -> tuple[Dataset,
     shared = roles.auxiliaries(new, set(roles.fields(new)) - {STACK})  # which the join is to compare
     for channel in stack_channels(new) if ours else ():
         held, given = labels_for(old, channel), labels_for(new, channel)
+        for kind in (it for it in given.values() if channel not in ours and it not in old.variables):
+            old = _with_label(old, kind, new.variables[kind])
         for kind in (it for it in given if it in held):
             settled.add(given[kind])
             if same_variable(kind, old.variables[held[kind]], label := new.variables[given[kind]], True):
                 continue
             if channel not in ours:
-                stack = with_coordinates(old.variables[STACK], name := f"{kind}_{channel}")
-                old = old.with_variables({STACK: stack, name: label})
+                old = _with_label(old, f"{kind}_{channel}", label)
             elif held[kind] == given[kind] == kind:  # it is the whole stack's, and may come to vary in time
                 shared.add(kind)
             else:
@@ -165,6 +166,10 @@ def with_channel_labels(old: Dataset, new: Dataset, flag: str) -> tuple[Dataset,
                     f"give that of the store, or pass --drop {given[kind]} if it does not matter"
                 )
     return old, drop(new, sorted(settled - shared))
+
+
+def _with_label(dataset: Dataset, name: str, label: Variable) -> Dataset:
+    return dataset.with_variables({STACK: with_coordinates(dataset.variables[STACK], name), name: label})
 
 
 def labels_for(dataset: Dataset, channel: str) -> dict[str, str]:
@@ -217,8 +222,9 @@ def _with_all_levels(old: Dataset, new: Dataset) -> list[Dataset]:
     """The coordinate of a stack's levels stays beside it, and lists those of both."""
     both = [old, new]
     used = {dim for it in both for name, own in it.variables.items() for dim in own.dims if dim != name}
-    for dim in old.dims.keys() & new.dims.keys() - used:
-        ours, theirs = old.coordinate(dim), new.coordinate(dim)
+    for dim in new.dims.keys() - used:
+        theirs = new.coordinate(dim)
+        ours = old.coordinate(dim) if dim in old.dims or dim in old.variables else theirs
         if not (ours and theirs):
             continue
         held, given = ours.data.read(), theirs.data.read()

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from itertools import permutations
 
 import numpy as np
 
@@ -44,6 +45,13 @@ def check_variables(old: Dataset, new: Dataset, dim: str) -> None:
         )
     if lacking := ours - new.variables.keys():
         raise GridtoolError(f"--append: {old.name} has {listing(lacking)}, which {new.name} lacks")
+    for one, other in permutations((old, new)):
+        theirs = set(stack_channels(other))
+        if theirs and (extra := set(stack_channels(one)) - theirs):
+            raise GridtoolError(
+                f"--append: {one.name} has {listing(extra)} in its stack, and {other.name} has not; "
+                "give --stack as before, or pass --update"
+            )
 
 
 def check_forms(old: Dataset, new: Dataset, dim: str, flag: str, unpacks: bool = False) -> None:

@@ -36,6 +36,7 @@ from gridtool.recipe.join.agreement import same_variable
 from gridtool.recipe.join.attributes import is_summary, spread_attributes
 from gridtool.recipe.join.axis import joining_dim, with_dim
 from gridtool.recipe.join.followers import find_followers, in_step, with_followers
+from gridtool.recipe.join.rebase import RECOUNTED_NOTE
 from gridtool.recipe.recipe import Recipe
 from gridtool.recipe.step import steps, steps_of
 from gridtool.store.checksums import Extent
@@ -272,7 +273,8 @@ def _sums_notes(target: Target, edited: Dataset, dim: str, fresh: Values) -> lis
 
 def _notes(old: Dataset, new: Dataset, edited: Dataset, placement: Placement) -> list[str]:
     is_joined = len(placement.fresh) or placement.replaced
-    notes = [*new.notes, *(it for it in edited.notes if it not in new.notes and is_joined), *placement.notes]
+    notes = [it for it in new.notes if RECOUNTED_NOTE not in it]  # the store counts in its own way
+    notes += [*(it for it in edited.notes if it not in new.notes and is_joined), *placement.notes]
     if extra := [it for it in new.variables if it not in old.variables and it not in edited.variables]:
         notes.append(f"left out {listing(extra)}, which {old.name} lacks")
     return notes

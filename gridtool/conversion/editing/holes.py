@@ -99,7 +99,7 @@ class Patched(View):
             if is_partial.any() and (is_partial & (out != stored) & (stored == stored)).any():
                 raise GridtoolError(
                     f"--update: the sources have only some terms of sums or means of {self.label}; "
-                    "give every step, level, member and tile of those, or none"
+                    "give all or none of their steps, levels, members and tiles, or convert with --overwrite"
                 )
 
 

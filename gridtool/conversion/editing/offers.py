@@ -15,6 +15,8 @@ from gridtool.model.arrays import Array, Values
 from gridtool.model.dataset import CHANNEL, STACK, Dataset, Variable
 from gridtool.recipe.lineage import channels_of
 
+_TELLING_STEPS = 3
+
 
 @dataclass(frozen=True)
 class Offers:
@@ -84,12 +86,13 @@ def check_static(
     dataset = one_channel(both, STACK, channel)
     if dataset.variables[STACK].dims[0] != dim or both.dims[dim] - held < 2:
         return
-    near = np.union1d(shared, np.arange(max(0, held - 3), held))
-    near = near[scanner.have_values(dataset, STACK, dim, near)]
+    near = shared[scanner.have_values(dataset, STACK, dim, shared)]
+    near = np.union1d(near, _last_with_values(dataset, dim, held, scanner))
     hashes = scanner.hashes(dataset, STACK, dim, np.append(near, held))
     stored, own = hashes[:-1], hashes[:-1][np.isin(near, shared)]
-    # A static field may have been revised, but not at every step.
-    varies = len(set(stored[-3:])) == 3 or (
+    # A static field may have been revised, but not at every step. Among few, the given one counts too.
+    last = stored[-_TELLING_STEPS:] if len(stored) >= _TELLING_STEPS else hashes
+    varies = (len(last) > 1 and len(set(last)) == len(last)) or (
         len(set(own if len(own) > 1 else stored)) > 1 and (own != hashes[-1]).any()
     )
     if varies:
@@ -97,3 +100,14 @@ def check_static(
             f"{option}: the sources have a single step of {channel}, which varies in the store; "
             "update it in a run of its own, or one period at a time if it is static"
         )
+
+
+def _last_with_values(dataset: Dataset, dim: str, held: int, scanner: Scanner) -> Values:
+    """A channel may end before the store does, so the search reaches back further and further."""
+    reach = _TELLING_STEPS
+    while True:
+        steps = np.arange(max(0, held - reach), held)
+        found = steps[scanner.have_values(dataset, STACK, dim, steps)]
+        if len(found) >= _TELLING_STEPS or reach >= held:
+            return found[-_TELLING_STEPS:]
+        reach *= 4

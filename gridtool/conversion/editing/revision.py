@@ -177,16 +177,41 @@ class Revision:
         """A label such as a height or a time's bounds must stay true of the variables that are not given."""
         if name == EXPVER or name in spread_attributes(self.both):
             return
-        if name in identities(self.old, roles.fields(self.old)):
+        if self._names_a_level(name, stored):
             raise GridtoolError(
                 f"--update: {name} differs between {self.old.name} and {self.new.name}, so one cannot "
                 f"replace the other; convert the files together, or pass --drop {name} if it does not matter"
             )
-        others = [it for it in roles.fields(self.old) if it in self.lacking]
-        if name not in roles.bounds_of(self.old, self.times.timeline.name):
-            others = [it for it in others if name in roles.referenced_by(self.old, it)]
-        if others := [it for it in others if self.scanner.have_values(self.both, it, self.dim, stored).any()]:
+        if others := self._left_with_values(name, stored):
             raise GridtoolError(
                 f"--update: {name} differs between {self.old.name} and {self.new.name}, and also describes "
                 f"{listing(others)}; give those too, or pass --drop {name}"
             )
+
+    def _names_a_level(self, label: str, stored: Values) -> bool:
+        """Or a member or site, also where files of several were joined along time. A track is no site."""
+        old, new = self.old, self.new
+        if label in identities(old, roles.fields(old)):
+            return True
+        maps = [it for it in roles.fields(old) if len(set(old.variables[it].dims) - {CHANNEL}) > 2]
+        is_level = label in roles.auxiliaries(old, maps) and roles.is_vertical(old, label)
+        is_single = label in identities(new, roles.fields(new)) and not roles.angle(
+            label, new.variables[label]
+        )
+        return (is_single or (is_level and old.variables[label].dims == (self.dim,))) and bool(
+            self.scanner.have_values(self.both, label, self.dim, stored).any()
+        )
+
+    def _left_with_values(self, label: str, stored: Values) -> list[str]:
+        """The fields and channels that a label describes at those steps, and that the sources lack."""
+        old, both = self.old, self.both
+        is_bounds = label in roles.bounds_of(old, self.times.timeline.name)
+        fields = [it for it in roles.fields(old) if is_bounds or label in roles.referenced_by(old, it)]
+        left = [(it, "") for it in fields if it in self.lacking]
+        if STACK in fields and STACK in self.offered:
+            left += [(STACK, it) for it in self.held_channels if it not in self.offered[STACK]]
+        return [
+            channel or name
+            for name, channel in left
+            if self.scanner.have_values(one_channel(both, name, channel), name, self.dim, stored).any()
+        ]
