@@ -346,3 +346,23 @@ def test_no_note_tells_how_the_sources_alone_count_their_times(tmp_path):
     update(store := tmp_path / "s.raw", field([0], "a"))
     notes = [it for it in update(store, field([1], "a"), field([2], "a")).notes if " since " in it]
     assert len(notes) == 1 and "since 2020-01-01 00:00" in notes[0]
+
+
+@pytest.mark.parametrize("options", [{}, {"stack": "t"}], ids=str)
+def test_a_step_does_not_turn_final_while_a_level_stays_preliminary(tmp_path, options):
+    def give(expver, *lacking):
+        keys = [(level, hour) for level in (500, 850) for hour in (0, 1, 2) if (level, hour) not in lacking]
+        own = [aloft("t", it, 1, **{"class": "ea"}, expver=expver, dataTime=100 * hour) for it, hour in keys]
+        gridtool.convert(write(tmp_path / "a.grib", own), store, update=True, **options)
+        return held(store).expver.values.tolist()
+
+    store = tmp_path / "s.raw"
+    give("0005", (850, 0))
+    if options:  # whose levels turn final one by one
+        assert give("0001", (850, 2)) == ["0001", "0001", "0005"]
+    else:
+        before = files_in(store)
+        with pytest.raises(GridtoolError, match=r"final values for only a part of t at 2024-01-01 02:00"):
+            give("0001", (850, 0), (850, 2))
+        assert files_in(store) == before
+    assert give("0001", (850, 0)) == ["0001"] * 3

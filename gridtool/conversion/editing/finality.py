@@ -33,6 +33,10 @@ class Finality:
         is_ahead = self.recorded[name][self.stored] if name in self.recorded else False
         return np.asarray((self.before == FINAL) | is_ahead)
 
+    def turns_final(self, name: str) -> Values:
+        """Where the sources have final values for a field that is preliminary in the store."""
+        return np.asarray((self.before == PRELIMINARY) & ~self._was_final(name) & (self.given == FINAL))
+
     def outranks(self, name: str, is_offered: Values, has_values: Callable[[Values], Values]) -> Values:
         """Where the store keeps its values of a field. A step in which it has none is of neither version."""
         is_kept: Values = is_offered & self._was_final(name) & (self.given == PRELIMINARY)

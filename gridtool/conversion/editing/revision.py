@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from gridtool.conversion.editing.finality import Finality
+from gridtool.conversion.editing.holes import holes_of
 from gridtool.conversion.editing.placement import Placement
 from gridtool.conversion.editing.scanning import Scanner
 from gridtool.errors import GridtoolError
@@ -134,6 +135,7 @@ class Revision:
         """A stack's channels turn final one by one, but a step of it is taken whole or not at all."""
         both, dim = self.both, self.dim
         if name != STACK or EXPVER not in both.variables or not (channels := channels_of(both, name)):
+            self._check_whole(name, "", is_offered & finality.turns_final(name))
             return finality.admit(name, is_offered, partial(self.scanner.have_values, both, name, dim))
 
         def has_values(channel: str, steps: Values) -> Values:
@@ -148,8 +150,27 @@ class Revision:
             )
         for it in channels:  # a new one is added even to the steps that are kept
             is_open = is_taken if it in self.held_channels else is_offered
-            finality.admit(it, is_open & offered.get(it, False), partial(has_values, it))
+            is_given = is_open & offered.get(it, False)
+            self._check_whole(name, it, is_given & finality.turns_final(it))
+            finality.admit(it, is_given, partial(has_values, it))
         return is_taken
+
+    def _check_whole(self, name: str, channel: str, turns_final: Values) -> None:
+        """A field has one version at a step, so no level, member or tile of it may stay preliminary."""
+        if not turns_final.any():
+            return
+        both = one_channel(self.both, name, channel)
+        if not (holes := holes_of(both, name)):
+            return
+        is_partial = self.scanner.fill_holes(both, holes, name, self.dim, self.times.given[turns_final])
+        if is_partial.any():
+            timeline = self.times.timeline
+            times = timeline.instants[1][self.times.pairs[1][turns_final][is_partial]]
+            raise GridtoolError(
+                f"--update: the sources have final values for only a part of {channel or name} at "
+                f"{listing(list(map(timeline.clock.text, times)), 4)}; "
+                "give its other levels, members and tiles too"
+            )
 
     def _differs(self, name: str, is_taken: Values, is_replaced: Values) -> Values:
         """Which shared steps differ. One that `is_replaced` anyway is not read once its part must change."""

@@ -101,11 +101,18 @@ class Scanner:
         if not len(steps):
             return np.zeros(0, bool)
         own = physical(name, _steps(dataset.variables[name], dim, steps))
+        return self._any(replace(dataset, variables={name: own}), dim, own.data, lambda box, it: _present(it))
 
-        def is_present(box: Box, values: Values) -> Values:
-            return np.asarray(values != "" if values.dtype.kind == "O" else values == values)
+    def fill_holes(self, dataset: Dataset, holes: Dataset, name: str, dim: str, steps: Values) -> Values:
+        """For steps of a variable, whether it has a value in a cell that no source has."""
+        values = physical(name, _steps(dataset.variables[name], dim, steps)).data
+        own = _steps(holes.variables[name], dim, steps)
 
-        return self._any(replace(dataset, variables={name: own}), dim, own.data, is_present)
+        def is_filled(box: Box, shares: Values) -> Values:
+            is_hole = shares == 1
+            return np.asarray(is_hole & _present(values.read(box)) if is_hole.any() else is_hole)
+
+        return self._any(replace(holes, variables={name: own}), dim, values, is_filled)
 
     def are_given(self, holes: Dataset, name: str, dim: str, steps: Values) -> Values:
         """For steps of a variable, whether a source has any of their cells. It takes `holes_of` that."""
@@ -157,6 +164,10 @@ class Scanner:
         folder = self.spill_folder if os.access(self.spill_folder, os.W_OK) else None
         for _ in Engine(plan.routes, scan, wanted, folder).run():
             pass
+
+
+def _present(values: Values) -> Values:
+    return np.asarray(values != "" if values.dtype.kind == "O" else values == values)
 
 
 def _same_steps(a: Values, b: Values, axis: int) -> Values:
