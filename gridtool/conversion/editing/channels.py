@@ -9,8 +9,9 @@ from itertools import groupby, permutations
 
 import numpy as np
 
+from gridtool.conversion.editing.labels import identities
 from gridtool.conversion.editing.placement import picked
-from gridtool.conversion.editing.revision import Times, identities
+from gridtool.conversion.editing.revision import Times
 from gridtool.errors import GridtoolError
 from gridtool.model import roles
 from gridtool.model.arrays import TEXT, Array, Blank, InMemory, Values

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gridtool.conversion.editing.holes import Patched, holes_of
-from gridtool.conversion.editing.placement import picked
-from gridtool.conversion.editing.revision import Times, one_channel
+from gridtool.conversion.editing.placement import one_channel, picked
+from gridtool.conversion.editing.revision import Times
 from gridtool.conversion.editing.scanning import Scanner
 from gridtool.conversion.editing.terms import Summed
 from gridtool.errors import GridtoolError

@@ -8,10 +8,11 @@ from itertools import pairwise
 import numpy as np
 
 from gridtool.model.arrays import Array, InMemory, Values
-from gridtool.model.dataset import STACK, Dataset
+from gridtool.model.dataset import CHANNEL, STACK, Dataset
 from gridtool.model.joined import Interleaved, joined
 from gridtool.model.selected import Positions, take_along
 from gridtool.recipe.cutting.cut import take
+from gridtool.recipe.lineage import channels_of
 from gridtool.store.content import StoredFingerprints
 
 
@@ -64,3 +65,11 @@ def picked(array: Array, axis: int, positions: Values) -> Array:
         return Interleaved(array, axis, positions)
     runs = (range(positions[start], positions[stop - 1] + 1) for start, stop in pairwise(edges))
     return joined([take_along(array, axis, it) for it in runs], axis)
+
+
+def one_channel(dataset: Dataset, name: str, channel: str) -> Dataset:
+    """With only that channel of a variable, or as it is for the empty name."""
+    if not channel:
+        return dataset
+    number = channels_of(dataset, name).index(channel)
+    return take(dataset, {CHANNEL: range(number, number + 1)})

@@ -1,6 +1,6 @@
 """For `--update`: put the steps of the sources among the store's by time, and find those that differ."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,14 +8,13 @@ import numpy as np
 
 from gridtool.conversion.editing.finality import Finality
 from gridtool.conversion.editing.holes import holes_of
-from gridtool.conversion.editing.placement import Placement
+from gridtool.conversion.editing.labels import Labels
+from gridtool.conversion.editing.placement import Placement, one_channel
 from gridtool.conversion.editing.scanning import Scanner
 from gridtool.errors import GridtoolError
 from gridtool.model import roles
 from gridtool.model.arrays import Values
-from gridtool.model.dataset import CHANNEL, STACK, Dataset, listing
-from gridtool.model.times import elapsed_clock
-from gridtool.recipe.cutting.cut import take
+from gridtool.model.dataset import STACK, Dataset, listing
 from gridtool.recipe.era5.versions import EXPVER
 from gridtool.recipe.join.attributes import spread_attributes
 from gridtool.recipe.lineage import channels_of
@@ -66,20 +65,6 @@ class Times:
         return int(np.append(self.steps[:held] != np.arange(held), True).argmax())
 
 
-def one_channel(dataset: Dataset, name: str, channel: str) -> Dataset:
-    """With only that channel of a variable, or as it is for the empty name."""
-    if not channel:
-        return dataset
-    number = channels_of(dataset, name).index(channel)
-    return take(dataset, {CHANNEL: range(number, number + 1)})
-
-
-def identities(dataset: Dataset, fields: Iterable[str]) -> list[str]:
-    """The labels of their one level, member or site. A forecast's date and lead are none."""
-    labels = {name: dataset.variables[name] for name in sorted(roles.auxiliaries(dataset, fields) - {EXPVER})}
-    return [name for name, it in labels.items() if not (it.dims or roles.has_dates(it) or elapsed_clock(it))]
-
-
 @dataclass(frozen=True)
 class Revision:
     """`both` has the steps of the store `old`, and then all those of `new`, and the variables of either."""
@@ -109,13 +94,17 @@ class Revision:
         if EXPVER in taken:
             taken[EXPVER] = taken[EXPVER] & finality.takes_label
 
+        left = [(it, "") for it in roles.fields(self.old) if it in self.lacking]
+        if STACK in self.offered:
+            left += [(STACK, it) for it in self.held_channels if it not in self.offered[STACK]]
+        labels = Labels(self.old, self.new, both, dim, times.timeline.name, left, self.scanner)
         own, differing, is_replaced = {}, {}, np.zeros(len(times.shared), bool)
         for name, is_taken in taken.items():
             if name not in self.added:
                 differs = self._differs(name, is_taken, is_replaced)
                 if not differs.any():
                     continue
-                self._check_shared_label(name, times.pairs[0][differs])
+                labels.check_replaced(name, times.pairs[0][differs])
                 differing[name] = times.shared[differs]
                 is_replaced |= differs
             own[name] = times.steps.copy()
@@ -193,46 +182,3 @@ class Revision:
         """Whether the sources have a variable at each of the shared steps."""
         none = np.zeros(len(self.times.given), bool)
         return np.asarray(np.any([none, *self.offered.get(name, {}).values()], axis=0))
-
-    def _check_shared_label(self, name: str, stored: Values) -> None:
-        """A label such as a height or a time's bounds must stay true of the variables that are not given."""
-        if name == EXPVER or name in spread_attributes(self.both):
-            return
-        if self._names_a_level(name, stored):
-            raise GridtoolError(
-                f"--update: {name} differs between {self.old.name} and {self.new.name}, so one cannot "
-                f"replace the other; convert the files together, or pass --drop {name} if it does not matter"
-            )
-        if others := self._left_with_values(name, stored):
-            raise GridtoolError(
-                f"--update: {name} differs between {self.old.name} and {self.new.name}, and also describes "
-                f"{listing(others)}; give those too, or pass --drop {name}"
-            )
-
-    def _names_a_level(self, label: str, stored: Values) -> bool:
-        """Or a member or site, also where files of several were joined along time. A track is no site."""
-        old, new = self.old, self.new
-        if label in identities(old, roles.fields(old)):
-            return True
-        maps = [it for it in roles.fields(old) if len(set(old.variables[it].dims) - {CHANNEL}) > 2]
-        is_level = label in roles.auxiliaries(old, maps) and roles.is_vertical(old, label)
-        is_single = label in identities(new, roles.fields(new)) and not roles.angle(
-            label, new.variables[label]
-        )
-        return (is_single or (is_level and old.variables[label].dims == (self.dim,))) and bool(
-            self.scanner.have_values(self.both, label, self.dim, stored).any()
-        )
-
-    def _left_with_values(self, label: str, stored: Values) -> list[str]:
-        """The fields and channels that a label describes at those steps, and that the sources lack."""
-        old, both = self.old, self.both
-        is_bounds = label in roles.bounds_of(old, self.times.timeline.name)
-        fields = [it for it in roles.fields(old) if is_bounds or label in roles.referenced_by(old, it)]
-        left = [(it, "") for it in fields if it in self.lacking]
-        if STACK in fields and STACK in self.offered:
-            left += [(STACK, it) for it in self.held_channels if it not in self.offered[STACK]]
-        return [
-            channel or name
-            for name, channel in left
-            if self.scanner.have_values(one_channel(both, name, channel), name, self.dim, stored).any()
-        ]

@@ -10,7 +10,8 @@ from functools import partial
 import numpy as np
 
 from gridtool.conversion.editing.finality import Finality
-from gridtool.conversion.editing.revision import Times, one_channel
+from gridtool.conversion.editing.placement import one_channel
+from gridtool.conversion.editing.revision import Times
 from gridtool.conversion.editing.scanning import Scanner
 from gridtool.conversion.editing.terms import MOST_TERMS, Summed, Terms, stored_terms, summed
 from gridtool.conversion.target import Target

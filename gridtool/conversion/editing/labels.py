@@ -1,0 +1,73 @@
+"""For `--update`: refuse to replace a label where it would no longer be true of the store's values."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from gridtool.conversion.editing.placement import one_channel
+from gridtool.conversion.editing.scanning import Scanner
+from gridtool.errors import GridtoolError
+from gridtool.model import roles
+from gridtool.model.arrays import Values
+from gridtool.model.dataset import CHANNEL, Dataset, listing
+from gridtool.model.times import elapsed_clock
+from gridtool.recipe.era5.versions import EXPVER
+from gridtool.recipe.join.attributes import spread_attributes
+
+
+def identities(dataset: Dataset, fields: Iterable[str]) -> list[str]:
+    """The labels of their one level, member or site. A forecast's date and lead are none."""
+    labels = {name: dataset.variables[name] for name in sorted(roles.auxiliaries(dataset, fields) - {EXPVER})}
+    return [name for name, it in labels.items() if not (it.dims or roles.has_dates(it) or elapsed_clock(it))]
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Of the store `old`. `both` has its steps, and then all those of the sources `new`."""
+
+    old: Dataset
+    new: Dataset
+    both: Dataset
+    dim: str
+    time: str  # the variable that dates the steps
+    left: Collection[tuple[str, str]]  # what the sources lack: a field, and its channel or the empty name
+    scanner: Scanner
+
+    def check_replaced(self, name: str, stored: Values) -> None:
+        """A label such as a height or a time's bounds must stay true of the variables that are not given."""
+        if name == EXPVER or name in spread_attributes(self.both):
+            return
+        if self._names_a_level(name, stored):
+            raise GridtoolError(
+                f"--update: {name} differs between {self.old.name} and {self.new.name}, so one cannot "
+                f"replace the other; convert the files together, or pass --drop {name} if it does not matter"
+            )
+        if others := self._left_with_values(name, stored):
+            raise GridtoolError(
+                f"--update: {name} differs between {self.old.name} and {self.new.name}, and also describes "
+                f"{listing(others)}; give those too, or pass --drop {name}"
+            )
+
+    def _names_a_level(self, label: str, stored: Values) -> bool:
+        """Or a member or site, also where files of several were joined along time. A track is no site."""
+        old, new = self.old, self.new
+        if label in identities(old, roles.fields(old)):
+            return True
+        maps = [it for it in roles.fields(old) if len(set(old.variables[it].dims) - {CHANNEL}) > 2]
+        is_level = label in roles.auxiliaries(old, maps) and roles.is_vertical(old, label)
+        is_single = label in identities(new, roles.fields(new)) and not roles.angle(
+            label, new.variables[label]
+        )
+        return (is_single or (is_level and old.variables[label].dims == (self.dim,))) and bool(
+            self.scanner.have_values(self.both, label, self.dim, stored).any()
+        )
+
+    def _left_with_values(self, label: str, stored: Values) -> list[str]:
+        """The fields and channels that a label describes at those steps, and that the sources lack."""
+        old, both = self.old, self.both
+        is_bounds = label in roles.bounds_of(old, self.time)
+        left = [it for it in self.left if is_bounds or label in roles.referenced_by(old, it[0])]
+        return [
+            channel or name
+            for name, channel in left
+            if self.scanner.have_values(one_channel(both, name, channel), name, self.dim, stored).any()
+        ]
