@@ -57,7 +57,7 @@ def test_the_record_limit_holds_for_a_row_of_many_lines(tmp_path, monkeypatch, a
         gridtool.open_text(tmp_path / "a.csv.gz")
 
 
-@pytest.mark.parametrize("after", [b"", gzip.compress(b"c\n")])
+@pytest.mark.parametrize("after", [b"", gzip.compress(b"c\n")], ids=["end", "member"])
 def test_a_hole_of_zeros_between_members_is_no_padding(tmp_path, after):
     path = tmp_path / "a.txt.gz"
     path.write_bytes(gzip.compress(b"a\n") + bytes(10_000) + after)
