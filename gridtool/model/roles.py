@@ -10,6 +10,7 @@ from gridtool.model.dataset import CHANNEL, STACK, Dataset, Variable, base_name,
 REFERENCES = ("coordinates", "bounds", "climatology", "grid_mapping", "labels", "formula_terms")
 _POSITION_ATTRS = ("sample_dimension", "instance_dimension", "compress")
 _LEVEL_NAME = re.compile(r"(.*_)?(p?lev(el)?s?|height|depth|altitude|pressure)\d*|isobaric.*")
+_MEMBER_NAME = re.compile(r"number|realization|ens|(ens(emble)?_?)?member(_id)?")
 _TIME_NAME = re.compile(r"(.*_)?(time|date)s?(_.*|\d+)?", re.IGNORECASE)
 # WRF has Times, and MPAS xtime. A name such as date_written tells of something else.
 _TEXT_TIME_NAME = re.compile(
@@ -228,6 +229,13 @@ def is_vertical(dataset: Dataset, dim: str) -> bool:
         own.text("axis").upper() == "Z"
         or "positive" in own.attrs
         or canonical(own.text("units")) in (canonical("hPa"), canonical("Pa"))
+    )
+
+
+def is_member(name: str, variable: Variable) -> bool:
+    """Whether it tells the members of an ensemble apart."""
+    return variable.text("standard_name") == "realization" or bool(
+        _MEMBER_NAME.fullmatch(base_name(name).lower())
     )
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from gridtool.conversion.editing.channels import stack_channels
 from gridtool.model import roles
 from gridtool.model.arrays import Values
 from gridtool.model.dataset import CHANNEL, STACK, Dataset
@@ -78,7 +79,9 @@ def shared_labels(
 ) -> tuple[Dataset, Dataset]:
     """The store at the source's channels, levels and so on, if it has them all."""
     for dim in [it for it in store.dims if it in source.variables and not source.variables[it].dims]:
-        source = _with_dim_of(source, store, dim)
+        # A channel of a single level may have its own label, beside the levels of the others.
+        if not any(f"{dim}_{it}" in store.variables for it in stack_channels(source)):
+            source = _with_dim_of(source, store, dim)
     for dim, length in source.dims.items():
         theirs, ours = source.coordinate(dim), store.coordinate(dim)
         if dim == time or not (theirs and ours and length) or (length >= ours.shape[0] and dim != CHANNEL):

@@ -234,9 +234,9 @@ def test_a_new_channel_brings_its_levels_and_keeps_them(tmp_path):
     for source in field([0, 1], "a"), field([0, 1], "b").assign_coords(level=850), aloft:
         files.append(saved(tmp_path, source))
         gridtool.convert(files[-1], store, update=True, stack=list(source))
-    with pytest.raises(GridtoolError, match="level differs"):
+    with pytest.raises(GridtoolError, match="level of b differs"):
         update(store, field([0, 1], "b", seed=1).assign_coords(level=500), stack="b")
-    assert (held(store).level, held(store).plev.values.tolist()) == (850, [500, 850])
+    assert (held(store).level_b, held(store).plev.values.tolist()) == (850, [500, 850])
     assert gridtool.verify(store, against=files).problems == []
 
 
@@ -366,3 +366,38 @@ def test_a_step_does_not_turn_final_while_a_level_stays_preliminary(tmp_path, op
             give("0001", (850, 0), (850, 2))
         assert files_in(store) == before
     assert give("0001", (850, 0)) == ["0001"] * 3
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_channels_of_one_level_and_of_several_join_a_stack(tmp_path, order):
+    store, files = tmp_path / "s.raw", [saved(tmp_path, field([0, 1], "a"))]
+    gridtool.convert(files[0], store, update=True, stack="a")
+    several = field([0, 1], "c").expand_dims(level=[300, 700], axis=1)
+    for source in [field([0, 1], "b").assign_coords(level=500), several][::order]:
+        files.append(saved(tmp_path, source))
+        gridtool.convert(files[-1], store, update=True, stack=list(source))
+    assert (held(store).level_b, held(store).level.values.tolist()) == (500, [300, 700])
+    assert gridtool.verify(store, against=files[1]).problems == []
+
+
+def test_a_newer_run_need_not_bring_a_static_channel(tmp_path):
+    def run(hours, day):
+        return field(hours, "a", day).assign_coords(run=np.datetime64(f"2019-12-{day}", "ns"))
+
+    mask = field([0], "b").squeeze("time", drop=True)
+    update(store := tmp_path / "s.raw", run([0, 1], 30).assign(b=mask.b), stack="a,b")
+    update(store, run([1, 2], 31), stack="a")
+    assert held(store).run.dt.day.values.tolist() == [30, 31, 31]
+
+
+@pytest.mark.parametrize("hours", [[0], [0, 1]], ids=str)
+def test_a_member_is_not_replaced_by_another_but_a_cycle_is(tmp_path, hours):
+    def files(label, values):
+        return [field([h], "a", it).assign_coords({label: it}) for h, it in enumerate(values)]
+
+    for label in "member", "cycle":
+        update(tmp_path / f"{label}.raw", *files(label, [1, 2]))
+    with pytest.raises(GridtoolError, match="member differs"):
+        update(tmp_path / "member.raw", *files("member", [2, 1][: len(hours)]))
+    update(tmp_path / "cycle.raw", *files("cycle", [2, 1][: len(hours)]))
+    assert held(tmp_path / "cycle.raw").cycle[0] == 2

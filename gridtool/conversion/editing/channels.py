@@ -149,10 +149,14 @@ def with_channel_labels(old: Dataset, new: Dataset, flag: str) -> tuple[Dataset,
     """Compare labels such as a height channel by channel. Where a new one's differs, it is named for it."""
     ours, settled = stack_channels(old), set[str]()
     shared = roles.auxiliaries(new, set(roles.fields(new)) - {STACK})  # which the join is to compare
+    suffixes = tuple(f"_{it}" for it in stack_channels(new))
     for channel in stack_channels(new) if ours else ():
         held, given = labels_for(old, channel), labels_for(new, channel)
-        for kind in (it for it in given.values() if channel not in ours and it not in old.variables):
-            old = _with_label(old, kind, new.variables[kind])
+        for kind in (it for it in given if it not in held and channel not in ours):
+            # The join compares one that varies in the store. Another channel's has its own turn.
+            if kind not in roles.auxiliaries(old, [STACK]) and not kind.endswith(suffixes):
+                old = _with_label(old, f"{kind}_{channel}", new.variables[given[kind]])
+                settled.add(given[kind])
         for kind in (it for it in given if it in held):
             settled.add(given[kind])
             if same_variable(kind, old.variables[held[kind]], label := new.variables[given[kind]], True):

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
+import numpy as np
+
 from gridtool.conversion.editing.placement import one_channel
 from gridtool.conversion.editing.scanning import Scanner
 from gridtool.errors import GridtoolError
@@ -48,26 +50,33 @@ class Labels:
             )
 
     def _names_a_level(self, label: str, stored: Values) -> bool:
-        """Or a member or site, also where files of several were joined along time. A track is no site."""
-        old, new = self.old, self.new
+        """Or a member or site, also where maps of several levels or members were joined along time."""
+        old, variable = self.old, self.old.variables[label]
         if label in identities(old, roles.fields(old)):
             return True
         maps = [it for it in roles.fields(old) if len(set(old.variables[it].dims) - {CHANNEL}) > 2]
-        is_level = label in roles.auxiliaries(old, maps) and roles.is_vertical(old, label)
-        is_single = label in identities(new, roles.fields(new)) and not roles.angle(
-            label, new.variables[label]
-        )
-        return (is_single or (is_level and old.variables[label].dims == (self.dim,))) and bool(
-            self.scanner.have_values(self.both, label, self.dim, stored).any()
+        return (
+            variable.dims == (self.dim,)
+            and label in roles.auxiliaries(old, maps)
+            and (roles.is_vertical(old, label) or roles.is_member(label, variable))
+            and bool(self.scanner.have_values(self.both, label, self.dim, stored).any())
         )
 
     def _left_with_values(self, label: str, stored: Values) -> list[str]:
         """The fields and channels that a label describes at those steps, and that the sources lack."""
-        old, both = self.old, self.both
-        is_bounds = label in roles.bounds_of(old, self.time)
-        left = [it for it in self.left if is_bounds or label in roles.referenced_by(old, it[0])]
+        is_bounds = label in roles.bounds_of(self.old, self.time)
         return [
             channel or name
-            for name, channel in left
-            if self.scanner.have_values(one_channel(both, name, channel), name, self.dim, stored).any()
+            for name, channel in self.left
+            if is_bounds or label in roles.referenced_by(self.old, name)
+            if self._is_described(one_channel(self.both, name, channel), name, bool(channel), stored)
         ]
+
+    def _is_described(self, both: Dataset, name: str, is_channel: bool, stored: Values) -> bool:
+        """A step's labels say nothing of a static channel, such as a land mask."""
+        has_values = bool(self.scanner.have_values(both, name, self.dim, stored).any())
+        if not (has_values and is_channel):
+            return has_values
+        steps = np.union1d(stored, [0, self.old.dims[self.dim] - 1])
+        steps = steps[self.scanner.have_values(both, name, self.dim, steps)]
+        return len(set(self.scanner.hashes(both, name, self.dim, steps))) > 1

@@ -97,8 +97,8 @@ def check_static(
     )
     if varies:
         raise GridtoolError(
-            f"{option}: the sources have a single step of {channel}, which varies in the store; "
-            "update it in a run of its own, or one period at a time if it is static"
+            f"{option}: the sources have a single step of {channel}, which seems to vary in time; "
+            "update it in a run of its own, or if it is static, give one step of the others at a time"
         )
 
 
