@@ -21,7 +21,6 @@ from tests.support import (
     assert_close,
     files_in,
     physical_by_xarray,
-    stored_by_netcdf4,
     write_netcdf,
     write_weather,
 )
@@ -273,10 +272,6 @@ def test_strings_that_were_never_written(bucket, tmp_path, length):
     with netCDF4.Dataset(tmp_path / "in.nc", "w") as root:
         root.createDimension("s", length)
         root.createVariable("id", str, ("s",), chunksizes=(2,))[3] = "a"
-    try:
-        stored_by_netcdf4(tmp_path / "in.nc")
-    except RuntimeError:
-        pytest.skip("before 1.7.5, netCDF4 cannot read such a file itself")
     found = gridtool.open_grid(bucket.upload(tmp_path / "in.nc"))["id"][:]
     assert found.tolist() == ["", "", "", "a"] + [""] * (length - 4)
 
