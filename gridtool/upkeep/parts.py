@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from gridtool.conversion.editing.channels import stack_channels
+from gridtool.conversion.editing.channels import labels_for, stack_channels
 from gridtool.model import roles
 from gridtool.model.arrays import Values
 from gridtool.model.dataset import CHANNEL, STACK, Dataset
@@ -78,9 +78,10 @@ def shared_labels(
     source: Dataset, store: Dataset, time: str | None, where: Places
 ) -> tuple[Dataset, Dataset]:
     """The store at the source's channels, levels and so on, if it has them all."""
+    channels = stack_channels(source) if stack_channels(store) else []
     for dim in [it for it in store.dims if it in source.variables and not source.variables[it].dims]:
         # A channel of a single level may have its own label, beside the levels of the others.
-        if not any(f"{dim}_{it}" in store.variables for it in stack_channels(source)):
+        if not any(dim in labels_for(store, it) for it in channels):
             source = _with_dim_of(source, store, dim)
     for dim, length in source.dims.items():
         theirs, ours = source.coordinate(dim), store.coordinate(dim)

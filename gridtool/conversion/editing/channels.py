@@ -15,7 +15,7 @@ from gridtool.conversion.editing.revision import Times
 from gridtool.errors import GridtoolError
 from gridtool.model import roles
 from gridtool.model.arrays import TEXT, Array, Blank, InMemory, Values
-from gridtool.model.dataset import CHANNEL, STACK, Dataset, Variable, base_name, listing
+from gridtool.model.dataset import CHANNEL, STACK, Dataset, base_name, listing
 from gridtool.model.joined import joined
 from gridtool.recipe.choose import drop, names_matching, with_coordinates
 from gridtool.recipe.cutting.labels import labels_of
@@ -146,35 +146,33 @@ def _check_channels(old: Dataset, new: Dataset, had: Sequence[str], has: Sequenc
 
 
 def with_channel_labels(old: Dataset, new: Dataset, flag: str) -> tuple[Dataset, Dataset]:
-    """Compare labels such as a height channel by channel. Where a new one's differs, it is named for it."""
+    """Compare labels such as a height channel by channel. A new channel's own label is named for it."""
     ours, settled = stack_channels(old), set[str]()
     shared = roles.auxiliaries(new, set(roles.fields(new)) - {STACK})  # which the join is to compare
+    described = roles.auxiliaries(old, [STACK] if ours else [])
     suffixes = tuple(f"_{it}" for it in stack_channels(new))
     for channel in stack_channels(new) if ours else ():
         held, given = labels_for(old, channel), labels_for(new, channel)
-        for kind in (it for it in given if it not in held and channel not in ours):
+        for kind, name in given.items():
             # The join compares one that varies in the store. Another channel's has its own turn.
-            if kind not in roles.auxiliaries(old, [STACK]) and not kind.endswith(suffixes):
-                old = _with_label(old, f"{kind}_{channel}", new.variables[given[kind]])
-                settled.add(given[kind])
-        for kind in (it for it in given if it in held):
-            settled.add(given[kind])
-            if same_variable(kind, old.variables[held[kind]], label := new.variables[given[kind]], True):
+            is_for_later = kind in described or kind.endswith(suffixes)
+            if kind not in held and (channel in ours or is_for_later):
+                continue
+            settled.add(name)
+            label = new.variables[name]
+            if kind in held and same_variable(kind, old.variables[held[kind]], label, True):
                 continue
             if channel not in ours:
-                old = _with_label(old, f"{kind}_{channel}", label)
-            elif held[kind] == given[kind] == kind:  # it is the whole stack's, and may come to vary in time
+                stack = with_coordinates(old.variables[STACK], own := f"{kind}_{channel}")
+                old = old.with_variables({STACK: stack, own: label})
+            elif held[kind] == name == kind:  # it is the whole stack's, and may come to vary in time
                 shared.add(kind)
             else:
                 raise GridtoolError(
                     f"{flag}: the {kind} of {channel} differs between {old.name} and {new.name}; "
-                    f"give that of the store, or pass --drop {given[kind]} if it does not matter"
+                    f"give that of the store, or pass --drop {name} if it does not matter"
                 )
     return old, drop(new, sorted(settled - shared))
-
-
-def _with_label(dataset: Dataset, name: str, label: Variable) -> Dataset:
-    return dataset.with_variables({STACK: with_coordinates(dataset.variables[STACK], name), name: label})
 
 
 def labels_for(dataset: Dataset, channel: str) -> dict[str, str]:

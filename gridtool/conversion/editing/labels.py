@@ -74,9 +74,8 @@ class Labels:
 
     def _is_described(self, both: Dataset, name: str, is_channel: bool, stored: Values) -> bool:
         """A step's labels say nothing of a static channel, such as a land mask."""
-        has_values = bool(self.scanner.have_values(both, name, self.dim, stored).any())
-        if not (has_values and is_channel):
-            return has_values
-        steps = np.union1d(stored, [0, self.old.dims[self.dim] - 1])
+        steps = np.union1d(stored, [0, self.old.dims[self.dim] - 1]) if is_channel else stored
         steps = steps[self.scanner.have_values(both, name, self.dim, steps)]
-        return len(set(self.scanner.hashes(both, name, self.dim, steps))) > 1
+        if not np.isin(steps, stored).any():
+            return False
+        return not is_channel or len(set(self.scanner.hashes(both, name, self.dim, steps))) > 1

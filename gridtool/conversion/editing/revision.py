@@ -151,7 +151,9 @@ class Revision:
         both = one_channel(self.both, name, channel)
         if not (holes := holes_of(both, name)):
             return
-        is_partial = self.scanner.fill_holes(both, holes, name, self.dim, self.times.given[turns_final])
+        is_partial = self.scanner.have_values_in_holes(
+            both, holes, name, self.dim, self.times.given[turns_final]
+        )
         if is_partial.any():
             timeline = self.times.timeline
             times = timeline.instants[1][self.times.pairs[1][turns_final][is_partial]]

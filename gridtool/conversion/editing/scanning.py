@@ -103,7 +103,9 @@ class Scanner:
         own = physical(name, _steps(dataset.variables[name], dim, steps))
         return self._any(replace(dataset, variables={name: own}), dim, own.data, lambda box, it: _present(it))
 
-    def fill_holes(self, dataset: Dataset, holes: Dataset, name: str, dim: str, steps: Values) -> Values:
+    def have_values_in_holes(
+        self, dataset: Dataset, holes: Dataset, name: str, dim: str, steps: Values
+    ) -> Values:
         """For steps of a variable, whether it has a value in a cell that no source has."""
         values = physical(name, _steps(dataset.variables[name], dim, steps)).data
         own = _steps(holes.variables[name], dim, steps)
